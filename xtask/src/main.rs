@@ -5,6 +5,7 @@ mod cargo;
 mod dist;
 mod faults;
 mod fuzz_task;
+mod gpu_nodes_task;
 mod lab_task;
 mod logs_task;
 mod test_task;
@@ -21,6 +22,12 @@ use lab::packages;
 enum Task {
     /// Run a command on Soft-RoCE in QEMU guests, with rdmalens on their PATH
     Lab(lab_task::Arguments),
+    /// Run a command on made-up GPU nodes with several rails; --list names the scenarios
+    #[command(disable_help_flag = true)]
+    GpuNodes {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<std::ffi::OsString>,
+    },
     /// Run the tests, installing the Debian packages that they need
     Test {
         /// Leave out the lab, and install nothing
@@ -59,6 +66,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Lab(arguments) => return lab_task::run(&arguments),
+        Task::GpuNodes { arguments } => gpu_nodes_task::run(&arguments),
         Task::Test { quick, long } => test_task::run(quick, long),
         Task::Install { quick, also } => test_task::install(quick, &also),
         Task::Faults(arguments) => faults::run(&arguments),

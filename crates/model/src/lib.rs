@@ -5,6 +5,7 @@
 #[macro_use]
 mod names;
 
+pub mod adapter;
 pub mod check;
 pub mod checkup;
 pub mod cluster;
@@ -23,6 +24,7 @@ pub mod limits;
 pub mod machine;
 pub mod path;
 pub mod profile;
+pub mod rails;
 pub mod report;
 #[cfg(test)]
 mod schema;

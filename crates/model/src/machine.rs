@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use serde::{Deserialize, Serialize};
 
+use crate::adapter::Adapter;
 use crate::units;
 
 named_enum! {
@@ -32,6 +33,9 @@ pub struct Machine {
     pub unusable: BTreeMap<String, String>,
     /// Why there are no ports at all.
     pub no_ports_because: Option<String>,
+    /// Why rdma_cm cannot be opened, though there are ports.
+    #[serde(default)]
+    pub no_cm_because: Option<String>,
     /// Every IP address, on an RDMA port or not.
     pub addresses: Vec<Address>,
     /// Versions of the RDMA libraries in use, by name.
@@ -100,6 +104,11 @@ pub struct Port {
     /// Whether every packet must have a global route header, as on InfiniBand's virtual functions.
     #[serde(default)]
     pub needs_grh: bool,
+    #[serde(default)]
+    pub adapter: Adapter,
+    /// On a bond, the rate of its fastest member. One queue pair uses only one member.
+    #[serde(default)]
+    pub bond_member_bits_per_second: Option<u64>,
 }
 
 impl Port {

@@ -28,6 +28,9 @@ pub const LAB: &[&str] = &[
 pub const HEADERS: &[&str] =
     &["gcc", "libc6-dev", "libibverbs-dev", "librdmacm-dev", "libdapl-dev"];
 
+/// What makes up the GPU nodes, and the real provider that runs on them.
+pub const GPU_NODES: &[&str] = &["python3", "iproute2", "ibverbs-providers", "ibverbs-utils"];
+
 /// What opens the HTML pages, and what `--ssh` is tested against.
 pub const BROWSER_AND_SSH: &[&str] =
     &["chromium", "chromium-driver", "openssh-server", "openssh-client", "zsh", "tcsh"];

@@ -36,7 +36,17 @@ pub fn describe() -> Result<Machine, Fault> {
     };
     let (name, kernel) = process::name_and_kernel();
     let (libraries, limits) = (libraries(), process::limits());
-    Ok(Machine { name, kernel, ports, unusable, no_ports_because, addresses, libraries, limits })
+    Ok(Machine {
+        name,
+        kernel,
+        ports,
+        unusable,
+        no_ports_because,
+        no_cm_because: None,
+        addresses,
+        libraries,
+        limits,
+    })
 }
 
 /// A port's counters as they stand.
@@ -158,6 +168,8 @@ fn ports_of(
             firmware: sysfs.firmware(device_name),
             max_message_bytes: facts.max_message_bytes.into(),
             needs_grh: facts.needs_grh,
+            adapter: Default::default(),
+            bond_member_bits_per_second: None,
             name,
         })
     };

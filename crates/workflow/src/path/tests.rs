@@ -51,6 +51,8 @@ fn port(kind: LinkKind, device: &str, gigabits: u64, addresses: &[&str]) -> Port
         firmware: None,
         max_message_bytes: 1 << 30,
         needs_grh: false,
+        adapter: Default::default(),
+        bond_member_bits_per_second: None,
     }
 }
 

@@ -30,6 +30,8 @@ fn port(device: &str, gigabits: u64, ip: &str) -> Port {
         firmware: None,
         max_message_bytes: 1 << 30,
         needs_grh: false,
+        adapter: Default::default(),
+        bond_member_bits_per_second: None,
     }
 }
 

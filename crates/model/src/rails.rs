@@ -1,0 +1,45 @@
+//! Which of a machine's ports are its rails: those that a job's traffic is meant to use.
+//!
+//! Ports are classed by what they are, and never by their present rate, so a rail that is slow or
+//! down is still a rail.
+
+use crate::Machine;
+use crate::machine::{LinkKind, Port, PortName};
+
+/// Ports of one class are expected to behave alike.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PortClass<'a> {
+    pub model: Option<&'a str>,
+    pub kind: LinkKind,
+    pub beside_gpu: bool,
+}
+
+impl Port {
+    pub fn class(&self) -> PortClass<'_> {
+        PortClass {
+            model: self.adapter.model.as_deref(),
+            kind: self.kind,
+            beside_gpu: self.adapter.beside_gpu,
+        }
+    }
+}
+
+impl Machine {
+    /// The class beside the GPUs; with none, the class whose best port is fastest. In the order of
+    /// `ports`, and with those that are down.
+    pub fn rails(&self) -> Vec<&Port> {
+        let usable = || self.ports.iter().filter(|port| !port.adapter.manages_nvswitch);
+        let members = |port: &Port| usable().filter(|it| it.class() == port.class()).collect();
+        let merit = |class: &Vec<&Port>| {
+            let active = class.iter().filter(|port| port.is_active());
+            let best_rate = active.map(|port| port.bits_per_second).max();
+            let beside_gpus = if class[0].adapter.beside_gpu { class.len() } else { 0 };
+            (beside_gpus, best_rate, class.len())
+        };
+        usable().rev().map(members).max_by_key(merit).unwrap_or_default()
+    }
+
+    pub fn is_rail(&self, name: &PortName) -> bool {
+        self.rails().iter().any(|port| port.name == *name)
+    }
+}
