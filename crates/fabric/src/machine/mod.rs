@@ -1,12 +1,16 @@
 //! What this machine has: its ports, addresses, libraries, limits and counters.
 
+mod adapter;
 mod checkup;
 mod load;
+mod pci;
 mod process;
 mod sysfs;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
+use adapter::Topology;
 pub use checkup::examine;
 pub use load::{available_memory, busy_time, ip_counters};
 use model::machine::{Address, Counters, Gid, LinkKind, Port, PortName};
@@ -26,14 +30,12 @@ pub fn describe() -> Result<Machine, Fault> {
     let addresses = addresses(&sysfs)?;
     let mut unusable = BTreeMap::new();
     let (ports, no_ports_because) = match ports(&sysfs, &addresses, &mut unusable) {
-        Ok(ports) if !ports.is_empty() => {
-            // For its version. If it is missing, that is said when it is needed.
-            let _ = crate::cm::library();
-            (ports, None)
-        }
+        Ok(ports) if !ports.is_empty() => (ports, None),
         Err(fault @ Fault::Call { errno: libc::EMFILE | libc::ENFILE, .. }) => return Err(fault),
         none => (Vec::new(), Some(why_no_ports(&sysfs, none.err()))),
     };
+    // Before `libraries`, which lists librdmacm only once it is loaded.
+    let no_cm_because = if ports.is_empty() { None } else { why_no_cm()? };
     let (name, kernel) = process::name_and_kernel();
     let (libraries, limits) = (libraries(), process::limits());
     Ok(Machine {
@@ -42,7 +44,7 @@ pub fn describe() -> Result<Machine, Fault> {
         ports,
         unusable,
         no_ports_because,
-        no_cm_because: None,
+        no_cm_because,
         addresses,
         libraries,
         limits,
@@ -125,8 +127,9 @@ fn ports(
 ) -> Result<Vec<Port>, Fault> {
     let list = DeviceList::new()?;
     let (mut ports, mut failure) = (Vec::new(), None);
+    let topology = Topology::system();
     for name in list.names() {
-        match ports_of(&list, &name, sysfs, addresses) {
+        match ports_of(&list, &name, sysfs, &topology, addresses) {
             Ok(found) => ports.extend(found),
             Err(fault @ Fault::Call { errno: libc::EMFILE, .. }) => return Err(fault),
             // A container often lists every device of its host, and may open only its own.
@@ -144,9 +147,11 @@ fn ports_of(
     list: &DeviceList,
     device_name: &str,
     sysfs: &Sysfs,
+    topology: &LazyCell<Topology>,
     addresses: &[Address],
 ) -> Result<Vec<Port>, Fault> {
     let device = list.open(device_name)?;
+    let adapter = sysfs.function(device_name).map(|it| topology.adapter(&it)).unwrap_or_default();
     let port = |number| {
         let name = PortName { device: device_name.to_owned(), port: number };
         let facts = device.port(number)?;
@@ -155,10 +160,12 @@ fn ports_of(
             let value = device.gid(number, 0)?;
             gids.push(Gid { index: 0, value, roce_version: None, interface: None });
         }
+        let is_ethernet_link = facts.kind != LinkKind::InfiniBand && facts.state == "active";
+        let speed = is_ethernet_link.then(|| sysfs.ethernet_speed(&name, &gids)).flatten();
         Ok(Port {
             kind: facts.kind,
             state: facts.state.to_owned(),
-            bits_per_second: sysfs.rate(&name),
+            bits_per_second: speed.map(|it| it.whole).or_else(|| sysfs.rate(&name)),
             mtu_bytes: facts.mtu_bytes,
             lid: facts.lid,
             addresses: sysfs.addresses_on(facts.kind, &gids, addresses),
@@ -168,12 +175,32 @@ fn ports_of(
             firmware: sysfs.firmware(device_name),
             max_message_bytes: facts.max_message_bytes.into(),
             needs_grh: facts.needs_grh,
-            adapter: Default::default(),
-            bond_member_bits_per_second: None,
+            adapter: adapter.clone(),
+            bond_member_bits_per_second: speed.and_then(|it| it.bond_member),
             name,
         })
     };
     (1..=device.capabilities()?.ports).map(port).collect()
+}
+
+fn why_no_cm() -> Result<Option<String>, Fault> {
+    const FILE: &str = "/dev/infiniband/rdma_cm";
+    if let Err(fault) = crate::cm::library() {
+        return Ok(Some(fault.to_string()));
+    }
+    // Opening the file is cheap. Only librdmacm can say that it fails, as it knows other paths.
+    let Err(error) = std::fs::OpenOptions::new().read(true).write(true).open(FILE) else {
+        return Ok(None);
+    };
+    match crate::cm::Channel::new() {
+        Ok(_) => Ok(None),
+        Err(fault @ Fault::Call { errno: libc::EMFILE | libc::ENFILE, .. }) => Err(fault),
+        Err(_) => Ok(Some(match error.kind() {
+            std::io::ErrorKind::NotFound => format!("{FILE} is missing"),
+            std::io::ErrorKind::PermissionDenied => format!("this user may not open {FILE}"),
+            _ => format!("{FILE} cannot be opened: {error}"),
+        })),
+    }
 }
 
 fn why_no_ports(sysfs: &Sysfs, fault: Option<Fault>) -> String {

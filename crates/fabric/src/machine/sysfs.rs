@@ -5,10 +5,20 @@ use std::path::{Path, PathBuf};
 
 use model::machine::{Address, Counters, Gid, Ipoib, LinkKind, Pkey, PortName};
 
+use super::pci::Function;
+
 const DEFAULT_PKEY: Pkey = Pkey { index: 0, value: 0xffff };
 
 pub(super) struct Sysfs {
     class: PathBuf,
+}
+
+/// In bits a second.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct EthernetSpeed {
+    pub whole: u64,
+    /// The fastest member's, on a bond.
+    pub bond_member: Option<u64>,
 }
 
 pub(super) fn read(path: impl AsRef<Path>) -> Option<String> {
@@ -63,6 +73,12 @@ impl Sysfs {
         Some(link.file_name()?.to_str()?.to_owned())
     }
 
+    /// `None` for a software device, whose parent is the Ethernet adapter beneath it.
+    pub fn function(&self, device: &str) -> Option<Function> {
+        let is_software = model::machine::is_software_driver(self.driver(device).as_deref());
+        Function::behind(&self.device(device).join("device")).filter(|_| !is_software)
+    }
+
     pub fn firmware(&self, device: &str) -> Option<String> {
         read(self.device(device).join("fw_ver")).filter(|version| !version.is_empty())
     }
@@ -72,6 +88,39 @@ impl Sysfs {
         let text = read(self.port(name).join("rate"))?;
         let gigabits: f64 = text.split_once(" Gb/sec")?.0.parse().ok()?;
         (gigabits > 0.0).then_some((gigabits * 1e9) as u64)
+    }
+
+    /// What the port's net device says. `rate` can only name InfiniBand's speeds, and some drivers
+    /// put a constant there.
+    pub fn ethernet_speed(&self, name: &PortName, gids: &[Gid]) -> Option<EthernetSpeed> {
+        let speed = |interface: &str| {
+            // Unknown is -1, which old kernels print as an unsigned number.
+            let megabits: i32 = self.interface(interface, "speed")?.parse().ok()?;
+            (megabits > 0 && megabits != 0xffff).then(|| megabits as u64 * 1_000_000)
+        };
+        let interface = gids.iter().find_map(|gid| gid.interface.as_deref())?;
+        let mut members = self.physical_interfaces(interface);
+        if members.len() > 1 {
+            members.retain(|member| self.carries(member, &name.device));
+        }
+        let speeds = members.iter().filter_map(|member| speed(member));
+        let (sum, fastest) = (speeds.clone().sum::<u64>(), speeds.max()?);
+        if members.len() == 1 {
+            return Some(EthernetSpeed { whole: sum, bond_member: None });
+        }
+        // A bond's own speed leaves out the members that only stand by.
+        let whole = speed(interface).map_or(sum, |bond| bond.min(sum));
+        Some(EthernetSpeed { whole, bond_member: Some(fastest.min(whole)) })
+    }
+
+    /// Whether a member of a bond carries this device's traffic. A bond may also have members on
+    /// other adapters, or members that keep an RDMA device of their own.
+    fn carries(&self, member: &str, device: &str) -> bool {
+        let Some(ours) = self.function(device) else { return true };
+        let theirs = Function::behind(&self.class.join("net").join(member).join("device"));
+        theirs.is_some_and(|it| {
+            it == ours || it.shares_slot(&ours) && names_in(it.folder.join("infiniband")).is_empty()
+        })
     }
 
     pub fn gids(&self, name: &PortName, kind: LinkKind) -> Vec<Gid> {
