@@ -12,14 +12,6 @@ use crate::doctor::interface;
 pub(crate) const CM_RETRIES: [&str; 4] =
     ["cm_tx_retries/req", "cm_tx_retries/rep", "cm_tx_retries/dreq", "cm_tx_retries/sidr_req"];
 
-/// `reason` says which end has no RDMA, and why.
-pub fn tcp_fallback(reason: &str) -> Finding {
-    Finding::new(Cause::NO_RDMA_DEVICE, "This run uses TCP, not RDMA")
-        .severity(Severity::Warning)
-        .evidence(reason)
-        .next("If there should be a device, look for it: ibv_devinfo; rdma link")
-}
-
 pub fn open_server() -> Finding {
     let summary = "The server is open to anyone, and did not prove that it holds the key";
     Finding::new(Cause::OPEN_SERVER, summary).severity(Severity::Info)

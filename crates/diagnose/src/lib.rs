@@ -9,21 +9,22 @@ mod compare;
 mod conditions;
 mod doctor;
 mod dump;
+mod fallback;
 mod gate;
 mod log;
 mod losses;
 #[cfg(test)]
 mod manual;
 pub mod profile;
+pub mod rails;
 mod rules;
 mod run;
 
 pub use bare::{Code, explain_codes};
 pub use compare::compare;
-pub use conditions::{
-    cm_retries, mtu_mismatch, open_server, overridden, sharing, strangers, tcp_fallback,
-};
+pub use conditions::{cm_retries, mtu_mismatch, open_server, overridden, sharing, strangers};
 pub use doctor::{compare_ends, examine, only_large_messages_fail};
+pub use fallback::{refuse_tcp_fallback, tcp_fallback};
 pub use gate::judge;
 pub use log::LogReader;
 pub use losses::{counters, fold_retries, is_trouble, lost_messages};

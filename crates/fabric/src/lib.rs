@@ -14,6 +14,7 @@ mod ethtool;
 mod ffi;
 pub mod machine;
 mod netlink;
+pub mod numa;
 #[allow(unsafe_code)]
 pub mod socket;
 #[allow(unsafe_code)]

@@ -3,6 +3,7 @@
 
 pub mod connect;
 pub mod control;
+mod cpu_log;
 mod loan;
 pub mod net;
 mod progress;

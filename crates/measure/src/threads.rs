@@ -13,6 +13,7 @@ pub(crate) fn on_each<W: Send>(
     watch: &Watch,
     phase: impl Fn(&mut W) -> Result<(), Fault> + Sync,
 ) -> Result<(), Fault> {
+    let phase = |worker: &mut W| phase(worker).inspect(|()| watch.cpus.note());
     if let [only] = workers {
         return phase(only);
     }

@@ -155,6 +155,11 @@ pub struct StepTime {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ConnectResult {
+    /// The client's port and the server's, as `NAME:PORT`.
+    #[serde(default)]
+    pub device: Option<String>,
+    #[serde(default)]
+    pub peer_device: Option<String>,
     pub plan: ConnectPlan,
     /// Connections of the main round that were made, less any that could not carry a message.
     pub established: u64,

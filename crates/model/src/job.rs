@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::connect::ConnectPlan;
 use crate::limits::Demand;
+use crate::path::DeviceRequest;
+use crate::port_list::PortList;
 use crate::transfer::TransferPlan;
 use crate::{PathRequest, Via};
 
@@ -82,9 +84,15 @@ pub struct Job {
     pub timeout_ns: u64,
     pub path: PathRequest,
     pub tests: Vec<Test>,
-    /// Run the tests on each of the client's active ports in turn.
+    /// Run the tests on each rail in turn.
     #[serde(default)]
     pub every_rail: bool,
+    /// Ports of the client to run them on in turn, rails or not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub named_ports: Vec<DeviceRequest>,
+    /// Rails of the client to leave out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excluded_ports: Vec<DeviceRequest>,
     /// Run the latency and bandwidth tests over TCP too, on the same path.
     #[serde(default)]
     pub beside_tcp: bool,
@@ -117,10 +125,32 @@ impl Job {
         self.examine && self.tests.is_empty()
     }
 
+    /// Takes what `--device` said. One name alone is one path.
+    pub fn with_ports(mut self, list: PortList) -> Self {
+        let PortList { every_rail, mut named, excluded } = list;
+        if !every_rail && named.len() == 1 {
+            self.path.client.device = named.pop();
+        }
+        Self { every_rail, named_ports: named, excluded_ports: excluded, ..self }
+    }
+
+    /// Whether the user asked for several ports.
+    pub fn lists_ports(&self) -> bool {
+        self.every_rail || !self.named_ports.is_empty()
+    }
+
+    /// `check` covers every rail unless it is told which ports to take, or to measure sockets.
+    pub fn starts_from_rails(&self) -> bool {
+        let PathRequest { via, client, server, .. } = &self.path;
+        let is_left_open =
+            client.device.is_none() && server.device.is_none() && self.named_ports.is_empty();
+        self.every_rail || (self.is_check() && is_left_open && via.is_none_or(Via::is_rdma))
+    }
+
     pub fn validate(&self) -> Result<(), String> {
         if self.is_doctor()
             && self.host.is_none()
-            && (self.every_rail || self.path != PathRequest::default())
+            && (self.lists_ports() || self.path != PathRequest::default())
         {
             return Err(
                 "a path needs a HOST; with none, doctor examines every port of this machine".into(),
@@ -129,11 +159,10 @@ impl Job {
         if !Self::TIMEOUT_NS.contains(&self.timeout_ns) {
             return Err("--timeout must be from 100ms to 10m".into());
         }
-        if self.every_rail && self.tests.iter().any(|test| !matches!(test, Test::Transfer(_))) {
-            return Err("--device all is for latency and bandwidth".into());
-        }
-        if self.every_rail && self.path.server.device.is_some() {
-            return Err("--device all finds each port's partner: leave out --peer-device".into());
+        if self.lists_ports() && self.path.server.device.is_some() {
+            return Err(
+                "with several ports, each one's partner is found: leave out --peer-device".into()
+            );
         }
         self.path.validate()?;
         self.tests.iter().try_for_each(|test| test.validate(self.path.via))

@@ -6,6 +6,7 @@
 mod names;
 
 pub mod adapter;
+pub mod ceiling;
 pub mod check;
 pub mod checkup;
 pub mod cluster;
@@ -23,7 +24,10 @@ pub mod job;
 pub mod limits;
 pub mod machine;
 pub mod path;
+pub mod placement;
+pub mod port_list;
 pub mod profile;
+pub mod rail_result;
 pub mod rails;
 pub mod report;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The way between the two ends: what the user asked for, and what was chosen.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
@@ -70,6 +71,19 @@ impl DeviceRequest {
     }
 }
 
+impl From<&PortName> for DeviceRequest {
+    fn from(name: &PortName) -> Self {
+        Self { device: name.device.clone(), port: Some(name.port) }
+    }
+}
+
+impl fmt::Display for DeviceRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.device)?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
 impl FromStr for DeviceRequest {
     type Err = String;
 
@@ -81,7 +95,7 @@ impl FromStr for DeviceRequest {
             }
             None => (text, None),
         };
-        if device.is_empty() {
+        if device.is_empty() || device.contains([',', '^', ':', ' ']) {
             return Err(hint());
         }
         Ok(Self { device: device.to_owned(), port })
@@ -183,6 +197,11 @@ impl Path {
             Role::Client => &self.client,
             Role::Server => &self.server,
         }
+    }
+
+    /// `role`'s port as `NAME:PORT`, which is how rows and `--device` name it.
+    pub fn device(&self, role: Role) -> Option<String> {
+        self.end(role).rdma.as_ref().map(|end| DeviceRequest::from(&end.name).to_string())
     }
 
     /// `role`'s own address and the other end's, each with port 0.

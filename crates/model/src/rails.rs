@@ -43,3 +43,21 @@ impl Machine {
         self.rails().iter().any(|port| port.name == *name)
     }
 }
+
+impl Machine {
+    /// Whether a port that is down may never have had a cable: another port of its card is up.
+    pub fn may_be_uncabled(&self, port: &Port) -> bool {
+        fn card(port: &Port) -> Option<&str> {
+            Some(port.adapter.pci_address.as_deref()?.rsplit_once('.')?.0)
+        }
+        let is_of_card = |other: &Port| {
+            other.name.device == port.name.device
+                || (card(port).is_some() && card(other) == card(port))
+        };
+        self.active_ports().any(|other| other.name != port.name && is_of_card(other))
+    }
+
+    pub fn has_adapter(&self) -> bool {
+        !self.ports.is_empty() || !self.unusable.is_empty()
+    }
+}

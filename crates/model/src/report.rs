@@ -11,9 +11,11 @@ use crate::cluster::ClusterResult;
 use crate::compare::Comparison;
 use crate::connect::ConnectResult;
 use crate::explain::Explanation;
-use crate::machine::{Counters, LinkKind, ProcessLimits};
+use crate::machine::{Counters, LinkKind, Port, ProcessLimits};
 use crate::path::{Negotiated, UnusedPort};
+use crate::placement::Placement;
 use crate::profile::ProfileResult;
+use crate::rail_result::RailResult;
 use crate::transfer::{BandwidthRow, LatencyRow, Setting};
 use crate::{Cause, Finding, Machine, Path, Role, Severity, Via};
 
@@ -34,14 +36,23 @@ pub struct Report {
     pub partial: bool,
     /// Absent if the run ended before a path was chosen.
     pub via: Option<Via>,
+    /// Whether TCP was measured only because RDMA could not be.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tcp_fallback: bool,
     pub hosts: Vec<Host>,
     pub path: Option<PathSummary>,
+    /// Where the run covers several rails or ports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rails: Vec<RailResult>,
     /// The most important first.
     pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<CheckResult>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connect: Option<ConnectResult>,
+    /// With several rails, `connect` is of the first, and these are of the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_connects: Vec<ConnectResult>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub latency: Vec<LatencyRow>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -67,6 +78,9 @@ impl Default for Report {
             ok: false,
             partial: false,
             via: None,
+            tcp_fallback: false,
+            rails: Vec::new(),
+            other_connects: Vec::new(),
             hosts: Vec::new(),
             path: None,
             findings: Vec::new(),
@@ -92,22 +106,34 @@ impl Report {
         self.findings.iter().filter(move |finding| finding.severity == severity)
     }
 
-    /// Whether a row is of the transport that was asked for, and not the TCP set beside it.
-    pub fn is_main(&self, setting: &Setting) -> bool {
-        self.via == Some(setting.via)
+    pub fn has_several_rails(&self) -> bool {
+        self.hosts.len() > 2 || self.rails.len() > 1
     }
 
-    /// What makes the run's figures unsound. A limit that it missed does not.
+    /// The connection test of each rail.
+    pub fn connects(&self) -> impl Iterator<Item = &ConnectResult> {
+        self.connect.iter().chain(&self.other_connects)
+    }
+
+    /// Whether a row is of the transport that was asked for, and not the TCP set beside it. One
+    /// rail may go through rdma_cm, and another that has no address through verbs.
+    pub fn is_main(&self, setting: &Setting) -> bool {
+        self.via.is_some_and(|via| via == setting.via || (via.is_rdma() && setting.via.is_rdma()))
+    }
+
+    /// What makes the run's figures unsound. A limit that it missed does not, and nor does having
+    /// measured TCP for want of RDMA.
     pub fn failure(&self) -> Option<String> {
         let has = |cause| self.findings.iter().any(|it| it.cause == cause);
         let is_failure = |it: &&Finding| match it.severity {
+            Severity::Error if self.tcp_fallback && it.cause == Cause::NO_RDMA_DEVICE => false,
             Severity::Error => it.cause != Cause::LIMIT_NOT_MET,
             _ => !self.ok && [Cause::PROGRAM_FAILED, Cause::INTERRUPTED].contains(&it.cause),
         };
         match self.findings.iter().find(is_failure) {
             Some(finding) => Some(format!("{} [{}]", finding.summary, finding.cause)),
             None if self.partial => Some("It was cut short".to_owned()),
-            None if !self.ok && !has(Cause::LIMIT_NOT_MET) => {
+            None if !self.ok && !has(Cause::LIMIT_NOT_MET) && !self.tcp_fallback => {
                 Some("The result does not say why".to_owned())
             }
             None => None,
@@ -129,7 +155,7 @@ impl Report {
 
     /// `RC write, 64 KiB`, with whatever else tells the row from others.
     pub fn title_of(&self, setting: &Setting) -> String {
-        let device = setting.device.clone().filter(|_| self.hosts.len() > 2);
+        let device = setting.device.clone().filter(|_| self.has_several_rails());
         let transport = match setting.qp_type {
             Some(qp_type) => format!("{} {}", qp_type.title(), setting.op),
             None => setting.via.title().to_owned(),
@@ -186,6 +212,11 @@ pub struct Host {
     /// The RDMA path MTU, or for sockets the interface's.
     pub mtu_bytes: Option<u32>,
     pub link_bits_per_second: Option<u64>,
+    /// The most that one queue pair can move, where PCIe or a bond's member allows less than the link.
+    #[serde(default)]
+    pub ceiling_bits_per_second: Option<u64>,
+    #[serde(flatten)]
+    pub placement: Placement,
     pub libraries: BTreeMap<String, String>,
     pub limits: ProcessLimits,
     /// The counters that changed during the run, by how much. They cover the whole port.
@@ -238,6 +269,8 @@ impl Host {
             tclass: negotiated.map(|got| got.tclass),
             mtu_bytes,
             link_bits_per_second: port.and_then(|port| port.bits_per_second),
+            ceiling_bits_per_second: port.and_then(Port::ceiling).map(|it| it.bits_per_second),
+            placement: Placement::default(),
             libraries: machine.libraries.clone(),
             limits: machine.limits,
             counters: Counters::new(),

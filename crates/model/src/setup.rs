@@ -17,6 +17,8 @@ impl Host {
             ("link", text(self.link.map(|link| link.title()))),
             ("RoCE version", text(self.roce_version)),
             ("link rate", self.link_bits_per_second.map(units::link_rate)),
+            ("ceiling", self.ceiling_bits_per_second.map(|it| units::bit_rate(it as f64))),
+            ("adapter's NUMA node", text(self.placement.device_numa_node)),
             ("driver", self.driver.clone()),
             ("firmware", self.firmware.clone()),
             ("MTU", text(self.mtu_bytes)),

@@ -131,6 +131,7 @@ pub struct Outcome {
     pub steps: Vec<StepTime>,
     /// Of a size that was stopped part-way.
     pub cut_short: Option<Figures>,
+    pub placement: model::placement::Placement,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
+use model::gate::Gates;
 use model::job::DEFAULT_PORT;
 use model::path::{DeviceRequest, EndRequest, Service};
+use model::port_list::PortList;
 use model::{Job, PathRequest, Test, Via, units};
 use render::Detail;
 use workflow::client::{Client, Keys, OverSsh};
@@ -41,9 +43,9 @@ pub struct PathFlags {
     /// rdma_cm, queue pairs joined by hand, uDAPL, or sockets
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = via())]
     via: std::option::Option<Via>,
-    /// This end's device; for latency and bandwidth, `all` takes each port in turn
-    #[arg(long, value_name = "NAME[:PORT]")]
-    device: Option<DeviceRequest>,
+    /// This end's port; or several, each in turn: A,B or `all` (the rails) or '^A,B' (the rails but these)
+    #[arg(long, value_name = "NAME[:PORT],...")]
+    device: Option<PortList>,
     /// The other end's device
     #[arg(long, value_name = "NAME[:PORT]")]
     peer_device: Option<DeviceRequest>,
@@ -101,8 +103,7 @@ impl Measurement {
 
     /// A brief run is `check`'s, which shows TCP beside RDMA. One with no tests is `doctor`'s.
     pub fn run(mut self, tests: Vec<Test>, detail: Detail) -> anyhow::Result<ExitCode> {
-        let every_rail =
-            self.path.device.take_if(|it| it.device == "all" && it.port.is_none()).is_some();
+        let ports = self.path.take_ports();
         let examine =
             tests.is_empty() || (detail == Detail::Brief && self.path.via.is_none_or(Via::is_rdma));
         let ssh = self.control.ssh();
@@ -113,11 +114,14 @@ impl Measurement {
             timeout_ns: units::nanos(self.control.timeout),
             path: self.path.into(),
             tests,
-            every_rail,
+            every_rail: false,
+            named_ports: Vec::new(),
+            excluded_ports: Vec::new(),
             beside_tcp: detail == Detail::Brief,
             examine,
             profile: self.profile,
-        };
+        }
+        .with_ports(ports);
         job.validate().map_err(anyhow::Error::msg)?;
         self.gates.check(&job.tests)?;
         self.output.check(&[])?;
@@ -135,8 +139,19 @@ impl Measurement {
                 None => client.run(&job),
             }
         });
-        workflow::judge(&self.gates.gates(), &mut report);
+        let gates = self.gates.gates();
+        workflow::judge(&gates, &mut report);
+        if gates != Gates::default() {
+            workflow::refuse_tcp_fallback(&mut report);
+        }
         self.output.deliver(&report, detail)
+    }
+}
+
+impl PathFlags {
+    /// `--device`, which is the job's to hold since it may stand for several paths.
+    pub fn take_ports(&mut self) -> PortList {
+        self.device.take().unwrap_or_default()
     }
 }
 
@@ -144,7 +159,7 @@ impl From<PathFlags> for PathRequest {
     fn from(flags: PathFlags) -> Self {
         Self {
             via: flags.via,
-            client: EndRequest { device: flags.device, gid_index: flags.gid_index },
+            client: EndRequest { device: None, gid_index: flags.gid_index },
             server: EndRequest { device: flags.peer_device, gid_index: flags.peer_gid_index },
             pkey: flags.pkey,
             service: Service { mtu_bytes: flags.mtu, sl: flags.sl, tclass: flags.tclass },

@@ -14,6 +14,7 @@ const TABLES: &[(&str, &[&str])] = &[
     ("latency", &[]),
     ("bandwidth", &[]),
     ("connect", &[]),
+    ("other_connects", &[]),
     ("connect.alone.steps", &[]),
     ("connect.steps", &[]),
     ("compare.figures", &[]),
@@ -29,6 +30,7 @@ const TABLES: &[(&str, &[&str])] = &[
     ("doctor.machines.machine.ports", &["role"]),
     ("doctor.trials", &[]),
     ("check.parts", &[]),
+    ("rails", &[]),
     ("hosts", &[]),
     ("findings", &[]),
 ];

@@ -24,7 +24,7 @@ cfg_if::cfg_if! {
     }
 }
 
-pub use diagnose::{compare, judge};
+pub use diagnose::{compare, judge, refuse_tcp_fallback};
 use model::{Fault, Finding, Observation, Role};
 
 /// The findings of a fault that ended a command before it had a peer.

@@ -1,5 +1,6 @@
 //! Which node or pair of a cluster is at fault.
 
+mod attachment;
 mod inquiry;
 mod norms;
 mod setup;
@@ -9,6 +10,7 @@ mod tests;
 mod trial;
 mod words;
 
+pub use attachment::off_rail;
 pub use inquiry::{Inquiry, Verdict, inquire};
 use model::cluster::Reading;
 pub use setup::{Setups, health};

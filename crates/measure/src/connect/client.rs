@@ -161,6 +161,8 @@ impl ClientRun {
         let preparing = self.preparing.filter(|_| established == u64::from(plan.count));
         let provider = self.rounds().find_map(|round| round.tally.provider.clone());
         ConnectResult {
+            device: None,
+            peer_device: None,
             plan: ConnectPlan { provider, ..plan.clone() },
             established,
             failed,

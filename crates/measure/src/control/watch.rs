@@ -11,6 +11,8 @@ use model::Fault;
 use protocol::Message;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
+use crate::cpu_log::CpuLog;
+
 /// Set from outside, by a signal handler for one, to end a run early.
 pub type Interrupt = Arc<AtomicBool>;
 
@@ -46,6 +48,8 @@ pub struct Watch {
     /// Set by the test and taken by the heartbeat, so that an end stuck in a call falls silent.
     pulse: AtomicBool,
     interrupt: Interrupt,
+    /// Here because every thread of a test has the watch.
+    pub cpus: CpuLog,
 }
 
 impl Watch {
@@ -58,6 +62,7 @@ impl Watch {
             bell: bell.map_err(|errno| Fault::call("eventfd", errno))?,
             pulse: true.into(),
             interrupt,
+            cpus: CpuLog::default(),
         })
     }
 
@@ -66,6 +71,12 @@ impl Watch {
     pub fn check(&self) -> Result<(), Fault> {
         self.pulse();
         if self.alarmed.load(Relaxed) || self.is_interrupted() { self.why() } else { Ok(()) }
+    }
+
+    /// Whether another test may follow. That the last one was given up does not matter.
+    pub fn check_connection(&self) -> Result<(), Fault> {
+        let interrupted = self.is_interrupted().then_some(Fault::Interrupted);
+        interrupted.or_else(|| self.state.lock().unwrap().lost.clone()).map_or(Ok(()), Err)
     }
 
     #[cold]

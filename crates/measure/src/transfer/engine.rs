@@ -91,7 +91,10 @@ impl Engine<'_> {
     fn run<C: Channel>(&self, run: &mut Run) -> Result<(), Fault> {
         let parts = self.parts();
         self.progress.begin("making the data connections", 0);
-        let mut channels = self.placement.pinned(0, || C::connect(self.setup, &parts))?;
+        let mut channels = self.placement.pinned(0, || {
+            self.setup.link.watch().cpus.note();
+            C::connect(self.setup, &parts)
+        })?;
         run.negotiated = channels.first().and_then(C::negotiated);
         let (link, ended) = (self.setup.link, self.each_size(&parts, &mut channels, run));
         if let Err(fault) = &ended {
@@ -299,6 +302,7 @@ impl<C: Channel> Worker<'_, C> {
     fn run(&mut self, kind: Kind, pace: &Pace<'_>, expected: &Expected) -> Result<(), Fault> {
         let cpu_time =
             || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        pace.watch.cpus.note();
         let before = cpu_time();
         let ended = match (kind, self.part.initiates) {
             (Kind::Latency, true) => rally::lead(self.channel, pace, &mut self.tally),
@@ -309,6 +313,7 @@ impl<C: Channel> Worker<'_, C> {
             }
         };
         self.cpu = cpu_time().saturating_sub(before);
+        pace.watch.cpus.note();
         ended
     }
 }

@@ -18,19 +18,23 @@ pub(super) fn write(page: &mut Html, report: &Report) {
     }
     let is_doctors = sections::is_doctors(report);
     if !(is_doctors && report.path.is_none()) {
-        report.hosts.chunks(2).for_each(|ends| side_by_side(page, ends));
+        report
+            .hosts
+            .chunks(2)
+            .for_each(|ends| side_by_side(page, ends, report.has_several_rails()));
     }
     if let Some(result) = report.doctor.as_ref().filter(|_| !is_doctors) {
         sections::doctor::write(page, result);
     }
 }
 
-fn side_by_side(page: &mut Html, ends: &[Host]) {
+fn side_by_side(page: &mut Html, ends: &[Host], has_others: bool) {
     let facts = |host: &Host| {
         let counters = host.counters.iter();
         let rises = counters
             .map(|(name, rise)| (name.clone(), format!("rose by {}", units::grouped(*rise))));
-        host.setup().into_iter().chain(rises).collect()
+        let placement = host.placement.describe().map(|it| ("ran on".to_owned(), it));
+        host.setup().into_iter().chain(placement).chain(rises).collect()
     };
     let columns: Vec<Vec<(String, String)>> = ends.iter().map(facts).collect();
     let mut names: Vec<&String> = Vec::new();
@@ -39,7 +43,8 @@ fn side_by_side(page: &mut Html, ends: &[Host]) {
             names.push(name);
         }
     }
-    page.heading("Set-up");
+    let rail = ends.first().and_then(|host| host.device.as_ref()).filter(|_| has_others);
+    page.heading(&rail.map_or("Set-up".to_owned(), |name| format!("Set-up of {name}")));
     page.add(html! {
         div.scroll { table.words {
             thead { tr { th {} @for host in ends { th { (host.role) } } } }

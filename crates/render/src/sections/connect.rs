@@ -22,7 +22,9 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report, result: &ConnectResult
         all if all == u64::from(plan.count) => counted(all, "connection"),
         some => format!("{} of {}", grouped(some), counted(plan.count.into(), "connection")),
     };
-    page.heading(&format!("Connection set-up{partial}: {kind}, {made} made"));
+    let rail = result.device.as_ref().filter(|_| !report.rails.is_empty());
+    let rail = rail.map(|name| format!(" on {name}")).unwrap_or_default();
+    page.heading(&format!("Connection set-up{rail}{partial}: {kind}, {made} made"));
 
     if let Some(alone) = &result.alone {
         let text = format!(

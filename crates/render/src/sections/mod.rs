@@ -7,12 +7,14 @@ pub(crate) mod doctor;
 mod explain;
 mod path;
 mod profile;
+mod rails;
 mod transfer;
 pub(crate) mod verdict;
 
 use model::check::{State, Subject};
+use model::rail_result::RailState;
 use model::transfer::Setting;
-use model::{Report, Severity};
+use model::{Cause, Report, Severity};
 
 use crate::Detail;
 use crate::page::Page;
@@ -59,8 +61,11 @@ pub(crate) fn figures(page: &mut dyn Page, report: &Report, detail: Detail) {
     if let Some(explanation) = &report.explain {
         explain::write(page, report, explanation);
     }
-    if let Some(result) = &report.connect {
-        connect::write(page, report, result, detail);
+    if !report.other_connects.is_empty() {
+        rails::connects(page, report);
+    }
+    if report.other_connects.is_empty() || detail == Detail::Full {
+        report.connects().for_each(|result| connect::write(page, report, result, detail));
     }
     transfer::latency(page, report, detail);
     transfer::bandwidth(page, report, detail);
@@ -87,14 +92,20 @@ fn partial(report: &Report, subject: Subject) -> &'static str {
     let parts = || report.check.iter().flat_map(|check| &check.parts);
     let is_done = |name| parts().any(|part| part.name == name && part.state == State::Done);
     let is_whole = is_done(subject) || is_done(Subject::Tcp) && !has_figures(report, subject);
-    if report.partial && !is_whole { " (partial)" } else { "" }
+    // A rail that failed has no row, and takes nothing from the others'.
+    let is_of_a_rail = report.rails.iter().any(|it| it.state == RailState::Failed)
+        && report
+            .findings
+            .iter()
+            .all(|it| ![Cause::INTERRUPTED, Cause::PEER_LOST].contains(&it.cause));
+    if report.partial && !is_whole && !is_of_a_rail { " (partial)" } else { "" }
 }
 
 /// Of the part itself, and not of the TCP baseline that shares its table.
 fn has_figures(report: &Report, subject: Subject) -> bool {
-    let is_own = |setting: &Setting| Some(setting.via) == report.via;
+    let is_own = |setting: &Setting| report.is_main(setting);
     match subject {
-        Subject::Connect => report.connect.as_ref().is_some_and(|it| it.established > 0),
+        Subject::Connect => report.connects().any(|it| it.established > 0),
         Subject::Latency => report.latency.iter().any(|row| is_own(&row.setting)),
         Subject::Bandwidth => report.bandwidth.iter().any(|row| is_own(&row.setting)),
         _ => false,

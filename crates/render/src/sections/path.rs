@@ -1,22 +1,42 @@
 //! What was chosen for the user, and why.
 
 use model::machine::LinkKind;
-use model::{Host, Report, units};
+use model::{Host, Report, Role, units};
 
 use crate::page::Page;
 
 const LABEL: usize = 7;
+/// Of more unused ports than this, only the names are given.
+const MOST_DESCRIBED: usize = 3;
 
 pub(crate) fn write(page: &mut dyn Page, report: &Report) {
     let Some(path) = &report.path else { return };
     page.heading("Path");
-    for host in &report.hosts {
-        page.fact(host.role.name(), LABEL, &format!("{}: {}", host.name, describe(host)));
+    // With several rails, what all ends have in common is said once.
+    let mut facts: Vec<Vec<String>> = report.hosts.iter().map(describe).collect();
+    let mut shared = facts
+        .first()
+        .filter(|_| facts.len() > 2)
+        .map_or(Vec::new(), |it| it[1.min(it.len())..].to_vec());
+    shared.retain(|fact| facts.iter().all(|own| own.contains(fact)));
+    facts.iter_mut().for_each(|own| own.retain(|fact| !shared.contains(fact)));
+    for (host, facts) in report.hosts.iter().zip(facts) {
+        page.fact(host.role.name(), LABEL, &format!("{}: {}", host.name, facts.join(", ")));
+    }
+    if !shared.is_empty() {
+        page.fact("each", LABEL, &shared.join(", "));
     }
     page.fact("why", LABEL, &path.reason);
-    for unused in &path.unused_ports {
-        let owner = report.host(unused.role).map_or(unused.role.name(), |host| &host.name);
-        page.fact("unused", LABEL, &format!("{owner}: {}", unused.description));
+    for &role in Role::ALL {
+        let owner = report.host(role).map_or(role.name(), |host| &host.name);
+        let unused: Vec<_> = path.unused_ports.iter().filter(|it| it.role == role).collect();
+        let names = || unused.iter().map(|it| &*it.name.device).collect::<Vec<_>>().join(", ");
+        match unused.len() {
+            ..=MOST_DESCRIBED => unused.iter().for_each(|port| {
+                page.fact("unused", LABEL, &format!("{owner}: {}", port.description));
+            }),
+            _ => page.fact("unused", LABEL, &format!("{owner}: {}", names())),
+        }
     }
     if report.crossed_no_wire() {
         page.fact("note", LABEL, "both ends are on this machine, so no wire was crossed");
@@ -30,7 +50,7 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report) {
     }
 }
 
-fn describe(host: &Host) -> String {
+fn describe(host: &Host) -> Vec<String> {
     let mut facts = Vec::new();
     facts.extend(
         host.device.as_ref().zip(host.port).map(|(device, port)| format!("{device} port {port}")),
@@ -59,5 +79,6 @@ fn describe(host: &Host) -> String {
             .filter(|&class| !infiniband || class != 0)
             .map(|class| format!("tclass {class}")),
     );
-    facts.join(", ")
+    facts.extend(host.placement.describe());
+    facts
 }

@@ -3,6 +3,7 @@
 use model::check::State;
 use model::compare::{self, Comparison};
 use model::text::counted;
+use model::transfer::{BandwidthRow, Setting};
 use model::units::{bit_rate, rate, time};
 use model::{Cause, Confidence, Host, Report, Severity};
 
@@ -63,6 +64,21 @@ fn measured(report: &Report) -> String {
         parts.filter(|it| it.state == State::Failed).map(|it| it.name.title()).collect();
     if errors.contains(&&Cause::INTERRUPTED) {
         return format!("The run{place} was interrupted.");
+    } else if let Some(bad) =
+        super::rails::verdict(report, &place).filter(|_| !errors.contains(&&Cause::PEER_LOST))
+    {
+        let missed = errors.iter().filter(|&&it| *it == Cause::LIMIT_NOT_MET).count() as u64;
+        let missed = if missed > 0 {
+            format!(" It misses {}.", counted(missed, "limit"))
+        } else {
+            String::new()
+        };
+        return match super::rails::working(report) {
+            0 => format!("{bad}{missed}"),
+            count => {
+                format!("{bad} On the {} measured{told}.{missed}", counted(count as u64, "rail"))
+            }
+        };
     } else if report.failure().is_some() {
         return match (figures.is_empty(), failed.is_empty()) {
             (true, _)
@@ -76,7 +92,14 @@ fn measured(report: &Report) -> String {
         };
     } else if figures.is_empty() {
         return "The result holds no figure that can be shown.".to_owned();
-    } else if !errors.is_empty() {
+    } else if report.tcp_fallback && !report.ok {
+        return format!("RDMA does not work{place}, though TCP does{told}.");
+    }
+    let place = match report.rails.len() {
+        0 => place,
+        count => format!(" on {}{place}", counted(count as u64, "rail")),
+    };
+    if !errors.is_empty() {
         return format!(
             "{transport} works{place}, but misses {}{told}.",
             counted(errors.len() as u64, "limit")
@@ -94,31 +117,48 @@ fn measured(report: &Report) -> String {
     }
 }
 
-/// The best of each kind of figure, and of several rows it says so.
+/// The best of each kind of figure, and of several rows it says so. Of several rails it gives the
+/// worst, since a job runs at the pace of its slowest rail.
 fn headline(report: &Report) -> String {
     let is_measured = |setting| report.is_main(setting);
     let latency: Vec<_> = report.latency.iter().filter(|row| is_measured(&row.setting)).collect();
     let bandwidth: Vec<_> =
         report.bandwidth.iter().filter(|row| is_measured(&row.setting)).collect();
-    let among = |rows: usize, word| if rows > 1 { word } else { "" };
-    let fastest = bandwidth.iter().max_by(|a, b| a.bits_per_second.total_cmp(&b.bits_per_second));
+    let is_of_rails = super::rails::working(report) > 1;
+    let among = |rows: usize, of_sizes, of_rails| match rows {
+        _ if is_of_rails => of_rails,
+        2.. => of_sizes,
+        _ => "",
+    };
+    let same_rail =
+        |a: &Setting, b: &Setting| (&a.device, &a.peer_device) == (&b.device, &b.peer_device);
+    let round_trip = latency
+        .chunk_by(|a, b| same_rail(&a.setting, &b.setting))
+        .filter_map(|rail| rail.iter().map(|row| row.round_trip_ns.p50).min())
+        .max();
+    let by_rate =
+        |a: &&&BandwidthRow, b: &&&BandwidthRow| a.bits_per_second.total_cmp(&b.bits_per_second);
+    let fastest = bandwidth
+        .chunk_by(|a, b| same_rail(&a.setting, &b.setting))
+        .filter_map(|rail| rail.iter().max_by(by_rate))
+        .min_by(by_rate);
     let figures = [
-        latency
-            .iter()
-            .map(|row| row.round_trip_ns.p50)
-            .min()
-            .map(|ns| format!("{} round trip{}", time(ns), among(latency.len(), " at best"))),
+        round_trip
+            .map(|ns| format!("{} round trip{}", time(ns), among(latency.len(), " at best", ""))),
         fastest.map(|row| match row.setting.bytes {
             0 => format!("{} messages/s", rate(row.messages_per_second)),
-            _ => format!("{}{}", among(bandwidth.len(), "up to "), bit_rate(row.bits_per_second)),
+            _ => {
+                format!("{}{}", among(bandwidth.len(), "up to ", ""), bit_rate(row.bits_per_second))
+            }
         }),
         report
-            .connect
-            .as_ref()
-            .and_then(|it| it.per_second)
+            .connects()
+            .filter_map(|it| it.per_second)
+            .reduce(f64::min)
             .map(|it| format!("{} connections/s", rate(it))),
     ];
-    figures.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let figures = figures.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    if is_of_rails && !figures.is_empty() { format!("at worst {figures}") } else { figures }
 }
 
 fn compared(report: &Report, comparison: &Comparison) -> Verdict {

@@ -3,7 +3,7 @@
 use measure::control::Link;
 use model::checkup::{DoctorResult, Examined, Trial};
 use model::transfer::{Kind, TransferPlan};
-use model::{Fault, Finding, Job, Path, Role, Severity, Test};
+use model::{Fault, Finding, Path, Role, Severity, Test};
 use protocol::Message;
 
 use super::record::Record;
@@ -44,25 +44,25 @@ pub(super) fn try_path(
         record.latency.clear();
         if ended != Err(Fault::Interrupted) {
             record.partial = false;
-            record.doctor.get_or_insert_default().trials.push(Trial { bytes, ok });
+            record.rail().trials.push(Trial { bytes, ok });
         }
         ended
     })
 }
 
 pub(super) fn add_findings(
-    job: &Job,
+    record: &Record<'_>,
     result: &DoctorResult,
-    paths: &[&Path],
     findings: &mut Vec<Finding>,
 ) {
-    diagnose::only_large_messages_fail(&result.trials, findings);
     let mut found = diagnose::examine(result);
-    found.extend(paths.iter().flat_map(|path| diagnose::compare_ends(result, path)));
-    if !job.is_doctor() {
-        // `check` is brief, and its own runs say whether things work.
-        let has_failed = findings.iter().any(|finding| finding.severity == Severity::Error);
-        let is_news = |new: &Finding| findings.iter().all(|known| known.cause != new.cause);
+    if !record.job.is_doctor() {
+        // `check` is brief, and its own runs say whether things work. A run that fell back to TCP
+        // has one error, which says so.
+        let has_failed = !record.tcp_fallback
+            && findings.iter().any(|finding| finding.severity == Severity::Error);
+        let problems = || findings.iter().filter(|known| known.severity != Severity::Info);
+        let is_news = |new: &Finding| problems().all(|known| known.cause != new.cause);
         found.retain(|finding| finding.severity != Severity::Info && is_news(finding));
         found.iter_mut().filter(|_| !has_failed).for_each(|it| it.severity = Severity::Warning);
     }

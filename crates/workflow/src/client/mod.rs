@@ -5,7 +5,10 @@ mod over_ssh;
 mod parts;
 mod rail;
 mod record;
+mod report;
+mod retest;
 mod rows;
+mod sequence;
 mod task;
 mod testing;
 
@@ -13,17 +16,15 @@ use std::time::Duration;
 
 use measure::Progress;
 use measure::control::{Interrupt, Link, dial, greet_server};
-use model::check::Subject;
 use model::job::Listening;
-use model::path::DeviceRequest;
-use model::{Fault, Job, Machine, Path, PathRequest, Report, Role, Test, Via};
+use model::{Fault, Job, Machine, Report, Role};
 pub use over_ssh::OverSsh;
 use protocol::{Key, Message};
 use record::Record;
 pub(crate) use task::Cue;
 use testing::Tester;
 
-use crate::path::{self, Site, Sites};
+use crate::path::{Site, Sites};
 use crate::serve::LocalServer;
 
 #[derive(Clone, Copy)]
@@ -130,75 +131,7 @@ impl Client<'_> {
         if job.is_doctor() && sites.no_rdma_because().is_some() {
             return Ok(());
         }
-        if !job.every_rail {
-            return match path::choose(&job.path, sites) {
-                Ok(path) => self.on_rail(job, path, sites, &peer.link, record),
-                // That TCP works where no RDMA path does is worth knowing.
-                Err(fault) if job.is_check() && job.path.via.is_none_or(Via::is_rdma) => {
-                    record.fault(Role::Client, fault);
-                    let tcp = PathRequest { via: Some(Via::Tcp), ..PathRequest::default() };
-                    let tester = Tester { link: &peer.link, sites, progress: self.progress };
-                    beside(job, &tester, &path::choose(&tcp, sites)?, record);
-                    Ok(())
-                }
-                Err(fault) => Err(fault),
-            };
-        }
-        if let Some(reason) = sites.no_rdma_because() {
-            return Err(Fault::NoDevice { reason });
-        }
-        for port in machine.active_ports() {
-            let mut request = job.path.clone();
-            let device =
-                DeviceRequest { device: port.name.device.clone(), port: Some(port.name.port) };
-            request.client.device = Some(device);
-            match path::choose_partner(&request, sites) {
-                Ok(path) => {
-                    let ended = self.on_rail(job, path, sites, &peer.link, record);
-                    ended.unwrap_or_else(|fault| record.fault(Role::Client, fault));
-                }
-                Err(fault) => record.pass_over(&port.name, fault),
-            }
-            // One bad rail does not keep the others from being measured, but a lost server does.
-            if peer.link.watch().check().is_err() {
-                record.partial = true;
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn on_rail(
-        &self,
-        job: &Job,
-        path: Path,
-        sites: Sites<'_>,
-        link: &Link,
-        record: &mut Record<'_>,
-    ) -> Result<(), Fault> {
-        for test in &job.tests {
-            test.validate(Some(path.via)).map_err(|refusal| match sites.no_rdma_because() {
-                Some(reason) => Fault::NoDevice { reason: format!("{refusal}, and {reason}") },
-                None => Fault::unsupported(refusal),
-            })?;
-        }
-        let fell_back = sites.no_rdma_because().filter(|_| job.path.via.is_none());
-        record.notes.extend(fell_back.as_deref().map(diagnose::tcp_fallback));
-        record.begin_rail(path.clone());
-        let tester = Tester { link, sites, progress: self.progress };
-        if job.is_doctor() {
-            return doctor::try_path(&tester, &path, record);
-        }
-        if !job.is_check() {
-            return job.tests.iter().try_for_each(|test| tester.run(test, &path, record));
-        }
-        for test in &job.tests {
-            tester.run_part(parts::subject(test), test, &path, record);
-        }
-        if let Some(tcp) = path.over_tcp().filter(|_| path.via.is_rdma()) {
-            beside(job, &tester, &tcp, record);
-        }
-        Ok(())
+        sequence::run(job, &Tester { link: &peer.link, sites, progress: self.progress }, record)
     }
 
     fn meet(
@@ -239,10 +172,4 @@ impl Client<'_> {
         record.server = Some((*machine).clone());
         Ok(Peer { link, machine: *machine, address })
     }
-}
-
-/// `check`'s latency and bandwidth once more, over TCP. The first failure would only be repeated.
-fn beside(job: &Job, tester: &Tester<'_>, tcp: &Path, record: &mut Record<'_>) {
-    let mut transfers = job.tests.iter().filter(|test| matches!(test, Test::Transfer(_)));
-    transfers.all(|test| tester.run_part(Subject::Tcp, test, tcp, record));
 }

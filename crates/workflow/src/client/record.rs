@@ -1,34 +1,29 @@
-//! All that a run has learned so far, and the report that it makes.
+//! All that a run has learned so far.
 
-use diagnose::Context;
 use model::checkup::DoctorResult;
-use model::connect::{ConnectResult, FailureCount};
 use model::fault::observe;
-use model::machine::{Counters, PortName};
+use model::machine::Counters;
 use model::path::Negotiated;
-use model::profile::{Part, ProfileResult};
-use model::report::PathSummary;
+use model::placement::Placement;
+use model::profile::Part;
 use model::transfer::{BandwidthRow, LatencyRow};
-use model::{Fault, Finding, Job, Machine, Observation, Path, Report, Role, Severity, finding};
+use model::{Fault, Finding, Job, Machine, Observation, Path, Role};
 use protocol::{Message, Outcome};
 
 use super::parts::Parts;
 use super::rail::Rail;
 
-struct ConnectRecord {
-    result: ConnectResult,
-    failures: Vec<Observation>,
-    counts_retries: bool,
-}
-
 pub(super) struct Record<'a> {
-    job: &'a Job,
+    pub job: &'a Job,
     /// As the user named it.
-    server_name: Option<&'a str>,
+    pub server_name: Option<&'a str>,
     pub client: Option<Machine>,
     pub server: Option<Machine>,
     pub notes: Vec<Finding>,
     pub partial: bool,
+    pub tcp_fallback: bool,
+    /// The ports were left to us, and the two machines have no rail in common.
+    pub is_off_the_rails: bool,
     pub latency: Vec<LatencyRow>,
     pub bandwidth: Vec<BandwidthRow>,
     pub doctor: Option<DoctorResult>,
@@ -36,15 +31,13 @@ pub(super) struct Record<'a> {
     pub parts: Parts,
     /// When a connect test had all its connections up.
     pub connected: Option<std::time::Instant>,
-    started: String,
-    connect: Option<ConnectRecord>,
-    /// The one in use, and those before it.
-    rail: Rail,
-    earlier_rails: Vec<Rail>,
-    /// Ports that `--device all` could not measure.
-    passed_over: Vec<Finding>,
-    shared_with: u64,
-    waited_ns: u64,
+    pub started: String,
+    /// Never empty: the first also holds what goes wrong before any path is chosen.
+    pub rails: Vec<Rail>,
+    /// The place among them of the one in use.
+    pub current: usize,
+    pub shared_with: u64,
+    pub waited_ns: u64,
 }
 
 impl<'a> Record<'a> {
@@ -56,6 +49,8 @@ impl<'a> Record<'a> {
             server: None,
             notes: Vec::new(),
             partial: false,
+            tcp_fallback: false,
+            is_off_the_rails: false,
             latency: Vec::new(),
             bandwidth: Vec::new(),
             doctor: None,
@@ -63,33 +58,23 @@ impl<'a> Record<'a> {
             parts: Parts::default(),
             connected: None,
             started: crate::now(),
-            connect: None,
-            rail: Rail::default(),
-            earlier_rails: Vec::new(),
-            passed_over: Vec::new(),
+            rails: vec![Rail::default()],
+            current: 0,
             shared_with: 0,
             waited_ns: 0,
         }
     }
 
-    pub fn begin_rail(&mut self, path: Path) {
-        if self.rail.path.is_some() {
-            self.earlier_rails.push(std::mem::take(&mut self.rail));
-        }
-        self.rail.path = Some(path);
+    /// The one in use.
+    pub fn rail(&mut self) -> &mut Rail {
+        &mut self.rails[self.current]
     }
 
-    /// Not the run over TCP that `check` sets beside the one over RDMA.
+    /// Not the run over TCP that `check` sets beside the one over RDMA. Unless the user asked for
+    /// profiles, one rail shows the layers of all.
     pub fn profiles(&self, test: &model::Test, path: &Path) -> bool {
-        self.job.profiles(test) && self.rail.path.as_ref().is_some_and(|main| main.via == path.via)
-    }
-
-    pub fn pass_over(&mut self, port: &PortName, fault: Fault) {
-        let about = |mut finding: Finding| {
-            finding.summary = format!("{port} was not measured. {}", finding.summary);
-            finding
-        };
-        self.passed_over.extend(crate::explain_alone(Role::Client, fault).into_iter().map(about));
+        let is_main = self.rails[self.current].path.as_ref().is_some_and(|it| it.via == path.via);
+        self.job.profiles(test) && is_main && (self.job.profile || self.profile.is_empty())
     }
 
     pub fn fault(&mut self, role: Role, fault: Fault) {
@@ -99,7 +84,7 @@ impl<'a> Record<'a> {
 
     pub fn observe(&mut self, seen: Observation) {
         self.parts.observe(&seen);
-        observe(&mut self.rail.seen, seen.role, seen.fault, seen.count);
+        observe(&mut self.rail().seen, seen.role, seen.fault, seen.count);
     }
 
     /// Records a refusal as the server's fault, and fails.
@@ -110,14 +95,23 @@ impl<'a> Record<'a> {
     }
 
     pub fn negotiated(&mut self, client: Option<Negotiated>, server: Option<Negotiated>) {
-        for (end, negotiated) in self.rail.ends.iter_mut().zip([client, server]) {
+        for (end, negotiated) in self.rail().ends.iter_mut().zip([client, server]) {
             end.negotiated = negotiated.or(end.negotiated);
+        }
+    }
+
+    /// Takes in where the two ends of a test ran, unless it is the TCP that is set beside RDMA.
+    pub fn placed(&mut self, path: &Path, placements: [&Placement; 2]) {
+        let rail = self.rail();
+        if rail.path.as_ref().is_some_and(|main| main.via == path.via) {
+            rail.ends.iter_mut().zip(placements).for_each(|(end, it)| end.placement.add(it));
         }
     }
 
     /// Takes in our counters' changes over a test, and all but the figures of the server's side.
     pub fn outcome(&mut self, counters: Counters, server: &Outcome) {
-        for (end, counters) in self.rail.ends.iter_mut().zip([counters, server.counters.clone()]) {
+        for (end, counters) in self.rail().ends.iter_mut().zip([counters, server.counters.clone()])
+        {
             for (name, rise) in counters {
                 let total = end.counters.entry(name).or_default();
                 *total = total.saturating_add(rise);
@@ -135,111 +129,4 @@ impl<'a> Record<'a> {
         self.waited_ns = self.waited_ns.saturating_add(server.waited_ns);
         self.notes.extend(diagnose::strangers(server.strangers));
     }
-
-    pub fn connect(
-        &mut self,
-        result: ConnectResult,
-        failures: Vec<Observation>,
-        counts_retries: bool,
-    ) {
-        self.connect = Some(ConnectRecord { result, failures, counts_retries });
-    }
-
-    pub fn finish(mut self) -> Report {
-        self.earlier_rails.push(self.rail);
-        let (rails, machines) = (self.earlier_rails, [self.client.as_ref(), self.server.as_ref()]);
-        let server = self.server_name.map(|name| (name, self.job.port));
-        let mut report = Report { partial: self.partial, ..Report::default() };
-        for rail in &rails {
-            let hosts = rail.hosts(machines);
-            let context =
-                Context { hosts: &hosts, server, over_ssh: self.job.ssh.is_some(), drop_in: false };
-            let mut findings = rail.findings(machines, &self.job.path, &context);
-            if let Some(mut connect) = self.connect.take() {
-                connect.result.failures = by_cause(&connect.failures, &findings, &context);
-                if connect.counts_retries {
-                    let (retries, finding) = diagnose::cm_retries(rail.counting(&hosts), &context);
-                    connect.result.cm_retries = Some(retries);
-                    findings.extend(finding);
-                }
-                report.connect = Some(connect.result);
-            }
-            diagnose::fold_retries(&mut findings);
-            if let Some(end) = rail
-                .path
-                .as_ref()
-                .and_then(|path| path.client.rdma.as_ref())
-                .filter(|_| rails.len() > 1)
-            {
-                findings
-                    .iter_mut()
-                    .for_each(|it| it.summary = format!("From {}: {}", end.name, it.summary));
-            }
-            report.findings.append(&mut findings);
-            report.hosts.extend(hosts);
-        }
-        let paths: Vec<&Path> = rails.iter().filter_map(|rail| rail.path.as_ref()).collect();
-        // A spare port is no failure, unless there is no other.
-        let severity = if paths.is_empty() { Severity::Error } else { Severity::Warning };
-        report
-            .findings
-            .extend(self.passed_over.into_iter().map(|finding| finding.severity(severity)));
-        report.findings.append(&mut self.notes);
-        report.findings.extend(diagnose::sharing(self.shared_with, self.waited_ns));
-        report.findings.extend(diagnose::lost_messages(&self.latency, &self.bandwidth));
-        if let Some(result) = &self.doctor {
-            super::doctor::add_findings(self.job, result, &paths, &mut report.findings);
-        }
-        report.findings.extend(
-            self.profile.iter().filter(|_| self.job.profile).filter_map(diagnose::profile::of_test),
-        );
-        finding::rank(&mut report.findings);
-        let mut report = Report {
-            started: Some(self.started),
-            ok: report.findings.iter().all(|finding| finding.severity != Severity::Error),
-            via: paths.first().map(|path| path.via).or(self.job.path.via),
-            path: summary(&paths),
-            doctor: self.doctor,
-            profile: (!self.profile.is_empty()).then(|| ProfileResult::new(self.profile)),
-            latency: self.latency,
-            bandwidth: self.bandwidth,
-            ..report
-        };
-        if self.job.is_check() {
-            let context = Context {
-                hosts: &report.hosts,
-                server,
-                drop_in: false,
-                over_ssh: self.job.ssh.is_some(),
-            };
-            report.check = Some(self.parts.result(self.job, &report, &context));
-        }
-        report
-    }
-}
-
-/// A port is unused only if no rail used it.
-fn summary(paths: &[&Path]) -> Option<PathSummary> {
-    let mut summary = PathSummary::from(*paths.first()?);
-    summary.unused_ports.retain(|port| paths.iter().all(|path| path.unused.contains(port)));
-    Some(summary)
-}
-
-/// A failure that is only a symptom is counted under the cause that explains it.
-fn by_cause(
-    failures: &[Observation],
-    findings: &[Finding],
-    context: &Context<'_>,
-) -> Vec<FailureCount> {
-    let mut counts: Vec<FailureCount> = Vec::new();
-    for seen in failures {
-        let own = diagnose::cause(seen, context);
-        let told = findings.iter().find(|finding| finding.cause == own).or(findings.first());
-        let cause = told.map_or(own, |finding| finding.cause.clone());
-        match counts.iter_mut().find(|known| known.cause == cause) {
-            Some(known) => known.count += seen.count,
-            None => counts.push(FailureCount { cause, count: seen.count }),
-        }
-    }
-    counts
 }

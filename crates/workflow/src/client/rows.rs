@@ -79,9 +79,6 @@ impl RowMaker<'_> {
 
     fn setting(&self, bytes: u64, initiator: Role, figures: &[Figures; 2]) -> Setting {
         let (plan, path) = (self.plan, self.path);
-        let device = |role| {
-            path.end(role).rdma.as_ref().map(|end| format!("{}:{}", end.name.device, end.name.port))
-        };
         let most_inline = u64::from(figures[initiator as usize].inline_bytes);
         Setting {
             via: path.via,
@@ -89,8 +86,8 @@ impl RowMaker<'_> {
             op: plan.op(),
             bytes,
             initiator,
-            device: device(Role::Client),
-            peer_device: device(Role::Server),
+            device: path.device(Role::Client),
+            peer_device: path.device(Role::Server),
             mtu_bytes: self.negotiated.and_then(|got| got.mtu_bytes).or(path.service.mtu_bytes),
             sl: self.negotiated.map(|got| got.sl),
             tclass: self.negotiated.map(|got| got.tclass),

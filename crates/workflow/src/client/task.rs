@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use measure::control::Link;
 use model::cluster::Reading;
 use model::transfer::Op;
-use model::{Cause, Fault, Job, Path, Report, Role, Severity, units};
+use model::{Cause, Fault, Job, Report, Role, Severity, units};
 use protocol::cluster::{Task, TaskOutcome};
 
-use super::Client;
 use super::record::Record;
-use crate::path::{self, Sites};
+use super::testing::Tester;
+use super::{Client, sequence};
+use crate::path;
 
 /// Holds a node's tasks until the coordinator says that all nodes' are ready.
 #[derive(Default)]
@@ -65,23 +66,15 @@ impl Client<'_> {
         if let (None, Some(reason)) = (job.path.via, sites.no_rdma_because()) {
             return Err(Fault::NoDevice { reason });
         }
-        let path = on_rail(job, task, sites)?;
+        let mut request = job.path.clone();
+        if let Some([ours, theirs]) = task.rail.clone() {
+            (request.client.device, request.server.device) = (Some(ours), Some(theirs));
+        }
+        let path = path::choose(&request, sites)?;
         wait(&peer.link)?;
-        self.on_rail(job, path, sites, &peer.link, record)
+        let tester = Tester { link: &peer.link, sites, progress: self.progress };
+        sequence::on_path(job, &job.tests, path, &tester, record)
     }
-}
-
-/// The other node's port of the same rail; or, if that is on another subnet, one that is not; or, if
-/// there is none, the first again, through a router.
-fn on_rail(job: &Job, task: &Task, sites: Sites<'_>) -> Result<Path, Fault> {
-    let Some([ours, theirs]) = task.rail.clone() else { return path::choose(&job.path, sites) };
-    let mut any = job.path.clone();
-    any.client.device = Some(ours);
-    let mut same = any.clone();
-    same.server.device = Some(theirs);
-    path::choose_partner(&same, sites)
-        .or_else(|_| path::choose_partner(&any, sites))
-        .or_else(|_| path::choose(&same, sites))
 }
 
 fn outcome(report: Report) -> TaskOutcome {

@@ -10,6 +10,7 @@ use model::transfer::TransferPlan;
 use model::{Fault, Path, QpType, Role, Test, Via};
 use protocol::{Message, Outcome, Token};
 
+use super::rail::ConnectRecord;
 use super::record::Record;
 use super::rows::RowMaker;
 use crate::counters::CounterWatch;
@@ -105,7 +106,9 @@ impl Tester<'_> {
         if run.has_begun() {
             let has_cm = matches!(path.via, Via::Cm | Via::Dapl) && counters.has("cm_tx_retries/");
             let failures = run.failures().cloned().collect();
-            record.connect(run.result(plan, &outcome), failures, has_cm);
+            let result = run.result(plan, &outcome);
+            record.rail().connect =
+                Some(ConnectRecord { result, failures, counts_retries: has_cm });
         }
         ended
     }
@@ -186,6 +189,7 @@ impl Tester<'_> {
         if let Some(fault) = port_fault {
             record.fault(Role::Client, fault);
         }
+        record.placed(path, [&link.watch().cpus.take(path, Role::Client), &outcome.placement]);
         record.outcome(changes, &outcome);
         (outcome, ended)
     }

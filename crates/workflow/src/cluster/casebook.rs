@@ -11,12 +11,14 @@ use model::{Cause, Fault, Finding, Report, Role, Severity, Via, hostlist};
 use super::fleet::Fleet;
 use super::member::Member;
 use super::plan::Plan;
-use super::rails::Rail;
+use super::rails::{Attachment, Rail};
 
 pub(super) struct Casebook {
     pub names: Vec<Arc<str>>,
     pub findings: Vec<Finding>,
     pub result: ClusterResult,
+    /// No node has RDMA, and TCP is measured in its place.
+    pub tcp_fallback: bool,
     setups: Setups,
     /// What `doctor` would say.
     health: Vec<Finding>,
@@ -44,7 +46,15 @@ impl Casebook {
             retests: Vec::new(),
         };
         let names = members.iter().map(|it| Arc::from(&*it.name)).collect();
-        Self { names, findings: Vec::new(), result, setups, health, accused: BTreeSet::new() }
+        Self {
+            names,
+            findings: Vec::new(),
+            result,
+            tcp_fallback: false,
+            setups,
+            health,
+            accused: BTreeSet::new(),
+        }
     }
 
     /// A retest's other failures only bear on its suspect.
@@ -84,15 +94,7 @@ impl Casebook {
         }
     }
 
-    /// What is known of a rail before any traffic.
-    pub fn note_conditions(
-        &mut self,
-        plan: &Plan,
-        fleet: &Fleet<'_>,
-        rail: &Rail,
-        expected: &Expected,
-        crosses_wires: bool,
-    ) {
+    pub fn note_conditions(&mut self, plan: &Plan, expected: &Expected, crosses_wires: bool) {
         if plan.expect_rate.is_some() && expected.bits_per_second.is_none() {
             let why = if crosses_wires { "No port gives its rate." } else { "No wire is crossed." };
             let finding = Finding::new(
@@ -103,18 +105,29 @@ impl Casebook {
                 finding.evidence(why).next("Give it as a rate, such as --expect-rate 10Gb/s."),
             );
         }
-        let lacking: Vec<usize> =
-            (0..self.names.len()).filter(|&node| fleet.is_up(node) && !rail.has(node)).collect();
-        if let (Some(name), false) = (&rail.name, lacking.is_empty()) {
-            let list = hostlist::compress(lacking.iter().map(|&node| &*self.names[node]));
-            let finding = Finding::new(
-                Cause::LINK_DOWN,
-                format!("{name} is not active on {list}, as it is on most nodes"),
-            );
-            self.findings.push(finding.next("See why, there: rdmalens doctor"));
-            lacking
-                .into_iter()
-                .for_each(|node| self.convict(Follows::Node, &[node], rail, &Cause::LINK_DOWN));
+    }
+
+    /// Accuses the nodes whose port on a rail is down or missing, unless that is all of them.
+    pub fn note_attachments(&mut self, fleet: &Fleet<'_>, rail: &Rail) {
+        let attachments =
+            rail.attachments.iter().enumerate().filter(|(node, _)| fleet.is_up(*node));
+        let (mut nodes, mut told) = (Vec::new(), Vec::new());
+        for (node, attachment) in attachments {
+            let port = match attachment {
+                Attachment::Down(port, state) => Some((port.to_string(), &**state)),
+                Attachment::Missing => None,
+                Attachment::Up(_) | Attachment::NotExpected => continue,
+            };
+            nodes.push(node);
+            told.push((&*self.names[node], port));
+        }
+        if nodes.is_empty() {
+            return;
+        }
+        let is_all = !(0..self.names.len()).any(|node| rail.has(node));
+        self.findings.push(diagnose::cluster::off_rail(rail.name.as_deref(), &told, is_all));
+        for node in nodes.into_iter().filter(|_| !is_all) {
+            self.convict(Follows::Node, &[node], rail, &Cause::LINK_DOWN);
         }
     }
 
@@ -188,16 +201,16 @@ impl Casebook {
         if partial {
             self.findings.extend(crate::explain_alone(Role::Client, Fault::Interrupted));
         }
-        let Self { mut findings, mut result, mut health, accused, .. } = self;
+        let Self { mut findings, mut result, mut health, accused, tcp_fallback, .. } = self;
         if result.pairs.iter().all(|it| it.reading.failure.is_some())
             && findings.iter().all(|it| it.severity != Severity::Error)
         {
             findings.push(Finding::new(Cause::NO_RDMA_PATH, "No pair could be measured"));
         }
         // On sockets, what is amiss with RDMA is beside the point.
-        health.retain(|it| {
-            fleet.job.path.via.is_none_or(Via::is_rdma) && it.cause != Cause::NO_RDMA_DEVICE
-        });
+        health.retain(|_| fleet.job.path.via.is_none_or(Via::is_rdma));
+        // Ports that are down have been judged, by what the other nodes have.
+        health.retain(|it| ![Cause::NO_RDMA_DEVICE, Cause::LINK_DOWN].contains(&it.cause));
         findings.extend(health);
         findings.sort_by_key(|finding| finding.severity);
         let all_guilty = result.accusations.iter().any(|it| it.follows == Follows::All);
@@ -229,6 +242,14 @@ impl Casebook {
         };
         result.nodes = fleet.members.into_iter().enumerate().map(node).collect();
         let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
-        Report { ok, partial, via, findings, cluster: Some(result), ..Report::default() }
+        Report {
+            ok,
+            partial,
+            via,
+            tcp_fallback,
+            findings,
+            cluster: Some(result),
+            ..Report::default()
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use diagnose::cluster::{Inquiry, Swept};
+use model::checkup::Checkup;
 use model::cluster::{Follows, NodeState, Pair};
 use model::text::counted;
 use model::{Cause, Fault, Finding, Machine, Report, Role, Via};
@@ -45,12 +46,16 @@ pub(super) fn run(
 }
 
 impl Coordinator<'_> {
-    fn machines(&self) -> Vec<Option<&Machine>> {
-        let members = self.fleet.members.iter();
-        members.map(|it| it.link.as_ref().and(it.checkup.as_ref()).map(|it| &it.machine)).collect()
+    /// Of the nodes that are up.
+    fn checkups(&self) -> Vec<Option<&Checkup>> {
+        self.fleet.members.iter().map(|it| it.link.as_ref().and(it.checkup.as_ref())).collect()
     }
 
-    /// A node with no RDMA is at fault if any other has it. Only where none has is TCP measured.
+    fn machines(&self) -> Vec<Option<&Machine>> {
+        self.checkups().into_iter().map(|it| Some(&it?.machine)).collect()
+    }
+
+    /// A node with no RDMA is at fault if any other has it. Where none has, TCP is measured, and the run fails.
     fn settle_transport(&mut self) -> Result<(), String> {
         if self.fleet.job.path.via.is_some_and(|via| !via.is_rdma()) {
             return Ok(());
@@ -62,12 +67,14 @@ impl Coordinator<'_> {
             .filter_map(|(node, it)| Some((node, it.as_ref()?.no_rdma_because()?)));
         let lacking: Vec<(usize, String)> = lacking.collect();
         let none_has = lacking.len() == machines.iter().flatten().count();
-        if let (Some((_, reason)), true, false) =
-            (lacking.first(), none_has, self.fleet.job.path.needs_rdma())
-        {
-            self.book.findings.push(diagnose::tcp_fallback(&format!(
-                "no node has an active RDMA port: {reason}"
-            )));
+        if let (Some((_, reason)), true, false) = (
+            lacking.first(),
+            none_has,
+            self.fleet.job.path.needs_rdma() || self.fleet.job.lists_ports(),
+        ) {
+            let reason = format!("no node has an active RDMA port: {reason}");
+            self.book.findings.push(diagnose::tcp_fallback(&reason, true));
+            self.book.tcp_fallback = true;
             self.fleet.job.path.via = Some(Via::Tcp);
             self.fleet
                 .job
@@ -92,7 +99,7 @@ impl Coordinator<'_> {
         let pattern = self.plan.layout.rounds(&names)?;
         let machines = self.machines();
         let up = machines.iter().flatten().count();
-        let rails = rails::of(&machines, &self.fleet.job.path);
+        let rails = rails::of(&self.checkups(), &self.fleet.job)?;
         let mut firsts = HashMap::new();
         let identity = |it: &Machine| {
             (it.name.clone(), it.addresses.iter().map(|it| it.ip).collect::<Vec<_>>())
@@ -133,7 +140,13 @@ impl Coordinator<'_> {
         self.book.note_unused(&pattern);
         for rail in &rails {
             let expected = self.plan.expected(rail, crosses_wires);
-            self.book.note_conditions(self.plan, &self.fleet, rail, &expected, crosses_wires);
+            self.book.note_attachments(&self.fleet, rail);
+            if (0..machines.len()).filter(|&node| rail.has(node)).count() < 2 {
+                rounds.all -= pattern.len();
+                self.book.result.rounds = rounds.all as u32;
+                continue;
+            }
+            self.book.note_conditions(self.plan, &expected, crosses_wires);
             let mut bench = OnRail {
                 fleet: &mut self.fleet,
                 rail,

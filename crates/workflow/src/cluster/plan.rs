@@ -95,9 +95,15 @@ impl Plan {
         let bits_per_second = match self.expect_rate {
             Some(Floor::BitsPerSecond(bits)) => Some((bits as f64, "--expect-rate".to_owned())),
             Some(Floor::Share(share)) => of_port(share, &units::round_percent(share)),
-            None => {
-                of_port(LEAST_SHARE, "half").filter(|_| is_fair && !self.layout.pattern.is_loaded())
-            }
+            None if !is_fair || self.layout.pattern.is_loaded() => None,
+            None => match rail.usable_bits_per_second.filter(|&it| Some(it) < port_rate) {
+                Some(ceiling) => {
+                    let most = units::bit_rate(ceiling as f64);
+                    let source = format!("half of the {most} that PCIe or a bond's member allows");
+                    Some((LEAST_SHARE * ceiling as f64, source))
+                }
+                None => of_port(LEAST_SHARE, "half"),
+            },
         };
         let is_software = !rail.is_hardware || !crosses_wires;
         let is_loaded = self.layout.pattern.is_loaded();

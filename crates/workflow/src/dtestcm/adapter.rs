@@ -1,6 +1,6 @@
 //! From a provider's name to the port that the test runs on, and the way in which it is reached.
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 
 use fabric::dat::conf::{self, DatConf, Entry, Kind};
 use measure::connect::transport::check_datagrams;
@@ -27,7 +27,13 @@ pub(super) struct Place<'a> {
     pub address: &'a Address,
 }
 
-impl Place<'_> {
+impl<'a> Place<'a> {
+    /// The wire format has room only for IPv4.
+    fn all_on(port: &'a Port) -> impl Iterator<Item = Self> {
+        let usable = port.addresses.iter().filter(|address| address.ip.is_ipv4());
+        usable.map(move |address| Self { port, address })
+    }
+
     pub fn end(self) -> RdmaEnd {
         let Port { name, kind, lid, pkeys, .. } = self.port;
         let partition = self.address.ipoib.as_ref().map(|ipoib| ipoib.pkey);
@@ -56,10 +62,13 @@ impl<'a> Chooser<'a> {
         let is_reached = |place: &Place<'_>| {
             place.port.addresses.iter().any(|address| Some(address.ip) == reached)
         };
-        let best = self.best(|place| (Some(place.address.ip) == reached, is_reached(place)))?;
-        let why = match is_reached(&best) {
-            true => "the client's route leads there",
-            false => "it is the fastest active port with an IPv4 address",
+        let is_rail = |place: &Place<'_>| self.machine.is_rail(&place.port.name);
+        let best = self
+            .best(|place| (is_rail(place), Some(place.address.ip) == reached, is_reached(place)))?;
+        let why = match (is_rail(&best), is_reached(&best)) {
+            (false, _) => "no rail has an IPv4 address",
+            (true, true) => "the client's route leads there",
+            (true, false) => "it is the fastest rail with an IPv4 address",
         };
         // A stock client must find the name in its own dat.conf, which is most likely like ours.
         let entries = self.conf.iter().flatten().flat_map(DatConf::entries);
@@ -101,15 +110,22 @@ impl<'a> Chooser<'a> {
         if !may_choose {
             return Err(unusable);
         }
-        let (ip, routed) = (server.address.ip(), source_for(server.address));
-        let reasons = |Place { address, .. }: &Place<'_>| {
+        let (ip, routed) =
+            (server.address.ip(), source_for(Ipv4Addr::UNSPECIFIED.into(), server.address));
+        let reasons = |Place { address, port }: &Place<'_>| {
             let is_near = address.shares_subnet(&Address { ip, ..(*address).clone() });
-            (is_near, address.ip == route, Some(address.ip) == routed)
+            let is_routed = Some(address.ip) == routed;
+            // The route to a routed rail often starts at the management port, unless it is asked
+            // for from a rail's own address.
+            let is_rail = self.machine.is_rail(&port.name)
+                && source_for(address.ip, server.address).is_some();
+            (is_near, is_rail, is_routed || address.ip == route)
         };
         let best = self.best(reasons)?;
         let why = match reasons(&best) {
-            (true, false, _) => "it shares a subnet with the server's port",
-            (_, true, _) | (false, _, true) => "the route to the server starts there",
+            (true, ..) => "it shares a subnet with the server's port",
+            (false, _, true) => "the route to the server starts there",
+            (false, true, false) => "it is a rail that has a route to the server's port",
             (false, false, false) => {
                 let reason = format!("no RDMA port here has a route to the server's address, {ip}");
                 return Err(Fault::NoPath { reason, ports: self.ports() });
@@ -155,21 +171,18 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    /// The wire format has room only for IPv4.
     fn places(&self) -> impl Iterator<Item = Place<'a>> + use<'a> {
-        self.machine.active_ports().flat_map(|port| {
-            let usable = port.addresses.iter().filter(|address| address.ip.is_ipv4());
-            usable.map(move |address| Place { port, address })
-        })
+        self.machine.active_ports().flat_map(Place::all_on)
     }
 
     /// The highest by `merit`, then the fastest, then the first.
     fn best<M: Ord>(&self, merit: impl Fn(&Place<'_>) -> M) -> Result<Place<'a>, Fault> {
         let rank = |place: &Place<'_>| {
             let is_routable = !place.address.is_link_local();
-            std::cmp::Reverse((merit(place), is_routable, place.port.bits_per_second))
+            std::cmp::Reverse((merit(place), is_routable, place.port.usable_bits_per_second()))
         };
-        self.places().min_by_key(rank).ok_or_else(|| Fault::NoDevice {
+        let places = crate::path::unnamed_ports(self.machine)?.flat_map(Place::all_on);
+        places.min_by_key(rank).ok_or_else(|| Fault::NoDevice {
             reason: self.machine.no_rdma_because().unwrap_or_else(|| {
                 format!("no active RDMA port has an IPv4 address: {}", self.ports().join("; "))
             }),
@@ -181,9 +194,9 @@ impl<'a> Chooser<'a> {
     }
 }
 
-/// The address from which the kernel would send to `peer`. Nothing is sent.
-fn source_for(mut peer: SocketAddr) -> Option<IpAddr> {
-    let socket = UdpSocket::bind("0.0.0.0:0").ok()?;
+/// The address from which the kernel would send to `peer`, if asked from `ours`. Nothing is sent.
+fn source_for(ours: IpAddr, mut peer: SocketAddr) -> Option<IpAddr> {
+    let socket = UdpSocket::bind((ours, 0)).ok()?;
     peer.set_port(protocol::dtestcm::PORT);
     socket.connect(peer).ok()?;
     Some(socket.local_addr().ok()?.ip())

@@ -1,7 +1,7 @@
 //! The ways in which one end could take part: a port, with an address, GID and partition.
 
 use model::machine::{Address, Gid, LinkKind, Pkey, Port};
-use model::path::RdmaEnd;
+use model::path::{DeviceRequest, RdmaEnd};
 use model::{Fault, Machine, PathRequest, Role};
 
 #[derive(Clone, Copy)]
@@ -24,28 +24,40 @@ impl Candidate<'_> {
     }
 }
 
-/// All that the user's overrides leave, or which override leaves nothing.
-pub(super) fn of<'a>(
+/// The active ports that a name stands for.
+pub(super) fn named<'a>(
     machine: &'a Machine,
+    wanted: &DeviceRequest,
+) -> Result<Vec<&'a Port>, Fault> {
+    let ports: Vec<&Port> = machine.active_ports().filter(|it| wanted.matches(&it.name)).collect();
+    if ports.is_empty() { Err(no_such_port(machine, wanted)) } else { Ok(ports) }
+}
+
+/// Why a name stands for no active port.
+pub(crate) fn no_such_port(machine: &Machine, wanted: &DeviceRequest) -> Fault {
+    let (device, host) = (&wanted.device, &machine.name);
+    let inactive = machine.ports.iter().find(|port| wanted.matches(&port.name));
+    let reason = match (machine.unusable.get(device), inactive) {
+        (Some(why), _) => format!("{device} on {host} cannot be opened: {why}"),
+        (_, Some(port)) => format!("{} on {host} is {}", port.name, port.state),
+        _ => {
+            let port = wanted.port.map(|port| format!(" port {port}")).unwrap_or_default();
+            let name = |port: &Port| DeviceRequest::from(&port.name).to_string();
+            let all = machine.ports.iter().map(name).collect::<Vec<_>>().join(", ");
+            format!("there is no {device}{port} on {host}, which has {all}")
+        }
+    };
+    Fault::NoDevice { reason }
+}
+
+/// All that the user's overrides leave of `ports`, or which override leaves nothing.
+pub(super) fn of<'a>(
+    machine: &Machine,
+    mut ports: Vec<&'a Port>,
     role: Role,
     request: &PathRequest,
 ) -> Result<Vec<Candidate<'a>>, Fault> {
     let (wanted, host) = (request.end(role), &machine.name);
-    let mut ports: Vec<&Port> = machine.active_ports().collect();
-    if let Some(device) = &wanted.device {
-        if let Some(why) = machine.unusable.get(&device.device) {
-            let reason = format!("{} on {host} cannot be opened: {why}", device.device);
-            return Err(Fault::NoDevice { reason });
-        }
-        ports.retain(|port| device.matches(&port.name));
-        if ports.is_empty() {
-            let port = device.port.map(|port| format!(" port {port}")).unwrap_or_default();
-            let all = machine.ports.iter().map(Port::to_string).collect::<Vec<_>>().join(", ");
-            let reason =
-                format!("there is no active {}{port} on {host}, which has {all}", device.device);
-            return Err(Fault::NoDevice { reason });
-        }
-    }
     ports.retain(|port| !port.is_efa());
     if ports.is_empty() {
         return Err(Fault::unsupported(format!(

@@ -1,10 +1,14 @@
 //! Choosing the two ports, and all that follows from them. No I/O.
 //!
-//! The route to HOST wins if it has an RDMA device at both ends; else the fastest pair of ports
-//! that share a subnet.
+//! A path runs over a rail unless a port is named. [`choose`] gives one path, and [`plan`] one for
+//! each rail.
 
 mod candidates;
+pub(crate) mod matching;
 mod pairs;
+mod partners;
+mod reason;
+mod several;
 
 use std::net::IpAddr;
 
@@ -14,6 +18,7 @@ use model::machine::{Address, LinkKind, Port, PortName};
 use model::path::{End, Service, UnusedPort};
 use model::{Fault, Machine, Path, PathRequest, Role, Via};
 use pairs::Pair;
+pub use several::{Planned, plan};
 
 /// A machine, and its end of the control connection.
 #[derive(Clone, Copy)]
@@ -33,6 +38,10 @@ impl<'a> Sites<'a> {
         [(Role::Client, self.client), (Role::Server, self.server)]
     }
 
+    pub fn machine(&self, role: Role) -> &'a Machine {
+        self.both()[role as usize].1.machine
+    }
+
     /// The two ports of an RDMA path; none for sockets.
     pub fn ports(&self, path: &Path) -> impl Iterator<Item = &'a Port> {
         let port =
@@ -46,6 +55,10 @@ impl<'a> Sites<'a> {
         a.name == b.name && a.addresses == b.addresses
     }
 
+    pub fn have_a_rail_in_common(&self) -> bool {
+        !matching::rail_pairs(self.client.machine, self.server.machine).is_empty()
+    }
+
     /// Which end has no active RDMA port, and why.
     pub fn no_rdma_because(&self) -> Option<String> {
         self.both().iter().find_map(|(_, site)| {
@@ -53,16 +66,27 @@ impl<'a> Sites<'a> {
             Some(format!("there is no active RDMA port on {name}: {reason}"))
         })
     }
+
+    /// `--via auto` means verbs where an end cannot open rdma_cm. iWARP has no other way.
+    fn without_missing_cm(&self, request: &PathRequest) -> PathRequest {
+        let machines = [self.client.machine, self.server.machine];
+        let lacks_cm = machines.iter().any(|machine| machine.no_cm_because.is_some());
+        let is_iwarp = self.client.machine.active_ports().all(|port| port.kind == LinkKind::Iwarp);
+        let via = request.via.or((lacks_cm && !is_iwarp).then_some(Via::Verbs));
+        PathRequest { via, ..request.clone() }
+    }
 }
 
+/// One path: over the ports that the request names, or else over a rail.
 pub fn choose(request: &PathRequest, sites: Sites<'_>) -> Result<Path, Fault> {
     let sockets = request.via.filter(|via| !via.is_rdma());
-    let pair = match sites.no_rdma_because() {
-        Some(reason) => Err(Fault::NoDevice { reason }),
-        None => pairs::best(request, sites, true),
-    };
-    match pair {
-        Ok(pair) => over_pair(request, sites, &pair),
+    let settled = &sites.without_missing_cm(request);
+    match best(settled, sites) {
+        // A route between two RDMA ports of different subnets is only a guess, and sockets have a sure one.
+        Ok(pair) if sockets.is_some() && !request.needs_rdma() && !pair.is_sure(sites) => {
+            Ok(over_control(sockets.unwrap_or(Via::Tcp), sites))
+        }
+        Ok(pair) => over_pair(settled, sites, &pair),
         Err(fault) if request.needs_rdma() => Err(fault),
         Err(_) if sockets.is_some() || sites.no_rdma_because().is_some() => {
             Ok(over_control(sockets.unwrap_or(Via::Tcp), sites))
@@ -71,10 +95,21 @@ pub fn choose(request: &PathRequest, sites: Sites<'_>) -> Result<Path, Fault> {
     }
 }
 
-/// For a port that we named, not the user: so it needs a partner on its own subnet.
-pub fn choose_partner(request: &PathRequest, sites: Sites<'_>) -> Result<Path, Fault> {
-    let path = over_pair(request, sites, &pairs::best(request, sites, false)?)?;
-    Ok(Path { reason: "each port in turn, with the fastest on its subnet".into(), ..path })
+fn best<'a>(request: &PathRequest, sites: Sites<'a>) -> Result<Pair<'a>, Fault> {
+    if let Some(reason) = sites.no_rdma_because() {
+        return Err(Fault::NoDevice { reason });
+    }
+    pairs::best(request, sites, &partners::choices(request, sites)?)
+}
+
+/// The active ports from which a drop-in chooses when its flags name none. It prefers a rail, and
+/// takes another port only where the other end has, so it fails if every rail is down.
+pub(crate) fn unnamed_ports(machine: &Machine) -> Result<impl Iterator<Item = &Port>, Fault> {
+    let rails = machine.rails();
+    if machine.no_rdma_because().is_none() && !rails.iter().any(|port| port.is_active()) {
+        return Err(partners::no_rail_is_up(machine, &rails));
+    }
+    Ok(matching::network_ports(machine).filter(|port| port.is_active()))
 }
 
 fn over_control(via: Via, sites: Sites<'_>) -> Path {
@@ -134,7 +169,7 @@ fn over_pair(request: &PathRequest, sites: Sites<'_>, pair: &Pair<'_>) -> Result
         client: end(client),
         server: end(server),
         service: Service { mtu_bytes, ..request.service },
-        reason: pair.reason(request, sites),
+        reason: reason::of_one(pair, request, sites),
         same_machine: sites.same_machine(),
         unused: unused(sites, |role| Some(if role == Role::Client { client } else { server })),
     })
@@ -157,7 +192,10 @@ fn unused<'a>(
         ports.extend(spare.map(|port| UnusedPort {
             role,
             name: port.name.clone(),
-            description: port.to_string(),
+            description: match port.adapter.manages_nvswitch {
+                true => format!("{} (leads only to the NVSwitches)", port.name),
+                false => port.to_string(),
+            },
         }));
         ports.extend(site.machine.unusable.iter().map(|(device, reason)| UnusedPort {
             role,

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use model::machine::{Address, LinkKind, Pkey, Port};
-use model::path::EndRequest;
 use model::{Fault, PathRequest, Role, Via};
 
 use super::Sites;
@@ -12,7 +11,7 @@ use super::candidates::{self, Candidate};
 /// The grounds for thinking that two candidates are connected, weakest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Grounds {
-    /// None: only the user's word.
+    /// None but that they are the same rail of two machines, or that the user named them.
     Routed,
     /// Every link-local address seems to be on every link.
     LinkLocal,
@@ -26,29 +25,41 @@ pub(super) struct Pair<'a> {
     grounds: Grounds,
 }
 
-/// With `trusting`, a port that the request names needs no other grounds.
+/// The best way between the two ports of any of `choices`.
 pub(super) fn best<'a>(
     request: &PathRequest,
-    sites: Sites<'a>,
-    trusting: bool,
+    sites: Sites<'_>,
+    choices: &[[&'a Port; 2]],
 ) -> Result<Pair<'a>, Fault> {
-    let clients = candidates::of(sites.client.machine, Role::Client, request)?;
-    let servers = candidates::of(sites.server.machine, Role::Server, request)?;
+    let ports = [0, 1].map(|end| {
+        let mut ports: Vec<&Port> = choices.iter().map(|pair| pair[end]).collect();
+        ports.sort_by_key(|port| {
+            sites.machine(Role::ALL[end]).ports.iter().position(|it| it == *port)
+        });
+        ports.dedup();
+        ports
+    });
+    if choices.is_empty() {
+        return Err(why_none(request, sites, &ports));
+    }
+    let of =
+        |role| candidates::of(sites.machine(role), ports[role as usize].clone(), role, request);
+    let (clients, servers) = (of(Role::Client)?, of(Role::Server)?);
     let all =
         clients.iter().flat_map(|&client| servers.iter().map(move |&server| (client, server)));
-    let possible = all.filter(|(client, server)| can_talk(client, server, request.via));
+    let is_choice = |client: &Candidate<'_>, server: &Candidate<'_>| {
+        choices.iter().any(|[a, b]| a.name == client.port.name && b.name == server.port.name)
+    };
+    let possible = all.filter(|(client, server)| {
+        can_talk(client, server, request.via) && is_choice(client, server)
+    });
     let pairs = possible.map(|(client, server)| Pair {
         grounds: grounds(&client, &server, sites),
         client,
         server,
     });
-    let trusted = pairs.filter(|pair| trusting && is_overridden(request) || pair.is_credible());
     // The first of equals, so that the lowest device and GID win.
-    trusted.min_by_key(|pair| Reverse(pair.merit())).ok_or_else(|| why_none(request, sites))
-}
-
-fn is_overridden(request: &PathRequest) -> bool {
-    request.client != EndRequest::default() || request.server != EndRequest::default()
+    pairs.min_by_key(|pair| Reverse(pair.merit())).ok_or_else(|| why_none(request, sites, &ports))
 }
 
 fn can_talk(a: &Candidate<'_>, b: &Candidate<'_>, via: Option<Via>) -> bool {
@@ -107,8 +118,10 @@ impl Pair<'_> {
             .any(|a| !a.is_link_local())
     }
 
-    fn is_credible(&self) -> bool {
-        self.grounds > Grounds::LinkLocal
+    /// Whether the addresses alone show that the two can reach each other.
+    pub fn is_sure(&self, sites: Sites<'_>) -> bool {
+        sites.same_machine()
+            || self.grounds > Grounds::LinkLocal
             || self.grounds == Grounds::LinkLocal && !self.has_routable_addresses()
     }
 
@@ -119,7 +132,7 @@ impl Pair<'_> {
         let doubtful = self.grounds == Grounds::LinkLocal && self.has_routable_addresses();
         (
             (!doubtful, self.grounds),
-            client.port.bits_per_second.min(server.port.bits_per_second),
+            client.port.usable_bits_per_second().min(server.port.usable_bits_per_second()),
             client.address.is_some(),
             client.gid.and_then(|gid| gid.roce_version),
             client.address.is_some_and(|address| address.ip.is_ipv4()),
@@ -143,8 +156,9 @@ impl Pair<'_> {
             || request.client.gid_index.or(request.server.gid_index).is_some()
     }
 
-    pub fn reason(&self, request: &PathRequest, sites: Sites<'_>) -> String {
-        let shared = match (self.grounds, self.client.address) {
+    pub fn grounds_in_words(&self) -> &'static str {
+        match (self.grounds, self.client.address) {
+            _ if self.client.port == self.server.port => "the port talks to itself",
             (Grounds::ControlRoute, _) => "the route to HOST runs over these ports",
             (Grounds::Routed, _) => "the ports share no subnet, so a router must join them",
             (Grounds::LinkLocal, _) => {
@@ -152,27 +166,12 @@ impl Pair<'_> {
             }
             (Grounds::Subnet, Some(_)) => "the ports share a subnet",
             (Grounds::Subnet, None) => "the ports share an InfiniBand subnet prefix",
-        };
-        match self.grounds {
-            _ if is_overridden(request) => format!("as asked; {shared}"),
-            Grounds::ControlRoute => shared.to_owned(),
-            _ if sites.same_machine() => "this machine's fastest active port".to_owned(),
-            Grounds::Subnet => {
-                let subnet = if self.client.address.is_some() {
-                    "a subnet"
-                } else {
-                    "an InfiniBand subnet, with no IP address"
-                };
-                format!(
-                    "the fastest pair of ports that share {subnet}; HOST's route has no RDMA device"
-                )
-            }
-            _ => shared.to_owned(),
         }
     }
 }
 
-fn why_none(request: &PathRequest, sites: Sites<'_>) -> Fault {
+/// `tried` are the ports of each end that were considered.
+fn why_none(request: &PathRequest, sites: Sites<'_>, tried: &[Vec<&Port>; 2]) -> Fault {
     let machines = [sites.client.machine, sites.server.machine];
     let machines = &machines[..if sites.same_machine() { 1 } else { 2 }];
     if request.client.gid_index.or(request.server.gid_index).is_some() {
@@ -187,16 +186,18 @@ fn why_none(request: &PathRequest, sites: Sites<'_>) -> Fault {
     let ports = machines
         .iter()
         .flat_map(|machine| machine.ports.iter().map(|port| of(&machine.name, port)));
-    let has_address =
-        |machine: &&model::Machine| machine.active_ports().any(|port| !port.addresses.is_empty());
-    let reason = match machines.iter().find(|machine| !has_address(machine)) {
-        Some(machine) if request.via != Some(Via::Verbs) => {
-            format!(
-                "no RDMA port of {} has an IP address, which only --via verbs can do without",
-                machine.name
-            )
+    let lacks_address =
+        |ports: &[&Port]| !ports.is_empty() && ports.iter().all(|port| port.addresses.is_empty());
+    let reason = match machines.iter().zip(tried).find(|(_, ports)| lacks_address(ports)) {
+        Some((machine, ports)) if request.via != Some(Via::Verbs) => {
+            let which = match &ports[..] {
+                [only] => format!("{} of {} has no", only.name, machine.name),
+                _ => format!("no rail of {} has an", machine.name),
+            };
+            format!("{which} IP address, which only --via verbs can do without")
         }
-        _ => "no two RDMA ports of the same kind share a subnet".to_owned(),
+        _ if tried[0].is_empty() => "no two RDMA ports of the same kind share a subnet".to_owned(),
+        _ => "the two ends' ports differ in link layer, address family or partition".to_owned(),
     };
     Fault::NoPath { reason, ports: ports.collect() }
 }

@@ -42,9 +42,10 @@ pub(super) fn choose(
         };
         (
             (suits, port.addresses.iter().any(is_near)),
+            machine.is_rail(&port.name),
             Some(gid.value.to_canonical()) == route,
             port.addresses.iter().any(|address| Some(address.ip) == route),
-            port.bits_per_second,
+            port.usable_bits_per_second(),
             (!gid.value.is_unicast_link_local(), gid.roce_version, form(gid.value).0),
         )
     };
@@ -81,7 +82,10 @@ fn ports<'a>(options: &Options, machine: &'a Machine) -> Result<Vec<&'a Port>, F
             && options.device.as_ref().is_none_or(|name| *name == port.name.device)
             && options.device_port.is_none_or(|number| number == port.name.port)
     };
-    let ports: Vec<&Port> = machine.active_ports().filter(is_wanted).collect();
+    let ports: Vec<&Port> = match options.device {
+        Some(_) => machine.active_ports().filter(is_wanted).collect(),
+        None => crate::path::unnamed_ports(machine)?.filter(is_wanted).collect(),
+    };
     if ports.is_empty() {
         let all = machine.ports.iter().map(Port::to_string).collect::<Vec<_>>().join(", ");
         let reason = format!("no active InfiniBand or RoCE port fits -d and -i; there is {all}");

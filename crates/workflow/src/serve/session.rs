@@ -161,6 +161,7 @@ impl Session<'_> {
         if let Some(fault) = port_fault {
             observe(&mut outcome.faults, Role::Server, fault, 1);
         }
+        outcome.placement = watch.cpus.take(path, Role::Server);
         outcome.shared_with = ticket.shared_with();
         outcome.waited_ns = units::nanos(ticket.waited);
         ended

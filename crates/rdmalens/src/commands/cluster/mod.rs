@@ -28,7 +28,7 @@ type List<T> = std::vec::Vec<T>;
 #[command(mut_arg("size", |it| it.help("One size [default: 64KiB for bandwidth, 8 for latency]")))]
 #[command(mut_arg("time", |it| it.help("How long each test runs [default: 100ms for latency, 400ms each way for bandwidth]")))]
 #[command(mut_arg("count", |it| it.help("Messages, or connections, in each pair")))]
-#[command(mut_arg("device", |it| it.help("Only this port on every node [default: each rail in turn]")))]
+#[command(mut_arg("device", |it| it.help("These ports on every node, or with '^A,B' the rails but these [default: each rail in turn]")))]
 #[command(mut_arg("gid_index", |it| it.help("This GID on every node")))]
 #[command(mut_arg("peer_device", |it| it.hide(true)), mut_arg("peer_gid_index", |it| it.hide(true)))]
 pub struct Cluster {
@@ -101,9 +101,10 @@ impl Cluster {
         Ok(Layout { pattern, from, to, distribute: self.distribute.unwrap_or((1, 1)) })
     }
 
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    pub fn run(mut self) -> anyhow::Result<ExitCode> {
         let layout = self.layout()?;
         let source = self.nodes.source(&layout)?;
+        let ports = self.path.take_ports();
         let path = on_every_node(self.path.into())?;
         let tests = self.traffic.tests(layout.pattern, path.via)?;
         let has = |kind| {
@@ -129,10 +130,13 @@ impl Cluster {
             path,
             tests,
             every_rail: false,
+            named_ports: Vec::new(),
+            excluded_ports: Vec::new(),
             beside_tcp: false,
             examine: false,
             profile: false,
-        };
+        }
+        .with_ports(ports);
         job.validate().map_err(anyhow::Error::msg)?;
         let interrupt = &signals::interrupt()?;
         let ssh = Ssh::unattended(self.nodes.ssh_command.clone(), self.timeout);
@@ -162,7 +166,6 @@ fn on_every_node(mut path: PathRequest) -> anyhow::Result<PathRequest> {
         path.server == Default::default(),
         "in a cluster, --device and --gid-index hold for both ends: leave out the --peer flags"
     );
-    path.client.device.take_if(|it| it.device == "all" && it.port.is_none());
     path.server = path.client.clone();
     Ok(path)
 }

@@ -1,0 +1,59 @@
+//! What a run between two hosts shows of their rails.
+
+mod merge;
+mod speed;
+mod unmeasured;
+
+pub use merge::merge_alike;
+use model::ceiling::Limiter;
+use model::machine::Port;
+use model::{Cause, Finding, Machine, Severity, units};
+pub use speed::{Retested, SlowRails};
+pub use unmeasured::{Ends, no_rail_in_common, unmeasured};
+
+/// Why a bandwidth cannot come near the link's rate.
+pub fn ceiling(machine: &Machine, port: &Port) -> Option<Finding> {
+    let (ceiling, link) = (port.ceiling()?, units::link_rate(port.bits_per_second?));
+    let (most, host) = (units::bit_rate(ceiling.bits_per_second as f64), &machine.name);
+    let finding = match ceiling.limiter {
+        Limiter::Pcie => Finding::new(
+            Cause::RATE_CEILING,
+            format!("On {host}, PCIe is the ceiling: it carries at most {most}, and the link {link}"),
+        )
+        .next(format!("See which PCIe link it is, on {host}: rdmalens doctor")),
+        Limiter::BondMember => Finding::new(
+            Cause::RATE_CEILING,
+            format!(
+                "On {host}, one member of the bond is the ceiling: a queue pair gets at most {most} of its {link}"
+            ),
+        )
+        .next("To use every member, give bandwidth several queue pairs, as with --qps 8."),
+    };
+    Some(finding.evidence(format!("{host}: {port}")).severity(Severity::Info))
+}
+
+/// `--via auto` would have taken rdma_cm, and took verbs.
+pub fn without_cm(machine: &Machine) -> Option<Finding> {
+    let summary =
+        format!("This run uses verbs, since rdma_cm cannot be opened on {}", machine.name);
+    let finding = Finding::new(Cause::DEVICE_ACCESS, summary).severity(Severity::Info);
+    Some(finding.evidence(machine.no_cm_because.as_ref()?))
+}
+
+/// How a rail's port is slower than the best of its machine's, in words that follow its name.
+pub fn degraded(machine: &Machine, port: &Port) -> Option<String> {
+    let fellows =
+        machine.rails().into_iter().filter(|it| it.is_active() && it.class() == port.class());
+    let best = fellows.max_by_key(|it| it.usable_bits_per_second())?;
+    let host = &machine.name;
+    let (link, usual) = (port.bits_per_second?, best.bits_per_second?);
+    if link < usual {
+        let [link, usual] = [link, usual].map(units::link_rate);
+        return Some(format!("runs at {link} on {host}, not {usual}"));
+    }
+    let ceiling =
+        port.ceiling().filter(|it| Some(it.bits_per_second) < best.usable_bits_per_second())?;
+    (ceiling.limiter == Limiter::Pcie).then(|| {
+        format!("is held to {} by PCIe on {host}", units::bit_rate(ceiling.bits_per_second as f64))
+    })
+}

@@ -1,0 +1,96 @@
+//! A rail that moves much less than its fellows.
+
+use model::units::bit_rate;
+use model::{Cause, Confidence, Finding, Severity};
+
+/// How many times slower a rail must be. Sound adapters differ by a few percent, and half the lanes
+/// give half the rate. A software device's figure depends on what else the CPUs are doing.
+const FACTOR: f64 = 1.5;
+const SOFTWARE_FACTOR: f64 = 2.5;
+
+/// Rails that looked slow, by their places among those measured.
+#[derive(Debug, PartialEq)]
+pub struct SlowRails {
+    pub suspects: Vec<usize>,
+    /// A sound rail to retest them beside.
+    pub reference: usize,
+    factor: f64,
+}
+
+/// A rail's bandwidth in the first run and in each retest.
+pub struct Retested<'a> {
+    pub name: &'a str,
+    pub bits_per_second: &'a [f64],
+}
+
+impl SlowRails {
+    /// How often each suspect is measured again, in turn with the reference.
+    pub const RETESTS: usize = 2;
+
+    /// `None` if no rail stands out.
+    pub fn among(bits_per_second: &[f64], is_software: bool) -> Option<Self> {
+        let mut ranked: Vec<usize> = (0..bits_per_second.len()).collect();
+        ranked.sort_by(|&a, &b| bits_per_second[b].total_cmp(&bits_per_second[a]));
+        // The median of the better half, so that half of the rails may be slow.
+        let reference = *ranked.get(ranked.len() / 4)?;
+        let factor = if is_software { SOFTWARE_FACTOR } else { FACTOR };
+        let is_slow = |&rail: &usize| bits_per_second[rail] * factor < bits_per_second[reference];
+        let suspects: Vec<usize> = (0..ranked.len()).filter(is_slow).collect();
+        (!suspects.is_empty()).then_some(Self { suspects, reference, factor })
+    }
+
+    /// An error if even the suspect's best is far below the reference's worst, and else a note.
+    pub fn judge(&self, suspect: &Retested<'_>, reference: &Retested<'_>) -> Finding {
+        let best = suspect.bits_per_second.iter().copied().fold(0.0, f64::max);
+        let worst = reference.bits_per_second.iter().copied().fold(f64::INFINITY, f64::min);
+        let is_retested =
+            [suspect, reference].iter().all(|it| it.bits_per_second.len() > Self::RETESTS);
+        let finding = match is_retested && best * self.factor < worst {
+            true => Finding::new(
+                Cause::BELOW_LINE_RATE,
+                format!("It moves {} at best, where {} moves {}", bit_rate(best), reference.name, bit_rate(worst)),
+            )
+            .confidence(Confidence::Likely)
+            .next("Look at its link, PCIe and error counters, on both machines: rdmalens doctor")
+            .next("If they are sound, look at its cable and switch port, and for another job that uses it."),
+            false => Finding::new(Cause::UNCONFIRMED, "It looked slow, and a retest did not confirm that")
+                .severity(Severity::Info),
+        };
+        let line = |rail: &Retested<'_>| {
+            let figures: Vec<String> =
+                rail.bits_per_second.iter().map(|&it| bit_rate(it)).collect();
+            format!("{}: {}", rail.name, figures.join(", "))
+        };
+        finding.evidence(line(suspect)).evidence(line(reference))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suspects_are_far_below_the_better_half() {
+        let suspects = |rates: &[f64]| SlowRails::among(rates, false).map(|it| it.suspects);
+        assert_eq!(suspects(&[390.0, 370.0, 300.0, 392.0]), None);
+        assert_eq!(suspects(&[390.0, 195.0]), Some(vec![1]));
+        assert_eq!(suspects(&[195.0, 390.0, 98.0, 391.0]), Some(vec![0, 2]));
+        assert_eq!(suspects(&[390.0]), None);
+        assert_eq!(suspects(&[]), None);
+        assert_eq!(SlowRails::among(&[390.0, 195.0], true), None);
+    }
+
+    #[test]
+    fn one_good_try_or_one_bad_reference_clears_a_suspect() {
+        let rails = SlowRails::among(&[390.0, 195.0], false).unwrap();
+        let severity = |suspect: &[f64], reference: &[f64]| {
+            let [suspect, reference] =
+                [suspect, reference].map(|bits_per_second| Retested { name: "a", bits_per_second });
+            rails.judge(&suspect, &reference).severity
+        };
+        assert_eq!(severity(&[195.0; 3], &[390.0; 3]), Severity::Error);
+        assert_eq!(severity(&[195.0, 380.0, 195.0], &[390.0; 3]), Severity::Info);
+        assert_eq!(severity(&[195.0; 3], &[390.0, 200.0, 390.0]), Severity::Info);
+        assert_eq!(severity(&[195.0], &[390.0]), Severity::Info);
+    }
+}

@@ -1,0 +1,41 @@
+//! How each rail fared, in a run between two hosts that covers several.
+
+use serde::{Deserialize, Serialize};
+
+named_enum! {
+    RailState {
+        Ok = "ok",
+        /// It works, and its link or PCIe is slower than its fellows'.
+        Degraded = "degraded",
+        /// It was much slower than its fellows, and again when retested.
+        Slow = "slow",
+        Failed = "failed",
+        Down = "down",
+        /// One end has no port for it.
+        Unpaired = "unpaired",
+        /// The run ended before it was measured.
+        Skipped = "skipped",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct RailResult {
+    /// The client's port and the server's, as `NAME:PORT`.
+    pub device: Option<String>,
+    pub peer_device: Option<String>,
+    pub state: RailState,
+    /// What is wrong, in words that follow the rail's name: `is down on node2`.
+    pub why: Option<String>,
+}
+
+impl RailResult {
+    /// The client's name for it, or else the server's.
+    pub fn name(&self) -> &str {
+        self.device.as_deref().or(self.peer_device.as_deref()).unwrap_or_default()
+    }
+
+    pub fn is_bad(&self) -> bool {
+        !matches!(self.state, RailState::Ok | RailState::Skipped)
+    }
+}

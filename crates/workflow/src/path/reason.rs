@@ -1,0 +1,43 @@
+//! Why a pair of ports was chosen, in words.
+
+use model::text::counted;
+use model::{PathRequest, Role};
+
+use super::Sites;
+use super::matching::{network_ports, rail_pairs};
+use super::pairs::Pair;
+
+pub(super) fn of_one(pair: &Pair<'_>, request: &PathRequest, sites: Sites<'_>) -> String {
+    let grounds = pair.grounds_in_words();
+    if request.client.device.is_some() || request.server.device.is_some() {
+        return format!("as asked; {grounds}");
+    }
+    let rails = rail_pairs(sites.client.machine, sites.server.machine);
+    let has_choice =
+        Role::ALL.iter().any(|&role| sites.machine(role).ports.len() > 1) && !rails.is_empty();
+    let mut words = match rails.len() {
+        0 => format!("the two machines have no rail in common; {grounds}"),
+        _ if !has_choice => format!("the only RDMA port; {grounds}"),
+        1 => format!("the only rail; {grounds}. {}", what_rails_are(sites)),
+        count => format!(
+            "one of {} (--device all measures each); {grounds}. {}",
+            counted(count as u64, "rail"),
+            what_rails_are(sites)
+        ),
+    };
+    let is_rail = |port: &&model::machine::Port| rails.iter().any(|ends| ends[1] == Some(port));
+    let mut ports = network_ports(sites.server.machine);
+    let of_host = ports.find(|port| port.addresses.iter().any(|it| it.ip == sites.server.control));
+    if let Some(port) = of_host.filter(|port| !rails.is_empty() && !is_rail(port)) {
+        words += &format!("; HOST's address is on {}, which is not one", port.name.device);
+    }
+    words
+}
+
+pub(super) fn what_rails_are(sites: Sites<'_>) -> &'static str {
+    let mut rails = Role::ALL.iter().flat_map(|&role| sites.machine(role).rails());
+    match rails.any(|port| port.adapter.beside_gpu) {
+        true => "The rails are the ports beside the GPUs",
+        false => "The rails are the ports of the fastest kind of adapter",
+    }
+}
