@@ -33,6 +33,7 @@ pub mod report;
 #[cfg(test)]
 mod schema;
 mod setup;
+pub mod shell;
 pub mod text;
 pub mod transfer;
 pub mod units;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+pub use crate::shell::word as shell_word;
+
 /// Escapes whatever could move a terminal's cursor or reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_unsafe) {
@@ -11,17 +13,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(text.chars().map(escape).collect())
 }
 
-fn is_unsafe(c: char) -> bool {
+pub(crate) fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// One shell word, safe to paste.
-pub fn shell_word(text: &str) -> Cow<'_, str> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:%@=,+".contains(c);
-    if !text.is_empty() && text.chars().all(plain) {
-        return Cow::Borrowed(text);
-    }
-    Cow::Owned(format!("'{}'", printable(text).replace('\'', r"'\''")))
 }
 
 /// `user@node2` as `user@` and `node2`, without the brackets of an IPv6 address.
@@ -42,12 +35,5 @@ mod tests {
     #[test]
     fn control_characters_are_escaped() {
         assert_eq!(printable("a\x1b[2J\nµ\u{202e}"), r"a\u{1b}[2J\nµ\u{202e}");
-    }
-
-    #[test]
-    fn shell_words_are_quoted_only_when_needed() {
-        assert_eq!(shell_word("fe80::1%eth0"), "fe80::1%eth0");
-        assert_eq!(shell_word("a; rm 'b'"), r"'a; rm '\''b'\'''");
-        assert_eq!(shell_word(""), "''");
     }
 }
