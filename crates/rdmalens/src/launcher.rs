@@ -126,7 +126,10 @@ pub fn own_path(pattern: &Path, rank: Option<Rank>) -> anyhow::Result<PathBuf> {
         rest = &rest[length..];
     }
     ensure!(
-        is_own || rank.is_none_or(|rank| rank.of == 1) || may_be_a_shell(),
+        is_own
+            || crate::files::is_stream(pattern)
+            || rank.is_none_or(|rank| rank.of == 1)
+            || may_be_a_shell(),
         "several ranks would write {}: put %r in the name",
         pattern.display()
     );

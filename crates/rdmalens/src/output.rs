@@ -3,13 +3,15 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use model::text::printable;
 use model::{Report, Severity};
 use render::Detail;
 
-use crate::files;
+use crate::files::{self, Kind, OutputFile};
+use crate::os;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -21,11 +23,14 @@ pub struct Output {
     #[arg(long, conflicts_with = "json")]
     csv: bool,
     /// Write the result as JSON to this file too
-    #[arg(long, value_name = "FILE")]
-    save: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = OutputFile::parser(), value_hint = clap::ValueHint::FilePath)]
+    save: Option<OutputFile>,
     /// Write the result as a page with charts, which needs no other file and no network
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = OutputFile::parser(), value_hint = clap::ValueHint::FilePath)]
+    html: Option<OutputFile>,
+    /// What a flag such as `--save /dev/stdout` sends to standard output.
+    #[arg(skip)]
+    printed_by_flag: OnceLock<Option<Kind>>,
 }
 
 type Format = fn(&Report) -> String;
@@ -40,13 +45,14 @@ impl Output {
         self.files().next().is_some()
     }
 
-    fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf, Format)> {
-        let all = [("--save", &self.save, json as Format), ("--html", &self.html, render::html)];
-        all.into_iter().filter_map(|(flag, path, format)| Some((flag, path.as_ref()?, format)))
+    fn files(&self) -> impl Iterator<Item = (Kind, &OutputFile, Format)> {
+        let all =
+            [(Kind::Result, &self.save, json as Format), (Kind::Page, &self.html, render::html)];
+        all.into_iter().filter_map(|(kind, file, format)| Some((kind, file.as_ref()?, format)))
     }
 
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.save.iter_mut().chain(&mut self.html)
+        self.save.iter_mut().chain(&mut self.html).map(|file| &mut file.path)
     }
 
     /// Ahead of the run: that the files can be written, and would replace none of `inputs`.
@@ -54,15 +60,18 @@ impl Output {
         self.check_with(inputs, Vec::new())
     }
 
-    /// `more` are other files that the command writes, each with its flag.
+    /// `more` are other files that the command writes.
     pub fn check_with<'a>(
         &'a self,
         inputs: &[PathBuf],
-        more: Vec<(&'a str, &'a PathBuf)>,
+        more: Vec<(Kind, &'a OutputFile)>,
     ) -> anyhow::Result<()> {
         let outputs: Vec<_> =
-            self.files().map(|(flag, path, _)| (flag, path)).chain(more).collect();
-        files::check_all(&outputs, inputs)
+            self.files().map(|(kind, file, _)| (kind, file)).chain(more).collect();
+        files::check_all(&outputs, inputs)?;
+        let mut printed = outputs.iter().filter(|(_, file)| file.is_standard_output());
+        _ = self.printed_by_flag.set(printed.next().map(|&(kind, _)| kind));
+        Ok(())
     }
 
     /// The result of a run, whose failure is ours.
@@ -82,10 +91,15 @@ impl Output {
     /// Returns whether all was written.
     pub fn deliver_saved(&self, report: &Report, detail: Detail) -> bool {
         let is_written = self.write_files(report);
-        let shown = match self {
-            Self { json: true, .. } => json(report),
-            Self { csv: true, .. } => render::csv(report),
-            _ => render::text(report, detail),
+        let shown = match self.printed_by_flag.get().copied().flatten() {
+            // A closed standard output loses nothing that a file holds.
+            _ if self.is_saved() && os::streams::is_stdout_closed() => return is_written,
+            Some(Kind::Result) if self.json => return is_written,
+            _ if self.json => json(report),
+            _ if self.csv => render::csv(report),
+            // The text would spoil the JSON or the page for the program that reads it.
+            Some(_) => return is_written,
+            None => render::text(report, detail),
         };
         is_written & succeeded(vec![print(&shown)])
     }
@@ -93,18 +107,18 @@ impl Output {
     /// To standard error, since standard output is another program's.
     pub fn deliver_aside(&self, report: &Report, is_quiet: bool) -> bool {
         let is_written = self.write_files(report);
-        if !is_quiet || report.profile.is_none() {
-            let _ = anstream::stderr()
-                .write_all(format!("\n{}", render::text(report, Detail::Full)).as_bytes());
+        if is_quiet && report.profile.is_some() {
+            return is_written;
         }
-        is_written
+        let text = format!("\n{}", render::text(report, Detail::Full));
+        let shown = anstream::stderr().write_all(text.as_bytes());
+        let is_lost = shown.is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        is_written && (self.is_saved() || !is_lost)
     }
 
     fn write_files(&self, report: &Report) -> bool {
         succeeded(
-            self.files()
-                .map(|(flag, path, format)| files::save(flag, path, &format(report)))
-                .collect(),
+            self.files().map(|(kind, file, format)| file.save(kind, &format(report))).collect(),
         )
     }
 }
@@ -120,8 +134,10 @@ pub fn succeeded(results: Vec<anyhow::Result<()>>) -> bool {
     errors.is_empty()
 }
 
-/// To standard output, with colour only on a terminal. A closed pipe is no error.
+/// To standard output, with colour only on a terminal. A reader such as `head` may stop early,
+/// which is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
+    ensure!(!os::streams::is_stdout_closed(), "cannot print: standard output is closed");
     let mut stdout = anstream::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use model::Report;
 
 /// A merged profile of a thousand ranks is a tenth of this.
-const LARGEST_BYTES: u64 = 1 << 30;
+pub const LARGEST_BYTES: u64 = 1 << 30;
 
 pub fn read(path: &Path) -> anyhow::Result<Report> {
     let (name, mut bytes) = (path.to_string_lossy(), Vec::new());

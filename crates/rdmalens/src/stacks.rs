@@ -6,7 +6,8 @@ use model::Report;
 use model::profile::Part;
 use workflow::profile::{export, trim};
 
-use crate::{files, output};
+use crate::files::{Kind, OutputFile};
+use crate::output;
 
 /// More than a flame graph can show.
 const MOST_SAVED: usize = 2000;
@@ -15,38 +16,38 @@ const MOST_SAVED: usize = 2000;
 #[command(next_help_heading = "Output")]
 pub struct Exports {
     /// Write the stacks folded, for flame graph tools
-    #[arg(long, value_name = "FILE")]
-    folded: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = OutputFile::parser(), value_hint = clap::ValueHint::FilePath)]
+    folded: Option<OutputFile>,
     /// Write the stacks for profiler.firefox.com
-    #[arg(long, value_name = "FILE")]
-    firefox: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = OutputFile::parser(), value_hint = clap::ValueHint::FilePath)]
+    firefox: Option<OutputFile>,
 }
 
 type Format = fn(&[Part]) -> String;
 
 impl Exports {
-    fn wanted(&self) -> impl Iterator<Item = (&'static str, &PathBuf, Format)> {
+    fn wanted(&self) -> impl Iterator<Item = (Kind, &OutputFile, Format)> {
         let all = [
-            ("--folded", &self.folded, export::folded as Format),
-            ("--firefox", &self.firefox, export::firefox),
+            (Kind::Folded, &self.folded, export::folded as Format),
+            (Kind::Firefox, &self.firefox, export::firefox),
         ];
-        all.into_iter().filter_map(|(flag, path, format)| Some((flag, path.as_ref()?, format)))
+        all.into_iter().filter_map(|(kind, file, format)| Some((kind, file.as_ref()?, format)))
     }
 
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.folded.iter_mut().chain(&mut self.firefox)
+        self.folded.iter_mut().chain(&mut self.firefox).map(|file| &mut file.path)
     }
 
-    pub fn files(&self) -> Vec<(&'static str, &PathBuf)> {
-        self.wanted().map(|(flag, path, _)| (flag, path)).collect()
+    pub fn files(&self) -> Vec<(Kind, &OutputFile)> {
+        self.wanted().map(|(kind, file, _)| (kind, file)).collect()
     }
 
     /// Writes every stack, and then leaves in `report` only as many as are worth saving. Returns
     /// whether all was written.
     pub fn write(&self, report: &mut Report) -> bool {
-        let written = self.wanted().map(|(flag, path, format)| match &report.profile {
-            Some(profile) => files::save(flag, path, &format(&profile.parts)),
-            None => Err(anyhow::anyhow!("there is no profile for {flag}")),
+        let written = self.wanted().map(|(kind, file, format)| match &report.profile {
+            Some(profile) => file.save(kind, &format(&profile.parts)),
+            None => Err(anyhow::anyhow!("there is no profile for {}", kind.flag())),
         });
         let is_written = output::succeeded(written.collect());
         let parts = report.profile.iter_mut().flat_map(|profile| &mut profile.parts);

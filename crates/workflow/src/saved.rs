@@ -14,6 +14,20 @@ pub fn check_start(name: &str, bytes: &[u8]) -> Result<(), String> {
     Err(format!("{name} is not a result that rdmalens saved: {why}"))
 }
 
+/// Whether `text` is one whole result of any release, and no other program's JSON.
+pub fn is_result(text: &str) -> bool {
+    // Straight into its types, a large result takes a fraction of the memory.
+    serde_json::from_str::<Report>(text).is_ok()
+        || serde_json::from_str(text).is_ok_and(|document: Value| {
+            document["schema"].is_u64() && document["version"].is_string() && has_verdict(&document)
+        })
+}
+
+/// Many programs' files have a schema and a version.
+fn has_verdict(document: &Value) -> bool {
+    document["ok"].is_boolean() && document["findings"].is_array()
+}
+
 /// `name` is the file's, for errors.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Report, String> {
     let text = model::decode::text(bytes);
@@ -33,6 +47,9 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Report, String> {
         ));
     };
     if is_newer(schema, version) {
+        if document.get("ok").or(document.get("findings")).is_none() {
+            return Err(format!("{name} is not a result that rdmalens saved: it has no verdict"));
+        }
         return Ok(of_newer_release(name, document));
     }
     serde_path_to_error::deserialize(&document).map_err(|error| {

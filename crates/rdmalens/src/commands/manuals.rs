@@ -5,11 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
+
+use crate::files;
 
 /// Where each shell looks under a `share` folder.
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -95,8 +97,22 @@ fn verbatim<'a>(heading: &str, lines: impl Iterator<Item = &'a str>) -> Roff {
 }
 
 fn write(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
-    path.parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| fs::write(path, contents))
+    ensure!(
+        is_replaceable(path, contents),
+        "{} would replace a file that rdmalens did not write: remove it first",
+        path.display()
+    );
+    let made = path.parent().map_or(Ok(()), fs::create_dir_all).map_err(anyhow::Error::from);
+    made.and_then(|()| files::replace(path, contents))
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// An earlier release's page or script begins with the same line as this release's.
+fn is_replaceable(path: &Path, contents: &[u8]) -> bool {
+    let Ok(metadata) = path.metadata() else { return true };
+    let first_line = contents.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+    let is_ours = |earlier: Vec<u8>| {
+        earlier.starts_with(first_line) && String::from_utf8_lossy(&earlier).contains("rdmalens")
+    };
+    metadata.is_file() && (metadata.len() == 0 || fs::read(path).is_ok_and(is_ours))
 }

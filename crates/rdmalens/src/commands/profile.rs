@@ -65,7 +65,9 @@ impl Profile {
         for path in self.output.paths().chain(self.exports.paths()) {
             *path = launcher::own_path(path, rank)?;
         }
-        let inputs: Vec<PathBuf> = self.import.iter().chain(&self.layers).cloned().collect();
+        let mut inputs: Vec<PathBuf> = self.import.iter().chain(&self.layers).cloned().collect();
+        // The program itself, and any file that it is given.
+        inputs.extend(self.command.iter().map(PathBuf::from));
         self.output.check_with(&inputs, self.exports.files())?;
         let rate = self.rate.unwrap_or_else(profile::default_rate);
         let settings = Settings {

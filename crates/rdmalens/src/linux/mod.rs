@@ -1,11 +1,12 @@
 //! What the commands need of Linux. `windows` has the same names.
 
 pub mod signals;
+pub mod streams;
 
 use std::ffi::OsString;
-use std::fs::Permissions;
+use std::fs::{Metadata, Permissions};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -33,6 +34,11 @@ pub fn draft() -> tempfile::Builder<'static, 'static> {
     let mut draft = tempfile::Builder::new();
     draft.permissions(Permissions::from_mode(0o666));
     draft
+}
+
+/// The same for all the hard links of one file.
+pub fn identity(file: &Metadata) -> Option<(u64, u64)> {
+    Some((file.dev(), file.ino()))
 }
 
 pub fn exit_code(status: i32) -> ExitCode {

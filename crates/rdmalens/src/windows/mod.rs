@@ -1,6 +1,7 @@
 //! What the commands need of Windows. `linux` has the same names.
 
 pub mod signals;
+pub mod streams;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -34,6 +35,11 @@ pub fn path_of(bytes: Vec<u8>) -> PathBuf {
 /// A new file takes its rights from its folder.
 pub fn draft() -> tempfile::Builder<'static, 'static> {
     tempfile::Builder::new()
+}
+
+/// The standard library does not give a file's index here, so only paths are compared.
+pub fn identity(_file: &std::fs::Metadata) -> Option<(u64, u64)> {
+    None
 }
 
 /// A status has 32 bits here, and an `ExitCode` only 8, so a wider one ends the process now.

@@ -10,6 +10,7 @@ mod gates;
 mod harness;
 mod manual;
 mod newer_peer;
+mod outputs;
 mod pages;
 mod profile;
 mod results;

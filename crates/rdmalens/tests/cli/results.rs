@@ -46,6 +46,13 @@ impl Folder {
         command.current_dir(self.0.path());
         run(command)
     }
+
+    /// `$0` is the binary.
+    pub fn shell(&self, script: &str) -> Finished {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", script, BINARY]).env("RDMALENS_KEY", KEY).current_dir(self.0.path());
+        run(command)
+    }
 }
 
 /// Every value in it that holds no other.

@@ -1,0 +1,50 @@
+//! Outputs that are added to and never replaced.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::{folder_of, link_chain};
+use crate::os;
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Stream {
+    /// One of our own, such as /dev/stdout. If the shell opened a file for it, opening that name
+    /// again would give a second position in the file, and one writer would overwrite the other.
+    Descriptor(i32),
+    /// A pipe, a device, or another process's descriptor such as a container's /proc/1/fd/1.
+    Named(PathBuf),
+}
+
+impl Stream {
+    pub fn at(path: &Path) -> Option<Self> {
+        let descriptor = |link: PathBuf| {
+            let number = link.file_name()?.to_str()?.parse().ok().filter(|&it| it >= 0)?;
+            let folder = folder_of(&link).canonicalize().ok()?;
+            let is_ours =
+                Path::new("/proc/self").canonicalize().is_ok_and(|it| folder.starts_with(it));
+            (folder.starts_with("/proc") && folder.ends_with("fd"))
+                .then(|| if is_ours { Self::Descriptor(number) } else { Self::Named(link) })
+        };
+        let is_special = || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
+        let special = || is_special().then(|| Self::Named(path.to_owned()));
+        link_chain(path).find_map(descriptor).or_else(special)
+    }
+
+    /// A pipe is not opened yet, since its reader would take the close for the end.
+    pub fn check(&self) -> io::Result<()> {
+        match self {
+            Self::Descriptor(number) => os::streams::writer(*number).map(drop),
+            Self::Named(path) => os::streams::check_named(path),
+        }
+    }
+
+    pub fn write(&self, text: &str) -> io::Result<()> {
+        self.check()?;
+        let mut file = match self {
+            Self::Descriptor(number) => os::streams::writer(*number)?,
+            Self::Named(path) => File::options().append(true).open(path)?,
+        };
+        file.write_all(text.as_bytes())
+    }
+}
