@@ -7,6 +7,7 @@ pub mod cluster;
 mod codes;
 mod compare;
 mod conditions;
+mod counter_table;
 mod doctor;
 mod dump;
 mod fallback;

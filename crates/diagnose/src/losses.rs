@@ -1,134 +1,96 @@
 //! Loss, retries, late receives and congestion, from counters and from what did not arrive.
 
-use model::checkup::PortHealth;
 use model::machine::Counters;
 use model::text::counted;
 use model::transfer::{BandwidthRow, LatencyRow};
 use model::{Cause, Confidence, Finding, Host, Severity, units};
 
-struct Sign {
+use crate::counter_table::{Meaning, meaning};
+
+/// What to say when counters of one meaning rise.
+pub(crate) struct Sign {
+    pub meaning: Meaning,
     cause: Cause,
     severity: Severity,
     summary: &'static str,
     next: &'static str,
-    is_counter: fn(&str) -> bool,
+}
+
+impl Sign {
+    /// The counters cover the whole port, so another program may be the cause.
+    pub fn finding(&self) -> Finding {
+        Finding::new(self.cause.clone(), self.summary)
+            .severity(self.severity)
+            .confidence(Confidence::Likely)
+            .next(self.next)
+    }
 }
 
 const DAMAGE: &str = "The link or the interface damaged packets";
 
-/// Soft-RoCE's `out_of_seq_request` is left out: it also rises when a receive is late.
-const SIGNS: [Sign; 7] = [
+pub(crate) const SIGNS: [Sign; 8] = [
     Sign {
+        meaning: Meaning::Loss,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
         summary: "RDMA packets were lost, or late enough to be sent again",
         next: "On RoCE, check flow control and ECN for this traffic class at every hop; on any link, the switch ports' drop counters",
-        is_counter: |name| {
-            matches!(
-                name,
-                "packet_seq_err"
-                    | "out_of_sequence"
-                    | "local_ack_timeout_err"
-                    | "implied_nak_seq_err"
-                    | "roce_adp_retrans"
-                    | "port_xmit_discards"
-                    | "completer_retry_err"
-                    | "rcvd_seq_err"
-                    | "duplicate_request"
-                    | "retry_exceeded_err"
-                    | "RetransSegs"
-                    | "seq_err_naks_rcvd"
-                    | "to_retransmits"
-            )
-        },
     },
     Sign {
+        meaning: Meaning::Damage,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
         summary: DAMAGE,
         next: "Reseat or swap the cable, and check the interface's own counters: ethtool -S NAME",
-        is_counter: |name| {
-            matches!(name, "interface/rx_errors" | "interface/tx_errors")
-                || matches!(
-                    name,
-                    "symbol_error"
-                        | "port_rcv_errors"
-                        | "link_error_recovery"
-                        | "local_link_integrity_errors"
-                        | "excessive_buffer_overrun_errors"
-                        | "rx_icrc_encapsulated"
-                )
-        },
     },
     Sign {
+        meaning: Meaning::LinkDowned,
+        cause: Cause::LINK_FLAPPING,
+        severity: Severity::Warning,
+        summary: "A link went down while it was watched",
+        next: "Reseat or swap the cable, and read the switch's log for that port",
+    },
+    Sign {
+        meaning: Meaning::HostDrop,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Info,
         summary: "A host dropped packets because it could not keep up",
         next: "For sockets, try larger rings (ethtool -G) and buffers (sysctl net.core.rmem_max)",
-        is_counter: |name| {
-            matches!(
-                name,
-                "interface/rx_missed_errors" | "interface/tx_dropped" | "udp/receive_buffer_errors"
-            )
-        },
     },
     Sign {
+        meaning: Meaning::NotReady,
         cause: Cause::RECEIVER_NOT_READY,
         severity: Severity::Warning,
         summary: "Messages arrived before a receive had been posted for them",
         next: "The receiving thread fell behind: give it a CPU of its own (--cpu, --peer-cpu), or use --op write",
-        is_counter: |name| {
-            matches!(
-                name,
-                "out_of_buffer"
-                    | "rnr_nak_retry_err"
-                    | "rcvd_rnr_err"
-                    | "send_rnr_err"
-                    | "rnr_naks_rcvd"
-            )
-        },
     },
     Sign {
+        meaning: Meaning::Pause,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Pause frames held traffic back",
         next: "Pauses that a port sends mean that its host is too slow (PCIe, NUMA); those that it gets, a busy switch",
-        is_counter: |name| {
-            name.starts_with("ethtool/")
-                && !name.contains("duration")
-                && !name.contains("transition")
-        },
     },
     Sign {
+        meaning: Meaning::CongestionNotice,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Switches marked packets as congested, and the sender was told to slow down",
         next: "Look for other traffic on this path, or a slower link in it",
-        is_counter: |name| {
-            matches!(
-                name,
-                "np_cnp_sent"
-                    | "rp_cnp_handled"
-                    | "np_ecn_marked_roce_packets"
-                    | "cnpSent"
-                    | "cnpHandled"
-            )
-        },
     },
     Sign {
+        meaning: Meaning::TcpRetry,
         cause: Cause::PACKET_LOSS,
         // TCP finds a path's speed by losing packets, and this count is the whole machine's.
         severity: Severity::Info,
         summary: "TCP sent segments again, as it often does while finding a path's speed",
         next: "If it is slower than it should be, look for drops: ip -s link; tc -s qdisc",
-        is_counter: |name| name == "tcp/retransmitted_segments",
     },
 ];
 
 /// Whether a counter is one of loss, errors or congestion.
 pub fn is_trouble(counter: &str) -> bool {
-    SIGNS.iter().any(|sign| (sign.is_counter)(counter))
-        || crate::conditions::CM_RETRIES.contains(&counter)
+    meaning(counter).is_some() || crate::conditions::CM_RETRIES.contains(&counter)
 }
 
 /// A finding for each kind of trouble that the hosts' counters show.
@@ -163,53 +125,13 @@ pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)
         let all = rises.iter().flat_map(|(whose, counters)| {
             counters.iter().map(move |(name, rise)| (whose, name, *rise))
         });
-        let risen = all.filter(|(_, name, _)| (sign.is_counter)(name));
+        let risen = all.filter(|(_, name, _)| meaning(name) == Some(sign.meaning));
         let line =
             |(whose, name, rise)| format!("{whose}: {name} rose by {}", units::grouped(rise));
         let evidence = risen.clone().take(MOST_LINES).map(line).collect();
-        // The counters cover the whole port, so another program may be the cause.
-        let finding = Finding::new(sign.cause.clone(), sign.summary)
-            .severity(sign.severity)
-            .confidence(Confidence::Likely);
-        Some((Finding { evidence, ..finding.next(sign.next) }, risen.map(|(.., rise)| rise).max()?))
+        Some((Finding { evidence, ..sign.finding() }, risen.map(|(.., rise)| rise).max()?))
     };
     SIGNS.into_iter().filter_map(finding).collect()
-}
-
-/// For `doctor`. Counters that are rising are trouble now; old counts may be years old.
-pub(crate) fn of_ports(ports: &[PortHealth]) -> Vec<Finding> {
-    let lines = |is_wanted: &dyn Fn(&str) -> bool, of: fn(&PortHealth) -> &Counters, verb: &str| {
-        let each =
-            ports.iter().flat_map(|port| of(port).iter().map(move |counter| (port, counter)));
-        let wanted = each.filter(|(_, (name, _))| is_wanted(name));
-        let line = |(port, (name, count)): (&PortHealth, (&String, &u64))| {
-            format!("{}: {name} {verb} {}", port.name, units::grouped(*count))
-        };
-        wanted.map(line).collect::<Vec<String>>()
-    };
-    let rising = |sign: Sign| {
-        let evidence = lines(&sign.is_counter, |port| &port.rises, "has just risen by");
-        let step = match sign.cause == Cause::RECEIVER_NOT_READY {
-            true => {
-                "Some program here posts its receives late: see which run, with rdma resource show qp"
-            }
-            false => sign.next,
-        };
-        let finding = Finding::new(sign.cause, sign.summary)
-            .severity(sign.severity)
-            .confidence(Confidence::Likely);
-        (!evidence.is_empty()).then(|| Finding { evidence, ..finding.next(step) })
-    };
-    let mut findings: Vec<Finding> = SIGNS.into_iter().filter_map(rising).collect();
-    let is_rising = |name: &str| ports.iter().any(|port| port.rises.contains_key(name));
-    let is_error =
-        |name: &str| name == "link_downed" || SIGNS[..2].iter().any(|sign| (sign.is_counter)(name));
-    let evidence = lines(&|name| is_error(name) && !is_rising(name), |port| &port.counts, "is");
-    let old = Finding::new(Cause::PACKET_LOSS, "Some error counters are not zero, and were not rising")
-        .severity(Severity::Info)
-        .next("They count from when the driver was loaded. To see whether they rise, run this again under load");
-    findings.extend((!evidence.is_empty()).then_some(Finding { evidence, ..old }));
-    findings
 }
 
 pub fn lost_messages(latency: &[LatencyRow], bandwidth: &[BandwidthRow]) -> Option<Finding> {
@@ -252,11 +174,31 @@ mod tests {
     #[test]
     fn only_counters_that_mean_trouble_make_findings() {
         assert_eq!(
-            causes(&["port_xmit_data", "sent_pkts", "ack_deferred", "out_of_seq_request"]),
+            causes(&[
+                "port_xmit_data",
+                "sent_pkts",
+                "ack_deferred",
+                "port_xmit_wait",
+                "out_of_seq_request"
+            ]),
             [""; 0]
         );
         assert_eq!(causes(&["packet_seq_err", "local_ack_timeout_err"]), ["packet-loss"]);
         assert_eq!(causes(&["out_of_buffer"]), ["receiver-not-ready"]);
         assert_eq!(causes(&["ethtool/rx_prio3_pause", "np_cnp_sent"]), ["congestion"; 2]);
+    }
+
+    #[test]
+    fn broadcom_and_intel_counters_are_known() {
+        for name in ["oos_drop_count", "rx_roce_discards", "rx_roce_errors", "RTO", "CRC errors"] {
+            assert_eq!(causes(&[name]), ["packet-loss"], "{name}");
+        }
+        for name in ["rx_out_of_buffer", "RNR sent"] {
+            assert_eq!(causes(&[name]), ["receiver-not-ready"], "{name}");
+        }
+        for name in ["rx_cnp_pkts", "RxECNMrkd"] {
+            assert_eq!(causes(&[name]), ["congestion"], "{name}");
+        }
+        assert_eq!(causes(&["rx_roce_good_pkts", "active_qps", "InRdmaWrites"]), [""; 0]);
     }
 }

@@ -87,10 +87,30 @@ pub struct Device {
     /// Its file in /dev/infiniband, such as `uverbs0`.
     pub file: Option<String>,
     pub access: FileAccess,
+    /// Why it has no port in `machine`.
+    pub unusable: Option<Unusable>,
+    /// Its own link, or its physical function's.
     pub pcie: Option<Pcie>,
+    /// The uplink of each PCIe switch between it and the root, nearest first.
+    pub uplinks: Vec<Pcie>,
+    /// Switch ports between it and its GPU that send their traffic up to the CPU.
+    pub redirecting_bridges: Vec<String>,
     pub numa_node: Option<u32>,
     /// Whether an IOMMU translates its addresses.
     pub iommu_translates: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Unusable {
+    /// libibverbs does not list it: it has no device file here, or no provider.
+    NotListed,
+    /// It is an Ethernet port whose net device is in another network namespace.
+    OtherNamespace,
+    /// Opening it, or asking about its ports, failed.
+    #[serde(other)]
+    Failed,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -99,6 +119,32 @@ pub struct Pcie {
     pub address: String,
     pub current: PcieLink,
     pub most: PcieLink,
+    /// What the slot or switch port at the link's other end can do.
+    #[serde(default)]
+    pub slot_most: Option<PcieLink>,
+}
+
+impl Pcie {
+    /// What both ends of the link can do.
+    pub fn possible(&self) -> PcieLink {
+        let slot = self.slot_most.unwrap_or(self.most);
+        PcieLink {
+            transfers_per_second: self.most.transfers_per_second.min(slot.transfers_per_second),
+            lanes: self.most.lanes.min(slot.lanes),
+        }
+    }
+
+    /// Whether the link has trained slower or narrower than both of its ends allow.
+    pub fn is_degraded(&self) -> bool {
+        self.current.bits_per_second() < self.possible().bits_per_second()
+    }
+}
+
+impl Device {
+    /// Of links that are equally slow, the nearest.
+    pub fn slowest_link(&self) -> Option<&Pcie> {
+        self.pcie.iter().chain(&self.uplinks).min_by_key(|link| link.current.bits_per_second())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -111,7 +157,11 @@ pub struct PcieLink {
 impl PcieLink {
     /// After line coding, before packet headers.
     pub fn bits_per_second(self) -> u64 {
-        let coding = if self.transfers_per_second <= 5_000_000_000 { 0.8 } else { 128.0 / 130.0 };
+        let coding = match self.transfers_per_second {
+            ..=5_000_000_000 => 0.8,
+            5_000_000_001..=32_000_000_000 => 128.0 / 130.0,
+            _ => 242.0 / 256.0,
+        };
         (self.transfers_per_second as f64 * f64::from(self.lanes) * coding) as u64
     }
 }
@@ -127,6 +177,11 @@ impl std::fmt::Display for PcieLink {
 pub struct IdleAdapter {
     pub address: String,
     pub driver: Option<String>,
+    /// The PCI vendor and device, such as `15b3:1021`.
+    #[serde(default)]
+    pub model: Option<String>,
+    #[serde(default)]
+    pub beside_gpu: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -179,8 +234,10 @@ pub struct Gpus {
     pub nvidia: u32,
     pub amd: u32,
     pub peer_memory_module: Option<String>,
-    /// Switch ports above a GPU or an adapter that send peer-to-peer traffic up to the CPU. Only root can see.
+    /// Switch ports between an adapter and its GPU that send their traffic up to the CPU. Only root can see.
     pub redirecting_bridges: Option<Vec<String>>,
+    /// Those of them that are on a Data Direct path, and redirect more than it requires.
+    pub data_direct_bridges: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

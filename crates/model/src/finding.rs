@@ -84,6 +84,7 @@ causes! {
     MTU_MISMATCH = "mtu-mismatch": "The two ends' MTUs differ, or the path's is below theirs",
     FABRIC_CHANGED = "fabric-changed": "A port's address, partition or subnet manager changed",
     WRONG_ROUTE = "wrong-route": "Packets for one port may leave or arrive through another",
+    LINK_FLAPPING = "link-flapping": "A link goes down and up",
     LINK_DEGRADED = "link-degraded": "A link runs with fewer or slower lanes than is usual",
     PCIE_DEGRADED = "pcie-degraded": "The PCIe link is slower than the port, or than it could be",
     FLOW_CONTROL = "flow-control": "RoCE traffic has no flow control or ECN, or the two ends' differ",

@@ -29,8 +29,12 @@ pub struct Machine {
     pub name: String,
     pub kernel: String,
     pub ports: Vec<Port>,
-    /// Devices that are listed but cannot be opened, each with the reason.
+    /// The kernel's devices that this process cannot use, each with the reason. A container sees
+    /// all of its host's, and is often given only some.
     pub unusable: BTreeMap<String, String>,
+    /// Whether a PCI adapter could do RDMA, and has no RDMA device. Asked only where there is no port.
+    #[serde(default)]
+    pub has_idle_adapter: bool,
     /// Why there are no ports at all.
     pub no_ports_because: Option<String>,
     /// Why rdma_cm cannot be opened, though there are ports.
@@ -54,11 +58,14 @@ impl Machine {
 
     /// Why RDMA cannot be used here, if it cannot.
     pub fn no_rdma_because(&self) -> Option<String> {
-        if self.active_ports().next().is_some() {
+        if self.network_ports().any(Port::is_active) {
             return None;
         }
-        let states = self.ports.iter().map(|port| format!("{} is {}", port.name, port.state));
-        let states = states.collect::<Vec<_>>().join(", ");
+        let state = |port: &Port| match port.adapter.manages_nvswitch {
+            true => format!("{} leads only to NVSwitches", port.name),
+            false => format!("{} is {}", port.name, port.state),
+        };
+        let states = self.ports.iter().map(state).collect::<Vec<_>>().join(", ");
         Some(self.no_ports_because.clone().unwrap_or(states))
     }
 }

@@ -3,6 +3,8 @@
 //! Ports are classed by what they are, and never by their present rate, so a rail that is slow or
 //! down is still a rail.
 
+use std::collections::BTreeMap;
+
 use crate::Machine;
 use crate::machine::{LinkKind, Port, PortName};
 
@@ -12,52 +14,167 @@ pub struct PortClass<'a> {
     pub model: Option<&'a str>,
     pub kind: LinkKind,
     pub beside_gpu: bool,
+    /// Only beside GPUs. A dual-port storage card there often has the chip of the single-port rails.
+    pub card_ports: Option<u8>,
+    pub is_virtual: bool,
+    pub manages_nvswitch: bool,
 }
 
 impl Port {
     pub fn class(&self) -> PortClass<'_> {
+        let adapter = &self.adapter;
         PortClass {
-            model: self.adapter.model.as_deref(),
+            model: adapter.model.as_deref(),
             kind: self.kind,
-            beside_gpu: self.adapter.beside_gpu,
+            beside_gpu: adapter.beside_gpu,
+            card_ports: adapter.card_ports.filter(|_| adapter.beside_gpu),
+            is_virtual: adapter.physical_function.is_some(),
+            manages_nvswitch: adapter.manages_nvswitch,
+        }
+    }
+
+    /// A port that waits for a subnet manager has a link and a rate, though it is not active.
+    pub fn has_link(&self) -> bool {
+        self.state != "down"
+    }
+
+    pub fn has_routable_address(&self) -> bool {
+        self.addresses.iter().any(|address| !address.is_link_local())
+    }
+
+    /// The same for all ports of one card.
+    fn card(&self) -> &str {
+        self.adapter.card_and_function().map_or(&self.name.device, |(card, _)| card)
+    }
+
+    /// Which of its card's connectors it is.
+    fn connector(&self) -> (Option<&str>, u8) {
+        (self.adapter.card_and_function().map(|(_, function)| function), self.name.port)
+    }
+}
+
+/// The ports of one class. There is at least one.
+struct Class<'a>(Vec<&'a Port>);
+
+impl<'a> Class<'a> {
+    /// Each card, with what its PCIe link could carry.
+    fn cards(&self) -> BTreeMap<&'a str, Option<u64>> {
+        self.0.iter().map(|port| (port.card(), port.adapter.best_pcie_bits_per_second)).collect()
+    }
+
+    fn capacity(&self) -> Option<u64> {
+        self.cards().into_values().try_fold(0, |sum: u64, card| Some(sum.saturating_add(card?)))
+    }
+
+    /// `None` where no port has a link. A bond counts as one member, which is all that a queue
+    /// pair gets.
+    fn best_rate(&self) -> Option<u64> {
+        let rate = |port: &&Port| port.bond_member_bits_per_second.or(port.bits_per_second);
+        self.0.iter().filter(|port| port.has_link()).map(|port| rate(port).unwrap_or(0)).max()
+    }
+
+    fn design_rate(&self) -> Option<u64> {
+        self.0.iter().filter_map(|port| port.adapter.design_bits_per_second()).max()
+    }
+
+    /// Decides between classes that are otherwise equal, such as adapters and their own virtual
+    /// functions.
+    fn preference(&self) -> impl Ord + use<> {
+        let has_address = self.0.iter().any(|port| port.has_routable_address());
+        (self.cards().len(), has_address, !self.0[0].class().is_virtual, self.0.len())
+    }
+
+    /// Whether the class is meant to carry traffic, and its present rate says nothing of it.
+    /// InfiniBand is not fitted for management, and trains at the best rate that both ends have.
+    /// Fast Ethernet ports are often left unplugged, or are cabled to a slow switch on purpose.
+    fn has_failed(&self, machine: &Machine) -> bool {
+        let mut in_use = self.0.iter().filter(|port| !machine.may_be_uncabled(port));
+        match (self.0[0].kind, self.best_rate()) {
+            (LinkKind::InfiniBand, None) => in_use.next().is_some(),
+            (LinkKind::InfiniBand, Some(rate)) => {
+                self.design_rate().is_some_and(|it| rate < it / 4)
+            }
+            (_, None) => in_use.any(|port| port.has_routable_address()),
+            (_, Some(_)) => false,
         }
     }
 }
 
 impl Machine {
+    /// All but those that lead only to the machine's own NVSwitches.
+    pub fn network_ports(&self) -> impl Iterator<Item = &Port> {
+        self.ports.iter().filter(|port| !port.adapter.manages_nvswitch)
+    }
+
     /// The class beside the GPUs; with none, the class whose best port is fastest. In the order of
     /// `ports`, and with those that are down.
     pub fn rails(&self) -> Vec<&Port> {
-        let usable = || self.ports.iter().filter(|port| !port.adapter.manages_nvswitch);
-        let members = |port: &Port| usable().filter(|it| it.class() == port.class()).collect();
-        let merit = |class: &Vec<&Port>| {
-            let active = class.iter().filter(|port| port.is_active());
-            let best_rate = active.map(|port| port.bits_per_second).max();
-            let beside_gpus = if class[0].adapter.beside_gpu { class.len() } else { 0 };
-            (beside_gpus, best_rate, class.len())
-        };
-        usable().rev().map(members).max_by_key(merit).unwrap_or_default()
+        let mut classes: Vec<Class<'_>> = Vec::new();
+        for port in self.network_ports() {
+            match classes.iter_mut().find(|class| class.0[0].class() == port.class()) {
+                Some(class) => class.0.push(port),
+                None => classes.push(Class(vec![port])),
+            }
+        }
+        // Of equal classes, `max_by_key` takes the last, and the first is wanted.
+        classes.reverse();
+        let chosen = largest_beside_gpus(&classes).or_else(|| self.fastest(&classes));
+        chosen.map(|class| class.0.clone()).unwrap_or_default()
+    }
+
+    /// A faster kind of adapter whose links have all failed still wins. Otherwise a machine that
+    /// had lost its fabric would be judged by its management port, and would pass.
+    fn fastest<'c, 'a>(&self, classes: &'c [Class<'a>]) -> Option<&'c Class<'a>> {
+        let fastest =
+            classes.iter().max_by_key(|it| (it.best_rate(), it.preference(), it.design_rate()))?;
+        let Some(design_rate) = fastest.design_rate() else { return Some(fastest) };
+        let to_beat = Some(design_rate).max(fastest.best_rate());
+        let failed = classes.iter().filter(|it| it.design_rate() > to_beat && it.has_failed(self));
+        failed.max_by_key(|it| (it.design_rate(), it.preference())).or(Some(fastest))
     }
 
     pub fn is_rail(&self, name: &PortName) -> bool {
         self.rails().iter().any(|port| port.name == *name)
     }
-}
 
-impl Machine {
-    /// Whether a port that is down may never have had a cable: another port of its card is up.
+    /// Whether a port that is down may never have had a cable: it is on a card with several ports,
+    /// and the machine's cards of that kind do without this one.
     pub fn may_be_uncabled(&self, port: &Port) -> bool {
-        fn card(port: &Port) -> Option<&str> {
-            Some(port.adapter.pci_address.as_deref()?.rsplit_once('.')?.0)
+        let linked = || self.ports.iter().filter(|it| it.has_link());
+        let is_other_connector =
+            |it: &&Port| it.card() == port.card() && it.connector() != port.connector();
+        // For each other card of the class that has a link: whether this connector has one.
+        let mut others: BTreeMap<&str, bool> = BTreeMap::new();
+        for other in linked().filter(|it| it.class() == port.class() && it.card() != port.card()) {
+            *others.entry(other.card()).or_default() |= other.connector() == port.connector();
         }
-        let is_of_card = |other: &Port| {
-            other.name.device == port.name.device
-                || (card(port).is_some() && card(other) == card(port))
+        let cabled = others.values().filter(|&&is_cabled| is_cabled).count();
+        if linked().any(|it| is_other_connector(&it)) {
+            let is_enough = cabled > 1 || port.adapter.beside_gpu;
+            return !(is_enough && 2 * cabled > others.len());
+        }
+        // The whole card is down, so one of its ports must take the blame.
+        let is_in_use_elsewhere = |sibling: &Port| {
+            linked().any(|it| it.class() == port.class() && it.connector() == sibling.connector())
         };
-        self.active_ports().any(|other| other.name != port.name && is_of_card(other))
+        cabled == 0 && self.ports.iter().filter(is_other_connector).any(is_in_use_elsewhere)
     }
 
+    /// Whether RDMA should work here, even if it does not.
     pub fn has_adapter(&self) -> bool {
-        !self.ports.is_empty() || !self.unusable.is_empty()
+        self.network_ports().next().is_some() || !self.unusable.is_empty() || self.has_idle_adapter
     }
 }
+
+/// Storage and management adapters may share the GPUs' switches too, but are fewer or slower.
+fn largest_beside_gpus<'c, 'a>(classes: &'c [Class<'a>]) -> Option<&'c Class<'a>> {
+    let beside_gpus = || classes.iter().filter(|class| class.0[0].adapter.beside_gpu);
+    let are_all_known = beside_gpus().all(|class| class.capacity().is_some());
+    beside_gpus().max_by_key(|class| {
+        let capacity = class.capacity().filter(|_| are_all_known);
+        (capacity, class.cards().len(), class.design_rate(), class.best_rate(), class.preference())
+    })
+}
+
+#[cfg(test)]
+mod tests;

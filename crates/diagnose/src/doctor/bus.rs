@@ -1,75 +1,88 @@
-//! PCIe links, and what stands between an adapter and a GPU.
+//! The PCIe links between each adapter and the root.
 
-use model::checkup::{Checkup, Device, Gpus};
-use model::{Cause, Confidence, Finding, Severity, units};
+use model::checkup::{Checkup, Device, Pcie};
+use model::machine::Port;
+use model::{Cause, Finding, Severity, units};
+
+use super::links::{Shortfall, shortfall};
+use super::names::{grouped, names};
+
+/// The link of a port's adapter that is worth telling of.
+struct Weakest<'a> {
+    port: &'a Port,
+    link: &'a Pcie,
+    is_uplink: bool,
+    /// The port's own rate.
+    rate: u64,
+    /// What PCIe allows the other rails, if that is more.
+    usual: Option<u64>,
+    severity: Severity,
+}
 
 pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
-    let mut findings: Vec<Finding> =
-        checkup.devices.iter().filter_map(|device| link(device, checkup)).collect();
-    findings.extend(checkup.gpus.iter().flat_map(|gpus| gpu_direct(gpus, checkup)));
-    findings
+    let found: Vec<_> = checkup.devices.iter().filter_map(|it| weakest(it, checkup)).collect();
+    // Each fault has a finding of its own. What a machine was built with is said once.
+    let alike = grouped(found.iter().map(|it| {
+        let own = (it.severity != Severity::Info).then_some(&it.link.address);
+        ((own, it.link.current, it.link.possible(), it.is_uplink, it.rate), it)
+    }));
+    alike.into_iter().map(|(_, group)| finding(&group)).collect()
 }
 
-fn link(device: &Device, checkup: &Checkup) -> Option<Finding> {
-    let pcie = device.pcie.as_ref()?;
-    let ports = checkup.machine.active_ports().filter(|port| port.name.device == device.name);
-    let fastest = ports.filter_map(|port| port.bits_per_second).max()?;
-    let carries = pcie.current.bits_per_second();
-    let is_reduced = pcie.current != pcie.most;
-    let severity = match (is_reduced, carries < fastest) {
-        (true, true) => Severity::Warning,
-        (false, false) => return None,
-        _ => Severity::Info,
+fn weakest<'a>(device: &'a Device, checkup: &'a Checkup) -> Option<Weakest<'a>> {
+    let machine = &checkup.machine;
+    let ports =
+        machine.network_ports().filter(|it| it.name.device == device.name && it.is_active());
+    let port = ports.max_by_key(|port| port.bits_per_second)?;
+    let rate = port.bits_per_second?;
+    let ceiling = device.slowest_link().filter(|link| link.current.bits_per_second() < rate);
+    let link = ceiling
+        .or(device.pcie.as_ref().filter(|link| link.current != link.most))
+        .or(device.uplinks.iter().find(|link| link.is_degraded()))?;
+    let is_uplink = device.pcie.as_ref() != Some(link);
+    let usual = match shortfall(machine, port) {
+        Some(Shortfall::Pcie { usual, .. }) => Some(usual),
+        _ => None,
     };
-    let effect = if carries < fastest { "less than" } else { "still enough for" };
+    // GPU servers are built with slots that are slower than the rails, where the GPU's traffic
+    // does not cross them.
+    let is_bypassed = port.adapter.data_direct || (port.adapter.beside_gpu && is_uplink);
+    let is_in_wrong_slot = link.current != link.most && machine.is_rail(&port.name) && !is_bypassed;
+    let is_fault = ceiling.is_some() && (link.is_degraded() || usual.is_some() || is_in_wrong_slot);
+    let severity = if is_fault { Severity::Warning } else { Severity::Info };
+    Some(Weakest { port, link, is_uplink, rate, usual, severity })
+}
+
+fn finding(group: &[&Weakest<'_>]) -> Finding {
+    let &Weakest { link, is_uplink, rate, usual, severity, .. } = group[0];
+    let ports: Vec<&Port> = group.iter().map(|it| it.port).collect();
+    let carries = link.current.bits_per_second();
     let summary = format!(
-        "The PCIe link of {} carries at most {}, {effect} its port's {}",
-        device.name,
+        "The {} {} carries at most {}, {} the port's {}",
+        if is_uplink { "uplink of the PCIe switch above" } else { "PCIe link of" },
+        if let [only] = ports[..] {
+            only.name.device.clone()
+        } else {
+            format!("each of {}", names(&ports))
+        },
         units::bit_rate(carries as f64),
-        units::link_rate(fastest)
+        if carries < rate { "less than" } else { "still enough for" },
+        units::link_rate(rate)
     );
-    let finding = Finding::new(Cause::PCIE_DEGRADED, summary)
+    let mut finding = Finding::new(Cause::PCIE_DEGRADED, summary)
         .severity(severity)
-        .evidence(format!("{} runs at {}, and can do {}", pcie.address, pcie.current, pcie.most));
-    Some(match is_reduced {
-        true => finding.next(format!("Reseat it, or move it to a slot that can do {}", pcie.most)),
-        false => finding.next("That is all this adapter can do, unless it has a second PCIe link"),
+        .evidence(format!("{} runs at {}, and can do {}", link.address, link.current, link.most));
+    if link.possible() != link.most {
+        finding = finding.evidence(format!("its slot allows only {}", link.possible()));
+    }
+    if let Some(usual) = usual {
+        finding = finding.evidence(format!("other rails get {}", units::bit_rate(usual as f64)));
+    }
+    finding.next(match (link.is_degraded(), is_uplink) {
+        (true, true) => "Reseat the riser or cable of that switch, and check the BIOS's PCIe settings".into(),
+        (true, false) => "Reseat the adapter, and check the BIOS's PCIe settings".into(),
+        (false, true) => "That is all the link can do. It limits traffic to host memory, and not to a GPU on that switch".into(),
+        _ if link.current != link.most => format!("If its rate matters, move it to a slot that can do {}", link.most),
+        _ => "That is all this adapter can do, unless it has a second PCIe link".to_owned(),
     })
-}
-
-fn gpu_direct(gpus: &Gpus, checkup: &Checkup) -> Vec<Finding> {
-    let finding = |summary: &str, severity| {
-        Finding::new(Cause::GPU_DIRECT, summary).severity(severity).confidence(Confidence::Possible)
-    };
-    let mut findings = Vec::new();
-    if gpus.nvidia > 0 && gpus.peer_memory_module.is_none() {
-        findings.push(
-            finding("No peer-memory module is loaded, so only programs that use dma-buf can register GPU memory", Severity::Info)
-                .next("As root: modprobe nvidia-peermem"),
-        );
-    }
-    match gpus.redirecting_bridges.as_deref() {
-        Some([]) => {}
-        Some(bridges @ [first, ..]) => findings.push(
-            finding("PCIe ACS sends traffic between GPU and adapter through the CPU, which slows or fails it", Severity::Warning)
-                .evidence(format!("it is on at {}", bridges.join(", ")))
-                .next(format!("Unless virtual machines need it, turn it off in the BIOS, or for each: setpci -s {first} ECAP_ACS+6.w=0")),
-        ),
-        None => findings.push(
-            finding("Only root can see whether PCIe ACS is in the way of GPU memory", Severity::Info).next("Run this again as root"),
-        ),
-    }
-    let translated = checkup.devices.iter().filter(|device| device.iommu_translates == Some(true));
-    let names: Vec<&str> = translated.map(|device| &*device.name).collect();
-    if !names.is_empty() {
-        findings.push(
-            finding(
-                "The IOMMU translates the adapter's addresses, which may keep it from GPU memory",
-                Severity::Warning,
-            )
-            .evidence(format!("it does so for {}", names.join(", ")))
-            .next("On x86, add iommu=pt to the kernel's command line"),
-        );
-    }
-    findings
 }

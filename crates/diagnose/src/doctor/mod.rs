@@ -2,14 +2,19 @@
 //! be as its owner wants it is a note.
 
 mod bus;
+mod counters;
 mod ends;
+mod gpus;
+mod links;
+mod names;
 mod ports;
 mod process;
 mod software;
 
 pub use ends::{compare_ends, only_large_messages_fail};
-use model::Finding;
+pub(crate) use links::{Shortfall, shortfall};
 use model::checkup::DoctorResult;
+use model::{Finding, Severity};
 pub(crate) use ports::{dead_management_queue, interface};
 
 pub fn examine(result: &DoctorResult) -> Vec<Finding> {
@@ -17,10 +22,13 @@ pub fn examine(result: &DoctorResult) -> Vec<Finding> {
     for examined in &result.machines {
         let checkup = &examined.checkup;
         let mut own = software::findings(checkup);
-        own.extend(ports::findings(checkup, own.is_empty()));
+        own.extend(ports::findings(checkup, own.iter().all(|it| it.severity != Severity::Error)));
         // With no device, its limits and GPUs are beside the point.
         if !checkup.machine.ports.is_empty() {
+            own.extend(links::findings(checkup));
+            own.extend(counters::findings(checkup));
             own.extend(bus::findings(checkup));
+            own.extend(gpus::findings(checkup));
             own.extend(process::findings(checkup, examined.role));
         }
         if result.machines.len() > 1 {

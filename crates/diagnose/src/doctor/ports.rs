@@ -1,11 +1,11 @@
-//! Each port's state, addresses, counters and flow control.
+//! Each active port's queue pair 1, addresses, routes and flow control.
 
 use model::checkup::{Checkup, FlowControl, PortHealth};
 use model::machine::{LinkKind, Port, is_software_driver};
 use model::text::shell_word;
-use model::{Cause, Confidence, Finding, Severity, units};
+use model::{Cause, Confidence, Finding, Machine, Severity};
 
-use crate::losses;
+use super::names::{grouped, names, subject};
 
 /// `is_unexplained`: nothing has been said yet of why there may be no ports.
 pub(super) fn findings(checkup: &Checkup, is_unexplained: bool) -> Vec<Finding> {
@@ -17,28 +17,31 @@ pub(super) fn findings(checkup: &Checkup, is_unexplained: bool) -> Vec<Finding> 
             .next("To try RDMA on plain Ethernet, as root: rdma link add rxe0 type rxe netdev INTERFACE");
         return is_unexplained.then_some(finding).into_iter().collect();
     }
-    let active = machine.active_ports().count();
-    let mut findings = Vec::new();
-    for port in &machine.ports {
-        let health = checkup.health(&port.name).cloned().unwrap_or_default();
-        if !port.is_active() {
-            findings.push(inactive(port, &health, active > 0));
-            continue;
-        }
-        let severity = if active > 1 { Severity::Warning } else { Severity::Error };
-        findings.extend(management_queue(port, &health).map(|finding| finding.severity(severity)));
-        // A spare port, or a bond's standby, has none.
-        let is_spare = machine.active_ports().any(has_address);
-        let unaddressed = addresses(port).filter(|_| !port.is_efa());
-        findings
-            .extend(unaddressed.map(|it| if is_spare { it.severity(Severity::Info) } else { it }));
-        findings.extend(width(port, &health));
-        findings.extend(routes(port, &health, checkup));
-        findings
-            .extend(health.flow_control.as_ref().and_then(|settings| flow_control(port, settings)));
+    if machine.network_ports().next().is_none() {
+        let finding = Finding::new(Cause::NO_RDMA_DEVICE, "No RDMA port leads out of this machine")
+            .evidence("its only ports lead to its own NVSwitches")
+            .next("If an adapter is fitted, see what its driver says: lspci -k; dmesg");
+        return vec![finding];
     }
-    findings.extend(uneven_mtus(checkup));
-    findings.extend(losses::of_ports(&checkup.ports));
+    let active: Vec<&Port> = machine.network_ports().filter(|port| port.is_active()).collect();
+    let severity = if active.len() > 1 { Severity::Warning } else { Severity::Error };
+    let (mut findings, mut flow_faults) = (Vec::new(), Vec::new());
+    for &port in &active {
+        let Some(health) = checkup.health(&port.name) else { continue };
+        findings.extend(management_queue(port, health).map(|finding| finding.severity(severity)));
+        findings.extend(routes(port, health, checkup));
+        let settings = health.flow_control.as_ref();
+        flow_faults.extend(settings.and_then(|it| Some((flow_fault(it)?, (port, it)))));
+    }
+    let gaps = active.iter().filter_map(|&port| Some((address_gap(port, machine)?, port)));
+    findings.extend(
+        grouped(gaps)
+            .iter()
+            .map(|((gap, severity), ports)| addresses(*gap, ports).severity(*severity)),
+    );
+    let flow_faults = grouped(flow_faults.into_iter());
+    findings.extend(flow_faults.iter().map(|(fault, ports)| flow_control(*fault, ports)));
+    findings.extend(uneven_mtus(machine));
     findings
 }
 
@@ -46,35 +49,6 @@ pub(super) fn findings(checkup: &Checkup, is_unexplained: bool) -> Vec<Finding> 
 pub(crate) fn interface(port: &Port) -> String {
     let name = port.gids.iter().find_map(|gid| gid.interface.as_deref());
     shell_word(name.unwrap_or("INTERFACE")).into_owned()
-}
-
-fn inactive(port: &Port, health: &PortHealth, has_others: bool) -> Finding {
-    let name = &port.name;
-    if port.kind == LinkKind::InfiniBand && port.state != "down" {
-        return Finding::new(Cause::NO_SUBNET_MANAGER, format!("{name} has a link, and no subnet manager has set it up"))
-            .severity(if has_others { Severity::Warning } else { Severity::Error })
-            .confidence(Confidence::Likely)
-            .evidence(format!("its state is {}", port.state))
-            .next("Look for one with sminfo. If there is none, start one on a switch, or on one host: systemctl start opensm");
-    }
-    let step = match (port.kind, health.physical_state.as_deref()) {
-        (LinkKind::InfiniBand, Some("Disabled")) => {
-            "It was turned off: enable it with ibportstate".to_owned()
-        }
-        (LinkKind::InfiniBand, _) => {
-            "If it should be up, check its cable and the switch port".to_owned()
-        }
-        _ => {
-            format!("If it should be up, check its cable, and: ip link set {} up", interface(port))
-        }
-    };
-    let mut finding = Finding::new(Cause::LINK_DOWN, format!("{name} is down"))
-        .severity(if has_others { Severity::Info } else { Severity::Error })
-        .next(step);
-    finding.evidence.extend(
-        health.physical_state.as_ref().map(|state| format!("its physical state is {state}")),
-    );
-    finding
 }
 
 fn management_queue(port: &Port, health: &PortHealth) -> Option<Finding> {
@@ -98,56 +72,60 @@ pub(crate) fn dead_management_queue(port: &str, soft_roce: Option<(&str, String)
     ))
 }
 
-fn has_address(port: &Port) -> bool {
-    port.addresses.iter().any(|address| !address.is_link_local())
+#[derive(Clone, Copy, PartialEq)]
+enum AddressGap {
+    NoIpoib,
+    NoRoutableGid,
+    OnlyRoceV1,
 }
 
-fn addresses(port: &Port) -> Option<Finding> {
-    let (name, has_address) = (&port.name, has_address(port));
-    let is_v2 = |gid: &model::machine::Gid| gid.roce_version == Some(2);
-    let (summary, severity, step) = match port.kind {
-        LinkKind::InfiniBand if !has_address => (
-            format!("{name} has no IPoIB address, which rdma_cm needs"),
-            Severity::Info,
-            "If you use rdma_cm, as NFS and NVMe do: modprobe ib_ipoib; ip address add ADDRESS/PREFIX dev ib0",
+fn address_gap(port: &Port, machine: &Machine) -> Option<(AddressGap, Severity)> {
+    let has_address = port.has_routable_address();
+    match port.kind {
+        _ if port.is_efa() => None,
+        LinkKind::InfiniBand => (!has_address).then_some((AddressGap::NoIpoib, Severity::Info)),
+        _ if !has_address => {
+            // A spare port, or a bond's standby, has none. A GPU's rail should be like the others.
+            let addressed = || machine.active_ports().filter(|it| it.has_routable_address());
+            let is_odd =
+                port.adapter.beside_gpu && addressed().any(|it| it.class() == port.class());
+            let is_fault = machine.is_rail(&port.name) && (is_odd || addressed().next().is_none());
+            Some((
+                AddressGap::NoRoutableGid,
+                if is_fault { Severity::Warning } else { Severity::Info },
+            ))
+        }
+        LinkKind::Roce if port.gids.iter().all(|gid| gid.roce_version != Some(2)) => {
+            Some((AddressGap::OnlyRoceV1, Severity::Info))
+        }
+        _ => None,
+    }
+}
+
+fn addresses(gap: AddressGap, ports: &[&Port]) -> Finding {
+    let (what, step) = match gap {
+        AddressGap::NoIpoib => (
+            "no IPoIB address, which rdma_cm needs",
+            "If you use rdma_cm, as NFS and NVMe do: modprobe ib_ipoib; ip address add ADDRESS/PREFIX dev ib0".to_owned(),
         ),
-        LinkKind::Roce | LinkKind::Iwarp if !has_address => (
-            format!("{name} has no GID with a routable IP address"),
-            Severity::Warning,
-            "Give its interface one, in this network namespace: ip address add ADDRESS/PREFIX dev INTERFACE",
+        AddressGap::NoRoutableGid => (
+            "no GID with a routable IP address",
+            format!(
+                "Give the interface one, in this network namespace: ip address add ADDRESS/PREFIX dev {}",
+                interface(ports[0])
+            ),
         ),
-        LinkKind::Roce if !port.gids.iter().any(is_v2) => (
-            format!("{name} has only RoCE v1 GIDs, which no router passes"),
-            Severity::Info,
-            "Keep both ends on one Ethernet segment, and on v1",
+        AddressGap::OnlyRoceV1 => (
+            "only RoCE v1 GIDs, which no router passes",
+            "Keep both ends on one Ethernet segment, and on v1".to_owned(),
         ),
-        _ => return None,
     };
-    let evidence = port.gids.iter().take(4).map(ToString::to_string).collect();
-    Some(Finding {
-        evidence,
-        ..Finding::new(Cause::GID_UNUSABLE, summary)
-            .severity(severity)
-            .next(step.replace("INTERFACE", &interface(port)))
-    })
-}
-
-/// Two lanes are usual from HDR on, and Ethernet's lanes are made up.
-fn width(port: &Port, health: &PortHealth) -> Option<Finding> {
-    let width = health.width.as_deref().filter(|_| port.kind == LinkKind::InfiniBand)?;
-    let is_new = ["HDR", "NDR", "XDR"].iter().any(|speed| width.ends_with(speed));
-    let is_poor =
-        width.starts_with("1X") || (width.starts_with("2X") && !is_new) || width.ends_with("SDR");
-    let rate = port
-        .bits_per_second
-        .map(|rate| format!(", {}", units::link_rate(rate)))
-        .unwrap_or_default();
-    is_poor.then(|| {
-        Finding::new(Cause::LINK_DEGRADED, format!("{} runs at only {width}{rate}", port.name))
-            .severity(Severity::Warning)
-            .confidence(Confidence::Likely)
-            .next("Reseat or swap the cable, and compare with what both ends support: iblinkinfo")
-    })
+    let summary = format!("{} {what}", subject(ports, ["has", "have"]));
+    let mut finding = Finding::new(Cause::GID_UNUSABLE, summary).next(step);
+    if let [only] = ports {
+        finding.evidence.extend(only.gids.iter().take(4).map(ToString::to_string));
+    }
+    finding
 }
 
 fn routes(port: &Port, health: &PortHealth, checkup: &Checkup) -> Vec<Finding> {
@@ -201,44 +179,69 @@ fn routes(port: &Port, health: &PortHealth, checkup: &Checkup) -> Vec<Finding> {
     findings
 }
 
-fn flow_control(port: &Port, settings: &FlowControl) -> Option<Finding> {
-    let (name, interface) = (&port.name, shell_word(&settings.interface));
+#[derive(Clone, Copy, PartialEq)]
+enum FlowFault {
+    Absent,
+    LossyDefault { lossless: u8, priority: u8 },
+    NoEcn { lossless: u8 },
+}
+
+fn flow_fault(settings: &FlowControl) -> Option<FlowFault> {
+    let pfc = settings.pfc.as_ref()?;
+    let Some(&lossless) = pfc.first() else {
+        return (settings.global_pause == Some(false)).then_some(FlowFault::Absent);
+    };
+    // With the usual trust in DSCP, the top three bits are the priority.
+    match settings.default_tclass.map(|tclass| tclass >> 5) {
+        Some(priority) if !pfc.contains(&priority) => {
+            Some(FlowFault::LossyDefault { lossless, priority })
+        }
+        _ => (!settings.ecn.as_ref()?.contains(&lossless)).then_some(FlowFault::NoEcn { lossless }),
+    }
+}
+
+fn flow_control(fault: FlowFault, found: &[(&Port, &FlowControl)]) -> Finding {
+    let ports: Vec<&Port> = found.iter().map(|it| it.0).collect();
+    let (has, settings) = (subject(&ports, ["has", "have"]), found[0].1);
+    let interface = shell_word(&settings.interface);
+    let each = if ports.len() > 1 { ", on each interface" } else { "" };
     let finding = |summary, severity| {
         Finding::new(Cause::FLOW_CONTROL, summary)
             .severity(severity)
             .confidence(Confidence::Possible)
     };
-    let pfc = settings.pfc.as_ref()?;
-    // With the usual trust in DSCP, the top three bits are the priority.
-    let priority = settings.default_tclass.map(|tclass| tclass >> 5);
-    match (pfc.first(), priority) {
-        (None, _) if settings.global_pause == Some(false) => Some(
-            finding(format!("{name} has no flow control, so congestion will drop packets"), Severity::Info)
-                .next(format!("Unless the network is meant to be lossy, match the switches: dcb pfc set dev {interface} prio-pfc 3:on")),
-        ),
-        (Some(lossless), Some(priority)) if !pfc.contains(&priority) => Some(
-            finding(format!("On {name}, the default traffic class falls in priority {priority}, which has no flow control"), Severity::Warning)
-                .evidence(format!("priority flow control is on for {pfc:?}"))
-                .next(format!("Use traffic class {}: default_roce_tos in /sys/kernel/config/rdma_cm, NCCL_IB_TC or UCX_IB_TRAFFIC_CLASS", u32::from(*lossless) << 5 | 10)),
-        ),
-        (Some(lossless), _) if settings.ecn.as_ref().is_some_and(|ecn| !ecn.contains(lossless)) => Some(
-            finding(format!("{name} has flow control on priority {lossless}, and no ECN, so pauses may spread"), Severity::Info)
-                .next(format!("Write 1 to /sys/class/net/{interface}/ecn/roce_{{np,rp}}/enable/{lossless}")),
-        ),
-        _ => None,
+    match fault {
+        FlowFault::Absent => finding(format!("{has} no flow control, so congestion will drop packets"), Severity::Info)
+            .next(format!("Unless the network is meant to be lossy, match the switches{each}: dcb pfc set dev {interface} prio-pfc 3:on")),
+        FlowFault::LossyDefault { lossless, priority } => finding(
+            format!("On {}, the default traffic class falls in priority {priority}, which has no flow control", names(&ports)),
+            Severity::Warning,
+        )
+        .evidence(format!("priority flow control is on for {:?}", settings.pfc.as_deref().unwrap_or_default()))
+        .next(format!("Use traffic class {}: default_roce_tos in /sys/kernel/config/rdma_cm, NCCL_IB_TC or UCX_IB_TRAFFIC_CLASS", u32::from(lossless) << 5 | 10)),
+        FlowFault::NoEcn { lossless } => finding(
+            format!("{has} flow control on priority {lossless}, and no ECN, so pauses may spread"),
+            Severity::Info,
+        )
+        .next(format!("Turn it on{each}, by writing 1 to /sys/class/net/{interface}/ecn/roce_{{np,rp}}/enable/{lossless}")),
     }
 }
 
-fn uneven_mtus(checkup: &Checkup) -> Option<Finding> {
-    let ports = || checkup.machine.active_ports().filter(|port| port.kind == LinkKind::Roce);
-    let is_uneven =
-        ports().any(|port| Some(port.mtu_bytes) != ports().next().map(|first| first.mtu_bytes));
-    is_uneven.then(|| Finding {
-        evidence: ports().map(|port| format!("{} has MTU {}", port.name, port.mtu_bytes)).collect(),
-        ..Finding::new(Cause::MTU_MISMATCH, "The RoCE ports' MTUs differ")
-            .severity(Severity::Info)
-            .next(
-                "If one job uses them together, give them the same: ip link set INTERFACE mtu 9000",
-            )
-    })
+/// Only rails are compared, since a management port usually has a smaller MTU.
+fn uneven_mtus(machine: &Machine) -> Option<Finding> {
+    let mut rails = machine.rails();
+    rails.retain(|port| port.is_active() && port.kind == LinkKind::Roce);
+    let usual = rails.iter().map(|port| port.mtu_bytes).max()?;
+    rails.retain(|port| port.mtu_bytes < usual);
+    let first = rails.first()?;
+    let summary =
+        format!("{} a smaller MTU than other rails' {usual}", subject(&rails, ["has", "have"]));
+    let finding = Finding::new(Cause::MTU_MISMATCH, summary)
+        .severity(if first.adapter.beside_gpu { Severity::Warning } else { Severity::Info })
+        .next(format!(
+            "If one job uses them together, give them the same: ip link set {} mtu 9000",
+            interface(first)
+        ));
+    let evidence = rails.iter().map(|port| format!("{} has MTU {}", port.name, port.mtu_bytes));
+    Some(Finding { evidence: evidence.collect(), ..finding })
 }

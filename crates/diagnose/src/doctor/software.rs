@@ -1,6 +1,7 @@
 //! Modules, device files, libraries and providers: what stands between an adapter and a program.
 
-use model::checkup::{Checkup, Device, FileAccess};
+use model::checkup::{Checkup, Device, FileAccess, IdleAdapter, Unusable};
+use model::machine::LinkKind;
 use model::{Cause, Confidence, Finding, Severity};
 
 use crate::rules::control::package;
@@ -11,14 +12,17 @@ pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
     let mut findings = Vec::new();
     // What spoils one device among several that work is no failure.
     let severity = if checkup.machine.ports.is_empty() { Severity::Error } else { Severity::Info };
-    findings.extend(idle_adapters(checkup).map(|finding| finding.severity(severity)));
+    let (lost, idle): (Vec<_>, Vec<_>) =
+        checkup.idle_adapters.iter().partition(|it| is_lost_rail(it, checkup));
+    findings.extend(idle_adapters(&lost).map(|finding| finding.severity(Severity::Warning)));
+    findings.extend(idle_adapters(&idle).map(|finding| finding.severity(severity)));
     if checkup.devices.is_empty() {
         return findings;
     }
     for (library, error) in &checkup.missing_libraries {
         let finding = Finding::new(Cause::SOFTWARE_MISSING, format!("{library} cannot be loaded"))
             .severity(if library.starts_with("librdmacm") {
-                Severity::Warning
+                severity_without_cm(checkup)
             } else {
                 Severity::Error
             })
@@ -29,14 +33,23 @@ pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
     let has_verbs = !checkup.missing_libraries.keys().any(|name| name.starts_with("libibverbs"));
     let has_ports =
         |device: &&Device| checkup.machine.ports.iter().any(|port| port.name.device == device.name);
-    let unused: Vec<&Device> = checkup.devices.iter().filter(|device| !has_ports(device)).collect();
+    let unused = checkup.devices.iter().filter(|device| !has_ports(device));
+    let (elsewhere, unused): (Vec<&Device>, Vec<&Device>) =
+        unused.partition(|it| it.unusable == Some(Unusable::OtherNamespace));
+    findings.extend(other_namespace(&elsewhere).map(|finding| finding.severity(severity)));
+    // Nobody withholds a device by giving its file and then making it fail.
+    let (broken, unused): (Vec<&Device>, Vec<&Device>) = unused
+        .into_iter()
+        .partition(|it| it.unusable == Some(Unusable::Failed) && it.access == FileAccess::Usable);
+    findings
+        .extend(failed(&broken, checkup).map(|it| it.severity(severity.min(Severity::Warning))));
     for access in
         [FileAccess::NoModule, FileAccess::Missing, FileAccess::Forbidden, FileAccess::Usable]
     {
         let devices: Vec<&Device> =
             unused.iter().copied().filter(|it| it.access == access).collect();
         if !devices.is_empty() && (has_verbs || access != FileAccess::Usable) {
-            findings.push(unusable(&devices, access, checkup).severity(severity));
+            findings.push(unusable(&devices, access).severity(severity));
         }
     }
     findings.extend(
@@ -46,32 +59,64 @@ pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
     findings
 }
 
-fn idle_adapters(checkup: &Checkup) -> Option<Finding> {
-    let first = checkup.idle_adapters.first()?;
+/// Whether it is like the rails, and no driver has taken it. One with a driver may only have its
+/// RDMA device in another network namespace.
+fn is_lost_rail(adapter: &IdleAdapter, checkup: &Checkup) -> bool {
+    let rails = checkup.machine.rails();
+    let is_alike =
+        rails.iter().any(|it| it.adapter.beside_gpu && it.adapter.model == adapter.model);
+    adapter.driver.is_none() && adapter.beside_gpu && is_alike
+}
+
+fn idle_adapters(adapters: &[&IdleAdapter]) -> Option<Finding> {
+    let first = adapters.first()?;
     let module = match first.driver.as_deref() {
         Some("mlx4_core") => "mlx4_ib",
         Some("mlx5_core") => "mlx5_ib",
+        Some("bnxt_en") => "bnxt_re",
+        Some("ice" | "i40e") => "irdma",
         _ => "MODULE (lspci -k names it)",
     };
     let mut finding = Finding::new(Cause::SOFTWARE_MISSING, "An adapter is on the PCI bus, and has no RDMA device")
         .confidence(Confidence::Likely)
         .next(format!("Load its driver, and read what that says: modprobe {module}; dmesg | tail"))
-        .next("That is as it should be for a bond's second port, or a device of another network namespace");
-    finding.evidence.extend(checkup.idle_adapters.iter().map(|adapter| match &adapter.driver {
+        .next("That is as it should be for a device of another network namespace, or an adapter that is used only for Ethernet");
+    finding.evidence.extend(adapters.iter().map(|adapter| match &adapter.driver {
         Some(driver) => format!("{} is driven by {driver}", adapter.address),
         None => format!("{} has no driver", adapter.address),
     }));
     Some(finding)
 }
 
-fn unusable(devices: &[&Device], access: FileAccess, checkup: &Checkup) -> Finding {
-    let names = devices.iter().map(|device| &*device.name).collect::<Vec<_>>().join(", ");
+fn names(devices: &[&Device]) -> String {
+    devices.iter().map(|device| &*device.name).collect::<Vec<_>>().join(", ")
+}
+
+fn other_namespace(devices: &[&Device]) -> Option<Finding> {
+    let summary = format!("The net device of {} is in another network namespace", names(devices));
+    (!devices.is_empty()).then(|| {
+        Finding::new(Cause::GID_UNUSABLE, summary)
+            .evidence("a RoCE or iWARP port has no usable GID without its net device")
+            .next("To use it in a container, share the host's network (docker run --network host), or give the container an interface on that adapter")
+    })
+}
+
+fn failed(devices: &[&Device], checkup: &Checkup) -> Option<Finding> {
+    let reason = checkup.machine.unusable.get(&devices.first()?.name);
+    let mut finding =
+        Finding::new(Cause::DEVICE_ACCESS, format!("{} cannot be opened", names(devices))).next(
+            "Check that the libraries and the driver come from one source, and read: dmesg | tail",
+        );
+    finding.evidence.extend(reason.cloned());
+    Some(finding)
+}
+
+fn unusable(devices: &[&Device], access: FileAccess) -> Finding {
+    let names = names(devices);
     let files = devices
         .iter()
         .filter_map(|device| Some(format!("/dev/infiniband/{}", device.file.as_ref()?)));
     let files = files.collect::<Vec<_>>().join(" ");
-    let reasons: Vec<&String> =
-        devices.iter().filter_map(|it| checkup.machine.unusable.get(&it.name)).collect();
     match access {
         FileAccess::NoModule => {
             Finding::new(Cause::SOFTWARE_MISSING, format!("The kernel offers programs no way to {names}"))
@@ -84,14 +129,17 @@ fn unusable(devices: &[&Device], access: FileAccess, checkup: &Checkup) -> Findi
         FileAccess::Forbidden => Finding::new(Cause::DEVICE_ACCESS, format!("This user may not open {names}"))
             .next(format!("As root: chmod a+rw {files}"))
             .next(IN_A_CONTAINER),
-        _ if !reasons.is_empty() => Finding::new(Cause::DEVICE_ACCESS, format!("{names} cannot be opened"))
-            .evidence(reasons[0])
-            .next("Check that the libraries and the driver come from one source, and read: dmesg | tail"),
         _ => Finding::new(Cause::SOFTWARE_MISSING, format!("libibverbs has no provider for {names}"))
             .confidence(Confidence::Likely)
             .evidence(format!("the kernel has it and {files} may be opened, but libibverbs does not list it"))
             .next("Install the providers, from the same source as libibverbs. On Debian and Ubuntu: apt install ibverbs-providers"),
     }
+}
+
+/// Containers often lack rdma_cm, and their jobs connect through verbs alone. iWARP cannot.
+fn severity_without_cm(checkup: &Checkup) -> Severity {
+    let is_needed = checkup.machine.rails().iter().any(|port| port.kind == LinkKind::Iwarp);
+    if is_needed { Severity::Warning } else { Severity::Info }
 }
 
 fn connection_manager(checkup: &Checkup) -> Option<Finding> {
@@ -111,7 +159,8 @@ fn connection_manager(checkup: &Checkup) -> Option<Finding> {
     };
     Some(
         Finding::new(cause, format!("Programs cannot use rdma_cm: {why}"))
-            .severity(Severity::Warning)
+            .severity(severity_without_cm(checkup))
+            .evidence("NFS, NVMe and iWARP need it; NCCL and most MPI libraries do not")
             .next(fix),
     )
 }

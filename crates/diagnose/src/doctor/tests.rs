@@ -44,11 +44,33 @@ fn after(change: impl FnOnce(&mut Checkup)) -> Vec<String> {
         port("hca0", LinkKind::InfiniBand, "192.0.2.1"),
         port("hca1", LinkKind::Roce, "198.51.100.1"),
     ];
+    judged(ports, change)
+}
+
+/// The same for a node with three RoCE rails beside its GPUs.
+fn on_gpu_node(change: impl FnOnce(&mut Checkup)) -> Vec<String> {
+    let rail = |number| {
+        let mut rail = port(&format!("hca{number}"), LinkKind::Roce, &format!("10.{number}.0.1"));
+        rail.adapter.beside_gpu = true;
+        rail
+    };
+    judged((0..3).map(rail).collect(), |checkup| {
+        checkup.gpus = Some(Gpus { amd: 3, redirecting_bridges: Some(vec![]), ..Gpus::default() });
+        change(checkup);
+    })
+}
+
+fn judged(ports: Vec<Port>, change: impl FnOnce(&mut Checkup)) -> Vec<String> {
     let link = PcieLink { transfers_per_second: 16_000_000_000, lanes: 16 };
     let device = |port: &Port| Device {
         name: port.name.device.clone(),
         access: FileAccess::Usable,
-        pcie: Some(Pcie { address: "0000:41:00.0".into(), current: link, most: link }),
+        pcie: Some(Pcie {
+            address: "0000:41:00.0".into(),
+            current: link,
+            most: link,
+            slot_most: None,
+        }),
         ..Device::default()
     };
     let health = |port: &Port| PortHealth {
@@ -128,24 +150,103 @@ fn flow_control() {
 }
 
 #[test]
-fn gpus() {
-    let sound = Gpus {
-        nvidia: 8,
-        amd: 0,
-        peer_memory_module: Some("nvidia_peermem".into()),
-        redirecting_bridges: Some(vec![]),
-    };
-    assert_eq!(after(|it| it.gpus = Some(sound.clone())), [""; 0]);
-    let redirecting_bridges = Some(vec!["0000:02:04.0".into()]);
+fn acs_and_the_iommu_matter_between_a_rail_and_its_gpu() {
+    assert_eq!(on_gpu_node(|_| {}), [""; 0]);
     assert_eq!(
-        after(|it| it.gpus = Some(Gpus { redirecting_bridges, ..sound.clone() })),
+        on_gpu_node(|it| it.devices[1].redirecting_bridges = vec!["0000:02:04.0".into()]),
         ["warning gpu-direct"]
     );
     assert_eq!(after(|it| it.devices[0].iommu_translates = Some(true)), [""; 0]);
-    assert_eq!(
-        after(|it| (it.gpus, it.devices[0].iommu_translates) = (Some(sound), Some(true))),
-        ["warning gpu-direct"]
-    );
+    let translated = |beside_gpu, data_direct| {
+        on_gpu_node(|it| {
+            it.devices[0].iommu_translates = Some(true);
+            for port in &mut it.machine.ports {
+                (port.adapter.beside_gpu, port.adapter.data_direct) = (beside_gpu, data_direct);
+            }
+        })
+    };
+    assert_eq!(translated(true, false), ["warning gpu-direct"]);
+    assert_eq!(translated(false, false), ["info gpu-direct"]);
+    assert_eq!(translated(true, true), [""; 0]);
+}
+
+#[test]
+fn a_rail_that_is_unlike_the_others() {
+    assert_eq!(on_gpu_node(|it| it.machine.ports[1].addresses.clear()), ["warning gid-unusable"]);
+    assert_eq!(on_gpu_node(|it| it.machine.ports[1].mtu_bytes = 1024), ["warning mtu-mismatch"]);
+    let slowed = |driver: &str| {
+        on_gpu_node(|it| {
+            it.machine.ports.iter_mut().for_each(|port| port.driver = Some(driver.into()));
+            it.machine.ports[1].bits_per_second = Some(100_000_000_000);
+        })
+    };
+    assert_eq!(slowed("bnxt_en"), ["warning link-degraded"]);
+    assert_eq!(slowed("rxe"), [""; 0]);
+}
+
+#[test]
+fn an_uplink_that_every_rail_was_built_with_is_one_note() {
+    let with_uplinks = |slot_speed| {
+        let link = |transfers_per_second| PcieLink { transfers_per_second, lanes: 16 };
+        on_gpu_node(|it| {
+            for device in &mut it.devices {
+                device.uplinks.push(Pcie {
+                    address: format!("above {}", device.name),
+                    current: link(8_000_000_000),
+                    most: link(16_000_000_000),
+                    slot_most: Some(link(slot_speed)),
+                });
+            }
+        })
+    };
+    assert_eq!(with_uplinks(8_000_000_000), ["info pcie-degraded"]);
+    assert_eq!(with_uplinks(16_000_000_000), ["warning pcie-degraded"; 3]);
+}
+
+#[test]
+fn a_counter_is_judged_by_its_width() {
+    let at = |name: &str, count| after(|it| it.ports[0].counts = [(name.to_owned(), count)].into());
+    assert_eq!(at("link_downed", 2), [""; 0]);
+    assert_eq!(at("link_downed", 254), ["info packet-loss"]);
+    assert_eq!(at("link_downed", 255), ["warning link-flapping"]);
+    assert_eq!(at("symbol_error", 255), ["info packet-loss"]);
+    assert_eq!(at("symbol_error", 65_535), ["warning packet-loss"]);
+    assert_eq!(at("excessive_buffer_overrun_errors", 15), ["warning packet-loss"]);
+    for name in ["port_xmit_wait", "port_xmit_data"] {
+        assert_eq!(at(name, u32::MAX.into()), [""; 0]);
+    }
+    let rising = |name: &str| after(|it| it.ports[0].rises = [(name.to_owned(), 1)].into());
+    assert_eq!(rising("link_downed"), ["warning link-flapping"]);
+    assert_eq!(rising("np_cnp_sent"), ["info congestion"]);
+    assert_eq!(rising("port_xmit_wait"), [""; 0]);
+}
+
+#[test]
+fn only_iwarp_cannot_do_without_rdma_cm() {
+    let on = |kind| {
+        on_gpu_node(|it| {
+            it.cm_file = FileAccess::Missing;
+            it.machine.ports.iter_mut().for_each(|port| port.kind = kind);
+        })
+    };
+    assert_eq!(on(LinkKind::Roce), ["info device-access"]);
+    assert_eq!(on(LinkKind::Iwarp), ["warning device-access"]);
+}
+
+#[test]
+fn a_device_that_fails_or_has_lost_its_driver_is_a_warning() {
+    let failed = on_gpu_node(|it| {
+        it.machine.ports.pop();
+        it.devices[2].unusable = Some(Unusable::Failed);
+    });
+    assert_eq!(failed, ["warning device-access"]);
+    let idle = |driver: Option<&str>| {
+        let (address, driver) = ("0000:41:00.0".into(), driver.map(str::to_owned));
+        let adapter = IdleAdapter { address, driver, model: None, beside_gpu: true };
+        on_gpu_node(|it| it.idle_adapters.push(adapter))
+    };
+    assert_eq!(idle(None), ["warning software-missing"]);
+    assert_eq!(idle(Some("mlx5_core")), ["info software-missing"]);
 }
 
 #[test]

@@ -11,6 +11,8 @@ use model::{Cause, Finding, Machine, Severity, units};
 pub use speed::{Retested, SlowRails};
 pub use unmeasured::{Ends, no_rail_in_common, unmeasured};
 
+use crate::doctor::{Shortfall, shortfall};
+
 /// Why a bandwidth cannot come near the link's rate.
 pub fn ceiling(machine: &Machine, port: &Port) -> Option<Finding> {
     let (ceiling, link) = (port.ceiling()?, units::link_rate(port.bits_per_second?));
@@ -42,18 +44,13 @@ pub fn without_cm(machine: &Machine) -> Option<Finding> {
 
 /// How a rail's port is slower than the best of its machine's, in words that follow its name.
 pub fn degraded(machine: &Machine, port: &Port) -> Option<String> {
-    let fellows =
-        machine.rails().into_iter().filter(|it| it.is_active() && it.class() == port.class());
-    let best = fellows.max_by_key(|it| it.usable_bits_per_second())?;
     let host = &machine.name;
-    let (link, usual) = (port.bits_per_second?, best.bits_per_second?);
-    if link < usual {
-        let [link, usual] = [link, usual].map(units::link_rate);
-        return Some(format!("runs at {link} on {host}, not {usual}"));
-    }
-    let ceiling =
-        port.ceiling().filter(|it| Some(it.bits_per_second) < best.usable_bits_per_second())?;
-    (ceiling.limiter == Limiter::Pcie).then(|| {
-        format!("is held to {} by PCIe on {host}", units::bit_rate(ceiling.bits_per_second as f64))
+    Some(match shortfall(machine, port)? {
+        Shortfall::Link { rate, usual } => {
+            format!("runs at {} on {host}, not {}", units::link_rate(rate), units::link_rate(usual))
+        }
+        Shortfall::Pcie { rate, .. } => {
+            format!("is held to {} by PCIe on {host}", units::bit_rate(rate as f64))
+        }
     })
 }

@@ -4,16 +4,18 @@ mod adapter;
 mod checkup;
 mod load;
 mod pci;
+mod ports;
 mod process;
 mod sysfs;
+#[cfg(test)]
+mod test_tree;
 
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use adapter::Topology;
 pub use checkup::examine;
 pub use load::{available_memory, busy_time, ip_counters};
-use model::machine::{Address, Counters, Gid, LinkKind, Port, PortName};
+use model::checkup::Unusable;
+use model::machine::{Address, Counters, Port, PortName};
 use model::{Fault, Machine};
 pub use process::{
     children_cpu_ns, ensure_spare_files, host_name, libraries, raise_soft_limits,
@@ -21,34 +23,34 @@ pub use process::{
 };
 use sysfs::Sysfs;
 
-use crate::verbs::DeviceList;
-
 /// Looks at the machine. Having no RDMA is an answer; only running out of files is a fault.
 pub fn describe() -> Result<Machine, Fault> {
+    describe_with_reasons().map(|(machine, _)| machine)
+}
+
+/// Also gives the kind of reason for each device in `Machine::unusable`.
+fn describe_with_reasons() -> Result<(Machine, BTreeMap<String, Unusable>), Fault> {
     ensure_spare_files()?;
     let sysfs = Sysfs::system();
     let addresses = addresses(&sysfs)?;
-    let mut unusable = BTreeMap::new();
-    let (ports, no_ports_because) = match ports(&sysfs, &addresses, &mut unusable) {
-        Ok(ports) if !ports.is_empty() => (ports, None),
-        Err(fault @ Fault::Call { errno: libc::EMFILE | libc::ENFILE, .. }) => return Err(fault),
-        none => (Vec::new(), Some(why_no_ports(&sysfs, none.err()))),
-    };
+    let found = ports::find(&sysfs, &addresses)?;
     // Before `libraries`, which lists librdmacm only once it is loaded.
-    let no_cm_because = if ports.is_empty() { None } else { why_no_cm()? };
+    let no_cm_because = if found.ports.is_empty() { None } else { why_no_cm()? };
     let (name, kernel) = process::name_and_kernel();
-    let (libraries, limits) = (libraries(), process::limits());
-    Ok(Machine {
+    let kinds = found.unusable.iter().map(|(name, (kind, _))| (name.clone(), *kind)).collect();
+    let machine = Machine {
         name,
         kernel,
-        ports,
-        unusable,
-        no_ports_because,
+        ports: found.ports,
+        unusable: found.unusable.into_iter().map(|(name, (_, why))| (name, why)).collect(),
+        has_idle_adapter: found.has_idle_adapter,
+        no_ports_because: found.no_ports_because,
         no_cm_because,
         addresses,
-        libraries,
-        limits,
-    })
+        libraries: libraries(),
+        limits: process::limits(),
+    };
+    Ok((machine, kinds))
 }
 
 /// A port's counters as they stand.
@@ -120,69 +122,6 @@ fn addresses(sysfs: &Sysfs) -> Result<Vec<Address>, Fault> {
     Ok(found.into_iter().map(address).collect())
 }
 
-fn ports(
-    sysfs: &Sysfs,
-    addresses: &[Address],
-    unusable: &mut BTreeMap<String, String>,
-) -> Result<Vec<Port>, Fault> {
-    let list = DeviceList::new()?;
-    let (mut ports, mut failure) = (Vec::new(), None);
-    let topology = Topology::system();
-    for name in list.names() {
-        match ports_of(&list, &name, sysfs, &topology, addresses) {
-            Ok(found) => ports.extend(found),
-            Err(fault @ Fault::Call { errno: libc::EMFILE, .. }) => return Err(fault),
-            // A container often lists every device of its host, and may open only its own.
-            Err(fault) => {
-                unusable.insert(name, fault.to_string());
-                failure = Some(fault);
-            }
-        }
-    }
-    ports.sort_by(|a, b| a.name.cmp(&b.name));
-    failure.filter(|_| ports.is_empty()).map_or(Ok(ports), Err)
-}
-
-fn ports_of(
-    list: &DeviceList,
-    device_name: &str,
-    sysfs: &Sysfs,
-    topology: &LazyCell<Topology>,
-    addresses: &[Address],
-) -> Result<Vec<Port>, Fault> {
-    let device = list.open(device_name)?;
-    let adapter = sysfs.function(device_name).map(|it| topology.adapter(&it)).unwrap_or_default();
-    let port = |number| {
-        let name = PortName { device: device_name.to_owned(), port: number };
-        let facts = device.port(number)?;
-        let mut gids = sysfs.gids(&name, facts.kind);
-        if gids.is_empty() && facts.kind == LinkKind::InfiniBand {
-            let value = device.gid(number, 0)?;
-            gids.push(Gid { index: 0, value, roce_version: None, interface: None });
-        }
-        let is_ethernet_link = facts.kind != LinkKind::InfiniBand && facts.state == "active";
-        let speed = is_ethernet_link.then(|| sysfs.ethernet_speed(&name, &gids)).flatten();
-        Ok(Port {
-            kind: facts.kind,
-            state: facts.state.to_owned(),
-            bits_per_second: speed.map(|it| it.whole).or_else(|| sysfs.rate(&name)),
-            mtu_bytes: facts.mtu_bytes,
-            lid: facts.lid,
-            addresses: sysfs.addresses_on(facts.kind, &gids, addresses),
-            gids,
-            pkeys: sysfs.pkeys(&name),
-            driver: sysfs.driver(device_name),
-            firmware: sysfs.firmware(device_name),
-            max_message_bytes: facts.max_message_bytes.into(),
-            needs_grh: facts.needs_grh,
-            adapter: adapter.clone(),
-            bond_member_bits_per_second: speed.and_then(|it| it.bond_member),
-            name,
-        })
-    };
-    (1..=device.capabilities()?.ports).map(port).collect()
-}
-
 fn why_no_cm() -> Result<Option<String>, Fault> {
     const FILE: &str = "/dev/infiniband/rdma_cm";
     if let Err(fault) = crate::cm::library() {
@@ -201,30 +140,4 @@ fn why_no_cm() -> Result<Option<String>, Fault> {
             _ => format!("{FILE} cannot be opened: {error}"),
         })),
     }
-}
-
-fn why_no_ports(sysfs: &Sysfs, fault: Option<Fault>) -> String {
-    let devices = sysfs.devices().join(", ");
-    match fault {
-        _ if devices.is_empty() => "the kernel lists no RDMA device".to_owned(),
-        _ if is_forbidden() => {
-            format!(
-                "the kernel has {devices}, but this user may not read and write /dev/infiniband/uverbs*"
-            )
-        }
-        Some(fault) => format!("the kernel has {devices}, but {fault}"),
-        None => format!(
-            "the kernel has {devices}, but libibverbs finds none: its provider is not installed, \
-             or /dev/infiniband is missing"
-        ),
-    }
-}
-
-/// libibverbs reports a device file that it may not open as one that does not exist.
-fn is_forbidden() -> bool {
-    let files = std::fs::read_dir("/dev/infiniband").into_iter().flatten().flatten();
-    let rights = rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK;
-    files
-        .filter(|file| file.file_name().as_encoded_bytes().starts_with(b"uverbs"))
-        .any(|file| rustix::fs::access(file.path(), rights) == Err(rustix::io::Errno::ACCESS))
 }

@@ -58,6 +58,21 @@ impl Function {
         Some((self.vendor()?, number(&self.folder.join("device"))?.try_into().ok()?))
     }
 
+    /// Such as `15b3:1021`.
+    pub fn model_name(&self) -> Option<String> {
+        self.model().map(|(vendor, device)| format!("{vendor:04x}:{device:04x}"))
+    }
+
+    pub fn driver(&self) -> Option<String> {
+        let link = std::fs::read_link(self.folder.join("driver")).ok()?;
+        Some(link.file_name()?.to_str()?.to_owned())
+    }
+
+    /// The RDMA devices that this network namespace sees on it.
+    pub fn rdma_devices(&self) -> Vec<String> {
+        names_in(self.folder.join("infiniband"))
+    }
+
     /// Class and subclass, such as 0x0207.
     pub fn class(&self) -> Option<u16> {
         class_of(&self.folder)
@@ -86,6 +101,14 @@ impl Function {
         self.folder.with_extension("") == other.folder.with_extension("")
     }
 
+    /// The physical functions of its card that are of its own model, itself among them.
+    pub fn card_functions(&self) -> Vec<Self> {
+        let all =
+            (0..8).map(|number| Self { folder: self.folder.with_extension(number.to_string()) });
+        let is_alike = |it: &Self| it.folder.exists() && it.model() == self.model();
+        all.filter(|it| is_alike(it) && it.physical() == *it).collect()
+    }
+
     /// From the nearest up to the root port.
     pub fn bridges(&self) -> impl Iterator<Item = Self> {
         self.folder.ancestors().skip(1).map_while(Self::at)
@@ -97,26 +120,35 @@ impl Function {
         self.bridges().skip(1).step_by(2).filter(|it| it.bridges().next().is_some())
     }
 
-    /// The nearest switch that is above both.
-    pub fn switch_shared_with(&self, other: &Self) -> Option<Self> {
-        self.switches().find(|switch| other.folder.starts_with(&switch.folder))
+    /// The bridges between it and a switch that is above it, nearest first.
+    pub fn bridges_below(&self, switch: &Self) -> Vec<Self> {
+        self.bridges().take_while(|bridge| bridge != switch).collect()
+    }
+
+    /// `which` is `current` or `max`.
+    fn link_state(&self, which: &str) -> Option<PcieLink> {
+        let speed = read(self.folder.join(format!("{which}_link_speed")))?;
+        let giga: f64 = speed.split_once(" GT/s")?.0.parse().ok()?;
+        let lanes = read(self.folder.join(format!("{which}_link_width")))?.parse().ok();
+        Some(PcieLink {
+            transfers_per_second: (giga * 1e9) as u64,
+            lanes: lanes.filter(|lanes| (1..=32).contains(lanes))?,
+        })
+    }
+
+    fn best_link(&self) -> Option<PcieLink> {
+        let is_made_up = self.vendor().is_some_and(|it| HYPERVISORS.contains(&it));
+        self.link_state("max").filter(|&most| most != NO_REAL_LINK && !is_made_up)
     }
 
     /// The link to the bridge above. `None` for a virtual function, which has none of its own.
     pub fn link(&self) -> Option<Pcie> {
-        let link = |which: &str| {
-            let speed = read(self.folder.join(format!("{which}_link_speed")))?;
-            let giga: f64 = speed.split_once(" GT/s")?.0.parse().ok()?;
-            let lanes = read(self.folder.join(format!("{which}_link_width")))?.parse().ok();
-            Some(PcieLink {
-                transfers_per_second: (giga * 1e9) as u64,
-                lanes: lanes.filter(|lanes| (1..=32).contains(lanes))?,
-            })
-        };
-        let (current, most) = (link("current")?, link("max")?);
-        let is_made_up =
-            most == NO_REAL_LINK || self.vendor().is_some_and(|it| HYPERVISORS.contains(&it));
-        (!is_made_up).then(|| Pcie { address: self.address().to_owned(), current, most })
+        Some(Pcie {
+            address: self.address().to_owned(),
+            current: self.link_state("current")?,
+            most: self.best_link()?,
+            slot_most: self.bridges().next().and_then(|bridge| bridge.best_link()),
+        })
     }
 
     /// The uplink of each switch above it, nearest first.

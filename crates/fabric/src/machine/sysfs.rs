@@ -79,6 +79,24 @@ impl Sysfs {
         Function::behind(&self.device(device).join("device")).filter(|_| !is_software)
     }
 
+    /// A sub-function is a part of a PCI function, such as `mlx5_core.sf.2`.
+    pub fn is_sub_function(&self, device: &str) -> bool {
+        let parent = std::fs::read_link(self.device(device).join("device")).unwrap_or_default();
+        parent.file_name().is_some_and(|name| name.to_string_lossy().contains(".sf."))
+    }
+
+    /// Whether an Ethernet adapter's net device is in another network namespace. The kernel then
+    /// shows its `net` folder empty, and its GIDs are hidden too or cannot be used.
+    pub fn is_in_other_namespace(&self, name: &PortName, gids: &[Gid]) -> bool {
+        let is_here = |interface: &String| self.class.join("net").join(interface).exists();
+        let net = self.device(&name.device).join("device/net");
+        // A port that is down may have no GIDs in any namespace, and must not be hidden for that.
+        self.function(&name.device).is_some()
+            && (net.exists() || !self.is_down(name))
+            && !gids.iter().any(|gid| gid.interface.as_ref().is_none_or(is_here))
+            && !names_in(&net).iter().any(is_here)
+    }
+
     pub fn firmware(&self, device: &str) -> Option<String> {
         read(self.device(device).join("fw_ver")).filter(|version| !version.is_empty())
     }

@@ -51,16 +51,11 @@ impl Run {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self}"))
     }
 
-    /// The findings above `info`, but for the one on rdma_cm, which these nodes never have.
+    /// The findings above `info`.
     #[track_caller]
     pub fn alarms(&self) -> Vec<Value> {
-        let is_about_cm = |it: &Value| {
-            it["severity"] == "warning"
-                && ["software-missing", "device-access"].contains(&it["cause"].as_str().unwrap())
-                && it["summary"].as_str().unwrap().contains("rdma_cm")
-        };
         let mut findings = self.report()["findings"].as_array().unwrap().clone();
-        findings.retain(|it| it["severity"] != "info" && !is_about_cm(it));
+        findings.retain(|it| it["severity"] != "info");
         findings
     }
 }

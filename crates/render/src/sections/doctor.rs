@@ -1,13 +1,18 @@
 //! What `doctor` looked at, so that silence about it means that it is sound.
 
-use model::checkup::{Checkup, DoctorResult, FlowControl};
+use model::checkup::{Checkup, Device, DoctorResult, FlowControl};
 use model::machine::{LinkKind, Port};
 use model::text::counted;
 use model::units;
 
-use crate::page::Page;
+use crate::page::{Page, Table};
 
 const LABEL: usize = 9;
+/// The kernel's limit on a device's name. Only a damaged result has a longer one.
+const MOST_LABEL: usize = 64;
+
+/// A title, and each port's cell if it has one.
+type Column<'a> = (&'a str, &'a dyn Fn(&Port) -> Option<String>);
 
 pub(crate) fn write(page: &mut dyn Page, result: &DoctorResult) {
     for examined in &result.machines {
@@ -30,22 +35,6 @@ fn machine(page: &mut dyn Page, title: &str, checkup: &Checkup) {
         LABEL,
         &format!("Linux {}{}", machine.kernel, libraries.collect::<String>()),
     );
-    for device in &checkup.devices {
-        let ports = || machine.ports.iter().filter(|port| port.name.device == device.name);
-        let facts = [
-            Some(device.name.clone()),
-            device.driver.as_ref().map(|driver| format!("driver {driver}")),
-            ports()
-                .find_map(|port| port.firmware.as_ref())
-                .filter(|it| *it != "0.0.0")
-                .map(|version| format!("firmware {version}")),
-            device.pcie.as_ref().map(|pcie| format!("PCIe {} at {}", pcie.current, pcie.address)),
-            device.numa_node.map(|node| format!("NUMA node {node}")),
-            ports().next().is_none().then(|| "not usable".to_owned()),
-        ];
-        page.fact("device", LABEL, &joined(facts));
-        ports().for_each(|port| write_port(page, port, checkup));
-    }
     let limits = checkup.inherited_limits;
     let memory = limits.memlock_bytes.map_or("unlimited".into(), units::size);
     let files = limits.open_files.map_or("unlimited".into(), units::grouped);
@@ -65,45 +54,138 @@ fn machine(page: &mut dyn Page, title: &str, checkup: &Checkup) {
     if let Some(conf) = checkup.dat_conf.as_ref().filter(|conf| !conf.usable.is_empty()) {
         page.fact("dat.conf", LABEL, &format!("usable: {}", conf.usable.join(", ")));
     }
+    adapters(page, checkup);
+    if !machine.ports.is_empty() {
+        page.gap();
+        page.table(&ports(checkup));
+    }
+    addresses(page, checkup);
 }
 
 fn joined(facts: impl IntoIterator<Item = Option<String>>) -> String {
     facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn write_port(page: &mut dyn Page, port: &Port, checkup: &Checkup) {
-    let health = checkup.health(&port.name);
-    let is_infiniband = port.kind == LinkKind::InfiniBand;
-    let mut facts = vec![Some(port.kind.title().to_owned()), Some(port.state.clone())];
-    if port.is_active() {
-        facts.extend([
-            port.bits_per_second.map(units::link_rate),
-            health.and_then(|it| it.width.clone()).filter(|_| is_infiniband),
-            Some(format!("MTU {}", port.mtu_bytes)),
-            is_infiniband.then(|| format!("LID {}", port.lid)),
-        ]);
+/// Each text once, after the names that it is true of.
+fn shared<'a>(facts: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
+    let mut groups: Vec<(Vec<&str>, String)> = Vec::new();
+    for (name, text) in facts {
+        match groups.iter_mut().find(|(_, known)| *known == text) {
+            Some((names, _)) if names.contains(&name) => {}
+            Some((names, _)) => names.push(name),
+            None => groups.push((vec![name], text)),
+        }
     }
-    page.fact(&format!("  port {}", port.name.port), LABEL, &joined(facts));
-    for address in port.addresses.iter().filter(|address| !address.is_link_local()) {
-        // The index is what other programs must be told.
-        let gid = port
-            .gids
-            .iter()
-            .filter(|gid| gid.value.to_canonical() == address.ip)
-            .max_by_key(|gid| gid.roce_version);
-        let gid =
-            gid.map(|gid| format!("GID {} (RoCE v{})", gid.index, gid.roce_version.unwrap_or(1)));
-        page.fact(
-            "",
-            LABEL,
-            &joined([
+    groups.into_iter().map(|(names, text)| format!("{}: {text}", names.join(", "))).collect()
+}
+
+fn adapters(page: &mut dyn Page, checkup: &Checkup) {
+    let describe = |device: &Device| {
+        let port = checkup.machine.ports.iter().find(|port| port.name.device == device.name);
+        let firmware = port.and_then(|it| it.firmware.as_ref()).filter(|it| *it != "0.0.0");
+        joined([
+            Some(format!("driver {}", device.driver.as_deref().unwrap_or("not known"))),
+            port.and_then(|it| it.adapter.model.as_ref()).map(|model| format!("model {model}")),
+            firmware.map(|version| format!("firmware {version}")),
+            port.is_none().then(|| "not usable".to_owned()),
+        ])
+    };
+    for line in shared(checkup.devices.iter().map(|device| (&*device.name, describe(device)))) {
+        page.fact("device", LABEL, &line);
+    }
+    let flow_controls = checkup.ports.iter().filter_map(|health| {
+        Some((&*health.name.device, flow_control(health.flow_control.as_ref()?)))
+    });
+    for line in shared(flow_controls) {
+        page.fact("RoCE", LABEL, &line);
+    }
+}
+
+/// As `--device` takes it.
+fn short_name(port: &Port, checkup: &Checkup) -> String {
+    let name = &port.name;
+    match checkup.machine.ports.iter().filter(|it| it.name.device == name.device).count() {
+        1 => name.device.clone(),
+        _ => format!("{}:{}", name.device, name.port),
+    }
+}
+
+/// The rails come first.
+fn ordered(checkup: &Checkup) -> Vec<&Port> {
+    let mut ports: Vec<&Port> = checkup.machine.ports.iter().collect();
+    // The length goes first so that mlx5_2 comes before mlx5_10.
+    ports.sort_by_cached_key(|port| {
+        (!checkup.machine.is_rail(&port.name), port.name.device.len(), port.name.clone())
+    });
+    ports
+}
+
+fn ports(checkup: &Checkup) -> Table {
+    let machine = &checkup.machine;
+    let role = |port: &Port| match machine.is_rail(&port.name) {
+        _ if port.adapter.manages_nvswitch => "NVSwitch",
+        true if !port.has_link() && machine.may_be_uncabled(port) => "spare",
+        true if port.adapter.beside_gpu => "GPU rail",
+        true => "rail",
+        false => "other",
+    };
+    let rate = |port: &Port| {
+        let width = checkup.health(&port.name).and_then(|it| it.width.as_ref());
+        let width = width.filter(|_| port.kind == LinkKind::InfiniBand);
+        let rate = units::link_rate(port.bits_per_second.filter(|_| port.is_active())?);
+        Some(width.map_or(rate.clone(), |width| format!("{rate} {width}")))
+    };
+    let device = |port: &Port| checkup.device(&port.name.device);
+    let pci_address = |port: &Port| {
+        let address = port.adapter.pci_address.as_ref();
+        let address = address.or_else(|| Some(&device(port)?.pcie.as_ref()?.address))?;
+        Some(address.strip_prefix("0000:").unwrap_or(address).to_owned())
+    };
+    let has_lid = |port: &Port| port.is_active() && port.kind == LinkKind::InfiniBand;
+    let columns: [Column<'_>; 9] = [
+        ("port", &|port| Some(short_name(port, checkup))),
+        ("use", &|port| Some(role(port).to_owned())),
+        ("type", &|port| Some(port.kind.title().to_owned())),
+        ("link", &|port| rate(port).or_else(|| Some(port.state.clone()))),
+        ("MTU", &|port| port.is_active().then(|| port.mtu_bytes.to_string())),
+        ("LID", &|port| has_lid(port).then(|| port.lid.to_string())),
+        ("PCI", &pci_address),
+        ("slowest PCIe", &|port| Some(device(port)?.slowest_link()?.current.to_string())),
+        ("NUMA", &|port| Some(device(port)?.numa_node?.to_string())),
+    ];
+    let ports = ordered(checkup);
+    let columns: Vec<_> =
+        columns.iter().filter(|(_, cell)| ports.iter().any(|port| cell(port).is_some())).collect();
+    let row = |port: &&Port| {
+        columns.iter().map(|(_, cell)| cell(port).unwrap_or_else(|| "-".into())).collect()
+    };
+    Table {
+        header: columns.iter().map(|(title, _)| (*title).to_owned()).collect(),
+        rows: ports.iter().map(row).collect(),
+        ..Table::default()
+    }
+}
+
+fn addresses(page: &mut dyn Page, checkup: &Checkup) {
+    let mut lines = Vec::new();
+    for port in ordered(checkup) {
+        for address in port.addresses.iter().filter(|address| !address.is_link_local()) {
+            // The index is what other programs must be told.
+            let gids = port.gids.iter().filter(|gid| gid.value.to_canonical() == address.ip);
+            let gid = gids.max_by_key(|gid| gid.roce_version);
+            let facts = [
                 Some(format!("{}/{} on {}", address.ip, address.prefix, address.interface)),
-                gid,
-            ]),
-        );
+                gid.map(|gid| {
+                    format!("GID {} (RoCE v{})", gid.index, gid.roce_version.unwrap_or(1))
+                }),
+            ];
+            lines.push((short_name(port, checkup), joined(facts)));
+        }
     }
-    if let Some(settings) = health.and_then(|it| it.flow_control.as_ref()) {
-        page.fact("", LABEL, &flow_control(settings));
+    let Some(width) = lines.iter().map(|(name, _)| name.len()).max() else { return };
+    page.gap();
+    for (name, text) in lines {
+        page.fact(&name, width.min(MOST_LABEL) + 1, &text);
     }
 }
 

@@ -23,7 +23,10 @@ pub(super) fn slow_rails(tests: &[Test], tester: &Tester<'_>, record: &mut Recor
         |test: &&Test| matches!(test, Test::Transfer(plan) if plan.kind == Kind::Bandwidth);
     let Some(test) = tests.iter().find(is_bandwidth) else { return };
     let mut rails = measured(tester, record);
-    let is_software = rails.iter().flat_map(|rail| tester.sites.ports(&rail.path)).any(|port| is_software_driver(port.driver.as_deref()));
+    let is_software = rails
+        .iter()
+        .flat_map(|rail| tester.sites.ports(&rail.path))
+        .any(|port| is_software_driver(port.driver.as_deref()));
     let first: Vec<f64> = rails.iter().map(|rail| rail.bits_per_second[0]).collect();
     let Some(slow) = SlowRails::among(&first, is_software) else { return };
     let round = slow.suspects.iter().chain([&slow.reference]);

@@ -1,17 +1,18 @@
 //! What `doctor` wants to know beyond `describe`. It only reads.
 
-mod pci;
+mod gpus;
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use model::checkup::*;
 use model::machine::{Address, Counters, LinkKind, Port};
 use model::{Fault, Machine};
-use rustix::fs::Access;
 
+use super::adapter::Topology;
 use super::sysfs::{Sysfs, names_in, read};
 use super::{is_software, process};
 use crate::dat::conf::DatConf;
@@ -21,7 +22,7 @@ use crate::{ethtool, netlink};
 const WATCH: Duration = Duration::from_millis(500);
 
 pub fn examine() -> Result<Checkup, Fault> {
-    let machine = super::describe()?;
+    let (machine, unusable) = super::describe_with_reasons()?;
     let before: Vec<Counters> = machine.ports.iter().map(super::port_counters).collect();
     if machine.active_ports().next().is_some() {
         std::thread::sleep(WATCH);
@@ -39,14 +40,19 @@ pub fn examine() -> Result<Checkup, Fault> {
             ..root.port(port)
         }
     };
+    let topology = root.topology();
+    let device = |name: &String| Device {
+        unusable: unusable.get(name).copied(),
+        ..root.device(name, &topology)
+    };
     Ok(Checkup {
         missing_libraries: missing_libraries(),
-        devices: root.sysfs().devices().iter().map(|name| root.device(name)).collect(),
-        idle_adapters: root.idle_adapters(),
+        devices: root.sysfs().devices().iter().map(device).collect(),
+        idle_adapters: topology.idle_adapters(),
         cm_file: root.access("rdma_cm", root.0.join("sys/class/misc/rdma_cm").exists()),
         ports: machine.ports.iter().zip(before).map(health).collect(),
         inherited_limits: process::inherited_limits(),
-        gpus: root.gpus(),
+        gpus: root.gpus(&topology),
         dat_conf: dat_conf(&machine),
         profiling: root.profiling(),
         machine,
@@ -91,10 +97,6 @@ fn dat_conf(machine: &Machine) -> Option<DatConfUse> {
 /// Where /sys, /proc and /dev are.
 struct Root(PathBuf);
 
-fn link_name(link: impl AsRef<Path>) -> Option<String> {
-    Some(std::fs::read_link(link).ok()?.file_name()?.to_str()?.to_owned())
-}
-
 impl Root {
     fn sysfs(&self) -> Sysfs {
         Sysfs::at(self.0.join("sys/class"))
@@ -104,44 +106,40 @@ impl Root {
         read(self.0.join(path))
     }
 
+    fn topology(&self) -> Topology {
+        Topology::read(&self.0.join("sys/bus/pci/devices"))
+    }
+
     fn access(&self, file: &str, kernel_has_it: bool) -> FileAccess {
         let path = self.0.join("dev/infiniband").join(file);
         // A container's device rules refuse only an open, and not `access`.
-        let opens = || {
-            std::fs::OpenOptions::new()
-                .read(true)
-                .write(true)
-                .open(&path)
-                .map_err(|error| error.raw_os_error())
-        };
-        match rustix::fs::access(&path, Access::READ_OK | Access::WRITE_OK) {
-            Ok(()) if matches!(opens(), Err(Some(libc::EPERM | libc::EACCES))) => {
-                FileAccess::Forbidden
-            }
-            Ok(()) => FileAccess::Usable,
-            Err(rustix::io::Errno::NOENT) if kernel_has_it => FileAccess::Missing,
-            Err(rustix::io::Errno::NOENT) => FileAccess::NoModule,
-            Err(rustix::io::Errno::ACCESS) => FileAccess::Forbidden,
-            Err(_) => FileAccess::Unknown,
+        match std::fs::OpenOptions::new().read(true).write(true).open(path).map_err(|it| it.kind())
+        {
+            Err(ErrorKind::NotFound) if kernel_has_it => FileAccess::Missing,
+            Err(ErrorKind::NotFound) => FileAccess::NoModule,
+            Err(ErrorKind::PermissionDenied) => FileAccess::Forbidden,
+            // Any other error is the driver's, and libibverbs reports it.
+            _ => FileAccess::Usable,
         }
     }
 
-    fn device(&self, name: &str) -> Device {
+    fn device(&self, name: &str, topology: &Topology) -> Device {
         let verbs = self.0.join("sys/class/infiniband_verbs");
         let is_its = |file: &String| read(verbs.join(file).join("ibdev")).as_deref() == Some(name);
         let file = names_in(&verbs).into_iter().find(is_its);
-        let driver = self.sysfs().driver(name);
-        // A software device's parent is the Ethernet adapter beneath it.
-        let is_hardware = !model::machine::is_software_driver(driver.as_deref());
-        let parent = self.0.join("sys/class/infiniband").join(name).join("device");
-        let parent = Some(parent).filter(|_| is_hardware);
-        let fact = |file: &str| read(parent.as_ref()?.join(file));
+        let function = self.sysfs().function(name);
+        let physical = function.as_ref().map(|it| it.physical());
+        let fact = |file: &str| read(function.as_ref()?.folder.join(file));
+        let redirecting = function.as_ref().and_then(|it| gpus::redirecting_bridges(it, topology));
         Device {
             name: name.to_owned(),
-            driver,
+            driver: self.sysfs().driver(name),
             access: file.as_ref().map_or(FileAccess::NoModule, |file| self.access(file, true)),
             file,
-            pcie: parent.as_deref().and_then(pci::link),
+            unusable: None,
+            pcie: physical.as_ref().and_then(|it| it.link()),
+            uplinks: physical.map(|it| it.uplinks()).unwrap_or_default(),
+            redirecting_bridges: redirecting.unwrap_or_default(),
             numa_node: fact("numa_node").and_then(|node| node.parse().ok()),
             iommu_translates: fact("iommu_group/type").map(|kind| kind.starts_with("DMA")),
         }

@@ -9,7 +9,7 @@ node 1 too, for `cluster`. All are in a private network namespace that has only 
 finds the chosen rdmalens on its PATH, and its node's files in $FAKE_CONNECTX. Exits as the command
 did, or 125 if the nodes could not be set up.
 
-There is no rdma_cm: doctor always warns of that, and a port with an IP address may need --via verbs.
+There is no rdma_cm, as in many containers, so runs go through verbs.
 There is no netlink or ethtool, counters stand still, and no time or bandwidth means anything.
 Needs gcc, libibverbs-dev, ibverbs-providers and ip, and either root or user namespaces.
 """
