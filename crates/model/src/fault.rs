@@ -87,10 +87,9 @@ pub enum Fault {
     SshEnded { host: String, status: Option<i32>, last_words: Vec<String> },
     #[error("ssh to {host} started no server in {}", units::round_time(*ns))]
     SshSilent { host: String, ns: u64, last_words: Vec<String> },
-    /// `binary` is ours, and `ssh` the user's own command for it. `systems` are ours and the host's,
-    /// as `uname -sm` gives them.
+    /// `binary` is ours. `systems` are ours and the host's, as `uname -sm` gives them.
     #[error("rdmalens is not installed on {host}")]
-    NotInstalled { host: String, binary: String, ssh: Option<String>, systems: Box<[String; 2]> },
+    NotInstalled { host: String, binary: String, systems: Box<[String; 2]> },
     /// `source` is where this end's key came from, never the key.
     #[error("the key from {from} was not accepted")]
     WrongKey { from: String },

@@ -80,6 +80,12 @@ pub struct Job {
     /// Set once ssh has started a server on `host` for this job alone.
     #[serde(default)]
     pub ssh: Option<Listening>,
+    /// For advice that repeats the run: the ssh command that starts its servers, if it needs one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ssh_command: Option<String>,
+    /// Likewise, the node of `--from`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
     /// The longest silence from the other end.
     pub timeout_ns: u64,
     pub path: PathRequest,

@@ -32,6 +32,7 @@ pub mod rails;
 pub mod report;
 #[cfg(test)]
 mod schema;
+pub mod serve_flags;
 mod setup;
 pub mod shell;
 pub mod text;

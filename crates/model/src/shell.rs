@@ -49,6 +49,17 @@ pub fn file(path: &str) -> String {
     format!("{end_of_flags}{quoted}")
 }
 
+/// The flags of a command that starts its server as a run did, each after a space. `ssh_command` is
+/// `None` if the server runs already.
+pub fn server_flags(ssh_command: Option<&str>, port: u16) -> String {
+    let (ssh, default_port) = match ssh_command {
+        None => (String::new(), crate::job::DEFAULT_PORT),
+        Some("ssh") => (" --ssh".to_owned(), 0),
+        Some(command) => (format!(" --ssh-command {}", name(command, "YOUR-SSH-COMMAND")), 0),
+    };
+    if port == default_port { ssh } else { format!("{ssh} --port {port}") }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

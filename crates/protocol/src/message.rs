@@ -10,6 +10,7 @@ use model::checkup::Checkup;
 use model::connect::StepTime;
 use model::machine::Counters;
 use model::path::Negotiated;
+use model::serve_flags::ServeFlags;
 use model::transfer::Figures;
 use model::{Fault, Job, Machine, Observation, Path, Report, Test};
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,9 @@ pub enum Message {
         version: String,
         address: IpAddr,
         machine: Box<Machine>,
+        /// Absent from a server that was started for one run.
+        #[serde(default)]
+        started_with: Option<ServeFlags>,
     },
     /// The server will not serve this client or this request.
     Refused {
@@ -96,6 +100,11 @@ pub enum Message {
     /// Be a node of a cluster, and run this job on each `Order`. The answer is `Prepared`.
     Enlist {
         job: Box<Job>,
+    },
+    /// To an enlisted node that listens only on loopback: other nodes will dial these addresses of
+    /// its machine, on the same port. The only answer is `Refused`, if it cannot listen there.
+    ListenAlso {
+        addresses: Vec<IpAddr>,
     },
     Order(Order),
     Go,

@@ -111,6 +111,8 @@ impl Measurement {
             host: self.host,
             port: self.control.port.unwrap_or(if ssh.is_some() { 0 } else { DEFAULT_PORT }),
             ssh: None,
+            ssh_command: None,
+            from: None,
             timeout_ns: units::nanos(self.control.timeout),
             path: self.path.into(),
             tests,

@@ -1,5 +1,7 @@
 //! Flags become a plan, the plan a run, and the run's result text or JSON.
 
+#[cfg(all(test, target_os = "linux"))]
+mod advice_tests;
 mod commands;
 mod files;
 #[cfg_attr(windows, allow(dead_code, reason = "part is for the measuring commands"))]

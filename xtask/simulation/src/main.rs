@@ -97,6 +97,7 @@ fn be_node(mut stream: TcpStream, name: String) -> Result<()> {
                     version,
                     address: stream.local_addr()?.ip(),
                     machine: Box::new(machine.clone()),
+                    started_with: None,
                 },
                 Message::Examine => Message::Examined {
                     checkup: Box::new(Checkup { machine: machine.clone(), ..Checkup::default() }),

@@ -2,7 +2,8 @@
 
 use model::cluster::{Failure, Follows, Reading};
 use model::machine::Counters;
-use model::text::{counted, shell_word};
+use model::shell;
+use model::text::counted;
 use model::{Cause, Confidence, Finding, Severity, hostlist, units};
 
 use super::inquiry::{Inquiry, Verdict};
@@ -23,6 +24,7 @@ pub struct Cast<'a> {
     pub rail: Option<&'a str>,
     pub expected: &'a Expected,
     pub sweep: &'a [Swept],
+    pub job: &'a model::Job,
 }
 
 fn show(aspect: Aspect, figure: f64) -> String {
@@ -118,13 +120,15 @@ impl Cast<'_> {
         }
         finding.evidence.extend(nodes.iter().filter_map(|&node| self.risen(node)));
         let [from, to] =
-            trial.tries[0].0.map(|node| shell_word(host(self.names[node])).into_owned());
+            trial.tries[0].0.map(|node| shell::name(host(self.names[node]), "NODE").into_owned());
+        let port = hostlist::split_port(self.names[trial.tries[0].0[1]]).1.unwrap_or(self.job.port);
+        let flags = shell::server_flags(self.job.ssh_command.as_deref(), port);
         match follows {
 _ if finding.cause == Cause::SERVER_LIMIT => finding.next(RAISE_LIMIT),
- Follows::All => finding.next(format!("Look at one pair closely: rdmalens check {to} --from {from}")),
+ Follows::All => finding.next(format!("Look at one pair closely: rdmalens check {to} --from {from}{flags}")),
             Follows::Pair => finding
                 .next("Look at the switches and cables between the two, which their other pairs do not cross.")
-                .next(format!("Look at the pair closely: rdmalens check {to} --from {from}")),
+                .next(format!("Look at the pair closely: rdmalens check {to} --from {from}{flags}")),
             _ => finding.next(format!("Check its cable, switch port and PCIe slot; and on {from}, run: rdmalens doctor")),
         }
     }

@@ -96,7 +96,7 @@ fn unsound((file, report): (&str, &Report)) -> Option<Finding> {
         return Some(Finding::new(Cause::REGRESSION, summary));
     }
     let finding = Finding::new(Cause::REGRESSION, format!("The run in {file} failed"));
-    let command = format!("See why: rdmalens report {}", model::text::shell_word(file));
+    let command = format!("See why: rdmalens report {}", model::shell::file(file));
     Some(finding.evidence(report.failure()?).next(command))
 }
 

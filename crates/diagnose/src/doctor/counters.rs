@@ -2,7 +2,7 @@
 
 use model::checkup::{Checkup, PortHealth};
 use model::machine::{Counters, LinkKind, Port};
-use model::text::shell_word;
+use model::shell;
 use model::{Cause, Finding, Severity, units};
 
 use super::names::{grouped, names};
@@ -93,7 +93,7 @@ fn stuck(counter: &str, top: u64, ports: &[&Port]) -> Finding {
         LinkKind::InfiniBand => format!(
             "Reset the counters, and see whether it rises again. As root{}: perfquery -R -C {} -P {}",
             if ports.len() > 1 { ", for each port" } else { "" },
-            shell_word(&name.device),
+            shell::name(&name.device, "DEVICE"),
             name.port
         ),
         _ => "Reset the adapter when no job runs, and see whether it rises again".to_owned(),

@@ -2,7 +2,7 @@
 
 use model::checkup::{Checkup, Device, Gpus};
 use model::machine::Port;
-use model::text::shell_word;
+use model::shell;
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::names::names;
@@ -29,7 +29,7 @@ fn peer_memory(gpus: &Gpus) -> Option<Finding> {
 
 fn acs(rails: &[(&Port, &Device)]) -> Option<Finding> {
     let held = || rails.iter().filter(|(_, device)| !device.redirecting_bridges.is_empty());
-    let first = shell_word(&held().next()?.1.redirecting_bridges[0]);
+    let first = shell::name(&held().next()?.1.redirecting_bridges[0], "ADDRESS");
     let summary = format!(
         "PCIe ACS sends traffic between a GPU and {} through the CPU, which slows or fails it",
         names(&held().map(|&(port, _)| port).collect::<Vec<_>>())

@@ -2,7 +2,7 @@
 
 use model::checkup::{Checkup, FlowControl, PortHealth};
 use model::machine::{LinkKind, Port, is_software_driver};
-use model::text::shell_word;
+use model::shell;
 use model::{Cause, Confidence, Finding, Machine, Severity};
 
 use super::names::{grouped, names, subject};
@@ -48,7 +48,7 @@ pub(super) fn findings(checkup: &Checkup, is_unexplained: bool) -> Vec<Finding> 
 /// As a word of a command.
 pub(crate) fn interface(port: &Port) -> String {
     let name = port.gids.iter().find_map(|gid| gid.interface.as_deref());
-    shell_word(name.unwrap_or("INTERFACE")).into_owned()
+    shell::name(name.unwrap_or_default(), "INTERFACE").into_owned()
 }
 
 fn management_queue(port: &Port, health: &PortHealth) -> Option<Finding> {
@@ -66,7 +66,7 @@ pub(crate) fn dead_management_queue(port: &str, soft_roce: Option<(&str, String)
     let Some((device, interface)) = soft_roce else {
         return finding.next("Reload the adapter's driver");
     };
-    let device = shell_word(device);
+    let device = shell::name(device, "DEVICE");
     finding.evidence("Soft-RoCE leaves it so after its link has been down").next(format!(
         "As root: rdma link delete {device}; rdma link add {device} type rxe netdev {interface}"
     ))
@@ -203,7 +203,7 @@ fn flow_fault(settings: &FlowControl) -> Option<FlowFault> {
 fn flow_control(fault: FlowFault, found: &[(&Port, &FlowControl)]) -> Finding {
     let ports: Vec<&Port> = found.iter().map(|it| it.0).collect();
     let (has, settings) = (subject(&ports, ["has", "have"]), found[0].1);
-    let interface = shell_word(&settings.interface);
+    let interface = shell::name(&settings.interface, "INTERFACE");
     let each = if ports.len() > 1 { ", on each interface" } else { "" };
     let finding = |summary, severity| {
         Finding::new(Cause::FLOW_CONTROL, summary)

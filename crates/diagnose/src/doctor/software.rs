@@ -116,7 +116,8 @@ fn unusable(devices: &[&Device], access: FileAccess) -> Finding {
     let files = devices
         .iter()
         .filter_map(|device| Some(format!("/dev/infiniband/{}", device.file.as_ref()?)));
-    let files = files.collect::<Vec<_>>().join(" ");
+    let files =
+        files.map(|file| model::shell::word(&file).into_owned()).collect::<Vec<_>>().join(" ");
     match access {
         FileAccess::NoModule => {
             Finding::new(Cause::SOFTWARE_MISSING, format!("The kernel offers programs no way to {names}"))

@@ -12,7 +12,7 @@ use crate::rules::Sign;
 
 const MOST_LISTED: usize = 1000;
 const MOST_DUMPS: usize = 4;
-const MOST_GROUPS: usize = 100;
+pub(super) const MOST_GROUPS: usize = 100;
 pub(super) const MOST_HOSTS: usize = 20_000;
 /// Names kept over all groups.
 const MOST_NAMES: usize = 100_000;
@@ -43,6 +43,8 @@ pub(super) struct Quote {
 pub(super) struct Tally {
     pub explanation: Explanation,
     pub groups: Vec<Group>,
+    /// The first failure for which there was no group left, and how many there were.
+    pub ungrouped: Option<(Sighting, u64)>,
     pub crashes: Vec<Quote>,
     pub iommu_fault: Option<Quote>,
     pub uses_gpu_memory: bool,
@@ -73,6 +75,7 @@ impl Tally {
                 peers,
             });
         } else if found.is_none() {
+            self.ungrouped.get_or_insert((sighting, 0)).1 += 1;
             return;
         }
         let last = self.groups.len() - 1;

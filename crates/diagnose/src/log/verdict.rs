@@ -75,6 +75,18 @@ pub(super) fn findings(tally: &Tally) -> Vec<Finding> {
         let finding = Finding::new(Cause::LOG_CUT_SHORT, summary).severity(Severity::Warning);
         Some(finding.evidence(file.cut_short.as_ref()?).next("Fetch the file again"))
     }));
+    merged.extend(tally.ungrouped.as_ref().map(|(first, count)| {
+        let summary = format!(
+            "Only the first {} kinds of failure were judged, which leaves out {}",
+            super::tally::MOST_GROUPS,
+            counted(*count, "report")
+        );
+        let file = &tally.explanation.files[first.file].name;
+        Finding::new(Cause::LOG_CUT_SHORT, summary)
+            .severity(Severity::Warning)
+            .evidence(format!("the first that is left out is at {file}:{}", first.line))
+            .next("Give fewer files at a time, or only the lines from there on.")
+    }));
     merged
 }
 

@@ -2,7 +2,7 @@
 
 use model::machine::Port;
 use model::profile::{Part, Traffic};
-use model::text::shell_word;
+use model::shell;
 use model::{Cause, Confidence, Finding, QpType, Severity, units};
 
 /// A program that posts less than this has no shape to speak of.
@@ -54,7 +54,7 @@ pub fn same_shape(traffic: &Traffic) -> Option<String> {
     let op = match traffic.usual_operation()? {
         "atomic" => "fetch-add",
         "other" => return None,
-        op => op,
+        op => &shell::name(op, "OP"),
     };
     let bytes = traffic.usual_bytes()?.max(1);
     let whole = |mean: f64| (mean.round() as u32).clamp(1, 4096);
@@ -76,6 +76,8 @@ pub fn same_shape(traffic: &Traffic) -> Option<String> {
     }
     // rdma_cm chooses the MTU itself.
     flags.extend(traffic.mtu_bytes.map(|bytes| format!("--via verbs --mtu {bytes}")));
-    flags.extend(traffic.device.as_deref().map(|name| format!("--device {}", shell_word(name))));
+    flags.extend(
+        traffic.device.as_deref().map(|name| format!("--device {}", shell::name(name, "DEVICE"))),
+    );
     Some(flags.join(" "))
 }

@@ -70,7 +70,7 @@ fn by_status(completion: &Completion, scene: &Scene<'_>) -> Finding {
             format!("{} refused a request as invalid", scene.there.subject()),
         )
         .next(format!("Read the log of {other}: status 1 there means that its receive buffer was too short"))
-        .next(format!("Compare the two ends' path MTUs, which must be equal: rdmalens doctor {}", scene.peer_word()))
+        .next(format!("Compare the two ends' path MTUs, which must be equal: {}", scene.doctor()))
         .next("For reads, writes and atomics, check qp_access_flags and max_dest_rd_atomic there"),
         (REM_ACCESS, _) => Finding::new(
             Cause::REMOTE_ACCESS,

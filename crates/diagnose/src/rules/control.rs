@@ -1,11 +1,12 @@
 //! Faults that rdmalens itself recognised, and that need only words and a next step.
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 
 use model::fault::errno::*;
 use model::limits::Limit;
-use model::text::shell_word;
-use model::{Cause, Confidence, Fault, Finding, Role};
+use model::serve_flags::ServeFlags;
+use model::{Cause, Confidence, Fault, Finding, Role, shell};
 
 use super::{calls, ssh};
 use crate::doctor::dead_management_queue;
@@ -14,12 +15,14 @@ use crate::{Context, capital};
 pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding {
     let (who, other) = (context.who(role), context.who(role.other()));
     let plain = |cause| Finding::new(cause, capital(&fault.to_string()));
+    // It is a line for the shell, so it must be the user's own, and never come from a peer's fault.
+    let ssh = context.ssh_command.filter(|command| *command != "ssh");
     match fault {
         Fault::Dial { address, errno } => dial(address, *errno, context),
-        Fault::SshEnded { host, status, last_words } => ssh::ended(host, *status, last_words),
-        Fault::SshSilent { host, ns, last_words } => ssh::silent(host, *ns, last_words),
-        Fault::NotInstalled { host, binary, ssh, systems } => {
-            ssh::not_installed(host, binary, ssh.as_deref(), systems)
+        Fault::SshEnded { host, status, last_words } => ssh::ended(host, ssh, *status, last_words),
+        Fault::SshSilent { host, ns, last_words } => ssh::silent(host, ssh, *ns, last_words),
+        Fault::NotInstalled { host, binary, systems } => {
+            ssh::not_installed(host, binary, ssh, systems)
         }
         Fault::UnknownHost { host, error } => {
             Finding::new(Cause::UNKNOWN_HOST, format!("The name {host} does not resolve"))
@@ -30,7 +33,7 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
             Finding::new(Cause::WRONG_KEY, format!("{} holds a different key", capital(&other)))
                 .evidence(format!("the {role}'s key came from {from}"))
                 .next("Copy the server's key file here (`serve` prints where it is), or set RDMALENS_KEY to the same value at both ends")
-                .next("On a network that you trust, the server can do without: rdmalens serve --open")
+                .next("Or add --ssh, which starts a server with a key of its own for this run")
         }
         Fault::KeyUnusable { .. } => {
             plain(Cause::KEY_UNUSABLE).next("Give both ends the same key, in the key file or in RDMALENS_KEY")
@@ -59,7 +62,7 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
         Fault::Interrupted if role == Role::Server && context.host(Role::Client).is_some() => {
             Finding::new(Cause::PEER_LOST, format!("{} was shut down during the run", capital(&who)))
                 .evidence("server: interrupted by a signal")
-                .next(if context.over_ssh { "Run this again".into() } else { format!("Start it again: {}", serve_command(context)) })
+                .next(restart_step(context))
         }
         Fault::Interrupted => Finding::new(Cause::INTERRUPTED, "The run was interrupted"),
         Fault::NoDevice { .. } => plain(Cause::NO_RDMA_DEVICE)
@@ -86,7 +89,7 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
         Fault::ManagementQueueDead { port } => {
             let soft_roce = context.host(role).filter(|host| host.is_software_device());
             let names = soft_roce.and_then(|host| {
-                let interface = shell_word(host.interface.as_deref().unwrap_or("INTERFACE"));
+                let interface = shell::name(host.interface.as_deref().unwrap_or_default(), "INTERFACE");
                 Some((host.device.as_deref()?, interface.into_owned()))
             });
             dead_management_queue(&format!("{port} on {who}"), names)
@@ -120,7 +123,7 @@ fn dial(address: &str, errno: i32, context: &Context<'_>) -> Finding {
             let finding = Finding::new(Cause::NO_LISTENER, format!("No server is listening at {address}"));
             let or_ssh = "Or add --ssh, which starts one there for this run";
             match context.server {
-                Some(_) => finding.next(format!("Start one there: {}", serve_command(context))).next(or_ssh),
+                Some(server) => finding.next(format!("Start one there: {}", serve_command(server, address))).next(or_ssh),
                 None => finding.next("Start the server there first"),
             }
         }
@@ -147,11 +150,22 @@ fn over_limit(fault: &Fault, limit: Limit, in_use: u64, who: &str) -> Finding {
     }
 }
 
-fn serve_command(context: &Context<'_>) -> String {
-    match context.server {
-        None | Some((_, model::job::DEFAULT_PORT)) => "rdmalens serve".into(),
-        Some((_, port)) => format!("rdmalens serve --port {port}"),
+/// A bare `rdmalens serve` would listen on every address, whatever the user had chosen.
+fn restart_step(context: &Context<'_>) -> String {
+    match context.serve_flags {
+        _ if context.over_ssh => "Run this again".to_owned(),
+        Some(flags) if flags.open => format!("Start it again: {}", flags.command()),
+        Some(flags) => format!("Start it again, with the same key: {}", flags.command()),
+        None => "Start it again, with the same flags and key as before".to_owned(),
     }
+}
+
+/// For only the address that was dialled, where the user typed it or it is loopback. Any other
+/// that a name stands for may be a NAT's, which the server cannot listen on.
+fn serve_command((host, port): (&str, u16), dialled: &str) -> String {
+    let typed = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+    let loopback = dialled.parse::<SocketAddr>().ok().map(|it| it.ip()).filter(IpAddr::is_loopback);
+    ServeFlags::at(typed.or(loopback), port).command()
 }
 
 fn sizes_differ(

@@ -76,8 +76,8 @@ fn gave_up(scene: &Scene<'_>) -> Finding {
     )
     .confidence(Confidence::Likely)
     .next(format!(
-        "Check there that the libraries suit the driver, and compare MTUs: rdmalens doctor {}",
-        scene.peer_word()
+        "Check there that the libraries suit the driver, and compare MTUs: {}",
+        scene.doctor()
     ))
 }
 
@@ -113,7 +113,7 @@ fn rejected_for(reason: i32, scene: &Scene<'_>) -> Finding {
         "timeout" => "It waited too long for this end: see whether either host is overloaded",
         "no resources" | "no QP" => "See what it has run out of: rdma resource show",
         "invalid GID" | "invalid LID" => {
-            "It does not know the address used: run rdmalens doctor there"
+            "It does not know the address used. See its addresses, there: rdmalens doctor"
         }
         "invalid MTU" => "Give both ports the same MTU",
         "insufficient resp resources" => "Ask for a lower initiator_depth",

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use model::machine::LinkKind;
-use model::text::shell_word;
+use model::shell;
 
 use super::Sign;
 use crate::codes::vendor::Maker;
@@ -96,7 +96,12 @@ impl Scene<'_> {
 
     /// `there`, as a word of a command.
     pub fn peer_word(&self) -> String {
-        self.there.host.as_deref().map_or("PEER".into(), |host| shell_word(host).into_owned())
+        shell::name(self.there.host.as_deref().unwrap_or_default(), "PEER").into_owned()
+    }
+
+    /// The command that examines both ends.
+    pub fn doctor(&self) -> String {
+        format!("rdmalens doctor {}{}", self.peer_word(), self.server_flags)
     }
 
     /// A command of ours that takes the path that failed.
@@ -104,7 +109,9 @@ impl Scene<'_> {
         let mut line = format!("rdmalens {command} {}{}", self.peer_word(), self.server_flags);
         if self.program != Program::Ours {
             let End { device, gid_index, .. } = &self.here;
-            line.extend(device.as_deref().map(|name| format!(" --device {}", shell_word(name))));
+            line.extend(
+                device.as_deref().map(|name| format!(" --device {}", shell::name(name, "DEVICE"))),
+            );
             line.extend(gid_index.map(|index| format!(" --gid-index {index}")));
         }
         line

@@ -197,9 +197,9 @@ fn rails(scene: &Scene<'_>) -> Suspect {
     let check = match pair {
         Some((ours, theirs)) => format!("ping -I {ours} {theirs}"),
         None if scene.here.link == Some(LinkKind::InfiniBand) => {
-            format!("rdmalens doctor {}; sminfo", scene.peer_word())
+            format!("{}; sminfo", scene.doctor())
         }
-        None => format!("rdmalens doctor {}", scene.peer_word()),
+        None => scene.doctor(),
     };
     let setting = match scene.program {
         Program::Nccl => {
@@ -211,15 +211,13 @@ fn rails(scene: &Scene<'_>) -> Suspect {
     };
     Suspect {
         grounds,
-        step: format!("No route between the two ports: check with `{check}`{setting}"),
+        step: format!("No route between the two ports{setting}. Check with: {check}"),
     }
 }
 
 fn mtu(scene: &Scene<'_>) -> Suspect {
-    let step = format!(
-        "A path MTU below the ports', if only large messages fail: rdmalens doctor {}",
-        scene.peer_word()
-    );
+    let step =
+        format!("A path MTU below the ports', if only large messages fail: {}", scene.doctor());
     Suspect { grounds: None, step }
 }
 

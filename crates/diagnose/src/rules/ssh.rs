@@ -1,21 +1,32 @@
 //! Why `--ssh` gave no server to talk to.
 
 use model::fault::SSH_SHELL;
-use model::text::{shell_word, user_and_host};
-use model::{Cause, Confidence, Finding, units};
+use model::text::user_and_host;
+use model::{Cause, Confidence, Finding, shell, units};
 
 use crate::Context;
 
 /// ssh's own failures. Any other status is that of the command.
 const SSH_ERROR: i32 = 255;
 
-pub(super) fn ended(host: &str, status: Option<i32>, last_words: &[String]) -> Finding {
+/// ssh takes an IPv6 address without its brackets.
+fn destination(host: &str) -> String {
+    let (user, name) = user_and_host(host);
+    shell::name(&format!("{user}{name}"), "HOST").into_owned()
+}
+
+pub(super) fn ended(
+    host: &str,
+    ssh: Option<&str>,
+    status: Option<i32>,
+    last_words: &[String],
+) -> Finding {
     let said = |text| last_words.iter().any(|line| line.contains(text));
-    let word = shell_word(host);
+    let login = format!("{} {}", ssh.unwrap_or("ssh"), destination(host));
     let (summary, step) = match status {
         Some(SSH_ERROR) | None => (
             format!("ssh could not log in to {host}"),
-            format!("Make this work first: ssh {word} true"),
+            format!("Make this work first: {login} true"),
         ),
         _ if last_words.iter().any(|line| line.starts_with(SSH_SHELL)) => (
             "The ssh program cannot be run".to_owned(),
@@ -24,22 +35,23 @@ pub(super) fn ended(host: &str, status: Option<i32>, last_words: &[String]) -> F
         ),
         _ if said("unexpected argument") => (
             format!("The rdmalens on {host} is too old for --ssh"),
-            format!("Replace it with this one. To see where it is: ssh {word} command -v rdmalens"),
+            format!("Replace it with this one. To see where it is: {login} command -v rdmalens"),
         ),
         _ => (
             format!("ssh could not start rdmalens on {host}"),
-            format!("See whether it runs there: ssh {word} rdmalens --version"),
+            format!("See whether it runs there: {login} rdmalens --version"),
         ),
     };
     let end = status.map_or("ssh was killed".into(), |it| format!("ssh exited with status {it}"));
     failed(summary, last_words, step).evidence(end)
 }
 
-pub(super) fn silent(host: &str, ns: u64, last_words: &[String]) -> Finding {
+pub(super) fn silent(host: &str, ssh: Option<&str>, ns: u64, last_words: &[String]) -> Finding {
     let summary = format!("ssh started no server on {host} in {}", units::round_time(ns));
     let step = format!(
-        "See where it waits, and raise --timeout if logins are only slow: ssh -v {} true",
-        shell_word(host)
+        "See where it waits, and raise --timeout if logins are only slow: {} -v {} true",
+        ssh.unwrap_or("ssh"),
+        destination(host)
     );
     failed(summary, last_words, step)
 }
@@ -68,12 +80,13 @@ pub(super) fn not_installed(
             .next(format!("Put one built for {theirs} there, as ~/.local/bin/rdmalens"));
     }
     let (user, name) = user_and_host(host);
-    let (login, binary) = (format!("{user}{name}"), shell_word(binary));
-    let for_scp = if name.contains(':') { format!("{user}[{name}]") } else { login.clone() };
-    let (login, target) = (shell_word(&login), format!("{for_scp}:.local/bin/rdmalens"));
-    let mut finding = finding
-        .next(format!("Make a folder for it: ssh {login} mkdir -p .local/bin"))
-        .next(format!("Copy it: scp {binary} {}", shell_word(&target)));
+    let (login, binary) = (format!("{user}{name}"), shell::word(binary));
+    let for_scp = if name.contains(':') { format!("{user}[{name}]") } else { login };
+    let (login, target) = (destination(host), format!("{for_scp}:.local/bin/rdmalens"));
+    let mut finding =
+        finding.next(format!("Make a folder for it: ssh {login} mkdir -p .local/bin")).next(
+            format!("Copy it: scp {binary} {}", shell::name(&target, "HOST:.local/bin/rdmalens")),
+        );
     // scp spells its options differently, so it cannot be given the user's.
     finding.next_steps.extend(ssh.map(|ssh| {
         let store = "mkdir -p .local/bin && cd .local/bin && cat >rdmalens && chmod 755 rdmalens";

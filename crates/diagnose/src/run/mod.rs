@@ -1,7 +1,7 @@
 //! What both ends of a failed run saw, as findings.
 
-use model::text::shell_word;
-use model::{Cause, Fault, Finding, Host, Observation, Role, finding, units};
+use model::serve_flags::ServeFlags;
+use model::{Cause, Fault, Finding, Host, Observation, Role, finding, shell, units};
 
 use crate::codes::vendor::Maker;
 use crate::rules::{self, Completion, End, Program, Scene, Sign, control};
@@ -14,6 +14,12 @@ pub struct Context<'a> {
     pub server: Option<(&'a str, u16)>,
     /// ssh started the server for this run alone, on a free port unless one is given above.
     pub over_ssh: bool,
+    /// What stood for `ssh` then.
+    pub ssh_command: Option<&'a str>,
+    /// The node of `--from`, which is the client.
+    pub from: Option<&'a str>,
+    /// How the server says that it was started.
+    pub serve_flags: Option<ServeFlags>,
     /// The run took an older tool's flags, so ours would be no advice.
     pub drop_in: bool,
 }
@@ -62,19 +68,17 @@ impl Context<'_> {
     pub(crate) fn rerun(&self, command: &str) -> String {
         match self.server {
             Some((host, _)) => {
-                format!("rdmalens {command} {}{}", shell_word(host), self.server_flags())
+                format!("rdmalens {command} {}{}", shell::name(host, "HOST"), self.server_flags())
             }
             None => format!("rdmalens {command}"),
         }
     }
 
     fn server_flags(&self) -> String {
-        let (ssh, unsaid) =
-            if self.over_ssh { (" --ssh", 0) } else { ("", model::job::DEFAULT_PORT) };
-        match self.server {
-            Some((_, port)) if port != unsaid => format!("{ssh} --port {port}"),
-            _ => ssh.to_owned(),
-        }
+        let Some((_, port)) = self.server else { return String::new() };
+        let ssh = self.over_ssh.then(|| self.ssh_command.unwrap_or("ssh"));
+        let from = self.from.map(|node| format!(" --from {}", shell::name(node, "NODE")));
+        from.unwrap_or_default() + &shell::server_flags(ssh, port)
     }
 }
 

@@ -93,7 +93,14 @@ impl Serve {
             },
             time_ns: self.max_time.map_or(Limits::DEFAULT.time_ns, units::nanos),
         };
-        let options = Options { bind: self.bind, port: self.port, key, limits, once: self.once };
+        let options = Options {
+            bind: self.bind,
+            port: self.port,
+            key,
+            limits,
+            once: self.once,
+            is_temporary: false,
+        };
         let server = Server::bind(options, interrupt)?;
         let banner =
             render::banner(&server.machine()?, server.address, key_source.as_deref(), &limits);

@@ -115,3 +115,10 @@ fn network_direct_statuses_in_a_log_and_look_alikes() {
         assert_eq!(causes(&folder.run("explain log --json").report()), expected, "{line}");
     }
 }
+
+#[test]
+fn failures_of_too_many_kinds_are_not_left_out_in_silence() {
+    let log = "seq -f 'event: RDMA_CM_EVENT_REJECTED, error: %g' 120";
+    let report = in_folder(&format!("{log} | $0 explain --json")).report();
+    assert!(causes(&report).contains(&"log-cut-short"), "{report:#}");
+}

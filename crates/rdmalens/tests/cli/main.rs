@@ -8,6 +8,7 @@ mod failures;
 mod formats;
 mod gates;
 mod harness;
+mod listening;
 mod manual;
 mod newer_peer;
 mod outputs;

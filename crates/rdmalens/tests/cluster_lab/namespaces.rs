@@ -50,3 +50,26 @@ fn pairs_that_cross_a_thin_uplink_share_a_link_and_are_not_accused() {
     assert_healthy(&reports[0], 4);
     assert_eq!(reports[0]["findings"][0]["cause"], "shared-link", "{:#}", reports[0]["cluster"]);
 }
+
+#[test]
+fn a_node_on_the_coordinators_machine_is_reached_from_the_others() {
+    // The stand-in for ssh logs in to this machine by loopback, and to the others by their address.
+    let script = r#"
+        cat >/run/ssh <<'END'
+host=${@: -2:1}
+[ $host = head ] && SSH_CONNECTION='- - 127.0.0.1 22' exec sh -c "${@: -1}"
+SSH_CONNECTION="- - 192.0.2.${host#n} 22" exec ip netns exec $host sh -c "${@: -1}"
+END
+        echo '192.0.2.254 head' >>/run/hosts
+        short='--via tcp --time 20ms --json'
+        rdmalens cluster --hosts head,n1,n2 --test latency --ssh-command 'bash /run/ssh' $short
+        export PMI_SIZE=3 RDMALENS_JOB=local
+        for rank in 1 2; do
+            PMI_RANK=$rank ip netns exec n$rank rdmalens cluster --coordinator 192.0.2.254 --shared /run &
+        done
+        PMI_RANK=0 rdmalens cluster --coordinator 192.0.2.254 --shared /run --test bandwidth $short
+        rdmalens latency head --from n2 --ssh-command 'bash /run/ssh' $short"#;
+    let Some(reports) = on_nodes("2", script) else { return };
+    reports[..2].iter().for_each(|report| assert_healthy(report, 3));
+    assert_eq!(reports[2]["ok"], true);
+}

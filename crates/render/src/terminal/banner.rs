@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use model::Machine;
 use model::job::DEFAULT_PORT;
 use model::limits::{Limit, Limits};
-use model::text::shell_word;
+use model::shell;
 
 use super::{BOLD, Terminal};
 use crate::page::Page;
@@ -51,6 +51,6 @@ pub fn banner(
     } else {
         format!(" --port {}", address.port())
     };
-    page.verbatim(BOLD, &format!("  rdmalens check {}{port}", shell_word(&host)));
+    page.verbatim(BOLD, &format!("  rdmalens check {}{port}", shell::name(&host, "HOST")));
     page.finish()
 }

@@ -78,7 +78,9 @@ impl Client<'_> {
         let relayed = self.meet(node, job.port, started, self.keys, job, &mut record).and_then(
             |Peer { link, .. }| {
                 self.progress.begin(format!("running on {node}"), 0);
-                link.send(&Message::Relay { job: Box::new(job.clone()) })?;
+                link.send(&Message::Relay {
+                    job: Box::new(Job { from: Some(node.to_owned()), ..job.clone() }),
+                })?;
                 let answer = link.receive().or_else(|fault| {
                     link.send(&Message::Stop).map_err(|_| fault)?;
                     link.skip_to(Some)
@@ -165,11 +167,13 @@ impl Client<'_> {
         }
         let link = Link::new(greeted, timeout, self.interrupt.clone())?;
         link.send(&Message::Hello { version: model::VERSION.into(), timeout_ns: job.timeout_ns })?;
-        let Message::Welcome { machine, address, .. } = record.unless_refused(link.receive()?)?
+        let Message::Welcome { machine, address, started_with, .. } =
+            record.unless_refused(link.receive()?)?
         else {
             return Err(Link::out_of_turn());
         };
         record.server = Some((*machine).clone());
+        record.serve_flags = started_with;
         Ok(Peer { link, machine: *machine, address })
     }
 }

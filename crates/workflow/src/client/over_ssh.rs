@@ -25,24 +25,32 @@ impl<'a> OverSsh<'a> {
     pub fn start(ssh: &Ssh, job: &'a Job, from: Option<&'a str>, interrupt: &Interrupt) -> Self {
         let (key, mut servers) = (OneTimeKey::random(), Vec::new());
         let port = job.port.to_string();
-        let mut start = |host: &'a str, flags: &[&str]| {
+        let start = |host: &'a str, flags: &[&str], servers: &mut Vec<Remote>| {
             let arguments = [&["serve", "--for-ssh", "--port", &port], flags].concat();
             let mut server = ssh.start(host, &arguments, &key).map_err(|seen| (host, seen))?;
             let listening = server.listening(interrupt).map_err(|seen| (host, seen))?;
             servers.push(server);
-            Ok(listening)
+            Ok::<_, (&'a str, Observation)>(listening)
         };
-        // A third node may know the host by another address than our ssh does.
-        let flags: &[&str] = if from.is_some() { &["--every-address"] } else { &[] };
-        let started = job.host.as_deref().map(|host| start(host, flags)).transpose();
-        let started = started.and_then(|host| {
-            Ok((host, from.map(|node| Ok((node, start(node, &[])?))).transpose()?))
-        });
-        let ((ssh, from), failure) = match started {
+        let mut start_both = || {
+            let Some(host) = job.host.as_deref() else { return Ok((None, None)) };
+            let mut target = start(host, &[], &mut servers)?;
+            let Some(node) = from else { return Ok((Some(target), None)) };
+            let source = start(node, &[], &mut servers)?;
+            // HOST is this machine, and which of its addresses the other node dials is not known.
+            let is_local = |it: Listening| it.address.is_some_and(|ip| ip.is_loopback());
+            if is_local(target) && !is_local(source) {
+                drop(servers.remove(0));
+                target = start(host, &["--every-address"], &mut servers)?;
+            }
+            Ok((Some(target), Some((node, source))))
+        };
+        let ((listening, from), failure) = match start_both() {
             Ok(both) => (both, None),
             Err(failure) => ((None, None), Some(failure)),
         };
-        Self { job: Job { ssh, ..job.clone() }, key, from, failure, servers }
+        let job = Job { ssh: listening, ssh_command: Some(ssh.shown()), ..job.clone() };
+        Self { job, key, from, failure, servers }
     }
 
     /// The servers have ended when this returns.

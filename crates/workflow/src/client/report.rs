@@ -77,7 +77,15 @@ impl Record<'_> {
 
     fn context<'a>(&'a self, hosts: &'a [Host]) -> Context<'a> {
         let server = self.server_name.map(|name| (name, self.job.port));
-        Context { hosts, server, over_ssh: self.job.ssh.is_some(), drop_in: false }
+        Context {
+            hosts,
+            server,
+            over_ssh: self.job.ssh.is_some(),
+            ssh_command: self.job.ssh_command.as_deref(),
+            from: self.job.from.as_deref().filter(|_| self.server_name == self.job.host.as_deref()),
+            serve_flags: self.serve_flags,
+            drop_in: false,
+        }
     }
 
     /// What did not fail a rail's tests, and bears on their figures.

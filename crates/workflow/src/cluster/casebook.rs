@@ -160,6 +160,7 @@ impl Casebook {
             rail: rail.name.as_deref(),
             expected,
             sweep,
+            job: &fleet.job,
         };
         let told: Vec<Finding> = inquiry.verdicts.iter().map(|it| cast.verdict(it)).collect();
         let remarks = cast.remarks(inquiry);

@@ -1,6 +1,7 @@
 //! Having nodes measure each other. No traffic but orders and figures passes through here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use model::{Cause, Fault, Job, Via, units};
 use protocol::Message;
 use protocol::cluster::{Order, Task, TaskOutcome};
 
-use super::member::Member;
+use super::member::{self, Member};
 use super::rails::Rail;
 
 /// Between looks at the links: short while answers come, and long enough to leave the CPU alone.
@@ -29,6 +30,37 @@ pub(super) struct Fleet<'a> {
     pub wire_up_ns: Option<u64>,
     /// A node that still shows life after this long is stuck.
     pub patience: Duration,
+}
+
+pub(super) fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+}
+
+/// Where one node dials another, given our links to the two. `None` leaves it to the name.
+fn address_from(source: &Link, target: &Link) -> Option<IpAddr> {
+    match target.peer.ip() {
+        // A node on our own machine is where the source reaches us.
+        ours if ours.is_loopback() && !source.peer.ip().is_loopback() => Some(source.local.ip()),
+        // Its scope is ours, and only its name can give the source's.
+        address => Some(address).filter(|&it| !is_link_local(it)),
+    }
+}
+
+/// Has each node that we reach by loopback listen where the nodes of other machines will dial it.
+pub(super) fn open_local_nodes(mut members: Vec<Member>, job: &Job) -> Vec<Member> {
+    let is_local = |link: &&Link| link.peer.ip().is_loopback();
+    let remote = members.iter().filter_map(|it| it.link.as_ref()).filter(|it| !is_local(it));
+    let addresses: BTreeSet<IpAddr> = remote.map(|link| link.local.ip()).collect();
+    for node in members.iter_mut().filter(|_| !addresses.is_empty()) {
+        let Some(link) = node.link.as_ref().filter(is_local) else { continue };
+        let listen = Message::ListenAlso { addresses: addresses.iter().copied().collect() };
+        // Its answer to the job shows that it listens by now.
+        let enlist = Message::Enlist { job: Box::new(job.clone()) };
+        if let Err(fault) = link.send(&listen).and_then(|()| member::ask(link, &enlist)) {
+            node.lose(fault);
+        }
+    }
+    members
 }
 
 impl Fleet<'_> {
@@ -102,15 +134,7 @@ impl Fleet<'_> {
 
     fn task(&self, [from, to]: Ends, rail: &Rail) -> Option<Task> {
         let (source, target) = (self.members[from].link.as_ref()?, &self.members[to]);
-        // A node on our own machine is where the source reaches us.
-        let address = match target.link.as_ref()?.peer.ip() {
-            ours if ours.is_loopback() && !source.peer.ip().is_loopback() => {
-                Some(source.local.ip())
-            }
-            // Its scope is ours, and only its name can give the source's.
-            std::net::IpAddr::V6(address) if address.is_unicast_link_local() => None,
-            address => Some(address),
-        };
+        let address = address_from(source, target.link.as_ref()?);
         Some(Task {
             host: target.host.clone(),
             at: Listening { address, port: target.port },

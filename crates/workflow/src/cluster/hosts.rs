@@ -86,7 +86,9 @@ impl Logins {
             });
             match started {
                 Err(seen) => {
-                    Member::absent(name, host, member::why(login, port, seen.role, seen.fault))
+                    let (server, ssh_command) = (Some((login, port)), job.ssh_command.as_deref());
+                    let context = diagnose::Context { server, ssh_command, ..Default::default() };
+                    Member::absent(name, host, member::why_in(context, seen.role, seen.fault))
                 }
                 Ok(listening) => {
                     let stream = ssh::dial(

@@ -35,11 +35,12 @@ pub enum Nodes<'a> {
 /// A failure is a report too. `say` takes a line of progress.
 pub fn run(plan: &Plan, nodes: Nodes<'_>, interrupt: &Interrupt, say: &dyn Fn(&str)) -> Report {
     let (started, job, logins) = (Some(crate::now()), &plan.job, hosts::Logins::default());
-    let coordinate = |members| coordinator::run(plan, members, interrupt, say);
+    let coordinate =
+        |members| coordinator::run(plan, fleet::open_local_nodes(members, job), interrupt, say);
     let report = match nodes {
         Nodes::Running(hosts) => hosts::running(hosts, job, interrupt).map(coordinate),
         Nodes::OverSsh(hosts, ssh) => Ok(coordinate(logins.start(ssh, hosts, job, interrupt))),
-        Nodes::Ranks(launch) => ranks::serving(|server, key, _| {
+        Nodes::Ranks(launch) => ranks::serving(|server, key| {
             ranks::gather(launch, server, key, job, interrupt).map(coordinate)
         }),
     };

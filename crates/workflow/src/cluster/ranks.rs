@@ -12,6 +12,7 @@ use measure::control::{Interrupt, Link, Watch, dial, greet_client, greet_server}
 use model::{Cause, Fault, Finding, Job, Role, units};
 use protocol::{Key, Message};
 
+use super::fleet::is_link_local;
 use super::member::{self, Member};
 use super::rendezvous::Launch;
 use crate::serve::{Options, Server};
@@ -25,16 +26,31 @@ const LINGER: Duration = Duration::from_secs(1);
 
 type Keyed = (Key, String);
 
-/// Runs `work` beside this rank's server.
+/// Runs `work` beside rank 0's server. That begins on loopback, since only the other ranks' arrival
+/// shows which of this machine's addresses they use.
 pub(super) fn serving<T>(
-    work: impl FnOnce(&Server, &Keyed, &Interrupt) -> Result<T, Fault>,
+    work: impl FnOnce(&Server, &Keyed) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
     let (key, stop) = (crate::key::load()?, Interrupt::default());
-    let server = Server::bind(Options::for_cluster(0, key.0.clone()), stop.clone())?;
+    let server = bind(Ipv4Addr::LOCALHOST.into(), &key, &stop)?;
+    beside(&server, &stop, || work(&server, &key))
+}
+
+fn bind(address: IpAddr, key: &Keyed, stop: &Interrupt) -> Result<Server, Fault> {
+    // Other ranks cannot use our scope for a link-local address, so they dial our name.
+    let address = Some(address).filter(|&it| !is_link_local(it));
+    Server::bind(Options::for_cluster(address, 0, key.0.clone()), stop.clone())
+}
+
+fn beside<T>(
+    server: &Server,
+    stop: &Interrupt,
+    work: impl FnOnce() -> Result<T, Fault>,
+) -> Result<T, Fault> {
     thread::scope(|scope| {
         let spawned = thread::Builder::new().spawn_scoped(scope, || server.run(&|_| {}));
         spawned.map_err(|error| Fault::call("starting a thread", error))?;
-        let done = work(&server, &key, &stop);
+        let done = work();
         stop.store(true, Relaxed);
         done
     })
@@ -42,10 +58,8 @@ pub(super) fn serving<T>(
 
 /// A rank other than 0 serves until the coordinator has finished. An error is why it took no part.
 pub fn be_node(launch: &Launch, timeout: Duration, interrupt: &Interrupt) -> Result<(), Finding> {
-    let served = serving(|server, key, stop| {
-        let Some(link) = join(launch, server.address.port(), key, timeout, interrupt, stop)? else {
-            return Ok(false);
-        };
+    let stop = &Interrupt::default();
+    let serve = |server: &Server, link: &Link| {
         thread::scope(|scope| {
             let _ = thread::Builder::new().spawn_scoped(scope, || {
                 while !stop.load(Relaxed) {
@@ -55,7 +69,7 @@ pub fn be_node(launch: &Launch, timeout: Duration, interrupt: &Interrupt) -> Res
                 }
             });
             // Whatever went wrong, the coordinator reports.
-            let _ = server.serve_link(&link);
+            let _ = server.serve_link(link);
             // Once one rank has gone mpirun kills the rest, and rank 0 has its result to write.
             if interrupt.load(Relaxed) {
                 thread::sleep(LINGER);
@@ -63,7 +77,12 @@ pub fn be_node(launch: &Launch, timeout: Duration, interrupt: &Interrupt) -> Res
             stop.store(true, Relaxed);
         });
         Ok(true)
-    });
+    };
+    let served =
+        crate::key::load().and_then(|key| match join(launch, &key, timeout, interrupt, stop)? {
+            Some((server, link)) => beside(&server, stop, || serve(&server, &link)),
+            None => Ok(false),
+        });
     match served {
         Ok(true) | Err(Fault::Interrupted) => Ok(()),
         Ok(false) => Err(not_found(launch, timeout)),
@@ -71,31 +90,35 @@ pub fn be_node(launch: &Launch, timeout: Duration, interrupt: &Interrupt) -> Res
     }
 }
 
+/// The server listens on the address that rank 0 sees us come from, which the others will dial.
 fn join(
     launch: &Launch,
-    port: u16,
     key: &Keyed,
     timeout: Duration,
     interrupt: &Interrupt,
     stop: &Interrupt,
-) -> Result<Option<Link>, Fault> {
+) -> Result<Option<(Server, Link)>, Fault> {
     let start = Instant::now();
     let attempt = |host: &str, at: u16| {
         let stream = dial(host, at, DIAL.min(timeout), interrupt)?;
-        let link = Link::new(
+        Link::new(
             greet_server(stream, || Ok(key.clone()), timeout, interrupt)?,
             timeout,
             stop.clone(),
-        )?;
-        let (job, rank, host) = (launch.id(), launch.rank, launch.own_host.clone());
-        member::ask(&link, &Message::Join { job, rank, port, host })?;
-        Ok(link)
+        )
     };
     while start.elapsed() < timeout * PATIENCE {
         let mut wrong_key = None;
         for (host, at) in launch.places(start.elapsed()) {
             match attempt(&host, at) {
-                Ok(link) => return Ok(Some(link)),
+                Ok(link) => {
+                    let server = bind(link.local.ip(), key, stop)?;
+                    let (job, rank, port) = (launch.id(), launch.rank, server.address.port());
+                    let host = launch.own_host.clone();
+                    if member::ask(&link, &Message::Join { job, rank, port, host }).is_ok() {
+                        return Ok(Some((server, link)));
+                    }
+                }
                 Err(fault @ Fault::WrongKey { .. }) => wrong_key = Some(fault),
                 Err(_) => {}
             }

@@ -1,10 +1,11 @@
 //! Where rank 0 listens, and how the other ranks learn of it.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use model::fault::errno::EADDRNOTAVAIL;
 use model::hostlist::split_port;
 use model::{Fault, Machine};
 use sha2::{Digest, Sha256};
@@ -61,12 +62,25 @@ impl Launch {
         (first..first + CANDIDATES).collect()
     }
 
+    /// The one address that all ranks will dial, if that is certain. A name is not enough, since
+    /// it may stand for another address here than on the other hosts.
+    fn address(&self) -> Option<IpAddr> {
+        match &self.coordinator {
+            Some(host) => split_port(host).0.trim_matches(['[', ']']).parse().ok(),
+            None => self.first_host.as_deref()?.parse().ok().filter(IpAddr::is_loopback),
+        }
+    }
+
     pub(super) fn listen(&self) -> Result<(TcpListener, u16), Fault> {
         let mut ports = self.ports();
         ports.extend((ports.len() > 1).then_some(0));
         let mut bound = Err(Fault::Stopped);
         for port in ports {
-            bound = bound.or_else(|_| measure::net::listener(None, port));
+            bound = bound.or_else(|_| match measure::net::listener(self.address(), port) {
+                // The address may be that of a NAT in front of this host.
+                Err(Fault::Call { errno: EADDRNOTAVAIL, .. }) => measure::net::listener(None, port),
+                bound => bound,
+            });
         }
         bound.map(|(listener, address)| (listener, address.port()))
     }

@@ -104,7 +104,10 @@ impl<'a> Server<'a, '_> {
     fn no_client(&self) -> Failure {
         let waited = units::round_time(units::nanos(self.run.options.silence()));
         Finding::new(Cause::PEER_UNREACHABLE, format!("No client came in {waited}"))
-            .next(format!("Start one with: dtestcm -h {}", self.run.machine.name))
+            .next(format!(
+                "Start one with: dtestcm -h {}",
+                model::shell::name(&self.run.machine.name, "HOST")
+            ))
             .next(format!("Check that no firewall drops TCP port {PORT}, or raise --timeout"))
             .into()
     }

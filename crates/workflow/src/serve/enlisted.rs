@@ -37,6 +37,11 @@ pub(super) fn run(session: &Session<'_>, mut job: Job) -> Result<(), Fault> {
                     }
                     link.send(&Message::Done { outcomes })?;
                 }
+                Ok(Message::ListenAlso { addresses }) => {
+                    if let Err(fault) = server.listen_also(&addresses) {
+                        link.send(&Message::Refused { fault })?;
+                    }
+                }
                 Ok(Message::Enlist { job }) => break *job,
                 Ok(_) | Err(Fault::Stopped) => {}
                 Err(Fault::PeerLost { .. } | Fault::Interrupted) => return Ok(()),

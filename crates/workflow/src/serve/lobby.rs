@@ -2,48 +2,84 @@
 //! so that idle ones cannot keep a real client from its turn.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use measure::control::Interrupt;
+use model::Cause;
 
 const ROOM: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Lobby(Mutex<VecDeque<Interrupt>>);
+pub(super) struct Lobby(Mutex<VecDeque<Arc<Waiter>>>);
+
+#[derive(Default)]
+pub(super) struct Waiter {
+    pub evicted: Interrupt,
+    pub why: OnceLock<Eviction>,
+}
 
 pub(super) struct Place<'a> {
     lobby: &'a Lobby,
-    pub evicted: Interrupt,
+    pub waiter: Arc<Waiter>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Eviction {
+    LobbyFull,
+    NoResources,
+    Shutdown,
+}
+
+/// The line in the server's log.
+impl fmt::Display for Eviction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = match self {
+            Self::LobbyFull => format!("it was the oldest of {ROOM} that had not proved the key"),
+            Self::NoResources => {
+                "the server is out of files or threads, and it had not proved the key".into()
+            }
+            Self::Shutdown => return f.write_str("dropped: the server is shutting down"),
+        };
+        write!(f, "dropped to make room: {why} [{}]", Cause::SERVER_LIMIT)
+    }
+}
+
+impl Waiter {
+    fn evict(&self, why: Eviction) {
+        _ = self.why.set(why);
+        self.evicted.store(true, Relaxed);
+    }
 }
 
 impl Lobby {
     pub fn enter(&self) -> Place<'_> {
         if self.0.lock().unwrap().len() >= ROOM {
-            self.evict_oldest();
+            self.evict_oldest(Eviction::LobbyFull);
         }
-        let evicted = Interrupt::default();
-        self.0.lock().unwrap().push_back(evicted.clone());
-        Place { lobby: self, evicted }
+        let waiter = Arc::<Waiter>::default();
+        self.0.lock().unwrap().push_back(waiter.clone());
+        Place { lobby: self, waiter }
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.lock().unwrap().is_empty()
     }
 
-    pub fn evict_oldest(&self) {
+    pub fn evict_oldest(&self, why: Eviction) {
         if let Some(oldest) = self.0.lock().unwrap().pop_front() {
-            oldest.store(true, Relaxed);
+            oldest.evict(why);
         }
     }
 
     pub fn evict_all(&self) {
-        self.0.lock().unwrap().drain(..).for_each(|waiting| waiting.store(true, Relaxed));
+        self.0.lock().unwrap().drain(..).for_each(|waiter| waiter.evict(Eviction::Shutdown));
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.lobby.0.lock().unwrap().retain(|waiting| !Arc::ptr_eq(waiting, &self.evicted));
+        self.lobby.0.lock().unwrap().retain(|waiter| !Arc::ptr_eq(waiter, &self.waiter));
     }
 }

@@ -9,16 +9,18 @@ mod session;
 
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
 use admission::Admission;
-use lobby::Lobby;
+use lobby::{Eviction, Lobby};
 pub(crate) use local::LocalServer;
 use measure::control::{Interrupt, Link, Watch, greet_client};
 use model::limits::{Demand, Limits};
+use model::serve_flags::ServeFlags;
 use model::{Fault, Host, Machine, Observation, Role};
 use protocol::{Key, Message};
 
@@ -34,6 +36,8 @@ pub struct Options {
     pub limits: Limits,
     /// Stop after one client.
     pub once: bool,
+    /// We started it, for one run of its owner's.
+    pub is_temporary: bool,
 }
 
 impl Options {
@@ -41,12 +45,12 @@ impl Options {
     pub(crate) fn for_owner(bind: Option<IpAddr>, port: u16, key: Key) -> Self {
         let total = Demand { connections: u64::MAX, memory_bytes: u64::MAX, threads: u64::MAX };
         let limits = Limits { clients: 1, total, time_ns: u64::MAX };
-        Self { bind, port, key: Some(key), limits, once: true }
+        Self { bind, port, key: Some(key), limits, once: true, is_temporary: true }
     }
 
     /// The same for a node of the owner's cluster, whose clients are all the other nodes.
-    pub(crate) fn for_cluster(port: u16, key: Key) -> Self {
-        let owners = Self::for_owner(None, port, key);
+    pub(crate) fn for_cluster(bind: Option<IpAddr>, port: u16, key: Key) -> Self {
+        let owners = Self::for_owner(bind, port, key);
         Self { once: false, limits: Limits { clients: u64::MAX, ..owners.limits }, ..owners }
     }
 }
@@ -56,7 +60,11 @@ pub type Log<'a> = &'a (dyn Fn(&str) + Sync);
 
 pub struct Server {
     listener: TcpListener,
+    /// Those of `listen_also`, until `run` takes them up.
+    new_listeners: Mutex<Vec<TcpListener>>,
     pub address: SocketAddr,
+    /// `None` if it is temporary.
+    started_with: Option<ServeFlags>,
     key: Option<Key>,
     once: bool,
     admission: Admission,
@@ -70,8 +78,13 @@ impl Server {
     pub fn bind(options: Options, stop: Interrupt) -> Result<Self, Fault> {
         let (listener, address) = measure::net::listener(options.bind, options.port)?;
         let clients = if options.once { 1 } else { options.limits.clients };
+        let Options { bind, once, limits, .. } = options;
+        let flags =
+            ServeFlags { bind, port: address.port(), once, open: options.key.is_none(), limits };
         Ok(Self {
             listener,
+            new_listeners: Mutex::default(),
+            started_with: (!options.is_temporary).then_some(flags),
             address,
             key: options.key,
             once: options.once,
@@ -86,40 +99,74 @@ impl Server {
         fabric::machine::describe()
     }
 
+    /// Only a temporary server on loopback does so. Any other keeps to what its user chose.
+    fn listen_also(&self, addresses: &[IpAddr]) -> Result<(), Fault> {
+        if self.started_with.is_none() && self.address.ip().is_loopback() {
+            // A link-local address cannot be bound without its scope.
+            let has_scope =
+                |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+            for &address in addresses.iter().filter(|it| !has_scope(it)) {
+                let (listener, _) = measure::net::listener(Some(address), self.address.port())?;
+                self.new_listeners.lock().unwrap().push(listener);
+            }
+        }
+        Ok(())
+    }
+
     /// Serves until stopped. Returns whether every test succeeded.
     pub fn run(&self, log: Log<'_>) -> Result<bool, Fault> {
-        let watch = Watch::new(self.stop.clone())?;
+        let watch = &Watch::new(self.stop.clone())?;
         let mut is_tidy = true;
         thread::scope(|scope| {
             while watch.check().is_ok() {
-                if !watch.sleep(&[self.listener.as_fd()]) {
-                    measure::connect::transport::Dapl::free_abandoned();
-                    if !is_tidy && self.lobby.is_empty() && self.admission.is_empty() {
-                        fabric::machine::return_free_memory();
-                        is_tidy = true;
-                    }
+                for listener in self.new_listeners.lock().unwrap().drain(..) {
+                    let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                        while watch.check().is_ok() {
+                            self.accept(&listener, watch, scope, log);
+                        }
+                    });
+                }
+                if self.accept(&self.listener, watch, scope, log) {
+                    is_tidy = false;
                     continue;
                 }
-                is_tidy = false;
-                let started = self.listener.accept().and_then(|(stream, peer)| {
-                    let (place, peer) = (self.lobby.enter(), peer.ip().to_canonical());
-                    thread::Builder::new().spawn_scoped(scope, move || {
-                        if let Err(fault) =
-                            self.receive(stream, place, &|line| log(&format!("{peer}: {line}")))
-                        {
-                            log(&format!("{peer}: dropped: {}", with_cause(&fault, None)));
-                        }
-                    })
-                });
-                if started.is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock) {
-                    // Out of files or threads. Those who have proved nothing give way first.
-                    self.lobby.evict_oldest();
-                    watch.sleep(&[]);
+                measure::connect::transport::Dapl::free_abandoned();
+                if !is_tidy && self.lobby.is_empty() && self.admission.is_empty() {
+                    fabric::machine::return_free_memory();
+                    is_tidy = true;
                 }
             }
             self.lobby.evict_all();
         });
         Ok(!self.any_failed.load(Relaxed))
+    }
+
+    /// Waits a moment for a client, and gives it a thread. Returns whether one came.
+    fn accept<'scope>(
+        &'scope self,
+        listener: &TcpListener,
+        watch: &Watch,
+        scope: &'scope thread::Scope<'scope, '_>,
+        log: Log<'scope>,
+    ) -> bool {
+        if !watch.sleep(&[listener.as_fd()]) {
+            return false;
+        }
+        let started = listener.accept().and_then(|(stream, peer)| {
+            let (place, peer) = (self.lobby.enter(), peer.ip().to_canonical());
+            thread::Builder::new().spawn_scoped(scope, move || {
+                let log = |line: &str| log(&format!("{peer}: {line}"));
+                if let Err(fault) = self.receive(stream, place, &log) {
+                    log(&format!("dropped: {}", with_cause(&fault, None)));
+                }
+            })
+        });
+        if started.is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock) {
+            // Out of files or threads. Those who have proved nothing give way first.
+            self.lobby.evict_oldest(Eviction::NoResources);
+            watch.sleep(&[]);
+        }
+        true
     }
 
     /// Serves the other end of a connection that we made, until it hangs up.
@@ -133,7 +180,13 @@ impl Server {
         place: lobby::Place<'_>,
         log: Log<'_>,
     ) -> Result<(), Fault> {
-        let greeted = greet_client(stream, self.key.as_ref(), GREETING_TIMEOUT, &place.evicted);
+        let greeted =
+            greet_client(stream, self.key.as_ref(), GREETING_TIMEOUT, &place.waiter.evicted);
+        // The greeting takes an eviction for a signal.
+        if let (Err(Fault::Interrupted), Some(why)) = (&greeted, place.waiter.why.get()) {
+            log(&why.to_string());
+            return Ok(());
+        }
         let link = Link::new(greeted?, GREETING_TIMEOUT, self.stop.clone())?;
         let served = self.admission.seat().and_then(|_seat| {
             drop(place);

@@ -73,6 +73,7 @@ impl Session<'_> {
             version,
             address,
             machine: Box::new(machine.clone()),
+            started_with: self.server.started_with,
         })?;
         Ok(machine)
     }

@@ -22,8 +22,9 @@ const MAX_KEY_BYTES: u64 = 4096;
 /// Whom the server is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Clients {
-    /// The machine that ssh came from.
+    /// The machine that ssh came from, or a third node that reaches us by the same address.
     Owner,
+    /// One on another machine, when ssh came in by loopback. Only it is served on every address.
     ThirdNode,
     Cluster,
 }
@@ -33,11 +34,11 @@ pub fn serve(port: u16, clients: Clients, stop: Interrupt) -> bool {
     let address = ssh_address();
     let bound = receive_key(&stop).and_then(|key| {
         let options = |ip| match clients {
-            Clients::Cluster => Options::for_cluster(port, key.clone()),
+            Clients::Cluster => Options::for_cluster(ip, port, key.clone()),
             _ => Options::for_owner(ip, port, key.clone()),
         };
         let bind = |ip| Server::bind(options(ip), stop.clone());
-        match bind(address.filter(|_| clients == Clients::Owner)) {
+        match bind(address.filter(|_| clients != Clients::ThirdNode)) {
             // A proxy in front of the host may have given its own.
             Err(Fault::Call { errno: EADDRNOTAVAIL, .. }) => Ok((bind(None)?, None)),
             bound => Ok((bound?, address)),

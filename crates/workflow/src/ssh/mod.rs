@@ -79,6 +79,18 @@ impl Ssh {
         }
     }
 
+    /// The command, for advice. A result is passed around, and a wrapper such as sshpass takes a
+    /// password among its arguments, so only ssh itself with plain options is repeated.
+    pub fn shown(&self) -> String {
+        let command = self.command.as_deref().map_or("ssh", str::trim);
+        let is_ssh = |program: &str| program.rsplit('/').next() == Some("ssh");
+        let mut words = command.split_whitespace();
+        let is_safe = words.next().is_some_and(|program| is_ssh(program) && !program.contains('='))
+            && !command.to_lowercase().contains("command");
+        let is_bare = !command.contains(char::is_whitespace);
+        if is_safe || is_bare { command } else { "YOUR-SSH-COMMAND" }.to_owned()
+    }
+
     /// Has `host` run `rdmalens ARGUMENTS`, which must follow [`far_end`]. It does not wait.
     pub fn start(
         &self,

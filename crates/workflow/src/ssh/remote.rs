@@ -97,12 +97,7 @@ impl Remote {
             (Some(Announcement::Absent { system }), _) => {
                 let machine = rustix::system::uname().machine().to_string_lossy().into_owned();
                 let systems = Box::new([format!("Linux {machine}"), system]);
-                Fault::NotInstalled {
-                    host,
-                    binary: own_path(),
-                    ssh: self.ssh.command.clone(),
-                    systems,
-                }
+                Fault::NotInstalled { host, binary: own_path(), systems }
             }
             (None, Some(status)) => {
                 Fault::SshEnded { host, status: status.code(), last_words: self.last_words() }

@@ -118,6 +118,7 @@ impl Cluster {
             self.max_latency.is_none() || has(Kind::Latency),
             "--max-latency needs --test latency"
         );
+        let ssh = Ssh::unattended(self.nodes.ssh_command.clone(), self.timeout);
         let job = Job {
             host: None,
             port: self.nodes.port.unwrap_or(if self.nodes.is_over_ssh() {
@@ -126,6 +127,8 @@ impl Cluster {
                 DEFAULT_PORT
             }),
             ssh: None,
+            ssh_command: source.has_temporary_servers(&self.nodes).then(|| ssh.shown()),
+            from: None,
             timeout_ns: units::nanos(self.timeout),
             path,
             tests,
@@ -139,7 +142,6 @@ impl Cluster {
         .with_ports(ports);
         job.validate().map_err(anyhow::Error::msg)?;
         let interrupt = &signals::interrupt()?;
-        let ssh = Ssh::unattended(self.nodes.ssh_command.clone(), self.timeout);
         let nodes = match &source {
             Source::Launched(launch) if launch.rank > 0 => {
                 let Err(why) = cluster::be_node(launch, self.timeout, interrupt) else {

@@ -46,6 +46,13 @@ pub enum Source {
     Launched(Launch),
 }
 
+impl Source {
+    /// Whether the servers end with the run, so that a later command must start its own.
+    pub fn has_temporary_servers(&self, flags: &NodeFlags) -> bool {
+        flags.is_over_ssh() || matches!(self, Self::Launched(_))
+    }
+}
+
 impl NodeFlags {
     pub fn is_over_ssh(&self) -> bool {
         self.ssh || self.ssh_command.is_some()

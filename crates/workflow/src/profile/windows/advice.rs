@@ -33,10 +33,10 @@ pub(super) fn finding(failure: &Failure) -> Finding {
 
 /// The run need not be repeated, since its trace is kept.
 pub(super) fn unread(why: String, trace: &Path) -> Report {
-    let trace = trace.display();
+    let trace = model::shell::file(&trace.to_string_lossy());
     let finding = Finding::new(Cause::CALL_FAILED, "The trace was recorded, but gave no profile")
         .evidence(why)
-        .next(format!("It is kept: xperf -i \"{trace}\" -o trace.txt -symbols -tle -tti -a dumper -stacktimeshifting"))
+        .next(format!("It is kept: xperf -i {trace} -o trace.txt -symbols -tle -tti -a dumper -stacktimeshifting"))
         .next("Then: rdmalens profile --import trace.txt");
     Report { findings: vec![finding], ..Report::default() }
 }
