@@ -1,13 +1,18 @@
 //! The calls that libibverbs and librdmacm export. They are slow, so each is timed.
+//!
+//! Each is exported as `name@VERSION`, with the real one's version and not as the default. Code that
+//! was linked with the real library asks for that version, and gets ours. A probe by name alone, with
+//! `dlsym` or a weak symbol, does not see ours, and so cannot find a function that only we have.
 
-use core::ffi::CStr;
+use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crate::account::{self, ledger};
 use crate::ledger::{Call, Count};
+use crate::loader::Library;
 use crate::rdma::*;
-use crate::{data_path, loader, system};
+use crate::{data_path, loader, symbols, system};
 
 /// Each of them takes at most six words and returns at most one, so one signature passes all on.
 pub type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
@@ -17,10 +22,18 @@ pub struct Export {
     pub name: &'static CStr,
     pub ours: Function,
     pub real: AtomicUsize,
+    /// Whether the library has another function of this name, for older programs. Set with `real`.
+    pub has_older_version: AtomicBool,
+}
+
+impl Export {
+    pub fn library(&self) -> Library {
+        if self.name.to_bytes().starts_with(b"rdma_") { Library::Cm } else { Library::Verbs }
+    }
 }
 
 macro_rules! exports {
-    ($($name:ident: $call:expr $(, $after:ident)?;)+) => {
+    ($($name:ident @ $version:literal: $call:expr $(, $after:ident)?;)+) => {
         #[allow(non_camel_case_types)]
         enum Index { $($name,)+ }
 
@@ -31,10 +44,14 @@ macro_rules! exports {
             },
             ours: $name,
             real: AtomicUsize::new(0),
+            has_older_version: AtomicBool::new(false),
         }),+];
 
         $(
-            #[cfg_attr(preloaded, unsafe(no_mangle))]
+            #[cfg(preloaded)]
+            core::arch::global_asm!(concat!(".symver rdmalens_", stringify!($name), ", ", stringify!($name), "@", $version));
+
+            #[cfg_attr(preloaded, unsafe(export_name = concat!("rdmalens_", stringify!($name))))]
             pub unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
                 // SAFETY: the program's own arguments go to the function that it called, and what
                 // looks at them afterwards knows that function's signature.
@@ -49,36 +66,36 @@ macro_rules! exports {
 }
 
 exports! {
-    ibv_get_device_list: Some(Call::GetDeviceList);
-    ibv_open_device: Some(Call::OpenDevice), opened;
-    ibv_close_device: Some(Call::CloseDevice);
-    ibv_alloc_pd: Some(Call::AllocPd), used_context;
-    ibv_reg_mr: Some(Call::RegMr), registered;
-    ibv_reg_mr_iova: Some(Call::RegMr), registered;
-    ibv_reg_mr_iova2: Some(Call::RegMr), registered;
-    ibv_reg_dmabuf_mr: Some(Call::RegMr), registered;
-    ibv_dereg_mr: Some(Call::DeregMr), deregistered;
-    ibv_create_cq: Some(Call::CreateCq);
-    ibv_destroy_cq: Some(Call::DestroyCq);
-    ibv_get_cq_event: Some(Call::GetCqEvent);
-    ibv_create_qp: Some(Call::CreateQp), created_queue_pair;
-    ibv_modify_qp: Some(Call::ModifyQp), modified;
-    ibv_destroy_qp: Some(Call::DestroyQp), destroyed_queue_pair;
-    ibv_qp_to_qp_ex: None, extended;
-    ibv_create_srq: Some(Call::CreateSrq);
-    ibv_create_ah: Some(Call::CreateAh);
-    ibv_destroy_ah: Some(Call::DestroyAh);
-    rdma_create_id: Some(Call::CreateId);
-    rdma_destroy_id: Some(Call::DestroyId);
-    rdma_resolve_addr: Some(Call::ResolveAddr);
-    rdma_resolve_route: Some(Call::ResolveRoute);
-    rdma_connect: Some(Call::Connect);
-    rdma_accept: Some(Call::Accept);
-    rdma_disconnect: Some(Call::Disconnect);
-    rdma_get_cm_event: Some(Call::GetCmEvent);
+    ibv_get_device_list @ "IBVERBS_1.1": Some(Call::GetDeviceList);
+    ibv_open_device @ "IBVERBS_1.1": Some(Call::OpenDevice), opened;
+    ibv_close_device @ "IBVERBS_1.1": Some(Call::CloseDevice);
+    ibv_alloc_pd @ "IBVERBS_1.1": Some(Call::AllocPd), used_context;
+    ibv_reg_mr @ "IBVERBS_1.1": Some(Call::RegMr), registered;
+    ibv_reg_mr_iova @ "IBVERBS_1.7": Some(Call::RegMr), registered;
+    ibv_reg_mr_iova2 @ "IBVERBS_1.8": Some(Call::RegMr), registered;
+    ibv_reg_dmabuf_mr @ "IBVERBS_1.12": Some(Call::RegMr), registered;
+    ibv_dereg_mr @ "IBVERBS_1.1": Some(Call::DeregMr), deregistered;
+    ibv_create_cq @ "IBVERBS_1.1": Some(Call::CreateCq);
+    ibv_destroy_cq @ "IBVERBS_1.1": Some(Call::DestroyCq);
+    ibv_get_cq_event @ "IBVERBS_1.1": Some(Call::GetCqEvent);
+    ibv_create_qp @ "IBVERBS_1.1": Some(Call::CreateQp), created_queue_pair;
+    ibv_modify_qp @ "IBVERBS_1.1": Some(Call::ModifyQp), modified;
+    ibv_destroy_qp @ "IBVERBS_1.1": Some(Call::DestroyQp), destroyed_queue_pair;
+    ibv_qp_to_qp_ex @ "IBVERBS_1.6": None, extended;
+    ibv_create_srq @ "IBVERBS_1.1": Some(Call::CreateSrq);
+    ibv_create_ah @ "IBVERBS_1.1": Some(Call::CreateAh);
+    ibv_destroy_ah @ "IBVERBS_1.1": Some(Call::DestroyAh);
+    rdma_create_id @ "RDMACM_1.0": Some(Call::CreateId);
+    rdma_destroy_id @ "RDMACM_1.0": Some(Call::DestroyId);
+    rdma_resolve_addr @ "RDMACM_1.0": Some(Call::ResolveAddr);
+    rdma_resolve_route @ "RDMACM_1.0": Some(Call::ResolveRoute);
+    rdma_connect @ "RDMACM_1.0": Some(Call::Connect);
+    rdma_accept @ "RDMACM_1.0": Some(Call::Accept);
+    rdma_disconnect @ "RDMACM_1.0": Some(Call::Disconnect);
+    rdma_get_cm_event @ "RDMACM_1.0": Some(Call::GetCmEvent);
 }
 
-/// A program that probes for a call finds ours, even where the library is too old or not there.
+/// The library lacks a function that the program was linked with, and the program calls it.
 /// Those of libibverbs that can then be reached all return a pointer.
 fn absent(name: &str) -> usize {
     const ENOSYS: i32 = 38;
@@ -86,8 +103,15 @@ fn absent(name: &str) -> usize {
     if name.starts_with("rdma_") { usize::MAX } else { 0 }
 }
 
-pub fn named(name: &CStr) -> Option<&'static Export> {
-    EXPORTS.iter().find(|export| export.name == name)
+/// It does not call the C library, for the reason that `symbols` gives.
+///
+/// # Safety
+/// `name` is null or terminated.
+pub unsafe fn named(name: *const c_char) -> Option<&'static Export> {
+    // SAFETY: it is terminated.
+    let is_it =
+        |it: &Export| unsafe { symbols::starts_with(name.cast(), it.name.to_bytes_with_nul()) };
+    EXPORTS.iter().find(|export| !name.is_null() && is_it(export))
 }
 
 /// One registration call is made of another, and must count once.

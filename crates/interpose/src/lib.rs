@@ -1,8 +1,9 @@
 //! Counts and times a program's verbs and rdma_cm calls, from inside it.
 //!
 //! Built twice. With `cfg(preloaded)` it is a shared library with no Rust runtime, which takes the
-//! place of the exported calls (`exported`, `loader`) and patches the providers' function tables
-//! (`data_path`). Built by cargo, it gives the profiler that library and the layout of its `ledger`.
+//! place of the exported calls (`exported`, `lookups`, `references`) and patches the providers'
+//! function tables (`data_path`). Built by cargo, it gives the profiler that library and the layout
+//! of its `ledger`.
 //! Internal to rdmalens.
 
 #![cfg_attr(preloaded, no_std)]
@@ -23,6 +24,9 @@ mod data_path;
 mod exported;
 pub mod ledger;
 mod loader;
+mod lookups;
+mod objects;
+mod references;
 mod symbols;
 mod system;
 

@@ -3,29 +3,13 @@
 //! A sanitizer calls `dlsym` while its own `strlen` and `dl_iterate_phdr` are not yet ready, so
 //! nothing here calls the C library.
 
-/// The start of the loader's `link_map`.
-#[repr(C)]
-struct Loaded {
-    base: usize,
-    name: *const u8,
-    dynamic: *const [usize; 2],
-    next: *const Loaded,
-}
+use crate::objects::{Object, Symbol, tag};
 
-/// The start of its `r_debug`.
+/// The start of the loader's `r_debug`.
 #[repr(C)]
 struct Rendezvous {
     version: i32,
-    first: *const Loaded,
-}
-
-#[repr(C)]
-struct Symbol {
-    name: u32,
-    kind: u16,
-    section: u16,
-    value: usize,
-    size: usize,
+    first: *const Object,
 }
 
 unsafe extern "C" {
@@ -36,14 +20,17 @@ pub fn dlsym_of_c_library() -> Option<usize> {
     // SAFETY: the C library is loaded at start-up, so it and all ahead of it in the list stay.
     unsafe {
         core::iter::successors(_r_debug.first.as_ref(), |object| object.next.as_ref())
-            .filter(|object| is_c_library(object.name))
+            .filter(|object| is_c_library(object.path.cast()))
             .find_map(|object| defined(object, b"dlsym\0"))
     }
 }
 
 /// The reads are volatile, or the compiler would make calls of them.
-unsafe fn starts_with(text: *const u8, start: &[u8]) -> bool {
-    // SAFETY: `text` is terminated, and reading ends at the first difference.
+///
+/// # Safety
+/// `text` is terminated.
+pub unsafe fn starts_with(text: *const u8, start: &[u8]) -> bool {
+    // SAFETY: reading ends at the first difference.
     (0..start.len()).all(|at| unsafe { text.add(at).read_volatile() } == start[at])
 }
 
@@ -58,19 +45,11 @@ unsafe fn is_c_library(path: *const u8) -> bool {
 }
 
 /// `name` is terminated.
-unsafe fn defined(object: &Loaded, name: &[u8]) -> Option<usize> {
-    const STRINGS: usize = 5;
-    const SYMBOLS: usize = 6;
-    const GNU_HASH: usize = 0x6fff_fef5;
+unsafe fn defined(object: &Object, name: &[u8]) -> Option<usize> {
     // SAFETY: the object is mapped, and these are ELF's layouts.
     unsafe {
-        let table = |tag| {
-            let entries = (0..).map(|index| *object.dynamic.add(index));
-            let [_, at] =
-                entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag)?;
-            Some(if at < object.base { object.base + at } else { at })
-        };
-        let (strings, symbols, hashes) = (table(STRINGS)?, table(SYMBOLS)?, table(GNU_HASH)?);
+        let (strings, symbols) = (object.table(tag::STRINGS)?, object.table(tag::SYMBOLS)?);
+        let hashes = object.table(tag::GNU_HASH)?;
         let [buckets, first_hashed, filter_words, _] = *(hashes as *const [u32; 4]);
         let bucket_table = (hashes + 16 + 8 * filter_words as usize) as *const u32;
         let hash = name[..name.len() - 1]

@@ -4,6 +4,7 @@ use core::ffi::{c_char, c_int, c_void};
 
 pub const RTLD_LAZY: c_int = 1;
 pub const RTLD_NOLOAD: c_int = 4;
+pub const RTLD_DEFAULT: *mut c_void = core::ptr::null_mut();
 pub const RTLD_NEXT: *mut c_void = usize::MAX as _;
 
 #[link(name = "c")]
@@ -24,6 +25,20 @@ unsafe extern "C" {
         offset: i64,
     ) -> *mut c_void;
     pub fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
+    pub fn dlclose(handle: *mut c_void) -> c_int;
+    pub safe fn dlerror() -> *const c_char;
+    pub fn dladdr1(
+        address: usize,
+        names: *mut [usize; 4],
+        more: *mut *mut c_void,
+        wanted: c_int,
+    ) -> c_int;
+    pub fn dl_iterate_phdr(
+        visit: unsafe extern "C" fn(*const c_void, usize, *mut c_void) -> c_int,
+        data: *mut c_void,
+    ) -> c_int;
+    pub fn mprotect(page: usize, bytes: usize, rights: c_int) -> c_int;
+    safe fn getpagesize() -> c_int;
     /// What `pthread_atfork` is made of, with no need of libpthread.
     pub fn __register_atfork(
         before: usize,
@@ -45,6 +60,11 @@ pub fn thread_id() -> usize {
         core::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(pure, nomem, nostack));
     }
     pointer
+}
+
+/// The start of the page that holds this address.
+pub fn page_of(address: usize) -> usize {
+    address & !(getpagesize() as usize - 1)
 }
 
 /// CLOCK_MONOTONIC, which the samples carry too.

@@ -1,0 +1,73 @@
+//! A program that probes for a verbs function finds what it would have found without us.
+
+use crate::profile::{saved, shell};
+
+const BUILD: &str = "set -e; source=$1/probes.c; mkdir bare versioned
+    old='-shared -fPIC -DOLD_LIBRARY -Wl,-soname,libibverbs.so.1'
+    echo 'IBVERBS_1.1 { ibv_get_device_list; }; IBVERBS_1.12 {};' > map
+    cc $old $source -o bare/libibverbs.so.1
+    cc $old $source -o versioned/libibverbs.so.1 -Wl,--version-script=map
+    cc -DHOST $source -o host";
+
+/// Returns what the program printed. It must print the same alone, and each call must be counted.
+#[track_caller]
+fn probe(link: &str, library_folder: &str, command: &str) -> String {
+    let (finished, folder) = shell(&format!(
+        "{BUILD}; cc $source -o program {link}; cc -shared -fPIC $source -o plug-in {link}
+         LD_LIBRARY_PATH={library_folder} {command} > alone
+         $0 profile --save a.json -- env LD_LIBRARY_PATH={library_folder} {command} > watched
+         diff alone watched >&2; cat watched"
+    ));
+    assert_eq!(finished.status, Some(0), "{link} {library_folder} {command}: {}", finished.stderr);
+    let report = saved(&folder, "a.json");
+    let counted = report["profile"]["parts"][0]["calls"]["calls"][0]["count"].as_u64();
+    let made = finished.stdout.matches("calling").count() as u64;
+    assert_eq!(counted.unwrap_or(0), made, "{link} {library_folder} {command}: {finished:#?}");
+    finished.stdout
+}
+
+const COMMANDS: [&str; 2] = ["./program", "./host ./plug-in"];
+
+#[test]
+fn with_no_library_nothing_is_found() {
+    for command in COMMANDS {
+        let printed = probe("", "none", command);
+        assert!(printed.contains("loaded: 0") && !printed.contains(": 1, error"), "{printed}");
+    }
+}
+
+#[test]
+fn the_systems_library_is_found_and_counted() {
+    for command in COMMANDS {
+        let printed = probe("-DLINKED -l:libibverbs.so.1", "none", command);
+        assert!(printed.contains("default ibv_reg_dmabuf_mr: 1"), "{printed}");
+        assert!(printed.contains("calling") && !printed.contains("rdma_connect: 1"), "{printed}");
+    }
+}
+
+#[test]
+fn an_older_library_lacks_what_it_lacks_and_is_counted() {
+    let cases = [
+        ("-DLINKED bare/libibverbs.so.1", "bare"),
+        ("-DLINKED versioned/libibverbs.so.1", "versioned"),
+        ("-DLINKED -l:libibverbs.so.1", "versioned"),
+    ];
+    for (link, folder) in cases {
+        for command in COMMANDS {
+            let printed = probe(link, folder, command);
+            assert!(printed.contains("the old library was called"), "{printed}");
+            assert!(!printed.contains("ibv_reg_dmabuf_mr: 1"), "{printed}");
+        }
+    }
+}
+
+/// A function that we export under another version than the real one would never be counted.
+#[test]
+fn our_symbol_versions_are_the_libraries_own() {
+    let (finished, _folder) = shell(
+        "set -e; for name in libibverbs librdmacm; do nm -D $(cc -print-file-name=$name.so.1); done > real
+         $0 profile -- sh -c 'nm -D ${LD_PRELOAD%%:*}' | grep -oE '(ibv|rdma)_.*' > ours
+         wc -l < ours; while read symbol; do grep -q \" ${symbol%@*}@@${symbol#*@}$\" real || echo $symbol; done < ours",
+    );
+    assert_eq!((finished.status, finished.stdout.trim()), (Some(0), "27"), "{finished:#?}");
+}

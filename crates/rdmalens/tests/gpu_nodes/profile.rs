@@ -1,0 +1,30 @@
+//! Calls are counted in real programs, under the real libibverbs.
+
+use crate::harness::on;
+
+/// How often the command made each of these calls.
+fn counts<const N: usize>(command: &str, names: [&str; N]) -> [u64; N] {
+    let script =
+        format!("cd $(mktemp -d); rdmalens profile --save a -- {command} >&2; cat a; rm -r $PWD");
+    let run = on("healthy", &script);
+    let calls = run.report()["profile"]["parts"][0]["calls"]["calls"].clone();
+    let calls = calls.as_array().unwrap_or_else(|| panic!("no call was counted: {run}"));
+    names.map(|name| {
+        calls.iter().find(|it| it["name"] == name).map_or(0, |it| it["count"].as_u64().unwrap())
+    })
+}
+
+#[test]
+fn a_program_that_links_the_library_is_counted() {
+    assert_eq!(counts("ibv_devinfo -d mlx5_0", ["ibv_get_device_list", "ibv_open_device"]), [1, 1]);
+}
+
+#[test]
+fn python_finds_the_library_only_once_it_has_opened_it() {
+    let program = "import ctypes; everything = ctypes.CDLL(None)
+assert not hasattr(everything, 'ibv_get_device_list')
+ctypes.CDLL('libibverbs.so.1', ctypes.RTLD_GLOBAL).ibv_get_device_list(None)
+everything.ibv_get_device_list(None)
+assert not hasattr(everything, 'rdma_connect')";
+    assert_eq!(counts(&format!("python3 -c \"{program}\""), ["ibv_get_device_list"]), [2]);
+}
