@@ -104,6 +104,7 @@ causes! {
     ODD_RANK = "odd-rank": "One rank spends its time unlike the others",
     TRAFFIC_SHAPE = "traffic-shape": "The MTU, inlining, signalling or depth is below what the device allows",
     PROGRAM_FAILED = "program-failed": "The profiled program could not start, crashed, or exited with an error",
+    CHILDREN_RUNNING = "children-running": "The profiled command ended before processes that it started",
     NEWER_RESULT = "newer-result": "A later release saved the result, and this one reads only part of it",
     RATE_CEILING = "rate-ceiling": "PCIe, or one member of a bond, allows less than the link's rate",
     LIMIT_MET = "limit-met": "The figures are within a limit such as --max-latency",

@@ -26,6 +26,7 @@ pub fn traces(bytes: &[u8]) -> bool {
 fn import(bytes: &[u8], process: Option<&str>) -> Option<Report> {
     static MAP: LazyLock<LayerMap> = LazyLock::new(LayerMap::default);
     let (map, process) = (MAP.clone(), process.map(str::to_owned));
-    let settings = Settings { sample_ns: 1_000_000, map, rank: None, process };
+    let settings =
+        Settings { sample_ns: 1_000_000, map, rank: None, process, keeps_arguments: false };
     of_file("trace", Cursor::new(bytes), settings).ok()
 }

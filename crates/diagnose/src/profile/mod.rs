@@ -1,9 +1,11 @@
 //! Why a program's time went where it did. The root comes first, and then what it explains.
 
 mod bottlenecks;
+mod ending;
 mod ranks;
 mod shape;
 
+pub use ending::children_running;
 use model::machine::Port;
 use model::profile::{Part, Phase, Time};
 use model::{Cause, Finding, Severity};

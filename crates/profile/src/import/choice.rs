@@ -10,11 +10,27 @@ const MOST_LISTED: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Process {
+    /// Of the program alone.
     pub name: String,
+    /// Empty unless the file names its processes by that.
+    pub command_line: String,
+    pub shows_arguments: bool,
     pub parent: Option<u32>,
     pub samples: u64,
     /// Frames in user space, and in the kernel, where they may be an interrupt's.
     pub rdma_frames: [u64; 2],
+}
+
+impl Process {
+    fn title(&self) -> &str {
+        if self.shows_arguments { &self.command_line } else { &self.name }
+    }
+
+    fn is_called(&self, wanted: &str) -> bool {
+        let stem = |name: &str| name.to_lowercase().trim_end_matches(".exe").to_owned();
+        let names = [Some(&self.name), Some(&self.command_line).filter(|it| !it.is_empty())];
+        names.into_iter().flatten().any(|name| stem(name) == stem(wanted))
+    }
 }
 
 pub(super) struct Choice {
@@ -31,11 +47,6 @@ impl Choice {
     }
 }
 
-fn is_called(name: &str, wanted: &str) -> bool {
-    let stem = |name: &str| name.to_lowercase().trim_end_matches(".exe").to_owned();
-    stem(name) == stem(wanted)
-}
-
 /// `wanted` is a name, an id or `*`. The ranks of a job have one name, and are taken together.
 pub(super) fn choose(
     processes: &BTreeMap<u32, Process>,
@@ -43,7 +54,7 @@ pub(super) fn choose(
 ) -> io::Result<Choice> {
     let all = || processes.iter().filter(|(id, _)| **id != IDLE);
     let named =
-        |name: &str| all().filter(|(_, it)| is_called(&it.name, name)).map(|(id, _)| *id).collect();
+        |name: &str| all().filter(|(_, it)| it.is_called(name)).map(|(id, _)| *id).collect();
     // An interrupt's frames land on any program, so the kernel's own use of RDMA comes ahead of those.
     let merit = |&(&id, it): &(&u32, &Process)| {
         (
@@ -63,7 +74,7 @@ pub(super) fn choose(
         ranked
             .iter()
             .take(MOST_LISTED)
-            .map(|(id, it)| format!("{} ({id})", it.name))
+            .map(|(id, it)| format!("{} ({id})", it.title()))
             .collect::<Vec<_>>()
             .join(", ")
     };
@@ -77,7 +88,7 @@ pub(super) fn choose(
         },
         None => named(&best.name),
     };
-    let Some(first) = ids.first().map(|id| (*id, &processes[id].name)) else {
+    let Some(first) = ids.first().map(|id| (*id, processes[id].title())) else {
         let wanted = wanted.unwrap_or_default();
         return Err(io::Error::other(format!(
             "it has no process {wanted}; among those it has are {}",

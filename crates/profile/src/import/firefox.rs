@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::choice::{self, IDLE, Process};
-use super::{Imported, kernel_module, windows};
+use super::{Imported, arguments, kernel_module, windows};
 use crate::LayerMap;
 use crate::layers::NOWHERE;
 use crate::tally::{FrameId, Kind, Tally, Whose};
@@ -180,11 +180,13 @@ impl Profile {
         Some((module, windows::function(name), is_kernel))
     }
 
-    fn processes(&self, tally: &Tally) -> BTreeMap<u32, Process> {
+    fn processes(&self, tally: &Tally, keeps_arguments: bool) -> BTreeMap<u32, Process> {
         let mut processes = BTreeMap::<u32, Process>::new();
         for thread in &self.threads {
             let process = processes.entry(thread.id()).or_default();
-            process.name.clone_from(&thread.process_name);
+            let (name, files) = (&*thread.process_name, self.libs.iter().map(|it| &*it.name));
+            process.name = arguments::program_of(name, files).to_owned();
+            (process.command_line, process.shows_arguments) = (name.to_owned(), keeps_arguments);
             let mut counts = BTreeMap::<Option<usize>, u64>::new();
             (0..thread.samples.stack.len()).for_each(|place| {
                 *counts.entry(at(&thread.samples.stack, place)).or_default() += 1
@@ -214,7 +216,12 @@ pub(super) fn is_start(text: &str) -> bool {
     text.trim_start().strip_prefix('{').is_some_and(|it| it.trim_start().starts_with('"'))
 }
 
-pub(super) fn read(input: impl Read, map: LayerMap, process: Option<&str>) -> io::Result<Imported> {
+pub(super) fn read(
+    input: impl Read,
+    map: LayerMap,
+    process: Option<&str>,
+    keeps_arguments: bool,
+) -> io::Result<Imported> {
     let profile: Profile = serde_json::from_reader(input.take(LARGEST_BYTES)).map_err(|error| {
         io::Error::other(match error.is_eof() {
             true => "its JSON is cut short, or over 1 GiB".to_owned(),
@@ -234,7 +241,7 @@ pub(super) fn read(input: impl Read, map: LayerMap, process: Option<&str>) -> io
         return Err(io::Error::other("its weights are not samples of time, as samply's are"));
     }
     let mut tally = Tally::new(map);
-    let choice = choice::choose(&profile.processes(&tally), process)?;
+    let choice = choice::choose(&profile.processes(&tally, keeps_arguments), process)?;
     let chosen = || profile.threads.iter().filter(|it| choice.has(it.id()) && it.id() != IDLE);
     // Where no sample has any CPU time it was not recorded, and all were taken on a CPU.
     let has_cpu_times = chosen()

@@ -2,7 +2,7 @@
 
 use model::profile::Time;
 
-use super::{Facts, Lines, kernel_module};
+use super::{Facts, Lines, arguments, kernel_module};
 use crate::layers::KERNEL;
 use crate::tally::{FrameId, Kind, Tally, Whose};
 
@@ -45,12 +45,13 @@ fn split(line: &str) -> Option<(&str, u64)> {
 
 pub(super) struct Folded {
     sample_ns: u64,
+    keeps_arguments: bool,
     is_ours: bool,
 }
 
 impl Folded {
-    pub fn new(sample_ns: u64) -> Self {
-        Self { sample_ns, is_ours: false }
+    pub fn new(sample_ns: u64, keeps_arguments: bool) -> Self {
+        Self { sample_ns, keeps_arguments, is_ours: false }
     }
 }
 
@@ -86,6 +87,8 @@ fn frame(name: &str, tally: &mut Tally) -> FrameId {
 impl Lines for Folded {
     fn line(&mut self, line: &str, tally: &mut Tally) -> bool {
         let Some((stack, count)) = split(line) else { return line.trim().is_empty() };
+        let stack =
+            &*if self.keeps_arguments { stack.into() } else { arguments::out_of_stack(stack) };
         let ours = stack.split_once(';').filter(|(_, rest)| rest.ends_with(']'));
         let ours = ours.and_then(|(time, rest)| Some((time.parse::<Time>().ok()?, rest)));
         let frames: Vec<FrameId> = ours

@@ -1,5 +1,6 @@
 //! Profiles that other tools recorded.
 
+mod arguments;
 mod choice;
 mod firefox;
 mod folded;
@@ -52,6 +53,8 @@ pub struct Request<'a> {
     pub sample_ns: u64,
     /// Of a trace that holds many: a name, an id, or `*` for all. By default the one that uses RDMA.
     pub process: Option<&'a str>,
+    /// Whether the arguments of the command lines in the file may go into the result.
+    pub keeps_arguments: bool,
 }
 
 /// The lines that made no sense.
@@ -81,14 +84,15 @@ impl Damage {
 }
 
 pub fn read(file: impl Read + Seek, request: Request<'_>) -> io::Result<Imported> {
-    let (Request { name, map, sample_ns, process }, mut source) = (request, Source::new(file)?);
+    let Request { name, map, sample_ns, process, keeps_arguments } = request;
+    let mut source = Source::new(file)?;
     let first_lines = source.first_lines();
     let mut imported = if source.start.is_empty() {
         return Err(io::Error::other("it is empty"));
     } else if xperf::is_start(&first_lines) {
         xperf::read(&mut source, map, process)?
     } else if firefox::is_start(&first_lines) {
-        firefox::read(source.text()?, map, process)?
+        firefox::read(source.text()?, map, process, keeps_arguments)?
     } else if firefox::is_start(&plain(first_lines.as_bytes())) {
         return Err(io::Error::other("its JSON holds colour codes; save it again without them"));
     } else if source.is_etl(name) {
@@ -102,7 +106,7 @@ pub fn read(file: impl Read + Seek, request: Request<'_>) -> io::Result<Imported
     } else if source.start.starts_with(b"PERFILE2") {
         perf_data::read(source.file, &source.start, map, sample_ns)?
     } else {
-        read_text(source.text()?, map, sample_ns)?
+        read_text(source.text()?, map, sample_ns, keeps_arguments)?
     };
     let part = &mut imported.part;
     if part.layers.is_empty() {
@@ -120,7 +124,12 @@ pub fn read(file: impl Read + Seek, request: Request<'_>) -> io::Result<Imported
     Ok(imported)
 }
 
-fn read_text(mut input: impl BufRead, map: LayerMap, sample_ns: u64) -> io::Result<Imported> {
+fn read_text(
+    mut input: impl BufRead,
+    map: LayerMap,
+    sample_ns: u64,
+    keeps_arguments: bool,
+) -> io::Result<Imported> {
     let (mut tally, mut reader) = (Tally::new(map), None::<Box<dyn Lines>>);
     let (mut bytes, mut number, mut damage, mut ends_in_break) =
         (Vec::new(), 0, Damage::default(), true);
@@ -133,7 +142,7 @@ fn read_text(mut input: impl BufRead, map: LayerMap, sample_ns: u64) -> io::Resu
             if reader.is_none() && perf_script::is_header(line) {
                 reader = Some(Box::new(perf_script::Script::new(sample_ns)));
             } else if reader.is_none() && folded::is_stack(line) {
-                let mut folded = folded::Folded::new(sample_ns);
+                let mut folded = folded::Folded::new(sample_ns, keeps_arguments);
                 damage.lines -= lone_frames.len() as u64;
                 lone_frames.drain(..).for_each(|line| _ = folded.line(&line, &mut tally));
                 reader = Some(Box::new(folded));

@@ -25,7 +25,13 @@ swapper     0 [000] 11.000000:    2000000 cpu-clock:pppH:
 fn import(bytes: &[u8]) -> std::io::Result<Imported> {
     read(
         Cursor::new(bytes),
-        super::Request { name: "a", map: LayerMap::default(), sample_ns: 1000, process: None },
+        super::Request {
+            name: "a",
+            map: LayerMap::default(),
+            sample_ns: 1000,
+            process: None,
+            keeps_arguments: false,
+        },
     )
 }
 

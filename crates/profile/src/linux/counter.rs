@@ -81,6 +81,13 @@ impl CallCounter {
         command.env(OsStr::from_bytes(VARIABLE.to_bytes()), self.folder.path().join(LEDGER));
     }
 
+    /// For processes that still run: each program that they start would complain if the library were
+    /// gone. The ledger is removed, and they count into memory of their own.
+    pub fn leave_library(mut self) {
+        self.folder.disable_cleanup(true);
+        let _ = std::fs::remove_file(self.folder.path().join(LEDGER));
+    }
+
     fn ledger(&self) -> &Ledger {
         // SAFETY: the mapping is as long as a ledger and aligned to a page, and a ledger is all atomics.
         unsafe { &*self.ledger.as_ptr().cast() }

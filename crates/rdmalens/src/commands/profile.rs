@@ -42,6 +42,9 @@ pub struct Profile {
     /// Only sample: load nothing into the program to count its calls
     #[arg(long)]
     no_calls: bool,
+    /// Record the command's arguments too, though they may hold passwords
+    #[arg(long)]
+    keep_arguments: bool,
     /// More lines for the layer map
     #[arg(long, value_name = "FILE")]
     layers: Option<PathBuf>,
@@ -75,6 +78,7 @@ impl Profile {
             map: self.map()?,
             rank: rank.map(|it| it.number),
             process: self.process.clone(),
+            keeps_arguments: self.keep_arguments,
         };
         if !self.command.is_empty() {
             return self.run_command(settings);
@@ -110,12 +114,7 @@ impl Profile {
         // A thousand ranks' reports would bury the job's own output.
         let is_quiet = settings.rank.is_some_and(|rank| rank > 0) && self.output.is_saved();
         let started = Some(workflow::now());
-        let mut ended = profile::of_command(
-            &self.command,
-            !self.no_calls,
-            settings,
-            &*signals::outlive_child()?,
-        );
+        let mut ended = profile::of_command(&self.command, !self.no_calls, settings);
         ended.report.started = started;
         let is_kept = self.exports.write(&mut ended.report)
             & self.output.deliver_aside(&ended.report, is_quiet);

@@ -8,8 +8,3 @@ use workflow::profile::outlive_console_events;
 pub fn interrupt() -> anyhow::Result<Interrupt> {
     Ok(outlive_console_events().context("cannot handle Ctrl-C")?.to_stop.clone())
 }
-
-/// For as long as a child runs: Ctrl-C is the child's. The flag is set when the console closes.
-pub fn outlive_child() -> anyhow::Result<Interrupt> {
-    Ok(outlive_console_events().context("cannot handle Ctrl-C")?.to_end.clone())
-}

@@ -62,11 +62,25 @@ pub fn causes(report: &Value) -> Vec<&str> {
     findings(report).iter().map(|finding| finding["cause"].as_str().unwrap()).collect()
 }
 
+/// The tests may run under nohup or as a shell's background job, and what they start would inherit
+/// an ignored signal. A handler is not inherited.
+fn stop_ignoring_signals() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        for signal in [Signal::HUP, Signal::INT, Signal::QUIT].map(Signal::as_raw) {
+            if workflow::profile::was_ignored(signal) {
+                signal_hook::flag::register(signal, workflow::Interrupt::default()).unwrap();
+            }
+        }
+    });
+}
+
 /// Killed when dropped.
 pub struct Running(Child);
 
 impl Running {
     pub fn start(mut command: Command) -> Self {
+        stop_ignoring_signals();
         let piped = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Self(piped.spawn().unwrap())
     }

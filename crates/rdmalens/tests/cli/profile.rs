@@ -7,14 +7,14 @@ use serde_json::Value;
 use crate::harness::*;
 
 /// Runs `script` in a folder of its own, which is kept. `$0` is the binary, `$1` our C sources.
-fn shell(script: &str) -> (Finished, tempfile::TempDir) {
+pub fn shell(script: &str) -> (Finished, tempfile::TempDir) {
     let (folder, mut shell) = (tempfile::tempdir().unwrap(), Command::new("sh"));
     let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
     shell.args(["-c", script, BINARY, sources]).current_dir(folder.path());
     (run(shell), folder)
 }
 
-fn saved(folder: &tempfile::TempDir, name: &str) -> Value {
+pub fn saved(folder: &tempfile::TempDir, name: &str) -> Value {
     serde_json::from_slice(&std::fs::read(folder.path().join(name)).unwrap()).unwrap()
 }
 

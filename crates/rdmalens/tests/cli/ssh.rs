@@ -96,11 +96,12 @@ fn the_server_lets_no_one_else_in_and_listens_only_where_ssh_came_in() {
 }
 
 #[test]
-fn ctrl_c_gives_a_partial_result_and_leaves_nothing() {
+fn ctrl_c_or_a_hangup_gives_a_partial_result_and_leaves_nothing() {
     let Some(sshd) = Sshd::start() else { return };
-    for hosts in ["127.0.0.1", "127.0.0.1 --from 127.0.0.1"] {
+    let (one, two) = ("127.0.0.1", "127.0.0.1 --from 127.0.0.1");
+    for (hosts, signal) in [(one, Signal::INT), (two, Signal::INT), (two, Signal::HUP)] {
         let client = under_way(&sshd, hosts);
-        press_ctrl_c(&client);
+        kill_process_group(Pid::from_raw(client.id() as i32).unwrap(), signal).unwrap();
         let report = client.finish().failure("interrupted");
         assert_eq!(causes(&report), ["interrupted"]);
         assert_eq!(report["partial"], true);

@@ -88,7 +88,8 @@ fn assert_ends(finished: &Finished, status: i32, words: &str) {
 #[ignore = "cargo xtask test runs it"]
 fn a_command_is_recorded_with_the_documented_flags() {
     let machine = Machine::new();
-    let finished = run(machine.profile("--rate 500 -- job 0 *.txt").arg("two words"));
+    let finished =
+        run(machine.profile("--rate 500 --keep-arguments -- job 0 *.txt").arg("two words"));
     assert_eq!(
         (finished.status, &*finished.stdout),
         (Some(0), "[*.txt][two words]"),
@@ -119,6 +120,7 @@ fn a_command_that_fails_keeps_its_status_and_its_profile() {
     for (code, status, words) in [("3", 3, "exit code 3"), ("0xc0000005", 5, "status 0xc0000005")] {
         let machine = Machine::new();
         assert_ends(&run(&mut machine.profile(&format!("-- job {code}"))), status, words);
+        assert_eq!(machine.report()["profile"]["parts"][0]["subject"], "job");
         assert_eq!(machine.layers(), machine.imported_layers(TRACED_PID));
         machine.assert_nothing_is_left();
     }

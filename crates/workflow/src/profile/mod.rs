@@ -1,6 +1,7 @@
 //! Profiles of other programs, of files, and of our own tests.
 
 mod ended;
+mod subject;
 mod watch;
 
 cfg_if::cfg_if! {
@@ -12,6 +13,7 @@ cfg_if::cfg_if! {
         mod linux;
         pub(crate) use linux::timed;
         pub use linux::{default_rate, of_command, of_machine, of_process};
+        pub use profile::linux::{keep_childrens_statuses, was_ignored};
     }
 }
 
@@ -29,6 +31,8 @@ pub struct Settings {
     pub rank: Option<u32>,
     /// Of a trace that holds many: a name, an id, or `*` for all. By default the one that uses RDMA.
     pub process: Option<String>,
+    /// Whether a command's arguments, which may hold passwords, go into the result.
+    pub keeps_arguments: bool,
 }
 
 fn report(parts: Vec<Part>, machine: &Machine) -> Report {
@@ -37,8 +41,9 @@ fn report(parts: Vec<Part>, machine: &Machine) -> Report {
 }
 
 pub fn of_file(name: &str, file: impl Read + Seek, settings: Settings) -> io::Result<Report> {
-    let Settings { map, sample_ns, process, .. } = settings;
-    let request = profile::import::Request { name, map, sample_ns, process: process.as_deref() };
+    let Settings { map, sample_ns, process, keeps_arguments, .. } = settings;
+    let process = process.as_deref();
+    let request = profile::import::Request { name, map, sample_ns, process, keeps_arguments };
     let imported = profile::import::read(file, request)?;
     let mut report = report(vec![imported.part], &Machine::default());
     report.partial = imported.cut_short.is_some();
@@ -67,8 +72,13 @@ pub fn merged(reports: Vec<Report>) -> Report {
 /// How ranks ended, which their samples do not tell. Those that ended alike share a finding.
 fn endings(reports: &[Report]) -> Vec<Finding> {
     const MOST_NAMED: usize = 8;
-    let causes =
-        [Cause::PROGRAM_FAILED, Cause::INTERRUPTED, Cause::LOG_CUT_SHORT, Cause::NEWER_RESULT];
+    let causes = [
+        Cause::PROGRAM_FAILED,
+        Cause::INTERRUPTED,
+        Cause::CHILDREN_RUNNING,
+        Cause::LOG_CUT_SHORT,
+        Cause::NEWER_RESULT,
+    ];
     let mut alike: BTreeMap<&str, (&Finding, Vec<String>)> = BTreeMap::new();
     for report in reports {
         let parts = report.profile.iter().flat_map(|profile| &profile.parts);

@@ -101,11 +101,11 @@ impl Ssh {
         let program = self.command.as_deref().unwrap_or("ssh");
         let (user, name) = user_and_host(host);
         let mut command = Command::new("sh");
-        // Ctrl-C reaches ssh too, and the server has yet to give its half of the result.
+        // Ctrl-C and a hangup reach ssh too, and the server has yet to give its half of the result.
         let sets_variable =
             program.split_whitespace().next().is_some_and(|word| word.contains('='));
         let env = if sets_variable { "env " } else { "" };
-        command.args(["-c", &format!(r#"trap "" INT; exec {env}{program} "$@""#), SSH_SHELL]);
+        command.args(["-c", &format!(r#"trap "" INT HUP; exec {env}{program} "$@""#), SSH_SHELL]);
         // A terminal there would echo the key. The user's forwardings are for their own logins.
         command.args(["-T", "-x", "-o", "ClearAllForwardings=yes"]);
         command.args(["-o", &format!("ConnectTimeout={}", self.to_connect.as_secs())]);

@@ -22,7 +22,13 @@ const KNOWN: [(&str, [u64; 3]); 5] = [
 fn import(bytes: impl AsRef<[u8]>, process: Option<&str>) -> std::io::Result<Imported> {
     read(
         Cursor::new(bytes),
-        Request { name: "a.txt", map: LayerMap::default(), sample_ns: 1, process },
+        Request {
+            name: "a.txt",
+            map: LayerMap::default(),
+            sample_ns: 1,
+            process,
+            keeps_arguments: false,
+        },
     )
 }
 

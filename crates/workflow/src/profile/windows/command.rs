@@ -1,5 +1,6 @@
 //! Runs a program as it would have run without us, inside a trace.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io;
 use std::process::{Child, Command, ExitStatus};
@@ -8,22 +9,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use model::{Cause, Finding, Severity};
-use profile::windows::Trace;
+use profile::windows::{Trace, outlive_console_events};
 
 use super::{advice, finish};
-use crate::profile::Settings;
 use crate::profile::ended::{Ended, not_started};
+use crate::profile::{Settings, subject};
 
 const STATUS_CONTROL_C_EXIT: i32 = 0xc000_013a_u32 as i32;
 
-/// Calls are never counted here. `to_end` is set when the console closes, which leaves only seconds.
-/// Ctrl-C reaches the program by itself.
-pub fn of_command(
-    words: &[OsString],
-    _counts_calls: bool,
-    settings: Settings,
-    to_end: &AtomicBool,
-) -> Ended {
+/// Calls are never counted here. Ctrl-C reaches the program by itself.
+pub fn of_command(words: &[OsString], _counts_calls: bool, settings: Settings) -> Ended {
+    let keeps_arguments = settings.keeps_arguments;
+    let unstarted =
+        |error: io::Error| not_started(&subject::of_unstarted(words, keeps_arguments), &error);
+    // It is set when the console closes, which leaves only seconds.
+    let to_end = match outlive_console_events() {
+        Ok(requests) => &requests.to_end,
+        Err(error) => return unstarted(error),
+    };
     let trace = match Trace::start(settings.sample_ns) {
         Ok(trace) => trace,
         Err(failure) => return Ended { report: advice::failed(&failure), status: 1 },
@@ -33,13 +36,14 @@ pub fn of_command(
     let (child, status) = match spawned.and_then(|child| wait(child, to_end)) {
         Ok(waited) => waited,
         Err(error) => {
-            let mut ended = not_started(&words[0].to_string_lossy(), &error);
+            let mut ended = unstarted(error);
             ended.report.findings.extend(trace.cancel().err().as_ref().map(advice::finding));
             return ended;
         }
     };
     let process = Some(child.id().to_string());
-    let mut report = finish(trace, command_line(words), Settings { process, ..settings });
+    let subject = subject::of_command(words, keeps_arguments, quoted);
+    let mut report = finish(trace, subject, Settings { process, ..settings });
     let code = status.and_then(|status| status.code()).unwrap_or(STATUS_CONTROL_C_EXIT);
     let status = if code == 0 && !report.ok { 1 } else { code };
     report.ok &= code == 0;
@@ -75,10 +79,6 @@ fn how_it_ended(code: i32) -> Option<Finding> {
     Some(Finding::new(cause, summary).severity(Severity::Warning))
 }
 
-fn command_line(words: &[OsString]) -> String {
-    let shown = |word: &OsString| match word.to_string_lossy() {
-        word if word.is_empty() || word.contains(' ') => format!("\"{word}\""),
-        word => word.into_owned(),
-    };
-    words.iter().map(shown).collect::<Vec<_>>().join(" ")
+fn quoted(word: &str) -> Cow<'_, str> {
+    if word.is_empty() || word.contains(' ') { format!("\"{word}\"").into() } else { word.into() }
 }

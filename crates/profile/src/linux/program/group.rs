@@ -1,0 +1,107 @@
+//! Tells which signals were sent to our whole process group.
+//!
+//! The kernel does not say whether a signal was meant for one process or for its group. So a third
+//! process stays in the group, which nobody has a reason to signal alone, and reports what it gets.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rustix::process::{
+    Pid, Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid,
+};
+
+use super::signals::{self, Received};
+
+const NAME: &CStr = c"sigwatch";
+/// This program becomes the watcher if it starts with this in its environment.
+const VARIABLE: &str = "RDMALENS_SIGWATCH";
+/// It answers at once unless it was stopped.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+type Bytes = [u8; size_of::<Received>()];
+
+pub(super) struct GroupWatcher {
+    pub pid: Pid,
+    reports: UnixStream,
+    questions: u64,
+}
+
+impl GroupWatcher {
+    /// The watcher is this program again, started through the dynamic loader. So it has neither our
+    /// name, nor our command line, nor our executable file, by which `pkill` and `pidof` would pick
+    /// it too and would seem to have signalled the group.
+    pub fn start() -> io::Result<Self> {
+        let (reports, its_end) = UnixStream::pair()?;
+        reports.set_read_timeout(Some(PATIENCE))?;
+        let mut command = Command::new(dynamic_loader().ok_or(io::ErrorKind::NotFound)?);
+        command.arg0(OsStr::from_bytes(NAME.to_bytes())).arg("/proc/self/fd/0").env(VARIABLE, "1");
+        command.stdin(File::open("/proc/self/exe")?).stdout(OwnedFd::from(its_end));
+        let prepare = || {
+            signals::block_all();
+            Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+        };
+        // SAFETY: between fork and exec it only makes system calls.
+        let child = unsafe { command.pre_exec(prepare) }.stderr(Stdio::null()).spawn()?;
+        Ok(Self { pid: Pid::from_child(&child), reports, questions: 0 })
+    }
+
+    /// All that it has got since the last call.
+    pub fn seen(&mut self) -> Vec<Received> {
+        // The highest signal is taken last, so when that comes back all others have been reported.
+        self.questions += 1;
+        let (number, value) = (libc::SIGRTMAX(), self.questions);
+        Received { number, code: libc::SI_QUEUE, value, ..Received::default() }.send_to(self.pid);
+        let is_question = |it: &Received| it.sender == i64::from(std::process::id());
+        let reports = std::iter::from_fn(|| {
+            let mut bytes = Bytes::default();
+            self.reports.read_exact(&mut bytes).ok()?;
+            // SAFETY: any bytes are a valid `Received`.
+            Some(unsafe { std::mem::transmute::<Bytes, Received>(bytes) })
+        });
+        let earlier = reports.take_while(|it| !(is_question(it) && it.value == value));
+        earlier.filter(|it| !is_question(it)).collect()
+    }
+
+    /// It must not have been waited for.
+    pub fn end(self) {
+        let _ = kill_process(self.pid, Signal::KILL);
+        let _ = waitpid(Some(self.pid), WaitOptions::empty());
+    }
+}
+
+fn dynamic_loader() -> Option<&'static OsStr> {
+    // SAFETY: all zeros is a valid `Dl_info`. The loader is never unloaded, so its path stays.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(libc::getauxval(libc::AT_BASE) as _, &mut found);
+        let path = (!found.dli_fname.is_null()).then(|| CStr::from_ptr(found.dli_fname))?;
+        Some(OsStr::from_bytes(path.to_bytes()))
+    }
+}
+
+/// The C library calls it ahead of `main`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn() = watch_if_asked;
+
+extern "C" fn watch_if_asked() {
+    if std::env::var_os(VARIABLE).is_none() {
+        return;
+    }
+    let _ = rustix::thread::set_name(NAME);
+    loop {
+        let Some(signal) = signals::next(None) else { continue };
+        // SAFETY: `Received` has no padding.
+        let bytes = unsafe { std::mem::transmute::<Received, Bytes>(signal) };
+        if rustix::io::write(io::stdout(), &bytes).is_err() {
+            std::process::exit(0);
+        }
+    }
+}

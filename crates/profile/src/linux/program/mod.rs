@@ -1,0 +1,135 @@
+//! Runs a program as its parent, so that it notices us as little as possible.
+//!
+//! It starts with what we `inherited`, and the `relay` passes on the `signals` that are sent to us.
+//! The `group` watcher tells which of those the program has had already. Its `children` that are
+//! left when it ends are named, and go on running.
+
+#![allow(unsafe_code)]
+
+mod children;
+mod group;
+mod inherited;
+mod relay;
+mod signals;
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+
+pub use children::Child;
+use group::GroupWatcher;
+pub use inherited::was_ignored;
+use relay::Relay;
+use rustix::process::{Pid, WaitOptions, getpgid, getpgrp, getpid, set_child_subreaper, wait};
+
+use super::now_ns;
+
+/// A helper process that ends because the program did needs a moment to do so.
+const LAST_CHILDREN_NS: u64 = 200_000_000;
+
+pub struct Ending {
+    pub status: ExitStatus,
+    /// Processes that the program started, and that still run.
+    pub survivors: Vec<Child>,
+}
+
+pub struct Parent {
+    watcher: Option<GroupWatcher>,
+    relay: Relay,
+}
+
+/// What `wait` has told of the program.
+struct Program {
+    pid: Pid,
+    stopped_by: Option<i32>,
+    status: Option<ExitStatus>,
+}
+
+impl Parent {
+    /// Call it on the main thread, before any other starts. From then on no signal but SIGKILL ends
+    /// this process, so the result is written whatever becomes of the program.
+    pub fn prepare() -> Self {
+        signals::block_all();
+        keep_childrens_statuses();
+        // The program's orphans become our children, which is how we know of them.
+        let _ = set_child_subreaper(Some(getpid()));
+        Self { watcher: GroupWatcher::start().ok(), relay: Relay::default() }
+    }
+
+    pub fn run(mut self, command: &mut Command) -> io::Result<Ending> {
+        // A shell that started us with `exec` leaves us its own children.
+        let strangers = children::running();
+        inherited::restore_in(command);
+        let early: Vec<_> = signals::pending().filter(|it| it.is_for_the_program()).collect();
+        let pid = Pid::from_child(&command.spawn()?);
+        early.iter().for_each(|signal| signal.send_to(pid));
+
+        let mut program = Program { pid, stopped_by: None, status: None };
+        let status = loop {
+            self.receive_until(self.relay.next_due_ns());
+            self.pass_on_what_is_due(pid);
+            // Both of those may have taken a SIGCHLD, so this comes after them.
+            self.reap(&mut program);
+            if let Some(status) = program.status {
+                break status;
+            }
+            // The shell learns that its job has stopped only if we stop too.
+            if let Some(signal) = program.stopped_by.filter(|_| self.relay.wants_stop(now_ns())) {
+                signals::stop_ourselves(signal);
+            }
+        };
+
+        self.watcher.take().into_iter().for_each(GroupWatcher::end);
+        let deadline_ns = now_ns() + LAST_CHILDREN_NS;
+        loop {
+            let has_children = self.reap(&mut program);
+            let mut survivors = if has_children { children::running() } else { Vec::new() };
+            survivors.retain(|child| strangers.iter().all(|other| other.pid != child.pid));
+            if survivors.is_empty() || now_ns() >= deadline_ns {
+                return Ok(Ending { status, survivors });
+            }
+            signals::next(Some(deadline_ns));
+        }
+    }
+
+    /// Waits for one signal at least, or for the deadline.
+    fn receive_until(&mut self, deadline_ns: Option<u64>) {
+        let arrived = signals::next(deadline_ns).into_iter().chain(signals::pending());
+        arrived.filter(|it| it.is_for_the_program()).for_each(|it| self.relay.received(it));
+    }
+
+    /// Returns whether we still have a child.
+    fn reap(&mut self, program: &mut Program) -> bool {
+        loop {
+            match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED) {
+                Ok(Some((pid, status))) => {
+                    let has_ended = status.exited() || status.signaled();
+                    self.watcher.take_if(|watcher| has_ended && watcher.pid == pid);
+                    if pid == program.pid {
+                        program.stopped_by = status.stopping_signal();
+                        program.status = has_ended.then(|| ExitStatus::from_raw(status.as_raw()));
+                    }
+                }
+                other => return other.is_ok(),
+            }
+        }
+    }
+
+    fn pass_on_what_is_due(&mut self, program: Pid) {
+        let now = now_ns();
+        if self.relay.next_due_ns().is_none_or(|due_ns| due_ns > now) {
+            return;
+        }
+        self.relay.seen_in_group(self.watcher.iter_mut().flat_map(GroupWatcher::seen));
+        // Our own copies of those must be in the relay too, or they would seem to be ours alone.
+        self.receive_until(Some(0));
+        let shares_our_group = getpgid(Some(program)) == Ok(getpgrp());
+        self.relay.due(now, shares_our_group).iter().for_each(|signal| signal.send_to(program));
+    }
+}
+
+/// While SIGCHLD is ignored, which a process can inherit, the kernel discards its children's statuses.
+pub fn keep_childrens_statuses() {
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
