@@ -1,6 +1,6 @@
 //! Many nodes, measured pair by pair.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -69,6 +69,11 @@ pub struct Node {
     pub state: NodeState,
     /// Its counters of loss, errors and congestion that rose, by how much.
     pub counters: Counters,
+    /// The CPUs on which its ends of the tests ran, and their NUMA nodes.
+    #[serde(default)]
+    pub cpus: BTreeSet<u32>,
+    #[serde(default)]
+    pub numa_nodes: BTreeSet<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

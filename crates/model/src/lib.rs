@@ -29,6 +29,7 @@ pub mod port_list;
 pub mod profile;
 pub mod rail_result;
 pub mod rails;
+pub mod readiness;
 pub mod report;
 #[cfg(test)]
 mod schema;

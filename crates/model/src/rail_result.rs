@@ -11,6 +11,8 @@ named_enum! {
         Slow = "slow",
         Failed = "failed",
         Down = "down",
+        /// An Ethernet port of it has no IP address, though its fellows have.
+        NoAddress = "no-address",
         /// One end has no port for it.
         Unpaired = "unpaired",
         /// The run ended before it was measured.

@@ -5,6 +5,7 @@ use model::cluster::Reading;
 use model::job::Listening;
 use model::machine::Counters;
 use model::path::DeviceRequest;
+use model::placement::Placement;
 use serde::{Deserialize, Serialize};
 
 /// Run the enlisted job against each of these nodes, all at once.
@@ -35,6 +36,9 @@ pub struct TaskOutcome {
     /// This node's counters of trouble that rose, and the other's.
     #[serde(default, skip_serializing_if = "are_empty")]
     pub counters: [Counters; 2],
+    /// Where this node's end ran, and the other's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placements: Option<[Placement; 2]>,
     /// From `Go` until the connections were up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connected_ns: Option<u64>,

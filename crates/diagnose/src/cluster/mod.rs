@@ -10,7 +10,7 @@ mod tests;
 mod trial;
 mod words;
 
-pub use attachment::off_rail;
+pub use attachment::{OffRail, off_rail};
 pub use inquiry::{Inquiry, Verdict, inquire};
 use model::cluster::Reading;
 pub use setup::{Setups, health};

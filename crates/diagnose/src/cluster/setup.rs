@@ -1,10 +1,9 @@
 //! Nodes grouped by how they are set up, and what `doctor` says of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::checkup::{Checkup, DoctorResult, Examined};
 use model::cluster::SetupGroup;
-use model::text::counted;
 use model::{Finding, Role, Severity, hostlist, units};
 
 pub struct Setups {
@@ -73,7 +72,7 @@ impl Setups {
 
 /// One warning for each kind of trouble, with the nodes that have it. The measurements say what is broken.
 pub fn health(nodes: &[(&str, Option<&Checkup>)]) -> Vec<Finding> {
-    let mut kinds: Vec<(Finding, Vec<&str>)> = Vec::new();
+    let mut kinds: Vec<Vec<(Finding, Vec<&str>)>> = Vec::new();
     for &(name, checkup) in nodes {
         let machines = checkup
             .into_iter()
@@ -81,25 +80,31 @@ pub fn health(nodes: &[(&str, Option<&Checkup>)]) -> Vec<Finding> {
             .collect();
         let found = crate::examine(&DoctorResult { machines, trials: Vec::new() });
         for finding in found.into_iter().filter(|it| it.severity != Severity::Info) {
-            match kinds.iter_mut().find(|(known, _)| known.cause == finding.cause) {
-                Some((_, names)) if names.last() == Some(&name) => {}
+            let Some(kind) = kinds.iter_mut().find(|it| it[0].0.cause == finding.cause) else {
+                kinds.push(vec![(finding, vec![name])]);
+                continue;
+            };
+            match kind.iter_mut().find(|(known, _)| known.summary == finding.summary) {
                 Some((_, names)) => names.push(name),
-                None => kinds.push((finding, vec![name])),
+                None => kind.push((finding, vec![name])),
             }
         }
     }
-    let told = |(finding, names): (Finding, Vec<&str>)| {
-        let finding = Finding { summary: format!("{}: {}", names[0], finding.summary), ..finding };
-        let finding = finding.severity(Severity::Warning);
-        match &names[1..] {
-            [] => finding,
-            others => finding.evidence(format!(
-                "{} the same kind of trouble: {}",
-                counted(others.len() as u64, "more node")
-                    + if others.len() == 1 { " has" } else { " have" },
-                hostlist::compress(others.iter().copied())
-            )),
-        }
+    kinds.into_iter().map(of_one_kind).collect()
+}
+
+/// Takes the findings of one cause that differ in their summaries, each with the nodes that have it.
+fn of_one_kind(mut kind: Vec<(Finding, Vec<&str>)>) -> Finding {
+    const MOST_LINES: usize = 8;
+    let line = |(finding, names): &(Finding, Vec<&str>)| {
+        format!("{}: {}", hostlist::compress(names.iter().copied()), finding.summary)
     };
-    kinds.into_iter().map(told).collect()
+    let untold = kind.split_off(kind.len().min(1 + MOST_LINES));
+    let mut finding = Finding { summary: line(&kind[0]), ..kind[0].0.clone() };
+    finding.evidence.extend(kind[1..].iter().map(|it| format!("also {}", line(it))));
+    let nodes: BTreeSet<&str> = untold.into_iter().flat_map(|(_, names)| names).collect();
+    if !nodes.is_empty() {
+        finding.evidence.push(format!("more of the same kind on {}", hostlist::compress(nodes)));
+    }
+    finding.severity(Severity::Warning)
 }

@@ -7,14 +7,25 @@ mod unmeasured;
 pub use merge::merge_alike;
 use model::ceiling::Limiter;
 use model::machine::Port;
+use model::path::DeviceRequest;
 use model::{Cause, Finding, Machine, Severity, units};
 pub use speed::{Retested, SlowRails};
-pub use unmeasured::{Ends, no_rail_in_common, unmeasured};
+pub use unmeasured::{Ends, may_have_lost_an_adapter, no_rail_in_common, unmeasured};
 
 use crate::doctor::{Shortfall, shortfall};
 
-/// Why a bandwidth cannot come near the link's rate.
-pub fn ceiling(machine: &Machine, port: &Port) -> Option<Finding> {
+/// The step for a user who knows that these rails are not in use.
+pub(crate) fn how_to_leave_out(ports: &[DeviceRequest]) -> String {
+    let names: Vec<String> = ports.iter().map(DeviceRequest::to_string).collect();
+    let list = format!("^{}", names.join(","));
+    format!(
+        "If it is not meant to be in use, leave it out with --device {}",
+        model::shell::word(&list)
+    )
+}
+
+/// Why a bandwidth over so many queue pairs cannot come near the link's rate.
+pub fn ceiling(machine: &Machine, port: &Port, queue_pairs: u32) -> Option<Finding> {
     let (ceiling, link) = (port.ceiling()?, units::link_rate(port.bits_per_second?));
     let (most, host) = (units::bit_rate(ceiling.bits_per_second as f64), &machine.name);
     let finding = match ceiling.limiter {
@@ -23,6 +34,7 @@ pub fn ceiling(machine: &Machine, port: &Port) -> Option<Finding> {
             format!("On {host}, PCIe is the ceiling: it carries at most {most}, and the link {link}"),
         )
         .next(format!("See which PCIe link it is, on {host}: rdmalens doctor")),
+        Limiter::BondMember if queue_pairs > 1 => return None,
         Limiter::BondMember => Finding::new(
             Cause::RATE_CEILING,
             format!(

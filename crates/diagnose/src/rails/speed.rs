@@ -20,7 +20,7 @@ pub struct SlowRails {
 /// A rail's bandwidth in the first run and in each retest.
 pub struct Retested<'a> {
     pub name: &'a str,
-    pub bits_per_second: &'a [f64],
+    pub bits_per_second: Vec<f64>,
 }
 
 impl SlowRails {
@@ -53,7 +53,7 @@ impl SlowRails {
             .confidence(Confidence::Likely)
             .next("Look at its link, PCIe and error counters, on both machines: rdmalens doctor")
             .next("If they are sound, look at its cable and switch port, and for another job that uses it."),
-            false => Finding::new(Cause::UNCONFIRMED, "It looked slow, and a retest did not confirm that")
+            false => Finding::new(Cause::UNCONFIRMED, "It looked slow, and retests did not confirm that. Its figure is the median run's")
                 .severity(Severity::Info),
         };
         let line = |rail: &Retested<'_>| {
@@ -85,7 +85,7 @@ mod tests {
         let rails = SlowRails::among(&[390.0, 195.0], false).unwrap();
         let severity = |suspect: &[f64], reference: &[f64]| {
             let [suspect, reference] =
-                [suspect, reference].map(|bits_per_second| Retested { name: "a", bits_per_second });
+                [suspect, reference].map(|it| Retested { name: "a", bits_per_second: it.into() });
             rails.judge(&suspect, &reference).severity
         };
         assert_eq!(severity(&[195.0; 3], &[390.0; 3]), Severity::Error);

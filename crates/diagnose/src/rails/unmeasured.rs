@@ -1,8 +1,10 @@
-//! A rail that has no path: an end is down, or the other machine has no port for it.
+//! A rail that has no path: an end is not ready, or the other machine has no port for it.
 
 use model::checkup::DoctorResult;
 use model::machine::Port;
+use model::path::DeviceRequest;
 use model::rail_result::RailState;
+use model::readiness::Unready;
 use model::text::counted;
 use model::{Cause, Confidence, Finding, Machine, Severity};
 
@@ -11,39 +13,54 @@ pub type Ends<'a> = [(&'a Machine, Option<&'a Port>); 2];
 
 /// The rail's state, why in words that follow its name, and the finding. `None` for the second port
 /// of a card that is down at both ends, which has most likely never had a cable.
+/// `to_leave_out` are the ports that `--device` must exclude for the run to pass.
 pub fn unmeasured(
     ends: Ends<'_>,
+    to_leave_out: &[DeviceRequest],
     doctor: Option<&DoctorResult>,
 ) -> Option<(RailState, String, Finding)> {
     let present = || ends.iter().filter_map(|&(machine, port)| Some((machine, port?)));
-    let mut down: Vec<_> = present().filter(|(_, port)| !port.is_active()).collect();
-    down.dedup_by(|a, b| a.0.name == b.0.name && a.1 == b.1);
-    if down.is_empty() {
+    let reasons = || present().filter_map(|(machine, port)| machine.unready(port));
+    let Some(reason) = reasons().min_by_key(|it| *it != Unready::Down) else {
         return unpaired(ends, doctor);
-    }
-    let is_up_elsewhere = present().any(|(_, port)| port.is_active());
-    let is_expected = down.iter().any(|(machine, port)| !machine.may_be_uncabled(port));
-    let beside_gpu = down.iter().any(|(_, port)| port.adapter.beside_gpu);
-    // Each is a reason to think that the rail is meant to be up, and it takes two to fail a run.
-    let severity = match [is_up_elsewhere, is_expected, beside_gpu].map(u8::from).iter().sum() {
+    };
+    let mut unready: Vec<_> =
+        present().filter(|(machine, port)| machine.unready(port) == Some(reason)).collect();
+    unready.dedup_by(|a, b| a.0.name == b.0.name && a.1 == b.1);
+    let is_ready_elsewhere = present().any(|(machine, port)| machine.unready(port).is_none());
+    let beside_gpu = unready.iter().any(|(_, port)| port.adapter.beside_gpu);
+    let is_expected = unready.iter().any(|(machine, port)| !machine.may_be_uncabled(port))
+        && (beside_gpu || reason == Unready::Down);
+    // Each is a reason to think that the rail is meant to work, and it takes two to fail a run.
+    let severity = match [is_ready_elsewhere, is_expected, beside_gpu].map(u8::from).iter().sum() {
         2.. => Severity::Error,
-        _ if is_up_elsewhere || is_expected => Severity::Warning,
+        _ if is_ready_elsewhere || is_expected => Severity::Warning,
         _ => return None,
     };
-    let hosts: Vec<&str> = down.iter().map(|(machine, _)| &*machine.name).collect();
-    let why = format!("is down on {}", hosts.join(" and "));
-    let evidence = |(machine, port): &(&Machine, &Port)| {
-        format!("{}: {} is {}", machine.name, port.name, port.state)
+    let hosts: Vec<&str> = unready.iter().map(|(machine, _)| &*machine.name).collect();
+    let (state, cause, trouble, step) = match reason {
+        Unready::Down => (
+            RailState::Down,
+            Cause::LINK_DOWN,
+            "is down",
+            "Check its cable and switch port. To see its state, there: rdmalens doctor",
+        ),
+        Unready::NoAddress => (
+            RailState::NoAddress,
+            Cause::GID_UNUSABLE,
+            "has no IP address",
+            "Give its net device an address, as the other rails have. To see its name, there: rdma link",
+        ),
     };
-    let finding = Finding::new(Cause::LINK_DOWN, format!("It {why}, so it was not measured"))
+    let why = format!("{trouble} on {}", hosts.join(" and "));
+    let finding = Finding::new(cause, format!("It {why}, so it was not measured"))
         .severity(severity)
-        .next("Check its cable and switch port. To see its state, there: rdmalens doctor")
-        .next("If it is meant to be down, leave it out with --device '^NAME'.");
-    Some((
-        RailState::Down,
-        why,
-        Finding { evidence: down.iter().map(evidence).collect(), ..finding },
-    ))
+        .next(step)
+        .next(super::how_to_leave_out(to_leave_out));
+    let evidence = present().map(|(machine, port)| format!("{}: {port}", machine.name));
+    let mut evidence: Vec<String> = evidence.collect();
+    evidence.dedup();
+    Some((state, why, Finding { evidence, ..finding }))
 }
 
 fn unpaired(ends: Ends<'_>, doctor: Option<&DoctorResult>) -> Option<(RailState, String, Finding)> {
@@ -53,15 +70,21 @@ fn unpaired(ends: Ends<'_>, doctor: Option<&DoctorResult>) -> Option<(RailState,
     Some((RailState::Unpaired, why, unlike(finding, ends.map(|(machine, _)| machine), doctor)))
 }
 
-/// Two machines with as many GPUs have as many rails, unless one has lost an adapter.
-fn has_lost_an_adapter(machines: [&Machine; 2], doctor: Option<&DoctorResult>) -> bool {
-    let Some([ours, theirs]) = doctor.map(|it| &it.machines[..]) else { return false };
+/// Whether the two machines have as many GPUs, if that is known.
+fn have_equal_gpus(doctor: Option<&DoctorResult>) -> Option<bool> {
+    let [ours, theirs] = &doctor?.machines[..] else { return None };
     let gpus = [ours, theirs].map(|it| it.checkup.gpus.as_ref().map(|it| (it.nvidia, it.amd)));
+    Some(gpus[0]? == gpus[1]?)
+}
+
+/// GPU nodes of one kind have as many rails, unless one has lost an adapter.
+pub fn may_have_lost_an_adapter(machines: [&Machine; 2], doctor: Option<&DoctorResult>) -> bool {
     let beside_gpus =
         machines.map(|it| it.rails().iter().filter(|it| it.adapter.beside_gpu).count());
-    // A container is given some of its host's devices on purpose.
-    let is_whole = machines.iter().all(|machine| machine.unusable.is_empty());
-    gpus[0].is_some() && gpus[0] == gpus[1] && beside_gpus[0] != beside_gpus[1] && is_whole
+    // A container is given only some of its host's devices on purpose, and sees the others.
+    let are_given_alike = machines[0].unusable.len() == machines[1].unusable.len();
+    let is_one_kind = have_equal_gpus(doctor).unwrap_or(!beside_gpus.contains(&0));
+    beside_gpus[0] != beside_gpus[1] && are_given_alike && is_one_kind
 }
 
 fn unlike(finding: Finding, machines: [&Machine; 2], doctor: Option<&DoctorResult>) -> Finding {
@@ -75,7 +98,7 @@ fn unlike(finding: Finding, machines: [&Machine; 2], doctor: Option<&DoctorResul
             names.join(", ")
         )
     };
-    let is_lost = has_lost_an_adapter(machines, doctor);
+    let is_lost = may_have_lost_an_adapter(machines, doctor) && have_equal_gpus(doctor).is_some();
     Finding { evidence: machines.map(rails).into(), ..finding }
         .severity(if is_lost { Severity::Error } else { Severity::Warning })
         .confidence(if is_lost { Confidence::Likely } else { Confidence::Certain })

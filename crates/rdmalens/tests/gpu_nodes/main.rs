@@ -2,6 +2,10 @@
 //! nodes are synthetic (`programs/gpu_nodes`), and no time or bandwidth measured on them means anything.
 #![cfg(target_os = "linux")]
 
+mod check;
+mod cluster;
 mod doctor;
 mod harness;
+mod paths;
 mod profile;
+mod rails;

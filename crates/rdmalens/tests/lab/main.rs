@@ -7,5 +7,6 @@ mod failures;
 mod harness;
 mod old_library;
 mod pingpong;
+mod rails;
 mod transfer;
 mod transfer_failures;

@@ -61,11 +61,10 @@ pub(crate) fn figures(page: &mut dyn Page, report: &Report, detail: Detail) {
     if let Some(explanation) = &report.explain {
         explain::write(page, report, explanation);
     }
-    if !report.other_connects.is_empty() {
-        rails::connects(page, report);
-    }
-    if report.other_connects.is_empty() || detail == Detail::Full {
-        report.connects().for_each(|result| connect::write(page, report, result, detail));
+    if report.other_connects.is_empty() {
+        report.connect.iter().for_each(|result| connect::write(page, report, result, detail));
+    } else {
+        rails::connects(page, report, detail);
     }
     transfer::latency(page, report, detail);
     transfer::bandwidth(page, report, detail);

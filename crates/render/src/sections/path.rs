@@ -20,8 +20,13 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report) {
         .map_or(Vec::new(), |it| it[1.min(it.len())..].to_vec());
     shared.retain(|fact| facts.iter().all(|own| own.contains(fact)));
     facts.iter_mut().for_each(|own| own.retain(|fact| !shared.contains(fact)));
-    for (host, facts) in report.hosts.iter().zip(facts) {
-        page.fact(host.role.name(), LABEL, &format!("{}: {}", host.name, facts.join(", ")));
+    let line = |(host, facts): (&Host, Vec<String>)| format!("{}: {}", host.name, facts.join(", "));
+    let lines: Vec<String> = report.hosts.iter().zip(facts).map(line).collect();
+    if lines.len() > 2 {
+        lines.chunks(2).for_each(|ends| page.fact("rail", LABEL, &ends.join("; ")));
+    } else {
+        let ends = report.hosts.iter().zip(&lines);
+        ends.for_each(|(host, line)| page.fact(host.role.name(), LABEL, line));
     }
     if !shared.is_empty() {
         page.fact("each", LABEL, &shared.join(", "));

@@ -5,6 +5,7 @@ use model::rail_result::{RailResult, RailState};
 use model::text::counted;
 use model::units::{grouped, rate, time};
 
+use crate::Detail;
 use crate::page::{Page, Table};
 
 /// The verdict names no more.
@@ -40,7 +41,8 @@ pub(super) fn working(report: &Report) -> usize {
     report.rails.iter().filter(|rail| states.contains(&rail.state)).count()
 }
 
-pub(super) fn connects(page: &mut dyn Page, report: &Report) {
+/// A row for each rail, and in full the steps of the slowest.
+pub(super) fn connects(page: &mut dyn Page, report: &Report, detail: Detail) {
     page.heading("Connection set-up on each rail");
     let header = ["", "made", "failed", "one alone", "connections/s"];
     let mut table = Table { header: header.map(String::from).into(), ..Table::default() };
@@ -55,4 +57,10 @@ pub(super) fn connects(page: &mut dyn Page, report: &Report) {
         table.rows.push(cells.map(|cell| cell.unwrap_or_else(|| "-".into())).into());
     }
     page.table(&table);
+    let slowest =
+        report.connects().max_by_key(|it| (it.failed, it.alone.as_ref().map(|it| it.ns.p50)));
+    if let (Detail::Full, Some(slowest)) = (detail, slowest) {
+        page.note("The slowest rail's steps follow. --json has every rail's.");
+        super::connect::write(page, report, slowest, detail);
+    }
 }

@@ -16,12 +16,13 @@ impl Record<'_> {
         let mut report =
             Report { partial: self.partial, tcp_fallback: self.tcp_fallback, ..Report::default() };
         let mut of_each = Vec::new();
+        let to_leave_out = self.to_leave_out(&rails);
         for rail in &mut rails {
             let hosts = rail.hosts(self.machines());
             let (mut findings, connect) =
                 rail.conclude(self.machines(), &self.job.path, &self.context(&hosts));
             findings.extend(self.conditions(rail));
-            let result = self.state_of(rail, &mut findings);
+            let result = self.state_of(rail, &to_leave_out, &mut findings);
             match report.connect {
                 None => report.connect = connect,
                 Some(_) => report.other_connects.extend(connect),
@@ -94,17 +95,31 @@ impl Record<'_> {
             return Vec::new();
         };
         let device = path.device(Role::Client);
-        let has_bandwidth = self.bandwidth.iter().any(|row| row.setting.device == device);
+        let row = self.bandwidth.iter().find(|row| row.setting.device == device);
         let lowest = ends.iter().min_by_key(|(_, port)| port.usable_bits_per_second());
-        let ceiling = lowest.and_then(|(machine, port)| diagnose::rails::ceiling(machine, port));
+        let ceiling = lowest.zip(row).and_then(|((machine, port), row)| {
+            diagnose::rails::ceiling(machine, port, row.setting.queue_pairs)
+        });
         let differences = self.doctor.iter().flat_map(|it| diagnose::compare_ends(it, path));
         let differences =
             differences.filter(|it| self.job.is_doctor() || it.severity != Severity::Info);
-        ceiling.filter(|_| has_bandwidth).into_iter().chain(differences).collect()
+        ceiling.into_iter().chain(differences).collect()
+    }
+
+    /// What `--device` excludes already, and the rails that have no path.
+    fn to_leave_out(&self, rails: &[Rail]) -> Vec<DeviceRequest> {
+        let unmeasured = rails.iter().filter(|rail| rail.stage == Stage::NoPath);
+        let names = unmeasured.filter_map(|rail| rail.ports.iter().flatten().next());
+        self.job.excluded_ports.iter().cloned().chain(names.map(DeviceRequest::from)).collect()
     }
 
     /// Its row of `rails`, if it has one. Adds the finding of a rail that has no path.
-    fn state_of(&self, rail: &Rail, findings: &mut Vec<Finding>) -> Option<RailResult> {
+    fn state_of(
+        &self,
+        rail: &Rail,
+        to_leave_out: &[DeviceRequest],
+        findings: &mut Vec<Finding>,
+    ) -> Option<RailResult> {
         let [Some(client), Some(server)] = self.machines() else { return None };
         let ends = [(client, &rail.ports[0]), (server, &rail.ports[1])]
             .map(|(machine, name)| (machine, name.as_ref().and_then(|it| machine.port(it))));
@@ -113,7 +128,7 @@ impl Record<'_> {
         let (state, why) = match (rail.stage, error) {
             (Stage::NoPath, _) => {
                 let (state, why, finding) =
-                    diagnose::rails::unmeasured(ends, self.doctor.as_ref())?;
+                    diagnose::rails::unmeasured(ends, to_leave_out, self.doctor.as_ref())?;
                 findings.push(finding);
                 (state, Some(why))
             }

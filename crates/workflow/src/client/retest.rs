@@ -2,20 +2,29 @@
 
 use diagnose::rails::{Retested, SlowRails};
 use model::machine::is_software_driver;
-use model::transfer::Kind;
+use model::transfer::{BandwidthRow, Kind};
 use model::{Path, Role, Test};
 
-use super::rail::Stage;
+use super::rail::{Rail, Stage};
 use super::record::Record;
 use super::testing::Tester;
 
 struct Measured {
     /// Among the record's rails.
     place: usize,
+    /// Of its row among the record's bandwidths.
+    row_place: usize,
     path: Path,
     name: String,
-    /// In the first run, and then in each retest.
-    bits_per_second: Vec<f64>,
+    /// Of the first run, and then of each retest.
+    rows: Vec<BandwidthRow>,
+}
+
+impl Measured {
+    fn retested(&self) -> Retested<'_> {
+        let bits_per_second = self.rows.iter().map(|row| row.bits_per_second).collect();
+        Retested { name: &self.name, bits_per_second }
+    }
 }
 
 pub(super) fn slow_rails(tests: &[Test], tester: &Tester<'_>, record: &mut Record<'_>) {
@@ -27,7 +36,7 @@ pub(super) fn slow_rails(tests: &[Test], tester: &Tester<'_>, record: &mut Recor
         .iter()
         .flat_map(|rail| tester.sites.ports(&rail.path))
         .any(|port| is_software_driver(port.driver.as_deref()));
-    let first: Vec<f64> = rails.iter().map(|rail| rail.bits_per_second[0]).collect();
+    let first: Vec<f64> = rails.iter().map(|rail| rail.rows[0].bits_per_second).collect();
     let Some(slow) = SlowRails::among(&first, is_software) else { return };
     let round = slow.suspects.iter().chain([&slow.reference]);
     for &index in round.clone().cycle().take(round.count() * SlowRails::RETESTS) {
@@ -44,39 +53,30 @@ pub(super) fn slow_rails(tests: &[Test], tester: &Tester<'_>, record: &mut Recor
             }
             break;
         }
-        rail.bits_per_second.extend(row.map(|row| row.bits_per_second));
+        rail.rows.extend(row);
     }
-    let retested = |index: usize| Retested {
-        name: &rails[index].name,
-        bits_per_second: &rails[index].bits_per_second,
-    };
     for &index in &slow.suspects {
-        let finding = slow.judge(&retested(index), &retested(slow.reference));
-        record.rails[rails[index].place].retested = Some(finding);
+        let finding = slow.judge(&rails[index].retested(), &rails[slow.reference].retested());
+        let rail = &mut rails[index];
+        record.rails[rail.place].retested = Some(finding);
+        // The first run may have been disturbed, so the median run gives the rail's figure.
+        rail.rows.sort_by(|a, b| a.bits_per_second.total_cmp(&b.bits_per_second));
+        record.bandwidth[rail.row_place] = rail.rows[(rail.rows.len() - 1) / 2].clone();
     }
 }
 
 /// Only rails are compared: a port that was named beside them is expected to differ.
 fn measured(tester: &Tester<'_>, record: &Record<'_>) -> Vec<Measured> {
     let done = record.rails.iter().enumerate().filter(|(_, rail)| rail.stage == Stage::Done);
-    let of_rail = |(place, rail): (usize, &super::rail::Rail)| {
+    let of_rail = |(place, rail): (usize, &Rail)| {
         let path = rail.path.clone()?;
         let devices = (path.device(Role::Client), path.device(Role::Server));
-        let mut rows = record.bandwidth.iter();
-        let row = rows.find(|row| {
+        let row_place = record.bandwidth.iter().position(|row| {
             (&row.setting.device, &row.setting.peer_device) == (&devices.0, &devices.1)
         })?;
-        let is_rail = tester
-            .sites
-            .client
-            .machine
-            .is_rail(rail.ports[0].as_ref().unwrap_or(&path.client.rdma.as_ref()?.name));
-        is_rail.then_some(Measured {
-            place,
-            name: devices.0?,
-            bits_per_second: vec![row.bits_per_second],
-            path,
-        })
+        let rows = vec![record.bandwidth[row_place].clone()];
+        let is_rail = tester.sites.client.machine.is_rail(&path.client.rdma.as_ref()?.name);
+        is_rail.then_some(Measured { place, row_place, name: devices.0?, rows, path })
     };
     done.filter_map(of_rail).collect()
 }

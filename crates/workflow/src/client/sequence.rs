@@ -16,11 +16,13 @@ pub(super) fn run(job: &Job, tester: &Tester<'_>, record: &mut Record<'_>) -> Re
     let sites = tester.sites;
     let ended = match sites.no_rdma_because() {
         Some(reason) if job.lists_ports() => Err(Fault::NoDevice { reason }),
-        None if job.lists_ports() || job.starts_from_rails() => match path::plan(job, sites) {
-            Ok(planned) if planned.is_empty() => on_one_path(job, tester, record),
-            Ok(planned) => on_each(job, planned, tester, record),
-            Err(fault) => Err(fault),
-        },
+        None if job.lists_ports() || job.starts_from_rails() => {
+            match path::plan(job, sites, record.doctor.as_ref()) {
+                Ok(planned) if planned.is_empty() => on_one_path(job, tester, record),
+                Ok(planned) => on_each(job, planned, tester, record),
+                Err(fault) => Err(fault),
+            }
+        }
         _ => on_one_path(job, tester, record),
     };
     if !job.is_check() || job.path.via.is_some_and(|via| !via.is_rdma()) {

@@ -108,6 +108,10 @@ fn outcome(report: Report) -> TaskOutcome {
         reading: error.map_or(figures, |it| Reading::failed(it.cause.clone(), &it.summary)),
         via: report.via,
         counters,
+        placements: report
+            .host(Role::Client)
+            .zip(report.host(Role::Server))
+            .map(|(ours, theirs)| [ours, theirs].map(|host| host.placement.clone())),
         connected_ns: None,
     }
 }

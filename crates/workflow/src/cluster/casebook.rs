@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use diagnose::cluster::{Cast, Ends, Expected, Inquiry, Setups, Swept};
+use diagnose::cluster::{Cast, Ends, Expected, Inquiry, OffRail, Setups, Swept};
 use model::cluster::{Accusation, ClusterResult, Follows, Node, NodeState};
+use model::readiness::Unready;
 use model::text::counted;
 use model::{Cause, Fault, Finding, Report, Role, Severity, Via, hostlist};
 
@@ -107,27 +108,36 @@ impl Casebook {
         }
     }
 
-    /// Accuses the nodes whose port on a rail is down or missing, unless that is all of them.
-    pub fn note_attachments(&mut self, fleet: &Fleet<'_>, rail: &Rail) {
-        let attachments =
-            rail.attachments.iter().enumerate().filter(|(node, _)| fleet.is_up(*node));
-        let (mut nodes, mut told) = (Vec::new(), Vec::new());
-        for (node, attachment) in attachments {
-            let port = match attachment {
-                Attachment::Down(port, state) => Some((port.to_string(), &**state)),
-                Attachment::Missing => None,
-                Attachment::Up(_) | Attachment::NotExpected => continue,
+    /// Accuses the nodes whose port on a rail is unready or missing, unless that is all of them.
+    pub fn note_attachments(&mut self, fleet: &Fleet<'_>, rail: &Rail, rails: &[Rail]) {
+        let is_empty = |rail: &Rail| !(0..fleet.members.len()).any(|node| rail.has(node));
+        let empty = rails.iter().filter(|it| is_empty(it)).filter_map(|it| it.port_name.clone());
+        let to_leave_out: Vec<_> = fleet.job.excluded_ports.iter().cloned().chain(empty).collect();
+        for reason in [Some(Unready::Down), Some(Unready::NoAddress), None] {
+            let off_rail = |(node, attachment): (usize, &'_ Attachment)| match attachment {
+                Attachment::Unready(why, port) if Some(*why) == reason => {
+                    Some((node, Some(port.clone())))
+                }
+                Attachment::Missing if reason.is_none() => Some((node, None)),
+                _ => None,
             };
-            nodes.push(node);
-            told.push((&*self.names[node], port));
-        }
-        if nodes.is_empty() {
-            return;
-        }
-        let is_all = !(0..self.names.len()).any(|node| rail.has(node));
-        self.findings.push(diagnose::cluster::off_rail(rail.name.as_deref(), &told, is_all));
-        for node in nodes.into_iter().filter(|_| !is_all) {
-            self.convict(Follows::Node, &[node], rail, &Cause::LINK_DOWN);
+            let mut nodes: Vec<_> =
+                rail.attachments.iter().enumerate().filter_map(off_rail).collect();
+            nodes.retain(|(node, _)| fleet.is_up(*node));
+            if nodes.is_empty() {
+                continue;
+            }
+            let told: Vec<_> = nodes
+                .iter()
+                .map(|(node, port)| OffRail { node: &self.names[*node], port: port.as_deref() })
+                .collect();
+            let to_leave_out = is_empty(rail).then_some(&to_leave_out[..]);
+            let finding =
+                diagnose::cluster::off_rail(rail.name.as_deref(), reason, &told, to_leave_out);
+            for (node, _) in nodes.into_iter().filter(|_| !is_empty(rail)) {
+                self.convict(Follows::Node, &[node], rail, &finding.cause);
+            }
+            self.findings.push(finding);
         }
     }
 
@@ -240,6 +250,8 @@ impl Casebook {
             name: it.name,
             state: it.state,
             counters: it.counters,
+            cpus: it.placement.cpus,
+            numa_nodes: it.placement.numa_nodes,
         };
         result.nodes = fleet.members.into_iter().enumerate().map(node).collect();
         let ok = findings.iter().all(|finding| finding.severity != Severity::Error);

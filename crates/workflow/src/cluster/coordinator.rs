@@ -140,7 +140,7 @@ impl Coordinator<'_> {
         self.book.note_unused(&pattern);
         for rail in &rails {
             let expected = self.plan.expected(rail, crosses_wires);
-            self.book.note_attachments(&self.fleet, rail);
+            self.book.note_attachments(&self.fleet, rail, &rails);
             if (0..machines.len()).filter(|&node| rail.has(node)).count() < 2 {
                 rounds.all -= pattern.len();
                 self.book.result.rounds = rounds.all as u32;

@@ -168,6 +168,9 @@ impl Fleet<'_> {
             );
         };
         self.via = self.via.or(outcome.via);
+        for (node, placement) in ends.into_iter().zip(outcome.placements.iter().flatten()) {
+            self.members[node].placement.add(placement);
+        }
         outcome.reading
     }
 

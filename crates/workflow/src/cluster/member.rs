@@ -7,6 +7,7 @@ use measure::control::{Interrupt, Link, greet_server};
 use model::checkup::Checkup;
 use model::cluster::NodeState;
 use model::machine::Counters;
+use model::placement::Placement;
 use model::{Fault, Finding, Job, Role};
 use protocol::{Key, Message};
 
@@ -24,6 +25,7 @@ pub(super) struct Member {
     /// Why it is not up.
     pub why: Option<Finding>,
     pub counters: Counters,
+    pub placement: Placement,
 }
 
 /// A connection to a node's server, which must prove the key.
@@ -64,6 +66,7 @@ impl Member {
             state: NodeState::Absent,
             why: Some(why),
             counters: Counters::new(),
+            placement: Placement::default(),
         }
     }
 
@@ -90,6 +93,7 @@ impl Member {
                 state: NodeState::Up,
                 why: None,
                 counters: Counters::new(),
+                placement: Placement::default(),
             },
             Err(fault @ Fault::WrongKey { .. }) => {
                 // The usual advice, to take the server's key, would lock out the other nodes.

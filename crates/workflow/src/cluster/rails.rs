@@ -6,6 +6,7 @@ use std::sync::Arc;
 use model::checkup::Checkup;
 use model::machine::{Port, is_software_driver};
 use model::path::DeviceRequest;
+use model::readiness::Unready;
 use model::{Job, Machine};
 
 use crate::path::matching::{match_ports, rails_like, share_subnet};
@@ -14,8 +15,8 @@ use crate::path::matching::{match_ports, rails_like, share_subnet};
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Attachment {
     Up(DeviceRequest),
-    /// With the port's state.
-    Down(DeviceRequest, String),
+    /// With the port in words.
+    Unready(Unready, String),
     /// It should have a port there, and has none.
     Missing,
     /// It is not up, or is another kind of machine, which has fewer rails.
@@ -26,6 +27,8 @@ pub(super) enum Attachment {
 pub(super) struct Rail {
     /// As most nodes call their port. None where there is only the one path.
     pub name: Option<Arc<str>>,
+    /// The same, also where it is the only one. None for sockets.
+    pub port_name: Option<DeviceRequest>,
     /// By node. Empty for sockets, which choose their own route.
     pub attachments: Vec<Attachment>,
     /// As most nodes' ports report it.
@@ -51,18 +54,17 @@ impl Rail {
         Some([self.port(from)?.clone(), self.port(to)?.clone()])
     }
 
-    /// `expects` says which of the nodes that have no port should have one.
-    fn new(name: &DeviceRequest, ports: &[Option<&Port>], expects: impl Fn(usize) -> bool) -> Self {
-        let attachment = |(node, port): (usize, &Option<&Port>)| match port {
-            Some(port) if port.is_active() => Attachment::Up((&port.name).into()),
-            Some(port) => Attachment::Down((&port.name).into(), port.state.clone()),
-            None if expects(node) => Attachment::Missing,
-            None => Attachment::NotExpected,
-        };
+    /// `attachment` is asked for each node.
+    fn new(
+        name: &DeviceRequest,
+        ports: &[Option<&Port>],
+        attachment: impl Fn(usize) -> Attachment,
+    ) -> Self {
         let active = || ports.iter().flatten().filter(|port| port.is_active());
         Self {
             name: Some(name.to_string().into()),
-            attachments: ports.iter().enumerate().map(attachment).collect(),
+            port_name: Some(name.clone()),
+            attachments: (0..ports.len()).map(attachment).collect(),
             bits_per_second: commonest(active().filter_map(|port| port.bits_per_second)),
             usable_bits_per_second: commonest(
                 active().filter_map(|it| it.usable_bits_per_second()),
@@ -125,7 +127,13 @@ fn by_name(nodes: &[Option<&Checkup>], wanted: &DeviceRequest) -> Vec<Rail> {
             .iter()
             .map(|node| (*node)?.machine.ports.iter().find(|port| name.matches(&port.name)))
             .collect();
-        Rail::new(&name, &ports, |node| nodes[node].is_some())
+        // A port that is named is used even with no address.
+        Rail::new(&name, &ports, |node| match (nodes[node], ports[node]) {
+            (None, _) => Attachment::NotExpected,
+            (_, None) => Attachment::Missing,
+            (_, Some(port)) if port.is_active() => Attachment::Up((&port.name).into()),
+            (_, Some(port)) => Attachment::Unready(Unready::Down, port.to_string()),
+        })
     };
     usual.unwrap_or(vec![wanted.port.unwrap_or(1)]).into_iter().map(rail).collect()
 }
@@ -180,14 +188,35 @@ fn matched(nodes: &[Option<&Checkup>], job: &Job) -> Vec<Rail> {
         (ports.into_iter().map(|port| port.map(|it| it.name.clone())).collect::<Vec<_>>(), is_alike)
     };
     let matches: Vec<_> = nodes.iter().map(|node| node.map(on_node)).collect();
-    let rail = |(place, usual): (usize, &&Port)| {
+    let ports_on = |place: usize| -> Vec<Option<&Port>> {
         let port =
             |node: usize| nodes[node]?.machine.port(matches[node].as_ref()?.0[place].as_ref()?);
-        let ports: Vec<Option<&Port>> = (0..nodes.len()).map(port).collect();
-        let expects = |node: usize| matches[node].as_ref().is_some_and(|it| it.1);
+        (0..nodes.len()).map(port).collect()
+    };
+    let is_shared_subnet = |place: usize| {
+        let others = ports_on(place).into_iter().flatten();
+        others
+            .filter(|it| !std::ptr::eq(*it, usual[place]))
+            .any(|it| share_subnet(it, usual[place]))
+    };
+    let is_routed = !(0..usual.len()).any(is_shared_subnet);
+    let rail = |(place, usual): (usize, &&Port)| {
+        let ports = ports_on(place);
+        let rail =
+            Rail::new(&(&usual.name).into(), &ports, |node| match nodes[node].zip(ports[node]) {
+                Some((checkup, port)) => match checkup.machine.unready(port) {
+                    Some(why) => Attachment::Unready(why, port.to_string()),
+                    None => Attachment::Up((&port.name).into()),
+                },
+                None if matches[node].as_ref().is_some_and(|it| it.1) => Attachment::Missing,
+                None => Attachment::NotExpected,
+            });
+        // As between two hosts, a sound port on a subnet of its own leads elsewhere, such as to storage.
+        let leads_elsewhere = !(usual.adapter.beside_gpu || is_routed || is_shared_subnet(place))
+            && !rail.attachments.iter().any(|it| matches!(it, Attachment::Unready(..)));
         let is_excluded = job.excluded_ports.iter().any(|it| it.matches(&usual.name));
-        let rail = Rail::new(&(&usual.name).into(), &ports, expects);
-        (!is_excluded && is_in_use(&rail, usual, &model.machine)).then_some(rail)
+        (!is_excluded && !leads_elsewhere && is_in_use(&rail, usual, &model.machine))
+            .then_some(rail)
     };
     usual.iter().enumerate().filter_map(rail).collect()
 }

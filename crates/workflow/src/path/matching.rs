@@ -2,14 +2,10 @@
 
 use model::Machine;
 use model::machine::{Address, LinkKind, Port};
+use model::readiness::Unready;
 
 /// A client's port and a server's. One is absent where that machine has none to match the other.
 pub type RailEnds<'a> = [Option<&'a Port>; 2];
-
-/// All but those that lead only to the machine's own NVSwitches.
-pub fn network_ports(machine: &Machine) -> impl Iterator<Item = &Port> {
-    machine.ports.iter().filter(|port| !port.adapter.manages_nvswitch)
-}
 
 /// Whether both are up, and their addresses say that they are on one link.
 pub fn share_subnet(a: &Port, b: &Port) -> bool {
@@ -75,18 +71,18 @@ pub fn rails_like<'a>(machine: &'a Machine, model: &Machine) -> Vec<&'a Port> {
         return own;
     }
     let class_of = |port: &Port| -> Vec<&'a Port> {
-        network_ports(machine).filter(|it| it.class() == port.class()).collect()
+        machine.network_ports().filter(|it| it.class() == port.class()).collect()
     };
     let is_dead_class = |port: &&Port| {
         (port.kind, &port.adapter.model) == (like.kind, &like.adapter.model)
             && class_of(port).iter().all(|it| !it.is_active())
     };
-    let found = network_ports(machine).find(|port| meets(port, &wanted));
-    if let Some(port) = found.or_else(|| network_ports(machine).find(is_dead_class)) {
+    let found = machine.network_ports().find(|port| meets(port, &wanted));
+    if let Some(port) = found.or_else(|| machine.network_ports().find(is_dead_class)) {
         return class_of(port);
     }
     // They are taken to be routed, unless they are plainly on another of the model's networks.
-    let others: Vec<&Port> = network_ports(model).collect();
+    let others: Vec<&Port> = model.network_ports().collect();
     if is_same_kind && !own.iter().any(|port| meets(port, &others)) { own } else { Vec::new() }
 }
 
@@ -109,5 +105,24 @@ pub fn rail_pairs<'a>(client: &'a Machine, server: &'a Machine) -> Vec<RailEnds<
     let is_spare = |port: &&&Port| partners.iter().flatten().all(|it| it.name != port.name);
     let spare: Vec<RailEnds<'a>> =
         theirs.iter().filter(is_spare).map(|&port| [None, Some(port)]).collect();
-    ours.into_iter().zip(partners).map(|(port, it)| [Some(port), it]).chain(spare).collect()
+    let matched = ours.iter().zip(partners).map(|(&port, it)| [Some(port), it]);
+    let mut pairs: Vec<RailEnds<'a>> = matched.chain(spare).collect();
+    let meets = |port: &Port| match ours.iter().any(|it| std::ptr::eq(*it, port)) {
+        true => theirs.iter().any(|other| share_subnet(port, other)),
+        false => ours.iter().any(|other| share_subnet(port, other)),
+    };
+    // Where rails share subnets, the network is not routed. A sound port on a subnet of its own then
+    // leads elsewhere, such as to storage, unless a GPU beside it shows that it is meant for a rail.
+    let leads_elsewhere = |ends: &RailEnds<'a>| {
+        let present =
+            || ends.iter().zip([client, server]).filter_map(|(it, at)| Some(((*it)?, at)));
+        let unready = || present().map(|(port, machine)| machine.unready(port));
+        present().all(|(port, _)| !port.adapter.beside_gpu && !meets(port))
+            && (unready().all(|it| it.is_none())
+                || unready().all(|it| it == Some(Unready::NoAddress)))
+    };
+    if ours.iter().any(|port| meets(port)) {
+        pairs.retain(|ends| !leads_elsewhere(ends));
+    }
+    pairs
 }

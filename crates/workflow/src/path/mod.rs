@@ -109,7 +109,7 @@ pub(crate) fn unnamed_ports(machine: &Machine) -> Result<impl Iterator<Item = &P
     if machine.no_rdma_because().is_none() && !rails.iter().any(|port| port.is_active()) {
         return Err(partners::no_rail_is_up(machine, &rails));
     }
-    Ok(matching::network_ports(machine).filter(|port| port.is_active()))
+    Ok(machine.network_ports().filter(|port| port.is_active()))
 }
 
 fn over_control(via: Via, sites: Sites<'_>) -> Path {

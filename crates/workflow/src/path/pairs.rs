@@ -112,10 +112,7 @@ fn grounds(a: &Candidate<'_>, b: &Candidate<'_>, sites: Sites<'_>) -> Grounds {
 
 impl Pair<'_> {
     fn has_routable_addresses(&self) -> bool {
-        [self.client, self.server]
-            .iter()
-            .flat_map(|end| &end.port.addresses)
-            .any(|a| !a.is_link_local())
+        self.client.port.has_routable_address() || self.server.port.has_routable_address()
     }
 
     /// Whether the addresses alone show that the two can reach each other.

@@ -3,7 +3,7 @@
 use model::machine::Port;
 use model::{Fault, Machine, PathRequest, Role};
 
-use super::matching::{match_ports, network_ports, rail_pairs, share_subnet};
+use super::matching::{match_ports, rail_pairs, share_subnet};
 use super::{Sites, candidates};
 
 /// Each is a client's port and a server's, and both are active.
@@ -41,7 +41,8 @@ fn ordered<'a>(port: &'a Port, role: Role, partner: &'a Port) -> [&'a Port; 2] {
 /// `role`'s port with each of the other end's on its subnet.
 pub(super) fn on_its_subnet<'a>(port: &'a Port, role: Role, sites: Sites<'a>) -> Choices<'a> {
     let machine = sites.machine(role.other());
-    let mut near: Vec<&Port> = network_ports(machine).filter(|it| share_subnet(port, it)).collect();
+    let mut near: Vec<&Port> =
+        machine.network_ports().filter(|it| share_subnet(port, it)).collect();
     if near.iter().any(|it| machine.is_rail(&it.name)) {
         near.retain(|it| machine.is_rail(&it.name));
     }
@@ -52,7 +53,7 @@ fn of_rails(sites: Sites<'_>) -> Result<Choices<'_>, Fault> {
     let machines = [sites.client.machine, sites.server.machine];
     let rails = rail_pairs(machines[0], machines[1]);
     if rails.is_empty() {
-        let [ours, theirs] = machines.map(|machine| network_ports(machine).collect::<Vec<_>>());
+        let [ours, theirs] = machines.map(|machine| machine.network_ports().collect::<Vec<_>>());
         let mut all = every_pair(&ours, &theirs);
         all.retain(|[here, there]| share_subnet(here, there));
         return Ok(all);
@@ -95,11 +96,7 @@ fn of_named<'a>(port: &'a Port, role: Role, sites: Sites<'a>) -> Result<Choices<
         Some(ends) => ends[role.other() as usize],
         None => {
             let class = |machine: &'a Machine| -> Vec<&'a Port> {
-                let is_alike = |it: &&Port| {
-                    it.class() == port.class()
-                        && it.adapter.manages_nvswitch == port.adapter.manages_nvswitch
-                };
-                machine.ports.iter().filter(is_alike).collect()
+                machine.ports.iter().filter(|it| it.class() == port.class()).collect()
             };
             let ours = class(here);
             let mut partners = ours.iter().zip(match_ports(&ours, &class(there)));
@@ -122,7 +119,7 @@ fn of_named<'a>(port: &'a Port, role: Role, sites: Sites<'a>) -> Result<Choices<
         }
         _ if !near.is_empty() => Ok(near),
         _ => {
-            let active = network_ports(there).filter(|it| it.is_active());
+            let active = there.network_ports().filter(|it| it.is_active());
             Ok(active.map(|partner| ordered(port, role, partner)).collect())
         }
     }

@@ -4,7 +4,7 @@ use model::text::counted;
 use model::{PathRequest, Role};
 
 use super::Sites;
-use super::matching::{network_ports, rail_pairs};
+use super::matching::rail_pairs;
 use super::pairs::Pair;
 
 pub(super) fn of_one(pair: &Pair<'_>, request: &PathRequest, sites: Sites<'_>) -> String {
@@ -26,7 +26,7 @@ pub(super) fn of_one(pair: &Pair<'_>, request: &PathRequest, sites: Sites<'_>) -
         ),
     };
     let is_rail = |port: &&model::machine::Port| rails.iter().any(|ends| ends[1] == Some(port));
-    let mut ports = network_ports(sites.server.machine);
+    let mut ports = sites.server.machine.network_ports();
     let of_host = ports.find(|port| port.addresses.iter().any(|it| it.ip == sites.server.control));
     if let Some(port) = of_host.filter(|port| !rails.is_empty() && !is_rail(port)) {
         words += &format!("; HOST's address is on {}, which is not one", port.name.device);

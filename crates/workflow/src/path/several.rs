@@ -1,7 +1,8 @@
 //! The paths of a run that measures several ports in turn. No I/O.
 
+use model::checkup::DoctorResult;
 use model::machine::Port;
-use model::{Fault, Job, Path, PathRequest, Role};
+use model::{Fault, Job, Machine, Path, PathRequest, Role};
 
 use super::matching::{RailEnds, rail_pairs};
 use super::{Sites, over_pair, pairs, partners};
@@ -9,19 +10,23 @@ use super::{Sites, over_pair, pairs, partners};
 /// One rail or named port of the run.
 pub struct Planned<'a> {
     pub ends: RailEnds<'a>,
-    /// Absent where an end is down, or the other machine has nothing to pair it with.
+    /// Absent where an end is not ready, or the other machine has nothing to pair it with.
     pub path: Option<Result<Path, Fault>>,
 }
 
 /// Empty if the job names no port and the machines have no rail in common.
-pub fn plan<'a>(job: &Job, sites: Sites<'a>) -> Result<Vec<Planned<'a>>, Fault> {
+pub fn plan<'a>(
+    job: &Job,
+    sites: Sites<'a>,
+    doctor: Option<&DoctorResult>,
+) -> Result<Vec<Planned<'a>>, Fault> {
     let (ours, theirs) = (sites.client.machine, sites.server.machine);
     let request = &sites.without_missing_cm(&job.path);
     for wanted in job.named_ports.iter().chain(&job.excluded_ports) {
         // A name with a slip in it would leave in the very port that was to be left out.
-        let is_listed = ours.unusable.contains_key(&wanted.device);
-        let is_excluded = job.excluded_ports.contains(wanted);
-        if !(is_excluded && is_listed) && !ours.ports.iter().any(|it| wanted.matches(&it.name)) {
+        let has = |machine: &Machine| machine.ports.iter().any(|it| wanted.matches(&it.name));
+        let may_be_excluded = ours.unusable.contains_key(&wanted.device) || has(theirs);
+        if !(has(ours) || (may_be_excluded && job.excluded_ports.contains(wanted))) {
             return Err(super::candidates::no_such_port(ours, wanted));
         }
     }
@@ -36,8 +41,12 @@ pub fn plan<'a>(job: &Job, sites: Sites<'a>) -> Result<Vec<Planned<'a>>, Fault> 
     }
     let on_rail = |ends: RailEnds<'a>| match ends {
         [Some(here), Some(there)] => {
-            let is_up = here.is_active() && there.is_active();
-            Planned { ends, path: is_up.then(|| path(job, request, sites, &[[here, there]])) }
+            let is_ready = ours.unready(here).or(theirs.unready(there)).is_none();
+            Planned { ends, path: is_ready.then(|| path(job, request, sites, &[[here, there]])) }
+        }
+        // Measuring toward another port would hide the loss.
+        _ if diagnose::rails::may_have_lost_an_adapter([ours, theirs], doctor) => {
+            Planned { ends, path: None }
         }
         // Where one machine has more rails, the other's serve twice.
         _ => {

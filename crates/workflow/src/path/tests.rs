@@ -1,5 +1,6 @@
 //! Synthetic machines, for the hardware that the lab cannot provide.
 
+use model::adapter::Adapter;
 use model::machine::{Gid, Ipoib, Pkey, Port, PortName};
 
 use super::*;
@@ -131,17 +132,14 @@ fn naming_one_end_finds_its_partner() {
 }
 
 #[test]
-fn routed_ports_are_used_only_on_the_users_word_and_never_by_link_local_address() {
+fn routed_ports_are_joined_by_their_routable_addresses() {
     let ports = || {
         [
             vec![roce("a", 100, &["fe80::1/64", "192.0.2.1/24"])],
             vec![roce("a", 100, &["fe80::2/64", "203.0.113.2/24"])],
         ]
     };
-    assert!(matches!(auto(ports()), Err(Fault::NoPath { .. })));
-    let mut request = PathRequest::default();
-    request.server.device = Some("a".parse().unwrap());
-    let path = between(&request, MANAGEMENT, ports()).unwrap();
+    let path = auto(ports()).unwrap();
     assert_eq!(path.server.address.unwrap().ip.to_string(), "203.0.113.2");
 }
 
@@ -209,4 +207,50 @@ fn both_ends_use_a_grh_if_either_port_demands_one() {
         let has_gid = [path.client, path.server].map(|end| end.rdma.unwrap().gid.is_some());
         assert_eq!(has_gid, [needs_grh; 2]);
     }
+}
+
+fn at(pci_address: &str, port: Port) -> Port {
+    Port { adapter: Adapter { pci_address: Some(pci_address.into()), ..port.adapter }, ..port }
+}
+
+/// Each rail as `client's port-server's port`.
+fn rails(ports: [Vec<Port>; 2]) -> Vec<String> {
+    let [ours, theirs] = ports.map(|ports| Machine { ports, ..Machine::default() });
+    let name = |end: Option<&Port>| end.map_or("none".into(), |port| port.name.device.clone());
+    matching::rail_pairs(&ours, &theirs).into_iter().map(|ends| ends.map(name).join("-")).collect()
+}
+
+#[test]
+fn rails_are_matched_by_name_in_a_subnet_then_subnet_then_pci_place_then_name() {
+    let on = |name, place, address| at(place, roce(name, 400, &[address]));
+    let ours = |a, b| vec![on("a", "0000:1a:00.0", a), on("b", "0000:2a:00.0", b)];
+    // The names are in the other order on the bus.
+    let theirs = |a, b| vec![on("a", "0000:4a:00.0", a), on("b", "0000:3a:00.0", b)];
+    let one_subnet = [ours("10.0.0.1/24", "10.0.0.2/24"), theirs("10.0.0.3/24", "10.0.0.4/24")];
+    assert_eq!(rails(one_subnet), ["a-a", "b-b"]);
+    let crossed = [ours("10.0.0.1/24", "10.0.1.1/24"), ours("10.0.1.2/24", "10.0.0.2/24")];
+    assert_eq!(rails(crossed), ["a-b", "b-a"]);
+    let routed = [ours("10.0.0.1/31", "10.0.1.1/31"), theirs("10.0.2.1/31", "10.0.3.1/31")];
+    assert_eq!(rails(routed.clone()), ["a-b", "b-a"]);
+    let no_place = |port: Port| Port { adapter: Adapter::default(), ..port };
+    let [ours, theirs] = routed.map(|ports| ports.into_iter().map(no_place).collect::<Vec<_>>());
+    assert_eq!(rails([ours, theirs.into_iter().rev().collect()]), ["a-a", "b-b"]);
+}
+
+#[test]
+fn a_second_port_that_leads_elsewhere_is_no_rail_unless_a_gpu_is_beside_it() {
+    let with = |beside_gpu, second: [&[&str]; 2]| {
+        let adapter = Adapter { beside_gpu, ..Adapter::default() };
+        let node = |first, second| {
+            [roce("a", 100, &[first]), roce("b", 100, second)]
+                .map(|port| Port { adapter: adapter.clone(), ..port })
+                .to_vec()
+        };
+        rails([node("10.0.0.1/24", second[0]), node("10.0.0.2/24", second[1])])
+    };
+    assert_eq!(with(false, [&["10.1.0.1/24"], &["10.2.0.1/24"]]), ["a-a"]);
+    assert_eq!(with(false, [&[], &["fe80::1/64"]]), ["a-a"]);
+    assert_eq!(with(true, [&["10.1.0.1/24"], &["10.2.0.1/24"]]), ["a-a", "b-b"]);
+    // One end has lost its address, which must be told.
+    assert_eq!(with(false, [&["10.1.0.1/24"], &[]]), ["a-a", "b-b"]);
 }

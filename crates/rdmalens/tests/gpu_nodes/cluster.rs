@@ -1,0 +1,94 @@
+//! Which ports `cluster` runs on, and whom it accuses.
+
+use std::collections::BTreeSet;
+
+use crate::harness::{Run, on};
+use crate::rails::{each, remove_address, remove_device, take_down};
+
+fn cluster(scenario: &str, before: &str, flags: &str) -> Run {
+    let test = "--test latency --count 20 --wait";
+    on(
+        scenario,
+        &format!("{before}\nrdmalens cluster --hosts '127.0.0.[1-3]' {test} --json {flags}"),
+    )
+}
+
+fn rails(run: &Run) -> Vec<String> {
+    let report = run.report();
+    let names: BTreeSet<&str> = each(&report["cluster"]["pairs"], "/rail").into_iter().collect();
+    names.into_iter().map(|name| name.trim_end_matches(":1").to_owned()).collect()
+}
+
+/// Each as `node on rail: cause`.
+fn accusations(run: &Run) -> Vec<String> {
+    let list = &run.report()["cluster"]["accusations"];
+    let (nodes, rails, causes) =
+        (each(list, "/nodes/0"), each(list, "/rail"), each(list, "/cause"));
+    (0..nodes.len()).map(|n| format!("{} on {}: {}", nodes[n], rails[n], causes[n])).collect()
+}
+
+#[test]
+fn sound_nodes_are_measured_on_their_rails_only_and_nobody_is_accused() {
+    let scenarios = [
+        "healthy",
+        "management-bond",
+        "routed-roce",
+        "spare-unplugged",
+        "spare-unplugged --odd-node 1",
+        "nvswitch-ports",
+        "no-rdma-cm",
+    ];
+    for scenario in scenarios {
+        let run = cluster(
+            &format!("{scenario} --nodes 3 --rail-names x,y --other-names a,b,c,d"),
+            "",
+            "",
+        );
+        assert!(run.status == 0 && run.alarms().is_empty(), "{scenario}: {run}");
+        assert_eq!(rails(&run), ["x", "y"], "{scenario}");
+        assert!(!run.report()["cluster"]["nodes"][2]["cpus"].as_array().unwrap().is_empty());
+    }
+}
+
+#[test]
+fn a_dead_rail_accuses_its_node_alone_though_a_spare_port_is_up_there() {
+    for node in [1, 3] {
+        let run = cluster(&format!("dead-rail --odd-node {node} --odd-rails 2"), "", "");
+        assert_eq!(run.status, 1, "{run}");
+        assert_eq!(accusations(&run), [format!("127.0.0.{node} on mlx5_2:1: link-down")]);
+        assert_eq!(run.report()["cluster"]["bad_nodes"], format!("127.0.0.{node}"));
+    }
+}
+
+#[test]
+fn a_rail_without_its_address_or_its_adapter_accuses_its_node() {
+    let run = cluster("routed-roce", &remove_address(2, "rail1"), "");
+    assert_eq!(accusations(&run), ["127.0.0.2 on mlx5_1:1: gid-unusable"], "{run}");
+    for scenario in ["routed-roce", "healthy --rails 4"] {
+        let run = cluster(scenario, &remove_device(1, 1), "");
+        assert_eq!(accusations(&run), ["127.0.0.1 on mlx5_1:1: no-rdma-device"], "{run}");
+    }
+}
+
+#[test]
+fn a_rail_that_is_down_on_every_node_fails_the_run_and_accuses_nobody() {
+    let down = [1, 2, 3].map(|node| take_down(node, "mlx5_1")).join("; ");
+    let run = cluster("healthy --rails 3", &down, "");
+    assert_eq!((run.status, accusations(&run)), (1, vec![]), "{run}");
+    assert!(run.stdout.contains("--device '^mlx5_1:1'"), "{run}");
+    let run = cluster("healthy --rails 3", &down, "--device '^mlx5_1:1'");
+    assert_eq!((run.status, rails(&run)), (0, vec!["mlx5_0".into(), "mlx5_2".into()]), "{run}");
+}
+
+#[test]
+fn a_list_may_name_a_port_that_is_no_rail() {
+    let run = cluster("management-bond --nodes 3 --other-names bond", "", "--device bond,mlx5_3");
+    assert_eq!((run.status, rails(&run)), (0, vec!["bond".into(), "mlx5_3".into()]), "{run}");
+}
+
+#[test]
+fn each_slow_link_is_named_with_its_node() {
+    let run = cluster("slow-rails --nodes 3 --rails 3 --odd-node 2 --odd-rails 0,2", "", "");
+    let told = format!("{:?}", run.alarms());
+    assert!(["127.0.0.2", "mlx5_0", "mlx5_2"].iter().all(|name| told.contains(name)), "{run}");
+}
