@@ -25,9 +25,12 @@ pub struct Examined {
     pub checkup: Checkup,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Trial {
+    /// The client's port as `NAME:PORT`, where several were tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     pub bytes: u64,
     pub ok: bool,
 }

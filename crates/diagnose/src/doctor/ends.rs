@@ -60,7 +60,8 @@ pub fn compare_ends(result: &DoctorResult, path: &Path) -> Vec<Finding> {
 
 /// Where a small message arrived and a large one met silence, the silence has a likelier cause.
 pub fn only_large_messages_fail(trials: &[Trial], findings: &mut [Finding]) {
-    let [Trial { ok: true, bytes: small }, Trial { ok: false, bytes: large }] = *trials else {
+    let [Trial { ok: true, bytes: small, .. }, Trial { ok: false, bytes: large, .. }] = *trials
+    else {
         return;
     };
     let is_silence = |finding: &&mut Finding| {

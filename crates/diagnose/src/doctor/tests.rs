@@ -262,7 +262,11 @@ fn a_container_with_one_of_its_hosts_devices_is_sound() {
 fn silence_for_large_messages_alone_is_an_mtu() {
     let judged = |small_arrived| {
         let mut findings = [Finding::new(Cause::PEER_UNREACHABLE, "")];
-        let trials = [Trial { bytes: 8, ok: small_arrived }, Trial { bytes: 16384, ok: false }];
+        let trials = [(8, small_arrived), (16384, false)].map(|(bytes, ok)| Trial {
+            device: None,
+            bytes,
+            ok,
+        });
         super::only_large_messages_fail(&trials, &mut findings);
         findings[0].cause.clone()
     };

@@ -108,3 +108,36 @@ fn tcp_never_passes_for_an_adapter_that_is_down() {
         on("only-port-down", "rdmalens bandwidth --via tcp --count 50 --min-bandwidth 1kb/s");
     assert_eq!(asked.status, 0, "{asked}");
 }
+
+/// As on a machine that never had an adapter.
+fn without_adapters(nodes: &str) -> String {
+    format!(
+        "for node in {nodes}; do root=$FAKE_CONNECTX/../node$node
+            rm -r $root/sys/class/infiniband/* $root/sys/class/infiniband_verbs/uverbs* $root/sys/bus/pci/devices/*
+        done"
+    )
+}
+
+#[test]
+fn with_no_adapter_tcp_passes_only_where_nothing_is_judged() {
+    let run = |nodes, command: &str| {
+        on(
+            "healthy --rails 1 --nodes 2",
+            &format!("{}; rdmalens {command} --json", without_adapters(nodes)),
+        )
+    };
+    let plain = "latency 127.0.0.2 --count 5";
+    assert_eq!(run("1 2", plain).status, 0);
+    let cluster = "cluster --hosts '127.0.0.[1-2]' --test latency --count 5";
+    for (nodes, command) in [
+        ("1", plain),
+        ("2", plain),
+        ("1 2", &format!("{plain} --max-latency 1s")),
+        ("1 2", cluster),
+    ] {
+        let run = run(nodes, command);
+        assert_eq!((run.status, &run.report()["via"]), (1, &"tcp".into()), "{command}: {run}");
+        assert_eq!(run.report()["findings"][0]["cause"], "no-rdma-device");
+    }
+    assert_eq!(run("1 2", &format!("{cluster} --via tcp")).status, 0);
+}

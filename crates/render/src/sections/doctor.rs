@@ -22,7 +22,9 @@ pub(crate) fn write(page: &mut dyn Page, result: &DoctorResult) {
         page.heading("Messages there and back");
     }
     for trial in &result.trials {
-        page.fact(&units::size(trial.bytes), LABEL, if trial.ok { "arrived" } else { "failed" });
+        let outcome = if trial.ok { "arrived" } else { "failed" };
+        let place = trial.device.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+        page.fact(&units::size(trial.bytes), LABEL, &format!("{outcome}{place}"));
     }
 }
 

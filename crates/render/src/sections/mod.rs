@@ -120,7 +120,10 @@ fn not_measured(page: &mut dyn Page, report: &Report) {
         let is_moot = is_tcp_run
             && part.state == State::Skipped
             && matches!(part.name, Subject::Tcp | Subject::Doctor);
-        let Some(why) = part.why.as_deref().filter(|_| !is_moot) else { continue };
+        // The verdict and the findings say which rail it was.
+        let is_of_a_rail = has_figures(report, part.name)
+            && report.rails.iter().any(|it| it.state == RailState::Failed);
+        let Some(why) = part.why.as_deref().filter(|_| !is_moot && !is_of_a_rail) else { continue };
         let title = part.name.title();
         let has_baseline = matches!(part.name, Subject::Latency | Subject::Bandwidth)
             && report.via.is_some_and(|via| via.is_rdma());

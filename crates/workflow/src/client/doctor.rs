@@ -44,7 +44,8 @@ pub(super) fn try_path(
         record.latency.clear();
         if ended != Err(Fault::Interrupted) {
             record.partial = false;
-            record.rail().trials.push(Trial { bytes, ok });
+            let device = path.device(Role::Client).filter(|_| record.rails.len() > 1);
+            record.rail().trials.push(Trial { device, bytes, ok });
         }
         ended
     })

@@ -191,7 +191,7 @@ fn an_asynchronous_error_explains_a_connection_that_was_flushed() {
 
 #[test]
 fn the_tcp_baseline_is_not_taken_for_rdma_that_failed() {
-    let shown = on("infiniband qp-fails", rdmalens("check")).stdout;
+    let shown = on("infiniband qp-fails", rdmalens("check --device strict0")).stdout;
     assert!(shown.contains("RDMA latency, RDMA bandwidth: "), "{shown}");
     assert!(shown.contains("Round-trip latency: ") && shown.contains("Bandwidth: "), "{shown}");
 }

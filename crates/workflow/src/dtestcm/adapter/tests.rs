@@ -111,5 +111,7 @@ fn a_client_takes_the_servers_entry_or_its_own_or_the_servers_subnet() {
     assert_eq!(client("s", entries, ("x", "127.0.1.2")).unwrap(), "slow as s");
     assert_eq!(client("y", None, ("x", "127.0.1.2")).unwrap(), "slow as x");
     assert!(client("y", entries, ("x", "127.0.1.2")).unwrap_err().contains("no entry named x"));
-    assert!(client("y", None, ("x", "127.0.8.2")).unwrap_err().contains("has a route"));
+    assert_eq!(client("y", None, ("x", "127.0.8.2")).unwrap(), "fast as x");
+    // No route leads there from a loopback address.
+    assert!(client("y", None, ("x", "198.51.100.2")).unwrap_err().contains("has a route"));
 }
