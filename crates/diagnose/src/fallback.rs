@@ -26,6 +26,17 @@ pub fn refuse_tcp_fallback(report: &mut Report) {
     report.ok = false;
 }
 
-fn as_failure(finding: Finding) -> Finding {
-    finding.severity(Severity::Error).next("If TCP is what you want measured, add --via tcp.")
+/// Makes the fall back a warning again, so that a saved run is judged by its figures alone.
+pub(crate) fn accept_tcp_fallback(report: &mut Report) {
+    let is_it =
+        |it: &&mut Finding| it.cause == Cause::NO_RDMA_DEVICE && it.severity == Severity::Error;
+    if let Some(finding) = report.findings.iter_mut().find(is_it).filter(|_| report.tcp_fallback) {
+        finding.severity = Severity::Warning;
+    }
+}
+
+fn as_failure(mut finding: Finding) -> Finding {
+    const ADVICE: &str = "If TCP is what you want measured, add --via tcp.";
+    finding.next_steps.retain(|step| step != ADVICE);
+    finding.severity(Severity::Error).next(ADVICE)
 }

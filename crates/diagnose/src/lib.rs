@@ -10,6 +10,7 @@ mod conditions;
 mod counter_table;
 mod doctor;
 mod dump;
+mod evidence;
 mod fallback;
 mod gate;
 mod log;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Cause;
 use crate::machine::Counters;
+use crate::transfer::Unanswered;
 
 named_enum! {
     Pattern {
@@ -96,14 +97,26 @@ pub struct Pair {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Reading {
-    /// The median.
+    /// The median, where a request that got no answer counts as endlessly slow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub round_trip_ns: Option<u64>,
+    /// Counted in the same way, and left out if it is endless.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p99_ns: Option<u64>,
+    /// Of the latency test, where requests can be lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unanswered: Option<Unanswered>,
     /// Of data that went from `from` to `to`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bits_per_second: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reverse_bits_per_second: Option<f64>,
+    /// The size of the bandwidth test's messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_bytes: Option<u64>,
+    /// The slower port's nominal rate, if a wire was crossed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link_bits_per_second: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections_per_second: Option<f64>,
     /// Messages that never arrived, where some can be lost.
@@ -120,7 +133,32 @@ pub struct Failure {
     pub summary: String,
 }
 
+impl Pair {
+    /// `node1 to node2 on mlx5_0:1`, or with `is_back` the other way.
+    pub fn title(&self, is_back: bool) -> String {
+        let (from, to) = if is_back { (&self.to, &self.from) } else { (&self.from, &self.to) };
+        match &self.rail {
+            Some(rail) => format!("{from} to {to} on {rail}"),
+            None => format!("{from} to {to}"),
+        }
+    }
+}
+
 impl Reading {
+    pub fn median(&self) -> Option<f64> {
+        self.round_trip_ns.map(|ns| ns as f64)
+    }
+
+    /// Infinite where so many requests got no answer that it is one of them.
+    pub fn p99(&self) -> Option<f64> {
+        self.p99_ns.map(|ns| ns as f64).or(self.unanswered.map(|_| f64::INFINITY))
+    }
+
+    /// Whether messages were lost, with no telling whether the round trips count them.
+    pub fn hides_unanswered(&self) -> bool {
+        self.lost.is_some_and(|lost| lost > 0) && self.unanswered.is_none()
+    }
+
     pub fn failed(cause: Cause, summary: impl Into<String>) -> Self {
         let failure = Some(Box::new(Failure { cause, summary: summary.into() }));
         Self { failure, ..Self::default() }
@@ -130,6 +168,10 @@ impl Reading {
     pub fn and(self, other: Self) -> Self {
         Self {
             round_trip_ns: self.round_trip_ns.or(other.round_trip_ns),
+            p99_ns: self.p99_ns.or(other.p99_ns),
+            unanswered: self.unanswered.or(other.unanswered),
+            message_bytes: self.message_bytes.or(other.message_bytes),
+            link_bits_per_second: self.link_bits_per_second.or(other.link_bits_per_second),
             bits_per_second: self.bits_per_second.or(other.bits_per_second),
             reverse_bits_per_second: self.reverse_bits_per_second.or(other.reverse_bits_per_second),
             connections_per_second: self.connections_per_second.or(other.connections_per_second),

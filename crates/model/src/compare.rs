@@ -11,7 +11,13 @@ pub struct Comparison {
     pub new: Compared,
     /// The limit that was given, where 0.1 is 10%.
     pub max_regression: Option<f64>,
+    /// Why no figure of one result was set against the other's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_comparable: Option<String>,
     pub figures: Vec<Change>,
+    /// In words, each round trip that is endless in either result, since requests got no answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endless: Vec<String>,
     /// Of connections made one at a time.
     pub steps: Vec<Change>,
     pub layers: Vec<Change>,
@@ -54,6 +60,16 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// What `--max-regression` makes of a figure.
+    Outcome {
+        Met = "met",
+        Regression = "regression",
+        /// The noise is too large to say.
+        Inconclusive = "inconclusive",
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Change {
@@ -63,11 +79,14 @@ pub struct Change {
     pub new: f64,
     /// `new / old - 1`; for a share, `new - old`.
     pub change: f64,
-    /// How large a change the spread within the two runs would explain. Null if they show none.
+    /// How large a change two like runs could show by chance. Null if that is not known.
     pub noise: Option<f64>,
     pub verdict: Verdict,
     /// Whether `--max-regression` applies to it.
     pub gated: bool,
+    /// Absent unless `--max-regression` judged it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -79,10 +98,15 @@ pub struct SetupChange {
 }
 
 impl Change {
-    /// Whether `--max-regression` refuses it.
+    /// Negative if the change is for the better.
+    pub fn worsening(&self) -> f64 {
+        self.unit.regression(self.change)
+    }
+
+    /// Whether it is worse by more than the limit as measured, whatever the noise.
     pub fn is_past(&self, limit: f64) -> bool {
         // Without the margin, 110 against 100 would be past 10% by a rounding error.
-        self.gated && self.unit.regression(self.change) > limit + 1e-12
+        self.gated && self.worsening() > limit + 1e-12
     }
 }
 

@@ -18,7 +18,52 @@ pub struct Distribution {
     pub stdev: f64,
 }
 
+/// Percentiles of all requests, where one that got no answer counts as endlessly slow. Null is endless.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct WithLost {
+    pub p50: Option<u64>,
+    pub p99: Option<u64>,
+}
+
+/// What is known of a percentile. Infinity stands for a request that got no answer.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Bounds {
+    pub least: f64,
+    pub likely: f64,
+    pub most: f64,
+}
+
+impl Bounds {
+    pub const ENDLESS: Self = Self::exactly(f64::INFINITY);
+
+    pub const fn exactly(value: f64) -> Self {
+        Self { least: value, likely: value, most: value }
+    }
+}
+
 impl Distribution {
+    /// A percentile of these samples and `lost` endlessly slow ones together. A summary does not
+    /// hold every rank, so the answer may lie between two of its percentiles.
+    pub fn with_lost(&self, lost: u64, per_mille: u64) -> Bounds {
+        let wanted = rank(self.count.saturating_add(lost), per_mille);
+        let known =
+            [(500, self.p50), (900, self.p90), (990, self.p99), (999, self.p999), (1000, self.max)];
+        let known = known.into_iter().filter(|it| it.0 >= per_mille);
+        let mut below = None;
+        for (at, ns) in known.map(|(per_mille, ns)| (rank(self.count, per_mille), ns as f64)) {
+            match below {
+                _ if at < wanted => below = Some((at, ns)),
+                Some((from, least)) if at > wanted => {
+                    let part = (wanted - from) as f64 / (at - from) as f64;
+                    return Bounds { least, likely: least + part * (ns - least), most: ns };
+                }
+                _ => return Bounds::exactly(ns),
+            }
+        }
+        Bounds::ENDLESS
+    }
+
     /// The exact summary of `samples`, which it sorts. No samples have no summary.
     pub fn of(samples: &mut [u64]) -> Option<Self> {
         samples.sort_unstable();
@@ -43,7 +88,7 @@ impl Distribution {
 
 /// In whole numbers, since `0.999 * 1000.0` rounds up to the wrong sample.
 pub(crate) fn rank(count: u64, per_mille: u64) -> u64 {
-    (count * per_mille).div_ceil(1000)
+    (u128::from(count) * u128::from(per_mille)).div_ceil(1000) as u64
 }
 
 #[cfg(test)]
@@ -60,6 +105,24 @@ mod tests {
         );
         assert_eq!(d.mean, 500.5);
         assert!((d.stdev - (999_999.0f64 / 12.0).sqrt()).abs() < 1e-9);
+    }
+
+    #[test]
+    fn the_bounds_hold_the_percentile_that_sorting_gives() {
+        for count in [1, 2, 7, 88, 1000, 2500] {
+            let d = Distribution::of(&mut (1..=count).collect::<Vec<_>>()).unwrap();
+            for lost in [0, 1, 3, 25, 88, 1001, 9999] {
+                let mut all: Vec<u64> = (1..=count).chain((0..lost).map(|_| u64::MAX)).collect();
+                let sorted = Distribution::of(&mut all).unwrap();
+                for (per_mille, exact) in [(500, sorted.p50), (990, sorted.p99)] {
+                    let exact = if exact == u64::MAX { f64::INFINITY } else { exact as f64 };
+                    let Bounds { least, most, .. } = d.with_lost(lost, per_mille);
+                    assert!(least <= exact && exact <= most, "{count}, {lost}, {per_mille}");
+                    assert_eq!(most.is_infinite(), exact.is_infinite());
+                    assert!(lost > 0 || least == most);
+                }
+            }
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Any number of timings, in fixed memory.
 
 use crate::Distribution;
-use crate::distribution::rank;
+use crate::distribution::{WithLost, rank};
 
 /// Percentiles are within 0.1% above the true sample. All else is exact.
 pub struct Histogram {
@@ -43,16 +43,25 @@ impl Histogram {
         self.squares += other.squares;
     }
 
+    /// `None` past the last sample.
+    fn at_rank(&self, wanted: u64) -> Option<u64> {
+        let mut seen = 0;
+        let reached = self.buckets.iter_recorded().find(|bucket| {
+            seen += bucket.count_at_value();
+            seen >= wanted
+        });
+        reached.map(|bucket| bucket.value_iterated_to().clamp(self.min, self.max))
+    }
+
+    /// With `lost` more samples, each slower than all of these.
+    pub fn with_lost(&self, lost: u64) -> WithLost {
+        let at = |per_mille| self.at_rank(rank(self.buckets.len() + lost, per_mille));
+        WithLost { p50: at(500), p99: at(990) }
+    }
+
     pub fn summary(&self) -> Option<Distribution> {
         let count = Some(self.buckets.len()).filter(|&count| count > 0)?;
-        let at = |per_mille| {
-            let (wanted, mut seen) = (rank(count, per_mille), 0);
-            let reached = self.buckets.iter_recorded().find(|bucket| {
-                seen += bucket.count_at_value();
-                seen >= wanted
-            });
-            reached.map_or(self.max, |bucket| bucket.value_iterated_to().clamp(self.min, self.max))
-        };
+        let at = |per_mille| self.at_rank(rank(count, per_mille)).unwrap_or(self.max);
         // About the whole part of the mean, in whole numbers, so that nothing cancels.
         let (whole, rest) = (self.sum / u128::from(count), self.sum % u128::from(count));
         let spread = (self.squares - whole * (self.sum + rest)) as f64 / count as f64;
@@ -89,6 +98,14 @@ mod tests {
         let d = of(&[1_000_000_000 - 300, 1_000_000_000 + 300]).summary().unwrap();
         assert_eq!((d.mean, d.stdev, d.max), (1e9, 300.0, 1_000_000_300));
         assert_eq!(of(&[]).summary(), None);
+    }
+
+    #[test]
+    fn lost_samples_move_the_percentiles_up() {
+        let histogram = of(&(1..=100).collect::<Vec<_>>());
+        assert_eq!(histogram.with_lost(1), WithLost { p50: Some(51), p99: Some(100) });
+        assert_eq!(histogram.with_lost(100), WithLost { p50: Some(100), p99: None });
+        assert_eq!(histogram.with_lost(101), WithLost { p50: None, p99: None });
     }
 
     proptest! {

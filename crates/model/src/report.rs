@@ -153,6 +153,22 @@ impl Report {
             && self.hosts.chunks_exact(2).all(is_one_port)
     }
 
+    /// The client's and the server's entries in `hosts` for the ports that a row used.
+    pub fn ends_of(&self, setting: &Setting) -> Option<&[Host]> {
+        self.hosts.chunks_exact(2).find(|ends| {
+            ends[0].port_name() == setting.device && ends[1].port_name() == setting.peer_device
+        })
+    }
+
+    /// The nominal rate of the slower of a row's own ports, if its traffic crossed a wire.
+    pub fn link_rate(&self, setting: &Setting) -> Option<u64> {
+        let ends = self.ends_of(setting)?;
+        let is_loop = self.path.as_ref().is_some_and(|path| path.same_machine)
+            && setting.device == setting.peer_device;
+        let rate = ends[0].link_bits_per_second?.min(ends[1].link_bits_per_second?);
+        (rate > 0 && !is_loop).then_some(rate)
+    }
+
     /// `RC write, 64 KiB`, with whatever else tells the row from others.
     pub fn title_of(&self, setting: &Setting) -> String {
         let device = setting.device.clone().filter(|_| self.has_several_rails());
@@ -275,6 +291,11 @@ impl Host {
             limits: machine.limits,
             counters: Counters::new(),
         }
+    }
+
+    /// `NAME:PORT`, as rows name it.
+    pub fn port_name(&self) -> Option<String> {
+        Some(format!("{}:{}", self.device.as_ref()?, self.port?))
     }
 
     /// Whether the device is a driver that does an adapter's work on the CPU.

@@ -1,166 +1,156 @@
-//! The figures of one result, each with its standard error.
+//! The figures of a run between two hosts, or of a profiled program.
 
-use std::collections::BTreeSet;
-
+use model::Report;
 use model::compare::Unit;
-use model::connect::{Stage, Step};
-use model::profile::{Part, Phase, Time, layer};
-use model::transfer::{BandwidthRow, Setting};
-use model::{Distribution, Report, Role};
+use model::connect::{ConnectResult, Stage, Step};
+use model::transfer::{Setting, Unanswered};
 
-/// Samples of one run share its CPUs, caches and neighbours, so more of them do not make the next
-/// run more like it.
-const MOST_INDEPENDENT: f64 = 10.0;
+use super::{layers, noise};
+
+/// When `--max-regression` applies to a figure.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Judged {
+    Always,
+    /// A p99 is too noisy to judge, but not one that lost requests have made endless.
+    IfEndless,
+    Never,
+}
 
 #[derive(Clone)]
 pub(super) struct Figure {
+    /// Figures of the same name are compared.
     pub name: String,
     pub unit: Unit,
+    /// Infinite for a round trip whose request got no answer.
     pub value: f64,
-    /// As a part of the value; for a share, of the whole.
+    /// The standard deviation of its logarithm over like runs; for a share, of the share itself.
     pub error: Option<f64>,
-    pub gated: bool,
+    pub judged: Judged,
+    /// The client's port, where figures are told apart by rail.
+    pub rail: Option<String>,
+    /// Figures of one group repeat one test on many pairs or rails, so together they show its noise.
+    pub group: Option<&'static str>,
+    pub unanswered: Option<Unanswered>,
 }
 
 impl Figure {
-    pub fn is_like(&self, other: &Self) -> bool {
-        (&self.name, self.unit) == (&other.name, other.unit)
+    pub fn new(name: String, unit: Unit, value: f64, error: Option<f64>, judged: Judged) -> Self {
+        Self { name, unit, value, error, judged, rail: None, group: None, unanswered: None }
+    }
+
+    pub fn is_endless(&self) -> bool {
+        self.value.is_infinite() && self.unanswered.is_some()
+    }
+
+    /// With the same figure of the other rails, if it is of a rail.
+    fn grouped(self, group: &'static str) -> Self {
+        Self { group: self.rail.is_some().then_some(group), ..self }
+    }
+
+    fn on(self, rail: Option<String>) -> Self {
+        let Some(port) = &rail else { return self };
+        Self { name: format!("{port}: {}", self.name), rail, ..self }
     }
 }
 
-fn standard_error(spread: f64, count: f64) -> Option<f64> {
-    (count >= 3.0).then(|| spread / count.min(MOST_INDEPENDENT).sqrt())
-}
-
-/// From p90 and not the deviation, which one stall would swamp. In a normal curve p90 is 1.28 of it.
-fn error_of_median(ns: &Distribution) -> Option<f64> {
-    standard_error(ns.p90.saturating_sub(ns.p50) as f64 / 1.28 / ns.p50 as f64, ns.count as f64)
-}
-
-fn error_of_p99(ns: &Distribution) -> Option<f64> {
-    let tail = ns.p999.saturating_sub(ns.p90) as f64 / 2.0;
-    standard_error(tail / ns.p99 as f64, ns.count as f64 / 100.0)
-}
-
-fn error_of_rate(row: &BandwidthRow) -> Option<f64> {
-    let count = row.intervals.len() as f64;
-    let apart =
-        row.intervals.iter().map(|it| it.messages_per_second / row.messages_per_second - 1.0);
-    standard_error((apart.map(|it| it * it).sum::<f64>() / (count - 1.0)).sqrt(), count)
-}
-
-pub(super) fn headline(report: &Report) -> Vec<Figure> {
+/// `by_rail` puts the client's port into each name.
+pub(super) fn headline(report: &Report, by_rail: bool) -> Vec<Figure> {
     let mut figures = Vec::new();
-    let mut add = |name: String, unit, value, error, gated| {
-        figures.push(Figure { name, unit, value, error, gated });
-    };
-    if let Some(result) = &report.connect {
-        let kind = match report.via {
-            Some(via) if via.is_rdma() => result.plan.qp_type.title(),
-            _ => "TCP".to_owned(),
-        };
-        let alone = result.alone.as_ref().map(|alone| &alone.ns);
-        // The rate is one reading, so it borrows the spread of the connections made alone.
-        let error = alone.and_then(error_of_median);
-        if let Some(ns) = alone {
-            add(format!("one connection, {kind}"), Unit::Ns, ns.p50 as f64, error, true);
-        }
-        if let Some(rate) = result.per_second {
-            add(format!("connection rate, {kind}"), Unit::PerSecond, rate, error, true);
-        }
+    for result in report.connects() {
+        figures.extend(of_connect(result, report, port_of(result, report).filter(|_| by_rail)));
     }
-    let named = |what, setting: &Setting| format!("{what}, {}", report.title_of(setting));
+    let of_row = |setting: &Setting, what, unit, value, error, judged| {
+        let title = report.title_of(&Setting { device: None, ..setting.clone() });
+        let judged = if report.is_main(setting) { judged } else { Judged::Never };
+        Figure::new(format!("{what}, {title}"), unit, value, error, judged)
+            .on(setting.device.clone().filter(|_| by_rail))
+            .grouped(what)
+    };
     for row in &report.latency {
-        let (ns, gated) = (&row.round_trip_ns, report.is_main(&row.setting));
-        add(named("round trip", &row.setting), Unit::Ns, ns.p50 as f64, error_of_median(ns), gated);
-        add(named("p99", &row.setting), Unit::Ns, ns.p99 as f64, error_of_p99(ns), false);
+        let of_round_trip = |what, value, error, judged| Figure {
+            unanswered: row.unanswered(),
+            ..of_row(&row.setting, what, Unit::Ns, value, error, judged)
+        };
+        let error = Some(noise::of_median_round_trip(row, report));
+        figures.push(of_round_trip("round trip", row.median().likely, error, Judged::Always));
+        figures.push(of_round_trip(
+            "p99",
+            row.p99().likely,
+            noise::of_p99(row, report),
+            Judged::IfEndless,
+        ));
     }
     for row in &report.bandwidth {
-        let (name, unit, value) = match row.setting.bytes {
+        let (what, unit, value) = match row.setting.bytes {
             0 => ("message rate", Unit::PerSecond, row.messages_per_second),
             _ => ("bandwidth", Unit::BitsPerSecond, row.bits_per_second),
         };
-        add(
-            named(name, &row.setting),
-            unit,
-            value,
-            error_of_rate(row),
-            report.is_main(&row.setting),
-        );
+        let error = Some(noise::of_bandwidth(row, report));
+        figures.push(of_row(&row.setting, what, unit, value, error, Judged::Always));
     }
-    if let Some(ns @ 1..) = parts(report, None).map(|part| part.wall_ns).max() {
-        add("wall time".to_owned(), Unit::Ns, ns as f64, None, true);
+    if let Some(ns @ 1..) = layers::parts(report, None).map(|part| part.wall_ns).max() {
+        let error = Some(noise::of_wall_time(ns));
+        figures.push(Figure::new(
+            "wall time".to_owned(),
+            Unit::Ns,
+            ns as f64,
+            error,
+            Judged::Always,
+        ));
     }
     figures
 }
 
+/// A result of one rail may name its port only in `hosts`.
+fn port_of(result: &ConnectResult, report: &Report) -> Option<String> {
+    result.device.clone().or_else(|| report.hosts.first()?.port_name())
+}
+
+fn of_connect(
+    result: &ConnectResult,
+    report: &Report,
+    rail: Option<String>,
+) -> impl Iterator<Item = Figure> {
+    let kind = match report.via {
+        Some(via) if via.is_rdma() => result.plan.qp_type.title(),
+        _ => "TCP".to_owned(),
+    };
+    let figure = |what, unit, value, error| {
+        Figure::new(format!("{what}, {kind}"), unit, value, Some(error), Judged::Always)
+            .on(rail.clone())
+            .grouped(what)
+    };
+    let alone = result.alone.as_ref().map(|alone| {
+        figure(
+            "one connection",
+            Unit::Ns,
+            alone.ns.p50 as f64,
+            noise::of_connect_time(&alone.ns, report),
+        )
+    });
+    let rate = result.per_second.map(|rate| {
+        figure(
+            "connection rate",
+            Unit::PerSecond,
+            rate,
+            noise::of_connect_rate(result, rate, report),
+        )
+    });
+    alone.into_iter().chain(rate)
+}
+
 /// Those that every connection pays for.
-pub(super) fn steps(report: &Report) -> Vec<Figure> {
-    let all = report.connect.iter().flat_map(|it| &it.alone).flat_map(|alone| &alone.steps);
-    all.filter(|it| {
-        it.name
-            .parse()
-            .is_ok_and(|step: Step| matches!(step.stage(), Stage::SetUp | Stage::UseAndTearDown))
-    })
-    .map(|step| Figure {
-        name: format!("{}, {}", step.name, step.role),
-        unit: Unit::Ns,
-        value: step.ns.p50 as f64,
-        error: error_of_median(&step.ns),
-        gated: false,
-    })
-    .collect()
-}
-
-fn parts(report: &Report, role: Option<Role>) -> impl Iterator<Item = &Part> {
-    let all = report.profile.iter().flat_map(|profile| &profile.parts);
-    all.filter(move |part| part.role == role && !part.layers.is_empty())
-}
-
-/// A layer that only `other` has is listed too, at zero.
-pub(super) fn layers(report: &Report, other: &Report) -> Vec<Figure> {
+pub(super) fn steps(report: &Report, by_rail: bool) -> Vec<Figure> {
+    let is_paid = |step: Step| matches!(step.stage(), Stage::SetUp | Stage::UseAndTearDown);
     let mut figures = Vec::new();
-    for role in [None, Some(Role::Client), Some(Role::Server)] {
-        let [own, others] = [report, other]
-            .map(|it| Phase::merged(&parts(it, role).map(Part::main_phase).collect::<Vec<_>>()));
-        let samples: f64 = parts(report, role).map(|part| part.samples as f64).sum();
-        let wall_ns: f64 = parts(report, role).map(|part| part.main_phase().wall_ns as f64).sum();
-        let both = || own.layers.iter().chain(&others.layers);
-        let names: BTreeSet<_> = both().map(|it| (layer::order(&it.name), &*it.name)).collect();
-        // Time that one run could not record has not changed to zero.
-        let is_seen = |time| {
-            parts(report, role).chain(parts(other, role)).all(|part| match time {
-                Time::Cpu => true,
-                Time::Wait => part.has_waits,
-                Time::Outside => part.has_outside,
-            })
-        };
-        let own_ns = own.total(Time::Cpu) as f64
-            + if is_seen(Time::Wait) { own.total(Time::Wait) as f64 } else { 0.0 };
-        let kinds = [
-            (Time::Cpu, "on CPU", own_ns),
-            (Time::Wait, "blocked", own_ns),
-            (Time::Outside, "outside, of one CPU", wall_ns),
-        ];
-        let kinds: Vec<_> = kinds.into_iter().filter(|it| it.2 > 0.0 && is_seen(it.0)).collect();
-        for (_, name) in names {
-            for &(time, title, whole) in &kinds {
-                if both().all(|it| it.name != name || it.ns(time) == 0) {
-                    continue;
-                }
-                let value = own.of_layers(time, &[name]) as f64 / whole;
-                let variance = value.min(1.0) * (1.0 - value.min(1.0));
-                figures.push(Figure {
-                    name: format!(
-                        "{}{name} {title}",
-                        role.map_or(String::new(), |it| format!("{it}: "))
-                    ),
-                    unit: Unit::Share,
-                    value,
-                    error: (samples > 0.0).then(|| (variance / samples).sqrt()),
-                    gated: false,
-                });
-            }
+    for result in report.connects() {
+        let rail = port_of(result, report).filter(|_| by_rail);
+        let steps = result.alone.iter().flat_map(|alone| &alone.steps);
+        for step in steps.filter(|it| it.name.parse().is_ok_and(is_paid)) {
+            let name = format!("{}, {}", step.name, step.role);
+            let error = Some(noise::of_connect_time(&step.ns, report));
+            let figure = Figure::new(name, Unit::Ns, step.ns.p50 as f64, error, Judged::Never);
+            figures.push(figure.on(rail.clone()));
         }
     }
     figures

@@ -2,13 +2,32 @@
 
 use model::compare::SetupChange;
 use model::transfer::Setting;
-use model::{Report, units};
+use model::{Host, Report, units};
 
 type Facts = Vec<(String, String)>;
 
 pub(super) fn changes(old: &Report, new: &Report) -> Vec<SetupChange> {
     let mut changes: Vec<SetupChange> = Vec::new();
-    for facts in [ends, machines, connect, latency, bandwidth, program] {
+    // The ends of rails are told apart by the client's port, and only those in both have changed.
+    let by_rail = old.has_several_rails() || new.has_several_rails();
+    let has =
+        |report: &Report, port| report.hosts.iter().step_by(2).any(|it| it.port_name() == port);
+    let ends = |report: &Report| {
+        let rails =
+            report.hosts.chunks(2).map(|ends| (ends[0].port_name().filter(|_| by_rail), ends));
+        let shared =
+            |port: &Option<String>| !by_rail || [old, new].iter().all(|it| has(it, port.clone()));
+        ends(report, rails.filter(|(port, _)| shared(port)))
+    };
+    for facts in [
+        &ends as &dyn Fn(&Report) -> Facts,
+        &cluster,
+        &machines,
+        &connect,
+        &latency,
+        &bandwidth,
+        &program,
+    ] {
         let (before, after) = (facts(old), facts(new));
         // What one result does not hold at all has not changed.
         if before.is_empty() || after.is_empty() {
@@ -32,16 +51,34 @@ fn prefixed<Name: std::fmt::Display>(
     facts.into_iter().map(|(name, value)| (format!("{prefix} {name}"), value)).collect()
 }
 
-fn ends(report: &Report) -> Facts {
+/// `rails` are each a name, if it needs one, and its two ends.
+fn ends<'a>(report: &Report, rails: impl Iterator<Item = (Option<String>, &'a [Host])>) -> Facts {
     let mut facts: Facts = Vec::new();
-    for (index, host) in report.hosts.iter().enumerate() {
-        let rail = if index < 2 { String::new() } else { format!(" (rail {})", index / 2 + 1) };
-        facts.extend(prefixed(&format!("{}{rail}", host.role), host.setup()));
+    for (port, hosts) in rails {
+        let rail = port.map_or(String::new(), |port| format!("{port}: "));
+        for host in hosts {
+            facts.extend(prefixed(&format!("{rail}{}", host.role), host.setup()));
+        }
     }
     facts.extend(report.via.map(|via| ("via".to_owned(), via.to_string())));
     facts.push(("rdmalens".to_owned(), report.version.clone()));
     facts.retain(|_| !report.hosts.is_empty());
     facts
+}
+
+/// How it was run, and how most of its nodes are set up.
+fn cluster(report: &Report) -> Facts {
+    let Some(result) = &report.cluster else { return Vec::new() };
+    let run = [
+        ("nodes", Some(model::hostlist::compress(result.nodes.iter().map(|it| &*it.name)))),
+        ("pattern", Some(result.pattern.to_string())),
+        ("tests", Some(result.tests.join(", "))),
+        ("via", report.via.map(|via| via.to_string())),
+        ("rdmalens", Some(report.version.clone())),
+    ];
+    let run = run.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    let usual = result.groups.first().map(|group| group.setup.clone()).unwrap_or_default();
+    run.chain(prefixed("most nodes'", usual)).collect()
 }
 
 /// What `doctor` saw of every device, used or not.

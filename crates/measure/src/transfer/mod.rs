@@ -14,6 +14,7 @@ mod rdma;
 mod sockets;
 mod stream;
 mod tally;
+mod timeline;
 
 pub use channel::Setup;
 pub use engine::{Run, run};

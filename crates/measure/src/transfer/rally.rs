@@ -33,9 +33,7 @@ pub(super) fn lead(
         silent_ns = if came { 0 } else { silent_ns + now - sent };
         if came {
             tally.count(1, now);
-            if let Some(round_trips) = &mut tally.round_trips {
-                round_trips.record(now - sent);
-            }
+            tally.time_round_trip(now - sent);
         } else if pace.reliable || silent_ns >= pace.patience_ns {
             return Err(pace.no_answer("waiting for a round trip"));
         } else {

@@ -5,6 +5,8 @@ use std::ops::Range;
 use model::histogram::Histogram;
 use model::transfer::Flow;
 
+use super::timeline::{self, Timeline};
+
 /// A run with more intervals than this gets longer ones.
 const MOST_INTERVALS: usize = 1024;
 
@@ -15,7 +17,9 @@ pub(super) struct Tally {
     pub unanswered: u64,
     /// From the first post or arrival to the last message counted.
     pub span: Option<Range<u64>>,
-    pub round_trips: Option<Histogram>,
+    round_trips: Option<Histogram>,
+    /// One for each thread that timed round trips.
+    timelines: Vec<Timeline>,
     /// Times that anything was counted: one completion may stand for many messages.
     events: u64,
     interval_ns: u64,
@@ -32,6 +36,7 @@ impl Tally {
             unanswered: 0,
             span: None,
             round_trips: with_round_trips.then(Histogram::default),
+            timelines: with_round_trips.then(Timeline::default).into_iter().collect(),
             interval_ns,
             intervals: Vec::with_capacity(MOST_INTERVALS),
             covered_ns: 0,
@@ -55,6 +60,14 @@ impl Tally {
         self.events += u64::from(messages > 0);
         if let Some(last) = self.intervals.last_mut() {
             *last += messages;
+        }
+    }
+
+    #[inline]
+    pub fn time_round_trip(&mut self, ns: u64) {
+        if let (Some(round_trips), [timeline]) = (&mut self.round_trips, &mut self.timelines[..]) {
+            round_trips.record(ns);
+            timeline.record(ns);
         }
     }
 
@@ -91,6 +104,7 @@ impl Tally {
         if let (Some(ours), Some(theirs)) = (&mut self.round_trips, &other.round_trips) {
             ours.merge(theirs);
         }
+        self.timelines.append(&mut other.timelines);
         self
     }
 
@@ -106,12 +120,15 @@ impl Tally {
     }
 
     pub fn into_flow(self) -> Flow {
+        let lossy = self.round_trips.as_ref().filter(|_| self.unanswered > 0);
         Flow {
             messages: self.messages,
             ns: self.span.map_or(0, |span| span.end.saturating_sub(span.start)),
             interval_ns: self.interval_ns,
             intervals: self.intervals,
-            round_trip_ns: self.round_trips.and_then(|histogram| histogram.summary()),
+            round_trip_ns: self.round_trips.as_ref().and_then(Histogram::summary),
+            with_lost_ns: lossy.map(|histogram| histogram.with_lost(self.unanswered)),
+            slice_medians_ns: timeline::slice_medians(&self.timelines),
             unanswered: self.unanswered,
         }
     }
@@ -133,6 +150,18 @@ mod tests {
         tally.count(7, 141);
         let flow = tally.into_flow();
         assert_eq!((flow.messages, flow.ns, flow.intervals), (22, 41, vec![10, 5, 0, 0, 7]));
+    }
+
+    #[test]
+    fn every_threads_lost_requests_count_in_the_percentiles() {
+        let thread = |unanswered| {
+            let mut tally = Tally { unanswered, ..Tally::new(10, true) };
+            (1..=50).for_each(|ns| tally.time_round_trip(ns));
+            tally
+        };
+        let with_lost = thread(0).merge(thread(3)).into_flow().with_lost_ns.unwrap();
+        assert_eq!((with_lost.p50, with_lost.p99), (Some(26), None));
+        assert_eq!(thread(0).into_flow().with_lost_ns, None);
     }
 
     #[test]

@@ -5,5 +5,5 @@ mod result;
 mod shape;
 
 pub use plan::{Direction, Kind, Op, TransferPlan};
-pub use result::{BandwidthRow, CpuUse, Figures, Flow, Interval, LatencyRow, Setting};
+pub use result::{BandwidthRow, CpuUse, Figures, Flow, Interval, LatencyRow, Setting, Unanswered};
 pub use shape::{Layout, Notice, Pipeline, VARIANTS};

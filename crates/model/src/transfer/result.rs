@@ -1,9 +1,13 @@
 //! What each end counted, and the rows that the two make together.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Op, Pipeline};
-use crate::{Distribution, QpType, Role, Via};
+use crate::distribution::{Bounds, WithLost};
+use crate::text::counted;
+use crate::{Distribution, QpType, Role, Via, units};
 
 /// One direction of one size, as one end saw it, over all its threads.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +20,10 @@ pub struct Flow {
     /// Messages in each interval.
     pub intervals: Vec<u64>,
     pub round_trip_ns: Option<Distribution>,
+    #[serde(default)]
+    pub with_lost_ns: Option<WithLost>,
+    #[serde(default)]
+    pub slice_medians_ns: Vec<u64>,
     pub unanswered: u64,
 }
 
@@ -71,11 +79,39 @@ pub struct Setting {
 pub struct LatencyRow {
     #[serde(flatten)]
     pub setting: Setting,
+    /// Of the requests that were answered.
     pub round_trip_ns: Distribution,
     /// Half the median, for send and write: what perftest and vendors quote.
     pub half_round_trip_ns: Option<f64>,
     /// Requests that got no answer. Null where none can be lost.
     pub lost: Option<u64>,
+    /// What limits judge, where any request got no answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub with_lost_ns: Option<WithLost>,
+    /// The median of each tenth of the round trips, in their order. Absent if there were too few.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slice_medians_ns: Vec<u64>,
+}
+
+/// How many of a latency test's requests got no answer.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Unanswered {
+    pub lost: u64,
+    /// All that were sent.
+    pub of: u64,
+}
+
+impl Unanswered {
+    pub fn share(self) -> f64 {
+        self.lost as f64 / self.of.max(1) as f64
+    }
+}
+
+impl fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} got no answer", units::grouped(self.lost), counted(self.of, "request"))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -116,7 +152,31 @@ impl LatencyRow {
             round_trip_ns,
             half_round_trip_ns,
             lost: (!reliable).then_some(flow.unanswered),
+            with_lost_ns: flow.with_lost_ns,
+            slice_medians_ns: flow.slice_medians_ns.clone(),
         })
+    }
+
+    /// Of all requests: one that got no answer counts as endlessly slow.
+    pub fn median(&self) -> Bounds {
+        self.percentile(500, |it| it.p50)
+    }
+
+    /// Of all requests, as the median is.
+    pub fn p99(&self) -> Bounds {
+        self.percentile(990, |it| it.p99)
+    }
+
+    fn percentile(&self, per_mille: u64, recorded: fn(WithLost) -> Option<u64>) -> Bounds {
+        match self.with_lost_ns.map(recorded) {
+            Some(ns) => ns.map_or(Bounds::ENDLESS, |ns| Bounds::exactly(ns as f64)),
+            None => self.round_trip_ns.with_lost(self.lost.unwrap_or(0), per_mille),
+        }
+    }
+
+    /// Null where none can be lost.
+    pub fn unanswered(&self) -> Option<Unanswered> {
+        self.lost.map(|lost| Unanswered { lost, of: lost.saturating_add(self.round_trip_ns.count) })
     }
 }
 

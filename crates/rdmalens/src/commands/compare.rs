@@ -16,7 +16,7 @@ pub struct Compare {
     old: PathBuf,
     /// The same, after it
     new: PathBuf,
-    /// Exit 1 if a median or a rate is worse by more than this, or gone, or the new run failed
+    /// Exit 1 if a median or a rate is worse by more than this, or gone, or the noise is too large to say
     #[arg(long, value_name = "N%", value_parser = parse_percent)]
     max_regression: Option<f64>,
     #[command(flatten)]
@@ -43,11 +43,6 @@ impl Compare {
 
 fn read(path: &Path) -> anyhow::Result<Report> {
     let report = saved::read(path)?;
-    ensure!(
-        report.cluster.is_none(),
-        "{} is a cluster's result; compare takes a pair's, or a profile",
-        path.display()
-    );
     ensure!(
         report.explain.is_none() && report.compare.is_none(),
         "{} is not a measurement or a profile, so there is nothing in it to compare",

@@ -1,34 +1,10 @@
-//! Limits, `compare`, and `check` as the front door.
+//! Limits, and `check` as the front door.
 
 use serde_json::{Value, json};
 
+use crate::figures::*;
 use crate::harness::*;
 use crate::results::*;
-
-/// Synthetic figures in a real result: 10 us, 80 Gb/s of 100, and 1,000 connections/s.
-fn steady() -> Value {
-    let mut result = sample("check-parts");
-    let ns = json!({"count": 9999, "min": 9000, "mean": 1e4, "p50": 10_000, "p90": 10_100, "p99": 20_000, "p999": 21_000, "max": 30_000, "stdev": 1.0});
-    result["latency"][0]["round_trip_ns"] = ns.clone();
-    result["connect"]["alone"]["ns"] = ns;
-    result["connect"]["per_second"] = json!(1000.0);
-    let interval =
-        json!({"start_ns": 0, "ns": 1, "bits_per_second": 8e10, "messages_per_second": 1e6});
-    for (field, value) in [
-        ("bits_per_second", json!(8e10)),
-        ("messages_per_second", json!(1e6)),
-        ("link_share", json!(0.8)),
-        ("intervals", json!(vec![interval; 10])),
-    ] {
-        result["bandwidth"][0][field] = value;
-    }
-    result
-}
-
-fn edited(mut result: Value, edits: &[(&str, Value)]) -> Value {
-    edits.iter().for_each(|(place, value)| *result.pointer_mut(place).unwrap() = value.clone());
-    result
-}
 
 #[test]
 fn each_limit_passes_at_the_figure_and_fails_past_it() {
@@ -95,85 +71,6 @@ fn a_saved_miss_is_judged_afresh_and_a_saved_failure_is_not() {
     assert_eq!(folder.run("report failed --max-latency 10s").status, Some(1));
 }
 
-fn figure<'a>(report: &'a Value, start: &str) -> &'a Value {
-    let figures = report["compare"]["figures"].as_array().unwrap();
-    figures.iter().find(|it| it["name"].as_str().unwrap().starts_with(start)).unwrap()
-}
-
-#[test]
-fn compare_tells_a_change_from_noise_and_names_what_else_changed() {
-    let new = edited(
-        steady(),
-        &[
-            ("/latency/0/round_trip_ns/p50", json!(12_000)),
-            ("/connect/per_second", json!(1020.0)),
-            ("/bandwidth/0/bits_per_second", json!(1e11)),
-            ("/hosts/1/kernel", json!("7.0.1")),
-            ("/hosts/0/firmware", json!("20.1")),
-            ("/hosts/0/mtu_bytes", json!(1024)),
-        ],
-    );
-    let noisy = edited(new.clone(), &[("/latency/0/round_trip_ns/p90", json!(19_000))]);
-    let folder = Folder::with(&[("old", &steady()), ("new", &new), ("noisy", &noisy)]);
-    let report = folder.run("compare old new --json").report();
-    let verdicts = ["round trip, RC", "connection rate", "bandwidth, RC"]
-        .map(|it| &figure(&report, it)["verdict"]);
-    assert_eq!(verdicts, ["worse", "within-noise", "better"]);
-    assert_eq!(figure(&report, "bandwidth, RC")["change"], 0.25);
-    let setup: Vec<_> =
-        report["compare"]["setup"].as_array().unwrap().iter().map(|it| &it["name"]).collect();
-    assert_eq!(setup, ["client MTU", "server kernel", "client firmware"]);
-    assert_eq!(
-        figure(&folder.run("compare old noisy --json").report(), "round trip, RC")["verdict"],
-        "within-noise"
-    );
-
-    folder.run("compare old new --max-regression 20% --json").report();
-    let confidence = |new| {
-        folder.run(&format!("compare old {new} --max-regression 19% --json")).failure("regression")
-            ["findings"][0]["confidence"]
-            .clone()
-    };
-    assert_eq!([confidence("new"), confidence("noisy")], ["likely", "possible"]);
-    // From 100 Gb/s to 80 is 20% worse.
-    folder.run("compare new old --max-regression 19% --json").failure("regression");
-    folder.run("compare new old --max-regression 20% --json").report();
-}
-
-#[test]
-fn a_comparison_does_not_pass_for_want_of_figures() {
-    let without = edited(steady(), &[("/bandwidth", json!([]))]);
-    let folder = Folder::with(&[
-        ("old", &steady()),
-        ("without", &without),
-        ("doctor", &sample("doctor")),
-        ("log", &sample("explain")),
-    ]);
-    folder.run("latency --device none --save failed");
-    for pair in ["old without", "old failed", "doctor doctor"] {
-        folder.run(&format!("compare {pair} --json")).report();
-        folder.run(&format!("compare {pair} --max-regression 50% --json")).failure("regression");
-    }
-    folder.run("compare without old --max-regression 0 --json").report();
-    assert_eq!(folder.run("compare old log").status, Some(2));
-}
-
-#[test]
-fn compare_shows_time_that_moved_between_layers() {
-    let folder = Folder::with(&[]);
-    for (name, stacks) in
-        [("old", "main 9000\nmain;ibv_reg_mr 1000\n"), ("new", "main 4000\nmain;ibv_reg_mr 6000\n")]
-    {
-        folder.write("stacks", stacks);
-        folder.run(&format!("profile --import stacks --save {name}"));
-    }
-    let layers = &folder.run("compare old new --json").report()["compare"]["layers"];
-    assert_eq!(
-        ["name", "old", "new", "verdict"].map(|field| layers[1][field].clone()),
-        [json!("libibverbs on CPU"), json!(0.1), json!(0.6), json!("changed")]
-    );
-}
-
 fn states(report: &Value) -> Vec<String> {
     let parts = report["check"]["parts"].as_array().unwrap().iter();
     parts.map(|it| format!("{} {}", it["name"], it["state"]).replace('"', "")).collect()
@@ -194,32 +91,6 @@ fn a_part_of_check_that_fails_says_why_and_the_others_run() {
 }
 
 #[test]
-fn a_crashed_program_and_a_failed_baseline_pass_no_comparison() {
-    let no_path = edited(
-        steady(),
-        &[("/via", json!(null)), ("/connect", json!(null)), ("/ok", json!(false))],
-    );
-    let folder = Folder::with(&[("good", &steady()), ("no_path", &no_path)]);
-    folder.run("profile --save slept -- sleep 0.2");
-    assert!(
-        folder
-            .run("profile --save crashed -- false")
-            .stderr
-            .trim_start()
-            .starts_with("The program ended")
-    );
-    for pair in ["slept crashed", "no_path good"] {
-        folder.run(&format!("compare {pair} --max-regression 10% --json")).failure("regression");
-    }
-    assert!(
-        folder
-            .run("report no_path")
-            .stdout
-            .starts_with("RDMA does not work between node1 and node2, though TCP does.")
-    );
-}
-
-#[test]
 fn what_cannot_be_read_of_a_newer_result_cannot_pass() {
     for (place, value) in [("/via", "warp"), ("/latency/1/op", "teleport")] {
         let newer = edited(steady(), &[("/version", json!("9.0")), (place, json!(value))]);
@@ -229,4 +100,123 @@ fn what_cannot_be_read_of_a_newer_result_cannot_pass() {
             assert_eq!(folder.run(command).status, Some(1), "{command}, {place}");
         }
     }
+}
+
+/// The summary of the first finding of a `report` that must miss its limit.
+#[track_caller]
+fn miss(result: &Value, flags: &str) -> String {
+    let finished = Folder::with(&[("a", result)]).run(&format!("report a {flags} --json"));
+    let report: Value = serde_json::from_str(&finished.stdout).unwrap();
+    assert_eq!((finished.status, &report["ok"]), (Some(1), &json!(false)), "{flags}");
+    let missed = findings(&report).into_iter().find(|it| it["cause"] == "limit-not-met");
+    missed.expect(flags)["summary"].as_str().unwrap().to_owned()
+}
+
+#[track_caller]
+fn assert_meets(result: &Value, flags: &str) {
+    let report = Folder::with(&[("a", result)]).run(&format!("report a {flags} --json")).report();
+    assert!(causes(&report).contains(&"limit-met"), "{flags}");
+    assert!(findings(&report).iter().all(|it| it["severity"] != "error"), "{flags}");
+}
+
+#[test]
+fn a_request_with_no_answer_counts_as_endlessly_slow() {
+    assert_eq!(
+        miss(&losing(301), "--max-p99 100s"),
+        "The p99 round trip is endless, since 301 of 10,300 requests got no answer; --max-p99 asks for at most 100 s"
+    );
+    assert!(miss(&losing(10_000), "--max-latency 100s").contains("is endless"));
+    assert_meets(&losing(301), "--max-latency 10.1us");
+    assert!(miss(&losing(301), "--max-latency 10us").contains("between 10.0 us and 10.1 us"));
+    assert_meets(&losing(10), "--max-p99 30us");
+    assert!(miss(&losing(10), "--max-p99 20us").contains("10 of 10,009 requests"));
+
+    let mut recorded = losing(10);
+    recorded["latency"][0]["with_lost_ns"] = json!({"p50": 10_001, "p99": 20_500});
+    assert_meets(&recorded, "--max-p99 20.5us");
+    miss(&recorded, "--max-p99 20.4us");
+}
+
+#[test]
+fn a_connection_that_failed_misses_the_limits_on_connections() {
+    let result = edited(steady(), &[("/connect/failed", json!(2))]);
+    miss(&result, "--max-connect-time 1s");
+    miss(&result, "--min-connect-rate 1");
+}
+
+#[test]
+fn a_saved_fall_back_to_tcp_is_judged_by_its_figures() {
+    let result = fallen_back();
+    assert_meets(&result, "--min-bandwidth 1Mb/s");
+    miss(&result, "--min-bandwidth 1Gb/s");
+}
+
+#[test]
+fn every_rail_is_judged_by_its_own_ports() {
+    let mut result = rails(3);
+    assert_meets(&result, "--min-bandwidth 80% --min-connect-rate 1000 --max-connect-time 10us");
+    result["other_connects"][1]["per_second"] = json!(10.0);
+    assert!(miss(&result, "--min-connect-rate 1000").contains("at worst (rxe2:1)"));
+    // The second rail's ports are twice as fast, and its traffic is not.
+    for host in [2, 3] {
+        result["hosts"][host]["link_bits_per_second"] = json!(200_000_000_000u64);
+    }
+    assert!(miss(&result, "--min-bandwidth 80%").contains("40.0% at worst (rxe1:1, RC write"));
+    for flags in ["--max-latency 1s", "--min-bandwidth 1%", "--min-connect-rate 1"] {
+        assert!(miss(&with_last_rail_down(rails(3)), flags).ends_with("rxe2:1 is down on node2"));
+    }
+}
+
+#[test]
+fn a_released_clusters_pairs_are_judged() {
+    let summary = miss(&sample("cluster"), "--min-bandwidth 50Mb/s");
+    assert!(summary.starts_with("Bandwidth is 6.83 Mb/s at worst (node3 to node4)"), "{summary}");
+    assert!(miss(&sample("cluster"), "--max-latency 1s").contains("was not measured"));
+}
+
+#[test]
+fn every_pair_of_a_cluster_must_meet_the_limit() {
+    let sound = cluster(4);
+    assert_meets(
+        &sound,
+        "--max-latency 3us --max-p99 5us --min-bandwidth 90% --min-message-rate 100k",
+    );
+    let with = |field: &str, value: Value| {
+        let mut result = sound.clone();
+        result["cluster"]["pairs"][7][field] = value;
+        result
+    };
+    let slow = with("reverse_bits_per_second", json!(5e10));
+    assert!(
+        miss(&slow, "--min-bandwidth 90%").contains("50.0% at worst (node3 to node1 on mlx5_1:1)")
+    );
+    let shown = Folder::with(&[("a", &slow)]).run("report a --min-bandwidth 90%").stdout;
+    assert!(shown.starts_with("The 4 nodes work, but miss 1 limit."), "{shown}");
+
+    let failed = with("failure", json!({"cause": "peer-unreachable", "summary": "no answer"}));
+    assert!(miss(&failed, "--max-latency 1s").contains("node1 to node3 on mlx5_1:1 failed"));
+    assert!(miss(&with("lost", json!(5)), "--max-latency 1s").contains("lost messages"));
+    let mut lossy = with("unanswered", json!({"lost": 3, "of": 91}));
+    lossy["cluster"]["pairs"][7]["p99_ns"] = json!(null);
+    assert!(miss(&lossy, "--max-p99 1s").contains("3 of 91 requests got no answer"));
+
+    let mut unpaired = sound.clone();
+    let pairs = unpaired["cluster"]["pairs"].as_array_mut().unwrap();
+    pairs.retain(|pair| pair["to"] != "node4");
+    assert!(miss(&unpaired, "--min-bandwidth 1%").contains("no pair with node4"));
+}
+
+#[test]
+fn a_live_clusters_result_holds_what_each_limit_needs() {
+    let servers = [Server::start(""), Server::start("")];
+    let [a, b] = servers.each_ref().map(|it| it.port);
+    let command =
+        format!("cluster --hosts 127.0.0.1:{a},127.0.0.1:{b} --via tcp --count 50 --json");
+    let result = run(rdmalens(&command)).report();
+    assert_meets(
+        &result,
+        "--max-latency 10s --max-p99 10s --min-bandwidth 1kb/s --min-message-rate 0.1",
+    );
+    miss(&result, "--max-p99 1ns");
+    Folder::with(&[("a", &result)]).run("compare a a --max-regression 10% --json").report();
 }

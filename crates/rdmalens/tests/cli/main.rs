@@ -2,9 +2,11 @@
 
 mod browser;
 mod cluster;
+mod compare;
 mod connect;
 mod explain;
 mod failures;
+mod figures;
 mod formats;
 mod gates;
 mod hangup;

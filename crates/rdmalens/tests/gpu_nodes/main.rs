@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod doctor;
 mod harness;
+mod limits;
 mod paths;
 mod profile;
 mod rails;

@@ -81,6 +81,10 @@ pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
         _ if count(Follows::All) > 0 => format!("All {nodes} are slower than expected."),
         (0, Some(pairs)) => format!("No one node is at fault, but the {nodes} have {pairs}."),
         (0, None) if report.partial => "No node was accused in what did run.".to_owned(),
+        (0, None) if !report.ok && report.failure().is_none() && !report.tcp_fallback => {
+            let missed = report.of_severity(Severity::Error).count() as u64;
+            format!("The {nodes} work, but miss {}.", counted(missed, "limit"))
+        }
         (0, None) if !report.ok => {
             format!("The run on {nodes} failed, and no one node is at fault.")
         }

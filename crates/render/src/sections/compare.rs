@@ -1,20 +1,32 @@
 //! Two results side by side.
 
-use model::compare::{Change, Compared, Comparison, Unit, Verdict};
+use model::compare::{Change, Compared, Comparison, Outcome, Unit, Verdict};
+use model::units::grouped;
 
 use crate::page::{Page, Table};
 
 /// A layer with less than this in both results is left out of the table.
 const LEAST_SHARE: f64 = 0.01;
+/// Of more figures than this, as a cluster has, only the worst are listed.
+const MOST_ROWS: usize = 60;
+const WORST_ROWS: usize = 20;
 
 pub(super) fn write(page: &mut dyn Page, comparison: &Comparison) {
     page.heading("Compared");
     page.fact("old", 3, &describe(&comparison.old));
     page.fact("new", 3, &describe(&comparison.new));
-    table(page, comparison, "Figures", comparison.figures.iter());
+    figures(page, comparison);
+    for line in comparison.endless.iter().take(WORST_ROWS) {
+        page.fact("lost", 8, line);
+    }
     for (label, names) in [("only old", &comparison.only_old), ("only new", &comparison.only_new)] {
         if !names.is_empty() {
-            page.fact(label, 8, &names.join("; "));
+            let listed = &names[..names.len().min(WORST_ROWS / 2)];
+            let more = match names.len() - listed.len() {
+                0 => String::new(),
+                more => format!("; and {} more", grouped(more as u64)),
+            };
+            page.fact(label, 8, &(listed.join("; ") + &more));
         }
     }
     page.heading(if comparison.setup.is_empty() {
@@ -46,10 +58,21 @@ pub(super) fn write(page: &mut dyn Page, comparison: &Comparison) {
     if !comparison.figures.is_empty() {
         page.gap();
         page.paragraph(
-            "Noise is judged from the spread within each run. Runs on a busy machine differ by more: \
-             compare two runs of one set-up to see by how much.",
+            "Noise is how much two like runs could differ by chance. It grows where a run was short, \
+             unsteady or short of CPU.",
         );
     }
+}
+
+fn figures(page: &mut dyn Page, comparison: &Comparison) {
+    let mut all: Vec<&Change> = comparison.figures.iter().collect();
+    if all.len() <= MOST_ROWS {
+        return table(page, comparison, "Figures", all.into_iter());
+    }
+    all.sort_by(|a, b| b.gated.cmp(&a.gated).then(b.worsening().total_cmp(&a.worsening())));
+    let title = format!("The worst {WORST_ROWS} of {} figures", grouped(all.len() as u64));
+    table(page, comparison, &title, all.into_iter().take(WORST_ROWS));
+    page.note("--json and --csv give them all.");
 }
 
 fn describe(result: &Compared) -> String {
@@ -85,6 +108,7 @@ fn table<'a>(
             format!("{:+.1}{unit}", it.change * 100.0),
             it.noise.map_or("-".into(), |noise| format!("±{:.0}{unit}", noise * 100.0)),
             match comparison.max_regression.is_some_and(|limit| it.is_past(limit)) {
+                _ if it.outcome == Some(Outcome::Inconclusive) => "inconclusive".to_owned(),
                 true => format!("past limit; {verdict}"),
                 false => verdict.to_owned(),
             },

@@ -36,6 +36,11 @@ pub(crate) fn latency(page: &mut dyn Page, report: &Report, detail: Detail) {
         if rows.iter().any(|row| row.half_round_trip_ns.is_some()) {
             page.note("Half the round trip is what perftest and vendors quote for send and write.");
         }
+        if rows.iter().any(|row| row.lost > Some(0)) {
+            page.note(
+                "These are of the requests that were answered. Limits count the lost ones too.",
+            );
+        }
         how(page, report, &settings, Vec::new());
         page.picture(Picture::Latency(report));
     }

@@ -167,15 +167,19 @@ fn compared(report: &Report, comparison: &Comparison) -> Verdict {
     let unknown = count(compare::Verdict::NoiseUnknown);
     let all = counted(comparison.figures.len() as u64, "figure");
     let mut text = match (worse, better) {
-        _ if comparison.figures.is_empty() => {
-            "The two results have no figure in common.".to_owned()
-        }
+        _ if comparison.figures.is_empty() => match &comparison.not_comparable {
+            Some(why) => format!("No figure can be compared: {why}."),
+            None => "The two results have no figure in common.".to_owned(),
+        },
         (0, 0) if unknown > 0 => {
             format!("Of {all}, {unknown} changed, with no telling whether by chance.")
         }
         (0, 0) => format!("Of {all}, none changed beyond the noise."),
         _ => format!("Of {all}, {worse} got worse and {better} better, beyond the noise."),
     };
+    if !comparison.endless.is_empty() {
+        text += " Requests got no answer, so some round trips are endless.";
+    }
     let moved =
         comparison.layers.iter().filter(|it| it.verdict == compare::Verdict::Changed).count();
     if moved > 0 {
@@ -191,7 +195,11 @@ fn compared(report: &Report, comparison: &Comparison) -> Verdict {
     if let Some(limit) = comparison.max_regression {
         let flag = format!("--max-regression {}", model::units::round_percent(limit));
         // The findings say why, and a second count by another measure would seem to deny theirs.
-        text = if report.ok { format!("Passed {flag}. {text}") } else { format!("Failed {flag}.") };
+        text = match report.findings.iter().any(|it| it.cause == Cause::REGRESSION) {
+            _ if report.ok => format!("Passed {flag}. {text}"),
+            true => format!("Failed {flag}."),
+            false => format!("Cannot say whether {flag} is met."),
+        };
     }
     let severity = match report.ok {
         false => Severity::Error,

@@ -89,13 +89,28 @@ fn outcome(report: Report) -> TaskOutcome {
         .iter()
         .map(|row| row.lost)
         .chain(report.bandwidth.iter().map(|row| row.lost));
+    let slowest = report.latency.iter().max_by(|a, b| a.median().most.total_cmp(&b.median().most));
+    let highest_p99 = report.latency.iter().map(|row| row.p99().most).reduce(f64::max);
+    let finite = |ns: f64| ns.is_finite().then_some(ns as u64);
+    let unanswered = report.latency.iter().filter_map(|row| row.unanswered());
+    let unanswered = unanswered.max_by(|a, b| a.share().total_cmp(&b.share()));
+    let setting = report.bandwidth.first().map(|row| &row.setting);
     let figures = Reading {
-        round_trip_ns: report.latency.iter().map(|row| row.round_trip_ns.p50).max(),
+        round_trip_ns: slowest.and_then(|row| finite(row.median().most)),
+        p99_ns: highest_p99.and_then(finite),
+        unanswered,
+        message_bytes: setting.map(|it| it.bytes),
+        link_bits_per_second: setting.and_then(|it| report.link_rate(it)),
         bits_per_second: sent_by(Role::Client),
         reverse_bits_per_second: sent_by(Role::Server),
         connections_per_second: report.connect.as_ref().and_then(|it| it.per_second),
         lost: lost.flatten().reduce(u64::saturating_add),
         failure: None,
+    };
+    // A pair that has no median would otherwise pass every limit on it.
+    let figures = match (unanswered, figures.round_trip_ns) {
+        (Some(most), None) => Reading::failed(Cause::PACKET_LOSS, most.to_string()),
+        _ => figures,
     };
     let error =
         report.of_severity(Severity::Error).min_by_key(|it| it.cause != Cause::DATA_CORRUPT);
@@ -113,5 +128,30 @@ fn outcome(report: Report) -> TaskOutcome {
             .zip(report.host(Role::Server))
             .map(|(ours, theirs)| [ours, theirs].map(|host| host.placement.clone())),
         connected_ns: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Synthetic: round trips of 1 to 100 ns, and `lost` more requests.
+    fn reading(lost: u64) -> Reading {
+        let cpu = serde_json::json!({"threads": 1.0});
+        let row = serde_json::json!({
+            "via": "udp", "op": "send", "bytes": 8, "initiator": "client", "queue_pairs": 1,
+            "threads": 1, "immediate": false, "inline": false, "srq": false, "wait": false,
+            "verified": false, "client_cpu": cpu, "server_cpu": cpu, "lost": lost,
+            "round_trip_ns": model::Distribution::of(&mut (1..=100).collect::<Vec<_>>()),
+        });
+        let latency = vec![serde_json::from_value(row).unwrap()];
+        outcome(Report { latency, ..Report::default() }).reading
+    }
+
+    #[test]
+    fn a_pairs_round_trips_count_the_requests_that_got_no_answer() {
+        assert_eq!((reading(0).round_trip_ns, reading(0).p99()), (Some(50), Some(99.0)));
+        assert_eq!((reading(80).round_trip_ns, reading(80).p99()), (Some(90), Some(f64::INFINITY)));
+        assert_eq!(reading(101).failure.unwrap().summary, "101 of 201 requests got no answer");
     }
 }

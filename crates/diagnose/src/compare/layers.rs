@@ -1,0 +1,57 @@
+//! Each layer's share of a profile's time.
+
+use std::collections::BTreeSet;
+
+use model::compare::Unit;
+use model::profile::{Part, Phase, Time, layer};
+use model::{Report, Role};
+
+use super::figures::{Figure, Judged};
+
+pub(super) fn parts(report: &Report, role: Option<Role>) -> impl Iterator<Item = &Part> {
+    let all = report.profile.iter().flat_map(|profile| &profile.parts);
+    all.filter(move |part| part.role == role && !part.layers.is_empty())
+}
+
+/// A layer that only `other` has is listed too, at zero.
+pub(super) fn shares(report: &Report, other: &Report) -> Vec<Figure> {
+    let mut figures = Vec::new();
+    for role in [None, Some(Role::Client), Some(Role::Server)] {
+        let [own, others] = [report, other]
+            .map(|it| Phase::merged(&parts(it, role).map(Part::main_phase).collect::<Vec<_>>()));
+        let samples: f64 = parts(report, role).map(|part| part.samples as f64).sum();
+        let wall_ns: f64 = parts(report, role).map(|part| part.main_phase().wall_ns as f64).sum();
+        let both = || own.layers.iter().chain(&others.layers);
+        let names: BTreeSet<_> = both().map(|it| (layer::order(&it.name), &*it.name)).collect();
+        // Time that one run could not record has not changed to zero.
+        let is_seen = |time| {
+            parts(report, role).chain(parts(other, role)).all(|part| match time {
+                Time::Cpu => true,
+                Time::Wait => part.has_waits,
+                Time::Outside => part.has_outside,
+            })
+        };
+        let own_ns = own.total(Time::Cpu) as f64
+            + if is_seen(Time::Wait) { own.total(Time::Wait) as f64 } else { 0.0 };
+        let kinds = [
+            (Time::Cpu, "on CPU", own_ns),
+            (Time::Wait, "blocked", own_ns),
+            (Time::Outside, "outside, of one CPU", wall_ns),
+        ];
+        let kinds: Vec<_> = kinds.into_iter().filter(|it| it.2 > 0.0 && is_seen(it.0)).collect();
+        for (_, name) in names {
+            for &(time, title, whole) in &kinds {
+                if both().all(|it| it.name != name || it.ns(time) == 0) {
+                    continue;
+                }
+                let value = own.of_layers(time, &[name]) as f64 / whole;
+                let variance = value.min(1.0) * (1.0 - value.min(1.0));
+                let end = role.map_or(String::new(), |it| format!("{it}: "));
+                let error = (samples > 0.0).then(|| (variance / samples).sqrt());
+                let name = format!("{end}{name} {title}");
+                figures.push(Figure::new(name, Unit::Share, value, error, Judged::Never));
+            }
+        }
+    }
+    figures
+}

@@ -1,0 +1,182 @@
+//! Whether a result is within the limits that the user gave.
+
+mod cluster;
+mod figures;
+
+use figures::{Figure, Figures, Quantity};
+use model::compare::Unit;
+use model::distribution::Bounds;
+use model::gate::{Floor, Gates};
+use model::{Cause, Finding, Report, Severity, units};
+
+use crate::evidence::first_lines;
+
+struct Gate {
+    flag: &'static str,
+    quantity: Quantity,
+    limit: f64,
+}
+
+/// Adds a finding for each limit, in the place of those that an earlier judgement left. It judges
+/// the figures that are there, even those of a run that fell back to TCP.
+pub fn judge(gates: &Gates, report: &mut Report) {
+    if *gates == Gates::default() {
+        return;
+    }
+    let is_sound = report.failure().is_none();
+    crate::fallback::accept_tcp_fallback(report);
+    report.findings.retain(|it| it.cause != Cause::LIMIT_MET && it.cause != Cause::LIMIT_NOT_MET);
+    let judged: Vec<Finding> = all(gates).map(|gate| gate.finding(report)).collect();
+    report.ok = is_sound && judged.iter().all(|it| it.severity != Severity::Error);
+    report.findings.extend(judged);
+    report.findings.sort_by_key(|finding| finding.severity);
+}
+
+fn all(gates: &Gates) -> impl Iterator<Item = Gate> {
+    let gate = |flag, quantity, limit| Gate { flag, quantity, limit };
+    let gates = [
+        gates.max_connect_ns.map(|ns| gate("--max-connect-time", Quantity::ConnectTime, ns as f64)),
+        gates.min_connect_rate.map(|rate| gate("--min-connect-rate", Quantity::ConnectRate, rate)),
+        gates.max_latency_ns.map(|ns| gate("--max-latency", Quantity::Median, ns as f64)),
+        gates.max_p99_ns.map(|ns| gate("--max-p99", Quantity::P99, ns as f64)),
+        gates.min_bandwidth.map(|floor| match floor {
+            Floor::BitsPerSecond(bits) => gate("--min-bandwidth", Quantity::Bandwidth, bits as f64),
+            Floor::Share(share) => gate("--min-bandwidth", Quantity::LinkShare, share),
+        }),
+        gates.min_message_rate.map(|rate| gate("--min-message-rate", Quantity::MessageRate, rate)),
+    ];
+    gates.into_iter().flatten()
+}
+
+impl Gate {
+    fn finding(&self, report: &Report) -> Finding {
+        let (flag, what) = (self.flag, self.quantity.title());
+        if report.is_read_in_part() {
+            let summary =
+                format!("{flag} cannot be judged, since only part of the result can be read");
+            return Finding::new(Cause::LIMIT_NOT_MET, summary);
+        }
+        let Figures { mut measured, gaps } = match &report.cluster {
+            Some(result) => cluster::figures(self.quantity, report, result),
+            None => figures::of_two_hosts(self.quantity, report),
+        };
+        measured.sort_by(|a, b| self.excess(b).total_cmp(&self.excess(a)));
+        let Some(worst) = measured.first() else { return self.unmeasured(report, gaps) };
+        let told = self.tell(worst, measured.len() > 1 || !gaps.is_empty());
+        let missed = &measured[..measured.partition_point(|it| self.excess(it) > 0.0)];
+        match (missed, &gaps[..]) {
+            ([], []) => Finding::new(Cause::LIMIT_MET, told).severity(Severity::Info),
+            ([], [first, ..]) => {
+                let summary =
+                    format!("{what} is not known everywhere, so {flag} is not met: {first}");
+                let evidence = first_lines(gaps.into_iter().skip(1));
+                Finding { evidence, ..Finding::new(Cause::LIMIT_NOT_MET, summary) }
+                    .evidence(format!("Where it is known: {told}"))
+            }
+            _ => {
+                let named = missed.iter().filter(|it| !it.name.is_empty());
+                let mut evidence =
+                    first_lines(named.map(|it| format!("{}: {}", it.name, self.describe(it))));
+                evidence.extend(first_lines(gaps));
+                advised(
+                    Finding { evidence, ..Finding::new(Cause::LIMIT_NOT_MET, told) },
+                    worst,
+                    report,
+                )
+            }
+        }
+    }
+
+    /// Positive if it misses the limit, or may do so.
+    fn excess(&self, figure: &Figure) -> f64 {
+        self.quantity.unit().regression(figure.value.most - self.limit)
+    }
+
+    fn tell(&self, worst: &Figure, is_one_of_many: bool) -> String {
+        let place = match is_one_of_many {
+            true if worst.name.is_empty() => " at worst".to_owned(),
+            true => format!(" at worst ({})", worst.name),
+            false => String::new(),
+        };
+        format!(
+            "{} is {}{place}{}; {} asks for {} {}",
+            self.quantity.title(),
+            self.show_bounds(worst.value),
+            losses(worst),
+            self.flag,
+            if self.quantity.unit() == Unit::Ns { "at most" } else { "at least" },
+            self.show_limit()
+        )
+    }
+
+    fn describe(&self, figure: &Figure) -> String {
+        self.show_bounds(figure.value) + &losses(figure)
+    }
+
+    fn show_bounds(&self, Bounds { least, most, .. }: Bounds) -> String {
+        match self.quantity.unit() {
+            Unit::Ns if most.is_infinite() => "endless".to_owned(),
+            _ if least == most => self.show(most),
+            _ => format!("between {} and {}", self.show(least), self.show(most)),
+        }
+    }
+
+    /// With every digit where the rounded figure would look like the limit itself.
+    fn show(&self, value: f64) -> String {
+        let unit = self.quantity.unit();
+        let rounded = unit.show(value);
+        match unit {
+            _ if value == self.limit || rounded != unit.show(self.limit) => rounded,
+            Unit::Ns => format!("{} ns", units::grouped(value as u64)),
+            Unit::BitsPerSecond => format!("{} b/s", units::grouped(value as u64)),
+            Unit::PerSecond => format!("{value:.3}/s"),
+            Unit::Share => format!("{:.4}%", value * 100.0),
+        }
+    }
+
+    fn show_limit(&self) -> String {
+        match self.quantity.unit() {
+            Unit::Ns => units::round_time(self.limit as u64),
+            Unit::BitsPerSecond => units::link_rate(self.limit as u64),
+            Unit::PerSecond => Unit::PerSecond.show(self.limit),
+            Unit::Share => units::round_percent(self.limit),
+        }
+    }
+
+    fn unmeasured(&self, report: &Report, gaps: Vec<String>) -> Finding {
+        let summary =
+            format!("{} was not measured, so {} is not met", self.quantity.title(), self.flag);
+        let finding = Finding::new(Cause::LIMIT_NOT_MET, summary);
+        let mut readings = report.cluster.iter().flat_map(|it| &it.pairs).map(|it| &it.reading);
+        let has_bandwidth = !report.bandwidth.is_empty()
+            || readings.any(|it| it.bits_per_second.or(it.reverse_bits_per_second).is_some());
+        if self.quantity != Quantity::LinkShare || !has_bandwidth {
+            return Finding { evidence: first_lines(gaps), ..finding };
+        }
+        let why = match report.crossed_no_wire() {
+            true => "No wire was crossed, so no port's rate applies.",
+            false => "The result holds no rate of an RDMA port that led to a wire.",
+        };
+        finding.evidence(why).next("Give the limit as a rate, such as --min-bandwidth 10Gb/s.")
+    }
+}
+
+fn losses(figure: &Figure) -> String {
+    match figure.unanswered {
+        Some(it) if figure.value.most.is_infinite() => format!(", since {it}"),
+        Some(it) => format!(", counting that {it}"),
+        None => String::new(),
+    }
+}
+
+fn advised(finding: Finding, worst: &Figure, report: &Report) -> Finding {
+    if worst.unanswered.is_some() {
+        return finding
+            .evidence("A request that got no answer counts as endlessly slow.")
+            .next("Look for drops at both ends and on the switches between.");
+    }
+    finding.next(match report.cluster {
+        Some(_) => "Measure the worst pair alone, with `rdmalens check` between its two nodes.",
+        None => "Add --profile to see which layer takes the time, or `rdmalens compare` this result with a good one.",
+    })
+}
