@@ -4,11 +4,14 @@ mod connect;
 mod explain;
 mod import;
 mod native;
+mod noise;
 mod overhead;
 mod profile;
 mod score;
 mod soft_roce;
 mod tcp;
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -23,6 +26,9 @@ pub struct Arguments {
     /// How often each pair of tools is run [default: each suite's own]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: Option<u32>,
+    /// The binary to measure [default: a release build]
+    #[arg(long, value_name = "FILE")]
+    rdmalens: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -47,12 +53,19 @@ enum Suite {
     Cluster,
     /// Importing an xperf trace of 1 GB
     Import,
+    /// How often `compare --max-regression` is right, on pairs of like runs
+    Noise,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let suites =
         if arguments.suites.is_empty() { Suite::value_variants() } else { &arguments.suites };
-    let rdmalens = crate::cargo::build_rdmalens()?;
+    let rdmalens = match &arguments.rdmalens {
+        Some(file) => {
+            file.canonicalize().with_context(|| format!("cannot find {}", file.display()))?
+        }
+        None => crate::cargo::build_rdmalens()?,
+    };
     let boot =
         || Lab::boot(Options { hosts: 2, path: vec![rdmalens.clone()], ..Options::default() });
     for suite in suites {
@@ -75,6 +88,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             }
             Suite::Import => {
                 import::run_suite(&rdmalens)?;
+                continue;
+            }
+            Suite::Noise => {
+                noise::run_suite(&rdmalens, rounds(20))?;
                 continue;
             }
             Suite::Scale => connect::at_scale(&boot()?, rounds(3), &mut board)?,
