@@ -212,8 +212,9 @@ fn matched(nodes: &[Option<&Checkup>], job: &Job) -> Vec<Rail> {
                 None => Attachment::NotExpected,
             });
         // As between two hosts, a sound port on a subnet of its own leads elsewhere, such as to storage.
-        let leads_elsewhere = !(usual.adapter.beside_gpu || is_routed || is_shared_subnet(place))
-            && !rail.attachments.iter().any(|it| matches!(it, Attachment::Unready(..)));
+        let is_sound = rail.attachments.iter().all(|it| !matches!(it, Attachment::Unready(..)));
+        let is_alone = !is_routed && !is_shared_subnet(place);
+        let leads_elsewhere = is_sound && is_alone && !usual.adapter.beside_gpu;
         let is_excluded = job.excluded_ports.iter().any(|it| it.matches(&usual.name));
         (!is_excluded && !leads_elsewhere && is_in_use(&rail, usual, &model.machine))
             .then_some(rail)

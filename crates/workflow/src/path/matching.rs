@@ -42,7 +42,8 @@ pub fn match_ports<'a>(ours: &[&Port], theirs: &[&'a Port]) -> Vec<Option<&'a Po
         let is_down = !a.is_active() || !b.is_active();
         is_down && a.adapter.beside_gpu && b.adapter.beside_gpu && same_place(a, b)
     };
-    let grounds: [&dyn Fn(&Port, &Port) -> bool; 6] = [
+    type Fits<'f> = &'f dyn Fn(&Port, &Port) -> bool;
+    let grounds: [Fits<'_>; 6] = [
         &|a, b| a.name == b.name && (share_subnet(a, b) || is_dead_twin(a, b)),
         &|a, b| same_place(a, b) && (share_subnet(a, b) || is_dead_twin(a, b)),
         &share_subnet,
