@@ -32,6 +32,12 @@ pub struct Machine {
     /// The kernel's devices that this process cannot use, each with the reason. A container sees
     /// all of its host's, and is often given only some.
     pub unusable: BTreeMap<String, String>,
+    /// How many of those were withheld from this process, and did not fail.
+    #[serde(default)]
+    pub withheld_devices: u32,
+    /// How many GPUs are on its PCI bus. Counted only where there is a port.
+    #[serde(default)]
+    pub gpu_count: u32,
     /// Whether a PCI adapter could do RDMA, and has no RDMA device. Asked only where there is no port.
     #[serde(default)]
     pub has_idle_adapter: bool,

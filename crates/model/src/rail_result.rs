@@ -23,6 +23,8 @@ named_enum! {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RailResult {
+    /// What the text calls it: mostly the client's port.
+    pub name: String,
     /// The client's port and the server's, as `NAME:PORT`.
     pub device: Option<String>,
     pub peer_device: Option<String>,
@@ -32,11 +34,6 @@ pub struct RailResult {
 }
 
 impl RailResult {
-    /// The client's name for it, or else the server's.
-    pub fn name(&self) -> &str {
-        self.device.as_deref().or(self.peer_device.as_deref()).unwrap_or_default()
-    }
-
     pub fn is_bad(&self) -> bool {
         !matches!(self.state, RailState::Ok | RailState::Skipped)
     }

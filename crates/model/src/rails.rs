@@ -42,6 +42,11 @@ impl Port {
         self.addresses.iter().any(|address| !address.is_link_local())
     }
 
+    /// Whether its class says more than its link layer. It does not where sysfs hides the PCI bus.
+    pub fn has_known_adapter(&self) -> bool {
+        self.adapter.model.is_some()
+    }
+
     /// The same for all ports of one card.
     fn card(&self) -> &str {
         self.adapter.card_and_function().map_or(&self.name.device, |(card, _)| card)
@@ -81,7 +86,15 @@ impl<'a> Class<'a> {
     /// functions.
     fn preference(&self) -> impl Ord + use<> {
         let has_address = self.0.iter().any(|port| port.has_routable_address());
-        (self.cards().len(), has_address, !self.0[0].class().is_virtual, self.0.len())
+        // HOST's address is often on an Ethernet port that is as fast as the InfiniBand fabric.
+        let is_infiniband = self.0[0].kind == LinkKind::InfiniBand;
+        (
+            self.cards().len(),
+            is_infiniband,
+            has_address,
+            !self.0[0].class().is_virtual,
+            self.0.len(),
+        )
     }
 
     /// Whether the class is meant to carry traffic, and its present rate says nothing of it.
@@ -127,9 +140,18 @@ impl Machine {
     fn fastest<'c, 'a>(&self, classes: &'c [Class<'a>]) -> Option<&'c Class<'a>> {
         let fastest =
             classes.iter().max_by_key(|it| (it.best_rate(), it.preference(), it.design_rate()))?;
-        let Some(design_rate) = fastest.design_rate() else { return Some(fastest) };
-        let to_beat = Some(design_rate).max(fastest.best_rate());
-        let failed = classes.iter().filter(|it| it.design_rate() > to_beat && it.has_failed(self));
+        let to_beat = fastest.design_rate().max(fastest.best_rate());
+        let is_better = |it: &&Class<'a>| {
+            let [ours, theirs] = [it.0[0].class(), fastest.0[0].class()];
+            // Between cards that are built alike, or in a virtual machine that hides their links, an
+            // InfiniBand adapter is there for the fabric and an Ethernet one for management.
+            let is_the_fabric = ours.kind == LinkKind::InfiniBand
+                && theirs.kind != LinkKind::InfiniBand
+                && ours.model != theirs.model
+                && it.design_rate().is_none_or(|rate| Some(rate) >= to_beat);
+            is_the_fabric || (fastest.design_rate().is_some() && it.design_rate() > to_beat)
+        };
+        let failed = classes.iter().filter(is_better).filter(|it| it.has_failed(self));
         failed.max_by_key(|it| (it.design_rate(), it.preference())).or(Some(fastest))
     }
 
@@ -158,6 +180,20 @@ impl Machine {
             linked().any(|it| it.class() == port.class() && it.connector() == sibling.connector())
         };
         cabled == 0 && self.ports.iter().filter(is_other_connector).any(is_in_use_elsewhere)
+    }
+
+    /// Whether a GPU depends on this rail, so that it is surely meant to work. Where the GPUs share
+    /// no switch with the adapters, as on GB200, only their numbers tell.
+    pub fn serves_a_gpu(&self, rail: &Port) -> bool {
+        rail.adapter.beside_gpu
+            || (self.gpu_count as usize >= self.rails().len() && !self.may_be_uncabled(rail))
+    }
+
+    /// Whether some GPUs seem to have lost their rail. Makers fit one rail for each GPU, or one for
+    /// each two or more, and never seven for eight.
+    pub fn is_short_of_rails(&self) -> bool {
+        let (rails, gpus) = (self.rails().len(), self.gpu_count as usize);
+        rails < gpus && 2 * rails > gpus && self.withheld_devices == 0
     }
 
     /// Whether RDMA should work here, even if it does not.

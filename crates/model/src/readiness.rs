@@ -7,18 +7,19 @@ use crate::machine::{LinkKind, Port};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unready {
     Down,
-    /// It is an Ethernet port with no IP address, and other rails of its machine have one.
+    /// It is an Ethernet port with no IP address, and its partner or another rail of its machine has one.
     NoAddress,
 }
 
 impl Machine {
-    pub fn unready(&self, port: &Port) -> Option<Unready> {
+    /// `partner` is the port of the same rail on another machine.
+    pub fn unready(&self, port: &Port, partner: Option<&Port>) -> Option<Unready> {
         if !port.is_active() {
             return Some(Unready::Down);
         }
         let lacks_address = port.kind != LinkKind::InfiniBand
             && !port.has_routable_address()
-            && self.rails().into_iter().any(Port::has_routable_address);
+            && partner.into_iter().chain(self.rails()).any(Port::has_routable_address);
         lacks_address.then_some(Unready::NoAddress)
     }
 }

@@ -110,6 +110,12 @@ impl Report {
         self.hosts.len() > 2 || self.rails.len() > 1
     }
 
+    /// What to call the rail between two ports. `None` for sockets.
+    pub fn rail_name(&self, device: &Option<String>, peer: &Option<String>) -> Option<String> {
+        let rail = self.rails.iter().find(|it| (&it.device, &it.peer_device) == (device, peer));
+        rail.map(|it| it.name.clone()).or_else(|| device.clone())
+    }
+
     /// The connection test of each rail.
     pub fn connects(&self) -> impl Iterator<Item = &ConnectResult> {
         self.connect.iter().chain(&self.other_connects)
@@ -171,7 +177,9 @@ impl Report {
 
     /// `RC write, 64 KiB`, with whatever else tells the row from others.
     pub fn title_of(&self, setting: &Setting) -> String {
-        let device = setting.device.clone().filter(|_| self.has_several_rails());
+        let device = self
+            .rail_name(&setting.device, &setting.peer_device)
+            .filter(|_| self.has_several_rails());
         let transport = match setting.qp_type {
             Some(qp_type) => format!("{} {}", qp_type.title(), setting.op),
             None => setting.via.title().to_owned(),

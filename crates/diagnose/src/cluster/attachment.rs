@@ -1,8 +1,8 @@
-//! Nodes that are not on a rail that they should be on.
+//! How the nodes are attached to the rails.
 
 use model::path::DeviceRequest;
 use model::readiness::Unready;
-use model::{Cause, Finding, hostlist};
+use model::{Cause, Finding, Severity, hostlist, shell, units};
 
 /// Past this many, the nodes are only listed.
 const MOST_LINES: usize = 4;
@@ -24,21 +24,12 @@ pub fn off_rail(
 ) -> Finding {
     let rail = rail.map_or("The rail".to_owned(), |name| format!("Rail {name}"));
     let (cause, trouble, step) = match (reason, to_leave_out) {
-        (Some(Unready::Down), None) => (
-            Cause::LINK_DOWN,
-            "is down",
-            "Check its cable and switch port. To see its state, there: rdmalens doctor",
-        ),
         (Some(Unready::Down), Some(_)) => (
             Cause::LINK_DOWN,
             "is down",
             "No node is up on it, so look at its switch and its subnet manager.",
         ),
-        (Some(Unready::NoAddress), _) => (
-            Cause::GID_UNUSABLE,
-            "has no IP address",
-            "Give its net device an address, as the other rails have. To see its name, there: rdma link",
-        ),
+        (Some(reason), _) => crate::rails::in_words(reason),
         (None, _) => {
             (Cause::NO_RDMA_DEVICE, "is missing", "Look for the adapter, there: rdmalens doctor")
         }
@@ -51,4 +42,36 @@ pub fn off_rail(
         None => format!("{} has no port that matches the other nodes'", it.node),
     };
     Finding { evidence: nodes.iter().take(MOST_LINES).map(line).collect(), ..finding }
+}
+
+/// A port that is like the rails, and is ready on too few nodes to be sure that it is one.
+pub fn doubtful_rail(rail: &DeviceRequest, nodes: &str, to_leave_out: &[DeviceRequest]) -> Finding {
+    Finding::new(Cause::LINK_DOWN, format!("{rail} is down on {nodes}, so it was not measured"))
+        .severity(Severity::Warning)
+        .evidence("It is like the rails, and may be a spare port, since most nodes do without it.")
+        .next("If it is a rail, look at its switch and its subnet manager.")
+        .next(crate::rails::how_to_leave_out(to_leave_out))
+}
+
+/// `usual` is what the other nodes' rails can carry.
+pub fn slower_links(nodes: &str, usual: u64) -> Finding {
+    let summary = format!(
+        "Every rail of {nodes} has a slower link or PCIe than the other nodes' {}",
+        units::bit_rate(usual as f64)
+    );
+    Finding::new(Cause::LINK_DEGRADED, summary)
+        .severity(Severity::Warning)
+        .next("If the nodes should be alike, compare their ports, there and on a sound node: rdmalens doctor")
+}
+
+/// Ports beside the GPUs that are of another class than the rails, such as those of a second fabric.
+pub fn passed_over(ports: &[DeviceRequest]) -> Option<Finding> {
+    let names: Vec<String> = ports.iter().map(DeviceRequest::to_string).collect();
+    let summary =
+        format!("Other fast ports beside the GPUs were not measured: {}", names.join(", "));
+    let list = format!("all,{}", names.join(","));
+    let finding = Finding::new(Cause::UNCONFIRMED, summary)
+        .severity(Severity::Info)
+        .next(format!("To measure them too, add --device {}", shell::word(&list)));
+    (!ports.is_empty()).then_some(finding)
 }

@@ -10,7 +10,7 @@ mod tests;
 mod trial;
 mod words;
 
-pub use attachment::{OffRail, off_rail};
+pub use attachment::{OffRail, doubtful_rail, off_rail, passed_over, slower_links};
 pub use inquiry::{Inquiry, Verdict, inquire};
 use model::cluster::Reading;
 pub use setup::{Setups, health};

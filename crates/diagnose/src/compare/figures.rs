@@ -63,7 +63,7 @@ pub(super) fn headline(report: &Report, by_rail: bool) -> Vec<Figure> {
         let title = report.title_of(&Setting { device: None, ..setting.clone() });
         let judged = if report.is_main(setting) { judged } else { Judged::Never };
         Figure::new(format!("{what}, {title}"), unit, value, error, judged)
-            .on(setting.device.clone().filter(|_| by_rail))
+            .on(report.rail_name(&setting.device, &setting.peer_device).filter(|_| by_rail))
             .grouped(what)
     };
     for row in &report.latency {
@@ -103,7 +103,9 @@ pub(super) fn headline(report: &Report, by_rail: bool) -> Vec<Figure> {
 
 /// A result of one rail may name its port only in `hosts`.
 fn port_of(result: &ConnectResult, report: &Report) -> Option<String> {
-    result.device.clone().or_else(|| report.hosts.first()?.port_name())
+    report
+        .rail_name(&result.device, &result.peer_device)
+        .or_else(|| report.hosts.first()?.port_name())
 }
 
 fn of_connect(

@@ -74,8 +74,8 @@ fn missing((old_file, _): Named<'_>, (new_file, new): Named<'_>, gone: &[Figure]
     let lost: Vec<(&str, &str)> = new
         .rails
         .iter()
-        .filter(|rail| has_stopped(rail.state) && gone().any(|it| is_of(it, rail.name())))
-        .map(|rail| (rail.name(), rail.why.as_deref().unwrap_or("was not measured")))
+        .filter(|rail| has_stopped(rail.state) && gone().any(|it| is_of(it, &rail.name)))
+        .map(|rail| (&*rail.name, rail.why.as_deref().unwrap_or("was not measured")))
         .collect();
     let of_rail = |(name, why): &(&str, &str)| {
         let summary = format!("Rail {name} worked in {old_file}, and in {new_file} it {why}");

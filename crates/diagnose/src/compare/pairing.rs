@@ -67,7 +67,7 @@ fn only_port(report: &Report) -> Option<String> {
 }
 
 fn has_rail(report: &Report, port: &str) -> bool {
-    report.rails.iter().any(|rail| rail.name() == port)
+    report.rails.iter().any(|rail| rail.name == port)
         || report.hosts.iter().step_by(2).any(|host| host.port_name().as_deref() == Some(port))
 }
 

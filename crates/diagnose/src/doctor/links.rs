@@ -5,6 +5,7 @@ use model::checkup::Checkup;
 use model::machine::{LinkKind, Port, is_software_driver};
 use model::{Cause, Confidence, Finding, Machine, Severity, units};
 
+use super::missing_rails;
 use super::names::{grouped, subject};
 use super::ports::interface;
 
@@ -15,11 +16,11 @@ pub(crate) enum Shortfall {
     Pcie { rate: u64, usual: u64 },
 }
 
-/// `None` for a port that is no active rail. A software device has the rate of whatever interface
-/// it was put on, so those are not compared.
+/// `None` for a port that is no active rail. Only known adapters are compared, since others may
+/// be of any kind, and a software device has the rate of whatever interface it was put on.
 pub(crate) fn shortfall(machine: &Machine, port: &Port) -> Option<Shortfall> {
     let mut fellows = machine.rails();
-    fellows.retain(|it| it.is_active() && !is_software_driver(it.driver.as_deref()));
+    fellows.retain(|it| it.is_active() && it.has_known_adapter());
     fellows.iter().find(|it| it.name == port.name)?;
     let best = |rate: fn(&Port) -> Option<u64>| fellows.iter().filter_map(|it| rate(it)).max();
     let (rate, usual) = (port.bits_per_second?, best(|it| it.bits_per_second)?);
@@ -46,15 +47,24 @@ pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
             findings.extend(slower(port, checkup).or_else(|| narrow(port, checkup)));
         } else if port.kind == LinkKind::InfiniBand && port.has_link() {
             findings.push(unmanaged(port).severity(severity));
-        } else if is_none_active || (is_rail && !machine.may_be_uncabled(port)) {
+        } else if is_none_active || (is_rail && is_classed(port) && !machine.may_be_uncabled(port))
+        {
             findings.push(down(port, &rails, checkup).severity(severity));
+        } else if let Some(finding) = missing_rails::stray_port(port, machine) {
+            findings.push(finding);
         } else {
             spare.push(port);
         }
     }
+    findings.extend(missing_rails::vanished_adapter(checkup));
     findings.extend(unplugged(&spare));
     findings.extend(bonds(machine));
     findings
+}
+
+/// Where the adapter is not known, a management port looks like a rail.
+fn is_classed(port: &Port) -> bool {
+    port.has_known_adapter() || is_software_driver(port.driver.as_deref())
 }
 
 fn unmanaged(port: &Port) -> Finding {

@@ -6,6 +6,7 @@ mod counters;
 mod ends;
 mod gpus;
 mod links;
+mod missing_rails;
 mod names;
 mod ports;
 mod process;

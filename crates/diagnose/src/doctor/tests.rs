@@ -52,6 +52,7 @@ fn on_gpu_node(change: impl FnOnce(&mut Checkup)) -> Vec<String> {
     let rail = |number| {
         let mut rail = port(&format!("hca{number}"), LinkKind::Roce, &format!("10.{number}.0.1"));
         rail.adapter.beside_gpu = true;
+        rail.adapter.model = Some("15b3:1021".into());
         rail
     };
     judged((0..3).map(rail).collect(), |checkup| {
@@ -219,6 +220,28 @@ fn a_counter_is_judged_by_its_width() {
     assert_eq!(rising("link_downed"), ["warning link-flapping"]);
     assert_eq!(rising("np_cnp_sent"), ["info congestion"]);
     assert_eq!(rising("port_xmit_wait"), [""; 0]);
+    // bnxt_re's, then irdma's.
+    for name in ["to_retransmits", "seq_err_naks_rcvd", "RetransSegs", "Nak Sequence Error"] {
+        assert_eq!(rising(name), ["warning packet-loss"], "{name}");
+    }
+    for name in ["tx_cnp_pkts", "cnpHandled"] {
+        assert_eq!(rising(name), ["info congestion"], "{name}");
+    }
+}
+
+#[test]
+fn a_rail_that_has_changed_its_link_layer_leaves_a_gpu_without_one() {
+    let with = |gpu_count| {
+        on_gpu_node(|it| {
+            it.machine.gpu_count = gpu_count;
+            (it.machine.ports[2].kind, it.machine.ports[2].state) =
+                (LinkKind::InfiniBand, "down".into());
+        })
+    };
+    assert_eq!(with(3), ["warning link-down"]);
+    assert_eq!(with(4), ["info link-down"]);
+    assert_eq!(on_gpu_node(|it| it.machine.gpu_count = 4), ["warning adapter-failure"]);
+    assert_eq!(on_gpu_node(|it| it.machine.gpu_count = 6), [""; 0]);
 }
 
 #[test]

@@ -93,7 +93,7 @@ pub(super) fn of_two_hosts(quantity: Quantity, report: &Report) -> Figures {
     let unmeasured =
         report.rails.iter().filter(|rail| !devices.contains(&[&rail.device, &rail.peer_device]));
     figures.gaps.extend(unmeasured.map(|rail| {
-        format!("{} {}", rail.name(), rail.why.as_deref().unwrap_or("was not measured"))
+        format!("{} {}", rail.name, rail.why.as_deref().unwrap_or("was not measured"))
     }));
     figures
 }
@@ -111,7 +111,10 @@ fn add_connects<'a>(
     figure: fn(&ConnectResult) -> Option<f64>,
 ) -> Devices<'a> {
     for result in report.connects() {
-        let name = result.device.clone().filter(|_| report.has_several_rails()).unwrap_or_default();
+        let name = report
+            .rail_name(&result.device, &result.peer_device)
+            .filter(|_| report.has_several_rails())
+            .unwrap_or_default();
         if result.failed == 0 {
             figures.add(name, figure(result));
             continue;

@@ -1,16 +1,19 @@
 //! What a run between two hosts shows of their rails.
 
+mod fewer;
 mod merge;
 mod speed;
 mod unmeasured;
 
+pub use fewer::{Fewer, no_rail_in_common, with_fewer_rails};
 pub use merge::merge_alike;
 use model::ceiling::Limiter;
 use model::machine::Port;
 use model::path::DeviceRequest;
 use model::{Cause, Finding, Machine, Severity, units};
 pub use speed::{Retested, SlowRails};
-pub use unmeasured::{Ends, may_have_lost_an_adapter, no_rail_in_common, unmeasured};
+pub(crate) use unmeasured::in_words;
+pub use unmeasured::{Ends, unmeasured};
 
 use crate::doctor::{Shortfall, shortfall};
 

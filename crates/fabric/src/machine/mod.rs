@@ -42,6 +42,8 @@ fn describe_with_reasons() -> Result<(Machine, BTreeMap<String, Unusable>), Faul
         name,
         kernel,
         ports: found.ports,
+        withheld_devices: (found.unusable.len() - found.broken_devices) as u32,
+        gpu_count: found.gpu_count as u32,
         unusable: found.unusable.into_iter().map(|(name, (_, why))| (name, why)).collect(),
         has_idle_adapter: found.has_idle_adapter,
         no_ports_because: found.no_ports_because,

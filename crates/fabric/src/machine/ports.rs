@@ -20,6 +20,9 @@ pub(super) struct Found {
     pub ports: Vec<Port>,
     /// By device: the kind of reason, and the reason in words.
     pub unusable: BTreeMap<String, (Unusable, String)>,
+    /// Devices that failed to open in another way than by being forbidden or having no file.
+    pub broken_devices: usize,
+    pub gpu_count: usize,
     pub has_idle_adapter: bool,
     pub no_ports_because: Option<String>,
 }
@@ -44,6 +47,8 @@ pub(super) fn find(sysfs: &Sysfs, addresses: &[Address]) -> Result<Found, Fault>
     if found.ports.is_empty() {
         found.has_idle_adapter = !topology.idle_adapters().is_empty();
         found.no_ports_because = Some(found.why_no_ports(failure));
+    } else {
+        found.gpu_count = topology.gpus.len();
     }
     Ok(found)
 }
@@ -73,6 +78,11 @@ impl Found {
                 Err(fault) if is_out_of_files(&fault) => return Err(fault),
                 // A container often lists every device of its host, and may open only its own.
                 Err(fault) => {
+                    let is_withheld = matches!(
+                        fault,
+                        Fault::Call { errno: libc::EPERM | libc::EACCES | libc::ENOENT, .. }
+                    );
+                    self.broken_devices += usize::from(!is_withheld);
                     self.unusable.insert(name, (Unusable::Failed, fault.to_string()));
                 }
             }

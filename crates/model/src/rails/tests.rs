@@ -109,6 +109,7 @@ fn with_no_switch_to_go_by_the_fastest_class_wins() {
     let [fast, slow] = [card(2, CX7, InfiniBand, &[200]), card(3, CX7, InfiniBand, &[100])];
     assert_eq!(rails(&[addressed(bond), fast.clone(), slow]), "2.0 3.0");
     assert_eq!(rails(&[card(1, BLUEFIELD, Roce, &[25, 0]), fast.clone()]), "2.0");
+    assert_eq!(rails(&[addressed(card(1, CX6_DX, Roce, &[200])), fast.clone()]), "2.0");
     let unmanaged = changed(fast, |port| port.state = "init".into());
     assert_eq!(rails(&[card(1, CX6_DX, Roce, &[100, 100]), unmanaged]), "2.0");
 }
@@ -119,6 +120,11 @@ fn a_fabric_that_has_failed_is_not_replaced_by_the_management_port() {
     assert_eq!(rails(&[management(), card(2, CX7, InfiniBand, &[0])]), "2.0");
     assert_eq!(rails(&[management(), card(2, CX7, InfiniBand, &[10])]), "2.0");
     assert_eq!(rails(&[management(), addressed(card(2, CX7, Roce, &[0]))]), "2.0");
+    let alike =
+        [card(1, ("101d", 252, 1), Roce, &[100]), card(2, ("101b", 252, 1), InfiniBand, &[0])];
+    assert_eq!(rails(&alike), "2.0");
+    let hide_links = |ports| changed(ports, |port| port.adapter.best_pcie_bits_per_second = None);
+    assert_eq!(rails(&alike.map(hide_links)), "2.0");
 }
 
 #[test]

@@ -100,6 +100,7 @@ fn a_wildcard_after_the_flag_costs_no_file() {
         "$0 report --save rank-[01].json",
         "$0 report --save on-*.json",
         "$0 compare --save on-*.json",
+        "$0 report --save [cp]*.json",
     ] {
         assert_refused(&folder, script, "would replace");
     }

@@ -1,7 +1,9 @@
 //! `check` between two nodes, and what a fall back to TCP does to a run.
 
 use crate::harness::{Run, on};
-use crate::rails::{each, measured, miscable, remove_address, remove_device};
+use crate::rails::{
+    change_model, each, measured, miscable, remove_address, remove_device, take_down, withhold,
+};
 
 /// The run's result, and the first paragraph of its text.
 fn check(scenario: &str, before: &str, flags: &str) -> (Run, String) {
@@ -89,8 +91,46 @@ fn a_rail_that_has_lost_its_address_or_its_adapter_fails_the_run() {
     assert!(run.status == 1 && verdict.contains("mlx5_1:1 has no IP address on node2"), "{run}");
     let (run, verdict) = check("routed-roce --nodes 2 --rails 2", &remove_device(2, 0), "");
     assert!(run.status == 1 && verdict.contains("mlx5_0:1 has no partner on node2"), "{run}");
-    let (run, verdict) = check("healthy --nodes 2 --rails 2", &remove_device(2, 0), "");
-    assert!(run.status == 1 && verdict.contains("mlx5_0:1 has no partner on node2"), "{run}");
+    for gpus in ["", "--gpus 2"] {
+        let (run, verdict) =
+            check(&format!("healthy --nodes 2 --rails 2 {gpus}"), &remove_device(2, 0), "");
+        assert!(run.status == 1 && verdict.contains("mlx5_0:1 has no partner on node2"), "{run}");
+    }
+}
+
+#[test]
+fn a_rail_that_is_down_at_both_ends_fails_the_run_where_a_gpu_needs_it() {
+    let down = [1, 2].map(|node| take_down(node, "mlx5_1")).join("; ");
+    for (gpus, status) in [(2, 1), (0, 0)] {
+        let (run, _) = check(&format!("healthy --nodes 2 --rails 2 --gpus {gpus}"), &down, "");
+        assert_eq!((run.status, causes(&run)), (status, vec!["link-down".to_owned()]), "{run}");
+    }
+}
+
+#[test]
+fn a_container_with_one_device_and_a_replaced_adapter_are_sound() {
+    let (run, _) = check("healthy --nodes 2 --rails 2", &withhold(1, 1), "--max-latency 1s");
+    assert_eq!(causes(&run), [""; 0], "{run}");
+    assert_eq!(
+        each(&run.report()["rails"], "/name"),
+        ["mlx5_0:1 to mlx5_0:1", "mlx5_0:1 to mlx5_1:1"]
+    );
+    let (run, _) = check("healthy --nodes 2 --rails 3", &change_model(1, 1), "");
+    assert_eq!((states(&run), causes(&run)), (vec!["ok".to_owned(); 3], vec![]), "{run}");
+}
+
+#[test]
+fn an_end_that_cannot_see_its_adapters_is_matched_to_the_others_rails() {
+    let hide = "rm $FAKE_CONNECTX/../node2/sys/class/infiniband/*/device";
+    for scenario in ["nvswitch-ports", "routed-roce"] {
+        let (run, _) = check(&format!("{scenario} --nodes 2 --rails 2"), hide, "");
+        assert_eq!(
+            measured(&run.report()["latency"]),
+            ["mlx5_0 to mlx5_0", "mlx5_1 to mlx5_1"],
+            "{run}"
+        );
+        assert_eq!(causes(&run), [""; 0], "{run}");
+    }
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::harness::{Run, on};
-use crate::rails::{each, remove_address, remove_device, take_down};
+use crate::rails::{
+    change_model, each, remove_address, remove_device, remove_switch, take_down, withhold,
+};
 
 fn cluster(scenario: &str, before: &str, flags: &str) -> Run {
     let test = "--test latency --count 20 --wait";
@@ -91,4 +93,60 @@ fn each_slow_link_is_named_with_its_node() {
     let run = cluster("slow-rails --nodes 3 --rails 3 --odd-node 2 --odd-rails 0,2", "", "");
     let told = format!("{:?}", run.alarms());
     assert!(["127.0.0.2", "mlx5_0", "mlx5_2"].iter().all(|name| told.contains(name)), "{run}");
+}
+
+#[test]
+fn a_node_with_fewer_rails_is_accused_only_if_it_has_lost_one() {
+    let run = cluster("healthy --rails 4", &remove_switch(2, 3), "");
+    assert_eq!(accusations(&run), ["127.0.0.2 on mlx5_3:1: no-rdma-device"], "{run}");
+    let run = cluster("healthy --rails 3", &withhold(2, 1), "");
+    assert!(run.status == 0 && run.alarms().is_empty(), "{run}");
+    assert!(run.stdout.contains("fewer rails on 127.0.0.2"), "{run}");
+    assert_eq!(run.report()["cluster"]["pairs"].as_array().unwrap().len(), 3 + 1 + 3);
+    let run = cluster("healthy --rails 3", &change_model(2, 1), "");
+    assert_eq!(
+        (run.status, run.report()["cluster"]["pairs"].as_array().unwrap().len()),
+        (0, 9),
+        "{run}"
+    );
+}
+
+#[test]
+fn a_rail_that_is_down_on_most_nodes_is_never_dropped_in_silence() {
+    let down = [2, 3].map(|node| take_down(node, "mlx5_1")).join("; ");
+    let run = cluster("healthy --rails 2 --gpus 2", &down, "");
+    assert_eq!(run.report()["cluster"]["bad_nodes"], "127.0.0.2,127.0.0.3", "{run}");
+    // With no GPU it may be a spare port.
+    let run = cluster("healthy --rails 2 --gpus 0", &down, "");
+    assert_eq!((run.status, accusations(&run)), (0, vec![]), "{run}");
+    assert!(run.alarms()[0]["summary"].as_str().unwrap().starts_with("mlx5_1:1 is down"), "{run}");
+}
+
+#[test]
+fn one_unusual_node_does_not_decide_the_rails() {
+    let unusual = [change_model(1, 0), remove_device(1, 1)].join("; ");
+    let run = cluster("slow-rails --nodes 3 --rails 2 --gpus 0 --odd-rails 1", &unusual, "");
+    assert_eq!(rails(&run), ["mlx5_0", "mlx5_1"], "{run}");
+}
+
+#[test]
+fn nodes_that_have_lost_adapters_do_not_set_the_standard() {
+    let run =
+        cluster("healthy --rails 3", &[remove_device(1, 0), remove_device(2, 2)].join("; "), "");
+    assert_eq!(run.report()["cluster"]["bad_nodes"], "127.0.0.1,127.0.0.2", "{run}");
+}
+
+#[test]
+fn a_node_is_held_to_the_others_where_all_its_rails_are_alike() {
+    let bare = [remove_address(1, "rail0"), remove_address(1, "rail1")].join("; ");
+    let run = cluster("routed-roce --rails 2", &bare, "");
+    assert_eq!(run.report()["cluster"]["bad_nodes"], "127.0.0.1", "{run}");
+    let run = cluster("slow-uplink --nodes 3 --rails 2 --odd-node 2 --odd-rails 0,1", "", "");
+    assert!(run.stdout.contains("Every rail of 127.0.0.2 has a slower link"), "{run}");
+}
+
+#[test]
+fn a_spare_port_hides_no_dead_rail_where_no_gpu_tells_them_apart() {
+    let run = cluster("dead-rail --rails 2 --gpus 0", "", "");
+    assert_eq!(accusations(&run), ["127.0.0.3 on mlx5_1:1: link-down"], "{run}");
 }

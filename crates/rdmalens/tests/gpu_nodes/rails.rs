@@ -44,3 +44,24 @@ pub fn remove_device(node: u32, index: u32) -> String {
     let class = format!("$FAKE_CONNECTX/../node{node}/sys/class");
     format!("rm -r {class}/infiniband_verbs/uverbs{index} {class}/infiniband/mlx5_{index}")
 }
+
+/// The GPU goes with it, as when their PCIe switch fails.
+pub fn remove_switch(node: u32, index: u32) -> String {
+    let adapter = format!("$FAKE_CONNECTX/../node{node}/sys/class/infiniband/mlx5_{index}/device");
+    format!(
+        "switch=$(realpath {adapter}/../..); {}; rm -r $switch
+        find $FAKE_CONNECTX/../node{node}/sys/bus -xtype l -delete",
+        remove_device(node, index)
+    )
+}
+
+/// The kernel lists the device, and it has no file, as in a container that was not given it.
+pub fn withhold(node: u32, index: u32) -> String {
+    format!("rm $FAKE_CONNECTX/../node{node}/dev/infiniband/uverbs{index}")
+}
+
+pub fn change_model(node: u32, index: u32) -> String {
+    format!(
+        "echo 0xa2dc > $FAKE_CONNECTX/../node{node}/sys/class/infiniband/mlx5_{index}/device/device"
+    )
+}

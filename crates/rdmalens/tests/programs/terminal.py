@@ -11,7 +11,7 @@ import sys
 import time
 
 split = sys.argv.index("--")
-steps, command = sys.argv[1:split], sys.argv[split + 1 :]
+steps, command = sys.argv[1:split], sys.argv[split + 1:]
 pid, terminal = pty.fork()
 if pid == 0:
     os.execvp(command[0], command)

@@ -18,8 +18,8 @@ pub(super) fn verdict(report: &Report, place: &str) -> Option<String> {
     for rail in &bad {
         let why = rail.why.as_deref().unwrap_or_default();
         match alike.iter_mut().find(|(_, known)| *known == why) {
-            Some((names, _)) => names.push(rail.name()),
-            None => alike.push((vec![rail.name()], why)),
+            Some((names, _)) => names.push(&rail.name),
+            None => alike.push((vec![&rail.name], why)),
         }
     }
     let tell = |(names, why): &(Vec<&str>, &str)| match &names[..] {
@@ -30,9 +30,13 @@ pub(super) fn verdict(report: &Report, place: &str) -> Option<String> {
     let mut told: Vec<String> = alike.iter().take(MOST_NAMED).map(tell).collect();
     told.extend((alike.len() > MOST_NAMED).then(|| "and more".to_owned()));
     let all = counted(report.rails.len() as u64, "rail");
-    let verb = if bad.len() == 1 { "is" } else { "are" };
-    (!bad.is_empty())
-        .then(|| format!("{} of {all}{place} {verb} bad: {}.", bad.len(), told.join("; ")))
+    let verb = match (report.failure().is_some(), bad.len()) {
+        (true, 1) => "is bad",
+        (true, _) => "are bad",
+        (false, 1) => "needs attention",
+        (false, _) => "need attention",
+    };
+    (!bad.is_empty()).then(|| format!("{} of {all}{place} {verb}: {}.", bad.len(), told.join("; ")))
 }
 
 /// The rails that were measured to the end.
@@ -48,7 +52,7 @@ pub(super) fn connects(page: &mut dyn Page, report: &Report, detail: Detail) {
     let mut table = Table { header: header.map(String::from).into(), ..Table::default() };
     for result in report.connects() {
         let cells = [
-            result.device.clone(),
+            report.rail_name(&result.device, &result.peer_device),
             Some(grouped(result.established)),
             Some(grouped(result.failed)),
             result.alone.as_ref().map(|alone| time(alone.ns.p50)),

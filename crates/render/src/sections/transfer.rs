@@ -130,7 +130,10 @@ fn table<Row>(
 ) -> bool {
     let Some(&first) = settings.first() else { return false };
     let device = |setting: &Setting| {
-        setting.device.clone().filter(|_| report.has_several_rails()).unwrap_or_default()
+        report
+            .rail_name(&setting.device, &setting.peer_device)
+            .filter(|_| report.has_several_rails())
+            .unwrap_or_default()
     };
     let aspects: [&dyn Fn(&Setting) -> String; 3] = [&device, &transport, &direction];
     let (shared, varying): (Vec<_>, Vec<_>) = aspects

@@ -5,6 +5,7 @@ use model::path::DeviceRequest;
 use model::profile::ProfileResult;
 use model::rail_result::{RailResult, RailState};
 use model::report::PathSummary;
+use model::transfer::BandwidthRow;
 use model::{Cause, Finding, Host, Path, Report, Role, Severity, Via, finding, units};
 
 use super::rail::{Machines, Rail, Stage};
@@ -17,26 +18,29 @@ impl Record<'_> {
             Report { partial: self.partial, tcp_fallback: self.tcp_fallback, ..Report::default() };
         let mut of_each = Vec::new();
         let to_leave_out = self.to_leave_out(&rails);
-        for rail in &mut rails {
+        let names = rail_names(&rails);
+        for (rail, name) in rails.iter_mut().zip(names) {
             let hosts = rail.hosts(self.machines());
             let (mut findings, connect) =
                 rail.conclude(self.machines(), &self.job.path, &self.context(&hosts));
             findings.extend(self.conditions(rail));
-            let result = self.state_of(rail, &to_leave_out, &mut findings);
+            let result = self.state_of(rail, name.clone(), &to_leave_out, &mut findings);
             match report.connect {
                 None => report.connect = connect,
                 Some(_) => report.other_connects.extend(connect),
             }
             report.hosts.extend(hosts.into_iter().filter(|_| rail.path.is_some()));
             if result.is_some() || !findings.is_empty() {
-                of_each.push((result.as_ref().map_or("", RailResult::name).to_owned(), findings));
+                of_each.push((name, findings));
             }
             report.rails.extend(result);
         }
         if report.hosts.is_empty() {
             report.hosts = rails[0].hosts(self.machines());
         }
-        if report.rails.len() > 1 || report.rails.iter().any(|it| it.state == RailState::Down) {
+        if report.rails.len() > 1
+            || rails.iter().any(|it| it.stage == Stage::NoPath && it.ports != [None, None])
+        {
             // A lost server or a signal ends the whole run, whichever rail it came on.
             let is_of_run =
                 |it: &mut Finding| [Cause::INTERRUPTED, Cause::PEER_LOST].contains(&it.cause);
@@ -89,13 +93,17 @@ impl Record<'_> {
         }
     }
 
+    fn bandwidth_on(&self, path: &Path) -> Option<&BandwidthRow> {
+        let devices = (&path.device(Role::Client), &path.device(Role::Server));
+        self.bandwidth.iter().find(|row| (&row.setting.device, &row.setting.peer_device) == devices)
+    }
+
     /// What did not fail a rail's tests, and bears on their figures.
     fn conditions(&self, rail: &Rail) -> Vec<Finding> {
         let (Some(path), Some(ends)) = (&rail.path, rail.used_ports(self.machines())) else {
             return Vec::new();
         };
-        let device = path.device(Role::Client);
-        let row = self.bandwidth.iter().find(|row| row.setting.device == device);
+        let row = self.bandwidth_on(path);
         let lowest = ends.iter().min_by_key(|(_, port)| port.usable_bits_per_second());
         let ceiling = lowest.zip(row).and_then(|((machine, port), row)| {
             diagnose::rails::ceiling(machine, port, row.setting.queue_pairs)
@@ -117,6 +125,7 @@ impl Record<'_> {
     fn state_of(
         &self,
         rail: &Rail,
+        name: String,
         to_leave_out: &[DeviceRequest],
         findings: &mut Vec<Finding>,
     ) -> Option<RailResult> {
@@ -127,8 +136,7 @@ impl Record<'_> {
         let error = findings.iter().find(|it| it.severity == Severity::Error);
         let (state, why) = match (rail.stage, error) {
             (Stage::NoPath, _) => {
-                let (state, why, finding) =
-                    diagnose::rails::unmeasured(ends, to_leave_out, self.doctor.as_ref())?;
+                let (state, why, finding) = diagnose::rails::unmeasured(ends, to_leave_out)?;
                 findings.push(finding);
                 (state, Some(why))
             }
@@ -138,8 +146,7 @@ impl Record<'_> {
                 Some(error.map_or("failed".into(), |it| format!("failed [{}]", it.cause))),
             ),
             (Stage::Done, Some(error)) if error.cause == Cause::BELOW_LINE_RATE => {
-                let device = rail.path.as_ref().and_then(|path| path.device(Role::Client));
-                let row = self.bandwidth.iter().find(|row| row.setting.device == device);
+                let row = rail.path.as_ref().and_then(|path| self.bandwidth_on(path));
                 let rate = row.map(|row| format!(", at {}", units::bit_rate(row.bits_per_second)));
                 (RailState::Slow, Some(format!("is slow{}", rate.unwrap_or_default())))
             }
@@ -152,14 +159,23 @@ impl Record<'_> {
         };
         let [device, peer_device] =
             rail.ports.each_ref().map(|name| Some(DeviceRequest::from(name.as_ref()?).to_string()));
-        Some(RailResult { device, peer_device, state, why })
+        Some(RailResult { name, device, peer_device, state, why })
     }
 
     fn add_general_findings(&self, paths: &[&Path], findings: &mut Vec<Finding>) {
         findings.extend(self.notes.iter().cloned());
         if let ([Some(client), Some(server)], true) = (self.machines(), self.is_off_the_rails) {
-            findings
-                .push(diagnose::rails::no_rail_in_common([client, server], self.doctor.as_ref()));
+            findings.push(diagnose::rails::no_rail_in_common([client, server]));
+        }
+        for &role in Role::ALL {
+            let ports: Vec<_> = paths.iter().filter_map(|path| path.device(role)).collect();
+            let serves_twice = (1..ports.len()).any(|place| ports[..place].contains(&ports[place]));
+            if let ([Some(client), Some(server)], true) = (self.machines(), serves_twice) {
+                let fewer = diagnose::rails::with_fewer_rails([client, server]);
+                findings.extend(fewer.map(|(machine, why)| {
+                    why.note(&machine.name, "its ports served more than one")
+                }));
+            }
         }
         let has_address = |role: Role| {
             let machine = self.machines()[role as usize];
@@ -184,6 +200,16 @@ impl Record<'_> {
             self.profile.iter().filter(|_| self.job.profile).filter_map(diagnose::profile::of_test),
         );
     }
+}
+
+/// The client's port, or else the server's. Both, where the client's serves several rails.
+fn rail_names(rails: &[Rail]) -> Vec<String> {
+    let name = |rail: &Rail| {
+        let is_shared = rails.iter().filter(|it| it.ports[0] == rail.ports[0]).count() > 1;
+        let ports = rail.ports.iter().flatten().take(if is_shared { 2 } else { 1 });
+        ports.map(|port| DeviceRequest::from(port).to_string()).collect::<Vec<_>>().join(" to ")
+    };
+    rails.iter().map(name).collect()
 }
 
 /// A port is unused only if no rail used it.

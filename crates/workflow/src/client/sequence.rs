@@ -16,13 +16,11 @@ pub(super) fn run(job: &Job, tester: &Tester<'_>, record: &mut Record<'_>) -> Re
     let sites = tester.sites;
     let ended = match sites.no_rdma_because() {
         Some(reason) if job.lists_ports() => Err(Fault::NoDevice { reason }),
-        None if job.lists_ports() || job.starts_from_rails() => {
-            match path::plan(job, sites, record.doctor.as_ref()) {
-                Ok(planned) if planned.is_empty() => on_one_path(job, tester, record),
-                Ok(planned) => on_each(job, planned, tester, record),
-                Err(fault) => Err(fault),
-            }
-        }
+        None if job.lists_ports() || job.starts_from_rails() => match path::plan(job, sites) {
+            Ok(planned) if planned.is_empty() => on_one_path(job, tester, record),
+            Ok(planned) => on_each(job, planned, tester, record),
+            Err(fault) => Err(fault),
+        },
         _ => on_one_path(job, tester, record),
     };
     if !job.is_check() || job.path.via.is_some_and(|via| !via.is_rdma()) {
@@ -62,10 +60,10 @@ fn on_each(
     };
     let count = planned.iter().filter(|it| it.path.is_some()).count();
     if count == 0 {
-        // Each finding alone may be only a warning, and a run that measured nothing has failed.
-        let fault = path::choose(&job.path, tester.sites).err();
-        let reason = "none of the rails to be measured is up at both ends".into();
-        return Err(fault.unwrap_or(Fault::NoDevice { reason }));
+        path::choose(&job.path, tester.sites)?;
+        // Each rail's finding may be only a warning, and a run that measured nothing has failed.
+        let reason = "none of the rails to be measured is ready at both ends".into();
+        record.notes.push(crate::first_finding(Role::Client, Fault::NoDevice { reason }));
     }
     record.rails = planned.iter().map(rail).collect();
     let mut tests = job.tests.clone();

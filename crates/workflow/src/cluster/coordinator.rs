@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use diagnose::cluster::{Inquiry, Swept};
-use model::checkup::Checkup;
 use model::cluster::{Follows, NodeState, Pair};
 use model::text::counted;
 use model::{Cause, Fault, Finding, Machine, Report, Role, Via};
@@ -13,8 +12,8 @@ use super::casebook::Casebook;
 use super::fleet::Fleet;
 use super::member::{self, Member};
 use super::plan::Plan;
-use super::rails;
 use super::sweep::{OnRail, Rounds, roughly};
+use super::{port_findings, rails};
 
 struct Coordinator<'a> {
     plan: &'a Plan,
@@ -47,12 +46,9 @@ pub(super) fn run(
 
 impl Coordinator<'_> {
     /// Of the nodes that are up.
-    fn checkups(&self) -> Vec<Option<&Checkup>> {
-        self.fleet.members.iter().map(|it| it.link.as_ref().and(it.checkup.as_ref())).collect()
-    }
-
     fn machines(&self) -> Vec<Option<&Machine>> {
-        self.checkups().into_iter().map(|it| Some(&it?.machine)).collect()
+        let members = self.fleet.members.iter();
+        members.map(|it| Some(&it.link.as_ref().and(it.checkup.as_ref())?.machine)).collect()
     }
 
     /// A node with no RDMA is at fault if any other has it. Where none has, TCP is measured, and the run fails.
@@ -99,7 +95,10 @@ impl Coordinator<'_> {
         let pattern = self.plan.layout.rounds(&names)?;
         let machines = self.machines();
         let up = machines.iter().flatten().count();
-        let rails = rails::of(&self.checkups(), &self.fleet.job)?;
+        let (doubtful, rails): (Vec<_>, Vec<_>) =
+            rails::of(&machines, &self.fleet.job)?.into_iter().partition(|it| it.is_doubtful);
+        let of_ports =
+            port_findings::all(&self.book.names, &machines, &self.fleet.job, &rails, &doubtful);
         let mut firsts = HashMap::new();
         let identity = |it: &Machine| {
             (it.name.clone(), it.addresses.iter().map(|it| it.ip).collect::<Vec<_>>())
@@ -138,6 +137,7 @@ impl Coordinator<'_> {
             length.unwrap_or_else(|| ", each as long as --count takes".into()),
         ));
         self.book.note_unused(&pattern);
+        self.book.findings.extend(of_ports);
         for rail in &rails {
             let expected = self.plan.expected(rail, crosses_wires);
             self.book.note_attachments(&self.fleet, rail, &rails);

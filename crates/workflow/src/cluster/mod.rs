@@ -6,11 +6,13 @@ mod fleet;
 mod hosts;
 mod member;
 mod plan;
+mod port_findings;
 mod rails;
 mod ranks;
 mod rendezvous;
 mod schedule;
 mod sweep;
+mod typical;
 
 use measure::control::Interrupt;
 use model::{Report, Role};

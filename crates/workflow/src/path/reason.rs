@@ -1,5 +1,6 @@
 //! Why a pair of ports was chosen, in words.
 
+use model::machine::Port;
 use model::text::counted;
 use model::{PathRequest, Role};
 
@@ -17,6 +18,9 @@ pub(super) fn of_one(pair: &Pair<'_>, request: &PathRequest, sites: Sites<'_>) -
         Role::ALL.iter().any(|&role| sites.machine(role).ports.len() > 1) && !rails.is_empty();
     let mut words = match rails.len() {
         0 => format!("the two machines have no rail in common; {grounds}"),
+        2.. if !rails.iter().any(|ends| ends.iter().all(|it| it.is_some_and(Port::is_active))) => {
+            format!("no rail is up at both ends, so this crosses from one to another; {grounds}")
+        }
         _ if !has_choice => format!("the only RDMA port; {grounds}"),
         1 => format!("the only rail; {grounds}. {}", what_rails_are(sites)),
         count => format!(
@@ -25,7 +29,7 @@ pub(super) fn of_one(pair: &Pair<'_>, request: &PathRequest, sites: Sites<'_>) -
             what_rails_are(sites)
         ),
     };
-    let is_rail = |port: &&model::machine::Port| rails.iter().any(|ends| ends[1] == Some(port));
+    let is_rail = |port: &&Port| rails.iter().any(|ends| ends[1] == Some(port));
     let mut ports = sites.server.machine.network_ports();
     let of_host = ports.find(|port| port.addresses.iter().any(|it| it.ip == sites.server.control));
     if let Some(port) = of_host.filter(|port| !rails.is_empty() && !is_rail(port)) {

@@ -1,6 +1,6 @@
 //! The paths of a run that measures several ports in turn. No I/O.
 
-use model::checkup::DoctorResult;
+use diagnose::rails::{Fewer, with_fewer_rails};
 use model::machine::Port;
 use model::{Fault, Job, Machine, Path, PathRequest, Role};
 
@@ -15,11 +15,7 @@ pub struct Planned<'a> {
 }
 
 /// Empty if the job names no port and the machines have no rail in common.
-pub fn plan<'a>(
-    job: &Job,
-    sites: Sites<'a>,
-    doctor: Option<&DoctorResult>,
-) -> Result<Vec<Planned<'a>>, Fault> {
+pub fn plan<'a>(job: &Job, sites: Sites<'a>) -> Result<Vec<Planned<'a>>, Fault> {
     let (ours, theirs) = (sites.client.machine, sites.server.machine);
     let request = &sites.without_missing_cm(&job.path);
     for wanted in job.named_ports.iter().chain(&job.excluded_ports) {
@@ -41,11 +37,12 @@ pub fn plan<'a>(
     }
     let on_rail = |ends: RailEnds<'a>| match ends {
         [Some(here), Some(there)] => {
-            let is_ready = ours.unready(here).or(theirs.unready(there)).is_none();
+            let is_ready =
+                ours.unready(here, Some(there)).or(theirs.unready(there, Some(here))).is_none();
             Planned { ends, path: is_ready.then(|| path(job, request, sites, &[[here, there]])) }
         }
         // Measuring toward another port would hide the loss.
-        _ if diagnose::rails::may_have_lost_an_adapter([ours, theirs], doctor) => {
+        _ if matches!(with_fewer_rails([ours, theirs]), Some((_, Fewer::Lost))) => {
             Planned { ends, path: None }
         }
         // Where one machine has more rails, the other's serve twice.
@@ -53,7 +50,9 @@ pub fn plan<'a>(
             let role = if ends[0].is_some() { Role::Client } else { Role::Server };
             let shared = ends[role as usize].map(|port| partners::on_its_subnet(port, role, sites));
             let choices = shared.filter(|choices| !choices.is_empty());
-            Planned { ends, path: choices.map(|choices| path(job, request, sites, &choices)) }
+            let path = choices.map(|choices| path(job, request, sites, &choices));
+            let used: Vec<_> = path.iter().flatten().flat_map(|path| sites.ports(path)).collect();
+            Planned { ends: [0, 1].map(|end| used.get(end).copied().or(ends[end])), path }
         }
     };
     let on_named = |port: &'a Port| {
@@ -74,6 +73,12 @@ pub fn plan<'a>(
         }
         ports.retain(|&port| planned.iter().all(|it| it.ends[0] != Some(port)));
         planned.extend(ports.into_iter().map(on_named));
+    }
+    // The report gives one reason, so it may tell how the ports are joined only if all are alike.
+    let mut paths: Vec<_> =
+        planned.iter_mut().filter_map(|it| it.path.as_mut()?.as_mut().ok()).collect();
+    if paths.iter().any(|it| it.reason != paths[0].reason) {
+        paths.iter_mut().for_each(|it| it.reason = reason(job, sites));
     }
     Ok(planned)
 }

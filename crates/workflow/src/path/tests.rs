@@ -232,6 +232,9 @@ fn rails_are_matched_by_name_in_a_subnet_then_subnet_then_pci_place_then_name() 
     assert_eq!(rails(crossed), ["a-b", "b-a"]);
     let routed = [ours("10.0.0.1/31", "10.0.1.1/31"), theirs("10.0.2.1/31", "10.0.3.1/31")];
     assert_eq!(rails(routed.clone()), ["a-b", "b-a"]);
+    let mut shifted = ours("10.0.0.3/24", "10.0.0.4/24");
+    (shifted[0].name.device, shifted[1].name.device) = ("b".into(), "c".into());
+    assert_eq!(rails([ours("10.0.0.1/24", "10.0.0.2/24"), shifted]), ["a-b", "b-c"]);
     let no_place = |port: Port| Port { adapter: Adapter::default(), ..port };
     let [ours, theirs] = routed.map(|ports| ports.into_iter().map(no_place).collect::<Vec<_>>());
     assert_eq!(rails([ours, theirs.into_iter().rev().collect()]), ["a-a", "b-b"]);

@@ -11,6 +11,7 @@ const ACS: u32 = 0x000d;
 // Bits of the ACS control register.
 const REQUEST_REDIRECT: u16 = 0b0100;
 const COMPLETION_REDIRECT: u16 = 0b1000;
+const DIRECT_TRANSLATED: u16 = 0b100_0000;
 
 impl Root {
     pub(super) fn gpus(&self, topology: &Topology) -> Option<Gpus> {
@@ -44,6 +45,12 @@ impl Root {
 pub(super) fn redirecting_bridges(adapter: &Function, topology: &Topology) -> Option<Vec<String>> {
     let switch = topology.gpu_switch(adapter).filter(|_| !topology.has_data_direct(adapter));
     let Some(switch) = switch else { return Some(Vec::new()) };
+    // With this bit, requests that the adapter has translated itself (ATS) go straight across in spite
+    // of the redirects. Linux never sets it, and `rdma_topo` does so for virtual machines.
+    let own_port = adapter.bridges_below(&switch).pop().map(|port| (port, DIRECT_TRANSLATED));
+    if !with_bits(own_port)?.is_empty() {
+        return Some(Vec::new());
+    }
     let ends = topology.gpus_below(&switch).chain([adapter]);
     let bridges = ends.flat_map(|end| end.bridges_below(&switch));
     with_bits(bridges.map(|bridge| (bridge, REQUEST_REDIRECT | COMPLETION_REDIRECT)))

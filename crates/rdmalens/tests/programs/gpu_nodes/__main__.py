@@ -47,6 +47,10 @@ def make_nodes(options: argparse.Namespace) -> list[Node]:
         is_odd = number == odd_node
         node = Node(number, is_odd, rails, [rails[index] for index in odd_rails if is_odd], list(options.other_names))
         usual.change(node)
+        if options.gpus is not None:
+            node.lone_gpus = options.gpus
+            for rail in node.rails:
+                rail.place = "slot"
         names = [port.name for port in node.rails + node.others]
         if len(set(names)) < len(names) or not all(name.replace("-", "_").isidentifier() for name in names):
             raise ValueError(f"the devices' names must be plain words, and differ: {', '.join(names)}")
@@ -72,6 +76,7 @@ def main() -> int:
     add("--other-names", type=names, default=[], metavar="A,B", help="of the ports that are no rails")
     add("--odd-node", type=int, metavar="N", help="the node that differs, counted from 1")
     add("--odd-rails", type=numbers, metavar="I,J", help="its rails that differ, counted from 0")
+    add("--gpus", type=int, metavar="N", help="so many GPUs that share no switch with an adapter, as on GB200")
     add("--rdmalens", default=os.environ.get("RDMALENS", "rdmalens"), metavar="FILE",
         help="default: $RDMALENS, or the one on PATH")
     add("--library", type=Path, metavar="FILE", help="a build of connectx.c, to save making one")

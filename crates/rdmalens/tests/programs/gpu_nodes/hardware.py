@@ -53,6 +53,7 @@ class Node:
     other_names: list[str]
     others: list[Port] = field(default_factory=list)
     kernel_has_rdma_cm: bool = False
+    lone_gpus: int = 0  # each in a root port's slot
 
     @property
     def address(self) -> str:

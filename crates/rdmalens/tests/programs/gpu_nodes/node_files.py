@@ -43,6 +43,8 @@ class Tree:
         ports = self.node.rails + self.node.others
         for index, port in enumerate(ports):
             self.rdma_device(index, port, self.adapter(index, port))
+        for _ in range(self.node.lone_gpus):
+            self.function(self.root_port(), NVIDIA, 0x2941, 0x030200, driver="nvidia")
         own = f"{self.node.address}/24"
         if not any(port.interface and port.interface.address == own for port in ports):
             plain = self.function(self.root_port(), INTEL, 0x1521, 0x020000, driver="igb")

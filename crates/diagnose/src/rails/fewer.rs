@@ -1,0 +1,78 @@
+//! Why one machine has fewer rails than another.
+
+use model::text::counted;
+use model::{Cause, Confidence, Finding, Machine, Severity};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fewer {
+    /// An adapter has failed, or has left the PCI bus.
+    Lost,
+    /// Its container was given only some of the devices.
+    Withheld,
+    /// It is another kind of machine.
+    OtherKind,
+    /// Neither has GPUs, so nothing says that they should be alike.
+    Unexplained,
+}
+
+impl Fewer {
+    /// `lacking` has fewer rails than `usual`.
+    pub fn of(lacking: &Machine, usual: &Machine) -> Self {
+        let broken = |it: &Machine| it.unusable.len().saturating_sub(it.withheld_devices as usize);
+        let (gpus, usual_gpus) = (lacking.gpu_count, usual.gpu_count);
+        if broken(lacking) > broken(usual) {
+            Self::Lost
+        } else if lacking.withheld_devices > usual.withheld_devices {
+            Self::Withheld
+        } else if gpus.max(usual_gpus) == 0 {
+            Self::Unexplained
+        } else if gpus > usual_gpus / 2 && gpus <= usual_gpus {
+            // A smaller kind of node has half of the GPUs or fewer. One with seven of eight has
+            // lost the PCIe switch that a GPU and an adapter share.
+            Self::Lost
+        } else {
+            Self::OtherKind
+        }
+    }
+
+    /// A note on machines, given as a list of names, that have fewer rails for this reason.
+    pub fn note(self, hosts: &str, consequence: &str) -> Finding {
+        let why = match self {
+            Self::Withheld => ", as it sees devices that it was not given",
+            Self::OtherKind => ", and another number of GPUs",
+            Self::Lost | Self::Unexplained => "",
+        };
+        let summary = format!("There are fewer rails on {hosts}{why}: {consequence}");
+        Finding::new(Cause::ENDS_DIFFER, summary).severity(Severity::Info)
+    }
+}
+
+/// Of two machines, the one with fewer rails and why, if their numbers differ.
+pub fn with_fewer_rails(mut machines: [&Machine; 2]) -> Option<(&Machine, Fewer)> {
+    machines.sort_by_key(|it| it.rails().len());
+    let [lacking, usual] = machines;
+    (lacking.rails().len() < usual.rails().len()).then(|| (lacking, Fewer::of(lacking, usual)))
+}
+
+/// Makes a finding of two machines whose rails do not match an error if one has lost an adapter.
+pub(super) fn unlike(finding: Finding, machines: [&Machine; 2]) -> Finding {
+    let rails = |machine: &Machine| {
+        let rails = machine.rails();
+        let names: Vec<&str> = rails.iter().map(|port| &*port.name.device).collect();
+        let [gpus, rails] = [(machine.gpu_count.into(), "GPU"), (rails.len() as u64, "rail")]
+            .map(|(count, noun)| counted(count, noun));
+        format!("{} has {gpus} and {rails}: {}", machine.name, names.join(", "))
+    };
+    let finding = Finding { evidence: machines.map(rails).into(), ..finding }
+        .next("If the two machines should be alike, look for the missing adapter: lspci; dmesg");
+    match with_fewer_rails(machines) {
+        Some((_, Fewer::Lost)) => finding.confidence(Confidence::Likely),
+        _ => finding.severity(Severity::Warning),
+    }
+}
+
+/// The run took other ports, since no rail of one machine can reach a rail of the other.
+pub fn no_rail_in_common(machines: [&Machine; 2]) -> Finding {
+    let summary = "The two machines have no rail in common, so these figures are of other ports";
+    unlike(Finding::new(Cause::WRONG_ADAPTER, summary), machines)
+}
