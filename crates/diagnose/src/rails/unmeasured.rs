@@ -32,9 +32,10 @@ pub fn unmeasured(
         || (reason == Unready::NoAddress && !serves_a_gpu);
     let severity = match (may_be_spare, is_ready_elsewhere) {
         (true, false) => return None,
-        _ if serves_a_gpu => Severity::Error,
+        (true, true) => Severity::Warning,
         (false, true) => Severity::Error,
-        (false, false) | (true, true) => Severity::Warning,
+        (false, false) if serves_a_gpu => Severity::Error,
+        (false, false) => Severity::Warning,
     };
     let hosts: Vec<&str> = unready.iter().map(|(machine, _)| &*machine.name).collect();
     let state = if reason == Unready::Down { RailState::Down } else { RailState::NoAddress };

@@ -121,7 +121,7 @@ fn a_container_with_one_device_and_a_replaced_adapter_are_sound() {
 
 #[test]
 fn an_end_that_cannot_see_its_adapters_is_matched_to_the_others_rails() {
-    let hide = "rm $FAKE_CONNECTX/../node2/sys/class/infiniband/*/device";
+    let hide = "rm $FAKE_CONNECTX/../node2/sys/class/infiniband/*/device/vendor";
     for scenario in ["nvswitch-ports", "routed-roce"] {
         let (run, _) = check(&format!("{scenario} --nodes 2 --rails 2"), hide, "");
         assert_eq!(

@@ -51,7 +51,7 @@ pub fn match_ports<'a>(ours: &[&Port], theirs: &[&'a Port]) -> Vec<Option<&'a Po
         let is_fixed = |it: &Port| it.adapter.beside_gpu || it.adapter.card_ports == Some(1);
         let are_twins = match a.has_known_adapter() && b.has_known_adapter() {
             true => is_fixed(a) && is_fixed(b) && same_place(a, b),
-            false => (is_fixed(a) || is_fixed(b)) && a.name == b.name,
+            false => a.name == b.name,
         };
         are_twins && !(a.is_active() && b.is_active())
     };
