@@ -175,14 +175,15 @@ fn acs_and_the_iommu_matter_between_a_rail_and_its_gpu() {
 fn a_rail_that_is_unlike_the_others() {
     assert_eq!(on_gpu_node(|it| it.machine.ports[1].addresses.clear()), ["warning gid-unusable"]);
     assert_eq!(on_gpu_node(|it| it.machine.ports[1].mtu_bytes = 1024), ["warning mtu-mismatch"]);
-    let slowed = |driver: &str| {
+    let slowed = |model: Option<&str>| {
         on_gpu_node(|it| {
-            it.machine.ports.iter_mut().for_each(|port| port.driver = Some(driver.into()));
+            it.machine.ports.iter_mut().for_each(|port| port.adapter.model = model.map(Into::into));
             it.machine.ports[1].bits_per_second = Some(100_000_000_000);
         })
     };
-    assert_eq!(slowed("bnxt_en"), ["warning link-degraded"]);
-    assert_eq!(slowed("rxe"), [""; 0]);
+    assert_eq!(slowed(Some("14e4:1760")), ["warning link-degraded"]);
+    // A software device has no model.
+    assert_eq!(slowed(None), [""; 0]);
 }
 
 #[test]
@@ -265,7 +266,8 @@ fn a_device_that_fails_or_has_lost_its_driver_is_a_warning() {
     assert_eq!(failed, ["warning device-access"]);
     let idle = |driver: Option<&str>| {
         let (address, driver) = ("0000:41:00.0".into(), driver.map(str::to_owned));
-        let adapter = IdleAdapter { address, driver, model: None, beside_gpu: true };
+        let adapter =
+            IdleAdapter { address, driver, model: Some("15b3:1021".into()), beside_gpu: true };
         on_gpu_node(|it| it.idle_adapters.push(adapter))
     };
     assert_eq!(idle(None), ["warning software-missing"]);
