@@ -22,6 +22,8 @@ pub fn refuse_tcp_fallback(report: &mut Report) {
     if let Some(place) = report.findings.iter().position(is_it) {
         let finding = as_failure(report.findings.remove(place));
         report.findings.insert(0, finding);
+    } else if report.findings.iter().all(|it| it.cause != Cause::NO_RDMA_DEVICE) {
+        report.findings.insert(0, tcp_fallback("The node that ran the test chose TCP.", true));
     }
     report.ok = false;
 }

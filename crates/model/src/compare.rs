@@ -37,6 +37,9 @@ pub struct Compared {
     /// False if the run failed. A limit that it missed does not count.
     pub ok: bool,
     pub partial: bool,
+    /// Whether it measured TCP only because RDMA could not be.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tcp_fallback: bool,
 }
 
 named_enum! {

@@ -80,7 +80,7 @@ causes! {
     UNCONFIRMED = "unconfirmed": "Pairs failed or looked slow, and a retest did not or could not confirm it",
     LIMIT_NOT_MET = "limit-not-met": "A figure is past a limit such as --max-latency, or was not measured",
     REGRESSION = "regression": "A figure is worse than in the older result by more than --max-regression, or is gone",
-    INCONCLUSIVE = "inconclusive": "The noise is too large to say whether a limit was met",
+    INCONCLUSIVE = "inconclusive": "Noise, or a missing test or retest, leaves it open whether a limit was met",
     MTU_MISMATCH = "mtu-mismatch": "The two ends' MTUs differ, or the path's is below theirs",
     FABRIC_CHANGED = "fabric-changed": "A port's address, partition or subnet manager changed",
     WRONG_ROUTE = "wrong-route": "Packets for one port may leave or arrive through another",

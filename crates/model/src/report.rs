@@ -130,20 +130,34 @@ impl Report {
     /// What makes the run's figures unsound. A limit that it missed does not, and nor does having
     /// measured TCP for want of RDMA.
     pub fn failure(&self) -> Option<String> {
-        let has = |cause| self.findings.iter().any(|it| it.cause == cause);
+        let has_missed_limit = self.findings.iter().any(|it| self.is_missed_limit(it));
         let is_failure = |it: &&Finding| match it.severity {
             Severity::Error if self.tcp_fallback && it.cause == Cause::NO_RDMA_DEVICE => false,
-            Severity::Error => it.cause != Cause::LIMIT_NOT_MET,
+            Severity::Error => !self.is_missed_limit(it),
             _ => !self.ok && [Cause::PROGRAM_FAILED, Cause::INTERRUPTED].contains(&it.cause),
         };
         match self.findings.iter().find(is_failure) {
             Some(finding) => Some(format!("{} [{}]", finding.summary, finding.cause)),
             None if self.partial => Some("It was cut short".to_owned()),
-            None if !self.ok && !has(Cause::LIMIT_NOT_MET) && !self.tcp_fallback => {
+            None if !self.ok && !has_missed_limit && !self.tcp_fallback => {
                 Some("The result does not say why".to_owned())
             }
             None => None,
         }
+    }
+
+    /// Whether the finding is of a limit that was missed, or that a cluster's retests left open.
+    pub fn is_missed_limit(&self, finding: &Finding) -> bool {
+        finding.cause == Cause::LIMIT_NOT_MET
+            || (finding.cause == Cause::INCONCLUSIVE && self.cluster.is_some())
+    }
+
+    /// Marks a run that measured sockets though none were `asked` for. The process that made a
+    /// relayed report is not relied on for this.
+    pub fn with_fallback_noted(self, asked: Option<Via>) -> Self {
+        let is_fallback =
+            asked.is_none_or(Via::is_rdma) && self.via.is_some_and(|via| !via.is_rdma());
+        Self { tcp_fallback: self.tcp_fallback || is_fallback, ..self }
     }
 
     /// Whether a later release saved it, and some of it could not be read.

@@ -11,7 +11,8 @@ use super::{Bench, Ends, Expected, Swept};
 
 /// Bounds the time that retests take.
 const MOST_CASES: usize = 64;
-/// Once so many of the worst in a row are sound alone, the rest are taken for the same.
+/// Once so many of the worst in a row are sound alone, the rest are taken for the same, unless
+/// they missed a limit that the user gave.
 const MOST_ACQUITTALS: usize = 8;
 
 /// A node that is bad only as the server is bad in about half of its pairs.
@@ -50,6 +51,7 @@ pub(super) struct Case<'a> {
     pub sweep: &'a [Swept],
     pub bench: &'a mut dyn Bench,
     pub norms: Norms,
+    expected: &'a Expected,
     is_loaded: bool,
     pub is_suspect: Vec<bool>,
     /// For each node: its pairs that are suspects, and all its pairs.
@@ -75,6 +77,7 @@ pub fn inquire(
         sweep,
         bench,
         norms: Norms::new(readings, expected),
+        expected,
         is_loaded: expected.is_loaded,
         is_suspect: Vec::new(),
         records: vec![(0, 0); nodes],
@@ -149,8 +152,10 @@ impl Case<'_> {
     }
 
     pub fn charges(&self, place: usize) -> impl Iterator<Item = (Aspect, f64)> {
-        let figures = Aspect::FIGURES.into_iter().filter(move |_| self.is_comparable[place]);
         let reading = &self.sweep[place].reading;
+        let figures = Aspect::FIGURES
+            .into_iter()
+            .filter(move |&it| self.is_comparable[place] || self.expected.is_missed(it, reading));
         figures
             .chain([Aspect::Failure])
             .filter_map(move |it| Some((it, self.norms.suspicion(it, reading)?)))
@@ -197,7 +202,9 @@ impl Case<'_> {
             if !self.sweep[place].ends.iter().all(|&node| self.is_usable(node)) {
                 continue;
             }
-            if is_interrupted || cases == MOST_CASES || acquittals == MOST_ACQUITTALS {
+            let is_taken_for_sound = acquittals >= MOST_ACQUITTALS
+                && !self.expected.is_any_missed(&self.sweep[place].reading);
+            if is_interrupted || cases == MOST_CASES || is_taken_for_sound {
                 self.found.untried.push(place);
                 continue;
             }
@@ -211,7 +218,7 @@ impl Case<'_> {
                 usize::from(self.sweep[place].reading.failure.is_none() && !first.contains(&place));
             acquittals = if is_acquittal { acquittals + counts } else { 0 };
         }
-        self.found.is_settled = acquittals == MOST_ACQUITTALS;
+        self.found.is_settled = acquittals >= MOST_ACQUITTALS;
         let is_explained =
             |&place: &usize| self.sweep[place].ends.iter().any(|&node| !self.is_usable(node));
         let explained: BTreeSet<usize> = suspects.iter().copied().filter(is_explained).collect();

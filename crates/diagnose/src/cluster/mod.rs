@@ -2,6 +2,7 @@
 
 mod attachment;
 mod inquiry;
+mod limits;
 mod norms;
 mod setup;
 mod sharing;
@@ -12,6 +13,7 @@ mod words;
 
 pub use attachment::{OffRail, doubtful_rail, off_rail, passed_over, slower_links};
 pub use inquiry::{Inquiry, Verdict, inquire};
+pub use limits::unknown_round_trips;
 use model::cluster::Reading;
 pub use setup::{Setups, health};
 pub use words::{Cast, absent, no_pair_works};
@@ -32,6 +34,8 @@ pub struct Swept {
 pub struct Expected {
     /// With where the figure is from.
     pub bits_per_second: Option<(f64, String)>,
+    /// Whether the user asked for that rate. A limit on the round trip is always the user's.
+    pub is_rate_given: bool,
     pub round_trip_ns: Option<u64>,
     /// Sockets and software devices, whose figures move with the CPUs' load.
     pub is_software: bool,

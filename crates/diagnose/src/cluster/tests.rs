@@ -219,3 +219,24 @@ fn an_uplink_neither_hides_a_bad_node_nor_convicts_those_behind_it() {
         "{found:?}"
     );
 }
+
+#[test]
+fn a_pair_that_missed_the_users_limit_is_retested() {
+    let crowded: Flaw = |ends, all, it| {
+        if all.len() > 1 {
+            slow_at(ends[0], 2.0, ends, it);
+            it.round_trip_ns = Some(6000);
+        }
+    };
+    let rate = Expected {
+        bits_per_second: Some((9e10, String::new())),
+        is_rate_given: true,
+        ..Expected::default()
+    };
+    for expected in [rate, Expected { round_trip_ns: Some(4000), ..Expected::default() }] {
+        let (found, _) = inquiry(8, 7, 0.01, 1, &expected, crowded);
+        assert_eq!((found.acquitted.len(), found.untried.len()), (28, 0));
+        let (found, _) = inquiry(16, 15, 0.01, 1, &expected, crowded);
+        assert_eq!((found.acquitted.len(), found.untried.len()), (64, 56));
+    }
+}

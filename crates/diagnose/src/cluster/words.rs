@@ -119,16 +119,14 @@ impl Cast<'_> {
             finding.evidence.extend(self.setups.describe(node));
         }
         finding.evidence.extend(nodes.iter().filter_map(|&node| self.risen(node)));
-        let [from, to] =
-            trial.tries[0].0.map(|node| shell::name(host(self.names[node]), "NODE").into_owned());
-        let port = hostlist::split_port(self.names[trial.tries[0].0[1]]).1.unwrap_or(self.job.port);
-        let flags = shell::server_flags(self.job.ssh_command.as_deref(), port);
+        let ends = trial.tries[0].0.map(|node| self.names[node]);
+        let (from, check) = (shell::name(host(ends[0]), "NODE"), check_between(ends, self.job));
         match follows {
-_ if finding.cause == Cause::SERVER_LIMIT => finding.next(RAISE_LIMIT),
- Follows::All => finding.next(format!("Look at one pair closely: rdmalens check {to} --from {from}{flags}")),
+            _ if finding.cause == Cause::SERVER_LIMIT => finding.next(RAISE_LIMIT),
+            Follows::All => finding.next(format!("Look at one pair closely{check}")),
             Follows::Pair => finding
                 .next("Look at the switches and cables between the two, which their other pairs do not cross.")
-                .next(format!("Look at the pair closely: rdmalens check {to} --from {from}{flags}")),
+                .next(format!("Look at the pair closely{check}")),
             _ => finding.next(format!("Check its cable, switch port and PCIe slot; and on {from}, run: rdmalens doctor")),
         }
     }
@@ -244,7 +242,22 @@ _ if finding.cause == Cause::SERVER_LIMIT => finding.next(RAISE_LIMIT),
             }
             findings.push(finding);
         }
-        if inquiry.past_limit > 0 {
+        let misses = |place: &usize| self.expected.is_any_missed(&self.sweep[*place].reading);
+        let unproven: Vec<usize> = inquiry.untried.iter().copied().filter(misses).collect();
+        if !unproven.is_empty() {
+            let summary = format!(
+                "{} missed a limit in the pattern{on}, and had no retest alone",
+                pairs(&unproven)
+            );
+            findings.push(
+                Finding::new(Cause::INCONCLUSIVE, summary)
+                    .evidence(self.pairs(&unproven))
+                    .next(
+                        "Run it on fewer nodes at a time, so that each such pair can be retested.",
+                    )
+                    .next("Or give a limit that pairs can meet while the others run."),
+            );
+        } else if inquiry.past_limit > 0 {
             let summary = format!(
                 "{} missed the expected figure in the pattern{on}",
                 counted(inquiry.past_limit as u64, "pair")
@@ -313,6 +326,44 @@ fn host(name: &str) -> &str {
     hostlist::split_port(model::cluster::without_rank(name)).0
 }
 
+/// The end of a step that advises `check` between two nodes, from the colon or comma on.
+fn check_between(names: [&str; 2], job: &model::Job) -> String {
+    let [from, to] = names.map(|name| shell::name(host(name), "NODE"));
+    let [from_port, port] = names.map(|name| hostlist::split_port(name).1.unwrap_or(job.port));
+    let flags = shell::server_flags(job.ssh_command.as_deref(), port);
+    // `--port` holds for the server of `--from` too.
+    match from_port == port {
+        true => format!(": rdmalens check {to} --from {from}{flags}"),
+        false => format!(", on {from}: rdmalens check {to}{flags}"),
+    }
+}
+
+/// The steps of nodes that failed alike. One that differs by node, as a command with its address
+/// does, is given for each.
+fn steps_of(alike: &[&(&str, &Finding)]) -> Vec<String> {
+    let mut steps = Vec::new();
+    for place in 0..alike[0].1.next_steps.len() {
+        let mut left: Vec<(&str, &String)> = alike
+            .iter()
+            .filter_map(|(name, why)| Some((*name, why.next_steps.get(place)?)))
+            .collect();
+        for _ in 0..MOST_LISTED {
+            let Some(&(_, step)) = left.first() else { break };
+            let names: Vec<&str> = left.extract_if(.., |it| it.1 == step).map(|it| it.0).collect();
+            steps.push(match names.len() == alike.len() {
+                true => step.clone(),
+                false => format!("For {}: {step}", hostlist::compress(names.into_iter())),
+            });
+        }
+        let others = counted(left.len() as u64, "other node");
+        steps.extend(
+            (!left.is_empty())
+                .then(|| format!("Do the same for the {others}, each with its own address.")),
+        );
+    }
+    steps
+}
+
 /// One finding for each cause, with all the nodes that it kept from the run. `what` is what befell them.
 pub fn absent(nodes: &[(&str, &Finding)], what: &str) -> Vec<Finding> {
     let mut causes: Vec<&Cause> = Vec::new();
@@ -323,8 +374,12 @@ pub fn absent(nodes: &[(&str, &Finding)], what: &str) -> Vec<Finding> {
         let alike: Vec<_> = nodes.iter().filter(|(_, why)| why.cause == *cause).collect();
         let (name, first) = *alike[0];
         let list = hostlist::compress(alike.iter().map(|it| it.0));
-        let mut finding = Finding { summary: format!("{list} {what}"), ..first.clone() }
-            .severity(Severity::Error);
+        let mut finding = Finding {
+            summary: format!("{list} {what}"),
+            next_steps: steps_of(&alike),
+            ..first.clone()
+        }
+        .severity(Severity::Error);
         finding.evidence.insert(0, format!("{name}: {}", first.summary));
         finding
     };
@@ -332,7 +387,14 @@ pub fn absent(nodes: &[(&str, &Finding)], what: &str) -> Vec<Finding> {
 }
 
 /// Where every pair fails, no node stands out. A spare port that leads nowhere is no error.
-pub fn no_pair_works(failure: &Failure, rail: Option<&str>, is_spare: bool) -> Finding {
+/// `names` are those of the pair that had this failure.
+pub fn no_pair_works(
+    failure: &Failure,
+    names: [&str; 2],
+    job: &model::Job,
+    rail: Option<&str>,
+    is_spare: bool,
+) -> Finding {
     let is_unwired = [Cause::NO_RDMA_PATH, Cause::GID_UNUSABLE].contains(&failure.cause);
     let summary = format!(
         "No pair could be measured{}",
@@ -341,5 +403,5 @@ pub fn no_pair_works(failure: &Failure, rail: Option<&str>, is_spare: bool) -> F
     Finding::new(failure.cause.clone(), summary)
         .severity(if is_spare && is_unwired { Severity::Warning } else { Severity::Error })
         .evidence(&failure.summary)
-        .next("See all that one pair has to say: rdmalens check HOST")
+        .next(format!("See all that one pair has to say{}", check_between(names, job)))
 }

@@ -26,7 +26,7 @@ pub(super) fn findings(
 ) -> Vec<Finding> {
     let is_interrupted = new.1.findings.iter().any(|it| it.cause == Cause::INTERRUPTED);
     // What such a run lacks says nothing about the network.
-    let is_whole = !is_interrupted && !new.1.is_read_in_part();
+    let is_whole = !is_interrupted && !is_only_cut_short(new.1) && !new.1.is_read_in_part();
     let baseline = unsound(old, Cause::INCONCLUSIVE);
     let cause_of_failure = match baseline {
         None if is_whole => Cause::REGRESSION,
@@ -55,12 +55,18 @@ pub(super) fn findings(
 
 const SAME_COMMAND: &str = "Measure both with the same command.";
 
+/// Nothing failed, but the result lacks the end, as where a program's children outlived it.
+fn is_only_cut_short(report: &Report) -> bool {
+    report.partial && report.ok
+}
+
 fn unsound((file, report): Named<'_>, cause: Cause) -> Option<Finding> {
     if report.is_read_in_part() {
         let summary = format!("{file} cannot be judged, since only part of it can be read");
         return Some(Finding::new(cause, summary));
     }
-    let finding = Finding::new(cause, format!("The run in {file} failed"));
+    let what = if is_only_cut_short(report) { "is incomplete" } else { "failed" };
+    let finding = Finding::new(cause, format!("The run in {file} {what}"));
     let command = format!("See why: rdmalens report {}", model::shell::file(file));
     Some(finding.evidence(report.failure()?).next(command))
 }

@@ -59,5 +59,12 @@ pub fn compare(old: Named<'_>, new: Named<'_>, max_regression: Option<f64>) -> R
 fn compared((file, report): Named<'_>) -> Compared {
     let (ok, partial) = (report.failure().is_none(), report.partial);
     let (version, started) = (report.version.clone(), report.started.clone());
-    Compared { file: file.to_owned(), version, started, ok, partial }
+    Compared {
+        tcp_fallback: report.tcp_fallback,
+        file: file.to_owned(),
+        version,
+        started,
+        ok,
+        partial,
+    }
 }

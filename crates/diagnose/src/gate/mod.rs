@@ -25,7 +25,9 @@ pub fn judge(gates: &Gates, report: &mut Report) {
     }
     let is_sound = report.failure().is_none();
     crate::fallback::accept_tcp_fallback(report);
-    report.findings.retain(|it| it.cause != Cause::LIMIT_MET && it.cause != Cause::LIMIT_NOT_MET);
+    let mut findings = std::mem::take(&mut report.findings);
+    findings.retain(|it| it.cause != Cause::LIMIT_MET && !report.is_missed_limit(it));
+    report.findings = findings;
     let judged: Vec<Finding> = all(gates).map(|gate| gate.finding(report)).collect();
     report.ok = is_sound && judged.iter().all(|it| it.severity != Severity::Error);
     report.findings.extend(judged);

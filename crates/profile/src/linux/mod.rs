@@ -3,12 +3,14 @@
 mod access;
 mod counter;
 mod events;
+mod name;
 mod program;
 mod running;
 mod sampler;
 
 pub use access::Access;
 pub use counter::CallCounter;
+pub use name::program_name;
 pub use program::{Ending, Parent, keep_childrens_statuses, was_ignored};
 pub use running::cpu_ns;
 pub use sampler::{Options, Sampler, Target};

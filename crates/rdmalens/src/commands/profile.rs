@@ -1,4 +1,4 @@
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
@@ -62,6 +62,16 @@ Examples:
 
 const LARGEST_MAP_BYTES: u64 = 1 << 20;
 
+/// The files that an argument may name: itself, or a part as in `--in=a`, `-ia`, `a,b` and `cat a`.
+fn files_named_in(word: &OsStr) -> Vec<PathBuf> {
+    let text = word.to_string_lossy();
+    let value = text.split_once('=').map(|(_, value)| value);
+    let attached = text.strip_prefix('-').and_then(|it| it.get(1..));
+    let parts = text.split(|c: char| c.is_whitespace() || "=,:;@<|&()'\"".contains(c));
+    let parts = parts.chain(value).chain(attached).filter(|it| !it.is_empty() && *it != text);
+    parts.map(PathBuf::from).chain([word.into()]).collect()
+}
+
 impl Profile {
     pub fn run(mut self) -> anyhow::Result<ExitCode> {
         let rank = launcher::rank();
@@ -70,7 +80,7 @@ impl Profile {
         }
         let mut inputs: Vec<PathBuf> = self.import.iter().chain(&self.layers).cloned().collect();
         // The program itself, and any file that it is given.
-        inputs.extend(self.command.iter().map(PathBuf::from));
+        inputs.extend(self.command.iter().flat_map(|word| files_named_in(word)));
         self.output.check_with(&inputs, self.exports.files())?;
         let rate = self.rate.unwrap_or_else(profile::default_rate);
         let settings = Settings {

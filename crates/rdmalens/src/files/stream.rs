@@ -1,7 +1,7 @@
 //! Outputs that are added to and never replaced.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::{folder_of, link_chain};
@@ -48,6 +48,10 @@ impl Stream {
             Self::Descriptor(number) => os::streams::writer(*number)?,
             Self::Named(path) => File::options().append(true).open(path)?,
         };
+        // A shell's `3<>FILE` opens the file at its start, and keeps what it holds.
+        if file.metadata().is_ok_and(|it| it.is_file()) {
+            file.seek(SeekFrom::End(0))?;
+        }
         file.write_all(text.as_bytes())
     }
 }

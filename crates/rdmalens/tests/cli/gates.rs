@@ -220,3 +220,47 @@ fn a_live_clusters_result_holds_what_each_limit_needs() {
     miss(&result, "--max-p99 1ns");
     Folder::with(&[("a", &result)]).run("compare a a --max-regression 10% --json").report();
 }
+
+#[test]
+fn a_saved_fallback_says_first_that_rdma_did_not_work() {
+    let mut nodes = edited(cluster(3), &[("/via", json!("tcp"))]);
+    nodes["tcp_fallback"] = json!(true);
+    let folder = Folder::with(&[("a", &fallen_back()), ("nodes", &nodes)]);
+    for command in [
+        "report a",
+        "report a --min-bandwidth 1Mb/s",
+        "report nodes --min-bandwidth 1Mb/s",
+        "compare a a --max-regression 10%",
+    ] {
+        let Finished { status, stdout, .. } = folder.run(command);
+        let is_told =
+            ["RDMA does not work", "RDMA did not work"].iter().any(|it| stdout.starts_with(it));
+        assert!(status == Some(0) && is_told, "{command}: {stdout}");
+    }
+}
+
+#[test]
+fn a_newer_run_that_is_only_incomplete_is_no_regression() {
+    let partial = edited(steady(), &[("/partial", json!(true))]);
+    let finished = Folder::with(&[("a", &steady()), ("b", &partial)])
+        .run("compare a b --max-regression 10% --json");
+    let report: Value = serde_json::from_str(&finished.stdout).unwrap();
+    assert_eq!((finished.status, causes(&report)), (Some(1), vec!["inconclusive"]));
+}
+
+#[test]
+fn a_cluster_that_left_a_limit_open_can_be_judged_by_another() {
+    let finding = json!({"cause": "inconclusive", "severity": "error", "confidence": "certain", "summary": "no retest", "evidence": [], "next_steps": []});
+    let open = edited(cluster(3), &[("/ok", json!(false)), ("/findings", json!([finding]))]);
+    assert_meets(&open, "--min-bandwidth 1Mb/s");
+}
+
+#[test]
+fn a_relayed_run_fell_back_if_it_measured_sockets_unasked() {
+    use model::Via::{Tcp, Udp};
+    let over = |via| model::Report { via, ..Default::default() };
+    assert!(over(Some(Tcp)).with_fallback_noted(None).tcp_fallback);
+    for (via, asked) in [(Some(Tcp), Some(Tcp)), (Some(Udp), Some(Udp)), (None, None)] {
+        assert!(!over(via).with_fallback_noted(asked).tcp_fallback);
+    }
+}

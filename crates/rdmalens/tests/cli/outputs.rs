@@ -123,6 +123,9 @@ fn an_input_is_never_replaced_by_any_of_its_names() {
         ("$0 explain --save job.log <job.log", "being read"),
         ("$0 explain --save check.json <hard", "being read"),
         ("$0 explain --save /dev/stdin <job.log", "not open for writing"),
+        ("$0 profile --save check.json -- true --in=check.json", "being read"),
+        ("$0 profile --save check.json -- true -icheck.json", "being read"),
+        ("$0 profile --save check.json -- sh -c 'cat <check.json'", "being read"),
         ("$0 profile --save prog -- ./prog", "being read"),
         ("PATH=.:$PATH $0 profile --save prog -- prog", "would replace"),
         ("$0 profile --save check.json -- cat check.json", "being read"),
@@ -213,4 +216,13 @@ fn manuals_replace_only_earlier_manuals() {
     succeed(&folder, "$0 manuals share && $0 manuals share");
     succeed(&folder, "ln -sf ../../../job.log share/man/man1/rdmalens.1");
     assert_refused(&folder, "$0 manuals share", "would replace");
+}
+
+#[test]
+fn a_descriptor_that_is_open_at_the_start_of_a_file_is_added_to() {
+    let folder = folder();
+    for output in ["/dev/stdout 1<>kept", "/dev/fd/3 3<>kept"] {
+        succeed(&folder, &format!("echo earlier >kept; $0 explain job.log --save {output}"));
+        assert!(text(&folder, "kept").starts_with("earlier\n{"), "{output}");
+    }
 }

@@ -61,3 +61,19 @@ fn of_running_processes_and_the_headers_of_traces() {
         assert!(output.contains("Where the time went") && !output.contains(SECRET), "{output}");
     }
 }
+
+#[test]
+fn of_a_process_that_puts_them_in_its_title() {
+    let titled = "printf $0 > /proc/$$/comm; echo > ready; read x < in";
+    let fifos = "mkfifo in ready; exec 3<> in";
+    let start = format!("sh -c '{titled}' hunter2 > /dev/null 2>&1 3>&- &");
+    let running = format!("{fifos}; {start} read x < ready");
+    let script = format!("{fifos}; cat > start <<'END'\n{start} read x < ready\nEND");
+    for (prepare, what, told) in [
+        (running, "--pid $! --time 50ms", "sh)"),
+        (script, "--no-calls -- sh start", "still running on"),
+    ] {
+        let output = output_of(&prepare, "", what);
+        assert!(output.contains(told) && !output.contains(SECRET), "{output}");
+    }
+}

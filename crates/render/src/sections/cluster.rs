@@ -74,6 +74,7 @@ pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
         shortened(&model::hostlist::compress(bad.clone().map(|node| &*node.name)), LONGEST_LIST);
     let pairs = Some(count(Follows::Pair)).filter(|&it| it > 0).map(|it| counted(it, "bad pair"));
     let warnings = report.of_severity(Severity::Warning).count() as u64;
+    let is_open = report.findings.iter().any(|it| it.cause == model::Cause::INCONCLUSIVE);
     let told = match (bad.count(), pairs) {
         _ if result.nodes.iter().all(|node| node.state == NodeState::Absent) => {
             format!("None of the {nodes} could take part.")
@@ -81,6 +82,9 @@ pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
         _ if count(Follows::All) > 0 => format!("All {nodes} are slower than expected."),
         (0, Some(pairs)) => format!("No one node is at fault, but the {nodes} have {pairs}."),
         (0, None) if report.partial => "No node was accused in what did run.".to_owned(),
+        (0, None) if is_open && report.failure().is_none() => {
+            format!("The {nodes} work, but not every pair was shown to meet the limits.")
+        }
         (0, None) if !report.ok && report.failure().is_none() && !report.tcp_fallback => {
             let missed = report.of_severity(Severity::Error).count() as u64;
             format!("The {nodes} work, but miss {}.", counted(missed, "limit"))
@@ -96,6 +100,10 @@ pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
         (1, None) => format!("1 of {nodes} is bad: {names}."),
         (bad, None) => format!("{bad} of {nodes} are bad: {names}."),
         (bad, Some(pairs)) => format!("Of {nodes}, {bad} bad: {names}; and {pairs}."),
+    };
+    let told = match report.tcp_fallback {
+        true => format!("RDMA does not work, so the figures are TCP's. {told}"),
+        false => told,
     };
     match report.partial {
         true => format!(

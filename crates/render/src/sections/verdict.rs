@@ -5,7 +5,7 @@ use model::compare::{self, Comparison};
 use model::text::counted;
 use model::transfer::{BandwidthRow, Setting};
 use model::units::{bit_rate, rate, time};
-use model::{Cause, Confidence, Host, Report, Severity};
+use model::{Cause, Confidence, Finding, Host, Report, Severity};
 
 use crate::page::Verdict;
 
@@ -39,6 +39,10 @@ pub(crate) fn of(report: &Report) -> Verdict {
 
 fn are(count: u64, noun: &str) -> String {
     format!("{} {}", if count == 1 { "is" } else { "are" }, counted(count, noun))
+}
+
+fn is_of_limit(finding: &Finding) -> bool {
+    [Cause::LIMIT_MET, Cause::LIMIT_NOT_MET].contains(&finding.cause)
 }
 
 fn measured(report: &Report) -> String {
@@ -92,6 +96,10 @@ fn measured(report: &Report) -> String {
         };
     } else if figures.is_empty() {
         return "The result holds no figure that can be shown.".to_owned();
+    } else if report.tcp_fallback && report.findings.iter().any(is_of_limit) {
+        return format!(
+            "RDMA does not work{place}, so the limits are judged on TCP's figures{told}."
+        );
     } else if report.tcp_fallback && !report.ok {
         return format!("RDMA does not work{place}, though TCP does{told}.");
     }
@@ -201,9 +209,16 @@ fn compared(report: &Report, comparison: &Comparison) -> Verdict {
             false => format!("Cannot say whether {flag} is met."),
         };
     }
+    if comparison.new.tcp_fallback {
+        text = format!("RDMA did not work in the newer run, so its figures are TCP's. {text}");
+    }
     let severity = match report.ok {
         false => Severity::Error,
-        true if worse > 0 || !comparison.new.ok || comparison.figures.is_empty() => {
+        true if worse > 0
+            || comparison.new.tcp_fallback
+            || !comparison.new.ok
+            || comparison.figures.is_empty() =>
+        {
             Severity::Warning
         }
         true => Severity::Info,

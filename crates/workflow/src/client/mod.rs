@@ -86,7 +86,7 @@ impl Client<'_> {
                     link.skip_to(Some)
                 });
                 match record.unless_refused(answer?)? {
-                    Message::Relayed { report } => Ok(*report),
+                    Message::Relayed { report } => Ok(report.with_fallback_noted(job.path.via)),
                     _ => Err(Link::out_of_turn()),
                 }
             },

@@ -41,6 +41,12 @@ pub(super) fn run(
     if let Err(reason) = coordinator.settle_transport().and_then(|()| coordinator.measure()) {
         coordinator.book.findings.push(Finding::new(Cause::UNSUPPORTED, reason));
     }
+    if plan.max_latency_ns.is_some() {
+        coordinator
+            .book
+            .findings
+            .extend(diagnose::cluster::unknown_round_trips(&coordinator.book.result));
+    }
     coordinator.book.finish(coordinator.fleet)
 }
 
@@ -165,7 +171,7 @@ impl Coordinator<'_> {
             let is_star = (0..machines.len())
                 .any(|node| up > 2 && sweep.iter().all(|it| it.ends.contains(&node)));
             let shared_failure = shared_failure
-                .and_then(|it| it.reading.failure.clone())
+                .and_then(|it| Some((it.reading.failure.clone()?, it.ends)))
                 .filter(|_| is_dead && !is_star);
             let inquiry = match &shared_failure {
                 None => diagnose::cluster::inquire(machines.len(), &sweep, &expected, &mut bench),
@@ -177,8 +183,10 @@ impl Coordinator<'_> {
                 self.book.result.wire_up_ns = self.book.result.wire_up_ns.max(wire_up_ns);
             }
             match shared_failure {
-                Some(failure) => self.book.findings.push(diagnose::cluster::no_pair_works(
+                Some((failure, ends)) => self.book.findings.push(diagnose::cluster::no_pair_works(
                     &failure,
+                    ends.map(|node| &*self.book.names[node]),
+                    &self.fleet.job,
                     rail.name.as_deref(),
                     rails.len() > 1,
                 )),

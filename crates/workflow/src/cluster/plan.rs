@@ -107,6 +107,12 @@ impl Plan {
         };
         let is_software = !rail.is_hardware || !crosses_wires;
         let is_loaded = self.layout.pattern.is_loaded();
-        Expected { bits_per_second, round_trip_ns: self.max_latency_ns, is_software, is_loaded }
+        Expected {
+            bits_per_second,
+            is_rate_given: self.expect_rate.is_some(),
+            round_trip_ns: self.max_latency_ns,
+            is_software,
+            is_loaded,
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 pub struct Child {
     pub pid: u32,
-    /// Without arguments.
+    /// Of its executable file.
     pub name: String,
 }
 
@@ -14,8 +14,9 @@ pub(super) fn running() -> Vec<Child> {
     let child = |pid: u32| {
         let stat =
             String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-        (ourselves.as_os_str() == rest.split(' ').nth(1)?).then(|| Child { pid, name: name.into() })
+        let (_, rest) = stat.rsplit_once(") ")?;
+        let name = || crate::linux::program_name(pid).unwrap_or_else(|| "a process".to_owned());
+        (ourselves.as_os_str() == rest.split(' ').nth(1)?).then(|| Child { pid, name: name() })
     };
     candidates().into_iter().filter_map(child).collect()
 }

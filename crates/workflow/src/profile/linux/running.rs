@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use model::{Cause, Finding, Report};
-use profile::linux::{Access, Target, cpu_ns};
+use profile::linux::{Access, Target, cpu_ns, program_name};
 
 use super::{Recording, Settings, report, this_machine, unsampled};
 use crate::Interrupt;
@@ -17,7 +17,7 @@ pub fn of_process(
     interrupt: &Interrupt,
 ) -> Option<Report> {
     cpu_ns(pid)?;
-    let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+    let name = program_name(pid.unsigned_abs()).map(|it| format!(" ({it})")).unwrap_or_default();
     let machine = this_machine();
     let recording = Recording::start(
         Target::Process(pid),
@@ -28,7 +28,7 @@ pub fn of_process(
     let (access, before) = (recording.access, cpu_ns(pid).unwrap_or_default());
     let mut after = before;
     watch(time, interrupt, || cpu_ns(pid).map(|now| after = now).is_some());
-    let mut part = recording.finish(format!("process {pid} ({})", name.trim_end()), None);
+    let mut part = recording.finish(format!("process {pid}{name}"), None);
     if access < Access::Kernel {
         unsampled::fill(
             &mut part,
