@@ -264,7 +264,12 @@ impl Cast<'_> {
             );
             findings.push(match inquiry.untried.is_empty() || inquiry.is_settled {
                 true => {
-                    Finding::new(Cause::LIMIT_NOT_MET, summary + "; those retested alone met it")
+                    let outcome = if inquiry.untried.is_empty() {
+                        "each met it when retested alone"
+                    } else {
+                        "those retested alone met it"
+                    };
+                    Finding::new(Cause::LIMIT_NOT_MET, format!("{summary}; {outcome}"))
                         .severity(Severity::Warning)
                 }
                 false => {

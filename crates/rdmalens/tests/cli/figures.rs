@@ -72,7 +72,7 @@ pub fn rails(count: usize) -> Value {
             one["bandwidth"][0].clone(),
             &[ends[0], ends[1], ("link_share", &Value::Null)],
         );
-        add("rails", json!({"state": "ok"}), &ends);
+        add("rails", json!({"name": port, "state": "ok"}), &ends);
         add("other_connects", one["connect"].clone(), &ends);
     }
     result["connect"] = result["other_connects"].as_array_mut().unwrap().remove(0);
