@@ -13,6 +13,8 @@ const LEAST_SHARE_NOISE: f64 = 0.03;
 const MOST_NOISE: f64 = 2.0;
 /// Chance adds less than this many standard errors 95 times in 100.
 const ERRORS_TO_PASS: f64 = 1.645;
+/// A pass must rule out a regression of this many times the limit.
+const LIMITS_RULED_OUT: f64 = 3.0;
 
 /// Leaves out a figure that is endless in either result.
 pub(super) fn all(both: &[[Figure; 2]], limit: Option<f64>) -> Vec<Change> {
@@ -38,6 +40,7 @@ pub(super) fn all(both: &[[Figure; 2]], limit: Option<f64>) -> Vec<Change> {
         let is_same_run = (old.value, old.error) == (new.value, new.error);
         change.outcome = limit.filter(|_| change.gated).map(|limit| match is_same_run {
             true => Outcome::Met,
+            false if old.is_brief && !change.is_past(limit) => Outcome::Met,
             false => outcome(&change, error, limit),
         });
         [change.old, change.new, change.change].iter().all(|it| it.is_finite()).then_some(change)
@@ -81,7 +84,7 @@ fn of_ratio(old: &Figure, new: &Figure, band: Option<f64>) -> Change {
 }
 
 /// The measured change decides the side of the limit, and the noise decides whether to believe it.
-/// A regression must be more than noise. A pass must rule out a regression of twice the limit.
+/// A regression must be more than noise, and a pass must rule out a large regression.
 fn outcome(change: &Change, error: Option<f64>, limit: f64) -> Outcome {
     let could_be = |error: f64| {
         let factor = change.unit.regression(ERRORS_TO_PASS * error).exp();
@@ -89,7 +92,7 @@ fn outcome(change: &Change, error: Option<f64>, limit: f64) -> Outcome {
     };
     match (change.is_past(limit), error) {
         (true, _) if change.verdict == Verdict::Worse => Outcome::Regression,
-        (false, Some(error)) if could_be(error) <= 2.0 * limit => Outcome::Met,
+        (false, Some(error)) if could_be(error) <= LIMITS_RULED_OUT * limit => Outcome::Met,
         _ => Outcome::Inconclusive,
     }
 }

@@ -31,11 +31,23 @@ pub(super) struct Figure {
     /// Figures of one group repeat one test on many pairs or rails, so together they show its noise.
     pub group: Option<&'static str>,
     pub unanswered: Option<Unanswered>,
+    /// `check` makes too few connections to rule out a regression, and could never pass if it had to.
+    pub is_brief: bool,
 }
 
 impl Figure {
     pub fn new(name: String, unit: Unit, value: f64, error: Option<f64>, judged: Judged) -> Self {
-        Self { name, unit, value, error, judged, rail: None, group: None, unanswered: None }
+        Self {
+            name,
+            unit,
+            value,
+            error,
+            judged,
+            rail: None,
+            group: None,
+            unanswered: None,
+            is_brief: false,
+        }
     }
 
     pub fn is_endless(&self) -> bool {
@@ -118,9 +130,9 @@ fn of_connect(
         _ => "TCP".to_owned(),
     };
     let figure = |what, unit, value, error| {
-        Figure::new(format!("{what}, {kind}"), unit, value, Some(error), Judged::Always)
-            .on(rail.clone())
-            .grouped(what)
+        let figure =
+            Figure::new(format!("{what}, {kind}"), unit, value, Some(error), Judged::Always);
+        Figure { is_brief: report.check.is_some(), ..figure }.on(rail.clone()).grouped(what)
     };
     let alone = result.alone.as_ref().map(|alone| {
         figure(

@@ -14,12 +14,12 @@ use model::{Distribution, Host, Report};
 const PACED: f64 = 0.005;
 /// where adapters do the work,
 const ON_ADAPTERS: f64 = 0.018;
-/// and where the CPUs do it.
-const IN_SOFTWARE: f64 = 0.035;
+/// and where the CPUs do it, whose speed changes with what shares their cores and caches.
+const IN_SOFTWARE: f64 = 0.045;
 /// A run too short to show its own spread, where the CPUs do the work.
 const BRIEF_IN_SOFTWARE: f64 = 0.12;
 /// The part of the spread among a run's slices of time that is also seen between runs.
-const OF_SLICES: f64 = 0.4;
+const OF_SLICES: f64 = 0.7;
 /// The same for the spread of single samples, where there are no slices.
 const OF_SAMPLES: f64 = 0.3;
 /// Traffic at this share of its link or of `--rate` is held by that, and not by a CPU.

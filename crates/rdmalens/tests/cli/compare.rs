@@ -269,3 +269,20 @@ fn a_clusters_pairs_are_compared_one_by_one() {
     let [old, new] = [1, 2].map(|seed| scattered(cluster(12), 0.2, seed));
     assert_eq!(causes(&gate(&old, &new)), ["inconclusive"]);
 }
+
+#[test]
+fn the_few_connections_of_check_do_not_keep_it_from_passing() {
+    let brief = |rate: f64| {
+        let edits = [("/connect/established", json!(200)), ("/connect/per_second", json!(rate))];
+        edited(steady(), &edits)
+    };
+    let alone = |rate| edited(brief(rate), &[("/check", Value::Null)]);
+    let folder = Folder::with(&[
+        ("old", &brief(90_000.0)),
+        ("new", &brief(88_000.0)),
+        ("old-alone", &alone(90_000.0)),
+        ("new-alone", &alone(88_000.0)),
+    ]);
+    folder.run("compare old new --max-regression 10% --json").report();
+    folder.run("compare old-alone new-alone --max-regression 10% --json").failure("inconclusive");
+}
