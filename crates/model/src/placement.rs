@@ -27,10 +27,13 @@ impl Placement {
 
     /// `CPU 2-3,8 of NUMA node 0`, with the adapter's node if that is another.
     pub fn describe(&self) -> Option<String> {
-        let mut text = format!("CPU {}", ranges(&self.cpus)?);
-        if let Some(nodes) = ranges(&self.numa_nodes) {
-            text += &format!(" of NUMA node {nodes}");
-        }
+        let nodes = self.describe_nodes().map(|nodes| format!(" of {nodes}")).unwrap_or_default();
+        Some(format!("CPU {}{nodes}", ranges(&self.cpus)?))
+    }
+
+    /// The same without the CPUs.
+    pub fn describe_nodes(&self) -> Option<String> {
+        let mut text = format!("NUMA node {}", ranges(&self.numa_nodes)?);
         let is_far = |node: &u32| self.numa_nodes.iter().any(|ours| ours != node);
         if let Some(node) = self.device_numa_node.filter(is_far) {
             text += &format!(" (the adapter is on node {node})");

@@ -13,7 +13,8 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report) {
     let Some(path) = &report.path else { return };
     page.heading("Path");
     // With several rails, what all ends have in common is said once.
-    let mut facts: Vec<Vec<String>> = report.hosts.iter().map(describe).collect();
+    let mut facts: Vec<Vec<String>> =
+        report.hosts.iter().map(|host| describe(host, report.hosts.len() > 2)).collect();
     let mut shared = facts
         .first()
         .filter(|_| facts.len() > 2)
@@ -55,7 +56,7 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report) {
     }
 }
 
-fn describe(host: &Host) -> Vec<String> {
+fn describe(host: &Host, is_one_of_many: bool) -> Vec<String> {
     let mut facts = Vec::new();
     facts.extend(
         host.device.as_ref().zip(host.port).map(|(device, port)| format!("{device} port {port}")),
@@ -84,6 +85,8 @@ fn describe(host: &Host) -> Vec<String> {
             .filter(|&class| !infiniband || class != 0)
             .map(|class| format!("tclass {class}")),
     );
-    facts.extend(host.placement.describe());
+    // A rail's two ends share a line, which has no room for their CPUs.
+    let placement = &host.placement;
+    facts.extend(if is_one_of_many { placement.describe_nodes() } else { placement.describe() });
     facts
 }
