@@ -15,6 +15,8 @@ fn under_way(lab: &lab::Lab) -> lab::Process {
 fn a_read_that_is_silently_corrupt_is_caught() {
     let lab = two_guests!();
     let _server = serve_as(&lab, "RDMALENS_TEST_PATH_MTU=1024 rdmalens serve");
+    // The corruption needs both reads to be under way before the first answer comes.
+    lab.node(2).run("tc qdisc add dev eth0 root netem delay 50ms").success();
     let read =
         "rdmalens bandwidth node2 --via verbs --op read --size 8192 --count 2 --warmup 0 --json";
     let report = failure(lab.node(1).run(&format!("{read} --verify")), "data-corrupt");

@@ -21,7 +21,7 @@ fn alike(folder: &Folder, arguments: &str, files: &[&str]) -> String {
     let linux = run(&mut folder.linux(arguments));
     assert_eq!(linux.status, Some(0), "{linux:#?}");
     let written: Vec<String> = files.iter().map(|name| folder.read(name)).collect();
-    files.iter().for_each(|name| fs::write(folder.path(name), "to be replaced").unwrap());
+    files.iter().for_each(|name| fs::write(folder.path(name), "").unwrap());
     assert_eq!(run(&mut folder.windows("rdmalens.exe", arguments)), linux);
     for (name, written) in files.iter().zip(&written) {
         assert!(folder.read(name) == *written, "{name} differs after rdmalens {arguments}");
