@@ -31,7 +31,7 @@ pub fn off_rail(
         ),
         (Some(reason), _) => crate::rails::in_words(reason),
         (None, _) => {
-            (Cause::NO_RDMA_DEVICE, "is missing", "Look for the adapter, there: rdmalens doctor")
+            (Cause::LINK_DOWN, "is missing", "Look for the adapter, there: rdmalens doctor")
         }
     };
     let list = hostlist::compress(nodes.iter().map(|it| it.node));

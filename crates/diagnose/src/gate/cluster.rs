@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use model::cluster::{ClusterResult, Pair, Reading};
 use model::distribution::Bounds;
 use model::text::counted;
-use model::{Cause, Finding, Report, Severity, hostlist};
+use model::{Cause, Report, Severity, hostlist};
 
 use super::figures::{Figures, Quantity};
 
@@ -69,11 +69,8 @@ fn add_round_trip(figures: &mut Figures, pair: &Pair, ns: Option<f64>) {
 
 fn pairs_not_run(report: &Report, result: &ClusterResult) -> Vec<String> {
     // These are a rail that some nodes are not on, and pairs skipped after a node kept failing.
-    let causes = [Cause::LINK_DOWN, Cause::GID_UNUSABLE, Cause::NO_RDMA_DEVICE, Cause::UNCONFIRMED];
-    let is_fallback = |it: &Finding| report.tcp_fallback && it.cause == Cause::NO_RDMA_DEVICE;
-    let left_out = report
-        .of_severity(Severity::Error)
-        .filter(|it| causes.contains(&it.cause) && !is_fallback(it));
+    let causes = [Cause::LINK_DOWN, Cause::GID_UNUSABLE, Cause::UNCONFIRMED];
+    let left_out = report.of_severity(Severity::Error).filter(|it| causes.contains(&it.cause));
     let mut gaps: Vec<String> = left_out.map(|it| it.summary.clone()).collect();
     let paired: HashSet<&str> = result.pairs.iter().flat_map(|it| [&*it.from, &*it.to]).collect();
     let names = || result.nodes.iter().map(|node| &*node.name);

@@ -68,7 +68,7 @@ fn a_rail_without_its_address_or_its_adapter_accuses_its_node() {
     assert_eq!(accusations(&run), ["127.0.0.2 on mlx5_1:1: gid-unusable"], "{run}");
     for scenario in ["routed-roce", "healthy --rails 4"] {
         let run = cluster(scenario, &remove_device(1, 1), "");
-        assert_eq!(accusations(&run), ["127.0.0.1 on mlx5_1:1: no-rdma-device"], "{run}");
+        assert_eq!(accusations(&run), ["127.0.0.1 on mlx5_1:1: link-down"], "{run}");
     }
 }
 
@@ -98,7 +98,7 @@ fn each_slow_link_is_named_with_its_node() {
 #[test]
 fn a_node_with_fewer_rails_is_accused_only_if_it_has_lost_one() {
     let run = cluster("healthy --rails 4", &remove_switch(2, 3), "");
-    assert_eq!(accusations(&run), ["127.0.0.2 on mlx5_3:1: no-rdma-device"], "{run}");
+    assert_eq!(accusations(&run), ["127.0.0.2 on mlx5_3:1: link-down"], "{run}");
     let run = cluster("healthy --rails 3", &withhold(2, 1), "");
     assert!(run.status == 0 && run.alarms().is_empty(), "{run}");
     assert!(run.stdout.contains("fewer rails on 127.0.0.2"), "{run}");
