@@ -3,7 +3,7 @@
 use model::{Cause, Finding, Severity};
 
 use crate::codes::{cm, dat, events, network_direct, status, vendor};
-use crate::rules::{self, Completion, End, Scene, Sign};
+use crate::rules::{self, Completion, End, FailureContext, Symptom};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Code {
@@ -97,12 +97,16 @@ pub fn explain_codes(codes: &[Code]) -> Vec<Finding> {
 }
 
 fn meaning(summary: String) -> Finding {
-    Finding::new(Cause::CODE_MEANING, summary).severity(Severity::Info)
+    Finding::new("TODO", Cause::CODE_MEANING, summary).severity(Severity::Info)
 }
 
-pub(crate) fn judge(sign: Sign) -> Finding {
+pub(crate) fn judge(sign: Symptom) -> Finding {
     let end = |name: &str| End { name: name.into(), ..End::default() };
-    let scene = Scene { here: end("this end"), there: end("the other end"), ..Scene::default() };
+    let scene = FailureContext {
+        here: end("this end"),
+        there: end("the other end"),
+        ..FailureContext::default()
+    };
     let mut finding = rules::judge(&sign, &scene);
     finding.evidence.insert(0, sign.title());
     finding
@@ -112,7 +116,7 @@ fn completion(status: u32, vendor_err: Option<u32>) -> Finding {
     match status as usize {
         0 => meaning("Status 0 is IBV_WC_SUCCESS: no failure".into()),
         known if known < status::ALL.len() => {
-            judge(Sign::Completion(Completion { status, vendor_err, ..Completion::default() }))
+            judge(Symptom::Completion(Completion { status, vendor_err, ..Completion::default() }))
         }
         _ if status >> 31 == 1 && network_direct::of_code(status).is_some() => {
             windows_status(status)
@@ -150,7 +154,7 @@ fn vendor_error(code: u32) -> Finding {
 
 fn reject_reason(reason: u32) -> Finding {
     match i32::try_from(reason).ok().filter(|&reason| cm::reject_reason(reason).is_some()) {
-        Some(status) => judge(Sign::Cm { event: "REJECTED".into(), status }),
+        Some(status) => judge(Symptom::Cm { event: "REJECTED".into(), status }),
         None => meaning(format!("{reason} is no reject reason that InfiniBand defines")),
     }
 }
@@ -158,10 +162,10 @@ fn reject_reason(reason: u32) -> Finding {
 fn dat_value(code: u32) -> Finding {
     let transfer = dat::TRANSFER_STATUSES.get(code as usize);
     match (dat::event_name(code), dat::type_name(code), transfer) {
-        (Some(event), ..) if dat::is_failure(event) => judge(Sign::DatEvent(event.into())),
+        (Some(event), ..) if dat::is_failure(event) => judge(Symptom::DatEvent(event.into())),
         (Some(event), ..) => meaning(format!("{code:#x} is {event}: no failure")),
         (_, Some(name), _) => {
-            let mut finding = judge(Sign::DatCall { call: "a uDAPL call".into(), code: name });
+            let mut finding = judge(Symptom::DatCall { call: "a uDAPL call".into(), code: name });
             finding.evidence.extend(dat::subtype(code));
             finding
         }
@@ -177,7 +181,7 @@ fn nd_status(code: u32) -> Finding {
         Some(status) if status.cause.is_none() => {
             meaning(format!("{}: {}", network_direct::title(code), status.summary))
         }
-        Some(_) => judge(Sign::NetworkDirect(code)),
+        Some(_) => judge(Symptom::NetworkDirect(code)),
         None => meaning(format!("{code:#010x} is no status of NetworkDirect's")),
     }
 }

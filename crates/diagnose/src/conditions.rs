@@ -14,7 +14,7 @@ pub(crate) const CM_RETRIES: [&str; 4] =
 
 pub fn open_server() -> Finding {
     let summary = "The server is open to anyone, and did not prove that it holds the key";
-    Finding::new(Cause::OPEN_SERVER, summary).severity(Severity::Info)
+    Finding::new("TODO", Cause::OPEN_SERVER, summary).severity(Severity::Info)
 }
 
 pub fn sharing(shared_with: u64, waited_ns: u64) -> Option<Finding> {
@@ -28,7 +28,7 @@ pub fn sharing(shared_with: u64, waited_ns: u64) -> Option<Finding> {
             format!("This test {waited}shared the server with {others}, which may have slowed it")
         }
     };
-    Some(Finding::new(Cause::SHARED_SERVER, summary).severity(Severity::Info))
+    Some(Finding::new("TODO", Cause::SHARED_SERVER, summary).severity(Severity::Info))
 }
 
 pub fn strangers(count: u64) -> Option<Finding> {
@@ -36,7 +36,8 @@ pub fn strangers(count: u64) -> Option<Finding> {
         "The server refused {} without this test's token",
         counted(count, "data connection")
     );
-    (count > 0).then(|| Finding::new(Cause::STRANGER_REFUSED, summary).severity(Severity::Info))
+    (count > 0)
+        .then(|| Finding::new("TODO", Cause::STRANGER_REFUSED, summary).severity(Severity::Info))
 }
 
 pub fn mtu_mismatch(client: &Port, server: &Port) -> Option<Finding> {
@@ -51,7 +52,7 @@ pub fn mtu_mismatch(client: &Port, server: &Port) -> Option<Finding> {
             interface(lower)
         ),
     };
-    let finding = Finding::new(Cause::MTU_MISMATCH, summary)
+    let finding = Finding::new("TODO", Cause::MTU_MISMATCH, summary)
         .severity(Severity::Warning)
         .evidence(format!("client: {} has MTU {ours}", client.name))
         .evidence(format!("server: {} has MTU {theirs}", server.name))
@@ -78,7 +79,7 @@ pub fn overridden(request: &PathRequest, host: &Host) -> Option<Finding> {
     };
     let evidence: Vec<String> = settings.into_iter().filter_map(differs).collect();
     let summary = format!("The {} did not get a setting that was asked for", host.role);
-    let finding = Finding::new(Cause::SETTING_IGNORED, summary)
+    let finding = Finding::new("TODO", Cause::SETTING_IGNORED, summary)
         .severity(Severity::Warning)
         .next("rdma_cm picks the RoCE version and path itself: --via verbs sets them by hand");
     (!evidence.is_empty()).then_some(Finding { evidence, ..finding })
@@ -99,7 +100,7 @@ pub fn cm_retries(hosts: &[Host], context: &Context<'_>) -> (u64, Option<Finding
         "The connection managers sent {} again; each retry holds a connection up for seconds",
         counted(total, "message")
     );
-    let finding = Finding::new(Cause::PACKET_LOSS, summary)
+    let finding = Finding::new("TODO", Cause::PACKET_LOSS, summary)
         .severity(Severity::Warning)
         .confidence(Confidence::Likely)
         .next(format!(

@@ -5,7 +5,7 @@ use model::{Cause, Finding, Report, Severity};
 /// `reason` says which end has no RDMA, and why. Where there is no adapter and nothing is being
 /// judged, TCP is all that could be wanted, and it is only a warning.
 pub fn tcp_fallback(reason: &str, is_rdma_expected: bool) -> Finding {
-    let finding = Finding::new(Cause::NO_RDMA_DEVICE, "This run uses TCP, not RDMA")
+    let finding = Finding::new("TODO", Cause::NO_RDMA_DEVICE, "This run uses TCP, not RDMA")
         .severity(Severity::Warning)
         .evidence(reason)
         .next("If there should be a port, see why there is none, on that machine: rdmalens doctor");
@@ -39,6 +39,6 @@ pub(crate) fn accept_tcp_fallback(report: &mut Report) {
 
 fn as_failure(mut finding: Finding) -> Finding {
     const ADVICE: &str = "If TCP is what you want measured, add --via tcp.";
-    finding.next_steps.retain(|step| step != ADVICE);
+    finding.next_steps.retain(|step| step.text != ADVICE);
     finding.severity(Severity::Error).next(ADVICE)
 }

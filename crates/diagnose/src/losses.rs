@@ -8,7 +8,7 @@ use model::{Cause, Confidence, Finding, Host, Severity, units};
 use crate::counter_table::{Meaning, meaning};
 
 /// What to say when counters of one meaning rise.
-pub(crate) struct Sign {
+pub(crate) struct Symptom {
     pub meaning: Meaning,
     cause: Cause,
     severity: Severity,
@@ -16,10 +16,10 @@ pub(crate) struct Sign {
     next: &'static str,
 }
 
-impl Sign {
+impl Symptom {
     /// The counters cover the whole port, so another program may be the cause.
     pub fn finding(&self) -> Finding {
-        Finding::new(self.cause.clone(), self.summary)
+        Finding::new("TODO", self.cause.clone(), self.summary)
             .severity(self.severity)
             .confidence(Confidence::Likely)
             .next(self.next)
@@ -28,57 +28,57 @@ impl Sign {
 
 const DAMAGE: &str = "The link or the interface damaged packets";
 
-pub(crate) const SIGNS: [Sign; 8] = [
-    Sign {
+pub(crate) const SIGNS: [Symptom; 8] = [
+    Symptom {
         meaning: Meaning::Loss,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
         summary: "RDMA packets were lost, or late enough to be sent again",
         next: "On RoCE, check flow control and ECN for this traffic class at every hop; on any link, the switch ports' drop counters",
     },
-    Sign {
+    Symptom {
         meaning: Meaning::Damage,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
         summary: DAMAGE,
         next: "Reseat or swap the cable, and check the interface's own counters: ethtool -S NAME",
     },
-    Sign {
+    Symptom {
         meaning: Meaning::LinkDowned,
         cause: Cause::LINK_FLAPPING,
         severity: Severity::Warning,
         summary: "A link went down while it was watched",
         next: "Reseat or swap the cable, and read the switch's log for that port",
     },
-    Sign {
+    Symptom {
         meaning: Meaning::HostDrop,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Info,
         summary: "A host dropped packets because it could not keep up",
         next: "For sockets, try larger rings (ethtool -G) and buffers (sysctl net.core.rmem_max)",
     },
-    Sign {
+    Symptom {
         meaning: Meaning::NotReady,
         cause: Cause::RECEIVER_NOT_READY,
         severity: Severity::Warning,
         summary: "Messages arrived before a receive had been posted for them",
         next: "The receiving thread fell behind: give it a CPU of its own (--cpu, --peer-cpu), or use --op write",
     },
-    Sign {
+    Symptom {
         meaning: Meaning::Pause,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Pause frames held traffic back",
         next: "Pauses that a port sends mean that its host is too slow (PCIe, NUMA); those that it gets, a busy switch",
     },
-    Sign {
+    Symptom {
         meaning: Meaning::CongestionNotice,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Switches marked packets as congested, and the sender was told to slow down",
         next: "Look for other traffic on this path, or a slower link in it",
     },
-    Sign {
+    Symptom {
         meaning: Meaning::TcpRetry,
         cause: Cause::PACKET_LOSS,
         // TCP finds a path's speed by losing packets, and this count is the whole machine's.
@@ -121,7 +121,7 @@ pub fn fold_retries(findings: &mut Vec<Finding>) {
 /// Each with the largest rise behind it. `rises` are by whose they are.
 pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)> {
     const MOST_LINES: usize = 12;
-    let finding = |sign: Sign| {
+    let finding = |sign: Symptom| {
         let all = rises.iter().flat_map(|(whose, counters)| {
             counters.iter().map(move |(name, rise)| (whose, name, *rise))
         });
@@ -146,7 +146,7 @@ pub fn lost_messages(latency: &[LatencyRow], bandwidth: &[BandwidthRow]) -> Opti
         units::grouped(lost),
         counted(lost.saturating_add(arrived), "message")
     );
-    let finding = Finding::new(Cause::PACKET_LOSS, summary);
+    let finding = Finding::new("TODO", Cause::PACKET_LOSS, summary);
     let is_flat_out = latency.iter().all(|row| row.lost.unwrap_or(0) == 0)
         && bandwidth.iter().all(|row| row.rate_limit_bits_per_second.is_none());
     (lost > 0).then(|| match is_flat_out {

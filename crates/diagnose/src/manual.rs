@@ -3,7 +3,7 @@
 use model::{Cause, Finding};
 
 use crate::codes::{cm, events, network_direct, status, vendor};
-use crate::rules::Sign;
+use crate::rules::Symptom;
 use crate::{Code, bare, explain_codes};
 
 fn row(first: String, finding: &Finding) -> String {
@@ -40,7 +40,7 @@ fn page() -> String {
     page += &heading("Asynchronous events", "Event");
     let failures = (0..events::ALL.len() as u32).filter(|&event| !events::is_routine(event));
     page.extend(failures.map(|event| {
-        row(format!("{event} `{}`", events::name(event)), &bare::judge(Sign::Async(event)))
+        row(format!("{event} `{}`", events::name(event)), &bare::judge(Symptom::Async(event)))
     }));
     page += &heading("NetworkDirect statuses", "Status");
     let failures = network_direct::ALL.iter().filter(|status| status.cause.is_some());

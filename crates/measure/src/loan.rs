@@ -1,10 +1,10 @@
 //! A queue pair that an old librdmacm connected, with attributes of its own choosing.
 
-use fabric::cm::too_old;
-use fabric::verbs::{QueuePair, Transition};
 use model::Fault;
 use model::machine::LinkKind;
 use model::path::{Negotiated, Service};
+use rdma::cm::too_old;
+use rdma::verbs::{QueuePair, Transition};
 
 /// Sets what can still be set, and refuses a connection that is not the one asked for.
 pub fn settle(qp: &QueuePair, link: LinkKind, asked: Service) -> Result<Option<Negotiated>, Fault> {

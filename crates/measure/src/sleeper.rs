@@ -2,8 +2,8 @@
 
 use std::os::fd::BorrowedFd;
 
-use fabric::verbs::CompletionQueue;
 use model::Fault;
+use rdma::verbs::CompletionQueue;
 
 use crate::control::Watch;
 

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cause::Cause;
+
 named_enum! {
     /// Ordered most important first.
     Severity { Error = "error", Warning = "warning", Info = "info", }
@@ -14,143 +16,152 @@ named_enum! {
     Confidence { Certain = "certain", Likely = "likely", Possible = "possible", }
 }
 
-/// A name that scripts match on. Open, so that a result from a newer release keeps its causes.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// The id of the rule that made a finding, such as `port.down`: an area, a dot and a name.
+///
+/// Several rules can share a [`Cause`]. The id leads to the one place in `diagnose`, or the one
+/// entry in a knowledge file, that made the finding.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Cause(Cow<'static, str>);
+pub struct Rule(Cow<'static, str>);
 
-macro_rules! causes {
-    ($($constant:ident = $name:literal: $meaning:literal,)+) => {
-        impl Cause {
-            $(#[doc = $meaning] pub const $constant: Self = Self(Cow::Borrowed($name));)+
+impl Rule {
+    /// For a rule that other code has to recognise, and so keeps in a constant.
+    pub const fn new(id: &'static str) -> Self {
+        Self(Cow::Borrowed(id))
+    }
 
-            /// Every cause with its meaning. Among equally severe findings the earlier cause comes
-            /// first, so causes stand ahead of their symptoms.
-            pub const ALL: &[(Self, &str)] = &[$((Self::$constant, $meaning)),+];
-        }
-    };
-}
-
-causes! {
-    MEMLOCK_LIMIT = "memlock-limit": "The limit on locked memory is too low",
-    OPEN_FILE_LIMIT = "open-file-limit": "The limit on open files is too low",
-    WRONG_KEY = "wrong-key": "The two ends do not hold the same key",
-    KEY_UNUSABLE = "key-unusable": "The key cannot be read or made",
-    SSH_FAILED = "ssh-failed": "ssh could not log in, or could not start rdmalens there",
-    NOT_INSTALLED = "not-installed": "ssh logged in, and found no rdmalens there",
-    SERVER_LIMIT = "server-limit": "The test is past one of the server's limits",
-    UNSUPPORTED = "unsupported": "The device, library or server cannot do what was asked",
-    MESSAGE_TOO_LARGE = "message-too-large": "The size is more than the device, the MTU or UDP allows",
-    SOFTWARE_MISSING = "software-missing": "A library, provider or kernel module is not installed or loaded",
-    DEVICE_ACCESS = "device-access": "A file in /dev/infiniband is missing, or may not be opened",
-    NO_SUBNET_MANAGER = "no-subnet-manager": "An InfiniBand link is up, and no subnet manager has set it up",
-    NO_RDMA_DEVICE = "no-rdma-device": "There is no active RDMA port, or not the one asked for",
-    NO_RDMA_PATH = "no-rdma-path": "Both ends have RDMA ports, but no pair of them can talk",
-    GID_UNUSABLE = "gid-unusable": "The GID is empty, or does not suit the other end's",
-    DAT_CONF = "dat-conf": "dat.conf has no usable entry for the provider",
-    PORT_IN_USE = "port-in-use": "Another program listens on the port, or no port is free",
-    UNKNOWN_HOST = "unknown-host": "The host's name does not resolve",
-    PROTOCOL_ERROR = "protocol-error": "The other end is silent at first contact, is another program, or disagrees on the test",
-    INTERRUPTED = "interrupted": "The run was stopped by a signal",
-    ADAPTER_FAILURE = "adapter-failure": "The adapter or its firmware failed",
-    MANAGEMENT_QUEUE_DEAD = "management-queue-dead": "Queue pair 1 is in error, so rdma_cm hears nothing",
-    LINK_DOWN = "link-down": "A port of the path went down",
-    PEER_LOST = "peer-lost": "The other end went away during a run",
-    QUEUE_OVERRUN = "queue-overrun": "A work queue or completion queue was full",
-    RECEIVE_TOO_SMALL = "receive-too-small": "A message was longer than the buffer posted for it",
-    LOCAL_PROTECTION = "local-protection": "A bad key, range or right at this end",
-    REMOTE_ACCESS = "remote-access": "A bad key, range or right at the other end",
-    REGISTRATION_FAILED = "registration-failed": "Memory could not be registered, or a memory key updated",
-    INVALID_REQUEST = "invalid-request": "An adapter found a request malformed or not allowed",
-    REMOTE_OPERATION = "remote-operation": "A valid request failed at the other end, which knows why",
-    RECEIVER_NOT_READY = "receiver-not-ready": "No receive was posted in time",
-    DATA_CORRUPT = "data-corrupt": "What arrived is not what was sent",
-    CALL_FAILED = "call-failed": "A call failed, and the evidence points to no other cause",
-    NO_LISTENER = "no-listener": "Nothing listens there",
-    REJECTED_BY_PEER = "rejected-by-peer": "The other end said no",
-    PEER_UNREACHABLE = "peer-unreachable": "Retries or address resolution ran out with no answer",
-    FLUSHED_ONLY = "flushed-only": "Only flushes were seen, so the first error is elsewhere",
-    BELOW_LINE_RATE = "below-line-rate": "A figure is well under what the path should give",
-    WRONG_ADAPTER = "wrong-adapter": "A port was used that is not meant for this traffic",
-    SLOW_NODE = "slow-node": "A node is slow with every partner, in one direction or both",
-    SLOW_PAIR = "slow-pair": "Two nodes are slow with each other, and not with others",
-    SLOW_CLUSTER = "slow-cluster": "Even the best pair misses --expect-rate, --max-latency or half the port's rate",
-    NODE_ABSENT = "node-absent": "A rank never reached the coordinator",
-    SHARED_LINK = "shared-link": "Pairs are slow together and not alone",
-    UNCONFIRMED = "unconfirmed": "Pairs failed or looked slow, and a retest did not or could not confirm it",
-    LIMIT_NOT_MET = "limit-not-met": "A figure is past a limit such as --max-latency, or was not measured",
-    REGRESSION = "regression": "A figure is worse than in the older result by more than --max-regression, or is gone",
-    INCONCLUSIVE = "inconclusive": "Noise, or a missing test or retest, leaves it open whether a limit was met",
-    MTU_MISMATCH = "mtu-mismatch": "The two ends' MTUs differ, or the path's is below theirs",
-    FABRIC_CHANGED = "fabric-changed": "A port's address, partition or subnet manager changed",
-    WRONG_ROUTE = "wrong-route": "Packets for one port may leave or arrive through another",
-    LINK_FLAPPING = "link-flapping": "A link goes down and up",
-    LINK_DEGRADED = "link-degraded": "A link runs with fewer or slower lanes than is usual",
-    PCIE_DEGRADED = "pcie-degraded": "The PCIe link is slower than the port, or than it could be",
-    FLOW_CONTROL = "flow-control": "RoCE traffic has no flow control or ECN, or the two ends' differ",
-    GPU_DIRECT = "gpu-direct": "A setting may keep the adapter from GPU memory",
-    ENDS_DIFFER = "ends-differ": "The two ends' rates, firmware or libraries differ",
-    PACKET_LOSS = "packet-loss": "Packets were lost or sent again",
-    CONGESTION = "congestion": "Pause frames or congestion notices were seen",
-    REGISTRATION_CHURN = "registration-churn": "Memory is registered and deregistered again and again",
-    QUEUE_PAIR_CHURN = "queue-pair-churn": "Queue pairs are made and destroyed again and again",
-    DRIVER_BOUND = "driver-bound": "The time goes to the kernel's RDMA stack, or to waiting while it is busy",
-    APPLICATION_BOUND = "application-bound": "The time goes to the program itself",
-    MIDDLEWARE_BOUND = "middleware-bound": "The time goes to MPI, UCX or the like, which may be waiting",
-    EMPTY_POLLING = "empty-polling": "The time goes to spinning on empty completion queues",
-    WAITING_FOR_PEER = "waiting-for-peer": "The time goes to sleeping until a completion or event comes",
-    CPU_CONTENTION = "cpu-contention": "Threads are ready to run, and have no CPU",
-    SLOW_START = "slow-start": "Much of the run passes before the first post",
-    ODD_RANK = "odd-rank": "One rank spends its time unlike the others",
-    TRAFFIC_SHAPE = "traffic-shape": "The MTU, inlining, signalling or depth is below what the device allows",
-    PROGRAM_FAILED = "program-failed": "The profiled program could not start, crashed, or exited with an error",
-    CHILDREN_RUNNING = "children-running": "The profiled command ended before processes that it started",
-    NEWER_RESULT = "newer-result": "A later release saved the result, and this one reads only part of it",
-    RATE_CEILING = "rate-ceiling": "PCIe, or one member of a bond, allows less than the link's rate",
-    LIMIT_MET = "limit-met": "The figures are within a limit such as --max-latency",
-    SETTING_IGNORED = "setting-ignored": "The stack used another value than the one asked for",
-    SHARED_SERVER = "shared-server": "The test shared the server with others, or waited for it",
-    STRANGER_REFUSED = "stranger-refused": "A data connection without this test's token was refused",
-    PROFILING_LIMITED = "profiling-limited": "This user may profile only part of the stack",
-    LOG_CUT_SHORT = "log-cut-short": "Only part of a log or a profile could be read",
-    CODE_MEANING = "code-meaning": "What a bare code stands for, where it is no failure or has no one cause",
-    OPEN_SERVER = "open-server": "The server lets anyone in, and proved no key",
-}
-
-impl Cause {
-    pub fn name(&self) -> &str {
+    /// Empty in a result that was saved before findings had rules.
+    pub fn id(&self) -> &str {
         &self.0
     }
 
-    fn rank(&self) -> usize {
-        Self::ALL.iter().position(|(cause, _)| cause == self).unwrap_or(usize::MAX)
+    fn is_unknown(&self) -> bool {
+        self.0.is_empty()
     }
 }
 
-impl fmt::Display for Cause {
+impl From<&'static str> for Rule {
+    fn from(id: &'static str) -> Self {
+        Self::new(id)
+    }
+}
+
+impl From<String> for Rule {
+    fn from(id: String) -> Self {
+        Self(Cow::Owned(id))
+    }
+}
+
+/// One thing for the user to do. It is shown as `text: command`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NextStep {
+    /// What to do, in words.
+    pub text: String,
+    /// A line to paste into a shell. It is never wrapped.
+    pub command: Option<String>,
+}
+
+impl NextStep {
+    /// A step that ends in a command. `text` has no closing colon.
+    pub fn with_command(text: impl Into<String>, command: impl Into<String>) -> Self {
+        Self { text: text.into(), command: Some(command.into()) }
+    }
+}
+
+impl From<String> for NextStep {
+    fn from(text: String) -> Self {
+        Self { text, command: None }
+    }
+}
+
+impl From<&str> for NextStep {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl fmt::Display for NextStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        match &self.command {
+            Some(command) => write!(f, "{}: {command}", self.text),
+            None => f.write_str(&self.text),
+        }
     }
 }
 
+/// A conclusion of one rule in `diagnose`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(from = "FindingJson", into = "FindingJson")]
 pub struct Finding {
+    /// The rule that made it.
+    pub rule: Rule,
+    /// The name that scripts match on.
     pub cause: Cause,
+    /// How much it matters.
     pub severity: Severity,
+    /// How sure the rule is.
     pub confidence: Confidence,
+    /// The conclusion, in one sentence.
     pub summary: String,
+    /// What was seen that supports it.
     pub evidence: Vec<String>,
-    pub next_steps: Vec<String>,
+    /// What to do, the most promising first.
+    pub next_steps: Vec<NextStep>,
     /// In a profile: how much of the time it accounts for, from 0 to 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<f64>,
 }
 
+/// A finding as it is saved. Scripts read `next_steps` as strings, so commands are listed again.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+struct FindingJson {
+    cause: Cause,
+    severity: Severity,
+    confidence: Confidence,
+    summary: String,
+    evidence: Vec<String>,
+    next_steps: Vec<String>,
+    /// The shell commands that end some of `next_steps`, in the same order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    commands: Vec<String>,
+    /// In a profile: how much of the time it accounts for, from 0 to 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    share: Option<f64>,
+    #[serde(default, skip_serializing_if = "Rule::is_unknown")]
+    rule: Rule,
+}
+
+impl From<Finding> for FindingJson {
+    fn from(finding: Finding) -> Self {
+        let Finding { rule, cause, severity, confidence, summary, evidence, share, .. } = finding;
+        let next_steps = finding.next_steps.iter().map(NextStep::to_string).collect();
+        let commands = finding.next_steps.into_iter().filter_map(|step| step.command).collect();
+        Self { cause, severity, confidence, summary, evidence, next_steps, commands, share, rule }
+    }
+}
+
+impl From<FindingJson> for Finding {
+    fn from(json: FindingJson) -> Self {
+        let FindingJson { rule, cause, severity, confidence, summary, evidence, share, .. } = json;
+        let mut commands = json.commands.into_iter().peekable();
+        let step = |line: String| {
+            let text = commands.peek().and_then(|it| line.strip_suffix(it)?.strip_suffix(": "));
+            match text {
+                Some(text) => NextStep { text: text.to_owned(), command: commands.next() },
+                None => line.into(),
+            }
+        };
+        let next_steps = json.next_steps.into_iter().map(step).collect();
+        Self { rule, cause, severity, confidence, summary, evidence, next_steps, share }
+    }
+}
+
 impl Finding {
-    /// A certain error; the other methods soften it and add to it.
-    pub fn new(cause: Cause, summary: impl Into<String>) -> Self {
+    /// A certain error. The other methods soften it and add to it.
+    pub fn new(rule: impl Into<Rule>, cause: Cause, summary: impl Into<String>) -> Self {
         Self {
+            rule: rule.into(),
             cause,
             severity: Severity::Error,
             confidence: Confidence::Certain,
@@ -161,26 +172,63 @@ impl Finding {
         }
     }
 
+    /// Sets the severity.
     pub fn severity(self, severity: Severity) -> Self {
         Self { severity, ..self }
     }
 
+    /// Sets the confidence.
     pub fn confidence(self, confidence: Confidence) -> Self {
         Self { confidence, ..self }
     }
 
+    /// Adds a line of evidence.
     pub fn evidence(mut self, line: impl Into<String>) -> Self {
         self.evidence.push(line.into());
         self
     }
 
-    pub fn next(mut self, step: impl Into<String>) -> Self {
+    /// Adds a step. A string is a step without a command.
+    pub fn next(mut self, step: impl Into<NextStep>) -> Self {
         self.next_steps.push(step.into());
         self
+    }
+
+    /// Adds a step that ends in a command. `text` has no closing colon.
+    pub fn next_command(self, text: impl Into<String>, command: impl Into<String>) -> Self {
+        self.next(NextStep::with_command(text, command))
     }
 }
 
 /// Puts the most important first.
 pub fn rank(findings: &mut [Finding]) {
     findings.sort_by_key(|finding| (finding.severity, finding.cause.rank()));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn steps_are_strings_in_json_and_keep_their_commands() {
+        let finding = Finding::new("port.down", Cause::LINK_DOWN, "down")
+            .next("Look: at the cable")
+            .next_command("Bring it up", "ip link set a: b up");
+        let saved = serde_json::to_value(&finding).unwrap();
+        let steps = json!(["Look: at the cable", "Bring it up: ip link set a: b up"]);
+        assert_eq!((&saved["next_steps"], &saved["rule"]), (&steps, &json!("port.down")));
+        assert_eq!(serde_json::from_value::<Finding>(saved).unwrap(), finding);
+    }
+
+    #[test]
+    fn a_finding_without_rule_or_commands_is_saved_again_unchanged() {
+        let old = json!({
+            "cause": "link-down", "severity": "error", "confidence": "certain", "summary": "down",
+            "evidence": [], "next_steps": ["Bring it up: ip link set eth0 up"],
+        });
+        let finding: Finding = serde_json::from_value(old.clone()).unwrap();
+        assert_eq!(serde_json::to_value(finding).unwrap(), old);
+    }
 }

@@ -6,6 +6,7 @@
 mod names;
 
 pub mod adapter;
+mod cause;
 pub mod ceiling;
 pub mod check;
 pub mod checkup;
@@ -40,9 +41,10 @@ pub mod text;
 pub mod transfer;
 pub mod units;
 
+pub use cause::Cause;
 pub use distribution::Distribution;
 pub use fault::{Fault, Observation};
-pub use finding::{Cause, Confidence, Finding, Severity};
+pub use finding::{Confidence, Finding, NextStep, Rule, Severity};
 pub use job::{Job, Test};
 pub use machine::Machine;
 pub use path::{Path, PathRequest, QpType, Role, Via};

@@ -8,6 +8,9 @@ use model::path::DeviceRequest;
 use model::placement::Placement;
 use serde::{Deserialize, Serialize};
 
+/// The most pairs that one node runs at once. Each takes a few threads there.
+pub const MOST_AT_ONCE: usize = 256;
+
 /// Run the enlisted job against each of these nodes, all at once.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Order {

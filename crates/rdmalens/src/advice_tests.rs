@@ -75,7 +75,12 @@ fn every_command_in_the_source_parses() {
 
 /// The value of `argument` in each step's command, where it has one.
 fn values(findings: &[Finding], argument: &str) -> Vec<String> {
-    let steps = findings.iter().flat_map(|finding| &finding.next_steps);
+    let steps = findings
+        .iter()
+        .flat_map(|finding| &finding.next_steps)
+        .map(ToString::to_string)
+        .collect::<Vec<_>>();
+    let steps = steps.iter();
     let lines = steps.filter_map(|step| step.rsplit_once(": ").map(|it| it.1));
     let value = |line: &str| {
         let matches = parse(line).unwrap_or_else(|error| panic!("{line}: {error}"));
@@ -87,10 +92,11 @@ fn values(findings: &[Finding], argument: &str) -> Vec<String> {
 
 #[test]
 fn any_file_name_comes_back_as_it_was() {
-    let failed = Report { findings: vec![Finding::new(Cause::PEER_LOST, "")], ..Report::default() };
+    let failed =
+        Report { findings: vec![Finding::new("TODO", Cause::PEER_LOST, "")], ..Report::default() };
     let sound = Report { ok: true, ..Report::default() };
     for name in ["-bad.json", "--help", "my run: $(echo x).json", "it's\nnew!", "=x", "*"] {
-        let report = workflow::compare(("old", &sound), (name, &failed), Some(0.1));
+        let report = session::compare(("old", &sound), (name, &failed), Some(0.1));
         assert_eq!(values(&report.findings, "files"), [name]);
     }
 }
@@ -101,7 +107,7 @@ fn a_peer_that_a_log_names_is_one_word_and_no_flag() {
         let log = format!(
             "node1:7:9 [0] NCCL WARN NET/IB : Got completion from peer {peer}<4711> with error 12, opcode 0, len 0, vendor err 129\n"
         );
-        let mut explainer = workflow::explain::Explainer::default();
+        let mut explainer = session::explain::Explainer::default();
         explainer.log("job.log", log.as_bytes()).unwrap();
         let hosts = values(&explainer.finish().findings, "host");
         assert!(!hosts.is_empty() && hosts.iter().all(|host| host == expected), "{hosts:?}");

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
+use dropins::Console;
 use model::Finding;
-use workflow::Console;
 
 use crate::output;
 

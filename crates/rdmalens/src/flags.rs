@@ -12,8 +12,8 @@ use model::path::{DeviceRequest, EndRequest, Service};
 use model::port_list::PortList;
 use model::{Job, PathRequest, Test, Via, units};
 use render::Detail;
-use workflow::client::{Client, Keys, OverSsh};
-use workflow::ssh::Ssh;
+use session::client::{Client, Keys, OverSsh};
+use session::ssh::Ssh;
 
 use crate::gates::GateFlags;
 use crate::output::Output;
@@ -142,9 +142,9 @@ impl Measurement {
             }
         });
         let gates = self.gates.gates();
-        workflow::judge(&gates, &mut report);
+        session::judge(&gates, &mut report);
         if gates != Gates::default() {
-            workflow::refuse_tcp_fallback(&mut report);
+            session::refuse_tcp_fallback(&mut report);
         }
         self.output.deliver(&report, detail)
     }

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use workflow::Progress;
+use session::Progress;
 
 /// Rare enough not to disturb a measurement.
 const REFRESH: Duration = Duration::from_millis(250);

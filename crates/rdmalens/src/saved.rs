@@ -16,8 +16,8 @@ pub fn read(path: &Path) -> anyhow::Result<Report> {
     let mut file = File::open(path).with_context(unreadable)?;
     file.by_ref().take(64).read_to_end(&mut bytes).with_context(unreadable)?;
     // Ahead of reading on, since it may be a huge log or a device.
-    workflow::saved::check_start(&name, &bytes).map_err(anyhow::Error::msg)?;
+    session::saved::check_start(&name, &bytes).map_err(anyhow::Error::msg)?;
     file.take(LARGEST_BYTES).read_to_end(&mut bytes).with_context(unreadable)?;
     ensure!((bytes.len() as u64) < LARGEST_BYTES, "{name} is over 1 GiB");
-    workflow::saved::parse(&name, &bytes).map_err(anyhow::Error::msg)
+    session::saved::parse(&name, &bytes).map_err(anyhow::Error::msg)
 }

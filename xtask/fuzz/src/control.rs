@@ -12,7 +12,7 @@ use model::{Fault, Host, Machine, Path, PathRequest, Report, Role, Test, Via};
 use protocol::announcement::Announcement;
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake};
 use protocol::{Key, Message, Outcome};
-use workflow::path::{Site, Sites};
+use session::path::{Site, Sites};
 
 use crate::saved::CHECK;
 use crate::shown;
@@ -48,7 +48,7 @@ fn ahead_of_frames(bytes: &[u8]) -> bool {
 }
 
 fn explain(fault: Fault) {
-    shown::findings(&workflow::explain_alone(Role::Server, fault));
+    shown::findings(&session::explain_alone(Role::Server, fault));
 }
 
 fn receive(message: Message) {
@@ -77,7 +77,7 @@ fn choose_paths(machine: &Machine) {
     let site = Site { machine, control };
     for via in [None, Some(Via::Verbs), Some(Via::Tcp)] {
         let request = PathRequest { via, ..PathRequest::default() };
-        match workflow::path::choose(&request, Sites { client: site, server: site }) {
+        match session::path::choose(&request, Sites { client: site, server: site }) {
             Ok(path) => {
                 let host = |&role| Host::new(role, machine, Some(&path), None);
                 let (hosts, path) = (Role::ALL.iter().map(host).collect(), Some((&path).into()));

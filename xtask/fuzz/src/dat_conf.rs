@@ -2,9 +2,9 @@
 
 use std::net::Ipv4Addr;
 
-use fabric::dat::conf::{DatConf, Entry, entry_for};
 use model::machine::PortName;
 use model::{Fault, QpType};
+use rdma::dat::conf::{DatConf, Entry, entry_for};
 
 use crate::shown;
 

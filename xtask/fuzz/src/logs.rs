@@ -1,7 +1,7 @@
 //! Logs and bare codes, through to the findings as they are shown.
 
 use model::Report;
-use workflow::explain::Explainer;
+use session::explain::Explainer;
 
 use crate::shown;
 

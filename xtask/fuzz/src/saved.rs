@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use model::Report;
 use model::compare::Verdict;
 use model::gate::{Floor, Gates};
-use workflow::profile::{export, merged, trim};
+use session::profile::{export, merged, trim};
 
 use crate::shown;
 
@@ -24,19 +24,19 @@ const GATES: Gates = Gates {
 };
 
 pub fn saved(bytes: &[u8]) -> bool {
-    let Ok(mut report) = workflow::saved::parse("saved", bytes) else { return false };
+    let Ok(mut report) = session::saved::parse("saved", bytes) else { return false };
     shown::report(&report);
     compare(&report);
     merge(&report);
     let has_failed = report.failure().is_some();
-    workflow::judge(&GATES, &mut report);
+    session::judge(&GATES, &mut report);
     assert!(!(has_failed && report.ok), "a failed run met its limits");
     shown::findings(&report.findings);
     true
 }
 
 fn compare(report: &Report) {
-    let compared = |old, new| workflow::compare(("old", old), ("new", new), Some(0.1));
+    let compared = |old, new| session::compare(("old", old), ("new", new), Some(0.1));
     let with_itself = compared(report, report);
     let mut changes = with_itself.compare.iter().flat_map(|it| it.figures.iter().chain(&it.steps));
     assert!(changes.all(|it| it.verdict == Verdict::WithinNoise), "it differs from itself");

@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::sync::LazyLock;
 
 use model::Report;
-use workflow::profile::{LayerMap, Settings, export, of_file};
+use session::profile::{LayerMap, Settings, export, of_file};
 
 use crate::shown;
 

@@ -35,8 +35,8 @@ pub fn off_rail(
         }
     };
     let list = hostlist::compress(nodes.iter().map(|it| it.node));
-    let mut finding = Finding::new(cause, format!("{rail} {trouble} on {list}")).next(step);
-    finding.next_steps.extend(to_leave_out.map(crate::rails::how_to_leave_out));
+    let mut finding = Finding::new("TODO", cause, format!("{rail} {trouble} on {list}")).next(step);
+    finding.next_steps.extend(to_leave_out.map(crate::rails::how_to_leave_out).map(Into::into));
     let line = |it: &OffRail<'_>| match it.port {
         Some(port) => format!("{}: {port}", it.node),
         None => format!("{} has no port that matches the other nodes'", it.node),
@@ -46,11 +46,15 @@ pub fn off_rail(
 
 /// A port that is like the rails, and is ready on too few nodes to be sure that it is one.
 pub fn doubtful_rail(rail: &DeviceRequest, nodes: &str, to_leave_out: &[DeviceRequest]) -> Finding {
-    Finding::new(Cause::LINK_DOWN, format!("{rail} is down on {nodes}, so it was not measured"))
-        .severity(Severity::Warning)
-        .evidence("It is like the rails, and may be a spare port, since most nodes do without it.")
-        .next("If it is a rail, look at its switch and its subnet manager.")
-        .next(crate::rails::how_to_leave_out(to_leave_out))
+    Finding::new(
+        "TODO",
+        Cause::LINK_DOWN,
+        format!("{rail} is down on {nodes}, so it was not measured"),
+    )
+    .severity(Severity::Warning)
+    .evidence("It is like the rails, and may be a spare port, since most nodes do without it.")
+    .next("If it is a rail, look at its switch and its subnet manager.")
+    .next(crate::rails::how_to_leave_out(to_leave_out))
 }
 
 /// `usual` is what the other nodes' rails can carry.
@@ -59,7 +63,7 @@ pub fn slower_links(nodes: &str, usual: u64) -> Finding {
         "Every rail of {nodes} has a slower link or PCIe than the other nodes' {}",
         units::bit_rate(usual as f64)
     );
-    Finding::new(Cause::LINK_DEGRADED, summary)
+    Finding::new("TODO", Cause::LINK_DEGRADED, summary)
         .severity(Severity::Warning)
         .next("If the nodes should be alike, compare their ports, there and on a sound node: rdmalens doctor")
 }
@@ -70,7 +74,7 @@ pub fn passed_over(ports: &[DeviceRequest]) -> Option<Finding> {
     let summary =
         format!("Other fast ports beside the GPUs were not measured: {}", names.join(", "));
     let list = format!("all,{}", names.join(","));
-    let finding = Finding::new(Cause::UNCONFIRMED, summary)
+    let finding = Finding::new("TODO", Cause::UNCONFIRMED, summary)
         .severity(Severity::Info)
         .next(format!("To measure them too, add --device {}", shell::word(&list)));
     (!ports.is_empty()).then_some(finding)

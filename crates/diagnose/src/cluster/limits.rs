@@ -35,7 +35,7 @@ pub fn unknown_round_trips(result: &ClusterResult) -> Option<Finding> {
     );
     let evidence = first_lines(unknown.map(|it| it.title(false)));
     Some(
-        Finding { evidence, ..Finding::new(Cause::LIMIT_NOT_MET, summary) }
+        Finding { evidence, ..Finding::new("TODO", Cause::LIMIT_NOT_MET, summary) }
             .evidence("Their nodes do not say how many of those were timed requests.")
             .next("Look for drops at both ends and on the switches between.")
             .next("Run this release of rdmalens on every node, so that lost requests are counted."),

@@ -93,7 +93,7 @@ impl Cast<'_> {
                 (Cause::SLOW_NODE, format!("{who} is slow with every partner{on}"))
             }
         };
-        let mut finding = Finding::new(cause, summary).confidence(Confidence::Likely);
+        let mut finding = Finding::new("TODO", cause, summary).confidence(Confidence::Likely);
         finding
             .evidence
             .extend(trial.guilty.iter().filter_map(|&aspect| self.figures(aspect, verdict)));
@@ -207,7 +207,7 @@ impl Cast<'_> {
             [&inquiry.acquitted, &inquiry.doubtful, &inquiry.untried].map(|it| slow(it));
         let pairs = |places: &[usize]| counted(places.len() as u64, "pair");
         let note = |summary: String, places: &[usize]| {
-            Finding::new(Cause::UNCONFIRMED, summary)
+            Finding::new("TODO", Cause::UNCONFIRMED, summary)
                 .severity(Severity::Info)
                 .evidence(self.pairs(places))
         };
@@ -250,7 +250,7 @@ impl Cast<'_> {
                 pairs(&unproven)
             );
             findings.push(
-                Finding::new(Cause::INCONCLUSIVE, summary)
+                Finding::new("TODO", Cause::INCONCLUSIVE, summary)
                     .evidence(self.pairs(&unproven))
                     .next(
                         "Run it on fewer nodes at a time, so that each such pair can be retested.",
@@ -269,12 +269,14 @@ impl Cast<'_> {
                     } else {
                         "those retested alone met it"
                     };
-                    Finding::new(Cause::LIMIT_NOT_MET, format!("{summary}; {outcome}"))
+                    Finding::new("TODO", Cause::LIMIT_NOT_MET, format!("{summary}; {outcome}"))
                         .severity(Severity::Warning)
                 }
-                false => {
-                    Finding::new(Cause::LIMIT_NOT_MET, summary + ", and not all were retested")
-                }
+                false => Finding::new(
+                    "TODO",
+                    Cause::LIMIT_NOT_MET,
+                    summary + ", and not all were retested",
+                ),
             });
         }
         findings
@@ -296,7 +298,7 @@ impl Cast<'_> {
         // Wrong data is never chance, and under load the failure is what the pattern was run to find.
         let is_error = corrupt.is_some() || is_untried || self.expected.is_loaded;
         Some(
-            Finding::new(first.cause.clone(), summary)
+            Finding::new("TODO", first.cause.clone(), summary)
                 .severity(if is_error { Severity::Error } else { Severity::Warning })
                 .evidence(self.pairs(places))
                 .evidence(format!("{}: {}", self.pair(self.sweep[place].ends), first.summary))
@@ -313,7 +315,7 @@ impl Cast<'_> {
             counted(pairs.len() as u64, "pair"),
             self.on_rail()
         );
-        Finding::new(Cause::SHARED_LINK, summary)
+        Finding::new("TODO", Cause::SHARED_LINK, summary)
             .severity(Severity::Warning)
             .confidence(Confidence::Likely)
             .evidence(listed(pairs.iter().map(|&ends| self.pair(ends)).collect()))
@@ -345,10 +347,10 @@ fn check_between(names: [&str; 2], job: &model::Job) -> String {
 
 /// The steps of nodes that failed alike. One that differs by node, as a command with its address
 /// does, is given for each.
-fn steps_of(alike: &[&(&str, &Finding)]) -> Vec<String> {
+fn steps_of(alike: &[&(&str, &Finding)]) -> Vec<model::NextStep> {
     let mut steps = Vec::new();
     for place in 0..alike[0].1.next_steps.len() {
-        let mut left: Vec<(&str, &String)> = alike
+        let mut left: Vec<(&str, &model::NextStep)> = alike
             .iter()
             .filter_map(|(name, why)| Some((*name, why.next_steps.get(place)?)))
             .collect();
@@ -357,13 +359,17 @@ fn steps_of(alike: &[&(&str, &Finding)]) -> Vec<String> {
             let names: Vec<&str> = left.extract_if(.., |it| it.1 == step).map(|it| it.0).collect();
             steps.push(match names.len() == alike.len() {
                 true => step.clone(),
-                false => format!("For {}: {step}", hostlist::compress(names.into_iter())),
+                false => model::NextStep {
+                    text: format!("For {}: {}", hostlist::compress(names.into_iter()), step.text),
+                    ..step.clone()
+                },
             });
         }
         let others = counted(left.len() as u64, "other node");
         steps.extend(
-            (!left.is_empty())
-                .then(|| format!("Do the same for the {others}, each with its own address.")),
+            (!left.is_empty()).then(|| {
+                format!("Do the same for the {others}, each with its own address.").into()
+            }),
         );
     }
     steps
@@ -405,7 +411,7 @@ pub fn no_pair_works(
         "No pair could be measured{}",
         rail.map_or(String::new(), |it| format!(" on {it}"))
     );
-    Finding::new(failure.cause.clone(), summary)
+    Finding::new("TODO", failure.cause.clone(), summary)
         .severity(if is_spare && is_unwired { Severity::Warning } else { Severity::Error })
         .evidence(&failure.summary)
         .next(format!("See all that one pair has to say{}", check_between(names, job)))

@@ -46,7 +46,7 @@ pub(super) fn findings(
     // A gate must not pass because there was nothing to judge.
     if findings.is_empty() && figures.both.iter().all(|[it, _]| it.judged != Judged::Always) {
         let summary = "The two results have no figure for --max-regression to judge";
-        findings.push(Finding::new(Cause::INCONCLUSIVE, summary).next(SAME_COMMAND));
+        findings.push(Finding::new("TODO", Cause::INCONCLUSIVE, summary).next(SAME_COMMAND));
     }
     findings.sort_by_key(|it| it.cause != Cause::REGRESSION);
     findings.dedup();
@@ -63,10 +63,10 @@ fn is_only_cut_short(report: &Report) -> bool {
 fn unsound((file, report): Named<'_>, cause: Cause) -> Option<Finding> {
     if report.is_read_in_part() {
         let summary = format!("{file} cannot be judged, since only part of it can be read");
-        return Some(Finding::new(cause, summary));
+        return Some(Finding::new("TODO", cause, summary));
     }
     let what = if is_only_cut_short(report) { "is incomplete" } else { "failed" };
-    let finding = Finding::new(cause, format!("The run in {file} {what}"));
+    let finding = Finding::new("TODO", cause, format!("The run in {file} {what}"));
     let command = format!("See why: rdmalens report {}", model::shell::file(file));
     Some(finding.evidence(report.failure()?).next(command))
 }
@@ -85,7 +85,7 @@ fn missing((old_file, _): Named<'_>, (new_file, new): Named<'_>, gone: &[Figure]
         .collect();
     let of_rail = |(name, why): &(&str, &str)| {
         let summary = format!("Rail {name} worked in {old_file}, and in {new_file} it {why}");
-        Finding::new(Cause::REGRESSION, summary)
+        Finding::new("TODO", Cause::REGRESSION, summary)
     };
     let mut findings: Vec<Finding> = lost.iter().map(of_rail).collect();
     let others = gone().filter(|it| lost.iter().all(|(rail, _)| !is_of(it, rail)));
@@ -93,7 +93,7 @@ fn missing((old_file, _): Named<'_>, (new_file, new): Named<'_>, gone: &[Figure]
         let summary =
             format!("{new_file} lacks {} that {old_file} has", counted(count as u64, "figure"));
         let evidence = first_lines(others.map(|it| it.name.clone()));
-        let finding = Finding { evidence, ..Finding::new(Cause::REGRESSION, summary) };
+        let finding = Finding { evidence, ..Finding::new("TODO", Cause::REGRESSION, summary) };
         findings.push(if new.failure().is_some() { finding } else { finding.next(SAME_COMMAND) });
     }
     findings
@@ -105,7 +105,7 @@ fn unanswered(figures: &Paired) -> Vec<Finding> {
             figures.both.iter().filter(|it| change::outcome_of_endless(it) == Some(outcome));
         let evidence = first_lines(these.filter_map(change::endless));
         (!evidence.is_empty()).then(|| {
-            Finding { evidence, ..Finding::new(cause, summary) }
+            Finding { evidence, ..Finding::new("TODO", cause, summary) }
                 .evidence("A request that got no answer counts as endlessly slow.")
                 .next("Look for drops at both ends and on the switches between.")
         })
@@ -144,7 +144,7 @@ fn regressions(comparison: &Comparison, limit: f64) -> Option<Finding> {
     };
     let summary = format!("{figures} worse by more than {}", round_percent(limit));
     let evidence = first_lines(past.into_iter().map(line));
-    let finding = Finding { evidence, ..Finding::new(Cause::REGRESSION, summary) };
+    let finding = Finding { evidence, ..Finding::new("TODO", Cause::REGRESSION, summary) };
     Some(
         finding
             .confidence(Confidence::Likely)
@@ -161,7 +161,7 @@ fn too_noisy(comparison: &Comparison, limit: f64) -> Option<Finding> {
         round_percent(limit)
     );
     let evidence = first_lines(unclear.into_iter().map(line));
-    let finding = Finding { evidence, ..Finding::new(Cause::INCONCLUSIVE, summary) };
+    let finding = Finding { evidence, ..Finding::new("TODO", Cause::INCONCLUSIVE, summary) };
     Some(
         finding
             .next("Measure both on quiet machines, and for longer: --time for latency and bandwidth, --count for connect.")

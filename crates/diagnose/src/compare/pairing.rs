@@ -42,10 +42,10 @@ pub(super) fn mismatch((old_file, old): Named<'_>, (new_file, new): Named<'_>) -
         let [was, is] = [before, after].map(transport);
         let summary = format!("{new_file} measured {is}, and {old_file} measured {was}");
         return Some(match before.is_rdma() {
-            true => Finding::new(Cause::REGRESSION, summary).next(
+            true => Finding::new("TODO", Cause::REGRESSION, summary).next(
                 "Unless --via asked for that, see why there is no RDMA, on both machines: rdmalens doctor",
             ),
-            false => Finding::new(Cause::INCONCLUSIVE, summary).next(NEW_BASELINE),
+            false => Finding::new("TODO", Cause::INCONCLUSIVE, summary).next(NEW_BASELINE),
         });
     }
     let summary = match (&old.cluster, &new.cluster) {
@@ -57,7 +57,7 @@ pub(super) fn mismatch((old_file, old): Named<'_>, (new_file, new): Named<'_>) -
         (Some(before), Some(after)) => format!("{new_file} {} {old_file}", unlike(before, after)?),
         _ => format!("Only one of {old_file} and {new_file} is a cluster's result"),
     };
-    Some(Finding::new(Cause::INCONCLUSIVE, summary).next(NEW_BASELINE))
+    Some(Finding::new("TODO", Cause::INCONCLUSIVE, summary).next(NEW_BASELINE))
 }
 
 const NEW_BASELINE: &str = "Save a baseline with the command that made the newer result.";

@@ -69,7 +69,7 @@ fn finding(group: &[&Weakest<'_>]) -> Finding {
         if carries < rate { "less than" } else { "still enough for" },
         units::link_rate(rate)
     );
-    let mut finding = Finding::new(Cause::PCIE_DEGRADED, summary)
+    let mut finding = Finding::new("TODO", Cause::PCIE_DEGRADED, summary)
         .severity(severity)
         .evidence(format!("{} runs at {}, and can do {}", link.address, link.current, link.most));
     if link.possible() != link.most {

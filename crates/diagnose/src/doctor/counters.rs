@@ -67,7 +67,7 @@ fn rising(rises: &[Reading<'_>]) -> Vec<Finding> {
         match sign.meaning {
             Meaning::NotReady => {
                 let step = "Some program here posts its receives late: see which run, with rdma resource show qp";
-                finding.next_steps = vec![step.to_owned()];
+                finding.next_steps = vec![step.into()];
             }
             // That is how a sound RoCE network shares a link between the jobs that run on it.
             Meaning::CongestionNotice => finding.severity = Severity::Info,
@@ -98,7 +98,7 @@ fn stuck(counter: &str, top: u64, ports: &[&Port]) -> Finding {
         ),
         _ => "Reset the adapter when no job runs, and see whether it rises again".to_owned(),
     };
-    Finding::new(cause, summary)
+    Finding::new("TODO", cause, summary)
         .severity(Severity::Warning)
         .evidence("it counted at least that many, and they may be old")
         .next(reset)
@@ -118,7 +118,7 @@ fn old(counts: &[Reading<'_>]) -> Option<Finding> {
             readings.iter().map(|it| format!("{} is {}", it.name, units::grouped(it.value)));
         format!("{port}: {}", counts.collect::<Vec<_>>().join(", "))
     };
-    let finding = Finding::new(Cause::PACKET_LOSS, "Some error counters are not zero, and were not rising")
+    let finding = Finding::new("TODO", Cause::PACKET_LOSS, "Some error counters are not zero, and were not rising")
         .severity(Severity::Info)
         .next("They count from when the driver was loaded. To see whether they rise, run this again under load");
     (!by_port.is_empty())

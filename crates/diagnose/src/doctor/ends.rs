@@ -16,8 +16,8 @@ pub fn compare_ends(result: &DoctorResult, path: &Path) -> Vec<Finding> {
                 Some((fact(&end.checkup, port)?, &end.checkup.machine.name))
             });
             let (ours, theirs) = ours.zip(theirs).filter(|(ours, theirs)| ours.0 != theirs.0)?;
-            let finding =
-                Finding::new(cause, format!("The two ends' {what} differ")).severity(severity);
+            let finding = Finding::new("TODO", cause, format!("The two ends' {what} differ"))
+                .severity(severity);
             Some(
                 finding.evidence(format!("{} on {}, {} on {}", ours.0, ours.1, theirs.0, theirs.1)),
             )
@@ -75,7 +75,7 @@ pub fn only_large_messages_fail(trials: &[Trial], findings: &mut [Finding]) {
     );
     *finding = Finding {
         evidence: std::mem::take(&mut finding.evidence),
-        ..Finding::new(Cause::MTU_MISMATCH, summary)
+        ..Finding::new("TODO", Cause::MTU_MISMATCH, summary)
             .confidence(Confidence::Likely)
             .next("Give every switch port and router on the path an MTU of at least 4200, or lower the two interfaces'")
             .next("To confirm, run this again with --mtu 1024")

@@ -8,7 +8,9 @@ use model::{Cause, Confidence, Finding, Severity};
 use super::names::names;
 
 fn finding(summary: impl Into<String>, severity: Severity) -> Finding {
-    Finding::new(Cause::GPU_DIRECT, summary).severity(severity).confidence(Confidence::Possible)
+    Finding::new("TODO", Cause::GPU_DIRECT, summary)
+        .severity(severity)
+        .confidence(Confidence::Possible)
 }
 
 pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {

@@ -69,7 +69,7 @@ fn is_classed(port: &Port) -> bool {
 
 fn unmanaged(port: &Port) -> Finding {
     let summary = format!("{} has a link, and no subnet manager has set it up", port.name);
-    Finding::new(Cause::NO_SUBNET_MANAGER, summary)
+    Finding::new("TODO", Cause::NO_SUBNET_MANAGER, summary)
         .confidence(Confidence::Likely)
         .evidence(format!("its state is {}", port.state))
         .next("Look for one with sminfo. If there is none, start one on a switch, or on one host: systemctl start opensm")
@@ -87,7 +87,8 @@ fn down(port: &Port, rails: &[&Port], checkup: &Checkup) -> Finding {
             format!("Check its cable and the switch port, and: ip link set {} up", interface(port))
         }
     };
-    let mut finding = Finding::new(Cause::LINK_DOWN, format!("{} is down", port.name)).next(step);
+    let mut finding =
+        Finding::new("TODO", Cause::LINK_DOWN, format!("{} is down", port.name)).next(step);
     if rails.len() > 1 && rails.iter().any(|it| it.name == port.name) {
         let active = rails.iter().filter(|it| it.is_active()).count();
         let place = if port.adapter.beside_gpu { " beside the GPUs" } else { "" };
@@ -103,7 +104,7 @@ fn down(port: &Port, rails: &[&Port], checkup: &Checkup) -> Finding {
 
 fn unplugged(ports: &[&Port]) -> Option<Finding> {
     let summary = format!("{} down, as a spare port may be", subject(ports, ["is", "are"]));
-    let finding = Finding::new(Cause::LINK_DOWN, summary)
+    let finding = Finding::new("TODO", Cause::LINK_DOWN, summary)
         .severity(Severity::Info)
         .next("If such a port should be up, check its cable and the switch port");
     (!ports.is_empty()).then_some(finding)
@@ -128,7 +129,7 @@ fn degraded(port: &Port, summary: String) -> Finding {
             interface(port)
         ),
     };
-    Finding::new(Cause::LINK_DEGRADED, summary)
+    Finding::new("TODO", Cause::LINK_DEGRADED, summary)
         .severity(Severity::Warning)
         .confidence(Confidence::Likely)
         .next(step)
@@ -168,7 +169,7 @@ fn bonds(machine: &Machine) -> Vec<Finding> {
             "{} of {whole}, and one queue pair gets at most one member's {member}",
             subject(&ports, ["is a bond", "are bonds"])
         );
-        Finding::new(Cause::RATE_CEILING, summary)
+        Finding::new("TODO", Cause::RATE_CEILING, summary)
             .severity(Severity::Info)
             .next("To use every member, a program needs several queue pairs")
     };

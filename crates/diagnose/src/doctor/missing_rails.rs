@@ -26,11 +26,14 @@ pub(super) fn stray_port(port: &Port, machine: &Machine) -> Option<Finding> {
     if !machine.is_short_of_rails() || !is_stray(port, machine) || machine.may_be_uncabled(port) {
         return None;
     }
-    let finding =
-        Finding::new(Cause::LINK_DOWN, format!("{} is down, and looks like a rail", port.name))
-            .severity(Severity::Warning)
-            .confidence(Confidence::Likely)
-            .evidence(numbers(machine));
+    let finding = Finding::new(
+        "TODO",
+        Cause::LINK_DOWN,
+        format!("{} is down, and looks like a rail", port.name),
+    )
+    .severity(Severity::Warning)
+    .confidence(Confidence::Likely)
+    .evidence(numbers(machine));
     let usual = machine.rails()[0].kind;
     Some(match port.kind == usual {
         true => finding.next("Check its cable and the switch port"),
@@ -52,7 +55,7 @@ pub(super) fn vanished_adapter(checkup: &Checkup) -> Option<Finding> {
         || machine.network_ports().any(|port| is_stray(port, machine));
     let are_beside_gpus = machine.rails().iter().any(|it| it.adapter.beside_gpu);
     let summary = format!("{}, so an adapter may have left the PCI bus", numbers(machine));
-    let finding = Finding::new(Cause::ADAPTER_FAILURE, summary)
+    let finding = Finding::new("TODO", Cause::ADAPTER_FAILURE, summary)
         .severity(Severity::Warning)
         .confidence(Confidence::Possible)
         .next(

@@ -11,16 +11,17 @@ use super::names::{grouped, names, subject};
 pub(super) fn findings(checkup: &Checkup, is_unexplained: bool) -> Vec<Finding> {
     let machine = &checkup.machine;
     if machine.ports.is_empty() {
-        let finding = Finding::new(Cause::NO_RDMA_DEVICE, "There is no RDMA device")
+        let finding = Finding::new("TODO", Cause::NO_RDMA_DEVICE, "There is no RDMA device")
             .evidence(machine.no_rdma_because().unwrap_or_default())
             .next("If an adapter is fitted, see what its driver says: lspci -k; dmesg")
             .next("To try RDMA on plain Ethernet, as root: rdma link add rxe0 type rxe netdev INTERFACE");
         return is_unexplained.then_some(finding).into_iter().collect();
     }
     if machine.network_ports().next().is_none() {
-        let finding = Finding::new(Cause::NO_RDMA_DEVICE, "No RDMA port leads out of this machine")
-            .evidence("its only ports lead to its own NVSwitches")
-            .next("If an adapter is fitted, see what its driver says: lspci -k; dmesg");
+        let finding =
+            Finding::new("TODO", Cause::NO_RDMA_DEVICE, "No RDMA port leads out of this machine")
+                .evidence("its only ports lead to its own NVSwitches")
+                .next("If an adapter is fitted, see what its driver says: lspci -k; dmesg");
         return vec![finding];
     }
     let active: Vec<&Port> = machine.network_ports().filter(|port| port.is_active()).collect();
@@ -62,7 +63,7 @@ fn management_queue(port: &Port, health: &PortHealth) -> Option<Finding> {
 pub(crate) fn dead_management_queue(port: &str, soft_roce: Option<(&str, String)>) -> Finding {
     let summary =
         format!("Queue pair 1 of {port} is in error, so every rdma_cm connection will hang");
-    let finding = Finding::new(Cause::MANAGEMENT_QUEUE_DEAD, summary);
+    let finding = Finding::new("TODO", Cause::MANAGEMENT_QUEUE_DEAD, summary);
     let Some((device, interface)) = soft_roce else {
         return finding.next("Reload the adapter's driver");
     };
@@ -121,7 +122,7 @@ fn addresses(gap: AddressGap, ports: &[&Port]) -> Finding {
         ),
     };
     let summary = format!("{} {what}", subject(ports, ["has", "have"]));
-    let mut finding = Finding::new(Cause::GID_UNUSABLE, summary).next(step);
+    let mut finding = Finding::new("TODO", Cause::GID_UNUSABLE, summary).next(step);
     if let [only] = ports {
         finding.evidence.extend(only.gids.iter().take(4).map(ToString::to_string));
     }
@@ -130,7 +131,7 @@ fn addresses(gap: AddressGap, ports: &[&Port]) -> Finding {
 
 fn routes(port: &Port, health: &PortHealth, checkup: &Checkup) -> Vec<Finding> {
     let warning = |summary| {
-        Finding::new(Cause::WRONG_ROUTE, summary)
+        Finding::new("TODO", Cause::WRONG_ROUTE, summary)
             .severity(Severity::Warning)
             .confidence(Confidence::Likely)
     };
@@ -206,7 +207,7 @@ fn flow_control(fault: FlowFault, found: &[(&Port, &FlowControl)]) -> Finding {
     let interface = shell::name(&settings.interface, "INTERFACE");
     let each = if ports.len() > 1 { ", on each interface" } else { "" };
     let finding = |summary, severity| {
-        Finding::new(Cause::FLOW_CONTROL, summary)
+        Finding::new("TODO", Cause::FLOW_CONTROL, summary)
             .severity(severity)
             .confidence(Confidence::Possible)
     };
@@ -236,7 +237,7 @@ fn uneven_mtus(machine: &Machine) -> Option<Finding> {
     let first = rails.first()?;
     let summary =
         format!("{} a smaller MTU than other rails' {usual}", subject(&rails, ["has", "have"]));
-    let finding = Finding::new(Cause::MTU_MISMATCH, summary)
+    let finding = Finding::new("TODO", Cause::MTU_MISMATCH, summary)
         .severity(if first.adapter.beside_gpu { Severity::Warning } else { Severity::Info })
         .next(format!(
             "If one job uses them together, give them the same: ip link set {} mtu 9000",

@@ -26,7 +26,7 @@ pub(super) fn findings(checkup: &Checkup, role: Role) -> Vec<Finding> {
             units::size(bytes)
         );
         findings.push(
-            Finding::new(Cause::MEMLOCK_LIMIT, summary)
+            Finding::new("TODO", Cause::MEMLOCK_LIMIT, summary)
                 .severity(if hard.memlock_bytes == Some(0) {
                     Severity::Error
                 } else {
@@ -38,8 +38,11 @@ pub(super) fn findings(checkup: &Checkup, role: Role) -> Vec<Finding> {
         );
     }
     if let Some(files) = soft.open_files.filter(|&files| files < FEW_FILES) {
-        let finding =
-            Finding::new(Cause::OPEN_FILE_LIMIT, format!("{whose} may open only {files} files"));
+        let finding = Finding::new(
+            "TODO",
+            Cause::OPEN_FILE_LIMIT,
+            format!("{whose} may open only {files} files"),
+        );
         findings.push(
             finding
                 .severity(Severity::Warning)
@@ -54,7 +57,7 @@ pub(super) fn findings(checkup: &Checkup, role: Role) -> Vec<Finding> {
         } else {
             "Some lines of dat.conf are broken"
         };
-        let finding = Finding::new(Cause::DAT_CONF, summary).severity(Severity::Info);
+        let finding = Finding::new("TODO", Cause::DAT_CONF, summary).severity(Severity::Info);
         let finding = Finding { evidence: conf.flaws.iter().take(5).cloned().collect(), ..finding };
         let step =
             "Only uDAPL programs need it. For a line to add, run: rdmalens connect --via dapl";
@@ -72,7 +75,7 @@ pub(super) fn findings(checkup: &Checkup, role: Role) -> Vec<Finding> {
             "This user may profile programs, and not the kernel beneath them"
         };
         findings.push(
-            Finding::new(Cause::PROFILING_LIMITED, summary)
+            Finding::new("TODO", Cause::PROFILING_LIMITED, summary)
                 .severity(Severity::Info)
                 .confidence(if level > 2 { Confidence::Likely } else { Confidence::Certain })
                 .evidence(format!("kernel.perf_event_paranoid is {level}"))

@@ -20,14 +20,18 @@ pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
         return findings;
     }
     for (library, error) in &checkup.missing_libraries {
-        let finding = Finding::new(Cause::SOFTWARE_MISSING, format!("{library} cannot be loaded"))
-            .severity(if library.starts_with("librdmacm") {
-                severity_without_cm(checkup)
-            } else {
-                Severity::Error
-            })
-            .evidence(error)
-            .next(format!("Install it. On Debian and Ubuntu: apt install {}", package(library)));
+        let finding =
+            Finding::new("TODO", Cause::SOFTWARE_MISSING, format!("{library} cannot be loaded"))
+                .severity(if library.starts_with("librdmacm") {
+                    severity_without_cm(checkup)
+                } else {
+                    Severity::Error
+                })
+                .evidence(error)
+                .next(format!(
+                    "Install it. On Debian and Ubuntu: apt install {}",
+                    package(library)
+                ));
         findings.push(finding);
     }
     let has_verbs = !checkup.missing_libraries.keys().any(|name| name.starts_with("libibverbs"));
@@ -77,7 +81,7 @@ fn idle_adapters(adapters: &[&IdleAdapter]) -> Option<Finding> {
         Some("ice" | "i40e") => "irdma",
         _ => "MODULE (lspci -k names it)",
     };
-    let mut finding = Finding::new(Cause::SOFTWARE_MISSING, "An adapter is on the PCI bus, and has no RDMA device")
+    let mut finding = Finding::new("TODO", Cause::SOFTWARE_MISSING, "An adapter is on the PCI bus, and has no RDMA device")
         .confidence(Confidence::Likely)
         .next(format!("Load its driver, and read what that says: modprobe {module}; dmesg | tail"))
         .next("That is as it should be for a device of another network namespace, or an adapter that is used only for Ethernet");
@@ -95,7 +99,7 @@ fn names(devices: &[&Device]) -> String {
 fn other_namespace(devices: &[&Device]) -> Option<Finding> {
     let summary = format!("The net device of {} is in another network namespace", names(devices));
     (!devices.is_empty()).then(|| {
-        Finding::new(Cause::GID_UNUSABLE, summary)
+        Finding::new("TODO", Cause::GID_UNUSABLE, summary)
             .evidence("a RoCE or iWARP port has no usable GID without its net device")
             .next("To use it in a container, share the host's network (docker run --network host), or give the container an interface on that adapter")
     })
@@ -103,10 +107,12 @@ fn other_namespace(devices: &[&Device]) -> Option<Finding> {
 
 fn failed(devices: &[&Device], checkup: &Checkup) -> Option<Finding> {
     let reason = checkup.machine.unusable.get(&devices.first()?.name);
-    let mut finding =
-        Finding::new(Cause::DEVICE_ACCESS, format!("{} cannot be opened", names(devices))).next(
-            "Check that the libraries and the driver come from one source, and read: dmesg | tail",
-        );
+    let mut finding = Finding::new(
+        "TODO",
+        Cause::DEVICE_ACCESS,
+        format!("{} cannot be opened", names(devices)),
+    )
+    .next("Check that the libraries and the driver come from one source, and read: dmesg | tail");
     finding.evidence.extend(reason.cloned());
     Some(finding)
 }
@@ -120,17 +126,17 @@ fn unusable(devices: &[&Device], access: FileAccess) -> Finding {
         files.map(|file| model::shell::word(&file).into_owned()).collect::<Vec<_>>().join(" ");
     match access {
         FileAccess::NoModule => {
-            Finding::new(Cause::SOFTWARE_MISSING, format!("The kernel offers programs no way to {names}"))
+            Finding::new("TODO", Cause::SOFTWARE_MISSING, format!("The kernel offers programs no way to {names}"))
                 .next("Load the module for that: modprobe ib_uverbs")
         }
-        FileAccess::Missing => Finding::new(Cause::DEVICE_ACCESS, format!("The kernel has {names}, and /dev has no file for it"))
+        FileAccess::Missing => Finding::new("TODO", Cause::DEVICE_ACCESS, format!("The kernel has {names}, and /dev has no file for it"))
             .evidence(format!("missing: {files}"))
             .next(IN_A_CONTAINER)
             .next("On a host, have udev make it: udevadm trigger"),
-        FileAccess::Forbidden => Finding::new(Cause::DEVICE_ACCESS, format!("This user may not open {names}"))
+        FileAccess::Forbidden => Finding::new("TODO", Cause::DEVICE_ACCESS, format!("This user may not open {names}"))
             .next(format!("As root: chmod a+rw {files}"))
             .next(IN_A_CONTAINER),
-        _ => Finding::new(Cause::SOFTWARE_MISSING, format!("libibverbs has no provider for {names}"))
+        _ => Finding::new("TODO", Cause::SOFTWARE_MISSING, format!("libibverbs has no provider for {names}"))
             .confidence(Confidence::Likely)
             .evidence(format!("the kernel has it and {files} may be opened, but libibverbs does not list it"))
             .next("Install the providers, from the same source as libibverbs. On Debian and Ubuntu: apt install ibverbs-providers"),
@@ -159,7 +165,7 @@ fn connection_manager(checkup: &Checkup) -> Option<Finding> {
         FileAccess::Usable | FileAccess::Unknown => return None,
     };
     Some(
-        Finding::new(cause, format!("Programs cannot use rdma_cm: {why}"))
+        Finding::new("TODO", cause, format!("Programs cannot use rdma_cm: {why}"))
             .severity(severity_without_cm(checkup))
             .evidence("NFS, NVMe and iWARP need it; NCCL and most MPI libraries do not")
             .next(fix),

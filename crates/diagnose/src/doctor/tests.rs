@@ -286,7 +286,7 @@ fn a_container_with_one_of_its_hosts_devices_is_sound() {
 #[test]
 fn silence_for_large_messages_alone_is_an_mtu() {
     let judged = |small_arrived| {
-        let mut findings = [Finding::new(Cause::PEER_UNREACHABLE, "")];
+        let mut findings = [Finding::new("TODO", Cause::PEER_UNREACHABLE, "")];
         let trials = [(8, small_arrived), (16384, false)].map(|(bytes, ok)| Trial {
             device: None,
             bytes,

@@ -56,7 +56,7 @@ impl Gate {
         if report.is_read_in_part() {
             let summary =
                 format!("{flag} cannot be judged, since only part of the result can be read");
-            return Finding::new(Cause::LIMIT_NOT_MET, summary);
+            return Finding::new("TODO", Cause::LIMIT_NOT_MET, summary);
         }
         let Figures { mut measured, gaps } = match &report.cluster {
             Some(result) => cluster::figures(self.quantity, report, result),
@@ -67,12 +67,12 @@ impl Gate {
         let told = self.tell(worst, measured.len() > 1 || !gaps.is_empty());
         let missed = &measured[..measured.partition_point(|it| self.excess(it) > 0.0)];
         match (missed, &gaps[..]) {
-            ([], []) => Finding::new(Cause::LIMIT_MET, told).severity(Severity::Info),
+            ([], []) => Finding::new("TODO", Cause::LIMIT_MET, told).severity(Severity::Info),
             ([], [first, ..]) => {
                 let summary =
                     format!("{what} is not known everywhere, so {flag} is not met: {first}");
                 let evidence = first_lines(gaps.into_iter().skip(1));
-                Finding { evidence, ..Finding::new(Cause::LIMIT_NOT_MET, summary) }
+                Finding { evidence, ..Finding::new("TODO", Cause::LIMIT_NOT_MET, summary) }
                     .evidence(format!("Where it is known: {told}"))
             }
             _ => {
@@ -81,7 +81,7 @@ impl Gate {
                     first_lines(named.map(|it| format!("{}: {}", it.name, self.describe(it))));
                 evidence.extend(first_lines(gaps));
                 advised(
-                    Finding { evidence, ..Finding::new(Cause::LIMIT_NOT_MET, told) },
+                    Finding { evidence, ..Finding::new("TODO", Cause::LIMIT_NOT_MET, told) },
                     worst,
                     report,
                 )
@@ -148,7 +148,7 @@ impl Gate {
     fn unmeasured(&self, report: &Report, gaps: Vec<String>) -> Finding {
         let summary =
             format!("{} was not measured, so {} is not met", self.quantity.title(), self.flag);
-        let finding = Finding::new(Cause::LIMIT_NOT_MET, summary);
+        let finding = Finding::new("TODO", Cause::LIMIT_NOT_MET, summary);
         let mut readings = report.cluster.iter().flat_map(|it| &it.pairs).map(|it| &it.reading);
         let has_bandwidth = !report.bandwidth.is_empty()
             || readings.any(|it| it.bits_per_second.or(it.reverse_bits_per_second).is_some());

@@ -8,7 +8,7 @@ use super::origin::{Origin, agree};
 use super::passage::Passage;
 use super::reports::{self, Report};
 use super::rows::{Found, Mlx5Rows, MthcaRows};
-use super::sighting::Sighting;
+use super::sighting::LoggedFailure;
 use super::tally::{MOST_HOSTS, Tally};
 use crate::dump::Entry;
 
@@ -20,7 +20,7 @@ pub(super) struct File<'a> {
     tally: &'a mut Tally,
     mlx5: Mlx5Rows,
     mthca: MthcaRows,
-    recent: VecDeque<Sighting>,
+    recent: VecDeque<LoggedFailure>,
     /// What has been said of each host's device and addresses; `None` where no host was named.
     settings: HashMap<Option<String>, Settings>,
     has_failed: bool,
@@ -107,7 +107,8 @@ impl<'a> File<'a> {
                 if format.by == "the mlx5 driver" && passage.body(index).contains("dump_cqe") {
                     self.mlx5.header(line, format.by, origin.clone());
                 }
-                let mut sighting = Sighting::of_report(self.index, line, origin, format, fields);
+                let mut sighting =
+                    LoggedFailure::of_report(self.index, line, origin, format, fields);
                 if format.by.is_empty() {
                     sighting.tellers[0].by = self.guess_program(passage.body(index));
                 }
@@ -127,7 +128,7 @@ impl<'a> File<'a> {
     }
 
     fn dump(&mut self, found: Option<Found>) {
-        if let Some(sighting) = found.and_then(|found| Sighting::of_dump(self.index, found)) {
+        if let Some(sighting) = found.and_then(|found| LoggedFailure::of_dump(self.index, found)) {
             self.add(sighting);
         }
     }
@@ -146,7 +147,7 @@ impl<'a> File<'a> {
         known.fields = fields;
     }
 
-    fn add(&mut self, mut sighting: Sighting) {
+    fn add(&mut self, mut sighting: LoggedFailure) {
         for host in [&sighting.origin.host.clone(), &None] {
             if let Some(settings) = self.settings.get(host) {
                 sighting.fields.complete(&settings.fields);

@@ -37,7 +37,7 @@ impl LogReader {
         let index = self.tally.explanation.files.len();
         self.tally.explanation.files.push(LogFile { name: name.to_owned(), ..LogFile::default() });
         let mut blocks = decode::Blocks::new(input);
-        let mut sieve = sieve::Sieve::new();
+        let mut sieve = sieve::Prefilter::new();
         let mut file = file::File::new(index, &mut self.tally);
         while let Some(block) = blocks.next() {
             sieve.sift(block, |first_line, stretch| {

@@ -62,7 +62,7 @@ fn cues_in(block: &[u8]) -> Vec<(usize, usize)> {
     hits
 }
 
-pub(super) struct Sieve {
+pub(super) struct Prefilter {
     bytes: u64,
     /// Line breaks so far.
     breaks: u64,
@@ -72,7 +72,7 @@ pub(super) struct Sieve {
     runs_on: bool,
 }
 
-impl Sieve {
+impl Prefilter {
     pub fn new() -> Self {
         let hits = vec![0; CUES.is_setting.len()];
         Self { bytes: 0, breaks: 0, ends_in_break: true, hits, runs_on: false }
@@ -136,7 +136,7 @@ fn count_breaks(bytes: &[u8]) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::Sieve;
+    use super::Prefilter;
 
     /// Reading closely is dozens of times slower, so one careless cue would slow most logs.
     #[test]
@@ -150,8 +150,8 @@ mod tests {
             "Error: connection to the database failed (code 7); call returned -1",
             "gpu1:4000:5000 [0] NCCL INFO AllReduce: opCount 1f count 4096 datatype 7",
         ] {
-            assert!(Sieve::new().stretches(line.as_bytes()).is_empty(), "{line}");
+            assert!(Prefilter::new().stretches(line.as_bytes()).is_empty(), "{line}");
         }
-        assert_eq!(Sieve::new().stretches(b"IND2Connector::Connect failed c00000b5").len(), 1);
+        assert_eq!(Prefilter::new().stretches(b"IND2Connector::Connect failed c00000b5").len(), 1);
     }
 }

@@ -6,34 +6,34 @@ use super::origin::{Origin, agree};
 use super::rows::Found;
 use crate::codes::{cm, dat, events};
 use crate::dump::{Entry, Family};
-use crate::rules::{Completion, Program, Sign};
+use crate::rules::{Completion, Program, Symptom};
 
 /// How many lines apart two reports of one completion may be.
 const ECHO_REACH: u64 = 40;
 
 #[derive(Clone)]
-pub(super) struct Sighting {
+pub(super) struct LoggedFailure {
     pub file: usize,
     pub line: u64,
     pub origin: Origin,
     pub yields: Yields,
     pub fields: Fields,
     /// Who printed it, and then who repeated it.
-    pub tellers: Vec<Teller>,
-    pub dump: Option<(Entry, Teller)>,
+    pub tellers: Vec<LogSource>,
+    pub dump: Option<(Entry, LogSource)>,
     /// Whether it rests on a bare name alone, or on hex with no header.
     pub is_loose: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Teller {
+pub(super) struct LogSource {
     pub line: u64,
     pub by: &'static str,
     /// `None` for a dump.
     pub format: Option<&'static Format>,
 }
 
-impl Sighting {
+impl LoggedFailure {
     pub fn of_report(
         file: usize,
         line: u64,
@@ -42,7 +42,7 @@ impl Sighting {
         fields: Fields,
     ) -> Self {
         origin.host = fields.host.clone().or(origin.host);
-        let tellers = vec![Teller { line, by: format.by, format: Some(format) }];
+        let tellers = vec![LogSource { line, by: format.by, format: Some(format) }];
         Self {
             file,
             line,
@@ -68,7 +68,7 @@ impl Sighting {
             operation,
             ..Fields::default()
         };
-        let teller = Teller { line, by, format: None };
+        let teller = LogSource { line, by, format: None };
         let (yields, dump) = (Yields::Completion, Some((entry, teller)));
         Some(Self {
             file,
@@ -94,7 +94,7 @@ impl Sighting {
             Family::Mlx4 => "mlx4",
             Family::Mlx5 => "mlx5",
         });
-        let of_teller = |teller: &Teller| match teller.by {
+        let of_teller = |teller: &LogSource| match teller.by {
             "Soft-RoCE" => Some("rxe"),
             by => ["mthca", "mlx4", "mlx5"].into_iter().find(|driver| by.contains(driver)),
         };
@@ -102,10 +102,10 @@ impl Sighting {
     }
 
     /// `None` where it is nothing that a healthy program would not print.
-    pub fn sign(&self) -> Option<Sign> {
+    pub fn sign(&self) -> Option<Symptom> {
         let fields = &self.fields;
         Some(match self.yields {
-            Yields::Completion => Sign::Completion(Completion {
+            Yields::Completion => Symptom::Completion(Completion {
                 status: fields.status.filter(|&status| status != 0)?,
                 vendor_err: fields.vendor_err,
                 qpn: fields.qpn,
@@ -113,28 +113,28 @@ impl Sighting {
                 hardware_syndrome: fields.hardware_syndrome.filter(|&byte| byte != 0),
                 operation: fields.operation,
             }),
-            Yields::Call => Sign::Call { call: fields.call?.to_owned(), errno: fields.errno },
+            Yields::Call => Symptom::Call { call: fields.call?.to_owned(), errno: fields.errno },
             Yields::CmEvent => {
                 let event =
                     cm::EVENTS.get(fields.event? as usize).filter(|name| cm::is_failure(name))?;
-                Sign::Cm { event: (*event).to_owned(), status: fields.reason.unwrap_or(0) }
+                Symptom::Cm { event: (*event).to_owned(), status: fields.reason.unwrap_or(0) }
             }
             Yields::AsyncEvent => {
-                Sign::Async(fields.event.filter(|&event| !events::is_routine(event))?)
+                Symptom::Async(fields.event.filter(|&event| !events::is_routine(event))?)
             }
-            Yields::DatCall => Sign::DatCall {
+            Yields::DatCall => Symptom::DatCall {
                 call: fields.call.unwrap_or("a uDAPL call").to_owned(),
                 code: dat::type_name(fields.dat_code?)?,
             },
-            Yields::DatEvent => Sign::DatEvent(
+            Yields::DatEvent => Symptom::DatEvent(
                 dat::event_name(fields.event?).filter(|name| dat::is_failure(name))?.to_owned(),
             ),
-            Yields::NetworkDirect => Sign::NetworkDirect(
+            Yields::NetworkDirect => Symptom::NetworkDirect(
                 crate::codes::network_direct::of_code(fields.nd_status?)
                     .filter(|it| it.cause.is_some())?
                     .code,
             ),
-            Yields::Complaint(complaint) => Sign::Complaint(complaint),
+            Yields::Complaint(complaint) => Symptom::Complaint(complaint),
             _ => return None,
         })
     }

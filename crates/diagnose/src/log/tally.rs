@@ -6,9 +6,9 @@ use model::explain::{Dump, Explanation, LoggedCompletion};
 
 use super::fields::Fields;
 use super::formats::Yields;
-use super::sighting::Sighting;
+use super::sighting::LoggedFailure;
 use crate::codes::status;
-use crate::rules::Sign;
+use crate::rules::Symptom;
 
 const MOST_LISTED: usize = 1000;
 const MOST_DUMPS: usize = 4;
@@ -20,10 +20,10 @@ const LONGEST_QUOTE: usize = 160;
 
 /// Failures of one kind.
 pub(super) struct Group {
-    pub sign: Sign,
-    pub first: Sighting,
+    pub sign: Symptom,
+    pub first: LoggedFailure,
     /// The next few from other files, since those may be the other end's.
-    pub others: Vec<Sighting>,
+    pub others: Vec<LoggedFailure>,
     pub count: u64,
     /// How often each was named.
     pub hosts: BTreeMap<String, u64>,
@@ -44,7 +44,7 @@ pub(super) struct Tally {
     pub explanation: Explanation,
     pub groups: Vec<Group>,
     /// The first failure for which there was no group left, and how many there were.
-    pub ungrouped: Option<(Sighting, u64)>,
+    pub ungrouped: Option<(LoggedFailure, u64)>,
     pub crashes: Vec<Quote>,
     pub iommu_fault: Option<Quote>,
     pub uses_gpu_memory: bool,
@@ -57,9 +57,9 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, sighting: Sighting) {
+    pub fn add(&mut self, sighting: LoggedFailure) {
         let Some(sign) = sighting.sign() else { return };
-        if let Sign::Completion(completion) = &sign {
+        if let Symptom::Completion(completion) = &sign {
             self.list(&sighting, completion.status);
             self.keep_dump(&sighting, completion);
         }
@@ -100,7 +100,7 @@ impl Tally {
         }
     }
 
-    fn list(&mut self, sighting: &Sighting, status: u32) {
+    fn list(&mut self, sighting: &LoggedFailure, status: u32) {
         let Explanation { files, completions, completions_omitted, .. } = &mut self.explanation;
         if completions.len() == MOST_LISTED {
             *completions_omitted += 1;
@@ -122,7 +122,7 @@ impl Tally {
         });
     }
 
-    fn keep_dump(&mut self, sighting: &Sighting, completion: &crate::rules::Completion) {
+    fn keep_dump(&mut self, sighting: &LoggedFailure, completion: &crate::rules::Completion) {
         let Some((entry, teller)) = &sighting.dump else { return };
         let kind = (Some(completion.status), completion.vendor_err);
         if self.dumped.len() == MOST_DUMPS || self.dumped.contains(&kind) {
@@ -164,9 +164,9 @@ impl Tally {
     }
 }
 
-fn is_alike(one: &Sign, other: &Sign) -> bool {
+fn is_alike(one: &Symptom, other: &Symptom) -> bool {
     match (one, other) {
-        (Sign::Completion(one), Sign::Completion(other)) => {
+        (Symptom::Completion(one), Symptom::Completion(other)) => {
             one.status == other.status
                 && (one.status == status::FLUSH || super::origin::agree(&one.side, &other.side))
         }

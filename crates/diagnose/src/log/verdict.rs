@@ -6,9 +6,9 @@ use model::machine::LinkKind;
 use model::text::counted;
 use model::{Cause, Confidence, Finding, Severity, units};
 
-use super::sighting::Sighting;
+use super::sighting::LoggedFailure;
 use super::tally::{Group, Quote, Tally};
-use crate::rules::{self, Clue, Clues, End, Scene, Sign};
+use crate::rules::{self, Clue, Clues, End, FailureContext, Symptom};
 
 const HOSTS_NAMED: usize = 8;
 
@@ -40,7 +40,7 @@ fn stage(cause: &Cause) -> Stage {
 }
 
 pub(super) fn findings(tally: &Tally) -> Vec<Finding> {
-    let signs: Vec<Sign> = tally.groups.iter().map(|group| group.sign.clone()).collect();
+    let signs: Vec<Symptom> = tally.groups.iter().map(|group| group.sign.clone()).collect();
     let mut each: Vec<Finding> =
         tally.groups.iter().map(|group| finding(group, &signs, tally)).collect();
     // In one file the groups are in the order of time. Between files nothing tells that order.
@@ -72,7 +72,8 @@ pub(super) fn findings(tally: &Tally) -> Vec<Finding> {
             counted(file.lines, "line"),
             file.name
         );
-        let finding = Finding::new(Cause::LOG_CUT_SHORT, summary).severity(Severity::Warning);
+        let finding =
+            Finding::new("TODO", Cause::LOG_CUT_SHORT, summary).severity(Severity::Warning);
         Some(finding.evidence(file.cut_short.as_ref()?).next("Fetch the file again"))
     }));
     merged.extend(tally.ungrouped.as_ref().map(|(first, count)| {
@@ -82,7 +83,7 @@ pub(super) fn findings(tally: &Tally) -> Vec<Finding> {
             counted(*count, "report")
         );
         let file = &tally.explanation.files[first.file].name;
-        Finding::new(Cause::LOG_CUT_SHORT, summary)
+        Finding::new("TODO", Cause::LOG_CUT_SHORT, summary)
             .severity(Severity::Warning)
             .evidence(format!("the first that is left out is at {file}:{}", first.line))
             .next("Give fewer files at a time, or only the lines from there on.")
@@ -90,7 +91,7 @@ pub(super) fn findings(tally: &Tally) -> Vec<Finding> {
     merged
 }
 
-fn finding(group: &Group, signs: &[Sign], tally: &Tally) -> Finding {
+fn finding(group: &Group, signs: &[Symptom], tally: &Tally) -> Finding {
     let mut finding = rules::judge(&group.sign, &scene(group, signs, tally));
     if group.first.is_loose {
         finding.confidence = finding.confidence.max(Confidence::Likely);
@@ -117,7 +118,7 @@ fn place(file: usize, line: u64, tally: &Tally) -> String {
     }
 }
 
-fn told(sighting: &Sighting, tally: &Tally) -> String {
+fn told(sighting: &LoggedFailure, tally: &Tally) -> String {
     let teller = match (sighting.tellers[0].by, &sighting.origin.host) {
         ("", None) => String::new(),
         ("", Some(host)) => format!(" ({host})"),
@@ -128,7 +129,7 @@ fn told(sighting: &Sighting, tally: &Tally) -> String {
     format!("{}{teller}: {title}", place(sighting.file, sighting.line, tally))
 }
 
-fn echoes(sighting: &Sighting, tally: &Tally) -> Option<String> {
+fn echoes(sighting: &LoggedFailure, tally: &Tally) -> Option<String> {
     let first = sighting.tellers[0].by;
     let others =
         sighting.tellers.iter().filter(|teller| teller.by != first && teller.line != sighting.line);
@@ -166,7 +167,7 @@ fn peer_name(peer: &str, tally: &Tally) -> String {
     }
 }
 
-fn scene<'a>(group: &Group, signs: &'a [Sign], tally: &Tally) -> Scene<'a> {
+fn scene<'a>(group: &Group, signs: &'a [Symptom], tally: &Tally) -> FailureContext<'a> {
     let (sighting, fields) = (&group.first, &group.first.fields);
     let driver = fields.device.as_deref().or(sighting.driver());
     let here = End {
@@ -228,13 +229,13 @@ fn scene<'a>(group: &Group, signs: &'a [Sign], tally: &Tally) -> Scene<'a> {
         } else {
             0
         };
-    Scene {
+    FailureContext {
         here,
         there,
         program: sighting.program(),
         signs,
         clues,
         hosts_sharing_peer,
-        ..Scene::default()
+        ..FailureContext::default()
     }
 }

@@ -28,7 +28,9 @@ fn finding(cause: Cause, share: f64, what: &str) -> Finding {
     let summary = format!("{} of the time {what}", percent(share));
     Finding {
         share: Some(share),
-        ..Finding::new(cause, summary).severity(Severity::Info).confidence(Confidence::Likely)
+        ..Finding::new("TODO", cause, summary)
+            .severity(Severity::Info)
+            .confidence(Confidence::Likely)
     }
 }
 
@@ -251,7 +253,7 @@ pub(super) fn busy_driver(part: &Part) -> Option<Finding> {
         part.title(),
         percent(job.busy_outside())
     );
-    let mut found = Finding::new(Cause::DRIVER_BOUND, summary)
+    let mut found = Finding::new("TODO", Cause::DRIVER_BOUND, summary)
         .severity(Severity::Info)
         .confidence(Confidence::Likely);
     found.evidence.extend(busiest(&job.main, &[Time::Outside], &KERNEL_STACK));

@@ -13,7 +13,7 @@ pub fn children_running(host: &str, children: &[(&str, u32)]) -> Option<Finding>
     let unnamed = (children.len() - named.len()) as u64;
     named.extend((unnamed > 0).then(|| counted(unnamed, "other")));
     let summary = "The command ended before processes that it started. The profile lacks the rest of their work";
-    let finding = Finding::new(Cause::CHILDREN_RUNNING, summary)
+    let finding = Finding::new("TODO", Cause::CHILDREN_RUNNING, summary)
         .severity(Severity::Warning)
         .evidence(format!("still running on {host}: {}", named.join(", ")))
         .next("Keep the command in the foreground; a script can end with `wait`.")

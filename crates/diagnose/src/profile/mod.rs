@@ -12,7 +12,7 @@ use model::{Cause, Finding, Severity};
 pub use shape::same_shape;
 
 use crate::codes::status;
-use crate::rules::{self, Completion, End, Scene, Sign};
+use crate::rules::{self, Completion, End, FailureContext, Symptom};
 
 /// One job's: a single recording, or one for each rank. `ports` are the machine's, if known.
 pub fn findings(parts: &[Part], ports: &[Port]) -> Vec<Finding> {
@@ -74,7 +74,7 @@ fn lost_events(parts: &[Part]) -> Option<Finding> {
     let lost = parts.iter().filter(|part| part.has_lost_many()).map(|part| part.lost_samples);
     let lost = model::text::counted(lost.reduce(u64::saturating_add)?, "event");
     let summary = "The recording lost many events, so its shares may be far off";
-    let finding = Finding::new(Cause::LOG_CUT_SHORT, summary).severity(Severity::Warning);
+    let finding = Finding::new("TODO", Cause::LOG_CUT_SHORT, summary).severity(Severity::Warning);
     Some(
         finding
             .evidence(format!("it lost {lost}"))
@@ -101,14 +101,14 @@ fn failures(parts: &[Part]) -> Vec<Finding> {
             device,
             ..End::default()
         };
-        let scene = Scene {
+        let scene = FailureContext {
             here,
             there: End { name: "the other end".into(), ..End::default() },
-            ..Scene::default()
+            ..FailureContext::default()
         };
         let (status, vendor_err, qpn) = (failed.status, Some(failed.vendor_err), failed.qpn);
         let sign =
-            Sign::Completion(Completion { status, vendor_err, qpn, ..Completion::default() });
+            Symptom::Completion(Completion { status, vendor_err, qpn, ..Completion::default() });
         let mut finding = rules::judge(&sign, &scene);
         finding.evidence.insert(
             0,

@@ -48,7 +48,7 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
     let (oddest, _) = odd.first().filter(|_| odd.len() * 2 < parts.len())?;
     let others =
         if odd.len() > 1 { format!(", and so do {} more", odd.len() - 1) } else { String::new() };
-    let finding = Finding::new(Cause::ODD_RANK, format!("{} spends its time unlike the rest{others}", crate::capital(oddest)))
+    let finding = Finding::new("TODO", Cause::ODD_RANK, format!("{} spends its time unlike the rest{others}", crate::capital(oddest)))
         .severity(Severity::Warning)
         .confidence(Confidence::Likely)
         .next("Ranks that wait for each other move at the slowest one's pace. Read its own file: rdmalens report FILE");

@@ -21,7 +21,7 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
         return Vec::new();
     };
     let note = |summary: String, step: &str| {
-        Finding::new(Cause::TRAFFIC_SHAPE, summary)
+        Finding::new("TODO", Cause::TRAFFIC_SHAPE, summary)
             .severity(Severity::Info)
             .confidence(Confidence::Possible)
             .next(step)

@@ -43,7 +43,7 @@ impl Fewer {
             Self::Lost | Self::Unexplained => "",
         };
         let summary = format!("There are fewer rails on {hosts}{why}: {consequence}");
-        Finding::new(Cause::ENDS_DIFFER, summary).severity(Severity::Info)
+        Finding::new("TODO", Cause::ENDS_DIFFER, summary).severity(Severity::Info)
     }
 }
 
@@ -74,5 +74,5 @@ pub(super) fn unlike(finding: Finding, machines: [&Machine; 2]) -> Finding {
 /// The run took other ports, since no rail of one machine can reach a rail of the other.
 pub fn no_rail_in_common(machines: [&Machine; 2]) -> Finding {
     let summary = "The two machines have no rail in common, so these figures are of other ports";
-    unlike(Finding::new(Cause::WRONG_ADAPTER, summary), machines)
+    unlike(Finding::new("TODO", Cause::WRONG_ADAPTER, summary), machines)
 }

@@ -32,13 +32,13 @@ pub fn ceiling(machine: &Machine, port: &Port, queue_pairs: u32) -> Option<Findi
     let (ceiling, link) = (port.ceiling()?, units::link_rate(port.bits_per_second?));
     let (most, host) = (units::bit_rate(ceiling.bits_per_second as f64), &machine.name);
     let finding = match ceiling.limiter {
-        Limiter::Pcie => Finding::new(
+        Limiter::Pcie => Finding::new("TODO", 
             Cause::RATE_CEILING,
             format!("On {host}, PCIe is the ceiling: it carries at most {most}, and the link {link}"),
         )
         .next(format!("See which PCIe link it is, on {host}: rdmalens doctor")),
         Limiter::BondMember if queue_pairs > 1 => return None,
-        Limiter::BondMember => Finding::new(
+        Limiter::BondMember => Finding::new("TODO", 
             Cause::RATE_CEILING,
             format!(
                 "On {host}, one member of the bond is the ceiling: a queue pair gets at most {most} of its {link}"
@@ -53,7 +53,7 @@ pub fn ceiling(machine: &Machine, port: &Port, queue_pairs: u32) -> Option<Findi
 pub fn without_cm(machine: &Machine) -> Option<Finding> {
     let summary =
         format!("This run uses verbs, since rdma_cm cannot be opened on {}", machine.name);
-    let finding = Finding::new(Cause::DEVICE_ACCESS, summary).severity(Severity::Info);
+    let finding = Finding::new("TODO", Cause::DEVICE_ACCESS, summary).severity(Severity::Info);
     Some(finding.evidence(machine.no_cm_because.as_ref()?))
 }
 

@@ -46,14 +46,14 @@ impl SlowRails {
         let is_retested =
             [suspect, reference].iter().all(|it| it.bits_per_second.len() > Self::RETESTS);
         let finding = match is_retested && best * self.factor < worst {
-            true => Finding::new(
+            true => Finding::new("TODO", 
                 Cause::BELOW_LINE_RATE,
                 format!("It moves {} at best, where {} moves {}", bit_rate(best), reference.name, bit_rate(worst)),
             )
             .confidence(Confidence::Likely)
             .next("Look at its link, PCIe and error counters, on both machines: rdmalens doctor")
             .next("If they are sound, look at its cable and switch port, and for another job that uses it."),
-            false => Finding::new(Cause::UNCONFIRMED, "It looked slow, and retests did not confirm that. Its figure is the median run's")
+            false => Finding::new("TODO", Cause::UNCONFIRMED, "It looked slow, and retests did not confirm that. Its figure is the median run's")
                 .severity(Severity::Info),
         };
         let line = |rail: &Retested<'_>| {

@@ -41,7 +41,7 @@ pub fn unmeasured(
     let state = if reason == Unready::Down { RailState::Down } else { RailState::NoAddress };
     let (cause, trouble, step) = in_words(reason);
     let why = format!("{trouble} on {}", hosts.join(" and "));
-    let finding = Finding::new(cause, format!("The port {why}, so it was not measured"))
+    let finding = Finding::new("TODO", cause, format!("The port {why}, so it was not measured"))
         .severity(severity)
         .next(step)
         .next(super::how_to_leave_out(to_leave_out));
@@ -70,8 +70,11 @@ pub(crate) fn in_words(reason: Unready) -> (Cause, &'static str, &'static str) {
 fn unpaired(ends: Ends<'_>) -> Option<(RailState, String, Finding)> {
     let (lacking, _) = ends.into_iter().find(|(_, port)| port.is_none())?;
     let why = format!("has no partner on {}", lacking.name);
-    let finding =
-        Finding::new(Cause::NO_RDMA_PATH, format!("The port {why}, so it was not measured"));
+    let finding = Finding::new(
+        "TODO",
+        Cause::NO_RDMA_PATH,
+        format!("The port {why}, so it was not measured"),
+    );
     Some((
         RailState::Unpaired,
         why,

@@ -4,24 +4,24 @@ use model::fault::errno::*;
 use model::machine::LinkKind;
 use model::{Cause, Confidence, Finding, Severity, units};
 
-use super::{Program, Scene, silence};
+use super::{FailureContext, Program, silence};
 
 /// Each of these pins memory, at least on hardware.
 const PINNING_CALLS: [&str; 4] = ["ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_create_srq"];
 
 /// A log does not always give `errno`.
-pub(crate) fn system(call: &str, errno: Option<i32>, scene: &Scene<'_>) -> Finding {
+pub(crate) fn system(call: &str, errno: Option<i32>, scene: &FailureContext<'_>) -> Finding {
     let addresses_peer = call.ends_with("to RTR") || call.starts_with("ibv_create_ah");
     match errno {
         Some(EMFILE | ENFILE) => Some(open_files(scene)),
-        Some(EOPNOTSUPP) => Some(Finding::new(
+        Some(EOPNOTSUPP) => Some(Finding::new("TODO", 
             Cause::UNSUPPORTED,
             format!("The device on {} does not support this use of {call}", scene.here.name),
         )),
         _ if PINNING_CALLS.contains(&call) || call == "ibv_reg_dmabuf_mr" => memory(call, errno, scene),
         _ if addresses_peer || call == "ibv_modify_qp" => addressing(errno, addresses_peer, scene),
         Some(ENOMEM) if call.starts_with("ibv_post") => Some(
-            Finding::new(Cause::QUEUE_OVERRUN, format!("A work queue on {} was full", scene.here.name))
+            Finding::new("TODO", Cause::QUEUE_OVERRUN, format!("A work queue on {} was full", scene.here.name))
                 .confidence(Confidence::Likely)
                 .next("Poll completions before posting more, signal some sends, or raise max_send_wr or max_recv_wr"),
         ),
@@ -32,13 +32,17 @@ pub(crate) fn system(call: &str, errno: Option<i32>, scene: &Scene<'_>) -> Findi
     .unwrap_or_else(|| unexplained(call, scene))
 }
 
-fn memory(call: &str, errno: Option<i32>, scene: &Scene<'_>) -> Option<Finding> {
+fn memory(call: &str, errno: Option<i32>, scene: &FailureContext<'_>) -> Option<Finding> {
     let who = &scene.here.name;
     let is_registration = call.starts_with("ibv_reg");
     let may_be_limited = scene.here.memlock_bytes != Some(None);
     let is_limited = matches!(scene.here.memlock_bytes, Some(Some(_)));
     let unregistered = || {
-        Finding::new(Cause::REGISTRATION_FAILED, format!("Memory on {who} could not be registered"))
+        Finding::new(
+            "TODO",
+            Cause::REGISTRATION_FAILED,
+            format!("Memory on {who} could not be registered"),
+        )
     };
     let gpu_step = "For GPU memory, load the peer-memory module (modprobe nvidia-peermem) or use dma-buf, and run: rdmalens doctor";
     match errno {
@@ -79,10 +83,10 @@ fn memory(call: &str, errno: Option<i32>, scene: &Scene<'_>) -> Option<Finding> 
 }
 
 /// `is_certain`: the call is known to be the one that names the peer.
-fn addressing(errno: Option<i32>, is_certain: bool, scene: &Scene<'_>) -> Option<Finding> {
+fn addressing(errno: Option<i32>, is_certain: bool, scene: &FailureContext<'_>) -> Option<Finding> {
     let (here, who) = (&scene.here, &scene.here.name);
     let gid_finding = |summary: String| {
-        Finding::new(Cause::GID_UNUSABLE, summary)
+        Finding::new("TODO", Cause::GID_UNUSABLE, summary)
             .confidence(Confidence::Likely)
             .next(scene.gid_step())
     };
@@ -113,29 +117,35 @@ fn addressing(errno: Option<i32>, is_certain: bool, scene: &Scene<'_>) -> Option
     }
 }
 
-fn cannot_reach(scene: &Scene<'_>) -> Finding {
+fn cannot_reach(scene: &FailureContext<'_>) -> Finding {
     let summary = format!("{} cannot reach the other end's address", scene.here.subject());
     silence::unreachable(summary, scene)
 }
 
-fn opening(errno: Option<i32>, scene: &Scene<'_>) -> Finding {
+fn opening(errno: Option<i32>, scene: &FailureContext<'_>) -> Finding {
     let who = scene.here.subject();
     match errno {
-        Some(ENOSYS) => {
-            Finding::new(Cause::SOFTWARE_MISSING, format!("{who} has no verbs in its kernel"))
-                .confidence(Confidence::Likely)
-                .next("Load them: modprobe ib_uverbs")
-        }
-        _ => Finding::new(Cause::DEVICE_ACCESS, format!("{who} could not open its RDMA device"))
-            .confidence(match errno {
-                Some(EACCES | EPERM) => Confidence::Likely,
-                _ => Confidence::Possible,
-            }),
+        Some(ENOSYS) => Finding::new(
+            "TODO",
+            Cause::SOFTWARE_MISSING,
+            format!("{who} has no verbs in its kernel"),
+        )
+        .confidence(Confidence::Likely)
+        .next("Load them: modprobe ib_uverbs"),
+        _ => Finding::new(
+            "TODO",
+            Cause::DEVICE_ACCESS,
+            format!("{who} could not open its RDMA device"),
+        )
+        .confidence(match errno {
+            Some(EACCES | EPERM) => Confidence::Likely,
+            _ => Confidence::Possible,
+        }),
     }
     .next("See what is missing, in the same container or job: rdmalens doctor")
 }
 
-fn connecting(call: &str, errno: i32, scene: &Scene<'_>) -> Option<Finding> {
+fn connecting(call: &str, errno: i32, scene: &FailureContext<'_>) -> Option<Finding> {
     let who = &scene.here.name;
     let is_bind =
         call.starts_with("bind") || call.contains("listen") || call.ends_with("bind_addr");
@@ -143,55 +153,66 @@ fn connecting(call: &str, errno: i32, scene: &Scene<'_>) -> Option<Finding> {
     let uses_network = call.starts_with("rdma_resolve")
         || matches!(call, "rdma_connect" | "connect" | "send" | "recv");
     Some(match errno {
-        EADDRINUSE => {
-            Finding::new(Cause::PORT_IN_USE, format!("The port is taken on {who}, or none is free"))
-                .next("See what holds it: ss -tlnp; rdma resource show cm_id")
-                .next("Stop that program, or choose another port")
-        }
+        EADDRINUSE => Finding::new(
+            "TODO",
+            Cause::PORT_IN_USE,
+            format!("The port is taken on {who}, or none is free"),
+        )
+        .next("See what holds it: ss -tlnp; rdma resource show cm_id")
+        .next("Stop that program, or choose another port"),
         EADDRNOTAVAIL
             if scene.program == Program::Ours
                 && !call.starts_with("bind ")
                 && (is_bind || call == "connect") =>
         {
             Finding::new(
+                "TODO",
                 Cause::PORT_IN_USE,
                 format!("{} has no free port for another connection", scene.here.subject()),
             )
             .confidence(Confidence::Likely)
             .next("Lower --count, or widen the range: sysctl net.ipv4.ip_local_port_range")
         }
-        EADDRNOTAVAIL if is_bind => {
-            Finding::new(Cause::CALL_FAILED, format!("That address does not belong to {who}"))
-                .next("List its addresses: ip -brief address")
-        }
+        EADDRNOTAVAIL if is_bind => Finding::new(
+            "TODO",
+            Cause::CALL_FAILED,
+            format!("That address does not belong to {who}"),
+        )
+        .next("List its addresses: ip -brief address"),
         ENODEV | EACCES | ENOENT if call == "rdma_create_event_channel" => {
-            let finding =
-                Finding::new(Cause::UNSUPPORTED, format!("rdma_cm cannot be used on {who}")).next(
-                    "Load its module (modprobe rdma_ucm), and check: ls -l /dev/infiniband/rdma_cm",
-                );
+            let finding = Finding::new(
+                "TODO",
+                Cause::UNSUPPORTED,
+                format!("rdma_cm cannot be used on {who}"),
+            )
+            .next("Load its module (modprobe rdma_ucm), and check: ls -l /dev/infiniband/rdma_cm");
             match scene.program {
                 Program::Ours => finding.next("Or do without it: --via verbs"),
                 _ => finding,
             }
         }
         ENODEV if is_bind || call == "rdma_resolve_addr" => Finding::new(
+            "TODO",
             Cause::NO_RDMA_DEVICE,
             format!("No RDMA device on {who} has that address, or a route to it"),
         )
         .next("List the devices and their interfaces: rdma link"),
         ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN if uses_network => cannot_reach(scene),
         ECONNREFUSED if scene.program != Program::Ours => Finding::new(
+            "TODO",
             Cause::NO_LISTENER,
             format!("{} refused the connection", scene.there.subject()),
         )
         .confidence(Confidence::Likely)
         .next("See what listens there: rdma resource show cm_id"),
-        ECONNREFUSED => {
-            Finding::new(Cause::NO_LISTENER, "The server's data port refused the connection").next(
-                "Data connections use ports that the kernel picks: check for a firewall or NAT",
-            )
-        }
+        ECONNREFUSED => Finding::new(
+            "TODO",
+            Cause::NO_LISTENER,
+            "The server's data port refused the connection",
+        )
+        .next("Data connections use ports that the kernel picks: check for a firewall or NAT"),
         ECONNRESET | EPIPE => Finding::new(
+            "TODO",
             Cause::PEER_LOST,
             format!("{} reset a data connection", scene.there.subject()),
         ),
@@ -199,13 +220,14 @@ fn connecting(call: &str, errno: i32, scene: &Scene<'_>) -> Option<Finding> {
     })
 }
 
-pub(super) fn dat(call: &str, code: &str, scene: &Scene<'_>) -> Finding {
+pub(super) fn dat(call: &str, code: &str, scene: &FailureContext<'_>) -> Finding {
     let who = &scene.here.name;
     let is_limited = matches!(scene.here.memlock_bytes, Some(Some(_)));
     if code.contains("INSUFFICIENT_RESOURCES") {
         return match call.ends_with("lmr_create") && is_limited {
             true => memlock(scene),
             false => Finding::new(
+                "TODO",
                 Cause::CALL_FAILED,
                 format!("uDAPL on {who} ran out of a resource"),
             )
@@ -221,9 +243,12 @@ pub(super) fn dat(call: &str, code: &str, scene: &Scene<'_>) -> Finding {
     if code.contains("PROVIDER_NOT_FOUND")
         || (call == "dat_ia_open" && scene.program == Program::OpenMpi)
     {
-        let finding =
-            Finding::new(Cause::DAT_CONF, format!("uDAPL on {who} could not load the provider"))
-                .next("See why: run again with DAT_DBG_TYPE=0xff");
+        let finding = Finding::new(
+            "TODO",
+            Cause::DAT_CONF,
+            format!("uDAPL on {who} could not load the provider"),
+        )
+        .next("See why: run again with DAT_DBG_TYPE=0xff");
         return match scene.program {
             Program::OpenMpi => finding.severity(Severity::Warning).evidence(
                 "Open MPI tries every entry of dat.conf, so this is harmless if another opens",
@@ -234,15 +259,16 @@ pub(super) fn dat(call: &str, code: &str, scene: &Scene<'_>) -> Finding {
     unexplained(call, scene)
 }
 
-fn unexplained(call: &str, scene: &Scene<'_>) -> Finding {
+fn unexplained(call: &str, scene: &FailureContext<'_>) -> Finding {
     let place = format!("failed on {}", scene.here.name);
-    Finding::new(Cause::CALL_FAILED, format!("{call} {place}"))
+    Finding::new("TODO", Cause::CALL_FAILED, format!("{call} {place}"))
         .next("See whether the kernel there says why: dmesg | tail")
 }
 
-pub(super) fn memlock(scene: &Scene<'_>) -> Finding {
+pub(super) fn memlock(scene: &FailureContext<'_>) -> Finding {
     let summary = format!("{} may not lock enough memory", scene.here.subject());
-    let finding = Finding::new(Cause::MEMLOCK_LIMIT, summary).confidence(Confidence::Likely);
+    let finding =
+        Finding::new("TODO", Cause::MEMLOCK_LIMIT, summary).confidence(Confidence::Likely);
     match scene.here.memlock_bytes.flatten() {
         Some(limit) => {
             // systemd's default of an eighth of memory is seldom what ran out.
@@ -261,9 +287,9 @@ pub(super) fn memlock(scene: &Scene<'_>) -> Finding {
 
 pub(crate) const KEEP_MEMLOCK: &str = "To keep it: `* - memlock unlimited` in /etc/security/limits.conf, LimitMEMLOCK=infinity in a systemd unit, or --ulimit memlock=-1 for a container";
 
-fn open_files(scene: &Scene<'_>) -> Finding {
+fn open_files(scene: &FailureContext<'_>) -> Finding {
     let summary = format!("{} ran out of file descriptors", scene.here.subject());
-    let mut finding = Finding::new(Cause::OPEN_FILE_LIMIT, summary)
+    let mut finding = Finding::new("TODO", Cause::OPEN_FILE_LIMIT, summary)
         .next("Raise the hard limit there, as root, and start it again: ulimit -n 65536")
         .next("Or ask for less: TCP takes a descriptor for each connection, RDMA a few for each thread");
     let limit = scene.here.open_files;

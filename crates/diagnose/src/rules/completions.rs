@@ -4,11 +4,11 @@ use model::fault::Side;
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::silence::{self, Stage};
-use super::{Completion, Program, Scene, events};
+use super::{Completion, FailureContext, Program, events};
 use crate::codes::status::*;
 use crate::codes::vendor::{self, Maker};
 
-pub(super) fn judge(completion: &Completion, scene: &Scene<'_>) -> Finding {
+pub(super) fn judge(completion: &Completion, scene: &FailureContext<'_>) -> Finding {
     let mut finding = by_status(completion, scene);
     let Some(code) = completion.vendor_err.filter(|&code| code != 0) else { return finding };
     let maker = scene.here.maker;
@@ -24,7 +24,7 @@ pub(super) fn judge(completion: &Completion, scene: &Scene<'_>) -> Finding {
     finding
 }
 
-fn by_status(completion: &Completion, scene: &Scene<'_>) -> Finding {
+fn by_status(completion: &Completion, scene: &FailureContext<'_>) -> Finding {
     let (who, other) = (&scene.here.name, &scene.there.name);
     let is_soft_roce = scene.here.is_soft_roce;
     match (completion.status, completion.side) {
@@ -33,7 +33,7 @@ fn by_status(completion: &Completion, scene: &Scene<'_>) -> Finding {
         (LOC_QP_OP, Some(Side::Recv)) if is_soft_roce || scene.saw_status(REM_OP) => too_small(who, completion.qpn, scene)
             .confidence(Confidence::Likely)
             .evidence("Soft-RoCE reports a receive buffer with a bad local key in the same way"),
-        (LOC_QP_OP, _) => Finding::new(
+        (LOC_QP_OP, _) => Finding::new("TODO", 
             Cause::INVALID_REQUEST,
             format!("The adapter on {who} found a request malformed, or wrong for its queue pair"),
         )
@@ -42,17 +42,17 @@ fn by_status(completion: &Completion, scene: &Scene<'_>) -> Finding {
         .next("If the program is sound, the library and firmware may not match: rdmalens doctor"),
         (LOC_PROT, _) => protection(completion, scene),
         (FLUSH, _) => flushed(completion, scene),
-        (MW_BIND, _) => Finding::new(
+        (MW_BIND, _) => Finding::new("TODO", 
             Cause::REGISTRATION_FAILED,
             format!("The adapter on {who} refused to bind or update a memory key"),
         )
         .next("The request's author must mend this, not the network: update the kernel or library that made it, and the firmware"),
-        (BAD_RESP, _) => Finding::new(
+        (BAD_RESP, _) => Finding::new("TODO", 
             Cause::INVALID_REQUEST,
             format!("{} got an answer that does not fit its request", scene.here.subject()),
         )
         .next("Check that both ends name each other's queue pair and sequence number, and use one path MTU"),
-        (LOC_ACCESS, _) => Finding::new(
+        (LOC_ACCESS, _) => Finding::new("TODO", 
             Cause::REMOTE_ACCESS,
             format!("An RDMA write from {other} broke the rights on the memory of {who}"),
         )
@@ -61,25 +61,25 @@ fn by_status(completion: &Completion, scene: &Scene<'_>) -> Finding {
             too_small(other, None, scene).confidence(Confidence::Likely)
         }
         (REM_INV_REQ, _) if is_soft_roce => {
-            Finding::new(Cause::MTU_MISMATCH, "The two ends' queue pairs have different path MTUs")
+            Finding::new("TODO", Cause::MTU_MISMATCH, "The two ends' queue pairs have different path MTUs")
                 .confidence(Confidence::Likely)
                 .next("Give both ends the same --mtu")
         }
-        (REM_INV_REQ, _) => Finding::new(
+        (REM_INV_REQ, _) => Finding::new("TODO", 
             Cause::INVALID_REQUEST,
             format!("{} refused a request as invalid", scene.there.subject()),
         )
         .next(format!("Read the log of {other}: status 1 there means that its receive buffer was too short"))
         .next(format!("Compare the two ends' path MTUs, which must be equal: {}", scene.doctor()))
         .next("For reads, writes and atomics, check qp_access_flags and max_dest_rd_atomic there"),
-        (REM_ACCESS, _) => Finding::new(
+        (REM_ACCESS, _) => Finding::new("TODO", 
             Cause::REMOTE_ACCESS,
             format!("{} refused access to its memory", scene.there.subject()),
         )
         .next(format!("See whether {other} failed or freed the memory first: read its log"))
         .next(REMOTE_KEY_STEP),
         (REM_OP, _) => {
-            let finding = Finding::new(
+            let finding = Finding::new("TODO", 
                 Cause::REMOTE_OPERATION,
                 format!("A valid request failed on {other}, whose log has the reason"),
             )
@@ -96,7 +96,7 @@ fn by_status(completion: &Completion, scene: &Scene<'_>) -> Finding {
             };
             silence::at_stage(summary, Stage::Transfer, scene)
         }
-        (RNR_RETRY_EXC, _) => Finding::new(
+        (RNR_RETRY_EXC, _) => Finding::new("TODO", 
             Cause::RECEIVER_NOT_READY,
             format!("{} posted no receive in time", scene.there.subject()),
         )
@@ -106,13 +106,13 @@ fn by_status(completion: &Completion, scene: &Scene<'_>) -> Finding {
             Program::Ucx => "To wait for ever instead: UCX_RC_RNR_RETRY_COUNT=7",
             _ => "To wait for ever instead, the sender sets rnr_retry to 7",
         }),
-        (REM_ABORT, _) => Finding::new(Cause::REMOTE_OPERATION, "The operation was aborted")
+        (REM_ABORT, _) => Finding::new("TODO", Cause::REMOTE_OPERATION, "The operation was aborted")
             .next(format!("Read the log of {other}, and the kernel's at both ends: dmesg | tail")),
         (FATAL, _) => events::adapter_failure(scene).confidence(Confidence::Likely),
         (RESP_TIMEOUT, _) => {
             silence::unreachable(format!("{} got no answer in time", scene.here.subject()), scene)
         }
-        (status, _) => Finding::new(
+        (status, _) => Finding::new("TODO", 
             Cause::CALL_FAILED,
             format!("A request on {who} failed with {}", name(status)),
         )
@@ -122,9 +122,9 @@ fn by_status(completion: &Completion, scene: &Scene<'_>) -> Finding {
 
 const REMOTE_KEY_STEP: &str = "Check the rkey, address and length against the region, and that it was registered with IBV_ACCESS_REMOTE_READ, _WRITE or _ATOMIC";
 
-fn saw_short_receive(scene: &Scene<'_>) -> bool {
+fn saw_short_receive(scene: &FailureContext<'_>) -> bool {
     scene.signs.iter().any(|sign| match sign {
-        super::Sign::Completion(seen) if seen.side != Some(Side::Send) => {
+        super::Symptom::Completion(seen) if seen.side != Some(Side::Send) => {
             seen.status == LOC_LEN
                 || (seen.status == LOC_QP_OP
                     && (scene.here.is_soft_roce || seen.side == Some(Side::Recv)))
@@ -133,7 +133,7 @@ fn saw_short_receive(scene: &Scene<'_>) -> bool {
     })
 }
 
-fn length(completion: &Completion, scene: &Scene<'_>) -> Finding {
+fn length(completion: &Completion, scene: &FailureContext<'_>) -> Finding {
     let who = &scene.here.name;
     let receive = too_small(who, completion.qpn, scene);
     let points_to_receive =
@@ -141,6 +141,7 @@ fn length(completion: &Completion, scene: &Scene<'_>) -> Finding {
     match completion.side {
         Some(Side::Recv) => receive,
         Some(Side::Send) => Finding::new(
+            "TODO",
             Cause::MESSAGE_TOO_LARGE,
             format!("A request on {who} was longer than the port allows, or than its own buffers"),
         )
@@ -153,14 +154,14 @@ fn length(completion: &Completion, scene: &Scene<'_>) -> Finding {
     }
 }
 
-fn too_small(receiver: &str, qpn: Option<u32>, scene: &Scene<'_>) -> Finding {
+fn too_small(receiver: &str, qpn: Option<u32>, scene: &FailureContext<'_>) -> Finding {
     let size = scene.clues.size.map(|bytes| format!("{bytes}-byte ")).unwrap_or_default();
     let place = match qpn {
         Some(qpn) => format!("queue pair {qpn:#x} of {receiver}"),
         None => receiver.to_owned(),
     };
     let summary = format!("A message longer than the {size}receive buffer arrived on {place}");
-    let finding = Finding::new(Cause::RECEIVE_TOO_SMALL, summary);
+    let finding = Finding::new("TODO", Cause::RECEIVE_TOO_SMALL, summary);
     match (scene.program, scene.clues.size) {
         (Program::Pingpong, Some(bytes)) => finding
             .next(format!("Give both ends the same --size: --size={bytes} at the other end too. It is 4096 if not given")),
@@ -174,9 +175,10 @@ fn too_small(receiver: &str, qpn: Option<u32>, scene: &Scene<'_>) -> Finding {
     }
 }
 
-fn protection(completion: &Completion, scene: &Scene<'_>) -> Finding {
+fn protection(completion: &Completion, scene: &FailureContext<'_>) -> Finding {
     let who = &scene.here.name;
     let mut finding = Finding::new(
+        "TODO",
         Cause::LOCAL_PROTECTION,
         format!("The device on {who} could not use the memory of a request"),
     );
@@ -212,20 +214,21 @@ fn protection(completion: &Completion, scene: &Scene<'_>) -> Finding {
     finding.next("Look for IOMMU or driver errors there: dmesg | tail")
 }
 
-fn flushed(completion: &Completion, scene: &Scene<'_>) -> Finding {
+fn flushed(completion: &Completion, scene: &FailureContext<'_>) -> Finding {
     let is_mellanox = scene.here.maker == Some(Maker::Mellanox);
     if is_mellanox && completion.vendor_err == Some(vendor::INTERNAL_ERROR_FLUSH) {
         return events::adapter_failure(scene).confidence(Confidence::Likely);
     }
     if scene.clues.has_disconnected && scene.signs.len() == 1 {
         let summary = "Requests were flushed when the connection was closed, as they always are";
-        return Finding::new(Cause::FLUSHED_ONLY, summary)
+        return Finding::new("TODO", Cause::FLUSHED_ONLY, summary)
             .severity(Severity::Info)
             .confidence(Confidence::Likely)
             .next("If it was closed too soon, read the other end's log");
     }
     let who = &scene.here.name;
     let mut finding = Finding::new(
+        "TODO",
         Cause::FLUSHED_ONLY,
         format!("A queue pair on {who} went into the error state, and no request says why"),
     );

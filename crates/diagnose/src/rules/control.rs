@@ -14,7 +14,7 @@ use crate::{Context, capital};
 
 pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding {
     let (who, other) = (context.who(role), context.who(role.other()));
-    let plain = |cause| Finding::new(cause, capital(&fault.to_string()));
+    let plain = |cause| Finding::new("TODO", cause, capital(&fault.to_string()));
     // It is a line for the shell, so it must be the user's own, and never come from a peer's fault.
     let ssh = context.ssh_command.filter(|command| *command != "ssh");
     match fault {
@@ -25,12 +25,12 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
             ssh::not_installed(host, binary, ssh, systems)
         }
         Fault::UnknownHost { host, error } => {
-            Finding::new(Cause::UNKNOWN_HOST, format!("The name {host} does not resolve"))
+            Finding::new("TODO", Cause::UNKNOWN_HOST, format!("The name {host} does not resolve"))
                 .evidence(error)
                 .next("Check the spelling, or give an address. A port goes in --port, not in HOST")
         }
         Fault::WrongKey { from } => {
-            Finding::new(Cause::WRONG_KEY, format!("{} holds a different key", capital(&other)))
+            Finding::new("TODO", Cause::WRONG_KEY, format!("{} holds a different key", capital(&other)))
                 .evidence(format!("the {role}'s key came from {from}"))
                 .next("Copy the server's key file here (`serve` prints where it is), or set RDMALENS_KEY to the same value at both ends")
                 .next("Or add --ssh, which starts a server with a key of its own for this run")
@@ -40,18 +40,18 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
         }
         // Both have proved the key and said who they are, so it is the right program.
         Fault::Protocol { reason } if context.hosts.len() > 1 => {
-            Finding::new(Cause::PROTOCOL_ERROR, format!("{} sent a control message that makes no sense", capital(&other)))
+            Finding::new("TODO", Cause::PROTOCOL_ERROR, format!("{} sent a control message that makes no sense", capital(&other)))
                 .evidence(reason)
                 .next("Compare `rdmalens --version` at the two ends, and look for a proxy or tunnel between them")
         }
         Fault::Protocol { reason } => {
-            Finding::new(Cause::PROTOCOL_ERROR, format!("{} does not answer as it should", capital(&other)))
+            Finding::new("TODO", Cause::PROTOCOL_ERROR, format!("{} does not answer as it should", capital(&other)))
                 .evidence(reason)
                 .next("Check that the right program listens on that port, and is not stopped: ss -tlnp")
         }
         Fault::OverLimit { limit, in_use, .. } => over_limit(fault, *limit, *in_use, &who),
         Fault::PeerLost { how } => {
-            let finding = Finding::new(Cause::PEER_LOST, format!("{} went away during the run", capital(&other)))
+            let finding = Finding::new("TODO", Cause::PEER_LOST, format!("{} went away during the run", capital(&other)))
                 .evidence(format!("{role}: {}", how.strip_prefix("it ").map_or(how.clone(), |rest| format!("the {} {rest}", role.other()))))
                 .next("See whether it was killed, stopped or cut off: its output, and dmesg there");
             match how.starts_with("it said nothing") {
@@ -60,11 +60,11 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
             }
         }
         Fault::Interrupted if role == Role::Server && context.host(Role::Client).is_some() => {
-            Finding::new(Cause::PEER_LOST, format!("{} was shut down during the run", capital(&who)))
+            Finding::new("TODO", Cause::PEER_LOST, format!("{} was shut down during the run", capital(&who)))
                 .evidence("server: interrupted by a signal")
                 .next(restart_step(context))
         }
-        Fault::Interrupted => Finding::new(Cause::INTERRUPTED, "The run was interrupted"),
+        Fault::Interrupted => Finding::new("TODO", Cause::INTERRUPTED, "The run was interrupted"),
         Fault::NoDevice { .. } => plain(Cause::NO_RDMA_DEVICE)
             .next("List the devices and their ports there: ibv_devinfo; rdma link"),
         Fault::NoPath { ports, .. } => Finding { evidence: ports.clone(), ..plain(Cause::NO_RDMA_PATH) }
@@ -73,18 +73,18 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
         Fault::BadGid { usable, .. } => Finding { evidence: usable.clone(), ..plain(Cause::GID_UNUSABLE) }
             .next("Leave out --gid-index and --peer-gid-index, so that they are chosen for you"),
         Fault::Library { library, error } => {
-            Finding::new(Cause::UNSUPPORTED, format!("{library} cannot be loaded on {who}"))
+            Finding::new("TODO", Cause::UNSUPPORTED, format!("{library} cannot be loaded on {who}"))
                 .evidence(error)
                 .next(format!("Install it there. On Debian and Ubuntu: apt install {}", package(library)))
         }
         Fault::DatConf { problem, fix } => {
-            Finding::new(Cause::DAT_CONF, format!("On {who}, {problem}")).next(fix)
+            Finding::new("TODO", Cause::DAT_CONF, format!("On {who}, {problem}")).next(fix.as_str())
         }
         Fault::Unsupported { .. } => plain(Cause::UNSUPPORTED),
-        Fault::Corrupt { what } => Finding::new(Cause::DATA_CORRUPT, format!("Data arrived damaged: {what}"))
+        Fault::Corrupt { what } => Finding::new("TODO", Cause::DATA_CORRUPT, format!("Data arrived damaged: {what}"))
             .evidence(format!("seen by {who}, and the request had completed without error"))
             .next("Trust no data on this path until it is explained. Compare the two ends' MTUs and firmware, and look for PCIe or memory errors: dmesg"),
-        Fault::LinkDown { port, state } => Finding::new(Cause::LINK_DOWN, format!("On {who}, {port} {state}"))
+        Fault::LinkDown { port, state } => Finding::new("TODO", Cause::LINK_DOWN, format!("On {who}, {port} {state}"))
             .next("Check the cable, the switch port and the interface there: rdma link; ip link; dmesg | tail"),
         Fault::ManagementQueueDead { port } => {
             let soft_roce = context.host(role).filter(|host| host.is_software_device());
@@ -102,7 +102,7 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
         Fault::SizesDiffer { ours, theirs, theirs_is_larger, status } => {
             sizes_differ(*ours, *theirs, *theirs_is_larger, *status, role)
         }
-        _ => Finding::new(Cause::CALL_FAILED, format!("{} reported {fault}", capital(&who))),
+        _ => Finding::new("TODO", Cause::CALL_FAILED, format!("{} reported {fault}", capital(&who))),
     }
 }
 
@@ -120,14 +120,14 @@ fn dial(address: &str, errno: i32, context: &Context<'_>) -> Finding {
         EMFILE | ENFILE => calls::system("socket", Some(errno), &context.scene(Role::Client)),
         _ if context.over_ssh => ssh::unreachable(address, context),
         ECONNREFUSED => {
-            let finding = Finding::new(Cause::NO_LISTENER, format!("No server is listening at {address}"));
+            let finding = Finding::new("TODO", Cause::NO_LISTENER, format!("No server is listening at {address}"));
             let or_ssh = "Or add --ssh, which starts one there for this run";
             match context.server {
                 Some(server) => finding.next(format!("Start one there: {}", serve_command(server, address))).next(or_ssh),
                 None => finding.next("Start the server there first"),
             }
         }
-        _ => Finding::new(Cause::PEER_UNREACHABLE, format!("{address} cannot be reached"))
+        _ => Finding::new("TODO", Cause::PEER_UNREACHABLE, format!("{address} cannot be reached"))
             .confidence(if errno == ETIMEDOUT { Confidence::Likely } else { Confidence::Certain })
             .next("Check that the host is up and routed (ping), and that no firewall drops that TCP port"),
     };
@@ -136,6 +136,7 @@ fn dial(address: &str, errno: i32, context: &Context<'_>) -> Finding {
 
 fn over_limit(fault: &Fault, limit: Limit, in_use: u64, who: &str) -> Finding {
     let finding = Finding::new(
+        "TODO",
         Cause::SERVER_LIMIT,
         format!("The test is past the limit on {limit} of {who}"),
     )
@@ -180,7 +181,7 @@ fn sizes_differ(
     let summary = format!(
         "The two ends' sizes differ: ours is --size={ours}, and the other end's is {known}"
     );
-    let mut finding = Finding::new(Cause::RECEIVE_TOO_SMALL, summary)
+    let mut finding = Finding::new("TODO", Cause::RECEIVE_TOO_SMALL, summary)
         .next(format!("Give the other end the same: --size={ours}"))
         .next(match theirs {
             Some(bytes) => format!("Or give this end its size: --size={bytes}"),

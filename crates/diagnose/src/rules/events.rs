@@ -4,7 +4,7 @@ use model::fault::errno::{ECONNREFUSED, ECONNRESET, ENODEV, ETIMEDOUT};
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::silence::{self, Stage, unreachable};
-use super::{Complaint, Scene, Sign, calls};
+use super::{Complaint, FailureContext, Symptom, calls};
 use crate::codes::cm::{self, CONSUMER_DEFINED, INVALID_SERVICE_ID};
 use crate::codes::{errno, events};
 
@@ -14,9 +14,9 @@ const SIDR_REJECT: i32 = 2;
 /// What librdmacm passes on when it could not bring up its own queue pair.
 const BARE_FAILURE: i32 = -1;
 
-pub(super) fn cm(event: &str, status: i32, scene: &Scene<'_>) -> Finding {
+pub(super) fn cm(event: &str, status: i32, scene: &FailureContext<'_>) -> Finding {
     let who = scene.here.subject();
-    let bare_failure = Sign::Cm { event: "CONNECT_ERROR".into(), status: BARE_FAILURE };
+    let bare_failure = Symptom::Cm { event: "CONNECT_ERROR".into(), status: BARE_FAILURE };
     match (event, status) {
         ("REJECTED", INVALID_SERVICE_ID) | ("UNREACHABLE", SIDR_UNSUPPORTED) => no_listener(scene),
         ("REJECTED", CONSUMER_DEFINED) if scene.signs.contains(&bare_failure) => {
@@ -30,6 +30,7 @@ pub(super) fn cm(event: &str, status: i32, scene: &Scene<'_>) -> Finding {
         ("REJECTED", _) if status == -ECONNRESET => rejected(scene),
         ("REJECTED", reason) => rejected_for(reason, scene),
         ("ADDR_ERROR", _) if status == -ENODEV => Finding::new(
+            "TODO",
             Cause::NO_RDMA_PATH,
             format!(
                 "{who} routes the other end's address through an interface with no RDMA device"
@@ -52,6 +53,7 @@ pub(super) fn cm(event: &str, status: i32, scene: &Scene<'_>) -> Finding {
             unreachable(format!("{who} could not finish the handshake"), scene)
         }
         ("DEVICE_REMOVAL", _) => Finding::new(
+            "TODO",
             Cause::NO_RDMA_DEVICE,
             format!("{who} lost its RDMA device during the run"),
         )
@@ -60,17 +62,19 @@ pub(super) fn cm(event: &str, status: i32, scene: &Scene<'_>) -> Finding {
     }
 }
 
-fn unexpected(event: &str, scene: &Scene<'_>) -> Finding {
+fn unexpected(event: &str, scene: &FailureContext<'_>) -> Finding {
     let summary = format!("{} got the unexpected event {event}", scene.here.subject());
-    Finding::new(Cause::CALL_FAILED, summary).next("See whether the kernel says why: dmesg | tail")
+    Finding::new("TODO", Cause::CALL_FAILED, summary)
+        .next("See whether the kernel says why: dmesg | tail")
 }
 
-fn gave_up(scene: &Scene<'_>) -> Finding {
-    let rejection = Sign::Cm { event: "REJECTED".into(), status: CONSUMER_DEFINED };
+fn gave_up(scene: &FailureContext<'_>) -> Finding {
+    let rejection = Symptom::Cm { event: "REJECTED".into(), status: CONSUMER_DEFINED };
     let cause =
         if scene.signs.contains(&rejection) { Cause::REJECTED_BY_PEER } else { Cause::CALL_FAILED };
     let who = &scene.here.name;
     Finding::new(
+        "TODO",
         cause,
         format!("librdmacm on {who} could not bring up its queue pair, and gave up"),
     )
@@ -81,8 +85,8 @@ fn gave_up(scene: &Scene<'_>) -> Finding {
     ))
 }
 
-fn no_listener(scene: &Scene<'_>) -> Finding {
-    Finding::new(
+fn no_listener(scene: &FailureContext<'_>) -> Finding {
+    Finding::new("TODO", 
         Cause::NO_LISTENER,
         format!("Nothing on {} listens on that RDMA address and port", scene.there.name),
     )
@@ -91,16 +95,17 @@ fn no_listener(scene: &Scene<'_>) -> Finding {
     .next("With several ports on one subnet, another may have answered ARP: set arp_ignore=1 and arp_announce=2 there")
 }
 
-fn rejected(scene: &Scene<'_>) -> Finding {
+fn rejected(scene: &FailureContext<'_>) -> Finding {
     let other = &scene.there.name;
     Finding::new(
+        "TODO",
         Cause::REJECTED_BY_PEER,
         format!("The program on {other} refused the connection, or exited before it accepted"),
     )
     .next("Read that program's output")
 }
 
-fn rejected_for(reason: i32, scene: &Scene<'_>) -> Finding {
+fn rejected_for(reason: i32, scene: &FailureContext<'_>) -> Finding {
     let why = match cm::reject_reason(reason) {
         Some(name) => format!(", with reason {reason} ({name})"),
         None if reason == 0 => String::new(),
@@ -120,10 +125,10 @@ fn rejected_for(reason: i32, scene: &Scene<'_>) -> Finding {
         _ => "Read the program's output there, and the kernel's log: dmesg | tail",
     };
     let summary = format!("{} rejected the connection{why}", scene.there.subject());
-    Finding::new(Cause::REJECTED_BY_PEER, summary).next(step)
+    Finding::new("TODO", Cause::REJECTED_BY_PEER, summary).next(step)
 }
 
-pub(super) fn dat(event: &str, scene: &Scene<'_>) -> Finding {
+pub(super) fn dat(event: &str, scene: &FailureContext<'_>) -> Finding {
     let name = event.trim_start_matches("DAT_CONNECTION_EVENT_");
     match name.trim_start_matches("DAT_ASYNC_ERROR_") {
         "NON_PEER_REJECTED" => no_listener(scene),
@@ -132,27 +137,29 @@ pub(super) fn dat(event: &str, scene: &Scene<'_>) -> Finding {
             format!("{} got no answer to a connection request", scene.here.subject()),
             scene,
         ),
-        "BROKEN" | "DISCONNECTED" | "ACCEPT_COMPLETION_ERROR" | "EP_BROKEN" => {
-            Finding::new(Cause::PEER_LOST, format!("A connection to {} broke", scene.there.name))
-                .next("Look for the first error in the output of both ends")
-        }
+        "BROKEN" | "DISCONNECTED" | "ACCEPT_COMPLETION_ERROR" | "EP_BROKEN" => Finding::new(
+            "TODO",
+            Cause::PEER_LOST,
+            format!("A connection to {} broke", scene.there.name),
+        )
+        .next("Look for the first error in the output of both ends"),
         "EVD_OVERFLOW" => overrun(scene),
         "IA_CATASTROPHIC" => adapter_failure(scene),
         _ => unexpected(event, scene),
     }
 }
 
-pub(super) fn asynchronous(event: u32, scene: &Scene<'_>) -> Finding {
+pub(super) fn asynchronous(event: u32, scene: &FailureContext<'_>) -> Finding {
     let who = &scene.here.name;
     match events::name(event) {
         "CQ_ERR" => overrun(scene).confidence(Confidence::Likely),
         "DEVICE_FATAL" => adapter_failure(scene),
         "PORT_ERR" => port_down(scene),
         "QP_REQ_ERR" => {
-            Finding::new(Cause::INVALID_REQUEST, format!("A peer sent {who} an invalid request"))
+            Finding::new("TODO", Cause::INVALID_REQUEST, format!("A peer sent {who} an invalid request"))
                 .next("Find status 9 in the peer's log, and compare the two ends' path MTUs and message sizes")
         }
-        "QP_ACCESS_ERR" => Finding::new(
+        "QP_ACCESS_ERR" => Finding::new("TODO", 
             Cause::REMOTE_ACCESS,
             format!("A peer tried to reach memory on {who} with a bad key, range or right"),
         )
@@ -166,20 +173,20 @@ pub(super) fn asynchronous(event: u32, scene: &Scene<'_>) -> Finding {
                 "GID_CHANGE" => "GID table",
                 _ => "speed",
             };
-            Finding::new(Cause::FABRIC_CHANGED, format!("The {what} of a port on {who} changed"))
+            Finding::new("TODO", Cause::FABRIC_CHANGED, format!("The {what} of a port on {who} changed"))
                 .severity(Severity::Warning)
                 .next("If connections failed then, see who changed it: the subnet manager's log, or on RoCE the host's network service")
         }
         name @ ("QP_FATAL" | "SRQ_ERR") => {
             let queue = if name == "QP_FATAL" { "queue pair" } else { "shared receive queue" };
-            Finding::new(Cause::CALL_FAILED, format!("The adapter of {who} shut a {queue} down, and did not say why"))
+            Finding::new("TODO", Cause::CALL_FAILED, format!("The adapter of {who} shut a {queue} down, and did not say why"))
                 .next("See whether the kernel says why: dmesg | tail")
         }
         name => unexpected(&format!("IBV_EVENT_{name}"), scene),
     }
 }
 
-pub(super) fn complaint(complaint: Complaint, scene: &Scene<'_>) -> Finding {
+pub(super) fn complaint(complaint: Complaint, scene: &FailureContext<'_>) -> Finding {
     let who = scene.here.subject();
     match complaint {
         Complaint::QueueOverrun => overrun(scene),
@@ -190,23 +197,23 @@ pub(super) fn complaint(complaint: Complaint, scene: &Scene<'_>) -> Finding {
             let summary = format!("{who} timed out waiting for {}", scene.there.name);
             silence::at_stage(summary, Stage::Transfer, scene)
         }
-        Complaint::NoServer => Finding::new(Cause::NO_LISTENER, format!("{who} could not reach the server's TCP port"))
+        Complaint::NoServer => Finding::new("TODO", Cause::NO_LISTENER, format!("{who} could not reach the server's TCP port"))
             .confidence(Confidence::Likely)
             .next("Start the same command on the server first, with no address. If it is running, look for a firewall"),
-        Complaint::UnusedDevice => Finding::new(Cause::NO_RDMA_DEVICE, format!("{who} did not use an RDMA device, and may have fallen back to TCP"))
+        Complaint::UnusedDevice => Finding::new("TODO", Cause::NO_RDMA_DEVICE, format!("{who} did not use an RDMA device, and may have fallen back to TCP"))
             .severity(Severity::Warning)
             .confidence(Confidence::Possible)
             .next("See whether the device can be used, in the same container or job: rdmalens doctor"),
         Complaint::NoDevice => {
-            Finding::new(Cause::NO_RDMA_DEVICE, format!("{who} found no RDMA device"))
+            Finding::new("TODO", Cause::NO_RDMA_DEVICE, format!("{who} found no RDMA device"))
                 .next("See what is missing, in the same container or job: rdmalens doctor")
         }
-        Complaint::NoProvider => Finding::new(
+        Complaint::NoProvider => Finding::new("TODO", 
             Cause::SOFTWARE_MISSING,
             format!("{who} lacks the provider library for an adapter, or has one of another version"),
         )
         // It is said of adapters that the program never wanted, too.
-        .severity(if scene.signs.contains(&Sign::Complaint(Complaint::NoDevice)) {
+        .severity(if scene.signs.contains(&Symptom::Complaint(Complaint::NoDevice)) {
             Severity::Error
         } else {
             Severity::Info
@@ -215,8 +222,9 @@ pub(super) fn complaint(complaint: Complaint, scene: &Scene<'_>) -> Finding {
     }
 }
 
-fn overrun(scene: &Scene<'_>) -> Finding {
+fn overrun(scene: &FailureContext<'_>) -> Finding {
     Finding::new(
+        "TODO",
         Cause::QUEUE_OVERRUN,
         format!(
             "A completion queue on {} overflowed, which stops its queue pairs",
@@ -226,19 +234,19 @@ fn overrun(scene: &Scene<'_>) -> Finding {
     .next("Make it as deep as all the send and receive queues that feed it, or poll it sooner")
 }
 
-pub(super) fn adapter_failure(scene: &Scene<'_>) -> Finding {
-    Finding::new(Cause::ADAPTER_FAILURE, format!("The adapter on {} failed", scene.here.name))
+pub(super) fn adapter_failure(scene: &FailureContext<'_>) -> Finding {
+    Finding::new("TODO", Cause::ADAPTER_FAILURE, format!("The adapter on {} failed", scene.here.name))
         .next("Keep the driver's report, for the maker: dmesg -T")
         .next("Reload the driver or reboot. If it comes back, check cooling, the PCIe slot and the firmware")
 }
 
 /// Alone, it may be a spare port.
-fn port_down(scene: &Scene<'_>) -> Finding {
+fn port_down(scene: &FailureContext<'_>) -> Finding {
     let is_alone = !scene
         .signs
         .iter()
-        .any(|sign| !matches!(sign, Sign::Async(_) | Sign::Complaint(Complaint::PortDown)));
-    Finding::new(Cause::LINK_DOWN, format!("A port of {} on {} was down", scene.here.device.as_deref().unwrap_or("an adapter"), scene.here.name))
+        .any(|sign| !matches!(sign, Symptom::Async(_) | Symptom::Complaint(Complaint::PortDown)));
+    Finding::new("TODO", Cause::LINK_DOWN, format!("A port of {} on {} was down", scene.here.device.as_deref().unwrap_or("an adapter"), scene.here.name))
         .severity(if is_alone { Severity::Warning } else { Severity::Error })
         .confidence(if is_alone { Confidence::Certain } else { Confidence::Likely })
         .next("Check the cable, the switch port and the interface there: rdma link; ip link; dmesg | tail")

@@ -10,7 +10,7 @@ mod ssh;
 
 use model::Finding;
 use model::fault::Side;
-pub(crate) use scene::{Clue, Clues, End, Program, Scene};
+pub(crate) use scene::{Clue, Clues, End, FailureContext, Program};
 pub(crate) use silence::change_of_fabric;
 
 use crate::codes::{self, status};
@@ -41,7 +41,7 @@ pub(crate) enum Complaint {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Sign {
+pub(crate) enum Symptom {
     Completion(Completion),
     Call {
         call: String,
@@ -63,7 +63,7 @@ pub(crate) enum Sign {
     Complaint(Complaint),
 }
 
-impl Sign {
+impl Symptom {
     pub fn status(&self) -> Option<u32> {
         match self {
             Self::Completion(completion) => Some(completion.status),
@@ -113,16 +113,16 @@ impl Completion {
     }
 }
 
-pub(crate) fn judge(sign: &Sign, scene: &Scene<'_>) -> Finding {
+pub(crate) fn judge(sign: &Symptom, scene: &FailureContext<'_>) -> Finding {
     match sign {
-        Sign::Completion(completion) => completions::judge(completion, scene),
-        Sign::Call { call, errno } => calls::system(call, *errno, scene),
-        Sign::DatCall { call, code } => calls::dat(call, code, scene),
-        Sign::Cm { event, status } => events::cm(event, *status, scene),
-        Sign::Async(event) => events::asynchronous(*event, scene),
-        Sign::DatEvent(event) => events::dat(event, scene),
-        Sign::NetworkDirect(code) => network_direct(*code),
-        Sign::Complaint(complaint) => events::complaint(*complaint, scene),
+        Symptom::Completion(completion) => completions::judge(completion, scene),
+        Symptom::Call { call, errno } => calls::system(call, *errno, scene),
+        Symptom::DatCall { call, code } => calls::dat(call, code, scene),
+        Symptom::Cm { event, status } => events::cm(event, *status, scene),
+        Symptom::Async(event) => events::asynchronous(*event, scene),
+        Symptom::DatEvent(event) => events::dat(event, scene),
+        Symptom::NetworkDirect(code) => network_direct(*code),
+        Symptom::Complaint(complaint) => events::complaint(*complaint, scene),
     }
 }
 
@@ -131,14 +131,17 @@ fn network_direct(code: u32) -> Finding {
     let known = codes::network_direct::of_code(code).and_then(|it| Some((it.cause.clone()?, it)));
     let Some((cause, status)) = known else {
         return Finding::new(
+            "TODO",
             model::Cause::CALL_FAILED,
             format!("NetworkDirect failed with {code:#010x}"),
         );
     };
-    Finding::new(cause, status.summary).confidence(model::Confidence::Likely).next(status.next)
+    Finding::new("TODO", cause, status.summary)
+        .confidence(model::Confidence::Likely)
+        .next(status.next)
 }
 
-pub(crate) fn no_answer(doing: &str, scene: &Scene<'_>) -> Finding {
+pub(crate) fn no_answer(doing: &str, scene: &FailureContext<'_>) -> Finding {
     silence::unreachable(format!("{} got no answer while {doing}", scene.here.subject()), scene)
         .confidence(model::Confidence::Likely)
         .next("If the network only loses packets, give it longer: --timeout 60s")

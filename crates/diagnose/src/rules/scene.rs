@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use model::machine::LinkKind;
 use model::shell;
 
-use super::Sign;
+use super::Symptom;
 use crate::codes::vendor::Maker;
 
 /// Programs whose settings the advice can name.
@@ -73,13 +73,13 @@ pub(crate) struct Clues {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Scene<'a> {
+pub(crate) struct FailureContext<'a> {
     /// Who saw the failure.
     pub here: End,
     pub there: End,
     pub program: Program,
     /// Every kind of sign in the run or the logs, the one being judged too.
-    pub signs: &'a [Sign],
+    pub signs: &'a [Symptom],
     pub clues: Clues,
     /// How many hosts name `there` as their peer, where they name no other.
     pub hosts_sharing_peer: usize,
@@ -89,7 +89,7 @@ pub(crate) struct Scene<'a> {
     pub over_ssh: bool,
 }
 
-impl Scene<'_> {
+impl FailureContext<'_> {
     pub fn saw_status(&self, status: u32) -> bool {
         self.signs.iter().any(|sign| sign.status() == Some(status))
     }

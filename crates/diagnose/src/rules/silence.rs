@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use model::machine::LinkKind;
 use model::{Cause, Confidence, Finding};
 
-use super::{Complaint, Program, Scene, Sign};
+use super::{Complaint, FailureContext, Program, Symptom};
 use crate::codes::{events, status};
 
 /// Whether packets were sent and lost, or the other end's address was never resolved.
@@ -33,12 +33,12 @@ fn grounds(weight: u8, verdict: impl Into<String>, evidence: impl Into<String>) 
     Some(Grounds { weight, verdict: verdict.into(), evidence: evidence.into() })
 }
 
-pub(super) fn unreachable(summary: String, scene: &Scene<'_>) -> Finding {
+pub(super) fn unreachable(summary: String, scene: &FailureContext<'_>) -> Finding {
     at_stage(summary, Stage::SetUp, scene)
 }
 
-pub(super) fn at_stage(summary: String, stage: Stage, scene: &Scene<'_>) -> Finding {
-    let mut finding = Finding::new(Cause::PEER_UNREACHABLE, summary);
+pub(super) fn at_stage(summary: String, stage: Stage, scene: &FailureContext<'_>) -> Finding {
+    let mut finding = Finding::new("TODO", Cause::PEER_UNREACHABLE, summary);
     if scene.program == Program::Ours {
         return with_path_checks(finding, scene);
     }
@@ -71,13 +71,13 @@ pub(super) fn at_stage(summary: String, stage: Stage, scene: &Scene<'_>) -> Find
     }
     for Suspect { grounds, step } in suspects {
         finding.evidence.extend(grounds.map(|grounds| grounds.evidence));
-        finding.next_steps.push(step);
+        finding.next_steps.push(step.into());
     }
     finding.next(scene.retest_step())
 }
 
 /// Our own run knows that the peer lives, and chose the GIDs itself.
-fn with_path_checks(mut finding: Finding, scene: &Scene<'_>) -> Finding {
+fn with_path_checks(mut finding: Finding, scene: &FailureContext<'_>) -> Finding {
     if let (Some(from), Some(to)) = (scene.here.address, scene.there.address) {
         let who = &scene.here.name;
         finding = finding.next(format!("Check IP on that path, from {who}: ping -I {from} {to}"));
@@ -94,14 +94,14 @@ fn with_path_checks(mut finding: Finding, scene: &Scene<'_>) -> Finding {
     }
 }
 
-fn dead_peer(scene: &Scene<'_>) -> Suspect {
+fn dead_peer(scene: &FailureContext<'_>) -> Suspect {
     let mut place = scene.there.name.clone();
-    let is_other_error = |sign: &&Sign| match sign {
-        Sign::Completion(other) => ![status::RETRY_EXC, status::FLUSH].contains(&other.status),
-        Sign::Async(event) => ["_FATAL", "CQ_ERR", "ACCESS_ERR", "REQ_ERR"]
+    let is_other_error = |sign: &&Symptom| match sign {
+        Symptom::Completion(other) => ![status::RETRY_EXC, status::FLUSH].contains(&other.status),
+        Symptom::Async(event) => ["_FATAL", "CQ_ERR", "ACCESS_ERR", "REQ_ERR"]
             .iter()
             .any(|end| events::name(*event).ends_with(end)),
-        Sign::Complaint(complaint) => {
+        Symptom::Complaint(complaint) => {
             matches!(complaint, Complaint::QueueOverrun | Complaint::AdapterFailure)
         }
         _ => false,
@@ -137,10 +137,10 @@ fn dead_peer(scene: &Scene<'_>) -> Suspect {
 }
 
 /// How a sign could explain silence, if it is a change to the fabric.
-pub(crate) fn change_of_fabric(sign: &Sign) -> Option<&'static str> {
+pub(crate) fn change_of_fabric(sign: &Symptom) -> Option<&'static str> {
     match sign {
-        Sign::Complaint(Complaint::PortDown) => Some("a port went down"),
-        Sign::Async(event) => match events::name(*event) {
+        Symptom::Complaint(Complaint::PortDown) => Some("a port went down"),
+        Symptom::Async(event) => match events::name(*event) {
             "PORT_ERR" => Some("a port went down"),
             "PKEY_CHANGE" | "LID_CHANGE" | "GID_CHANGE" => {
                 Some("a port's address or partition changed")
@@ -151,7 +151,7 @@ pub(crate) fn change_of_fabric(sign: &Sign) -> Option<&'static str> {
     }
 }
 
-fn changed_fabric(scene: &Scene<'_>) -> Option<Suspect> {
+fn changed_fabric(scene: &FailureContext<'_>) -> Option<Suspect> {
     let (verdict, evidence) = scene.clues.fabric_event.as_ref()?;
     Some(Suspect {
         grounds: grounds(2, *verdict, evidence),
@@ -160,7 +160,7 @@ fn changed_fabric(scene: &Scene<'_>) -> Option<Suspect> {
     })
 }
 
-fn wrong_gid(scene: &Scene<'_>) -> Suspect {
+fn wrong_gid(scene: &FailureContext<'_>) -> Suspect {
     let (ours, theirs) = (scene.here.gid, scene.there.gid);
     let is_ipv4 = |gid: Ipv6Addr| gid.to_ipv4_mapped().is_some();
     let verdict = "the GID is the wrong one";
@@ -186,7 +186,7 @@ fn wrong_gid(scene: &Scene<'_>) -> Suspect {
     Suspect { grounds, step: format!("A wrong GID{scope}. {}", scene.gid_step()) }
 }
 
-fn rails(scene: &Scene<'_>) -> Suspect {
+fn rails(scene: &FailureContext<'_>) -> Suspect {
     let ipv4 = |gid: Option<Ipv6Addr>| gid?.to_ipv4_mapped();
     let pair = ipv4(scene.here.gid).zip(ipv4(scene.there.gid));
     let apart = pair.filter(|(ours, theirs)| ours.octets()[..3] != theirs.octets()[..3]);
@@ -215,13 +215,13 @@ fn rails(scene: &Scene<'_>) -> Suspect {
     }
 }
 
-fn mtu(scene: &Scene<'_>) -> Suspect {
+fn mtu(scene: &FailureContext<'_>) -> Suspect {
     let step =
         format!("A path MTU below the ports', if only large messages fail: {}", scene.doctor());
     Suspect { grounds: None, step }
 }
 
-fn congestion(scene: &Scene<'_>) -> Suspect {
+fn congestion(scene: &FailureContext<'_>) -> Suspect {
     /// Each step doubles the wait: this is 17 s, and NCCL's own default is 18 or 20.
     const PATIENT: u32 = 22;
     let timeout = scene.clues.timeout.filter(|_| scene.program == Program::Nccl);

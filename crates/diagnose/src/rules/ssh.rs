@@ -57,7 +57,7 @@ pub(super) fn silent(host: &str, ssh: Option<&str>, ns: u64, last_words: &[Strin
 }
 
 fn failed(summary: String, last_words: &[String], step: String) -> Finding {
-    Finding { evidence: last_words.to_vec(), ..Finding::new(Cause::SSH_FAILED, summary) }
+    Finding { evidence: last_words.to_vec(), ..Finding::new("TODO", Cause::SSH_FAILED, summary) }
         .next(step)
         .next("Or start `rdmalens serve` there yourself, and leave out --ssh")
 }
@@ -69,6 +69,7 @@ pub(super) fn not_installed(
     [ours, theirs]: &[String; 2],
 ) -> Finding {
     let finding = Finding::new(
+        "TODO",
         Cause::NOT_INSTALLED,
         format!("rdmalens is not installed on {host}"),
     )
@@ -90,14 +91,17 @@ pub(super) fn not_installed(
     // scp spells its options differently, so it cannot be given the user's.
     finding.next_steps.extend(ssh.map(|ssh| {
         let store = "mkdir -p .local/bin && cd .local/bin && cat >rdmalens && chmod 755 rdmalens";
-        format!("Or with your ssh command: {ssh} {login} '{store}' <{binary}")
+        model::NextStep::with_command(
+            "Or with your ssh command",
+            format!("{ssh} {login} '{store}' <{binary}"),
+        )
     }));
     finding
 }
 
 pub(super) fn unreachable(address: &str, context: &Context<'_>) -> Finding {
     let summary = format!("ssh started the server, but {address} cannot be reached");
-    Finding::new(Cause::PEER_UNREACHABLE, summary)
+    Finding::new("TODO", Cause::PEER_UNREACHABLE, summary)
         .confidence(Confidence::Likely)
         .next(match context.server {
             Some((_, port @ 1..)) => format!("If there is a firewall, have it let TCP port {port} through"),

@@ -4,7 +4,7 @@ use model::serve_flags::ServeFlags;
 use model::{Cause, Fault, Finding, Host, Observation, Role, finding, shell, units};
 
 use crate::codes::vendor::Maker;
-use crate::rules::{self, Completion, End, Program, Scene, Sign, control};
+use crate::rules::{self, Completion, End, FailureContext, Program, Symptom, control};
 
 /// What is known of the run, to make findings specific. All of it is optional.
 #[derive(Debug, Clone, Copy, Default)]
@@ -38,10 +38,17 @@ impl Context<'_> {
         }
     }
 
-    pub(crate) fn scene(&self, role: Role) -> Scene<'static> {
+    pub(crate) fn scene(&self, role: Role) -> FailureContext<'static> {
         let (server_flags, over_ssh) = (self.server_flags(), self.over_ssh);
         let (here, there) = (self.end(role), self.end(role.other()));
-        Scene { here, there, program: Program::Ours, server_flags, over_ssh, ..Scene::default() }
+        FailureContext {
+            here,
+            there,
+            program: Program::Ours,
+            server_flags,
+            over_ssh,
+            ..FailureContext::default()
+        }
     }
 
     fn end(&self, role: Role) -> End {
@@ -86,16 +93,18 @@ impl Context<'_> {
 /// server out of memory and the rejections that follow, those become its evidence.
 pub fn findings(seen: &[Observation], context: &Context<'_>) -> Vec<Finding> {
     let real = seen.iter().filter(|seen| seen.fault != Fault::Stopped);
-    let signs: Vec<Sign> = seen.iter().filter_map(|seen| sign(&seen.fault)).collect();
+    let signs: Vec<Symptom> = seen.iter().filter_map(|seen| sign(&seen.fault)).collect();
     let mut each: Vec<Finding> = real.map(|seen| interpret(seen, &signs, context)).collect();
     if each.is_empty() && !seen.is_empty() {
         let summary = "The other end stopped the test without saying why";
-        return vec![Finding::new(Cause::PEER_LOST, summary)];
+        return vec![Finding::new("TODO", Cause::PEER_LOST, summary)];
     }
     if context.drop_in {
         let ours = ["--count", "--port", "--via", "--gid-index", "--device"];
         for finding in &mut each {
-            finding.next_steps.retain(|step| !ours.iter().any(|flag| step.contains(flag)));
+            finding
+                .next_steps
+                .retain(|step| !ours.iter().any(|flag| step.to_string().contains(flag)));
             // It has no heartbeat to tell the program from the path.
             if finding.cause == Cause::PEER_UNREACHABLE {
                 let step =
@@ -138,9 +147,9 @@ fn is_symptom_of(later: &Cause, earlier: &Cause) -> bool {
     symptoms.contains(later) && *earlier != Cause::FLUSHED_ONLY
 }
 
-fn interpret(seen: &Observation, signs: &[Sign], context: &Context<'_>) -> Finding {
+fn interpret(seen: &Observation, signs: &[Symptom], context: &Context<'_>) -> Finding {
     let role = seen.role;
-    let scene = Scene { signs, ..context.scene(role) };
+    let scene = FailureContext { signs, ..context.scene(role) };
     let sign = sign(&seen.fault);
     let mut finding = match (&seen.fault, &sign) {
         (_, Some(sign)) => rules::judge(sign, &scene),
@@ -148,7 +157,7 @@ fn interpret(seen: &Observation, signs: &[Sign], context: &Context<'_>) -> Findi
         (fault, None) => return control::fault(fault, role, context),
     };
     let what = match sign {
-        Some(sign @ (Sign::Completion(_) | Sign::Async(_))) => sign.title(),
+        Some(sign @ (Symptom::Completion(_) | Symptom::Async(_))) => sign.title(),
         _ => seen.fault.to_string(),
     };
     let times = (seen.count > 1).then(|| format!(", {} times", units::grouped(seen.count)));
@@ -157,14 +166,14 @@ fn interpret(seen: &Observation, signs: &[Sign], context: &Context<'_>) -> Findi
 }
 
 /// `None` for a fault that only rdmalens has.
-fn sign(fault: &Fault) -> Option<Sign> {
+fn sign(fault: &Fault) -> Option<Symptom> {
     Some(match fault.clone() {
-        Fault::Call { call, errno } => Sign::Call { call, errno: Some(errno) },
-        Fault::DatCall { call, text, .. } => Sign::DatCall { call, code: text },
-        Fault::CmEvent { event, status } => Sign::Cm { event, status },
-        Fault::DatEvent { event } => Sign::DatEvent(event),
-        Fault::AsyncEvent { event } => Sign::Async(event),
-        Fault::Completion { status, vendor_err, qpn, side } => Sign::Completion(Completion {
+        Fault::Call { call, errno } => Symptom::Call { call, errno: Some(errno) },
+        Fault::DatCall { call, text, .. } => Symptom::DatCall { call, code: text },
+        Fault::CmEvent { event, status } => Symptom::Cm { event, status },
+        Fault::DatEvent { event } => Symptom::DatEvent(event),
+        Fault::AsyncEvent { event } => Symptom::Async(event),
+        Fault::Completion { status, vendor_err, qpn, side } => Symptom::Completion(Completion {
             status,
             vendor_err: Some(vendor_err),
             qpn: Some(qpn),

@@ -112,5 +112,5 @@ fn a_bad_cable_stands_beside_a_dead_peer() {
     let mut findings = diagnose(&hosts, &[(Role::Client, Fault::peer_lost("it said nothing"))]);
     findings.extend(crate::counters(&hosts));
     crate::fold_retries(&mut findings);
-    assert!(findings[1].next_steps[0].contains("cable"), "{findings:?}");
+    assert!(findings[1].next_steps[0].to_string().contains("cable"), "{findings:?}");
 }

@@ -40,7 +40,7 @@ impl<'a> Round<'a> {
         let mut ended = self.open(&mut workers, &mut steps).and_then(|()| phases(&mut workers));
         if ended == Err(Fault::Stopped) && self.path.via == Via::Dapl {
             // Out of files, the scm provider says nothing and just stops connecting.
-            ended = fabric::machine::ensure_spare_files().and(ended);
+            ended = rdma::ensure_spare_files().and(ended);
         }
         if ended.is_err() {
             // Ahead of the teardown, which the other end would otherwise take for failures.

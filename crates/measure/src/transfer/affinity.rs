@@ -35,7 +35,7 @@ impl Placement {
         let mut near = CpuSet::new();
         device
             .into_iter()
-            .flat_map(fabric::machine::cpus_near)
+            .flat_map(inventory::cpus_near)
             .filter(is_allowed)
             .for_each(|cpu| near.set(cpu));
         let is_enough = u64::from(near.count()) >= setup.plan.demand().threads;

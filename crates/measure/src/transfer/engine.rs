@@ -48,7 +48,7 @@ pub fn run(setup: &Setup<'_>, progress: &Progress, run: &mut Run) -> Result<(), 
         return Err(Fault::protocol("it sent a plan that does not suit the path"));
     }
     let needed = setup.plan.demand().memory_bytes * if setup.path.same_machine { 2 } else { 1 };
-    if let Some(free) = fabric::machine::available_memory().filter(|&free| free < needed) {
+    if let Some(free) = inventory::available_memory().filter(|&free| free < needed) {
         let [needed, free] = [needed, free].map(|bytes| units::size(bytes >> 20 << 20));
         return Err(Fault::unsupported(format!(
             "the test needs {needed} of memory, and the {} has {free} free",
@@ -200,10 +200,9 @@ impl Engine<'_> {
             Role::Server => link.send(&Message::Prepared)?,
         }
 
-        let (start, machine_before) = (Instant::now(), fabric::machine::busy_time());
+        let (start, machine_before) = (Instant::now(), inventory::busy_time());
         let ended = self.run_workers(&mut workers, pass, clock);
-        let (elapsed, machine) =
-            (start.elapsed(), fabric::machine::busy_time().zip(machine_before));
+        let (elapsed, machine) = (start.elapsed(), inventory::busy_time().zip(machine_before));
         let share = |busy: Duration| busy.as_secs_f64() / elapsed.as_secs_f64();
         let cpu = CpuUse {
             threads: share(workers.iter().map(|worker| worker.cpu).sum()),

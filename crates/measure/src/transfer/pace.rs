@@ -79,7 +79,7 @@ impl Idle {
     /// A software device's work is done by kernel threads, which may need this very CPU. With an
     /// adapter, a yield would only add to a round trip.
     pub fn new(wait: bool, device: Option<&str>) -> Self {
-        match device.map(fabric::machine::is_software) {
+        match device.map(inventory::is_software) {
             _ if wait => Self::Sleep,
             Some(true) => Self::Poll { yield_after: 1 },
             Some(false) => Self::Poll { yield_after: 1 << 14 },

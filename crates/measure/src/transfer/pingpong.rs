@@ -4,16 +4,16 @@ use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fabric::verbs::{
-    Access, AddressHandle, Buffer, Completion, CompletionQueue, Destination, DeviceList, Peer,
-    ProtectionDomain, QueuePair, QueuePairShape, Region, Request, Route, State, Transition,
-    UD_HEADER_BYTES,
-};
 use model::fault::Side;
 use model::machine::Gid;
 use model::path::{RdmaEnd, Service};
 use model::{Fault, QpType, Role, units};
 use protocol::pingpong::{QKEY, Record};
+use rdma::verbs::{
+    Access, AddressHandle, Buffer, Completion, CompletionQueue, Destination, DeviceList, Peer,
+    ProtectionDomain, QueuePair, QueuePairShape, Region, Request, Route, State, Transition,
+    UD_HEADER_BYTES,
+};
 
 use super::channel::{Rally, Sleep};
 use super::pace::{Idle, Pace, Stopwatch};
@@ -112,7 +112,7 @@ impl Endpoint {
         let landing = start..start + room;
         (0..terms.receives).try_for_each(|_| qp.receive(RECEIVE, &region, landing.clone()))?;
         Ok(Self {
-            is_software: fabric::machine::is_software(&port.name.device),
+            is_software: inventory::is_software(&port.name.device),
             qp,
             destination: None,
             completions,

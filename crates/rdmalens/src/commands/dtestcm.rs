@@ -3,9 +3,9 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, value_parser};
+use dropins::dtestcm::{self, DEFAULT_PROVIDER, MOST_NAME_BYTES, Options};
 use model::connect::ConnectPlan;
 use model::{QpType, units};
-use workflow::dtestcm::{self, DEFAULT_PROVIDER, MOST_NAME_BYTES, Options};
 
 use crate::console::Streams;
 use crate::{progress, signals};

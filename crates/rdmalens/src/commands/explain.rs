@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use render::Detail;
-use workflow::explain::{Code, Explainer};
+use session::explain::{Code, Explainer};
 
 use crate::output::{self, Output};
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 use anyhow::bail;
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
+use dropins::Console;
+use dropins::pingpong::{self, Options, PORT, Terms};
 use model::transfer::TransferPlan;
 use model::{QpType, Role, units};
-use workflow::Console;
-use workflow::pingpong::{self, Options, PORT, Terms};
 
 use crate::console::Streams;
 use crate::flags::{mtu, one_of};

@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use clap::value_parser;
 use model::units;
 use render::Detail;
-use workflow::profile::{self, LayerMap, Settings};
+use session::profile::{self, LayerMap, Settings};
 
 use crate::output::{self, Output};
 use crate::stacks::Exports;
@@ -99,7 +99,7 @@ impl Profile {
                 .and_then(|file| profile::of_file(&name, file, settings))
                 .with_context(|| format!("cannot import {name}"))?
         } else {
-            let (interrupt, started) = (&signals::interrupt()?, Some(workflow::now()));
+            let (interrupt, started) = (&signals::interrupt()?, Some(session::now()));
             output::complain(&format!(
                 "Recording for {}; Ctrl-C ends it sooner.",
                 units::round_time(units::nanos(self.time))
@@ -123,7 +123,7 @@ impl Profile {
         );
         // A thousand ranks' reports would bury the job's own output.
         let is_quiet = settings.rank.is_some_and(|rank| rank > 0) && self.output.is_saved();
-        let started = Some(workflow::now());
+        let started = Some(session::now());
         let mut ended = profile::of_command(&self.command, !self.no_calls, settings);
         ended.report.started = started;
         let is_kept = self.exports.write(&mut ended.report)

@@ -53,15 +53,14 @@ impl Report {
                     path.display()
                 );
                 let parts = report.profile.iter_mut().flat_map(|profile| &mut profile.parts);
-                parts
-                    .for_each(|part| workflow::profile::trim(part, MOST_STACKS / self.files.len()));
+                parts.for_each(|part| session::profile::trim(part, MOST_STACKS / self.files.len()));
             }
             reports.push(report);
         }
         let mut report =
-            if reports.len() == 1 { reports.remove(0) } else { workflow::profile::merged(reports) };
+            if reports.len() == 1 { reports.remove(0) } else { session::profile::merged(reports) };
         let gates = self.gates.gates();
-        workflow::judge(&gates, &mut report);
+        session::judge(&gates, &mut report);
         let is_kept =
             self.exports.write(&mut report) & self.output.deliver_saved(&report, Detail::Full);
         // Showing a failed run is no failure, unless the result is being judged.

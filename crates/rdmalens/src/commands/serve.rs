@@ -6,9 +6,9 @@ use clap::value_parser;
 use model::job::DEFAULT_PORT;
 use model::limits::{Demand, Limits};
 use model::{Fault, Role, units};
-use workflow::Interrupt;
-use workflow::serve::{Options, Server};
-use workflow::ssh::far_end::Clients;
+use session::Interrupt;
+use session::serve::{Options, Server};
+use session::ssh::far_end::Clients;
 
 use crate::{output, signals};
 
@@ -65,25 +65,25 @@ Examples:
 impl Serve {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         // Ahead of the signals, which have a thread.
-        workflow::share_one_heap();
+        session::share_one_heap();
         if self.for_ssh {
             let clients = match (self.for_cluster, self.every_address) {
                 (true, _) => Clients::Cluster,
                 (_, true) => Clients::ThirdNode,
                 _ => Clients::Owner,
             };
-            let served = workflow::ssh::serve(self.port, clients, signals::interrupt()?);
+            let served = session::ssh::serve(self.port, clients, signals::interrupt()?);
             return Ok(if served { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         Ok(match self.serve(signals::interrupt()?) {
             Ok(all_succeeded) if all_succeeded || !self.once => ExitCode::SUCCESS,
             Ok(_) => ExitCode::FAILURE,
-            Err(fault) => output::fail(&workflow::explain_alone(Role::Server, fault)),
+            Err(fault) => output::fail(&session::explain_alone(Role::Server, fault)),
         })
     }
 
     fn serve(&self, interrupt: Interrupt) -> Result<bool, Fault> {
-        let (key, key_source) = (!self.open).then(workflow::key::load).transpose()?.unzip();
+        let (key, key_source) = (!self.open).then(session::key::load).transpose()?.unzip();
         let limits = Limits {
             clients: self.max_clients,
             total: Demand {

@@ -77,7 +77,7 @@ impl Kind {
             begins_with_a_time(line) && count.is_some_and(|it| it.is_ok())
         };
         match self {
-            Self::Result => workflow::saved::is_result(text),
+            Self::Result => session::saved::is_result(text),
             Self::Page => {
                 text.split_once("</html>").is_some_and(|(_, rest)| rest.trim().is_empty())
             }

@@ -10,7 +10,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-pub use workflow::raise_soft_limits;
+pub use session::raise_soft_limits;
 
 pub const EXAMPLES: &str = "\
 Examples:

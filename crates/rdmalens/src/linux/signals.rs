@@ -5,10 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
+use session::Interrupt;
+use session::profile::{keep_childrens_statuses, was_ignored};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
-use workflow::Interrupt;
-use workflow::profile::{keep_childrens_statuses, was_ignored};
 
 /// `timeout` and job launchers signal both a process and its group, which is one request, not two.
 const ECHO: Duration = Duration::from_millis(250);

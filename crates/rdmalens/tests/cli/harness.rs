@@ -68,8 +68,8 @@ fn stop_ignoring_signals() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
         for signal in [Signal::HUP, Signal::INT, Signal::QUIT].map(Signal::as_raw) {
-            if workflow::profile::was_ignored(signal) {
-                signal_hook::flag::register(signal, workflow::Interrupt::default()).unwrap();
+            if session::profile::was_ignored(signal) {
+                signal_hook::flag::register(signal, session::Interrupt::default()).unwrap();
             }
         }
     });

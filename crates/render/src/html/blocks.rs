@@ -21,7 +21,7 @@ pub(super) fn finding(finding: &Finding) -> Markup {
                 code { (printable(&page::tag(finding))) }
             }
             dl {
-                @for (label, lines) in [("Seen", &finding.evidence), ("Next", &finding.next_steps)] {
+                @for (label, lines) in [("Seen", &finding.evidence), ("Next", &finding.next_steps.iter().map(ToString::to_string).collect())] {
                     @if !lines.is_empty() {
                         dt { (label) }
                         dd { ul { @for line in lines { li { (printable(line)) } } } }

@@ -107,7 +107,10 @@ impl Page for Terminal {
             &format!("{}: ", page::lead(finding.severity)),
             &format!("{} [{}]", finding.summary, page::tag(finding)),
         );
-        for (label, lines) in [("Seen", &finding.evidence), ("Next", &finding.next_steps)] {
+        for (label, lines) in [
+            ("Seen", &finding.evidence),
+            ("Next", &finding.next_steps.iter().map(ToString::to_string).collect()),
+        ] {
             for (index, line) in lines.iter().enumerate() {
                 let lead = format!("  {:4}  - ", if index == 0 { label } else { "" });
                 match ending_command(line)

@@ -29,7 +29,7 @@ fn a_short_receive_names_the_size_the_queue_pair_and_the_flush() {
     let (explanation, findings) = explain(&log);
     assert_eq!(findings.len(), 1);
     assert!(findings[0].summary.contains("100-byte receive buffer arrived on queue pair 0x120405"));
-    assert!(findings[0].next_steps[0].contains("--size=100"));
+    assert!(findings[0].next_steps[0].to_string().contains("--size=100"));
     assert_eq!(explanation.completions[0].echoes, [12]);
     assert!(explanation.dumps[1].what.contains("only a flush"));
 }
@@ -61,7 +61,12 @@ fn a_thousand_ranks_fold_into_one_finding_with_their_shared_peer() {
     );
     assert!(findings[0].evidence[1].starts_with("1,000 such reports in all, on 125 hosts (n0, "));
     assert!(
-        findings[0].next_steps.last().unwrap().ends_with("rdmalens check gpu77 --device mlx5_4")
+        findings[0]
+            .next_steps
+            .last()
+            .unwrap()
+            .to_string()
+            .ends_with("rdmalens check gpu77 --device mlx5_4")
     );
 }
 
@@ -71,7 +76,7 @@ fn an_earlier_crash_comes_first_and_a_later_one_is_an_effect() {
     let failure = retry("gpu7", "192.0.2.9", " localGid fe80::1 remoteGidsfe80::2");
     let finding = first(&format!("{crash}{failure}"));
     assert!(finding.summary.ends_with("a process on gpu9 died first"), "{finding:?}");
-    assert!(finding.next_steps[1].contains("NCCL_IB_GID_INDEX"));
+    assert!(finding.next_steps[1].to_string().contains("NCCL_IB_GID_INDEX"));
     assert!(
         first(&format!("{failure}{crash}")).summary.ends_with("perhaps the GID is the wrong one")
     );
@@ -87,7 +92,7 @@ fn gids_of_two_families_or_subnets_are_suspects() {
         " localGid ::ffff:198.51.100.1 remoteGids::ffff:203.0.113.2",
     ));
     assert_eq!(rails.confidence, Confidence::Possible);
-    assert!(rails.next_steps[0].contains("NCCL_CROSS_NIC=0"));
+    assert!(rails.next_steps[0].to_string().contains("NCCL_CROSS_NIC=0"));
 }
 
 #[test]
@@ -134,8 +139,13 @@ fn only_a_death_in_the_job_is_more_than_a_hint() {
 
 #[test]
 fn a_timeout_that_is_long_already_is_not_advised() {
-    let steps =
-        |set| first(&format!("NCCL_IB_TIMEOUT={set}\n{}", retry("a", "192.0.2.9", ""))).next_steps;
+    let steps = |set| {
+        first(&format!("NCCL_IB_TIMEOUT={set}\n{}", retry("a", "192.0.2.9", "")))
+            .next_steps
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+    };
     assert!(steps(10)[0].contains("NCCL_IB_TIMEOUT=22"));
     assert!(!steps(23).concat().contains("NCCL_IB_TIMEOUT"));
 }

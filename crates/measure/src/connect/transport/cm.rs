@@ -5,11 +5,11 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fabric::cm::{self, Channel, EventKind, Id, Offer, PrivateData};
 use model::connect::Step;
 use model::machine::LinkKind;
 use model::path::Negotiated;
 use model::{Fault, Role};
+use rdma::cm::{self, Channel, EventKind, Id, Offer, PrivateData};
 
 use super::queue_pairs::QueuePairs;
 use super::{Event, Setup, Transport};

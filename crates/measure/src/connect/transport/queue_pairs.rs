@@ -6,18 +6,18 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use fabric::cm::{Id, UDP_QKEY};
-use fabric::verbs::{
-    Access, AddressHandle, Buffer, Completion, CompletionQueue, Destination, Device, DeviceList,
-    ProtectionDomain, QueuePair, QueuePairShape, Region, Request, Route, State, Transition,
-    UD_HEADER_BYTES,
-};
 use model::connect::Step;
 use model::fault::Side;
 use model::machine::LinkKind;
 use model::path::{Negotiated, RdmaEnd};
 use model::{Fault, QpType, Role};
 use protocol::Token;
+use rdma::cm::{Id, UDP_QKEY};
+use rdma::verbs::{
+    Access, AddressHandle, Buffer, Completion, CompletionQueue, Destination, Device, DeviceList,
+    ProtectionDomain, QueuePair, QueuePairShape, Region, Request, Route, State, Transition,
+    UD_HEADER_BYTES,
+};
 
 use super::{Event, Setup};
 use crate::connect::Steps;

@@ -45,7 +45,7 @@ impl Transport for Tcp {
         if self.setup.role == Role::Client {
             let address = self.setup.address;
             let socket = steps.time(Step::CreateSocket, || new_socket(address))?;
-            fabric::socket::defer_port_choice(&socket)?;
+            rdma::socket::defer_port_choice(&socket)?;
             let bind = || socket.bind(&address.into()).map_err(|error| Fault::call("bind", error));
             steps.time(Step::BindAddress, bind)?;
             self.sockets.add(socket)?;

@@ -3,13 +3,13 @@
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use fabric::cm::UDP_QKEY;
-use fabric::verbs::{Peer, Route, State, Transition};
 use model::connect::Step;
 use model::path::Negotiated;
 use model::{Fault, Role};
 use protocol::Token;
 use protocol::join::{RECORD_BYTES, Record};
+use rdma::cm::UDP_QKEY;
+use rdma::verbs::{Peer, Route, State, Transition};
 
 use super::queue_pairs::QueuePairs;
 use super::{Event, Setup, Transport};

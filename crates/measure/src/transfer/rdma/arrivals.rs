@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use fabric::verbs::{Completion, UD_HEADER_BYTES};
 use model::fault::Side;
 use model::transfer::{Notice, Op};
 use model::{Fault, QpType};
+use rdma::verbs::{Completion, UD_HEADER_BYTES};
 
 use super::{ASIDE, NUMBER_BITS, NUMBER_MASK, News, PROBE, RECEIVE, Rdma, id, lane_and_low};
 use crate::transfer::pattern;

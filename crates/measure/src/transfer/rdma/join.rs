@@ -4,15 +4,13 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fabric::cm::{self, EventKind, Id, UDP_QKEY};
-use fabric::verbs::{
-    AddressHandle, Completion, Destination, Peer, Remote, Route, State, Transition,
-};
 use model::fault::Side;
 use model::path::Service;
 use model::{Fault, QpType, Role, Via};
 use protocol::message::{LaneOffer, Offer};
 use protocol::{Message, Token};
+use rdma::cm::{self, EventKind, Id, UDP_QKEY};
+use rdma::verbs::{AddressHandle, Completion, Destination, Peer, Remote, Route, State, Transition};
 
 use super::open::Adapter;
 use super::{GREETING, NUMBER_BITS, RECEIVE, Rdma, lane_and_low};

@@ -7,15 +7,15 @@ mod posting;
 
 use std::sync::Arc;
 
-use fabric::cm;
-use fabric::verbs::{
-    Chain, Completion, CompletionQueue, Destination, ProtectionDomain, QueuePair, Region, Remote,
-    SharedReceiveQueue,
-};
 use model::fault::Side;
 use model::path::Negotiated;
 use model::transfer::{Kind, Layout, Notice, Op, Pipeline, TransferPlan};
 use model::{Fault, Path, QpType};
+use rdma::cm;
+use rdma::verbs::{
+    Chain, Completion, CompletionQueue, Destination, ProtectionDomain, QueuePair, Region, Remote,
+    SharedReceiveQueue,
+};
 
 use super::channel::{Channel, Part, Rally, Setup, Sleep, Stream};
 use crate::control::Watch;

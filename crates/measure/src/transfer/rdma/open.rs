@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use fabric::cm::UDP_QKEY;
-use fabric::verbs::{
-    Access, Buffer, Capabilities, Chain, CompletionQueue, Device, DeviceList, ProtectionDomain,
-    QueuePair, QueuePairShape, Region, Remote, SharedReceiveQueue, State, Transition,
-};
 use model::fault::errno;
 use model::machine::LinkKind;
 use model::path::RdmaEnd;
 use model::transfer::{Kind, Notice, Op, TransferPlan};
 use model::{Fault, QpType, units};
+use rdma::cm::UDP_QKEY;
+use rdma::verbs::{
+    Access, Buffer, Capabilities, Chain, CompletionQueue, Device, DeviceList, ProtectionDomain,
+    QueuePair, QueuePairShape, Region, Remote, SharedReceiveQueue, State, Transition,
+};
 
 use super::arrivals::MAILBOX_BYTES;
 use super::{Lane, Rdma};

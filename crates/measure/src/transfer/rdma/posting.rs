@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use fabric::verbs::{Chain, Remote, Request, Verb};
 use model::Fault;
 use model::transfer::{Notice, Op};
+use rdma::verbs::{Chain, Remote, Request, Verb};
 
 use super::{ASIDE, NUMBER_BITS, NUMBER_MASK, PROBE, Rdma, id};
 use crate::transfer::pattern;

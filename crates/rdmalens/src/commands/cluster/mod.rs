@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use cluster::{Layout, Nodes, Plan};
 use model::cluster::Pattern;
 use model::gate::{Floor, parse_time};
 use model::job::DEFAULT_PORT;
@@ -12,9 +13,8 @@ use model::transfer::Kind;
 use model::{Job, PathRequest, Test, hostlist, units};
 use nodes::{NodeFlags, Source};
 use render::Detail;
+use session::ssh::Ssh;
 use traffic::TrafficFlags;
-use workflow::cluster::{self, Layout, Nodes, Plan};
-use workflow::ssh::Ssh;
 
 use crate::flags::{PathFlags, one_of};
 use crate::output::{self, Output};

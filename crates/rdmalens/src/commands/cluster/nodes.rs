@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
+use cluster::{Launch, Layout};
 use model::hostlist;
-use workflow::cluster::{Launch, Layout};
 
 use super::List;
 use crate::launcher;

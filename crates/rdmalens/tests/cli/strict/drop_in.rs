@@ -12,7 +12,7 @@ use crate::harness::eventually;
 /// Passes on all that an end says.
 pub struct Words(Sender<String>);
 
-impl workflow::Console for Words {
+impl dropins::Console for Words {
     fn line(&self, text: &str) {
         self.note(text);
     }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+use dropins::dtestcm::{DEFAULT_PROVIDER, Options};
 use model::{QpType, Role};
-use workflow::dtestcm::{DEFAULT_PROVIDER, Options};
 
 use super::drop_in::{both_ends, is_on};
 
@@ -20,7 +20,7 @@ fn connect(qp_type: QpType, many_listeners: bool, wait: bool) -> String {
             verbose: false,
             timeout: Some(Duration::from_secs(5)),
         };
-        workflow::dtestcm::run(&options, Default::default(), &Default::default(), words)
+        dropins::dtestcm::run(&options, Default::default(), &Default::default(), words)
     })
 }
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+use dropins::pingpong::{Options, Terms};
 use model::{QpType, Role};
-use workflow::pingpong::{Options, Terms};
 
 use super::drop_in::{both_ends, is_on};
 
@@ -34,7 +34,7 @@ fn play(qp_type: QpType, bytes: usize, wait: bool) -> String {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     both_ends("Waiting for a client", move |role, words| {
         let options = options(role, qp_type, bytes, wait, port);
-        workflow::pingpong::run(&options, Default::default(), words)
+        dropins::pingpong::run(&options, Default::default(), words)
     })
 }
 

@@ -1,10 +1,10 @@
 //! Which dat.conf entry a test opens, and what its provider must be told.
 
-use fabric::dat::conf::{self, DatConf, Entry, Kind};
-use fabric::dat::{Setting, loadable};
 use model::machine::LinkKind;
 use model::path::{Negotiated, RdmaEnd};
 use model::{Fault, QpType};
+use rdma::dat::conf::{self, DatConf, Entry, Kind};
+use rdma::dat::{Setting, loadable};
 
 use crate::connect::Setup;
 
@@ -22,9 +22,7 @@ pub(super) fn choose(setup: &Setup) -> Result<Choice, Fault> {
         let (found, name) = found.zip(named).ok_or_else(|| Fault::unsupported(conf::missing()))?;
         let entry = found.named(name, loadable)?.clone();
         let is_infiniband = |port: &model::machine::Port| port.kind == LinkKind::InfiniBand;
-        if entry.kind() == Kind::Ucm
-            && !fabric::machine::describe()?.active_ports().any(is_infiniband)
-        {
+        if entry.kind() == Kind::Ucm && !inventory::describe()?.active_ports().any(is_infiniband) {
             return Err(Fault::unsupported(format!(
                 "in {entry} is a ucm entry, which needs InfiniBand"
             )));

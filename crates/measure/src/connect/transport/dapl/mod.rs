@@ -9,13 +9,13 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 pub use choice::check_datagrams;
-use fabric::dat::{self, Adapter, Endpoints, Queues, Zone};
-use fabric::verbs::{Buffer, UD_HEADER_BYTES};
 use model::connect::Step;
 use model::fault::{Side, errno};
 use model::path::Negotiated;
 use model::{Fault, QpType, Role};
 use protocol::Token;
+use rdma::dat::{self, Adapter, Endpoints, Queues, Zone};
+use rdma::verbs::{Buffer, UD_HEADER_BYTES};
 
 use super::{Event, Setup, Transport};
 use crate::connect::Steps;

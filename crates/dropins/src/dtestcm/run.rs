@@ -1,0 +1,208 @@
+//! What the two ends do alike: making the worker, holding connections, and saying how it went.
+
+use std::cell::Cell;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use measure::Progress;
+use measure::connect::{Greeting, Setup, Steps, Tally, Transport, Worker};
+use measure::control::Watch;
+use model::path::Service;
+use model::{Cause, Fault, Finding, Host, Machine, Observation};
+use protocol::dtestcm::{REPLY, REQUEST, cm_port};
+use rdma::dat::conf::DatConf;
+
+use super::adapter::{Adapter, Chooser};
+use super::{Console, Options, lines};
+use session::counters::PortsWatch;
+
+pub(super) struct Run<'a> {
+    pub options: &'a Options,
+    pub machine: &'a Machine,
+    pub ports: PortsWatch<'a>,
+    pub used_cm: Cell<bool>,
+    pub watch: &'a Watch,
+    pub progress: &'a Progress,
+    pub console: &'a dyn Console,
+}
+
+pub(super) enum Failure {
+    Fault(Fault),
+    /// What only this command can put into words. It stands for the faults that follow from it.
+    Explained(Box<Finding>),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<Finding> for Failure {
+    fn from(finding: Finding) -> Self {
+        Self::Explained(finding.into())
+    }
+}
+
+impl Failure {
+    pub fn conflict(how: &str) -> Self {
+        Finding::new("TODO", Cause::PROTOCOL_ERROR, format!("The two ends' flags differ: {how}"))
+            .next("Give both ends the same -c, -u, -p, -m and -b")
+            .into()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Times {
+    /// Polls that found nothing while connecting.
+    pub polls: u64,
+    pub disconnecting: Duration,
+    /// Waiting for a client, and the delay before closing.
+    pub idle: Duration,
+    /// All from opening the adapter to closing it, but for `idle`.
+    pub total: Duration,
+}
+
+pub(super) struct Measured {
+    pub steps: Steps,
+    pub tally: Tally,
+    pub times: Times,
+    pub ended: Result<(), Failure>,
+}
+
+impl<'a> Run<'a> {
+    pub fn chooser(&self) -> Chooser<'a> {
+        Chooser { options: self.options, machine: self.machine, conf: DatConf::find() }
+    }
+
+    pub fn say(&self, line: &str) {
+        self.console.line(line);
+    }
+
+    /// For `-v`, between the phases and so outside every timing.
+    pub fn trace(&self, line: &str) {
+        if self.options.verbose {
+            self.say(line);
+        }
+    }
+
+    pub fn announce(&self, adapter: &Adapter<'_>) {
+        let Options { count, qp_type, .. } = self.options;
+        let (role, name, qp_type) = (self.options.role(), &adapter.name, qp_type.title());
+        self.say(&format!(" Running {role} on {name} with {count} {qp_type} connections"));
+        self.tell_choice(adapter);
+    }
+
+    pub fn tell_choice(&self, adapter: &Adapter<'_>) {
+        if let (Some(place), Some((need, why))) = (adapter.direct, &adapter.chosen) {
+            let (port, ip) = (&place.port.name, place.address.ip);
+            self.console.note(&format!("Chose {port} ({ip}) with rdma_cm: {why}."));
+            self.console.note(&format!("No dat.conf entry was used: {need}."));
+        }
+    }
+
+    /// The qualifiers in use, and the port that each stands for.
+    pub fn ports(&self) -> impl Iterator<Item = (u32, u16)> {
+        let qualifiers = (self.options.port..).take(self.options.listeners() as usize);
+        qualifiers.map(|qualifier| (qualifier, cm_port(qualifier)))
+    }
+
+    /// Opens the adapter, makes the endpoints, lets `phases` use them, and frees them whatever
+    /// happens. An error is one that left nothing measured.
+    pub fn measure<T: Transport>(
+        &self,
+        adapter: &Adapter<'_>,
+        server: Option<SocketAddr>,
+        phases: impl FnOnce(&mut Worker<'a, T>, &mut Times) -> Result<(), Failure>,
+    ) -> Result<Measured, Failure> {
+        let (start, mut times, count) = (Instant::now(), Times::default(), self.options.count);
+        self.used_cm.set(adapter.direct.is_some());
+        let mut worker = Worker::open(self.setup(adapter, server), self.watch, self.progress)?;
+        self.trace(" Opened Interface Adaptor");
+        self.say(&lines::local_address(worker.address(), self.options.port));
+        self.progress.begin("making endpoints", count.into());
+        let ended = worker.prepare().map_err(Failure::from).and_then(|()| {
+            self.trace(&format!(" Created {count} EPs"));
+            phases(&mut worker, &mut times)
+        });
+        self.progress.begin("tearing down", count.into());
+        let (steps, tally) = worker.close();
+        times.total = start.elapsed().saturating_sub(times.idle);
+        self.trace(" Closed Interface Adaptor");
+        Ok(Measured { steps, tally, times, ended })
+    }
+
+    fn setup(&self, adapter: &Adapter<'_>, server: Option<SocketAddr>) -> Setup {
+        let anywhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
+        Setup {
+            role: self.options.role(),
+            qp_type: self.options.qp_type,
+            capacity: self.options.count as usize,
+            wait: self.options.wait,
+            timeout: self.options.silence(),
+            address: adapter.direct.map_or(anywhere, |place| place.address.with_port(0)),
+            peer_address: server.unwrap_or(anywhere),
+            port: adapter.direct.map(|place| place.end()),
+            peer_port: None,
+            service: Service::default(),
+            provider: Some(adapter.name.clone()),
+            greeting: Greeting { request: REQUEST.to_vec(), reply: REPLY.to_vec() },
+            first_message: None,
+        }
+    }
+
+    /// Keeps the connections open for `time`, unless `is_in_vain` first.
+    pub fn hold<T: Transport>(
+        &self,
+        worker: &mut Worker<'a, T>,
+        time: Duration,
+        times: &mut Times,
+        mut is_in_vain: impl FnMut(&Tally) -> bool,
+    ) -> Result<(), Fault> {
+        const GLANCE: Duration = Duration::from_millis(50);
+        let (start, mut held) = (Instant::now(), Ok(()));
+        self.progress.begin("holding connections open", 0);
+        while start.elapsed() < time && held.is_ok() && !is_in_vain(&worker.tally) {
+            held = worker.hold(GLANCE.min(time.saturating_sub(start.elapsed())));
+        }
+        times.idle += start.elapsed();
+        held
+    }
+
+    /// Prints the figures, unless a failure has made them meaningless.
+    pub fn conclude(
+        &self,
+        measured: Result<Measured, Failure>,
+    ) -> Result<Vec<Finding>, Vec<Finding>> {
+        let mut measured = measured.map_err(|failure| self.explain(failure, &Tally::default()))?;
+        let had_faults = measured.tally.failed() > 0 || !measured.tally.later_faults.is_empty();
+        if had_faults && measured.ended.is_ok() {
+            measured.ended = Err(Fault::Stopped.into());
+        }
+        if matches!(measured.ended, Ok(()) | Err(Failure::Fault(Fault::Interrupted))) {
+            lines::results(self.options, &mut measured).iter().for_each(|line| self.say(line));
+        }
+        measured.ended.map_err(|failure| self.explain(failure, &measured.tally))?;
+        Ok(self.findings(Vec::new()))
+    }
+
+    fn explain(&self, failure: Failure, tally: &Tally) -> Vec<Finding> {
+        let of_connections = tally.failures.iter().chain(&tally.later_faults).cloned();
+        match failure {
+            Failure::Fault(fault) => {
+                let ending = Observation { role: self.options.role(), fault, count: 1 };
+                self.findings([ending].into_iter().chain(of_connections).collect())
+            }
+            Failure::Explained(mut finding) => {
+                let symptoms = self.findings(of_connections.collect());
+                finding.evidence.extend(symptoms.into_iter().flat_map(|it| it.evidence));
+                vec![*finding]
+            }
+        }
+    }
+
+    fn findings(&self, seen: Vec<Observation>) -> Vec<Finding> {
+        let host = Host::new(self.options.role(), self.machine, None, None);
+        self.ports.explain(host, seen, self.used_cm.get())
+    }
+}

@@ -1,0 +1,115 @@
+//! Synthetic trees for the hardware that the lab cannot provide.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::pci::Function;
+use crate::test_tree::*;
+
+/// Source validation, both redirects and upstream forwarding, as Linux sets them for an IOMMU.
+const ISOLATED: u16 = 0x1d;
+
+fn device(tree: &Tree) -> Device {
+    Root(tree.root.clone()).device("hca0", &tree.topology())
+}
+
+fn gpus(tree: &Tree) -> Option<Gpus> {
+    Root(tree.root.clone()).gpus(&tree.topology())
+}
+
+fn port_above(function: &Function) -> Function {
+    function.bridges().next().unwrap()
+}
+
+#[test]
+fn an_adapter_in_a_narrow_slot_whose_file_is_missing() {
+    let tree = Tree::new();
+    let switch = tree.switch();
+    let adapter = tree.on_switch(&switch, CONNECTX_7);
+    set_link(&adapter, "current", "8.0", 8);
+    set_link(&port_above(&adapter), "max", "16.0", 8);
+    write(&adapter.folder, "numa_node", "-1");
+    write(&adapter.folder, "iommu_group/type", "DMA-FQ");
+    tree.add_device(&adapter, "hca0");
+    assert_eq!(device(&tree).access, FileAccess::NoModule);
+    write(&tree.root, "sys/class/infiniband_verbs/uverbs3/ibdev", "hca0\n");
+    let device = device(&tree);
+    assert_eq!(
+        (device.access, device.numa_node, device.iommu_translates),
+        (FileAccess::Missing, None, Some(true))
+    );
+    let pcie = device.pcie.unwrap();
+    assert_eq!(
+        [pcie.current, pcie.possible(), pcie.most].map(|link| link.to_string()),
+        ["8 GT/s x8", "16 GT/s x8", "32 GT/s x16"]
+    );
+    assert_eq!(device.uplinks.iter().map(|it| &it.address).collect::<Vec<_>>(), [switch.address()]);
+}
+
+#[test]
+fn only_switch_ports_between_an_adapter_and_its_gpu_count_as_redirecting() {
+    let tree = Tree::new();
+    let switch = tree.switch();
+    let adapter = tree.on_switch(&switch, CONNECTX_7);
+    tree.add_device(&adapter, "hca0");
+    assert_eq!(gpus(&tree), None);
+    let gpu = tree.on_switch(&switch, GPU);
+    let lone_adapter = tree.on_switch(&tree.switch(), CONNECTX_7);
+    tree.add_device(&lone_adapter, "hca1");
+    let disk = tree.on_switch(&switch, (0x144d, 0xa80a, 0x0108));
+    for elsewhere in [&switch, &lone_adapter, &disk, &tree.on_switch(&tree.switch(), GPU)] {
+        set_acs(&port_above(elsewhere), ISOLATED);
+    }
+    let bridges = || gpus(&tree).unwrap().redirecting_bridges;
+    assert_eq!(bridges(), Some(vec![]));
+    for end in [&adapter, &gpu] {
+        let port = port_above(end);
+        set_acs(&port, ISOLATED);
+        assert_eq!(device(&tree).redirecting_bridges, [port.address()]);
+        assert_eq!(bridges().unwrap(), [port.address()]);
+        set_acs(&port, 0);
+    }
+    // What an ordinary user may read.
+    write(&port_above(&gpu).folder, "config", [0; 64]);
+    assert_eq!(bridges(), None);
+}
+
+#[test]
+fn data_direct_allows_every_redirect_but_two() {
+    let tree = Tree::new();
+    let adapter = tree.on_switch(&tree.switch(), CONNECTX_8);
+    tree.add_device(&adapter, "hca0");
+    let switch = tree.switch();
+    let [dma, inner] = [DMA_FUNCTION, BRIDGE].map(|kind| tree.on_switch(&switch, kind));
+    let gpu = tree.on_switch(&inner, GPU);
+    for end in [&adapter, &dma, &inner, &gpu] {
+        set_acs(&port_above(end), ISOLATED);
+    }
+    let shared = [&dma, &inner].map(port_above);
+    assert_eq!(gpus(&tree).unwrap().data_direct_bridges, shared.each_ref().map(Function::address));
+    set_acs(&shared[0], 0x19);
+    set_acs(&shared[1], 0x15);
+    assert_eq!(gpus(&tree).unwrap().redirecting_bridges, Some(vec![]));
+}
+
+#[test]
+fn a_list_of_capabilities_that_loops_ends() {
+    let mut space = vec![0; 4096];
+    space[0x100..0x104].copy_from_slice(&(0x100 << 20 | 1u32).to_le_bytes());
+    assert_eq!(gpus::acs_control(&space), Some(0));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::with_cases(64)
+    })]
+
+    #[test]
+    fn nothing_is_known_of_acs_from_the_start_of_the_space(
+        space in prop::collection::vec(any::<u8>(), 0..1024)
+    ) {
+        let control = gpus::acs_control(&space);
+        prop_assert!(space.len() >= 256 || control.is_none());
+    }
+}

@@ -1,0 +1,139 @@
+//! The ways in which one end could take part: a port, with an address, GID and partition.
+
+use model::machine::{Address, Gid, LinkKind, Pkey, Port};
+use model::path::{DeviceRequest, RdmaEnd};
+use model::{Fault, Machine, PathRequest, Role};
+
+#[derive(Clone, Copy)]
+pub(super) struct Candidate<'a> {
+    pub port: &'a Port,
+    pub address: Option<&'a Address>,
+    pub gid: Option<&'a Gid>,
+    pub pkey: Pkey,
+}
+
+impl Candidate<'_> {
+    pub fn rdma_end(&self, with_grh: bool) -> RdmaEnd {
+        RdmaEnd {
+            name: self.port.name.clone(),
+            kind: self.port.kind,
+            lid: self.port.lid,
+            gid: self.gid.filter(|_| with_grh).cloned(),
+            pkey: self.pkey,
+        }
+    }
+}
+
+/// The active ports that a name stands for.
+pub(super) fn named<'a>(
+    machine: &'a Machine,
+    wanted: &DeviceRequest,
+) -> Result<Vec<&'a Port>, Fault> {
+    let ports: Vec<&Port> = machine.active_ports().filter(|it| wanted.matches(&it.name)).collect();
+    if ports.is_empty() { Err(no_such_port(machine, wanted)) } else { Ok(ports) }
+}
+
+/// Why a name stands for no active port.
+pub fn no_such_port(machine: &Machine, wanted: &DeviceRequest) -> Fault {
+    let (device, host) = (&wanted.device, &machine.name);
+    let inactive = machine.ports.iter().find(|port| wanted.matches(&port.name));
+    let reason = match (machine.unusable.get(device), inactive) {
+        (Some(why), _) => format!("{device} on {host} cannot be opened: {why}"),
+        (_, Some(port)) => format!("{} on {host} is {}", port.name, port.state),
+        _ => {
+            let port = wanted.port.map(|port| format!(" port {port}")).unwrap_or_default();
+            let name = |port: &Port| DeviceRequest::from(&port.name).to_string();
+            let all = machine.ports.iter().map(name).collect::<Vec<_>>().join(", ");
+            format!("there is no {device}{port} on {host}, which has {all}")
+        }
+    };
+    Fault::NoDevice { reason }
+}
+
+/// All that the user's overrides leave of `ports`, or which override leaves nothing.
+pub(super) fn of<'a>(
+    machine: &Machine,
+    mut ports: Vec<&'a Port>,
+    role: Role,
+    request: &PathRequest,
+) -> Result<Vec<Candidate<'a>>, Fault> {
+    let (wanted, host) = (request.end(role), &machine.name);
+    ports.retain(|port| !port.is_efa());
+    if ports.is_empty() {
+        return Err(Fault::unsupported(format!(
+            "the adapter of {host} is an EFA, which has neither RC nor rdma_cm: measure it with \
+             libfabric's fi_pingpong, or use --via tcp"
+        )));
+    }
+    if let Some(index) = wanted.gid_index {
+        let usable = describe_gids(host, &ports);
+        ports.retain(|port| {
+            port.kind != LinkKind::Iwarp && port.gids.iter().any(|gid| gid.index == index)
+        });
+        if ports.is_empty() {
+            return Err(Fault::BadGid {
+                reason: format!("GID {index} is empty on {host}"),
+                usable,
+            });
+        }
+    }
+    if let Some(pkey) = request.pkey {
+        ports.retain(|port| partition(port, Some(pkey)).is_some());
+        if ports.is_empty() {
+            return Err(Fault::unsupported(format!(
+                "no port of {host} is in partition {pkey:#06x}"
+            )));
+        }
+    }
+    Ok(ports.into_iter().flat_map(|port| on_port(port, wanted.gid_index, request.pkey)).collect())
+}
+
+pub fn describe_gids(host: &str, ports: &[&Port]) -> Vec<String> {
+    let of_port = |port: &&Port| -> Vec<String> {
+        port.gids.iter().map(|gid| format!("{host}: {} has {gid}", port.name)).collect()
+    };
+    ports.iter().flat_map(of_port).collect()
+}
+
+/// The port's entry for a partition, as a full member if it can be.
+fn partition(port: &Port, wanted: Option<u16>) -> Option<Pkey> {
+    let entries = port
+        .pkeys
+        .iter()
+        .filter(|pkey| wanted.is_none_or(|value| Pkey::same_partition(pkey.value, value)));
+    entries.min_by_key(|pkey| pkey.value & Pkey::FULL_MEMBER == 0).copied()
+}
+
+fn on_port(port: &Port, gid_index: Option<u8>, pkey: Option<u16>) -> Vec<Candidate<'_>> {
+    let mut gids = port.gids.iter().filter(|gid| gid_index.is_none_or(|index| gid.index == index));
+    let candidate =
+        |address, gid, value| Some(Candidate { port, address, gid, pkey: partition(port, value)? });
+    match port.kind {
+        LinkKind::Roce => {
+            let address_of = |gid: &Gid| {
+                port.addresses.iter().find(|address| {
+                    address.ip == gid.value.to_canonical()
+                        && gid.interface.as_ref().is_none_or(|name| *name == address.interface)
+                })
+            };
+            gids.filter_map(|gid| candidate(address_of(gid), Some(gid), pkey)).collect()
+        }
+        LinkKind::Iwarp => {
+            port.addresses.iter().filter_map(|a| candidate(Some(a), None, pkey)).collect()
+        }
+        LinkKind::InfiniBand => {
+            let gid = gids.next();
+            let allowed =
+                |value: &u16| pkey.is_none_or(|wanted| Pkey::same_partition(wanted, *value));
+            // An IPoIB interface lives in one partition; without an address, any will do.
+            let with_address = port.addresses.iter().filter_map(|address| {
+                let value = address.ipoib.as_ref().map(|ipoib| ipoib.pkey).filter(allowed)?;
+                candidate(Some(address), gid, Some(value))
+            });
+            let values = port.pkeys.iter().map(|pkey| pkey.value).filter(allowed);
+            with_address
+                .chain(values.filter_map(|value| candidate(None, gid, Some(value))))
+                .collect()
+        }
+    }
+}

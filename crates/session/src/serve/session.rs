@@ -1,0 +1,170 @@
+//! One client, from its hello until it hangs up.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use measure::control::Link;
+use measure::transfer::{Run, Setup};
+use model::fault::observe;
+use model::machine::Address;
+use model::path::End;
+use model::{Fault, Job, Machine, Path, Role, Test, units};
+use protocol::{Message, Outcome};
+
+use super::{Log, Server, enlisted, relay, with_cause};
+use crate::counters::CounterWatch;
+use crate::profile::timed::TestProfile;
+
+/// A client that asks for nothing for this long gives up its seat.
+const IDLE: Duration = Duration::from_secs(60);
+
+pub(super) struct Session<'a> {
+    pub server: &'a Server,
+    pub link: &'a Link,
+    pub log: Log<'a>,
+}
+
+impl Session<'_> {
+    pub fn run(&self) -> Result<(), Fault> {
+        self.start_idle_clock();
+        let machine = self.welcome()?;
+        loop {
+            match self.link.receive() {
+                Ok(Message::Run { test, path, profile }) => {
+                    self.run_test(&test, &path, profile, &machine)
+                }
+                Ok(Message::Relay { job }) => relay::run(self, &job)?,
+                Ok(Message::Enlist { job }) => return enlisted::run(self, *job),
+                Ok(Message::Examine) => self.link.send(&match inventory::examine() {
+                    Ok(checkup) => Message::Examined { checkup: Box::new(checkup) },
+                    Err(fault) => Message::Refused { fault },
+                })?,
+                Ok(Message::Unknown) => {
+                    let reason = format!(
+                        "the server runs rdmalens {}, which cannot do that",
+                        model::VERSION
+                    );
+                    self.link.send(&Message::Refused { fault: Fault::unsupported(reason) })?;
+                    continue;
+                }
+                // Left over from a test that both ends gave up at once.
+                Ok(_) | Err(Fault::Stopped) => continue,
+                Err(Fault::PeerLost { .. } | Fault::Interrupted) => return Ok(()),
+                Err(fault) => return Err(fault),
+            }
+            self.start_idle_clock();
+        }
+    }
+
+    fn start_idle_clock(&self) {
+        let reason = format!("it asked for nothing in {}", units::round_time(units::nanos(IDLE)));
+        self.link.watch().restart(Some((IDLE, Fault::protocol(reason))));
+    }
+
+    fn welcome(&self) -> Result<Machine, Fault> {
+        let Message::Hello { timeout_ns, .. } = self.link.receive()? else {
+            return Err(Link::out_of_turn());
+        };
+        let timeout_ns = timeout_ns.clamp(*Job::TIMEOUT_NS.start(), *Job::TIMEOUT_NS.end());
+        self.link.set_timeout(Duration::from_nanos(timeout_ns))?;
+        let machine = self.server.machine()?;
+        let (version, address) = (model::VERSION.to_owned(), self.link.local.ip());
+        self.link.send(&Message::Welcome {
+            version,
+            address,
+            machine: Box::new(machine.clone()),
+            started_with: self.server.started_with,
+        })?;
+        Ok(machine)
+    }
+
+    /// The client chose our end of the path, and must have chosen from what we offered.
+    fn check_path(&self, path: &Path, machine: &Machine) -> Result<(), Fault> {
+        let End { rdma, address } = &path.server;
+        let has_port = rdma.iter().all(|end| machine.port(&end.name).is_some());
+        let has_address = address.iter().all(|address| {
+            let is_control = address.ip == self.link.local.ip();
+            let is_known = |ours: &Address| ours.interface == address.interface;
+            is_control && machine.addresses.iter().any(is_known)
+                || machine.addresses.contains(address)
+        });
+        match has_port && has_address {
+            true => Ok(()),
+            false => {
+                Err(Fault::protocol("it chose a port or address that the server does not have"))
+            }
+        }
+    }
+
+    fn run_test(&self, test: &Test, path: &Path, profile: bool, machine: &Machine) {
+        let mut outcome = Outcome::default();
+        let ended = self.check_path(path, machine).and_then(|()| {
+            self.measure(test, path, profile.then_some(&*machine.name), &mut outcome)
+        });
+        let title = test.title();
+        let trouble = ended.as_ref().err().or(outcome.faults.first().map(|seen| &seen.fault));
+        let verdict = match trouble {
+            None => "done".to_owned(),
+            Some(Fault::Stopped) => "stopped by the client".to_owned(),
+            Some(fault) => format!("failed: {}", with_cause(fault, Some(machine))),
+        };
+        (self.log)(&format!("{title} via {}: {verdict}", path.via));
+        self.server.any_failed.fetch_or(trouble.is_some(), Relaxed);
+        if let Err(fault) = ended {
+            observe(&mut outcome.faults, Role::Server, fault, 1);
+            let _ = self.link.send(&Message::Stop);
+        }
+        outcome.libraries = inventory::libraries();
+        // A client that has gone was logged above.
+        let _ = self.link.send(&Message::Outcome(Box::new(outcome)));
+    }
+
+    /// `profile_as` is the host's name, if the test is to be profiled.
+    fn measure(
+        &self,
+        test: &Test,
+        path: &Path,
+        profile_as: Option<&str>,
+        outcome: &mut Outcome,
+    ) -> Result<(), Fault> {
+        let (admission, watch) = (&self.server.admission, self.link.watch());
+        test.validate(Some(path.via)).map_err(Fault::unsupported)?;
+        watch.restart(None);
+        let ticket = admission.admit(test, watch, self.link.timeout())?;
+        let most = admission.limits.time_ns;
+        watch.restart(Some((Duration::from_nanos(most), admission.overtime(most))));
+
+        let (token, counters) = (measure::random(), CounterWatch::start(path, Role::Server));
+        let progress = measure::Progress::default();
+        let profiling =
+            profile_as.map(|host| (host, TestProfile::start(Role::Server, path, &progress.timed)));
+        self.link.send(&Message::Admitted { token })?;
+        let ended = match test {
+            Test::Connect(plan) => progress
+                .timed
+                .during(|| measure::connect::run_server(self.link, plan, path, token, outcome)),
+            Test::Transfer(plan) => {
+                let setup = Setup { role: Role::Server, plan, path, token, link: self.link };
+                let mut run = Run::default();
+                let ended = measure::transfer::run(&setup, &progress, &mut run);
+                (outcome.negotiated, outcome.cut_short) = (run.negotiated, run.cut_short);
+                for fault in run.unread {
+                    observe(&mut outcome.faults, Role::Server, fault, 1);
+                }
+                ended
+            }
+            Test::Unknown => Ok(()),
+        };
+        outcome.profile = profiling
+            .map(|(host, it)| it.finish(host, format!("{} via {}", test.title(), path.via)));
+        let port_fault;
+        (outcome.counters, port_fault) = counters.finish(ended.is_err());
+        if let Some(fault) = port_fault {
+            observe(&mut outcome.faults, Role::Server, fault, 1);
+        }
+        outcome.placement = watch.cpus.take(path, Role::Server);
+        outcome.shared_with = ticket.shared_with();
+        outcome.waited_ns = units::nanos(ticket.waited);
+        ended
+    }
+}
