@@ -21,6 +21,7 @@ pub mod profile;
 pub mod rails;
 mod rules;
 mod run;
+mod saved;
 
 pub use bare::{Code, explain_codes};
 pub use compare::compare;
@@ -31,6 +32,7 @@ pub use gate::judge;
 pub use log::LogReader;
 pub use losses::{counters, fold_retries, is_trouble, lost_messages};
 pub use run::{Context, cause, findings};
+pub use saved::warn_of_newer_result;
 
 /// Begins a sentence, unless with a name such as `mlx5_0` or `uDAPL`.
 fn capital(text: &str) -> String {

@@ -1,1 +1,25 @@
-//! Opens what users bring.
+//! Opens what users bring: logs, traces, saved results, and small files such as host lists.
+//!
+//! Choose by how large the input can be:
+//!
+//! - A log or a trace can have gigabytes. [`open`] gives its bytes, from a file or from standard
+//!   input, and [`stream`] unpacks and decodes them as they are read.
+//! - A small file is read whole by [`read_text`], up to a limit. [`text()`] decodes bytes that are
+//!   already in memory.
+//! - [`saved`] reads a result that any release of rdmalens saved.
+//!
+//! All of them decode in the same way: a byte-order mark decides, and otherwise the bytes are
+//! UTF-8. Nothing is guessed.
+//!
+//! Internal to rdmalens.
+
+#![warn(missing_docs)]
+
+mod file;
+mod packing;
+pub mod saved;
+mod text;
+
+pub use file::{ReadError, is_standard_input, open, read_limited, read_text};
+pub use packing::stream;
+pub use text::{lossy_without_colours, text};

@@ -13,7 +13,6 @@ pub mod checkup;
 pub mod cluster;
 pub mod compare;
 pub mod connect;
-pub mod decode;
 pub mod distribution;
 pub mod explain;
 pub mod fault;

@@ -1,23 +1,14 @@
-//! Opens a saved result.
+//! Opens a saved result for `report` and `compare`.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
 use model::Report;
 
-/// A merged profile of a thousand ranks is a tenth of this.
-pub const LARGEST_BYTES: u64 = 1 << 30;
-
+/// Reads the result in `path`. If a newer release saved it, a finding says what was left out.
 pub fn read(path: &Path) -> anyhow::Result<Report> {
-    let (name, mut bytes) = (path.to_string_lossy(), Vec::new());
-    let unreadable = || format!("cannot read {name}");
-    let mut file = File::open(path).with_context(unreadable)?;
-    file.by_ref().take(64).read_to_end(&mut bytes).with_context(unreadable)?;
-    // Ahead of reading on, since it may be a huge log or a device.
-    session::saved::check_start(&name, &bytes).map_err(anyhow::Error::msg)?;
-    file.take(LARGEST_BYTES).read_to_end(&mut bytes).with_context(unreadable)?;
-    ensure!((bytes.len() as u64) < LARGEST_BYTES, "{name} is over 1 GiB");
-    session::saved::parse(&name, &bytes).map_err(anyhow::Error::msg)
+    let mut saved = input::saved::read(path)?;
+    if let Some(left_out) = &saved.left_out {
+        diagnose::warn_of_newer_result(&mut saved.report, &path.to_string_lossy(), left_out);
+    }
+    Ok(saved.report)
 }

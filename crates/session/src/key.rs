@@ -69,7 +69,7 @@ fn from_file(path: &Path) -> Result<(Key, String), Fault> {
     File::open(path)
         .and_then(|mut file| file.read_to_end(&mut text))
         .map_err(|error| failed("read", error))?;
-    from_text(model::decode::text(&text).as_bytes(), name)
+    from_text(input::text(&text).as_bytes(), name)
 }
 
 /// Of many nodes that try at once in one home folder, one wins and all read its key. A hard link is

@@ -2,7 +2,6 @@
 
 pub mod explain;
 pub mod profile;
-pub mod saved;
 
 cfg_if::cfg_if! {
     if #[cfg(windows)] {

@@ -7,7 +7,7 @@ use model::hostlist::{self, MOST_HOSTS};
 use crate::shown;
 
 pub fn hosts(bytes: &[u8]) -> bool {
-    let text = model::decode::text(bytes);
+    let text = input::text(bytes);
     let read = [hostlist::expand(&text), hostlist::of_file(&text)];
     read.iter().flatten().for_each(|hosts| check(hosts));
     read.iter().any(Result::is_ok)

@@ -24,7 +24,9 @@ const GATES: Gates = Gates {
 };
 
 pub fn saved(bytes: &[u8]) -> bool {
-    let Ok(mut report) = session::saved::parse("saved", bytes) else { return false };
+    let Ok(saved) = input::saved::parse("saved", bytes) else { return false };
+    let mut report = saved.report;
+    saved.left_out.inspect(|it| diagnose::warn_of_newer_result(&mut report, "saved", it));
     shown::report(&report);
     compare(&report);
     merge(&report);

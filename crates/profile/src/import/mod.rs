@@ -12,8 +12,9 @@ mod xperf;
 
 use std::io::{self, BufRead, Read, Seek};
 
+use input::lossy_without_colours;
 use model::profile::{Part, Time};
-use source::{Source, plain};
+use source::Source;
 
 use crate::LayerMap;
 use crate::layers::KERNEL;
@@ -93,7 +94,7 @@ pub fn read(file: impl Read + Seek, request: Request<'_>) -> io::Result<Imported
         xperf::read(&mut source, map, process)?
     } else if firefox::is_start(&first_lines) {
         firefox::read(source.text()?, map, process, keeps_arguments)?
-    } else if firefox::is_start(&plain(first_lines.as_bytes())) {
+    } else if firefox::is_start(&lossy_without_colours(first_lines.as_bytes())) {
         return Err(io::Error::other("its JSON holds colour codes; save it again without them"));
     } else if source.is_etl(name) {
         return Err(io::Error::other(format!(
@@ -138,7 +139,11 @@ fn read_text(
     while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
         number += 1;
         ends_in_break = bytes.ends_with(b"\n");
-        for line in plain(&bytes).trim_end().split('\r').filter(|line| !line.starts_with('#')) {
+        for line in lossy_without_colours(&bytes)
+            .trim_end()
+            .split('\r')
+            .filter(|line| !line.starts_with('#'))
+        {
             if reader.is_none() && perf_script::is_header(line) {
                 reader = Some(Box::new(perf_script::Script::new(sample_ns)));
             } else if reader.is_none() && folded::is_stack(line) {

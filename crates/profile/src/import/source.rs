@@ -1,10 +1,6 @@
 //! A file as text, however it was packed or encoded.
 
-use std::borrow::Cow;
-use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
-
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
+use std::io::{self, BufRead, BufReader, Read, Seek};
 
 /// Enough to tell the format by.
 const START_BYTES: u64 = 4096;
@@ -61,32 +57,6 @@ impl<File: Read + Seek> Source<File> {
     }
 }
 
-fn decoded<'a>(input: impl Read + 'a) -> io::Result<impl BufRead + 'a> {
-    let (start, input) = peeked(input)?;
-    let unpacked: Box<dyn Read> =
-        if start == [0x1f, 0x8b] { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
-    let (start, input) = peeked(unpacked)?;
-    // Some tools write UTF-16 with no mark.
-    let unmarked = match start[..] {
-        [1..0x80, 0] => Some(encoding_rs::UTF_16LE),
-        [0, 1..0x80] => Some(encoding_rs::UTF_16BE),
-        _ => None,
-    };
-    Ok(BufReader::with_capacity(
-        1 << 16,
-        DecodeReaderBytesBuilder::new().encoding(unmarked).strip_bom(true).build(input),
-    ))
-}
-
-fn peeked(mut input: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
-    let mut start = Vec::new();
-    input.by_ref().take(2).read_to_end(&mut start)?;
-    Ok((start.clone(), Cursor::new(start).chain(input)))
-}
-
-/// A line without its colour codes.
-pub(super) fn plain(line: &[u8]) -> Cow<'_, str> {
-    let text =
-        std::str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
-    model::decode::uncoloured(text)
+fn decoded<'a>(raw: impl Read + 'a) -> io::Result<impl BufRead + 'a> {
+    Ok(BufReader::with_capacity(1 << 16, input::stream(raw, "> UNPACKED")?))
 }

@@ -68,8 +68,8 @@ impl Default for LayerMap {
 
 impl LayerMap {
     /// A user's lines, ahead of our own. The error names the line.
-    pub fn extended(file: &[u8]) -> Result<Self, String> {
-        let mut rules = parse(&model::decode::text(file))?;
+    pub fn extended(text: &str) -> Result<Self, String> {
+        let mut rules = parse(text)?;
         rules.append(&mut Self::default().rules);
         Ok(Self { rules })
     }

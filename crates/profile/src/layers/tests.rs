@@ -108,9 +108,9 @@ fn an_interrupt_is_not_charged_to_what_it_interrupted() {
 
 #[test]
 fn a_users_lines_come_first() {
-    let map = LayerMap::extended(
+    let map = LayerMap::extended(&input::text(
         "\u{feff}# ours\r\nmodule | middleware | libours.so* libmlx5*\r\n".as_bytes(),
-    )
+    ))
     .unwrap();
     assert_eq!(
         tallied(map, Time::Cpu, Whose::Program, "0x1:libmlx5.so.1"),
@@ -135,7 +135,7 @@ proptest! {
 
     #[test]
     fn any_map_is_read_or_its_line_named(text in "((module|wait|x)? ?\\|? ?(core|\\PC{0,3}) ?\\|? ?\\PC{0,5}\n){0,3}") {
-        prop_assert!(LayerMap::extended(text.as_bytes()).err().is_none_or(|flaw| flaw.starts_with("line ")));
+        prop_assert!(LayerMap::extended(&text).err().is_none_or(|flaw| flaw.starts_with("line ")));
     }
 
     #[test]

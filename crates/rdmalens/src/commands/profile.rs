@@ -1,6 +1,5 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Read;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -133,15 +132,7 @@ impl Profile {
 
     fn map(&self) -> anyhow::Result<LayerMap> {
         let Some(path) = &self.layers else { return Ok(LayerMap::default()) };
-        let mut bytes = Vec::new();
-        let read = File::open(path)
-            .and_then(|file| file.take(LARGEST_MAP_BYTES + 1).read_to_end(&mut bytes));
-        read.with_context(|| format!("cannot read --layers {}", path.display()))?;
-        ensure!(
-            bytes.len() as u64 <= LARGEST_MAP_BYTES,
-            "--layers {} is over 1 MiB",
-            path.display()
-        );
-        LayerMap::extended(&bytes).map_err(|flaw| anyhow!("--layers {}, {flaw}", path.display()))
+        let text = input::read_text("--layers", path, LARGEST_MAP_BYTES)?;
+        LayerMap::extended(&text).map_err(|flaw| anyhow!("--layers {}, {flaw}", path.display()))
     }
 }

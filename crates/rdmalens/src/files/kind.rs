@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use input::saved::{LARGEST_BYTES, is_result};
 use model::profile::{Time, layer};
-
-use crate::saved::LARGEST_BYTES;
 
 /// A page's title and a Firefox profile's `meta` lie within this.
 const START_BYTES: usize = 4096;
@@ -44,13 +43,13 @@ impl Kind {
     pub fn of_file(path: &Path) -> io::Result<Option<Self>> {
         let (mut file, mut bytes) = (File::open(path)?, Vec::new());
         file.by_ref().take(START_BYTES as u64).read_to_end(&mut bytes)?;
-        let start = model::decode::text(&bytes);
+        let start = input::text(&bytes);
         let Some(kind) = Self::ALL.into_iter().find(|kind| kind.begins(&start)) else {
             return Ok(None);
         };
         file.take(LARGEST_BYTES).read_to_end(&mut bytes)?;
         let is_read_whole = (bytes.len() as u64) < LARGEST_BYTES;
-        Ok((is_read_whole && kind.is_all_of(&model::decode::text(&bytes))).then_some(kind))
+        Ok((is_read_whole && kind.is_all_of(&input::text(&bytes))).then_some(kind))
     }
 
     fn begins(self, start: &str) -> bool {
@@ -77,7 +76,7 @@ impl Kind {
             begins_with_a_time(line) && count.is_some_and(|it| it.is_ok())
         };
         match self {
-            Self::Result => session::saved::is_result(text),
+            Self::Result => is_result(text),
             Self::Page => {
                 text.split_once("</html>").is_some_and(|(_, rest)| rest.trim().is_empty())
             }

@@ -30,7 +30,7 @@ const MOST_CACHED: usize = 50_000;
 
 pub(super) fn is_start(text: &str) -> bool {
     let mut lines = text.lines().flat_map(|line| line.split('\r')).take(50);
-    lines.any(|line| super::plain(line.as_bytes()).trim() == "BeginHeader")
+    lines.any(|line| input::lossy_without_colours(line.as_bytes()).trim() == "BeginHeader")
 }
 
 enum Event {

@@ -231,7 +231,7 @@ pub(super) fn read(
             }
             Err(error) => return Err(error),
         }
-        let text = crate::import::plain(&bytes);
+        let text = input::lossy_without_colours(&bytes);
         let (name, rest) = text.split_once(',').unwrap_or((&text, ""));
         let (name, is_unended) = (name.trim(), !bytes.ends_with(&[line_end]));
         let mut is_whole = !is_unended || name.is_empty();

@@ -54,8 +54,8 @@ fn assert_known(bytes: impl AsRef<[u8]>) {
 #[test]
 fn known_shares_in_each_encoding() {
     let crlf = TRACE.replace('\n', "\r\n");
-    let wide = |mark: &str, to_bytes: fn(u16) -> [u8; 2]| -> Vec<u8> {
-        format!("{mark}{crlf}").encode_utf16().flat_map(to_bytes).collect()
+    let wide = |to_bytes: fn(u16) -> [u8; 2]| -> Vec<u8> {
+        format!("\u{feff}{crlf}").encode_utf16().flat_map(to_bytes).collect()
     };
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packed.write_all(TRACE.as_bytes()).unwrap();
@@ -69,14 +69,9 @@ fn known_shares_in_each_encoding() {
     ] {
         assert_known(text);
     }
-    [
-        wide("\u{feff}", u16::to_le_bytes),
-        wide("\u{feff}", u16::to_be_bytes),
-        wide("", u16::to_le_bytes),
-        packed.finish().unwrap(),
-    ]
-    .iter()
-    .for_each(assert_known);
+    [wide(u16::to_le_bytes), wide(u16::to_be_bytes), packed.finish().unwrap()]
+        .iter()
+        .for_each(assert_known);
 }
 
 /// With each kind's columns after the first turned about by `turn` places.

@@ -6,7 +6,7 @@ mod line;
 mod tests;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -73,7 +73,7 @@ impl DatConf {
             };
             Some((name, entry))
         };
-        let lines = model::decode::text(bytes).lines().zip(1..).filter_map(line).collect();
+        let lines = input::text(bytes).lines().zip(1..).filter_map(line).collect();
         Self { file: file.to_owned(), lines }
     }
 
@@ -195,10 +195,5 @@ fn first_that<'a>(
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe that nobody writes to would wait for ever.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let mut bytes = Vec::new();
-    file.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    match bytes.len() as u64 {
-        ..=MOST_BYTES => Ok(bytes),
-        _ => Err(io::Error::other(format!("it is over {}", model::units::size(MOST_BYTES)))),
-    }
+    input::read_limited(file, MOST_BYTES)
 }

@@ -1,10 +1,8 @@
 //! The flags that say which nodes take part, and how they are reached.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use cluster::{Launch, Layout};
@@ -112,12 +110,7 @@ impl NodeFlags {
 
     fn of_file(&self) -> anyhow::Result<Vec<String>> {
         let Some(path) = &self.hostfile else { return Ok(Vec::new()) };
-        let (name, mut bytes) = (path.display(), Vec::new());
-        let read = File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE_BYTES + 1).read_to_end(&mut bytes));
-        read.with_context(|| format!("cannot read --hostfile {name}"))?;
-        ensure!(bytes.len() as u64 <= LARGEST_FILE_BYTES, "--hostfile {name} is over 16 MiB");
-        hostlist::of_file(&model::decode::text(&bytes))
-            .map_err(|flaw| anyhow!("--hostfile {name}, {flaw}"))
+        let text = input::read_text("--hostfile", path, LARGEST_FILE_BYTES)?;
+        hostlist::of_file(&text).map_err(|flaw| anyhow!("--hostfile {}, {flaw}", path.display()))
     }
 }
