@@ -4,19 +4,19 @@ use serde::{Deserialize, Serialize};
 
 named_enum! {
     /// In the order in which they run.
-    Subject {
-        Doctor = "doctor",
-        Connect = "connect",
-        Latency = "latency",
-        Bandwidth = "bandwidth",
-        Layers = "layers",
-        Tcp = "tcp",
+    pub enum Subject {
+        Doctor,
+        Connect,
+        Latency,
+        Bandwidth,
+        Layers,
+        Tcp,
     }
 }
 
 named_enum! {
     /// A part is skipped if it does not apply, or if the run ended before it.
-    State { Done = "done", Failed = "failed", Skipped = "skipped", }
+    pub enum State { Done, Failed, Skipped }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -10,13 +10,13 @@ use crate::machine::Counters;
 use crate::transfer::Unanswered;
 
 named_enum! {
-    Pattern {
-        AllPairs = "all-pairs",
-        Quick = "quick",
-        Ring = "ring",
-        ManyToOne = "many-to-one",
-        AllToAll = "all-to-all",
-        Groups = "groups",
+    pub enum Pattern {
+        AllPairs,
+        Quick,
+        Ring,
+        ManyToOne,
+        AllToAll,
+        Groups,
     }
 }
 
@@ -52,12 +52,12 @@ pub struct ClusterResult {
 }
 
 named_enum! {
-    NodeState {
-        Up = "up",
+    pub enum NodeState {
+        Up,
         /// It could not be reached, or could not take part.
-        Absent = "absent",
+        Absent,
         /// It died or hung during the run.
-        Lost = "lost",
+        Lost,
     }
 }
 
@@ -183,14 +183,14 @@ impl Reading {
 
 named_enum! {
     /// What a fault goes with.
-    Follows {
-        Node = "node",
+    pub enum Follows {
+        Node,
         /// Only data that leaves the node.
-        Sending = "sending",
-        Receiving = "receiving",
-        Pair = "pair",
+        Sending,
+        Receiving,
+        Pair,
         /// Even the best pair misses what was expected.
-        All = "all",
+        All,
     }
 }
 

@@ -43,33 +43,33 @@ pub struct Compared {
 }
 
 named_enum! {
-    Unit {
-        Ns = "ns",
-        BitsPerSecond = "bits-per-second",
-        PerSecond = "per-second",
+    pub enum Unit {
+        Ns,
+        BitsPerSecond,
+        PerSecond,
         /// From 0 to 1.
-        Share = "share",
+        Share,
     }
 }
 
 named_enum! {
-    Verdict {
-        Better = "better",
-        Worse = "worse",
+    pub enum Verdict {
+        Better,
+        Worse,
         /// Beyond the noise, for a share, which is neither good nor bad.
-        Changed = "changed",
-        WithinNoise = "within-noise",
-        NoiseUnknown = "noise-unknown",
+        Changed,
+        WithinNoise,
+        NoiseUnknown,
     }
 }
 
 named_enum! {
     /// What `--max-regression` makes of a figure.
-    Outcome {
-        Met = "met",
-        Regression = "regression",
+    pub enum Outcome {
+        Met,
+        Regression,
         /// The noise is too large to say.
-        Inconclusive = "inconclusive",
+        Inconclusive,
     }
 }
 

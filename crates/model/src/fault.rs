@@ -9,7 +9,7 @@ use crate::{Role, units};
 
 named_enum! {
     /// The queue that a completion belongs to.
-    Side { Send = "send", Recv = "recv", }
+    pub enum Side { Send, Recv }
 }
 
 /// rdma_cm's events by number, without `RDMA_CM_EVENT_`.

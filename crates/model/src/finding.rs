@@ -9,11 +9,11 @@ use crate::cause::Cause;
 
 named_enum! {
     /// Ordered most important first.
-    Severity { Error = "error", Warning = "warning", Info = "info", }
+    pub enum Severity { Error, Warning, Info }
 }
 
 named_enum! {
-    Confidence { Certain = "certain", Likely = "likely", Possible = "possible", }
+    pub enum Confidence { Certain, Likely, Possible }
 }
 
 /// The id of the rule that made a finding, such as `port.down`: an area, a dot and a name.

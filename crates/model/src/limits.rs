@@ -6,12 +6,12 @@ use crate::{text, units};
 
 named_enum! {
     /// Each is set by the flag `--max-NAME` of `serve`.
-    Limit {
-        Clients = "clients",
-        Connections = "connections",
-        Memory = "memory",
-        Threads = "threads",
-        Time = "time",
+    pub enum Limit {
+        Clients,
+        Connections,
+        Memory,
+        Threads,
+        Time,
     }
 }
 

@@ -10,7 +10,13 @@ use crate::adapter::Adapter;
 use crate::units;
 
 named_enum! {
-    LinkKind { InfiniBand = "infiniband", Roce = "roce", Iwarp = "iwarp", }
+    pub enum LinkKind {
+        #[serde(rename = "infiniband")]
+        #[strum(serialize = "infiniband")]
+        InfiniBand,
+        Roce,
+        Iwarp,
+    }
 }
 
 impl LinkKind {

@@ -1,37 +1,53 @@
-/// An enum whose variants have one spelling, shared by flags, text and JSON.
+//! The derives that give an enum's variants one spelling in flags, text and JSON.
+
+/// Wraps an ordinary enum, whose variants are then spelled in kebab case: `FetchAdd` is `fetch-add`.
+///
+/// Scripts rely on the spelling. To keep it when a variant is renamed, give the variant both
+/// `#[serde(rename = "...")]` and `#[strum(serialize = "...")]`.
 macro_rules! named_enum {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+    ($(#[$meta:meta])* pub enum $name:ident $variants:tt) => {
         $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
         #[cfg_attr(test, derive(schemars::JsonSchema))]
-        pub enum $name {
-            $($(#[$doc])* #[serde(rename = $text)] $variant,)+
-        }
+        #[serde(rename_all = "kebab-case")]
+        #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+        #[strum(parse_err_ty = String, parse_err_fn = crate::names::expected::<Self>)]
+        pub enum $name $variants
 
         impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
+            /// Every variant, in the order of declaration.
+            pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
-            pub const fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $text,)+
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.name())
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                let found = Self::ALL.iter().find(|each| each.name().eq_ignore_ascii_case(text));
-                found.copied().ok_or_else(|| format!("expected one of: {}", [$($text),+].join(", ")))
+            /// The spelling that flags, text and JSON use.
+            pub fn name(self) -> &'static str {
+                self.into()
             }
         }
     };
+}
+
+/// The error for text that names no variant of `T`.
+pub(crate) fn expected<T: strum::VariantArray + std::fmt::Display>(_text: &str) -> String {
+    let names: Vec<_> = T::VARIANTS.iter().map(T::to_string).collect();
+    format!("expected one of: {}", names.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::machine::LinkKind;
+    use crate::transfer::Op;
+
+    #[test]
+    fn a_variant_has_one_spelling() {
+        assert_eq!("Fetch-ADD".parse(), Ok(Op::FetchAdd));
+        assert_eq!(format!("{:>10}", Op::FetchAdd), " fetch-add");
+        for kind in LinkKind::ALL {
+            assert_eq!(serde_json::to_value(kind).unwrap(), kind.name());
+        }
+        assert_eq!(
+            "x".parse::<LinkKind>().unwrap_err(),
+            "expected one of: infiniband, roce, iwarp"
+        );
+    }
 }

@@ -10,7 +10,7 @@ use crate::Fault;
 use crate::machine::{Address, Gid, LinkKind, Pkey, PortName};
 
 named_enum! {
-    Role { Client = "client", Server = "server", }
+    pub enum Role { Client, Server }
 }
 
 impl Role {
@@ -23,12 +23,12 @@ impl Role {
 }
 
 named_enum! {
-    Via {
-        Cm = "cm",
-        Verbs = "verbs",
-        Dapl = "dapl",
-        Tcp = "tcp",
-        Udp = "udp",
+    pub enum Via {
+        Cm,
+        Verbs,
+        Dapl,
+        Tcp,
+        Udp,
     }
 }
 
@@ -49,7 +49,7 @@ impl Via {
 }
 
 named_enum! {
-    QpType { Rc = "rc", Uc = "uc", Ud = "ud", }
+    pub enum QpType { Rc, Uc, Ud }
 }
 
 impl QpType {

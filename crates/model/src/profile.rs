@@ -69,7 +69,7 @@ pub mod activity {
 
 named_enum! {
     /// The three kinds of time, which are never added to each other but for the program's own two.
-    Time { Cpu = "cpu", Wait = "wait", Outside = "outside", }
+    pub enum Time { Cpu, Wait, Outside }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -3,20 +3,20 @@
 use serde::{Deserialize, Serialize};
 
 named_enum! {
-    RailState {
-        Ok = "ok",
+    pub enum RailState {
+        Ok,
         /// It works, and its link or PCIe is slower than its fellows'.
-        Degraded = "degraded",
+        Degraded,
         /// It was much slower than its fellows, and again when retested.
-        Slow = "slow",
-        Failed = "failed",
-        Down = "down",
+        Slow,
+        Failed,
+        Down,
         /// An Ethernet port of it has no IP address, though its fellows have.
-        NoAddress = "no-address",
+        NoAddress,
         /// One end has no port for it.
-        Unpaired = "unpaired",
+        Unpaired,
         /// The run ended before it was measured.
-        Skipped = "skipped",
+        Skipped,
     }
 }
 

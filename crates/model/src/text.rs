@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-pub use crate::shell::word as shell_word;
-
 /// Escapes whatever could move a terminal's cursor or reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_unsafe) {

@@ -62,7 +62,7 @@ fn from_file(path: &Path) -> Result<(Key, String), Fault> {
     if metadata.permissions().mode() & 0o077 != 0 {
         return Err(unusable(format!(
             "others may use the key file; run: chmod 600 {}",
-            model::text::shell_word(&name)
+            model::shell::word(&name)
         )));
     }
     let mut text = Vec::new();

@@ -5,16 +5,16 @@ use serde::{Deserialize, Serialize};
 use crate::{Path, QpType, Role, Via, units};
 
 named_enum! {
-    Kind { Latency = "latency", Bandwidth = "bandwidth", }
+    pub enum Kind { Latency, Bandwidth }
 }
 
 named_enum! {
-    Op {
-        Send = "send",
-        Write = "write",
-        Read = "read",
-        FetchAdd = "fetch-add",
-        CompareSwap = "compare-swap",
+    pub enum Op {
+        Send,
+        Write,
+        Read,
+        FetchAdd,
+        CompareSwap,
     }
 }
 
@@ -30,7 +30,7 @@ impl Op {
 }
 
 named_enum! {
-    Direction { Forward = "forward", Reverse = "reverse", Both = "both", }
+    pub enum Direction { Forward, Reverse, Both }
 }
 
 impl Direction {

@@ -1,7 +1,7 @@
 //! A cluster, on one screen whatever its size.
 
 use model::cluster::{ClusterResult, Follows, NodeState, Pair};
-use model::text::{counted, shell_word};
+use model::text::counted;
 use model::{Report, Severity, units};
 
 use crate::page::{Page, Picture, Table, shortened};
@@ -120,7 +120,7 @@ pub(super) fn write(page: &mut dyn Page, report: &Report, result: &ClusterResult
         page.heading("To take the bad nodes out of service");
         page.command(&format!(
             "scontrol update NodeName={} State=DRAIN Reason=rdmalens",
-            shell_word(&result.bad_nodes)
+            model::shell::word(&result.bad_nodes)
         ));
     }
     if !result.pairs.is_empty() {

@@ -5,7 +5,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 
-use model::text::shell_word;
 use model::{Cause, Finding, Severity};
 use profile::linux::{Access, CallCounter, Ending, Parent, Target};
 use rustix::process::Signal;
@@ -17,7 +16,7 @@ use crate::profile::subject;
 /// Call it on the main thread, before any other starts: it takes over this process's signals.
 pub fn of_command(words: &[OsString], counts_calls: bool, settings: Settings) -> Ended {
     let (parent, keeps_arguments) = (Parent::prepare(), settings.keeps_arguments);
-    let subject = subject::of_command(words, keeps_arguments, shell_word);
+    let subject = subject::of_command(words, keeps_arguments, model::shell::word);
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     inventory::restore_limits_in(&mut command);
