@@ -1,9 +1,10 @@
 //! A code on its own, with no log around it.
 
+use model::codes::{cm, dat, events, network_direct, status, vendor};
+use model::symptom::{Completion, Symptom};
 use model::{Cause, Finding, Severity};
 
-use crate::codes::{cm, dat, events, network_direct, status, vendor};
-use crate::rules::{self, Completion, End, FailureContext, Symptom};
+use crate::rules::{self, End, FailureContext};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Code {

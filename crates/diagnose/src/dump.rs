@@ -1,11 +1,10 @@
 //! Error completions as Mellanox adapters write them. Every word is big-endian, so the printed
 //! digits are the bytes in order.
 
+use model::codes::{status, vendor};
 use model::explain::DumpWord;
 use model::fault::Side;
-
-use crate::codes::{status, vendor};
-use crate::rules::Completion;
+use model::symptom::Completion;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Family {

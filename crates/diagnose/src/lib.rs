@@ -4,7 +4,6 @@
 
 mod bare;
 pub mod cluster;
-mod codes;
 mod compare;
 mod conditions;
 mod counter_table;

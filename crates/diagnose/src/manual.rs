@@ -1,9 +1,9 @@
 //! Writes `docs/causes.md` by asking the rules, and checks that the page is current.
 
+use model::codes::{cm, events, network_direct, status, vendor};
+use model::symptom::Symptom;
 use model::{Cause, Finding};
 
-use crate::codes::{cm, events, network_direct, status, vendor};
-use crate::rules::Symptom;
 use crate::{Code, bare, explain_codes};
 
 fn row(first: String, finding: &Finding) -> String {

@@ -3,13 +3,13 @@
 use std::net::Ipv6Addr;
 use std::sync::LazyLock;
 
+use model::codes::{dat, network_direct, status};
 use model::fault::Side;
 use model::machine::LinkKind;
 
 use super::formats;
 use super::passage::{BREAK, WRAP, is_filler};
 use super::vocabulary::{self, Words};
-use crate::codes::{dat, network_direct, status};
 use crate::dump;
 
 /// What a report told. The first reading of a field stands.

@@ -1,12 +1,14 @@
 //! One failure in a log, with all that the lines about it tell.
 
+use model::codes::{cm, dat, events};
+use model::symptom::{Completion, Symptom};
+
 use super::fields::Fields;
 use super::formats::{self, Format, Yields};
 use super::origin::{Origin, agree};
 use super::rows::Found;
-use crate::codes::{cm, dat, events};
 use crate::dump::{Entry, Family};
-use crate::rules::{Completion, Program, Symptom};
+use crate::rules::Program;
 
 /// How many lines apart two reports of one completion may be.
 const ECHO_REACH: u64 = 40;
@@ -130,7 +132,7 @@ impl LoggedFailure {
                 dat::event_name(fields.event?).filter(|name| dat::is_failure(name))?.to_owned(),
             ),
             Yields::NetworkDirect => Symptom::NetworkDirect(
-                crate::codes::network_direct::of_code(fields.nd_status?)
+                model::codes::network_direct::of_code(fields.nd_status?)
                     .filter(|it| it.cause.is_some())?
                     .code,
             ),

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use model::codes::status;
 use model::explain::{Dump, Explanation, LoggedCompletion};
+use model::symptom::Symptom;
 
 use super::fields::Fields;
 use super::formats::Yields;
 use super::sighting::LoggedFailure;
-use crate::codes::status;
-use crate::rules::Symptom;
 
 const MOST_LISTED: usize = 1000;
 const MOST_DUMPS: usize = 4;
@@ -122,7 +122,7 @@ impl Tally {
         });
     }
 
-    fn keep_dump(&mut self, sighting: &LoggedFailure, completion: &crate::rules::Completion) {
+    fn keep_dump(&mut self, sighting: &LoggedFailure, completion: &model::symptom::Completion) {
         let Some((entry, teller)) = &sighting.dump else { return };
         let kind = (Some(completion.status), completion.vendor_err);
         if self.dumped.len() == MOST_DUMPS || self.dumped.contains(&kind) {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use model::machine::LinkKind;
+use model::symptom::Symptom;
 use model::text::counted;
 use model::{Cause, Confidence, Finding, Severity, units};
 
 use super::sighting::LoggedFailure;
 use super::tally::{Group, Quote, Tally};
-use crate::rules::{self, Clue, Clues, End, FailureContext, Symptom};
+use crate::rules::{self, Clue, Clues, End, FailureContext};
 
 const HOSTS_NAMED: usize = 8;
 
@@ -174,7 +175,7 @@ fn scene<'a>(group: &Group, signs: &'a [Symptom], tally: &Tally) -> FailureConte
         name: sighting.origin.host.clone().unwrap_or_else(|| "this end".into()),
         host: sighting.origin.host.clone(),
         device: fields.device.clone(),
-        maker: driver.and_then(crate::codes::vendor::Maker::of_device),
+        maker: driver.and_then(model::codes::vendor::Maker::of_device),
         link: fields
             .gid
             .and_then(|gid| gid.to_ipv4_mapped())

@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
+use model::codes::{cm, dat, errno, events, status};
 use model::fault::Side;
 use model::machine::LinkKind;
 
 use super::fields::Value;
 use super::template::{after_letters, squeeze};
-use crate::codes::{cm, dat, errno, events, status};
 
 /// Squeezed, and longest first.
 pub(super) struct Words(Vec<(Vec<u8>, Value)>);

@@ -6,13 +6,15 @@ mod ranks;
 mod shape;
 
 pub use ending::children_running;
+use model::codes::status;
 use model::machine::Port;
 use model::profile::{Part, Phase, Time};
+use model::symptom::{Completion, Symptom};
 use model::{Cause, Finding, Severity};
+
 pub use shape::same_shape;
 
-use crate::codes::status;
-use crate::rules::{self, Completion, End, FailureContext, Symptom};
+use crate::rules::{self, End, FailureContext};
 
 /// One job's: a single recording, or one for each rank. `ports` are the machine's, if known.
 pub fn findings(parts: &[Part], ports: &[Port]) -> Vec<Finding> {
@@ -96,7 +98,7 @@ fn failures(parts: &[Part]) -> Vec<Finding> {
         let device = part.calls.as_ref().and_then(|calls| calls.traffic.as_ref()?.device.clone());
         let here = End {
             name: part.title(),
-            maker: device.as_deref().and_then(crate::codes::vendor::Maker::of_device),
+            maker: device.as_deref().and_then(model::codes::vendor::Maker::of_device),
             is_soft_roce: device.as_ref().is_some_and(|name| name.starts_with("rxe")),
             device,
             ..End::default()

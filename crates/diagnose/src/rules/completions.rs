@@ -1,12 +1,13 @@
 //! Work requests that failed.
 
+use model::codes::status::*;
+use model::codes::vendor::{self, Maker};
 use model::fault::Side;
+use model::symptom::Completion;
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::silence::{self, Stage};
-use super::{Completion, FailureContext, Program, events};
-use crate::codes::status::*;
-use crate::codes::vendor::{self, Maker};
+use super::{FailureContext, Program, events};
 
 pub(super) fn judge(completion: &Completion, scene: &FailureContext<'_>) -> Finding {
     let mut finding = by_status(completion, scene);
@@ -124,7 +125,7 @@ const REMOTE_KEY_STEP: &str = "Check the rkey, address and length against the re
 
 fn saw_short_receive(scene: &FailureContext<'_>) -> bool {
     scene.signs.iter().any(|sign| match sign {
-        super::Symptom::Completion(seen) if seen.side != Some(Side::Send) => {
+        model::symptom::Symptom::Completion(seen) if seen.side != Some(Side::Send) => {
             seen.status == LOC_LEN
                 || (seen.status == LOC_QP_OP
                     && (scene.here.is_soft_roce || seen.side == Some(Side::Recv)))

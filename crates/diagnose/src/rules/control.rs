@@ -193,7 +193,7 @@ fn sizes_differ(
     if let Some(status) = status {
         finding = finding.evidence(format!(
             "{role}: a request completed with {}",
-            crate::codes::status::name(status)
+            model::codes::status::name(status)
         ));
     }
     // A send is refused in the same way for unequal path MTUs.

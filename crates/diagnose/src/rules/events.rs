@@ -1,12 +1,13 @@
 //! Events: the connection manager's, uDAPL's, asynchronous ones, and drivers' complaints.
 
+use model::codes::cm::{self, CONSUMER_DEFINED, INVALID_SERVICE_ID};
+use model::codes::{errno, events};
 use model::fault::errno::{ECONNREFUSED, ECONNRESET, ENODEV, ETIMEDOUT};
+use model::symptom::{Complaint, Symptom};
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::silence::{self, Stage, unreachable};
-use super::{Complaint, FailureContext, Symptom, calls};
-use crate::codes::cm::{self, CONSUMER_DEFINED, INVALID_SERVICE_ID};
-use crate::codes::{errno, events};
+use super::{FailureContext, calls};
 
 /// A refused UD request comes as `UNREACHABLE`, with one of these.
 const SIDR_UNSUPPORTED: i32 = 1;

@@ -2,11 +2,10 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use model::codes::vendor::Maker;
 use model::machine::LinkKind;
 use model::shell;
-
-use super::Symptom;
-use crate::codes::vendor::Maker;
+use model::symptom::Symptom;
 
 /// Programs whose settings the advice can name.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -2,11 +2,12 @@
 
 use std::net::Ipv6Addr;
 
+use model::codes::{events, status};
 use model::machine::LinkKind;
+use model::symptom::{Complaint, Symptom};
 use model::{Cause, Confidence, Finding};
 
-use super::{Complaint, FailureContext, Program, Symptom};
-use crate::codes::{events, status};
+use super::{FailureContext, Program};
 
 /// Whether packets were sent and lost, or the other end's address was never resolved.
 #[derive(Clone, Copy, PartialEq)]

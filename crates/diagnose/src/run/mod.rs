@@ -1,10 +1,11 @@
 //! What both ends of a failed run saw, as findings.
 
+use model::codes::vendor::Maker;
 use model::serve_flags::ServeFlags;
+use model::symptom::{Completion, Symptom};
 use model::{Cause, Fault, Finding, Host, Observation, Role, finding, shell, units};
 
-use crate::codes::vendor::Maker;
-use crate::rules::{self, Completion, End, FailureContext, Program, Symptom, control};
+use crate::rules::{self, End, FailureContext, Program, control};
 
 /// What is known of the run, to make findings specific. All of it is optional.
 #[derive(Debug, Clone, Copy, Default)]

@@ -1,9 +1,9 @@
 //! How programs report a failed work request. Mind the bases: `:x` is hex with no `0x`.
 
+use model::codes::status;
 use model::fault::Side;
 
 use super::{Format, Value, Yields};
-use crate::codes::status;
 
 pub(super) fn all() -> Vec<Format> {
     [dumps(), collectives(), mpi(), tools(), storage(), loose()].into_iter().flatten().collect()

@@ -1,11 +1,11 @@
 //! How programs report failed calls, events and trouble in words.
 
+use model::codes::cm;
 use model::fault::errno::{ENOMEM, ETIMEDOUT};
+use model::symptom::Complaint;
 
 use super::{Format, Value, Yields};
-use crate::codes::cm;
 use crate::log::vocabulary::CALLS;
-use crate::rules::Complaint;
 
 pub(super) fn all() -> Vec<Format> {
     [calls(), worded_calls(), connections(), events(), complaints(), network_direct()]
@@ -95,7 +95,7 @@ fn worded_calls() -> Vec<Format> {
     ]
     .into_iter()
     .chain(
-        crate::codes::dat::TYPES
+        model::codes::dat::TYPES
             .iter()
             .zip(0..)
             .skip(2)
@@ -205,8 +205,8 @@ fn complaints() -> Vec<Format> {
 /// A number counts only beside a NetworkDirect call: 0xc0000005 is also how any program crashes.
 fn network_direct() -> Vec<Format> {
     let format = |shape: &str| Format::new("NetworkDirect", Yields::NetworkDirect, shape);
-    let failures = crate::codes::network_direct::ALL.iter().filter(|status| status.cause.is_some());
-    let names = failures.map(|it| (it.name, it.code)).chain(crate::codes::network_direct::ALIASES);
+    let failures = model::codes::network_direct::ALL.iter().filter(|status| status.cause.is_some());
+    let names = failures.map(|it| (it.name, it.code)).chain(model::codes::network_direct::ALIASES);
     let named = names
         .map(|(name, code)| format(&format!("ND_{name}")).implies(Value::NdStatus(code)).loose());
     let callers = [

@@ -8,10 +8,12 @@ use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
+use model::symptom::Complaint;
+
 use super::fields::Value;
 use super::template::Template;
 use super::vocabulary;
-use crate::rules::{Complaint, Program};
+use crate::rules::Program;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Yields {

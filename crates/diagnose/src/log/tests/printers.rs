@@ -1,8 +1,7 @@
 //! Prints a completion as each program would.
 
+use model::codes::status;
 use model::fault::Side;
-
-use crate::codes::status;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Truth {

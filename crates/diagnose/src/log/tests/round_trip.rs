@@ -1,11 +1,12 @@
+use model::codes::status;
 use model::fault::Side;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::damage::any_damage;
 use super::printers::{self, Printed, Truth};
 use super::{explain_all, filler};
-use crate::codes::status;
 
 fn any_truth() -> impl Strategy<Value = Truth> {
     let statuses = prop::sample::select(vec![1, 2, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 16]);

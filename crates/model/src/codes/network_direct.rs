@@ -1,8 +1,8 @@
 //! NetworkDirect's statuses. They are NTSTATUS values, so a number alone may be any part of Windows'.
 
-use model::Cause;
+use crate::Cause;
 
-pub(crate) struct Status {
+pub struct Status {
     pub code: u32,
     /// Without `ND_`.
     pub name: &'static str,
@@ -41,7 +41,7 @@ const PATH: &str = "Check that the other end runs, that RDMA is on at both, and 
 const STATE: &str = "Look for an earlier failure or disconnect on the same object.";
 
 #[rustfmt::skip]
-pub(crate) const ALL: &[Status] = &[
+pub const ALL: &[Status] = &[
     routine(0, "SUCCESS", "no failure"),
     routine(0x102, "TIMEOUT", "a wait ended before the request did, which is no failure"),
     routine(0x103, "PENDING", "the request goes on, and its result comes later"),
@@ -91,23 +91,23 @@ pub(crate) const ALL: &[Status] = &[
     failure(0xc000_02b6, "DEVICE_REMOVED", Cause::ADAPTER_FAILURE, "The adapter was removed or reset", ADAPTER),
 ];
 
-pub(crate) fn of_code(code: u32) -> Option<&'static Status> {
+pub fn of_code(code: u32) -> Option<&'static Status> {
     ALL.iter().find(|status| status.code == code)
 }
 
 /// The other names that Microsoft's headers and pages have for three of them.
-pub(crate) const ALIASES: [(&str, u32); 3] = [
+pub const ALIASES: [(&str, u32); 3] = [
     ("CANCELLED", 0xc000_0120),
     ("LOCAL_LENGTH", 0xc000_003c),
     ("INVALIDATION_ERROR", 0xc000_0010),
 ];
 
-pub(crate) fn of_name(name: &str) -> Option<&'static Status> {
+pub fn of_name(name: &str) -> Option<&'static Status> {
     let name = name.strip_prefix("ND_")?;
     let alias = ALIASES.iter().find(|it| it.0 == name);
     alias.map_or_else(|| ALL.iter().find(|status| status.name == name), |it| of_code(it.1))
 }
 
-pub(crate) fn title(code: u32) -> String {
+pub fn title(code: u32) -> String {
     format!("ND_{} ({code:#010x})", of_code(code).map_or("?", |status| status.name))
 }

@@ -3,7 +3,7 @@
 use super::status::*;
 
 /// By the value of bits 16 to 29, without `DAT_`.
-pub(crate) const TYPES: [&str; 24] = [
+pub const TYPES: [&str; 24] = [
     "SUCCESS",
     "ABORT",
     "CONN_QUAL_IN_USE",
@@ -31,7 +31,7 @@ pub(crate) const TYPES: [&str; 24] = [
 ];
 
 /// The type of a return code, with or without its class bits.
-pub(crate) fn type_name(code: u32) -> Option<String> {
+pub fn type_name(code: u32) -> Option<String> {
     match (code >> 16 & 0x3fff) as usize {
         0 => None,
         0x3fff => Some("DAT_NOT_IMPLEMENTED".into()),
@@ -40,7 +40,7 @@ pub(crate) fn type_name(code: u32) -> Option<String> {
 }
 
 /// DAT 1.x numbers its subtypes differently, so the words say which version they hold for.
-pub(crate) fn subtype(code: u32) -> Option<String> {
+pub fn subtype(code: u32) -> Option<String> {
     const RESOURCES: [&str; 9] = [
         "memory",
         "a device",
@@ -75,7 +75,7 @@ pub(crate) fn subtype(code: u32) -> Option<String> {
 
 /// A transfer's status is not `ibv_wc_status`. By its number: DAT's name and the verbs status that
 /// it stands for, where that is only one.
-pub(crate) const TRANSFER_STATUSES: [(&str, Option<u32>); 13] = [
+pub const TRANSFER_STATUSES: [(&str, Option<u32>); 13] = [
     ("success", None),
     ("flushed", Some(FLUSH)),
     ("local length", Some(LOC_LEN)),
@@ -91,7 +91,7 @@ pub(crate) const TRANSFER_STATUSES: [(&str, Option<u32>); 13] = [
     ("local memory management", Some(MW_BIND)),
 ];
 
-pub(crate) const EVENTS: &[(u32, &str)] = &[
+pub const EVENTS: &[(u32, &str)] = &[
     (0x1001, "DAT_RMR_BIND_COMPLETION_EVENT"),
     (0x2001, "DAT_CONNECTION_REQUEST_EVENT"),
     (0x4001, "DAT_CONNECTION_EVENT_ESTABLISHED"),
@@ -109,10 +109,10 @@ pub(crate) const EVENTS: &[(u32, &str)] = &[
     (0x8005, "DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR"),
 ];
 
-pub(crate) fn event_name(number: u32) -> Option<&'static str> {
+pub fn event_name(number: u32) -> Option<&'static str> {
     EVENTS.iter().find(|(known, _)| *known == number).map(|(_, name)| *name)
 }
 
-pub(crate) fn is_failure(event: &str) -> bool {
+pub fn is_failure(event: &str) -> bool {
     !["_EVENT", "ESTABLISHED", "DISCONNECTED"].iter().any(|routine| event.ends_with(routine))
 }

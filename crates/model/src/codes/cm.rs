@@ -1,13 +1,13 @@
 //! rdma_cm's events, and InfiniBand's reject reasons.
 
-pub(crate) use model::fault::CM_EVENTS as EVENTS;
+pub use crate::fault::CM_EVENTS as EVENTS;
 
-pub(crate) fn is_failure(event: &str) -> bool {
+pub fn is_failure(event: &str) -> bool {
     event.ends_with("_ERROR") || matches!(event, "UNREACHABLE" | "REJECTED" | "DEVICE_REMOVAL")
 }
 
-pub(crate) const INVALID_SERVICE_ID: i32 = 8;
-pub(crate) const CONSUMER_DEFINED: i32 = 28;
+pub const INVALID_SERVICE_ID: i32 = 8;
+pub const CONSUMER_DEFINED: i32 = 28;
 
 /// From reason 1 on. There is no 34.
 const REJECT_REASONS: [&str; 35] = [
@@ -48,13 +48,13 @@ const REJECT_REASONS: [&str; 35] = [
     "vendor option not supported",
 ];
 
-pub(crate) fn reject_reason(reason: i32) -> Option<&'static str> {
+pub fn reject_reason(reason: i32) -> Option<&'static str> {
     let index = usize::try_from(reason).ok()?.checked_sub(1)?;
     REJECT_REASONS.get(index).copied().filter(|name| !name.is_empty())
 }
 
 /// `RDMA_CM_EVENT_REJECTED, reason 8 (invalid service ID)`. A status of 0 is one that is not known.
-pub(crate) fn title(event: &str, status: i32) -> String {
+pub fn title(event: &str, status: i32) -> String {
     let detail = match (reject_reason(status).filter(|_| event == "REJECTED"), status) {
         (Some(name), _) => format!(", reason {status} ({name})"),
         (None, 0) => String::new(),

@@ -3,7 +3,7 @@
 use super::status::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Maker {
+pub enum Maker {
     Mellanox,
     Broadcom,
     Amazon,
@@ -26,7 +26,7 @@ impl Maker {
     }
 }
 
-pub(crate) struct Pairing {
+pub struct Pairing {
     pub code: u32,
     pub status: u32,
     /// Follows "vendor error N".
@@ -38,11 +38,11 @@ const fn pair(code: u32, status: u32, note: &'static str) -> Pairing {
 }
 
 /// A flush that the mlx5 driver makes up because the adapter has failed.
-pub(crate) const INTERNAL_ERROR_FLUSH: u32 = 0x05;
-pub(crate) const GPU_BUFFER: u32 = 0x51;
-pub(crate) const RECEIVE_OVERFLOW: u32 = 0xd7;
+pub const INTERNAL_ERROR_FLUSH: u32 = 0x05;
+pub const GPU_BUFFER: u32 = 0x51;
+pub const RECEIVE_OVERFLOW: u32 = 0xd7;
 
-pub(crate) const MELLANOX: &[Pairing] = &[
+pub const MELLANOX: &[Pairing] = &[
     pair(
         INTERNAL_ERROR_FLUSH,
         FLUSH,
@@ -91,7 +91,7 @@ pub(crate) const MELLANOX: &[Pairing] = &[
 ];
 
 /// What Mellanox's engineers have said in public of a vendor error and a hardware syndrome together.
-pub(crate) fn with_hardware_syndrome(code: u32, hardware: u8) -> Option<&'static str> {
+pub fn with_hardware_syndrome(code: u32, hardware: u8) -> Option<&'static str> {
     match (code, hardware) {
         (0x52, 0x93) => Some("the memory key was free"),
         (0x78, 0x0f) => {
@@ -123,22 +123,17 @@ fn documented(maker: Maker, code: u32, is_receive: bool) -> Option<&'static str>
     }
 }
 
-pub(crate) fn pairing(code: u32) -> Option<&'static Pairing> {
+pub fn pairing(code: u32) -> Option<&'static Pairing> {
     MELLANOX.iter().find(|pairing| pairing.code == code)
 }
 
 /// In both bases, since programs differ in which they print.
-pub(crate) fn title(code: u32) -> String {
+pub fn title(code: u32) -> String {
     format!("vendor error {code:#x} ({code})")
 }
 
 /// A sentence on `code`, as it came with `status`.
-pub(crate) fn describe(
-    code: u32,
-    status: u32,
-    maker: Option<Maker>,
-    is_receive: Option<bool>,
-) -> String {
+pub fn describe(code: u32, status: u32, maker: Option<Maker>, is_receive: Option<bool>) -> String {
     let meanings = [false, true].map(|queue| documented(maker?, code, is_receive.unwrap_or(queue)));
     let known = pairing(code).filter(|pairing| pairing.status == status);
     let note = match (maker, meanings, known) {

@@ -1,7 +1,7 @@
 //! `ibv_event_type`.
 
 /// By number: the name without `IBV_EVENT_`, then libibverbs's words and the kernel's.
-pub(crate) const ALL: [(&str, &[&str]); 21] = [
+pub const ALL: [(&str, &[&str]); 21] = [
     ("CQ_ERR", &["CQ error"]),
     ("QP_FATAL", &["local work queue catastrophic error", "QP fatal error"]),
     ("QP_REQ_ERR", &["invalid request local work queue error", "QP request error"]),
@@ -25,17 +25,17 @@ pub(crate) const ALL: [(&str, &[&str]); 21] = [
     ("DEVICE_SPEED_CHANGE", &["device speed change"]),
 ];
 
-pub(crate) fn name(event: u32) -> &'static str {
+pub fn name(event: u32) -> &'static str {
     ALL.get(event as usize).map_or("", |(name, _)| name)
 }
 
 /// Whether a healthy program gets it too.
-pub(crate) fn is_routine(event: u32) -> bool {
+pub fn is_routine(event: u32) -> bool {
     let name = name(event);
     !(name.ends_with("_ERR") || name.ends_with("_FATAL") || name.ends_with("_CHANGE"))
 }
 
-pub(crate) fn title(event: u32) -> String {
+pub fn title(event: u32) -> String {
     match ALL.get(event as usize) {
         Some((name, words)) => format!("IBV_EVENT_{name} ({event}, {})", words[0]),
         None => format!("asynchronous event {event}"),

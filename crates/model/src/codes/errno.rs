@@ -1,7 +1,7 @@
 //! Linux's error numbers, as a log shows them on whichever system it is read.
 
 /// The number, its name and glibc's words, for those that RDMA calls return.
-pub(crate) const ALL: &[(i32, &str, &str)] = &[
+pub const ALL: &[(i32, &str, &str)] = &[
     (1, "EPERM", "Operation not permitted"),
     (2, "ENOENT", "No such file or directory"),
     (5, "EIO", "Input/output error"),
@@ -33,7 +33,7 @@ pub(crate) const ALL: &[(i32, &str, &str)] = &[
     (121, "EREMOTEIO", "Remote I/O error"),
 ];
 
-pub(crate) fn text(errno: i32) -> String {
+pub fn text(errno: i32) -> String {
     match ALL.iter().find(|(number, ..)| *number == errno) {
         Some((_, name, words)) => format!("{name}, {words}"),
         None => format!("errno {errno}"),

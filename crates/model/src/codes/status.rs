@@ -1,22 +1,22 @@
 //! `ibv_wc_status`.
 
-pub(crate) const LOC_LEN: u32 = 1;
-pub(crate) const LOC_QP_OP: u32 = 2;
-pub(crate) const LOC_PROT: u32 = 4;
-pub(crate) const FLUSH: u32 = 5;
-pub(crate) const MW_BIND: u32 = 6;
-pub(crate) const BAD_RESP: u32 = 7;
-pub(crate) const LOC_ACCESS: u32 = 8;
-pub(crate) const REM_INV_REQ: u32 = 9;
-pub(crate) const REM_ACCESS: u32 = 10;
-pub(crate) const REM_OP: u32 = 11;
-pub(crate) const RETRY_EXC: u32 = 12;
-pub(crate) const RNR_RETRY_EXC: u32 = 13;
-pub(crate) const REM_ABORT: u32 = 16;
-pub(crate) const FATAL: u32 = 19;
-pub(crate) const RESP_TIMEOUT: u32 = 20;
+pub const LOC_LEN: u32 = 1;
+pub const LOC_QP_OP: u32 = 2;
+pub const LOC_PROT: u32 = 4;
+pub const FLUSH: u32 = 5;
+pub const MW_BIND: u32 = 6;
+pub const BAD_RESP: u32 = 7;
+pub const LOC_ACCESS: u32 = 8;
+pub const REM_INV_REQ: u32 = 9;
+pub const REM_ACCESS: u32 = 10;
+pub const REM_OP: u32 = 11;
+pub const RETRY_EXC: u32 = 12;
+pub const RNR_RETRY_EXC: u32 = 13;
+pub const REM_ABORT: u32 = 16;
+pub const FATAL: u32 = 19;
+pub const RESP_TIMEOUT: u32 = 20;
 
-pub(crate) struct Status {
+pub struct Status {
     /// Without `IBV_WC_`.
     pub name: &'static str,
     /// What Mellanox adapters write for it.
@@ -30,7 +30,7 @@ const fn row(name: &'static str, syndrome: u8, wordings: &'static [&'static str]
 }
 
 /// By number.
-pub(crate) const ALL: [Status; 24] = [
+pub const ALL: [Status; 24] = [
     row("SUCCESS", 0, &["success"]),
     row("LOC_LEN_ERR", 0x01, &["local length error", "local length"]),
     row("LOC_QP_OP_ERR", 0x02, &["local QP operation error", "local QP operation"]),
@@ -74,7 +74,7 @@ pub(crate) const ALL: [Status; 24] = [
 ];
 
 /// The verbs name.
-pub(crate) fn name(status: u32) -> String {
+pub fn name(status: u32) -> String {
     match ALL.get(status as usize) {
         Some(row) => format!("IBV_WC_{}", row.name),
         None => format!("status {status}"),
@@ -82,13 +82,13 @@ pub(crate) fn name(status: u32) -> String {
 }
 
 /// `IBV_WC_LOC_LEN_ERR (1, local length error)`.
-pub(crate) fn title(status: u32) -> String {
+pub fn title(status: u32) -> String {
     match ALL.get(status as usize) {
         Some(row) => format!("IBV_WC_{} ({status}, {})", row.name, row.wordings[0]),
         None => name(status),
     }
 }
 
-pub(crate) fn of_syndrome(syndrome: u8) -> Option<u32> {
+pub fn of_syndrome(syndrome: u8) -> Option<u32> {
     ALL.iter().position(|row| row.syndrome == Some(syndrome)).map(|status| status as u32)
 }
