@@ -137,7 +137,7 @@ fn why_no_cm() -> Result<Option<String>, Fault> {
     let Err(error) = std::fs::OpenOptions::new().read(true).write(true).open(FILE) else {
         return Ok(None);
     };
-    match rdma::cm::Channel::new() {
+    match rdma::cm::EventChannel::new() {
         Ok(_) => Ok(None),
         Err(fault @ Fault::Call { errno: libc::EMFILE | libc::ENFILE, .. }) => Err(fault),
         Err(_) => Ok(Some(match error.kind() {

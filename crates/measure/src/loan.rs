@@ -4,7 +4,7 @@ use model::Fault;
 use model::machine::LinkKind;
 use model::path::{Negotiated, Service};
 use rdma::cm::too_old;
-use rdma::verbs::{QueuePair, Transition};
+use rdma::verbs::{QpTransition, QueuePair};
 
 /// Sets what can still be set, and refuses a connection that is not the one asked for.
 pub fn settle(qp: &QueuePair, link: LinkKind, asked: Service) -> Result<Option<Negotiated>, Fault> {
@@ -18,5 +18,5 @@ pub fn settle(qp: &QueuePair, link: LinkKind, asked: Service) -> Result<Option<N
     if asked.sl.is_some_and(|sl| sl != got.sl) {
         return Err(too_old("set the service level (--sl)"));
     }
-    qp.modify(&Transition::retimed()).map(|()| Some(got))
+    qp.modify(&QpTransition::retimed()).map(|()| Some(got))
 }

@@ -11,7 +11,7 @@ use model::connect::StepTime;
 use model::machine::Counters;
 use model::path::Negotiated;
 use model::serve_flags::ServeFlags;
-use model::transfer::Figures;
+use model::transfer::EndFigures;
 use model::{Fault, Job, Machine, Observation, Path, Report, Test};
 use serde::{Deserialize, Serialize};
 
@@ -69,7 +69,7 @@ pub enum Message {
         messages: Vec<u64>,
     },
     /// The server's side of one size.
-    Measured(Box<Figures>),
+    Measured(Box<EndFigures>),
     /// Get ready for a round or a pass.
     Prepare,
     Prepared,
@@ -139,7 +139,7 @@ pub struct Outcome {
     pub alone_steps: Vec<StepTime>,
     pub steps: Vec<StepTime>,
     /// Of a size that was stopped part-way.
-    pub cut_short: Option<Figures>,
+    pub cut_short: Option<EndFigures>,
     pub placement: model::placement::Placement,
 }
 

@@ -7,7 +7,7 @@ use diagnose::Context;
 use model::checkup::{DoctorResult, Examined};
 use model::fault::observe;
 use model::profile::ProfileResult;
-use model::transfer::{BandwidthRow, Figures, LatencyRow, TransferPlan};
+use model::transfer::{BandwidthRow, EndFigures, LatencyRow, TransferPlan};
 use model::{Fault, Host, Machine, Path, PathRequest, Report, Role, Test, Via};
 use protocol::announcement::Announcement;
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake};
@@ -116,7 +116,7 @@ fn check_sizes(plan: &TransferPlan) {
     }
 }
 
-fn make_rows(figures: &Figures) {
+fn make_rows(figures: &EndFigures) {
     let Some(sent) = &figures.initiated else { return };
     let setting = || CHECK.bandwidth[0].setting.clone();
     let latency = Vec::from_iter(LatencyRow::new(setting(), sent, false));

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use model::machine::PortName;
 use model::{Fault, QpType};
-use rdma::dat::conf::{DatConf, Entry, entry_for};
+use rdma::dat::conf::{DatConf, DatEntry, entry_for};
 
 use crate::shown;
 
@@ -31,8 +31,8 @@ fn check_fault(fault: &Fault) {
     shown::line(fix);
 }
 
-fn check_reads_back(entry: &Entry) {
-    let fields = |it: &Entry| [&it.name, &it.library, &it.parameters].map(String::clone);
+fn check_reads_back(entry: &DatEntry) {
+    let fields = |it: &DatEntry| [&it.name, &it.library, &it.parameters].map(String::clone);
     let escaped = |field: String| field.chars().flat_map(|c| ['\\', c]).collect::<String>();
     let [name, library, parameters] = fields(entry).map(escaped);
     let line =

@@ -7,7 +7,7 @@ use model::machine::{Address, Pkey, Port};
 use model::path::RdmaEnd;
 use model::{Fault, Machine};
 use protocol::dtestcm::{Record, is_sendable};
-use rdma::dat::conf::{self, DatConf, Entry, Kind};
+use rdma::dat::conf::{self, DatConf, DatEntry, ProviderKind};
 
 use super::{DEFAULT_PROVIDER, Options};
 
@@ -73,7 +73,7 @@ impl<'a> Chooser<'a> {
         // A stock client must find the name in its own dat.conf, which is most likely like ours.
         let entries = self.conf.iter().flatten().flat_map(DatConf::entries);
         let mut fitting = entries.filter(|entry| {
-            entry.kind() == Kind::Cma
+            entry.kind() == ProviderKind::Cma
                 && is_sendable(&entry.name)
                 && entry.fits(&best.port.name, best.address.ip)
         });
@@ -145,13 +145,13 @@ impl<'a> Chooser<'a> {
             let fix = "Copy the server's dat.conf, or start the server on a cma entry.".into();
             Fault::DatConf { problem: conf::missing(), fix }
         })?;
-        let loads = |entry: &Entry| match entry.kind() {
-            Kind::Cma => Ok(()),
+        let loads = |entry: &DatEntry| match entry.kind() {
+            ProviderKind::Cma => Ok(()),
             _ => rdma::dat::loadable(entry),
         };
         let entry = conf.named(name, loads)?;
         let port = entry.port(self.machine)?;
-        let ip = entry.address().filter(|_| entry.kind() == Kind::Cma).map(IpAddr::V4);
+        let ip = entry.address().filter(|_| entry.kind() == ProviderKind::Cma).map(IpAddr::V4);
         let direct = self.places().find(|place| Some(place.address.ip) == ip);
         if direct.is_none() {
             self.check_for_libdat2(port)?;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use model::path::Negotiated;
-use model::transfer::{CpuUse, Figures, Kind, TransferPlan};
+use model::transfer::{CpuUse, EndFigures, Kind, TransferPlan};
 use model::{Fault, Role, Via, units};
 use protocol::Message;
 use rustix::time::{ClockId, clock_gettime};
@@ -33,9 +33,9 @@ const SHORTEST_FOR_MACHINE_CPU: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub struct Run {
     /// At the client: for each size finished, its own figures and the server's.
-    pub finished: Vec<[Figures; 2]>,
+    pub finished: Vec<[EndFigures; 2]>,
     /// Of a timed pass that did not finish.
-    pub cut_short: Option<Figures>,
+    pub cut_short: Option<EndFigures>,
     pub negotiated: Option<Negotiated>,
     /// Errors that were still waiting to be read when the test failed.
     pub unread: Vec<Fault>,
@@ -174,7 +174,7 @@ impl Engine<'_> {
         parts: &[Part],
         channels: &mut [C],
         pass: Pass,
-        figures: &mut Option<Figures>,
+        figures: &mut Option<EndFigures>,
     ) -> Result<(), Fault> {
         let Setup { plan, link, role, .. } = *self.setup;
         // The client's call says that it is ready, and that its last pass is over.
@@ -219,7 +219,7 @@ impl Engine<'_> {
                 .reduce(Tally::merge)
                 .map(|all| all.smoothed().into_flow())
         };
-        *figures = Some(Figures {
+        *figures = Some(EndFigures {
             initiated: flow(initiating),
             received: flow(receiving),
             cpu,

@@ -10,9 +10,9 @@ use model::path::{RdmaEnd, Service};
 use model::{Fault, QpType, Role, units};
 use protocol::pingpong::{QKEY, Record};
 use rdma::verbs::{
-    Access, AddressHandle, Buffer, Completion, CompletionQueue, Destination, DeviceList, Peer,
-    ProtectionDomain, QueuePair, QueuePairShape, Region, Request, Route, State, Transition,
-    UD_HEADER_BYTES,
+    AddressHandle, AddressVector, CompletionQueue, Destination, DeviceList, HostBuffer,
+    MemoryAccess, MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair,
+    QueuePairConfig, RemoteQueuePair, UD_HEADER_BYTES, WorkCompletion, WorkRequest,
 };
 
 use super::channel::{Rally, Sleep};
@@ -57,7 +57,7 @@ pub struct Endpoint {
     qp: QueuePair,
     destination: Option<Destination>,
     completions: Arc<CompletionQueue>,
-    region: Region,
+    region: MemoryRegion,
     domain: Arc<ProtectionDomain>,
     sleeper: Sleeper,
     terms: Terms,
@@ -87,17 +87,17 @@ impl Endpoint {
         // A UD message that does not fit may vanish without a trace, so make room for any.
         let room = if terms.qp_type == QpType::Ud { UD_HEADER_BYTES + PAGE } else { terms.bytes };
         let start = terms.bytes.next_multiple_of(PAGE);
-        let mut buffer = Buffer::new(start + room)?;
+        let mut buffer = HostBuffer::new(start + room)?;
         for offset in (0..start + room).step_by(PAGE) {
             buffer.write(offset, &[FILL; PAGE][..PAGE.min(start + room - offset)]);
             if terms.check && offset < start {
                 buffer.write(offset, &[0]);
             }
         }
-        let region = Region::new(&domain, buffer, Access::Local)?;
+        let region = MemoryRegion::new(&domain, buffer, MemoryAccess::Local)?;
         let make = |inline_bytes| {
             let (qp_type, receive_depth) = (terms.qp_type, terms.receives);
-            let shape = QueuePairShape {
+            let shape = QueuePairConfig {
                 qp_type,
                 send_depth: SEND_DEPTH,
                 receive_depth,
@@ -108,7 +108,7 @@ impl Endpoint {
         };
         let (qp, is_inline) =
             make(if terms.bytes <= 220 { terms.bytes as u32 } else { 0 }).or_else(|_| make(0))?;
-        qp.modify(&Transition::init(terms.qp_type, &port, Access::Local, QKEY))?;
+        qp.modify(&QpTransition::init(terms.qp_type, &port, MemoryAccess::Local, QKEY))?;
         let landing = start..start + room;
         (0..terms.receives).try_for_each(|_| qp.receive(RECEIVE, &region, landing.clone()))?;
         Ok(Self {
@@ -143,17 +143,17 @@ impl Endpoint {
             gid: self.port.gid.clone().and_then(gid),
             ..self.port.clone()
         };
-        let route = Route::between(&self.port, &remote)
+        let route = AddressVector::between(&self.port, &remote)
             .with_service(Service { sl: Some(self.terms.sl), ..Service::default() });
         if self.terms.qp_type == QpType::Ud {
-            self.qp.modify(&Transition::to(State::ReadyToReceive))?;
+            self.qp.modify(&QpTransition::to(QpState::ReadyToReceive))?;
             let handle = AddressHandle::new(&self.domain, route)?;
             self.destination = Some(Destination { handle, qpn: theirs.qpn, qkey: QKEY });
         } else {
-            let peer = Peer { route, qpn: theirs.qpn, first_psn: theirs.first_psn };
-            self.qp.modify(&Transition::ready_to_receive(&peer, self.terms.mtu_bytes, 1))?;
+            let peer = RemoteQueuePair { route, qpn: theirs.qpn, first_psn: theirs.first_psn };
+            self.qp.modify(&QpTransition::ready_to_receive(&peer, self.terms.mtu_bytes, 1))?;
         }
-        self.qp.modify(&Transition::ready_to_send(self.first_psn, 1).patient())
+        self.qp.modify(&QpTransition::ready_to_send(self.first_psn, 1).with_long_retries())
     }
 
     /// Returns the exchanges made and the time that they took, even if it then failed.
@@ -177,8 +177,9 @@ impl Endpoint {
             Role::Client => rally::lead(self, &pace, &mut tally),
             Role::Server => rally::follow_counted(self, &pace, &mut tally),
         };
-        let ended =
-            ended.and_then(|()| self.finish(watch)).map_err(|fault| self.domain.behind(fault));
+        let ended = ended
+            .and_then(|()| self.finish(watch))
+            .map_err(|fault| self.domain.underlying_fault(fault));
         let flow = tally.into_flow();
         (flow.messages, Duration::from_nanos(flow.ns), ended)
     }
@@ -237,13 +238,13 @@ impl Sleep for Endpoint {
 impl Rally for Endpoint {
     fn send(&mut self, _: usize) -> Result<(), Fault> {
         let send =
-            Request::send(SEND, &self.region, 0..self.terms.bytes, self.destination.as_ref());
+            WorkRequest::send(SEND, &self.region, 0..self.terms.bytes, self.destination.as_ref());
         self.unacknowledged += 1;
-        self.qp.post(&Request { inline: self.is_inline, ..send })
+        self.qp.post(&WorkRequest { inline: self.is_inline, ..send })
     }
 
     fn receive(&mut self) -> Result<Option<usize>, Fault> {
-        let mut room = [Completion::default(); 4];
+        let mut room = [WorkCompletion::default(); 4];
         for completion in self.completions.poll(&mut room)? {
             let side = if completion.id() == SEND { Side::Send } else { Side::Recv };
             completion.check(side).map_err(|fault| self.interpret(fault))?;

@@ -2,8 +2,10 @@
 
 mod plan;
 mod result;
-mod shape;
+mod sizing;
 
 pub use plan::{Direction, Kind, Op, TransferPlan};
-pub use result::{BandwidthRow, CpuUse, Figures, Flow, Interval, LatencyRow, Setting, Unanswered};
-pub use shape::{Layout, Notice, Pipeline, VARIANTS};
+pub use result::{
+    BandwidthRow, CpuUse, EndFigures, Flow, Interval, LatencyRow, Setting, Unanswered,
+};
+pub use sizing::{ArrivalSignal, BufferLayout, Pipeline, VARIANTS};

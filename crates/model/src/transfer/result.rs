@@ -39,7 +39,7 @@ pub struct CpuUse {
 
 /// One end's side of one size.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Figures {
+pub struct EndFigures {
     pub initiated: Option<Flow>,
     pub received: Option<Flow>,
     pub cpu: CpuUse,

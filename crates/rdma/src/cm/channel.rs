@@ -8,23 +8,23 @@ use std::sync::Arc;
 use abi::rdma::*;
 use model::Fault;
 
-use super::Id;
+use super::CmId;
 use crate::ffi::{created, got_event, set_nonblocking};
-use crate::verbs::Route;
+use crate::verbs::AddressVector;
 
-pub struct Event {
+pub struct CmEvent {
     /// The tag of the id that it is about; for a request, the listener's.
     pub tag: usize,
-    pub kind: EventKind,
+    pub kind: CmEventKind,
     pub data: PrivateData,
 }
 
-pub enum EventKind {
+pub enum CmEventKind {
     AddressResolved,
     RouteResolved,
     /// `reads` is the depth that the other end can match.
     Request {
-        id: Id,
+        id: CmId,
         reads: u8,
     },
     /// The server accepted: move the queue pair, then establish. iWARP skips this event, and so
@@ -35,7 +35,7 @@ pub enum EventKind {
     Established,
     /// The whole of a UD connection: where to send.
     DatagramReply {
-        route: Route,
+        route: AddressVector,
         qpn: u32,
         qkey: u32,
     },
@@ -58,20 +58,20 @@ impl PrivateData {
     }
 }
 
-pub struct Channel {
+pub struct EventChannel {
     pub(super) cm: &'static Cm,
     pub(super) since_23: Option<&'static CmSince23>,
     pub(super) raw: NonNull<rdma_event_channel>,
 }
 
 // SAFETY: librdmacm is thread-safe.
-unsafe impl Send for Channel {}
+unsafe impl Send for EventChannel {}
 // SAFETY: as above.
-unsafe impl Sync for Channel {}
+unsafe impl Sync for EventChannel {}
 
-impl Channel {
+impl EventChannel {
     pub fn new() -> Result<Arc<Self>, Fault> {
-        let super::Library { cm, since_23 } = super::library()?;
+        let super::CmLibrary { cm, since_23 } = super::library()?;
         // SAFETY: the call has no arguments.
         let raw = created("rdma_create_event_channel", unsafe { cm.rdma_create_event_channel() })?;
         let channel = Self { cm, since_23: since_23.as_ref(), raw };
@@ -80,7 +80,7 @@ impl Channel {
     }
 
     /// The next event, if there is one.
-    pub fn next_event(self: &Arc<Self>) -> Result<Option<Event>, Fault> {
+    pub fn next_event(self: &Arc<Self>) -> Result<Option<CmEvent>, Fault> {
         let mut raw = ptr::null_mut();
         // SAFETY: the channel is live and `raw` is writable.
         let returned = unsafe { self.cm.rdma_get_cm_event(self.raw.as_ptr(), &mut raw) };
@@ -97,7 +97,7 @@ impl Channel {
 
     /// # Safety
     /// `event` came from this channel and is not yet acknowledged.
-    unsafe fn copy(self: &Arc<Self>, event: &rdma_cm_event) -> Event {
+    unsafe fn copy(self: &Arc<Self>, event: &rdma_cm_event) -> CmEvent {
         // SAFETY: the id is live. Both members of the union are plain data that librdmacm zeroed
         // first, and they begin alike, with the private data.
         let (tag, port_space, conn, ud) = unsafe {
@@ -112,38 +112,40 @@ impl Channel {
         }
         let reads = conn.responder_resources.min(conn.initiator_depth);
         let kind = match event.event {
-            RDMA_CM_EVENT_ADDR_RESOLVED => EventKind::AddressResolved,
-            RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::RouteResolved,
+            RDMA_CM_EVENT_ADDR_RESOLVED => CmEventKind::AddressResolved,
+            RDMA_CM_EVENT_ROUTE_RESOLVED => CmEventKind::RouteResolved,
             RDMA_CM_EVENT_CONNECT_REQUEST => {
                 // SAFETY: a request's id is new, and is ours to destroy.
-                EventKind::Request { id: unsafe { Id::adopt(self, event.id) }, reads }
+                CmEventKind::Request { id: unsafe { CmId::adopt(self, event.id) }, reads }
             }
-            RDMA_CM_EVENT_CONNECT_RESPONSE => EventKind::Response { reads },
-            RDMA_CM_EVENT_ESTABLISHED if port_space == RDMA_PS_UDP => {
-                EventKind::DatagramReply { route: Route(ud.ah_attr), qpn: ud.qp_num, qkey: ud.qkey }
-            }
-            RDMA_CM_EVENT_ESTABLISHED => EventKind::Established,
-            RDMA_CM_EVENT_DISCONNECTED => EventKind::Disconnected,
-            RDMA_CM_EVENT_TIMEWAIT_EXIT | RDMA_CM_EVENT_ADDR_CHANGE => EventKind::Other,
+            RDMA_CM_EVENT_CONNECT_RESPONSE => CmEventKind::Response { reads },
+            RDMA_CM_EVENT_ESTABLISHED if port_space == RDMA_PS_UDP => CmEventKind::DatagramReply {
+                route: AddressVector(ud.ah_attr),
+                qpn: ud.qp_num,
+                qkey: ud.qkey,
+            },
+            RDMA_CM_EVENT_ESTABLISHED => CmEventKind::Established,
+            RDMA_CM_EVENT_DISCONNECTED => CmEventKind::Disconnected,
+            RDMA_CM_EVENT_TIMEWAIT_EXIT | RDMA_CM_EVENT_ADDR_CHANGE => CmEventKind::Other,
             number => match model::fault::CM_EVENTS.get(number as usize) {
                 Some(&name) => {
-                    EventKind::Failed(Fault::CmEvent { event: name.into(), status: event.status })
+                    CmEventKind::Failed(Fault::CmEvent { event: name.into(), status: event.status })
                 }
-                None => EventKind::Other,
+                None => CmEventKind::Other,
             },
         };
-        Event { tag, kind, data }
+        CmEvent { tag, kind, data }
     }
 }
 
-impl AsFd for Channel {
+impl AsFd for EventChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open until the channel is destroyed.
         unsafe { BorrowedFd::borrow_raw((*self.raw.as_ptr()).fd) }
     }
 }
 
-impl Drop for Channel {
+impl Drop for EventChannel {
     fn drop(&mut self) {
         // SAFETY: its ids hold an `Arc` of it, so are gone.
         unsafe { self.cm.rdma_destroy_event_channel(self.raw.as_ptr()) }

@@ -9,24 +9,24 @@ use abi::rdma::*;
 use model::{Fault, QpType};
 use socket2::SockAddr;
 
-use super::Channel;
+use super::EventChannel;
 use crate::ffi::{created, status};
 use crate::verbs::transition::{FOR_EVER, RETRIES};
-use crate::verbs::{QueuePair, State, Transition, queue_pair};
+use crate::verbs::{QpState, QpTransition, QueuePair, queue_pair};
 
 /// One end's half of the handshake.
-pub struct Offer<'a> {
+pub struct ConnectParams<'a> {
     pub qpn: u32,
     /// Reads and atomics in flight, each way.
     pub reads: u8,
     /// Whether the other end should wait for our receives for ever. One that moves its own queue
     /// pair decides that for itself.
-    pub is_patient: bool,
+    pub waits_for_receives: bool,
     /// At most 56 bytes fit in a request on every fabric.
     pub data: &'a [u8],
 }
 
-impl Offer<'_> {
+impl ConnectParams<'_> {
     fn raw(&self) -> rdma_conn_param {
         rdma_conn_param {
             private_data: self.data.as_ptr().cast(),
@@ -35,22 +35,22 @@ impl Offer<'_> {
             initiator_depth: self.reads,
             flow_control: 1,
             retry_count: RETRIES,
-            rnr_retry_count: if self.is_patient { FOR_EVER } else { RETRIES },
+            rnr_retry_count: if self.waits_for_receives { FOR_EVER } else { RETRIES },
             srq: 0,
             qp_num: self.qpn,
         }
     }
 }
 
-pub struct Id {
+pub struct CmId {
     raw: NonNull<rdma_cm_id>,
-    channel: Arc<Channel>,
+    channel: Arc<EventChannel>,
     /// Kept alive for as long as librdmacm has a pointer to it.
     lent: Option<Arc<queue_pair::Owner>>,
 }
 
 // SAFETY: librdmacm is thread-safe.
-unsafe impl Send for Id {}
+unsafe impl Send for CmId {}
 
 /// Calls librdmacm's function of that name on an id.
 macro_rules! call {
@@ -65,9 +65,9 @@ macro_rules! call {
     };
 }
 
-impl Id {
+impl CmId {
     /// `tag` comes back in each of its events.
-    pub fn new(channel: &Arc<Channel>, qp_type: QpType, tag: usize) -> Result<Self, Fault> {
+    pub fn new(channel: &Arc<EventChannel>, qp_type: QpType, tag: usize) -> Result<Self, Fault> {
         let port_space = if qp_type == QpType::Ud { RDMA_PS_UDP } else { RDMA_PS_TCP };
         let (mut raw, tag) = (ptr::null_mut(), ptr::without_provenance_mut(tag));
         // SAFETY: the channel outlives the id, and the context is never dereferenced.
@@ -79,7 +79,7 @@ impl Id {
 
     /// # Safety
     /// `raw` is a live id on `channel` that nothing else owns.
-    pub(super) unsafe fn adopt(channel: &Arc<Channel>, raw: *mut rdma_cm_id) -> Self {
+    pub(super) unsafe fn adopt(channel: &Arc<EventChannel>, raw: *mut rdma_cm_id) -> Self {
         let raw = NonNull::new(raw).expect("an event has an id");
         Self { raw, channel: channel.clone(), lent: None }
     }
@@ -122,12 +122,12 @@ impl Id {
         call!(self.rdma_resolve_route(millis(timeout)))
     }
 
-    pub fn connect(&self, offer: &Offer<'_>) -> Result<(), Fault> {
+    pub fn connect(&self, offer: &ConnectParams<'_>) -> Result<(), Fault> {
         let mut offer = offer.raw();
         call!(self.rdma_connect(&mut offer))
     }
 
-    pub fn accept(&self, offer: &Offer<'_>) -> Result<(), Fault> {
+    pub fn accept(&self, offer: &ConnectParams<'_>) -> Result<(), Fault> {
         let mut offer = offer.raw();
         call!(self.rdma_accept(&mut offer))
     }
@@ -148,8 +148,8 @@ impl Id {
     }
 
     /// The attributes that the handshake has settled for a change to `state`.
-    pub fn transition(&self, state: State) -> Result<Transition, Fault> {
-        let (mut transition, mut mask) = (Transition::to(state), 0);
+    pub fn transition(&self, state: QpState) -> Result<QpTransition, Fault> {
+        let (mut transition, mut mask) = (QpTransition::to(state), 0);
         let table = self.since_23()?;
         call!(table => self.rdma_init_qp_attr(&mut transition.attr, &mut mask))?;
         transition.mask = mask.cast_unsigned();
@@ -194,7 +194,7 @@ fn millis(timeout: Duration) -> i32 {
     timeout.as_millis().try_into().unwrap_or(i32::MAX).max(1)
 }
 
-impl Drop for Id {
+impl Drop for CmId {
     fn drop(&mut self) {
         // SAFETY: we own the id, and its events were acknowledged as they were read.
         unsafe { self.channel.cm.rdma_destroy_id(self.raw.as_ptr()) };

@@ -7,15 +7,15 @@ use std::ptr;
 use abi::dat::*;
 use model::Fault;
 
-use super::conf::Entry;
-use super::environment::Setting;
-use super::registry::{Handle, Registration, call, exclusively, library};
-use crate::verbs::Buffer;
+use super::conf::DatEntry;
+use super::environment::EnvironmentVariable;
+use super::registry::{DatHandle, Registration, call, exclusively, library};
+use crate::verbs::HostBuffer;
 
 /// The header's `DAT_IA_FIELD_ALL`, a macro that bindgen cannot evaluate.
 const ALL_FIELDS: DAT_IA_ATTR_MASK = 0x3f_ffff_ffff;
 
-pub struct Adapter {
+pub struct DatAdapter {
     pub(super) dat: &'static Dat,
     pub(super) raw: DAT_IA_HANDLE,
     pub(super) attributes: Box<DAT_IA_ATTR>,
@@ -23,11 +23,11 @@ pub struct Adapter {
 }
 
 // SAFETY: an adapter belongs to no thread, and is not `Sync`.
-unsafe impl Send for Adapter {}
+unsafe impl Send for DatAdapter {}
 
-impl Adapter {
+impl DatAdapter {
     /// `settings` are variables for the provider to find in its environment.
-    pub fn open(entry: &Entry, settings: &[Setting]) -> Result<Self, Fault> {
+    pub fn open(entry: &DatEntry, settings: &[EnvironmentVariable]) -> Result<Self, Fault> {
         let (dat, registration) = (library()?, Registration::new(entry)?);
         let (mut raw, mut errors) = (ptr::null_mut(), ptr::null_mut());
         let (name, major, minor) = (registration.name(), DAT_VERSION_MAJOR, DAT_VERSION_MINOR);
@@ -67,7 +67,7 @@ impl Adapter {
     }
 }
 
-impl Drop for Adapter {
+impl Drop for DatAdapter {
     fn drop(&mut self) {
         // SAFETY: we own the adapter. The call ends with an error, having closed it, because the
         // name is not one from libdat2's own reading of dat.conf.
@@ -76,44 +76,48 @@ impl Drop for Adapter {
 }
 
 /// A protection zone: uDAPL's protection domain.
-pub struct Zone {
-    pub(super) handle: Handle,
-    pub(super) adapter: Adapter,
+pub struct ProtectionZone {
+    pub(super) handle: DatHandle,
+    pub(super) adapter: DatAdapter,
 }
 
-impl Zone {
-    pub fn new(adapter: Adapter) -> Result<Self, Fault> {
+impl ProtectionZone {
+    pub fn new(adapter: DatAdapter) -> Result<Self, Fault> {
         let dat = adapter.dat;
         // SAFETY: the handle is dropped ahead of the adapter.
         let handle = unsafe {
-            Handle::new(dat.dat_pz_free, |made| call!(dat, dat_pz_create(adapter.raw, made)))?
+            DatHandle::new(dat.dat_pz_free, |made| call!(dat, dat_pz_create(adapter.raw, made)))?
         };
         Ok(Self { handle, adapter })
     }
 
-    pub fn free(self) -> Adapter {
+    pub fn free(self) -> DatAdapter {
         self.adapter
     }
 }
 
 /// A local memory region, which no peer can reach.
-pub(super) struct Region {
-    _handle: Handle,
+pub(super) struct LocalRegion {
+    _handle: DatHandle,
     context: DAT_LMR_CONTEXT,
-    pub buffer: Buffer,
+    pub buffer: HostBuffer,
 }
 
-impl Region {
+impl LocalRegion {
     /// # Safety
     /// It is dropped ahead of the zone.
-    pub unsafe fn new(zone: &Zone, buffer: Buffer, bytes: usize) -> Result<Self, Fault> {
+    pub unsafe fn new(
+        zone: &ProtectionZone,
+        buffer: HostBuffer,
+        bytes: usize,
+    ) -> Result<Self, Fault> {
         let (dat, adapter) = (zone.adapter.dat, zone.adapter.raw);
         let place = DAT_REGION_DESCRIPTION { for_va: buffer.at(&(0..bytes)).cast() };
         let rights = DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
         let (mut context, mut remote_context, mut length, mut start) = (0, 0, 0, 0);
         // SAFETY: the buffer stays mapped until the region is freed.
         let handle = unsafe {
-            Handle::new(dat.dat_lmr_free, |made| {
+            DatHandle::new(dat.dat_lmr_free, |made| {
                 call!(
                     dat,
                     dat_lmr_create(

@@ -10,11 +10,11 @@ use model::fault::Side;
 use model::{Fault, QpType};
 use socket2::SockAddr;
 
-use super::adapter::Region;
+use super::adapter::LocalRegion;
 use super::queues::{event_fault, transfer_fault};
-use super::registry::{Handle, call, status};
-use super::{Adapter, Queues};
-use crate::verbs::Buffer;
+use super::registry::{DatHandle, call, status};
+use super::{DatAdapter, EventDispatchers};
+use crate::verbs::HostBuffer;
 
 /// The header's `DAT_TIMEOUT_INFINITE`. Callers keep their own deadlines, and a provider's would
 /// start a thread that changes endpoints without locking them.
@@ -27,7 +27,7 @@ const READS: DAT_COUNT = 4;
 const SEND: u64 = 1 << 63;
 
 #[derive(Debug)]
-pub enum Event {
+pub enum EndpointEvent {
     /// [`Endpoints::accept`] it before asking for another event, or it is rejected.
     Request,
     Established(usize),
@@ -38,7 +38,7 @@ pub enum Event {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum EndpointState {
     /// Unused, over, or for UD with nothing to undo.
     Idle,
     Dialing,
@@ -48,19 +48,19 @@ enum State {
 }
 
 struct Endpoint {
-    handle: Handle,
-    state: State,
+    handle: DatHandle,
+    state: EndpointState,
     /// Where a UD endpoint sends.
     peer: Option<DAT_IB_ADDR_HANDLE>,
 }
 
 /// A request that has not been answered.
-struct Request {
+struct PendingRequest {
     dat: &'static Dat,
     raw: DAT_CR_HANDLE,
 }
 
-impl Drop for Request {
+impl Drop for PendingRequest {
     fn drop(&mut self) {
         // SAFETY: it is dropped ahead of its listener. A requester that has gone needs no answer.
         unsafe { self.dat.dat_cr_reject(self.raw, 0, ptr::null_mut()) };
@@ -68,11 +68,11 @@ impl Drop for Request {
 }
 
 pub struct Endpoints {
-    request: Option<Request>,
+    request: Option<PendingRequest>,
     table: Table,
-    listeners: Vec<Handle>,
-    region: Option<Region>,
-    queues: Queues,
+    listeners: Vec<DatHandle>,
+    region: Option<LocalRegion>,
+    queues: EventDispatchers,
     qp_type: QpType,
     private_data: Vec<u8>,
 }
@@ -99,7 +99,9 @@ impl Table {
     /// Freeing a busy endpoint reads the queue, so all are cut off before any is freed.
     fn begin_freeing(&mut self) {
         if !std::mem::replace(&mut self.freeing, true) {
-            for endpoint in self.endpoints.iter().flatten().filter(|it| it.state != State::Idle) {
+            for endpoint in
+                self.endpoints.iter().flatten().filter(|it| it.state != EndpointState::Idle)
+            {
                 // SAFETY: the endpoint is live.
                 unsafe { self.dat.dat_ep_disconnect(endpoint.handle.raw, DAT_CLOSE_ABRUPT_FLAG) };
             }
@@ -114,7 +116,7 @@ impl Drop for Table {
 }
 
 impl Endpoints {
-    pub fn new(queues: Queues, qp_type: QpType, capacity: usize) -> Self {
+    pub fn new(queues: EventDispatchers, qp_type: QpType, capacity: usize) -> Self {
         let table = Table {
             dat: queues.zone.adapter.dat,
             endpoints: Vec::with_capacity(capacity),
@@ -125,22 +127,22 @@ impl Endpoints {
         Self { request: None, table, listeners, region: None, queues, qp_type, private_data }
     }
 
-    pub fn adapter(&self) -> &Adapter {
+    pub fn adapter(&self) -> &DatAdapter {
         &self.queues.zone.adapter
     }
 
-    pub fn queues(&self) -> &Queues {
+    pub fn queues(&self) -> &EventDispatchers {
         &self.queues
     }
 
     /// Makes the first `bytes` of `buffer` the memory that messages come from and land in.
-    pub fn register(&mut self, buffer: Buffer, bytes: usize) -> Result<(), Fault> {
+    pub fn register(&mut self, buffer: HostBuffer, bytes: usize) -> Result<(), Fault> {
         // SAFETY: the region's field comes before the queues', which hold the zone.
-        self.region = Some(unsafe { Region::new(&self.queues.zone, buffer, bytes) }?);
+        self.region = Some(unsafe { LocalRegion::new(&self.queues.zone, buffer, bytes) }?);
         Ok(())
     }
 
-    pub fn buffer(&self) -> Option<&Buffer> {
+    pub fn buffer(&self) -> Option<&HostBuffer> {
         self.region.as_ref().map(|region| &region.buffer)
     }
 
@@ -149,7 +151,7 @@ impl Endpoints {
         let (qualifier, flags) = (qualifier.into(), DAT_PSP_CONSUMER_FLAG);
         // SAFETY: listeners are dropped before the queues.
         self.listeners.push(unsafe {
-            Handle::new(dat.dat_psp_free, |made| {
+            DatHandle::new(dat.dat_psp_free, |made| {
                 call!(dat, dat_psp_create(adapter, qualifier, requests.raw, flags, made))
             })?
         });
@@ -178,16 +180,20 @@ impl Endpoints {
         let (transfers, events) = (self.queues.transfers.raw, self.queues.connections.raw);
         // SAFETY: endpoints are dropped before the queues.
         let handle = unsafe {
-            Handle::new(dat.dat_ep_free, |made| {
+            DatHandle::new(dat.dat_ep_free, |made| {
                 call!(dat, dat_ep_create(adapter, zone, transfers, transfers, events, &shape, made))
             })?
         };
         self.table.numbers.insert(handle.raw, self.table.endpoints.len());
-        self.table.endpoints.push(Some(Endpoint { handle, state: State::Idle, peer: None }));
+        self.table.endpoints.push(Some(Endpoint {
+            handle,
+            state: EndpointState::Idle,
+            peer: None,
+        }));
         Ok(())
     }
 
-    /// `peer` is as its [`Adapter::address`] gives it.
+    /// `peer` is as its [`DatAdapter::address`] gives it.
     pub fn connect(
         &mut self,
         number: usize,
@@ -212,11 +218,11 @@ impl Endpoints {
                 )
             )?;
         }
-        endpoint.state = State::Dialing;
+        endpoint.state = EndpointState::Dialing;
         Ok(())
     }
 
-    /// Gives the last [`Event::Request`] to an endpoint.
+    /// Gives the last [`EndpointEvent::Request`] to an endpoint.
     pub fn accept(&mut self, number: usize, data: &[u8]) -> Result<(), Fault> {
         let (dat, endpoint) = (self.table.dat, self.table.get(number)?);
         let request = self.request.take().expect("a request has just come");
@@ -226,15 +232,16 @@ impl Endpoints {
         // After a failure too: some providers have freed half of the request by then.
         std::mem::forget(request);
         status(dat, "dat_cr_accept", code)?;
-        endpoint.state = if self.qp_type == QpType::Ud { State::Idle } else { State::Open };
+        endpoint.state =
+            if self.qp_type == QpType::Ud { EndpointState::Idle } else { EndpointState::Open };
         Ok(())
     }
 
     /// Starts a disconnect, without the sleeps of an abrupt one.
     pub fn disconnect(&mut self, number: usize) -> Result<(), Fault> {
         let (dat, endpoint) = (self.table.dat, self.table.get(number)?);
-        if endpoint.state == State::Open {
-            endpoint.state = State::Closing;
+        if endpoint.state == EndpointState::Open {
+            endpoint.state = EndpointState::Closing;
         }
         // SAFETY: the endpoint is live.
         unsafe { call!(dat, dat_ep_disconnect(endpoint.handle.raw, DAT_CLOSE_GRACEFUL_FLAG)) }
@@ -246,13 +253,13 @@ impl Endpoints {
     pub fn wind_down(&mut self) -> usize {
         self.discard_events();
         for number in 0..self.table.endpoints.len() {
-            if self.table.get(number).is_ok_and(|endpoint| endpoint.state == State::Open) {
+            if self.table.get(number).is_ok_and(|endpoint| endpoint.state == EndpointState::Open) {
                 // If it fails, the connection has ended by itself and an event says so.
                 let _ = self.disconnect(number);
                 self.discard_events();
             }
         }
-        self.table.endpoints.iter().flatten().filter(|it| it.state != State::Idle).count()
+        self.table.endpoints.iter().flatten().filter(|it| it.state != EndpointState::Idle).count()
     }
 
     /// Stops at some point even under a flood of requests.
@@ -265,7 +272,7 @@ impl Endpoints {
         let region = self.region.as_ref();
         let region = region.ok_or_else(|| Fault::unsupported("no memory is registered"))?;
         let (dat, segment) = (self.table.dat, &mut region.segment(&range));
-        let Endpoint { handle: Handle { raw, .. }, peer, .. } = self.table.get(number)?;
+        let Endpoint { handle: DatHandle { raw, .. }, peer, .. } = self.table.get(number)?;
         let as_64 = number as u64 | if side == Side::Send { SEND } else { 0 };
         let (cookie, flags) = (DAT_DTO_COOKIE { as_64 }, DAT_COMPLETION_DEFAULT_FLAG);
         // SAFETY: the segment is in the region, and a transfer that outlives the region fails. The
@@ -288,7 +295,7 @@ impl Endpoints {
         &self.private_data
     }
 
-    pub fn next_event(&mut self) -> Result<Option<Event>, Fault> {
+    pub fn next_event(&mut self) -> Result<Option<EndpointEvent>, Fault> {
         self.request = None;
         if self.table.freeing {
             return Ok(None);
@@ -308,7 +315,7 @@ impl Endpoints {
                 DAT_DTO_SUCCESS => Ok(done.transfered_length as usize),
                 status => Err(transfer_fault(status)),
             };
-            return Ok(Some(Event::Transfer((cookie & !SEND) as usize, side, bytes)));
+            return Ok(Some(EndpointEvent::Transfer((cookie & !SEND) as usize, side, bytes)));
         }
         let Some(event) = queues.take(&queues.requests)? else { return Ok(None) };
         let (dat, mut request) = (self.table.dat, DAT_CR_PARAM::default());
@@ -316,41 +323,41 @@ impl Endpoints {
         // SAFETY: this queue has only requests. Each lives, with its data, until it is answered.
         unsafe {
             let raw = event.event_data.cr_arrival_event_data.cr_handle;
-            self.request = Some(Request { dat, raw });
+            self.request = Some(PendingRequest { dat, raw });
             call!(dat, dat_cr_query(raw, wanted, &mut request))?;
             keep(&mut self.private_data, request.private_data, request.private_data_size);
         }
-        Ok(Some(Event::Request))
+        Ok(Some(EndpointEvent::Request))
     }
 
-    fn of_connection(&mut self, event: &DAT_EVENT) -> Option<Event> {
+    fn of_connection(&mut self, event: &DAT_EVENT) -> Option<EndpointEvent> {
         // SAFETY: the connection queue has no other kind of event.
         let data = unsafe { event.event_data.connect_event_data };
         let number = *self.table.numbers.get(&data.ep_handle)?;
         let endpoint = self.table.get(number).ok()?;
         match event.event_number {
-            DAT_CONNECTION_EVENT_ESTABLISHED if endpoint.state == State::Dialing => {
-                endpoint.state = State::Open;
+            DAT_CONNECTION_EVENT_ESTABLISHED if endpoint.state == EndpointState::Dialing => {
+                endpoint.state = EndpointState::Open;
             }
             DAT_CONNECTION_EVENT_ESTABLISHED => {}
             DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED => {
-                endpoint.state = State::Idle;
+                endpoint.state = EndpointState::Idle;
                 let more =
                     event.event_extension_data.as_ptr().cast::<DAT_IB_EXTENSION_EVENT_DATA>();
                 // SAFETY: this event has an address handle there, inside the extension's 64 bytes.
                 endpoint.peer = Some(unsafe { (*more).__bindgen_anon_1.remote_ah });
             }
             ending => {
-                endpoint.state = State::Idle;
+                endpoint.state = EndpointState::Idle;
                 return Some(match ending {
-                    DAT_CONNECTION_EVENT_DISCONNECTED => Event::Disconnected(number),
-                    _ => Event::Failed(number, event_fault(ending)),
+                    DAT_CONNECTION_EVENT_DISCONNECTED => EndpointEvent::Disconnected(number),
+                    _ => EndpointEvent::Failed(number, event_fault(ending)),
                 });
             }
         }
         // SAFETY: the data lives as long as the endpoint.
         unsafe { keep(&mut self.private_data, data.private_data, data.private_data_size) };
-        Some(Event::Established(number))
+        Some(EndpointEvent::Established(number))
     }
 
     /// Frees an endpoint, and says whether there was one. No endpoint can be used after this.
@@ -364,7 +371,7 @@ impl Endpoints {
         self.region = None;
     }
 
-    pub fn free(self) -> Queues {
+    pub fn free(self) -> EventDispatchers {
         self.queues
     }
 }

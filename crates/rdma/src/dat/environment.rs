@@ -11,14 +11,15 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::SeqCst;
 
-pub type Setting = (&'static str, String);
+pub type EnvironmentVariable = (&'static str, String);
 
 unsafe extern "C" {
     static mut environ: *mut *mut c_char;
 }
 
 /// One copy for each set of settings, so that a long-lived server does not grow.
-static COPIES: Mutex<BTreeMap<Vec<Setting>, AtomicPtr<*mut c_char>>> = Mutex::new(BTreeMap::new());
+static COPIES: Mutex<BTreeMap<Vec<EnvironmentVariable>, AtomicPtr<*mut c_char>>> =
+    Mutex::new(BTreeMap::new());
 
 /// A variable as the user set it, whatever another thread is doing in [`with`].
 pub(super) fn variable(name: &str) -> Option<OsString> {
@@ -27,7 +28,7 @@ pub(super) fn variable(name: &str) -> Option<OsString> {
 }
 
 /// Runs `call`, which must not panic or use this module, with `settings` in the environment.
-pub(super) fn with<T>(settings: &[Setting], call: impl FnOnce() -> T) -> T {
+pub(super) fn with<T>(settings: &[EnvironmentVariable], call: impl FnOnce() -> T) -> T {
     let mut copies = COPIES.lock().unwrap();
     let copy = copies.entry(settings.to_vec()).or_insert_with(|| amended(settings).into());
     // SAFETY: the C library's pointer is aligned and lives for ever. Nothing in rdmalens sets a
@@ -39,7 +40,7 @@ pub(super) fn with<T>(settings: &[Setting], call: impl FnOnce() -> T) -> T {
     result
 }
 
-fn amended(settings: &[Setting]) -> *mut *mut c_char {
+fn amended(settings: &[EnvironmentVariable]) -> *mut *mut c_char {
     let kept = std::env::vars_os().filter(|(name, _)| settings.iter().all(|(set, _)| name != set));
     let added = settings.iter().map(|(name, value)| (name.into(), value.into()));
     let pair = |(name, value): (OsString, OsString)| {

@@ -1,7 +1,7 @@
 //! uDAPL: dat.conf, and libdat2 with the provider libraries that it calls.
 //!
 //! Providers are not thread-safe, so an adapter and all that is made on it have one owner: each of
-//! [`Adapter`], [`Zone`], [`Queues`] and [`Endpoints`] takes the one before, and `free` returns it.
+//! [`DatAdapter`], [`ProtectionZone`], [`EventDispatchers`] and [`Endpoints`] takes the one before, and `free` returns it.
 
 #[allow(unsafe_code)]
 mod adapter;
@@ -15,8 +15,8 @@ mod queues;
 #[allow(unsafe_code)]
 mod registry;
 
-pub use adapter::{Adapter, Zone};
-pub use endpoints::{Endpoints, Event};
-pub use environment::Setting;
-pub use queues::Queues;
+pub use adapter::{DatAdapter, ProtectionZone};
+pub use endpoints::{EndpointEvent, Endpoints};
+pub use environment::EnvironmentVariable;
+pub use queues::EventDispatchers;
 pub use registry::loadable;

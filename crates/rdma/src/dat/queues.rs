@@ -6,25 +6,30 @@ use std::time::Duration;
 use abi::dat::*;
 use model::{Fault, units};
 
-use super::Zone;
-use super::registry::{Handle, call, status};
+use super::ProtectionZone;
+use super::registry::{DatHandle, call, status};
 
 /// Room for requests that are not the client's.
-const STRANGERS: usize = 256;
+const SPARE_REQUESTS: usize = 256;
 
-pub struct Queues {
-    pub(super) transfers: Handle,
-    pub(super) connections: Handle,
-    pub(super) requests: Handle,
+pub struct EventDispatchers {
+    pub(super) transfers: DatHandle,
+    pub(super) connections: DatHandle,
+    pub(super) requests: DatHandle,
     /// The notification object: the only way to sleep on several dispatchers.
-    bell: Option<Handle>,
-    pub(super) zone: Zone,
+    notifier: Option<DatHandle>,
+    pub(super) zone: ProtectionZone,
 }
 
-impl Queues {
+impl EventDispatchers {
     /// For so many endpoints. `messages` is whether they will carry any, and `wait` whether
     /// [`Self::sleep`] is to end at an event.
-    pub fn new(zone: Zone, endpoints: usize, messages: bool, wait: bool) -> Result<Self, Fault> {
+    pub fn new(
+        zone: ProtectionZone,
+        endpoints: usize,
+        messages: bool,
+        wait: bool,
+    ) -> Result<Self, Fault> {
         let (dat, adapter) = (zone.adapter.dat, zone.adapter.raw);
         let most = usize::try_from(zone.adapter.attributes.max_evd_qlen).unwrap_or(0);
         if endpoints > most {
@@ -36,30 +41,32 @@ impl Queues {
         }
         let agent = DAT_OS_WAIT_PROXY_AGENT::default();
         // SAFETY: it is dropped after the dispatchers and before the zone.
-        let bell = wait.then(|| unsafe {
-            Handle::new(dat.dat_cno_free, |made| call!(dat, dat_cno_create(adapter, agent, made)))
+        let notifier = wait.then(|| unsafe {
+            DatHandle::new(dat.dat_cno_free, |made| {
+                call!(dat, dat_cno_create(adapter, agent, made))
+            })
         });
-        let bell = bell.transpose()?;
+        let notifier = notifier.transpose()?;
         let dispatcher = |depth: usize, kind| {
             let depth = depth.min(most).max(1) as DAT_COUNT;
-            let bell = bell.as_ref().map_or(ptr::null_mut(), |bell| bell.raw);
+            let notifier = notifier.as_ref().map_or(ptr::null_mut(), |notifier| notifier.raw);
             // SAFETY: it is dropped before the bell, and `Endpoints` frees its users first.
             unsafe {
-                Handle::new(dat.dat_evd_free, |made| {
-                    call!(dat, dat_evd_create(adapter, depth, bell, kind, made))
+                DatHandle::new(dat.dat_evd_free, |made| {
+                    call!(dat, dat_evd_create(adapter, depth, notifier, kind, made))
                 })
             }
         };
         Ok(Self {
             transfers: dispatcher(if messages { 2 * endpoints } else { 1 }, DAT_EVD_DTO_FLAG)?,
             connections: dispatcher(2 * endpoints, DAT_EVD_CONNECTION_FLAG)?,
-            requests: dispatcher(endpoints + STRANGERS, DAT_EVD_CR_FLAG)?,
-            bell,
+            requests: dispatcher(endpoints + SPARE_REQUESTS, DAT_EVD_CR_FLAG)?,
+            notifier,
             zone,
         })
     }
 
-    pub(super) fn take(&self, from: &Handle) -> Result<Option<DAT_EVENT>, Fault> {
+    pub(super) fn take(&self, from: &DatHandle) -> Result<Option<DAT_EVENT>, Fault> {
         let (dat, mut event) = (self.zone.adapter.dat, DAT_EVENT::default());
         // SAFETY: `from` is one of our dispatchers.
         let code = unsafe { dat.dat_evd_dequeue(from.raw, &mut event) };
@@ -71,13 +78,14 @@ impl Queues {
 
     /// Sleeps for `most`, or until an event may be ready.
     pub fn sleep(&self, most: Duration) {
-        let Some(bell) = &self.bell else { return std::thread::sleep(most) };
-        let (micros, mut rung) = (most.as_micros().min(1 << 30) as DAT_TIMEOUT, ptr::null_mut());
+        let Some(notifier) = &self.notifier else { return std::thread::sleep(most) };
+        let (micros, mut notified) =
+            (most.as_micros().min(1 << 30) as DAT_TIMEOUT, ptr::null_mut());
         // SAFETY: the bell is live. However the wait ends, the caller polls next.
-        unsafe { self.zone.adapter.dat.dat_cno_wait(bell.raw, micros, &mut rung) };
+        unsafe { self.zone.adapter.dat.dat_cno_wait(notifier.raw, micros, &mut notified) };
     }
 
-    pub fn free(self) -> Zone {
+    pub fn free(self) -> ProtectionZone {
         self.zone
     }
 }

@@ -17,8 +17,8 @@ use abi::dat::*;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use model::Fault;
 
-use super::conf::Entry;
-use super::environment::{self, Setting};
+use super::conf::DatEntry;
+use super::environment::{self, EnvironmentVariable};
 
 pub(super) fn library() -> Result<&'static Dat, Fault> {
     static LOADED: OnceLock<Dat> = OnceLock::new();
@@ -38,7 +38,7 @@ struct Provider {
 }
 
 /// Loads an entry's library once and for good, as it may leave a thread running.
-fn provider(entry: &Entry) -> Result<Provider, Fault> {
+fn provider(entry: &DatEntry) -> Result<Provider, Fault> {
     static LOADED: Mutex<BTreeMap<String, Provider>> = Mutex::new(BTreeMap::new());
     library()?;
     let mut loaded = LOADED.lock().unwrap();
@@ -65,7 +65,7 @@ fn provider(entry: &Entry) -> Result<Provider, Fault> {
 }
 
 /// Whether libdat2 and the entry's library can be loaded.
-pub fn loadable(entry: &Entry) -> Result<(), Fault> {
+pub fn loadable(entry: &DatEntry) -> Result<(), Fault> {
     provider(entry).map(drop)
 }
 
@@ -77,7 +77,7 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    pub fn new(entry: &Entry) -> Result<Self, Fault> {
+    pub fn new(entry: &DatEntry) -> Result<Self, Fault> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let provider = provider(entry)?;
         let mut info = DAT_PROVIDER_INFO {
@@ -107,7 +107,7 @@ impl Drop for Registration {
 }
 
 /// For calls that use a provider's list of names, which has no lock of its own.
-pub(super) fn exclusively<T>(settings: &[Setting], call: impl FnOnce() -> T) -> T {
+pub(super) fn exclusively<T>(settings: &[EnvironmentVariable], call: impl FnOnce() -> T) -> T {
     environment::with(settings, call)
 }
 
@@ -145,15 +145,15 @@ fn failure(dat: &Dat, call: &str, code: DAT_RETURN) -> Fault {
 }
 
 /// Something of uDAPL's, with the call that frees it.
-pub(super) struct Handle {
+pub(super) struct DatHandle {
     pub raw: DAT_HANDLE,
     free: unsafe extern "C" fn(DAT_HANDLE) -> DAT_RETURN,
 }
 
 // SAFETY: a handle belongs to no thread.
-unsafe impl Send for Handle {}
+unsafe impl Send for DatHandle {}
 
-impl Handle {
+impl DatHandle {
     /// # Safety
     /// If `make` succeeds it has written a handle that `free` frees. The caller drops it after
     /// whatever uses it, and before its adapter.
@@ -167,7 +167,7 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for DatHandle {
     fn drop(&mut self) {
         // SAFETY: as promised to `new`. What a provider will not free now goes with the adapter.
         unsafe { (self.free)(self.raw) };

@@ -7,7 +7,7 @@ use abi::rdma::*;
 use model::Fault;
 use model::path::{Negotiated, RdmaEnd, Service};
 
-use super::{Completion, ProtectionDomain, Region, UD_HEADER_BYTES};
+use super::{MemoryRegion, ProtectionDomain, UD_HEADER_BYTES, WorkCompletion};
 use crate::ffi::created;
 
 /// Enough for routed RoCE; 1 would keep it on the link.
@@ -15,9 +15,9 @@ const HOP_LIMIT: u8 = 64;
 
 /// An address vector.
 #[derive(Clone, Copy)]
-pub struct Route(pub(crate) ibv_ah_attr);
+pub struct AddressVector(pub(crate) ibv_ah_attr);
 
-impl Route {
+impl AddressVector {
     /// By GID where both ends have one, which RoCE demands; else by LID alone.
     pub fn between(local: &RdmaEnd, remote: &RdmaEnd) -> Self {
         let mut attr =
@@ -60,7 +60,10 @@ unsafe impl Send for AddressHandle {}
 unsafe impl Sync for AddressHandle {}
 
 impl AddressHandle {
-    pub fn new(domain: &Arc<ProtectionDomain>, mut route: Route) -> Result<Arc<Self>, Fault> {
+    pub fn new(
+        domain: &Arc<ProtectionDomain>,
+        mut route: AddressVector,
+    ) -> Result<Arc<Self>, Fault> {
         // SAFETY: the domain is live, and the attributes are only read.
         let raw = unsafe { domain.device.verbs.ibv_create_ah(domain.raw.as_ptr(), &mut route.0) };
         Ok(Arc::new(Self { raw: created("ibv_create_ah", raw)?, domain: domain.clone() }))
@@ -87,8 +90,8 @@ impl Destination {
         domain: &Arc<ProtectionDomain>,
         port: u8,
         qkey: u32,
-        completion: &Completion,
-        (region, offset): (&Region, usize),
+        completion: &WorkCompletion,
+        (region, offset): (&MemoryRegion, usize),
     ) -> Result<Self, Fault> {
         let header = region.buffer().at(&(offset..offset + UD_HEADER_BYTES)).cast();
         let (verbs, mut wc) = (domain.device.verbs, completion.0);

@@ -8,14 +8,14 @@ use abi::rdma::*;
 use model::Fault;
 use model::fault::Side;
 
-use super::Device;
+use super::DeviceContext;
 use crate::ffi::{created, got_event, set_nonblocking, status};
 
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
-pub struct Completion(pub(super) ibv_wc);
+pub struct WorkCompletion(pub(super) ibv_wc);
 
-impl Completion {
+impl WorkCompletion {
     #[inline]
     pub fn id(&self) -> u64 {
         self.0.wr_id
@@ -55,13 +55,13 @@ impl Completion {
     }
 }
 
-struct Channel {
-    device: Arc<Device>,
+struct CompletionChannel {
+    device: Arc<DeviceContext>,
     raw: NonNull<ibv_comp_channel>,
 }
 
-impl Channel {
-    fn new(device: &Arc<Device>) -> Result<Self, Fault> {
+impl CompletionChannel {
+    fn new(device: &Arc<DeviceContext>) -> Result<Self, Fault> {
         // SAFETY: the context is open.
         let raw = unsafe { device.verbs.ibv_create_comp_channel(device.raw.as_ptr()) };
         let channel =
@@ -76,7 +76,7 @@ impl Channel {
     }
 }
 
-impl Drop for Channel {
+impl Drop for CompletionChannel {
     fn drop(&mut self) {
         // SAFETY: its one queue has been destroyed.
         unsafe { self.device.verbs.ibv_destroy_comp_channel(self.raw.as_ptr()) };
@@ -88,8 +88,8 @@ type PollCq = unsafe extern "C" fn(*mut ibv_cq, i32, *mut ibv_wc) -> i32;
 pub struct CompletionQueue {
     pub(super) raw: NonNull<ibv_cq>,
     poll: PollCq,
-    channel: Option<Channel>,
-    pub(super) device: Arc<Device>,
+    channel: Option<CompletionChannel>,
+    pub(super) device: Arc<DeviceContext>,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -99,12 +99,16 @@ unsafe impl Sync for CompletionQueue {}
 
 impl CompletionQueue {
     /// Only a queue made `for_sleeping` costs a file descriptor.
-    pub fn new(device: &Arc<Device>, depth: u32, for_sleeping: bool) -> Result<Arc<Self>, Fault> {
+    pub fn new(
+        device: &Arc<DeviceContext>,
+        depth: u32,
+        for_sleeping: bool,
+    ) -> Result<Arc<Self>, Fault> {
         let context = device.raw.as_ptr();
         // SAFETY: the context is open.
         let poll = unsafe { (*context).ops.poll_cq };
         let poll = poll.ok_or_else(|| Fault::unsupported("the device has no ibv_poll_cq"))?;
-        let channel = for_sleeping.then(|| Channel::new(device)).transpose()?;
+        let channel = for_sleeping.then(|| CompletionChannel::new(device)).transpose()?;
         let events = channel.as_ref().map_or(ptr::null_mut(), |channel| channel.raw.as_ptr());
         let depth = depth.try_into().unwrap_or(i32::MAX);
         // SAFETY: the context and the channel outlive the queue.
@@ -115,8 +119,8 @@ impl CompletionQueue {
 
     /// The completions that are ready, as many as fit in `room`.
     #[inline]
-    pub fn poll<'a>(&self, room: &'a mut [Completion]) -> Result<&'a [Completion], Fault> {
-        // SAFETY: `Completion` is an `ibv_wc`, and the provider fills no more than it is told.
+    pub fn poll<'a>(&self, room: &'a mut [WorkCompletion]) -> Result<&'a [WorkCompletion], Fault> {
+        // SAFETY: `WorkCompletion` is an `ibv_wc`, and the provider fills no more than it is told.
         let count =
             unsafe { (self.poll)(self.raw.as_ptr(), room.len() as i32, room.as_mut_ptr().cast()) };
         room.get(..count as usize)
@@ -125,7 +129,7 @@ impl CompletionQueue {
 
     /// Readable after `arm`, once a completion has been added.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.channel.as_ref().map(Channel::fd)
+        self.channel.as_ref().map(CompletionChannel::fd)
     }
 
     /// Asks for one event. Completions already there cause none, so poll again before sleeping.

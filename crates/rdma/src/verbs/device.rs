@@ -41,13 +41,13 @@ impl DeviceList {
         self.devices().map(|(name, _)| name).collect()
     }
 
-    pub fn open(&self, name: &str) -> Result<Arc<Device>, Fault> {
+    pub fn open(&self, name: &str) -> Result<Arc<DeviceContext>, Fault> {
         let Some((_, device)) = self.devices().find(|(listed, _)| listed == name) else {
             return Err(Fault::NoDevice { reason: format!("there is no RDMA device {name}") });
         };
         // SAFETY: the device is in our list, and an open one outlives the list.
         let raw = created("ibv_open_device", unsafe { self.verbs.ibv_open_device(device) })?;
-        Ok(Arc::new(Device { verbs: self.verbs, raw }))
+        Ok(Arc::new(DeviceContext { verbs: self.verbs, raw }))
     }
 }
 
@@ -59,18 +59,18 @@ impl Drop for DeviceList {
 }
 
 /// An open device.
-pub struct Device {
+pub struct DeviceContext {
     pub(super) verbs: &'static Verbs,
     pub(super) raw: NonNull<ibv_context>,
 }
 
 // SAFETY: libibverbs is thread-safe.
-unsafe impl Send for Device {}
+unsafe impl Send for DeviceContext {}
 // SAFETY: as above.
-unsafe impl Sync for Device {}
+unsafe impl Sync for DeviceContext {}
 
 #[derive(Debug, Clone, Copy)]
-pub struct Capabilities {
+pub struct DeviceCapabilities {
     pub ports: u8,
     pub queue_pairs: u32,
     pub queue_depth: u32,
@@ -82,7 +82,7 @@ pub struct Capabilities {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct PortFacts {
+pub struct PortAttributes {
     pub kind: LinkKind,
     pub state: &'static str,
     pub mtu_bytes: u32,
@@ -91,15 +91,15 @@ pub struct PortFacts {
     pub needs_grh: bool,
 }
 
-impl Device {
-    pub fn capabilities(&self) -> Result<Capabilities, Fault> {
+impl DeviceContext {
+    pub fn capabilities(&self) -> Result<DeviceCapabilities, Fault> {
         let mut attr = ibv_device_attr::default();
         // SAFETY: the context is open and `attr` is writable.
         let returned = unsafe { self.verbs.ibv_query_device(self.raw.as_ptr(), &mut attr) };
         status("ibv_query_device", returned)?;
         // rdma_cm keeps 255 to mean "the most".
         let reads = attr.max_qp_rd_atom.min(attr.max_qp_init_rd_atom).clamp(0, 254);
-        Ok(Capabilities {
+        Ok(DeviceCapabilities {
             ports: attr.phys_port_cnt,
             queue_pairs: attr.max_qp.try_into().unwrap_or(0),
             queue_depth: attr.max_qp_wr.try_into().unwrap_or(0),
@@ -110,7 +110,7 @@ impl Device {
         })
     }
 
-    pub fn port(&self, port: u8) -> Result<PortFacts, Fault> {
+    pub fn port(&self, port: u8) -> Result<PortAttributes, Fault> {
         let mut attr = ibv_port_attr::default();
         // SAFETY: the exported call fills an older prefix of the zeroed struct.
         let returned =
@@ -133,7 +133,7 @@ impl Device {
         /// `IBV_QPF_GRH_REQUIRED`, which a library too old to know it leaves zero.
         const GRH_REQUIRED: u8 = 1;
         let needs_grh = attr.flags & GRH_REQUIRED != 0;
-        Ok(PortFacts {
+        Ok(PortAttributes {
             kind,
             state,
             mtu_bytes,
@@ -154,7 +154,7 @@ impl Device {
     }
 }
 
-impl Drop for Device {
+impl Drop for DeviceContext {
     fn drop(&mut self) {
         // SAFETY: everything made from the context holds an `Arc` of it, so is gone.
         unsafe { self.verbs.ibv_close_device(self.raw.as_ptr()) };
@@ -162,7 +162,7 @@ impl Drop for Device {
 }
 
 pub struct ProtectionDomain {
-    pub(super) device: Arc<Device>,
+    pub(super) device: Arc<DeviceContext>,
     pub(super) raw: NonNull<ibv_pd>,
 }
 
@@ -172,7 +172,7 @@ unsafe impl Send for ProtectionDomain {}
 unsafe impl Sync for ProtectionDomain {}
 
 impl ProtectionDomain {
-    pub fn new(device: &Arc<Device>) -> Result<Arc<Self>, Fault> {
+    pub fn new(device: &Arc<DeviceContext>) -> Result<Arc<Self>, Fault> {
         // SAFETY: the context is open.
         let raw = unsafe { device.verbs.ibv_alloc_pd(device.raw.as_ptr()) };
         Ok(Arc::new(Self { raw: created("ibv_alloc_pd", raw)?, device: device.clone() }))

@@ -23,7 +23,7 @@ const ERRORS: [ibv_event_type; 6] = [
 
 impl ProtectionDomain {
     /// A silence or a flush may be only the symptom of an error that the device has posted.
-    pub fn behind(&self, fault: Fault) -> Fault {
+    pub fn underlying_fault(&self, fault: Fault) -> Fault {
         match fault {
             Fault::NoAnswer { .. } | Fault::Completion { status: IBV_WC_WR_FLUSH_ERR, .. } => {
                 self.take_errors().into_iter().next().unwrap_or(fault)

@@ -8,7 +8,7 @@ use abi::rdma::*;
 use model::Fault;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use super::{ProtectionDomain, Remote};
+use super::{ProtectionDomain, RemoteAddress};
 use crate::ffi::created;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -34,18 +34,18 @@ impl Drop for Mapping {
 /// Zeroed pages of their own, so that a peer can reach nothing but what we put there.
 ///
 /// A device changes them behind the compiler's back, so they are only ever copied in and out.
-pub struct Buffer {
+pub struct HostBuffer {
     start: NonNull<u8>,
     len: usize,
     mapping: Arc<Mapping>,
 }
 
 // SAFETY: the mapping belongs to no thread, and no reference into it is ever made.
-unsafe impl Send for Buffer {}
+unsafe impl Send for HostBuffer {}
 // SAFETY: as above; writing needs `&mut`.
-unsafe impl Sync for Buffer {}
+unsafe impl Sync for HostBuffer {}
 
-impl Buffer {
+impl HostBuffer {
     pub fn new(len: usize) -> Result<Self, Fault> {
         Self::map(len.max(1), MapFlags::empty())
     }
@@ -103,14 +103,14 @@ impl Buffer {
 
 /// What the other end may do, on top of our own device's right to write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum MemoryAccess {
     Local,
     RemoteWrite,
     RemoteRead,
     RemoteAtomic,
 }
 
-impl Access {
+impl MemoryAccess {
     pub(super) fn flags(self) -> u32 {
         let remote = match self {
             Self::Local => 0,
@@ -123,20 +123,20 @@ impl Access {
 }
 
 /// A registered buffer. Dropping it under a posted request is safe: the request then fails.
-pub struct Region {
+pub struct MemoryRegion {
     raw: NonNull<ibv_mr>,
-    buffer: Buffer,
+    buffer: HostBuffer,
     domain: Arc<ProtectionDomain>,
 }
 
 // SAFETY: libibverbs is thread-safe.
-unsafe impl Send for Region {}
+unsafe impl Send for MemoryRegion {}
 
-impl Region {
+impl MemoryRegion {
     pub fn new(
         domain: &Arc<ProtectionDomain>,
-        buffer: Buffer,
-        access: Access,
+        buffer: HostBuffer,
+        access: MemoryAccess,
     ) -> Result<Self, Fault> {
         let raw = Self::register(domain, &buffer, access.flags())?;
         Ok(Self { raw, buffer, domain: domain.clone() })
@@ -146,8 +146,8 @@ impl Region {
     /// fast link. Only a completion then tells that a message has landed.
     pub fn unordered(
         domain: &Arc<ProtectionDomain>,
-        buffer: Buffer,
-        access: Access,
+        buffer: HostBuffer,
+        access: MemoryAccess,
     ) -> Result<Self, Fault> {
         match Self::register(domain, &buffer, access.flags() | IBV_ACCESS_RELAXED_ORDERING) {
             Ok(raw) => Ok(Self { raw, buffer, domain: domain.clone() }),
@@ -157,7 +157,7 @@ impl Region {
 
     fn register(
         domain: &ProtectionDomain,
-        buffer: &Buffer,
+        buffer: &HostBuffer,
         flags: u32,
     ) -> Result<NonNull<ibv_mr>, Fault> {
         let (verbs, start) = (domain.device.verbs, buffer.start.as_ptr().cast());
@@ -169,19 +169,19 @@ impl Region {
     }
 
     /// How the other end names its start.
-    pub fn remote(&self) -> Remote {
+    pub fn remote(&self) -> RemoteAddress {
         // SAFETY: the registration is live.
         let key = unsafe { (*self.raw.as_ptr()).rkey };
-        Remote { address: self.buffer.start.as_ptr() as u64, key }
+        RemoteAddress { address: self.buffer.start.as_ptr() as u64, key }
     }
 
     #[inline]
-    pub fn buffer_mut(&mut self) -> &mut Buffer {
+    pub fn buffer_mut(&mut self) -> &mut HostBuffer {
         &mut self.buffer
     }
 
     #[inline]
-    pub fn buffer(&self) -> &Buffer {
+    pub fn buffer(&self) -> &HostBuffer {
         &self.buffer
     }
 
@@ -196,7 +196,7 @@ impl Region {
     }
 }
 
-impl Drop for Region {
+impl Drop for MemoryRegion {
     fn drop(&mut self) {
         // SAFETY: we own the registration.
         unsafe { self.domain.device.verbs.ibv_dereg_mr(self.raw.as_ptr()) };

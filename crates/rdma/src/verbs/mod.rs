@@ -13,15 +13,15 @@ pub(crate) mod transition;
 use std::sync::OnceLock;
 
 use abi::rdma::Verbs;
-pub use address::{AddressHandle, Destination, Route};
-pub use completion::{Completion, CompletionQueue};
-pub use device::{Capabilities, Device, DeviceList, PortFacts, ProtectionDomain};
-pub use memory::{Access, Buffer, Region};
+pub use address::{AddressHandle, AddressVector, Destination};
+pub use completion::{CompletionQueue, WorkCompletion};
+pub use device::{DeviceCapabilities, DeviceContext, DeviceList, PortAttributes, ProtectionDomain};
+pub use memory::{HostBuffer, MemoryAccess, MemoryRegion};
 use model::Fault;
-pub use queue_pair::{QueuePair, QueuePairShape};
-pub use request::{Chain, Remote, Request, Verb};
+pub use queue_pair::{QueuePair, QueuePairConfig};
+pub use request::{RemoteAddress, RequestList, Verb, WorkRequest};
 pub use shared_queue::SharedReceiveQueue;
-pub use transition::{Peer, State, Transition};
+pub use transition::{QpState, QpTransition, RemoteQueuePair};
 
 /// Every UD receive begins with room for a global route header, whether or not one came.
 pub const UD_HEADER_BYTES: usize = 40;

@@ -9,13 +9,13 @@ use model::path::Negotiated;
 use model::{Fault, QpType};
 
 use super::{
-    Chain, CompletionQueue, ProtectionDomain, Region, Request, SharedReceiveQueue, State,
-    Transition,
+    CompletionQueue, MemoryRegion, ProtectionDomain, QpState, QpTransition, RequestList,
+    SharedReceiveQueue, WorkRequest,
 };
 use crate::ffi::{created, status};
 
 #[derive(Clone, Copy)]
-pub struct QueuePairShape<'a> {
+pub struct QueuePairConfig<'a> {
     pub qp_type: QpType,
     pub send_depth: u32,
     pub receive_depth: u32,
@@ -53,7 +53,7 @@ impl QueuePair {
     pub fn new(
         domain: &Arc<ProtectionDomain>,
         completions: &Arc<CompletionQueue>,
-        shape: QueuePairShape<'_>,
+        shape: QueuePairConfig<'_>,
     ) -> Result<Self, Fault> {
         // SAFETY: the context is open.
         let ops = unsafe { &(*domain.device.raw.as_ptr()).ops };
@@ -99,7 +99,7 @@ impl QueuePair {
         unsafe { (*self.raw.as_ptr()).qp_num }
     }
 
-    pub fn modify(&self, transition: &Transition) -> Result<(), Fault> {
+    pub fn modify(&self, transition: &QpTransition) -> Result<(), Fault> {
         let (mut attr, mask) = (transition.attr, transition.mask_for(self.qp_type));
         let verbs = self.owner.domain.device.verbs;
         // SAFETY: the queue pair is live.
@@ -110,7 +110,7 @@ impl QueuePair {
 
     /// What the device says that a connected queue pair was given.
     pub fn negotiated(&self) -> Result<Option<Negotiated>, Fault> {
-        let mut rtr = Transition::to(State::ReadyToReceive);
+        let mut rtr = QpTransition::to(QpState::ReadyToReceive);
         rtr.mask = IBV_QP_AV | IBV_QP_PATH_MTU;
         let (verbs, mut shape) = (self.owner.domain.device.verbs, ibv_qp_init_attr::default());
         // SAFETY: the queue pair is live, and both structures are writable.
@@ -121,14 +121,19 @@ impl QueuePair {
     }
 
     #[inline]
-    pub fn receive(&self, id: u64, region: &Region, range: Range<usize>) -> Result<(), Fault> {
+    pub fn receive(
+        &self,
+        id: u64,
+        region: &MemoryRegion,
+        range: Range<usize>,
+    ) -> Result<(), Fault> {
         // SAFETY: the queue pair is live, and `post_receive` keeps both pointers valid for the call.
         let post = |request, bad| unsafe { (self.post_recv)(self.raw.as_ptr(), request, bad) };
         post_receive("ibv_post_recv", post, id, region, range)
     }
 
     #[inline]
-    pub fn post(&self, request: &Request<'_>) -> Result<(), Fault> {
+    pub fn post(&self, request: &WorkRequest<'_>) -> Result<(), Fault> {
         assert_eq!(request.destination().is_some(), self.qp_type == QpType::Ud);
         let (mut segment, mut bad) = (ibv_sge::default(), ptr::null_mut());
         let mut raw = request.raw(&mut segment);
@@ -138,7 +143,7 @@ impl QueuePair {
 
     /// Posts the chain so many `times`, with one call for each of its batches.
     #[inline]
-    pub fn post_chain(&self, chain: &mut Chain, times: u32) -> Result<(), Fault> {
+    pub fn post_list(&self, chain: &mut RequestList, times: u32) -> Result<(), Fault> {
         assert!(chain.all_addressed || self.qp_type != QpType::Ud);
         let (post, qp, mut bad) = (self.post_send, self.raw.as_ptr(), ptr::null_mut());
         let heads = &chain.heads[..];
@@ -160,7 +165,7 @@ pub(super) fn post_receive(
     call: &str,
     post: impl FnOnce(*mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32,
     id: u64,
-    region: &Region,
+    region: &MemoryRegion,
     range: Range<usize>,
 ) -> Result<(), Fault> {
     let (mut segment, mut bad) = (region.segment(&range), ptr::null_mut());

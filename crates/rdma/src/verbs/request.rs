@@ -6,11 +6,11 @@ use std::sync::Arc;
 use abi::rdma::*;
 
 use super::memory::Mapping;
-use super::{AddressHandle, Destination, Region};
+use super::{AddressHandle, Destination, MemoryRegion};
 
 /// A place in the other end's memory.
 #[derive(Debug, Clone, Copy)]
-pub struct Remote {
+pub struct RemoteAddress {
     pub address: u64,
     pub key: u32,
 }
@@ -19,19 +19,19 @@ pub struct Remote {
 pub enum Verb<'a> {
     /// UD needs a destination, and nothing else may have one.
     Send(Option<&'a Destination>),
-    Write(Remote),
-    Read(Remote),
+    Write(RemoteAddress),
+    Read(RemoteAddress),
     /// Adds 1.
-    FetchAdd(Remote),
+    FetchAdd(RemoteAddress),
     /// Adds 1 if it finds this value.
-    CompareSwap(Remote, u64),
+    CompareSwap(RemoteAddress, u64),
 }
 
 #[derive(Clone)]
-pub struct Request<'a> {
+pub struct WorkRequest<'a> {
     pub id: u64,
     pub verb: Verb<'a>,
-    pub region: &'a Region,
+    pub region: &'a MemoryRegion,
     pub range: Range<usize>,
     /// For a send or a write.
     pub immediate: Option<u32>,
@@ -39,11 +39,11 @@ pub struct Request<'a> {
     pub inline: bool,
 }
 
-impl<'a> Request<'a> {
+impl<'a> WorkRequest<'a> {
     /// A plain signalled send.
     pub fn send(
         id: u64,
-        region: &'a Region,
+        region: &'a MemoryRegion,
         range: Range<usize>,
         to: Option<&'a Destination>,
     ) -> Self {
@@ -86,7 +86,7 @@ impl<'a> Request<'a> {
             (Verb::FetchAdd(_), _) => IBV_WR_ATOMIC_FETCH_AND_ADD,
             (Verb::CompareSwap(..), _) => IBV_WR_ATOMIC_CMP_AND_SWP,
         };
-        let mut atomic = |remote: Remote, compare_add, swap| {
+        let mut atomic = |remote: RemoteAddress, compare_add, swap| {
             raw.wr.atomic.remote_addr = remote.address;
             raw.wr.atomic.rkey = remote.key;
             (raw.wr.atomic.compare_add, raw.wr.atomic.swap) = (compare_add, swap);
@@ -111,7 +111,7 @@ impl<'a> Request<'a> {
 
 /// Requests linked into batches ahead of time, so that posting them costs only the calls.
 #[derive(Default)]
-pub struct Chain {
+pub struct RequestList {
     requests: Vec<ibv_send_wr>,
     /// The first request of each batch.
     pub(super) heads: Vec<*mut ibv_send_wr>,
@@ -123,10 +123,10 @@ pub struct Chain {
 }
 
 // SAFETY: its pointers lead only into its own vectors and into what it keeps alive.
-unsafe impl Send for Chain {}
+unsafe impl Send for RequestList {}
 
-impl Chain {
-    pub fn new(requests: &[Request<'_>], batch: usize) -> Self {
+impl RequestList {
+    pub fn new(requests: &[WorkRequest<'_>], batch: usize) -> Self {
         let mut segments = vec![ibv_sge::default(); requests.len()];
         let mut chain = Self {
             requests: requests

@@ -8,7 +8,7 @@ use abi::rdma::*;
 use model::Fault;
 
 use super::queue_pair::post_receive;
-use super::{ProtectionDomain, Region};
+use super::{MemoryRegion, ProtectionDomain};
 use crate::ffi::created;
 
 type PostSrqRecv =
@@ -39,7 +39,12 @@ impl SharedReceiveQueue {
     }
 
     #[inline]
-    pub fn receive(&self, id: u64, region: &Region, range: Range<usize>) -> Result<(), Fault> {
+    pub fn receive(
+        &self,
+        id: u64,
+        region: &MemoryRegion,
+        range: Range<usize>,
+    ) -> Result<(), Fault> {
         // SAFETY: the queue is live, and `post_receive` keeps both pointers valid for the call.
         let post = |request, bad| unsafe { (self.post)(self.raw.as_ptr(), request, bad) };
         post_receive("ibv_post_srq_recv", post, id, region, range)

@@ -4,7 +4,7 @@ use abi::rdma::*;
 use model::QpType;
 use model::path::{Negotiated, RdmaEnd, Service};
 
-use super::{Access, Route};
+use super::{AddressVector, MemoryAccess};
 
 /// 4.096 us times 2 to this power: 67 ms before a packet is sent again.
 const ACK_TIMEOUT: u8 = 14;
@@ -15,14 +15,14 @@ pub(crate) const FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum QpState {
     Init,
     ReadyToReceive,
     ReadyToSend,
     Error,
 }
 
-impl State {
+impl QpState {
     pub(crate) fn raw(self) -> ibv_qp_state {
         match self {
             Self::Init => IBV_QPS_INIT,
@@ -44,28 +44,28 @@ impl State {
 
 /// The other end's queue pair.
 #[derive(Clone, Copy)]
-pub struct Peer {
-    pub route: Route,
+pub struct RemoteQueuePair {
+    pub route: AddressVector,
     pub qpn: u32,
     pub first_psn: u32,
 }
 
 #[derive(Clone, Copy)]
-pub struct Transition {
-    pub(crate) state: State,
+pub struct QpTransition {
+    pub(crate) state: QpState,
     pub(crate) attr: ibv_qp_attr,
     pub(crate) mask: u32,
 }
 
-impl Transition {
+impl QpTransition {
     /// A change that needs no attributes.
-    pub fn to(state: State) -> Self {
+    pub fn to(state: QpState) -> Self {
         let attr = ibv_qp_attr { qp_state: state.raw(), ..Default::default() };
         Self { state, attr, mask: IBV_QP_STATE }
     }
 
-    pub fn init(qp_type: QpType, local: &RdmaEnd, access: Access, qkey: u32) -> Self {
-        let mut init = Self::to(State::Init);
+    pub fn init(qp_type: QpType, local: &RdmaEnd, access: MemoryAccess, qkey: u32) -> Self {
+        let mut init = Self::to(QpState::Init);
         init.attr.port_num = local.name.port;
         init.attr.pkey_index = local.pkey.index;
         init.attr.qkey = qkey;
@@ -76,38 +76,38 @@ impl Transition {
     }
 
     /// For RC and UC. `reads` is how many reads and atomics the peer may have in flight.
-    pub fn ready_to_receive(peer: &Peer, mtu_bytes: u32, reads: u8) -> Self {
-        let mut rtr = Self::to(State::ReadyToReceive);
+    pub fn ready_to_receive(peer: &RemoteQueuePair, mtu_bytes: u32, reads: u8) -> Self {
+        let mut rtr = Self::to(QpState::ReadyToReceive);
         rtr.attr.ah_attr = peer.route.0;
         rtr.attr.path_mtu = mtu_code(mtu_bytes);
         rtr.attr.dest_qp_num = peer.qpn;
         rtr.attr.rq_psn = peer.first_psn;
         rtr.mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
         rtr.mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-        rtr.tuned(reads)
+        rtr.with_reads(reads)
     }
 
     pub fn ready_to_send(first_psn: u32, reads: u8) -> Self {
-        let mut rts = Self::to(State::ReadyToSend);
+        let mut rts = Self::to(QpState::ReadyToSend);
         rts.attr.sq_psn = first_psn;
         rts.attr.timeout = ACK_TIMEOUT;
         rts.attr.retry_cnt = RETRIES;
         rts.attr.rnr_retry = RETRIES;
         rts.mask |= IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
         rts.mask |= IBV_QP_MAX_QP_RD_ATOMIC;
-        rts.tuned(reads)
+        rts.with_reads(reads)
     }
 
     /// Our own receiver-not-ready timer, for an RC queue pair that librdmacm made ready to send.
     pub fn retimed() -> Self {
-        let mut rts = Self::to(State::ReadyToSend);
+        let mut rts = Self::to(QpState::ReadyToSend);
         rts.attr.min_rnr_timer = RNR_TIMER;
         rts.mask |= IBV_QP_MIN_RNR_TIMER;
         rts
     }
 
     /// With our own read depth and receiver-not-ready timer, wherever the mask has them.
-    pub fn tuned(mut self, reads: u8) -> Self {
+    pub fn with_reads(mut self, reads: u8) -> Self {
         self.attr.max_dest_rd_atomic = reads;
         self.attr.max_rd_atomic = reads;
         self.attr.min_rnr_timer = RNR_TIMER;
@@ -116,7 +116,7 @@ impl Transition {
 
     /// For a long run at full speed, which a busy receiver or a deep queue must not end: waits for a
     /// receive for ever, and 268 ms for an acknowledgement. The test's own deadline is the limit.
-    pub fn patient(mut self) -> Self {
+    pub fn with_long_retries(mut self) -> Self {
         self.attr.rnr_retry = FOR_EVER;
         self.attr.retry_cnt = RETRIES;
         self.attr.timeout = self.attr.timeout.max(16);
@@ -125,7 +125,7 @@ impl Transition {
 
     /// With the user's service level and traffic class, and no more than the path's MTU.
     pub fn with_service(mut self, service: Service) -> Self {
-        self.attr.ah_attr = Route(self.attr.ah_attr).with_service(service).0;
+        self.attr.ah_attr = AddressVector(self.attr.ah_attr).with_service(service).0;
         if let Some(bytes) = service.mtu_bytes {
             self.attr.path_mtu = self.attr.path_mtu.min(mtu_code(bytes));
         }
@@ -136,7 +136,7 @@ impl Transition {
     pub fn negotiated(&self) -> Option<Negotiated> {
         let mtu_bytes = Some(mtu_bytes(self.attr.path_mtu));
         (self.mask & IBV_QP_AV != 0)
-            .then(|| Negotiated { mtu_bytes, ..Route(self.attr.ah_attr).negotiated() })
+            .then(|| Negotiated { mtu_bytes, ..AddressVector(self.attr.ah_attr).negotiated() })
     }
 
     /// The kernel refuses attributes that a type does not have.
@@ -177,14 +177,18 @@ mod tests {
 
     #[test]
     fn infiniband_is_addressed_by_lid_without_a_grh() {
-        let route = Route::between(&infiniband(4), &infiniband(9));
-        let rtr = Transition::ready_to_receive(&Peer { route, qpn: 77, first_psn: 5 }, 2048, 1);
+        let route = AddressVector::between(&infiniband(4), &infiniband(9));
+        let rtr = QpTransition::ready_to_receive(
+            &RemoteQueuePair { route, qpn: 77, first_psn: 5 },
+            2048,
+            1,
+        );
         let vector = rtr.attr.ah_attr;
         assert_eq!((vector.dlid, vector.is_global, vector.port_num), (9, 0, 2));
         assert_eq!(rtr.attr.path_mtu, IBV_MTU_2048);
         assert_eq!(rtr.negotiated().unwrap().gid_index, None);
         assert_eq!(
-            Transition::init(QpType::Rc, &infiniband(4), Access::Local, 0).attr.pkey_index,
+            QpTransition::init(QpType::Rc, &infiniband(4), MemoryAccess::Local, 0).attr.pkey_index,
             3
         );
     }
@@ -200,7 +204,7 @@ mod tests {
             }),
             ..infiniband(0)
         };
-        let route = Route::between(&with_gid(3, "::1"), &with_gid(5, "::2"));
+        let route = AddressVector::between(&with_gid(3, "::1"), &with_gid(5, "::2"));
         assert_eq!((route.0.is_global, route.0.grh.sgid_index), (1, 3));
         assert!(route.0.grh.hop_limit > 1);
     }

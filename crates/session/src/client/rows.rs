@@ -1,7 +1,9 @@
 //! Both ends' figures for one size, as rows of the report.
 
 use model::path::Negotiated;
-use model::transfer::{BandwidthRow, Figures, Kind, LatencyRow, Notice, Setting, TransferPlan};
+use model::transfer::{
+    ArrivalSignal, BandwidthRow, EndFigures, Kind, LatencyRow, Setting, TransferPlan,
+};
 use model::{Path, Role};
 
 use super::record::Record;
@@ -20,7 +22,7 @@ impl RowMaker<'_> {
     pub fn add(
         &self,
         bytes: u64,
-        figures: &[Figures; 2],
+        figures: &[EndFigures; 2],
         finished: bool,
         record: &mut Record<'_>,
     ) -> bool {
@@ -39,15 +41,15 @@ impl RowMaker<'_> {
         all_have_rows
     }
 
-    fn latency(&self, setting: Setting, near: &Figures) -> Option<LatencyRow> {
+    fn latency(&self, setting: Setting, near: &EndFigures) -> Option<LatencyRow> {
         LatencyRow::new(setting, near.initiated.as_ref()?, self.plan.is_reliable(self.path.via))
     }
 
     fn bandwidth(
         &self,
         setting: Setting,
-        near: &Figures,
-        far: &Figures,
+        near: &EndFigures,
+        far: &EndFigures,
         finished: bool,
     ) -> Option<BandwidthRow> {
         let (via, sent) = (self.path.via, near.initiated.as_ref()?);
@@ -77,7 +79,7 @@ impl RowMaker<'_> {
         self.sites.ports(self.path).map(real).min()?
     }
 
-    fn setting(&self, bytes: u64, initiator: Role, figures: &[Figures; 2]) -> Setting {
+    fn setting(&self, bytes: u64, initiator: Role, figures: &[EndFigures; 2]) -> Setting {
         let (plan, path) = (self.plan, self.path);
         let most_inline = u64::from(figures[initiator as usize].inline_bytes);
         Setting {
@@ -93,7 +95,8 @@ impl RowMaker<'_> {
             tclass: self.negotiated.map(|got| got.tclass),
             queue_pairs: plan.queue_pairs,
             threads: plan.threads,
-            immediate: plan.notice(bytes, path, self.negotiated) == Notice::Immediate,
+            immediate: plan.arrival_signal(bytes, path, self.negotiated)
+                == ArrivalSignal::Immediate,
             inline: (1..=most_inline).contains(&bytes),
             srq: plan.srq,
             wait: plan.wait,

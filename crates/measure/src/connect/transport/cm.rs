@@ -9,7 +9,7 @@ use model::connect::Step;
 use model::machine::LinkKind;
 use model::path::Negotiated;
 use model::{Fault, Role};
-use rdma::cm::{self, Channel, EventKind, Id, Offer, PrivateData};
+use rdma::cm::{self, CmEventKind, CmId, ConnectParams, EventChannel, PrivateData};
 
 use super::queue_pairs::QueuePairs;
 use super::{Event, Setup, Transport};
@@ -29,7 +29,7 @@ const READS: u8 = 4;
 const LINGER: Duration = Duration::from_secs(2);
 
 struct Connection {
-    id: Id,
+    id: CmId,
     /// When the step now awaited began.
     since: Instant,
     hung_up: bool,
@@ -42,17 +42,17 @@ pub struct Cm {
     /// Server: slots that are closed but still have their ids, and when the last of them closed.
     closed: Vec<usize>,
     last_closed: Instant,
-    listeners: Vec<Id>,
-    channel: Arc<Channel>,
+    listeners: Vec<CmId>,
+    channel: Arc<EventChannel>,
     pairs: QueuePairs,
 }
 
 impl Transport for Cm {
     fn open(setup: &Setup, steps: &mut Steps) -> Result<Self, Fault> {
         let pairs = QueuePairs::open(setup, steps)?;
-        let channel = Channel::new()?;
+        let channel = EventChannel::new()?;
         // librdmacm opens the device for itself at the first bind: keep that out of the timings.
-        Id::new(&channel, setup.qp_type, LISTENER)?.bind(setup.address)?;
+        CmId::new(&channel, setup.qp_type, LISTENER)?.bind(setup.address)?;
         let connections = Vec::with_capacity(setup.capacity);
         let answered = HashMap::with_capacity(if pairs.is_datagram() { setup.capacity } else { 0 });
         let (closed, last_closed) = (Vec::with_capacity(setup.capacity), Instant::now());
@@ -70,7 +70,7 @@ impl Transport for Cm {
     fn listen(&mut self, port: u16, steps: &mut Steps) -> Result<u16, Fault> {
         let setup = &self.pairs.setup;
         steps.time(Step::Listen, || {
-            let id = Id::new(&self.channel, setup.qp_type, LISTENER)?;
+            let id = CmId::new(&self.channel, setup.qp_type, LISTENER)?;
             id.bind(setup.address_with(port))?;
             let port = id.listen(BACKLOG)?;
             self.listeners.push(id);
@@ -82,7 +82,8 @@ impl Transport for Cm {
         let setup = &self.pairs.setup;
         if setup.role == Role::Client {
             let slot = self.connections.len();
-            let id = steps.time(Step::CreateId, || Id::new(&self.channel, setup.qp_type, slot))?;
+            let id =
+                steps.time(Step::CreateId, || CmId::new(&self.channel, setup.qp_type, slot))?;
             if let Some(class) = setup.service.tclass {
                 id.set_traffic_class(class)?;
             }
@@ -121,7 +122,7 @@ impl Transport for Cm {
         if let Some(event) = self.pairs.next_event(steps)? {
             return Ok(Some(event));
         }
-        let Some(cm::Event { tag, kind, data }) = self.channel.next_event()? else {
+        let Some(cm::CmEvent { tag, kind, data }) = self.channel.next_event()? else {
             if !self.closed.is_empty() && self.last_closed.elapsed() >= LINGER {
                 while let Some(slot) = self.closed.pop() {
                     self.destroy(slot, steps);
@@ -130,10 +131,10 @@ impl Transport for Cm {
             return Ok(None);
         };
         let (slot, handled) = match kind {
-            EventKind::Request { id, reads } => {
+            CmEventKind::Request { id, reads } => {
                 (self.connections.len(), self.accept(id, reads, &data, steps))
             }
-            EventKind::Failed(fault) if tag == LISTENER => return Err(fault),
+            CmEventKind::Failed(fault) if tag == LISTENER => return Err(fault),
             _ if tag == LISTENER => return Ok(Some(Event::Advanced)),
             kind => (tag, self.advance(tag, kind, &data, steps)),
         };
@@ -163,8 +164,8 @@ impl Transport for Cm {
     }
 }
 
-fn offer(qpn: u32, reads: u8, data: &[u8]) -> Offer<'_> {
-    Offer { qpn, reads, is_patient: false, data }
+fn offer(qpn: u32, reads: u8, data: &[u8]) -> ConnectParams<'_> {
+    ConnectParams { qpn, reads, waits_for_receives: false, data }
 }
 
 fn live(connections: &mut [Option<Connection>], slot: usize) -> Result<&mut Connection, Fault> {
@@ -188,7 +189,7 @@ impl Cm {
 
     fn accept(
         &mut self,
-        mut id: Id,
+        mut id: CmId,
         reads: u8,
         data: &PrivateData,
         steps: &mut Steps,
@@ -216,7 +217,7 @@ impl Cm {
         } else if !self.pairs.is_datagram() {
             self.pairs.join(
                 slot,
-                |state| Ok(connection.id.transition(state)?.tuned(reads)),
+                |state| Ok(connection.id.transition(state)?.with_reads(reads)),
                 steps,
             )?;
         }
@@ -234,7 +235,7 @@ impl Cm {
     fn advance(
         &mut self,
         slot: usize,
-        kind: EventKind,
+        kind: CmEventKind,
         data: &PrivateData,
         steps: &mut Steps,
     ) -> Result<Event, Fault> {
@@ -242,7 +243,9 @@ impl Cm {
         let (connection, pairs) = (live(&mut self.connections, slot)?, &mut self.pairs);
         let is_reply = matches!(
             kind,
-            EventKind::Response { .. } | EventKind::DatagramReply { .. } | EventKind::Established
+            CmEventKind::Response { .. }
+                | CmEventKind::DatagramReply { .. }
+                | CmEventKind::Established
         );
         if is_reply
             && pairs.setup.role == Role::Client
@@ -251,11 +254,11 @@ impl Cm {
             return Err(Fault::protocol("it accepted a connection with the wrong private data"));
         }
         match kind {
-            EventKind::AddressResolved => {
+            CmEventKind::AddressResolved => {
                 connection.lap(Step::ResolveAddress, steps);
                 connection.id.resolve_route(timeout)?;
             }
-            EventKind::RouteResolved => {
+            CmEventKind::RouteResolved => {
                 let (qpn, reads) = (pairs.number(slot)?, READS.min(pairs.most_reads));
                 if connection.id.needs_loan() {
                     pairs.lend(slot, &mut connection.id)?;
@@ -263,12 +266,12 @@ impl Cm {
                 connection.lap(Step::ResolveRoute, steps);
                 connection.id.connect(&offer(qpn, reads, &pairs.setup.greeting.request))?;
             }
-            EventKind::Response { reads } => {
+            CmEventKind::Response { reads } => {
                 let waited = connection.since.elapsed();
                 let reads = reads.min(pairs.most_reads);
                 pairs.join(
                     slot,
-                    |state| Ok(connection.id.transition(state)?.tuned(reads)),
+                    |state| Ok(connection.id.transition(state)?.with_reads(reads)),
                     steps,
                 )?;
                 let establishing = Instant::now();
@@ -276,17 +279,17 @@ impl Cm {
                 steps.record(Step::Handshake, waited + establishing.elapsed());
                 return Ok(Event::Established(slot));
             }
-            EventKind::DatagramReply { route, qpn, qkey } => {
+            CmEventKind::DatagramReply { route, qpn, qkey } => {
                 connection.lap(Step::Handshake, steps);
                 pairs.address(slot, route, qpn, qkey, steps)?;
                 return Ok(Event::Established(slot));
             }
-            EventKind::Established => {
+            CmEventKind::Established => {
                 connection.lap(Step::Handshake, steps);
                 pairs.take_back(slot, &mut connection.id)?;
                 return Ok(Event::Established(slot));
             }
-            EventKind::Disconnected => {
+            CmEventKind::Disconnected => {
                 // The other end waits for our answer. On iWARP none is due, and the call may fail.
                 if connection.hung_up || self.hang_up(slot, steps).is_ok() {
                     live(&mut self.connections, slot)?.lap(Step::Disconnect, steps);
@@ -297,8 +300,8 @@ impl Cm {
                 }
                 return Ok(Event::Closed(slot));
             }
-            EventKind::Failed(fault) => return Err(fault),
-            EventKind::Request { .. } | EventKind::Other => {}
+            CmEventKind::Failed(fault) => return Err(fault),
+            CmEventKind::Request { .. } | CmEventKind::Other => {}
         }
         Ok(Event::Advanced)
     }

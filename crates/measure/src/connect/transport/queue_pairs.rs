@@ -12,11 +12,11 @@ use model::machine::LinkKind;
 use model::path::{Negotiated, RdmaEnd};
 use model::{Fault, QpType, Role};
 use protocol::Token;
-use rdma::cm::{Id, UDP_QKEY};
+use rdma::cm::{CmId, UDP_QKEY};
 use rdma::verbs::{
-    Access, AddressHandle, Buffer, Completion, CompletionQueue, Destination, Device, DeviceList,
-    ProtectionDomain, QueuePair, QueuePairShape, Region, Request, Route, State, Transition,
-    UD_HEADER_BYTES,
+    AddressHandle, AddressVector, CompletionQueue, Destination, DeviceContext, DeviceList,
+    HostBuffer, MemoryAccess, MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair,
+    QueuePairConfig, UD_HEADER_BYTES, WorkCompletion, WorkRequest,
 };
 
 use super::{Event, Setup};
@@ -41,10 +41,10 @@ struct Pair {
 
 pub(super) struct QueuePairs {
     pairs: Vec<Option<Pair>>,
-    region: Option<Region>,
+    region: Option<MemoryRegion>,
     completions: Arc<CompletionQueue>,
     domain: Arc<ProtectionDomain>,
-    device: Arc<Device>,
+    device: Arc<DeviceContext>,
     sleeper: Sleeper,
     pub setup: Setup,
     pub port: RdmaEnd,
@@ -79,9 +79,11 @@ impl QueuePairs {
         let completions =
             steps.time(Step::CreateCq, || CompletionQueue::new(&device, depth, setup.wait))?;
         let register = |message: Token| {
-            let mut buffer = Buffer::new(landing(setup.capacity).start)?;
+            let mut buffer = HostBuffer::new(landing(setup.capacity).start)?;
             buffer.write(MESSAGE.start, &message);
-            steps.time(Step::RegisterMemory, || Region::new(&domain, buffer, Access::Local))
+            steps.time(Step::RegisterMemory, || {
+                MemoryRegion::new(&domain, buffer, MemoryAccess::Local)
+            })
         };
         Ok(Self {
             pairs: Vec::with_capacity(setup.capacity),
@@ -108,7 +110,7 @@ impl QueuePairs {
     /// Makes the next queue pair. UD needs no peer, so goes all the way to ready-to-send.
     pub fn prepare(&mut self, steps: &mut Steps) -> Result<(), Fault> {
         let (slot, qp_type) = (self.pairs.len(), self.setup.qp_type);
-        let shape = QueuePairShape {
+        let shape = QueuePairConfig {
             qp_type,
             send_depth: 1,
             receive_depth: 1,
@@ -117,14 +119,14 @@ impl QueuePairs {
         };
         let qp = steps
             .time(Step::CreateQp, || QueuePair::new(&self.domain, &self.completions, shape))?;
-        let init = Transition::init(qp_type, &self.port, Access::Local, UDP_QKEY);
+        let init = QpTransition::init(qp_type, &self.port, MemoryAccess::Local, UDP_QKEY);
         steps.time(Step::QpToInit, || qp.modify(&init))?;
         if let Some(region) = &self.region {
             qp.receive(slot as u64, region, landing(slot))?;
         }
         if self.is_datagram() {
-            steps.time(Step::QpToRtr, || qp.modify(&Transition::to(State::ReadyToReceive)))?;
-            steps.time(Step::QpToRts, || qp.modify(&Transition::ready_to_send(0, 0)))?;
+            steps.time(Step::QpToRtr, || qp.modify(&QpTransition::to(QpState::ReadyToReceive)))?;
+            steps.time(Step::QpToRts, || qp.modify(&QpTransition::ready_to_send(0, 0)))?;
         }
         self.pairs.push(Some(Pair { qp, destination: None, sent: Instant::now(), closing: false }));
         Ok(())
@@ -143,26 +145,26 @@ impl QueuePairs {
     pub fn join(
         &mut self,
         slot: usize,
-        attributes: impl Fn(State) -> Result<Transition, Fault>,
+        attributes: impl Fn(QpState) -> Result<QpTransition, Fault>,
         steps: &mut Steps,
     ) -> Result<(), Fault> {
         let service = self.setup.service;
         let qp = &self.pair(slot)?.qp;
         let rtr = steps.time(Step::QpToRtr, || {
-            let rtr = attributes(State::ReadyToReceive)?.with_service(service);
+            let rtr = attributes(QpState::ReadyToReceive)?.with_service(service);
             qp.modify(&rtr).map(|()| rtr)
         })?;
-        steps.time(Step::QpToRts, || qp.modify(&attributes(State::ReadyToSend)?))?;
+        steps.time(Step::QpToRts, || qp.modify(&attributes(QpState::ReadyToSend)?))?;
         self.negotiated = rtr.negotiated();
         Ok(())
     }
 
     /// In place of `join`, where only librdmacm can do that. Its time is then the handshake's.
-    pub fn lend(&mut self, slot: usize, id: &mut Id) -> Result<(), Fault> {
+    pub fn lend(&mut self, slot: usize, id: &mut CmId) -> Result<(), Fault> {
         id.lend(&self.pair(slot)?.qp)
     }
 
-    pub fn take_back(&mut self, slot: usize, id: &mut Id) -> Result<(), Fault> {
+    pub fn take_back(&mut self, slot: usize, id: &mut CmId) -> Result<(), Fault> {
         if id.take_back() {
             let (link, service) = (self.port.kind, self.setup.service);
             self.negotiated = loan::settle(&self.pair(slot)?.qp, link, service)?;
@@ -174,7 +176,7 @@ impl QueuePairs {
     pub fn address(
         &mut self,
         slot: usize,
-        route: Route,
+        route: AddressVector,
         qpn: u32,
         qkey: u32,
         steps: &mut Steps,
@@ -191,7 +193,12 @@ impl QueuePairs {
             return Err(Fault::unsupported("these connections carry no messages"));
         };
         pair.sent = Instant::now();
-        pair.qp.post(&Request::send(slot as u64 | SEND, region, MESSAGE, pair.destination.as_ref()))
+        pair.qp.post(&WorkRequest::send(
+            slot as u64 | SEND,
+            region,
+            MESSAGE,
+            pair.destination.as_ref(),
+        ))
     }
 
     /// Notes that the connection is going, so that its flushes are not taken for failures.
@@ -202,21 +209,23 @@ impl QueuePairs {
     pub fn stop(&mut self, slot: usize, steps: &mut Steps) -> Result<(), Fault> {
         self.mark_closing(slot)?;
         let qp = &self.pair(slot)?.qp;
-        steps.time(Step::QpToError, || qp.modify(&Transition::to(State::Error)))
+        steps.time(Step::QpToError, || qp.modify(&QpTransition::to(QpState::Error)))
     }
 
     pub fn next_event(&mut self, steps: &mut Steps) -> Result<Option<Event>, Fault> {
-        let mut room = [Completion::default()];
+        let mut room = [WorkCompletion::default()];
         let Some(completion) = self.completions.poll(&mut room)?.first() else { return Ok(None) };
         let slot = (completion.id() & !SEND) as usize;
         let event = self.complete(slot, completion, steps);
-        Ok(Some(event.unwrap_or_else(|fault| Event::Failed(slot, self.domain.behind(fault)))))
+        Ok(Some(
+            event.unwrap_or_else(|fault| Event::Failed(slot, self.domain.underlying_fault(fault))),
+        ))
     }
 
     fn complete(
         &mut self,
         slot: usize,
-        completion: &Completion,
+        completion: &WorkCompletion,
         steps: &mut Steps,
     ) -> Result<Event, Fault> {
         let Ok(&mut Pair { sent, closing, .. }) = self.pair(slot) else {
@@ -238,7 +247,7 @@ impl QueuePairs {
         }
     }
 
-    fn holds_token(&self, slot: usize, completion: &Completion) -> bool {
+    fn holds_token(&self, slot: usize, completion: &WorkCompletion) -> bool {
         let header = if self.is_datagram() { UD_HEADER_BYTES } else { 0 };
         let mut got = Token::default();
         if let Some(region) = &self.region {
@@ -262,7 +271,7 @@ impl QueuePairs {
     fn echo(
         &mut self,
         slot: usize,
-        completion: &Completion,
+        completion: &WorkCompletion,
         steps: &mut Steps,
     ) -> Result<Event, Fault> {
         if let (true, Some(region)) = (self.is_datagram(), &self.region) {

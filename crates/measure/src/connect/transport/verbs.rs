@@ -9,7 +9,7 @@ use model::{Fault, Role};
 use protocol::Token;
 use protocol::join::{RECORD_BYTES, Record};
 use rdma::cm::UDP_QKEY;
-use rdma::verbs::{Peer, Route, State, Transition};
+use rdma::verbs::{AddressVector, QpState, QpTransition, RemoteQueuePair};
 
 use super::queue_pairs::QueuePairs;
 use super::{Event, Setup, Transport};
@@ -24,7 +24,7 @@ pub struct Verbs {
     streams: usize,
     /// When the step now awaited began, for each slot.
     since: Vec<Instant>,
-    route: Route,
+    route: AddressVector,
     first_psn: u32,
     token: Token,
 }
@@ -41,7 +41,7 @@ impl Transport for Verbs {
             sockets: Sockets::new(model::connect::ConnectPlan::MAX_LISTENERS as usize + STRANGERS)?,
             streams: 1,
             since: vec![Instant::now(); setup.capacity],
-            route: Route::between(ours, theirs),
+            route: AddressVector::between(ours, theirs),
             first_psn: crate::random_psn(),
             token,
         })
@@ -156,13 +156,13 @@ impl Verbs {
         first_psn: u32,
         steps: &mut Steps,
     ) -> Result<(), Fault> {
-        let peer = Peer { route: self.route, qpn, first_psn };
+        let peer = RemoteQueuePair { route: self.route, qpn, first_psn };
         let (mtu, reads) = (self.pairs.setup.service.mtu_bytes, self.pairs.most_reads.min(1));
         let attributes = |state| match state {
-            State::ReadyToReceive => {
-                Ok(Transition::ready_to_receive(&peer, mtu.unwrap_or(1024), reads))
+            QpState::ReadyToReceive => {
+                Ok(QpTransition::ready_to_receive(&peer, mtu.unwrap_or(1024), reads))
             }
-            _ => Ok(Transition::ready_to_send(self.first_psn, reads)),
+            _ => Ok(QpTransition::ready_to_send(self.first_psn, reads)),
         };
         self.pairs.join(slot, attributes, steps)
     }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use model::fault::Side;
-use model::transfer::{Notice, Op};
+use model::transfer::{ArrivalSignal, Op};
 use model::{Fault, QpType};
-use rdma::verbs::{Completion, UD_HEADER_BYTES};
+use rdma::verbs::{UD_HEADER_BYTES, WorkCompletion};
 
 use super::{ASIDE, NUMBER_BITS, NUMBER_MASK, News, PROBE, RECEIVE, Rdma, id, lane_and_low};
 use crate::transfer::pattern;
@@ -22,7 +22,7 @@ pub(super) fn marker(number: u32) -> u8 {
 impl Rdma {
     #[inline]
     pub(super) fn watches_memory(&self) -> bool {
-        self.notice == Notice::LastByte
+        self.arrival_signal == ArrivalSignal::LastByte
     }
 
     /// Lanes take turns, so only one can be next.
@@ -66,7 +66,7 @@ impl Rdma {
     }
 
     /// A shared queue's receive may be taken by any lane, not only the one that it was posted for.
-    pub(super) fn lane_of(&self, completion: &Completion) -> usize {
+    pub(super) fn lane_of(&self, completion: &WorkCompletion) -> usize {
         let posted_for = lane_and_low(completion.id()).0;
         if self.shared_queue.is_none() {
             return posted_for;
@@ -121,7 +121,7 @@ impl Rdma {
         Ok(news)
     }
 
-    fn take_receive(&mut self, completion: Completion, news: &mut News) -> Result<(), Fault> {
+    fn take_receive(&mut self, completion: WorkCompletion, news: &mut News) -> Result<(), Fault> {
         completion.check(Side::Recv)?;
         let (index, (posted_for, receive)) =
             (self.lane_of(&completion), lane_and_low(completion.id()));
@@ -164,12 +164,12 @@ impl Rdma {
 
     fn check_arrival(
         &mut self,
-        completion: &Completion,
+        completion: &WorkCompletion,
         lane: usize,
         number: u32,
         landing: usize,
     ) -> Result<(), Fault> {
-        if self.notice != Notice::Send {
+        if self.arrival_signal != ArrivalSignal::Send {
             pattern::check_length(
                 completion.bytes().saturating_sub(self.header_bytes()),
                 self.bytes,

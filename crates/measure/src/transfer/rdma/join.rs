@@ -9,8 +9,11 @@ use model::path::Service;
 use model::{Fault, QpType, Role, Via};
 use protocol::message::{LaneOffer, Offer};
 use protocol::{Message, Token};
-use rdma::cm::{self, EventKind, Id, UDP_QKEY};
-use rdma::verbs::{AddressHandle, Completion, Destination, Peer, Remote, Route, State, Transition};
+use rdma::cm::{self, CmEventKind, CmId, UDP_QKEY};
+use rdma::verbs::{
+    AddressHandle, AddressVector, Destination, QpState, QpTransition, RemoteAddress,
+    RemoteQueuePair, WorkCompletion,
+};
 
 use super::open::Adapter;
 use super::{GREETING, NUMBER_BITS, RECEIVE, Rdma, lane_and_low};
@@ -37,7 +40,7 @@ pub(super) fn join(
     for (lane, offer) in
         channels.iter_mut().flat_map(|channel| &mut channel.lanes).zip(&theirs.lanes)
     {
-        lane.remote = Remote { address: offer.address, key: offer.key };
+        lane.remote = RemoteAddress { address: offer.address, key: offer.key };
     }
     let joiner = Joiner { setup, adapter, reads: ours.reads.min(theirs.reads) };
     match (setup.path.via, setup.role) {
@@ -67,7 +70,7 @@ pub(super) fn join(
 
 fn offer(adapter: &Adapter, channels: &[Rdma]) -> Offer {
     let of_channel = |channel: &Rdma| -> Vec<LaneOffer> {
-        let Remote { address, key } = channel.region.remote();
+        let RemoteAddress { address, key } = channel.region.remote();
         channel.lanes.iter().map(|lane| LaneOffer { qpn: lane.qp.number(), address, key }).collect()
     };
     Offer {
@@ -112,13 +115,13 @@ impl Joiner<'_> {
         &self,
         channel: &mut Rdma,
         lane: usize,
-        rtr: Transition,
-        rts: Transition,
+        rtr: QpTransition,
+        rts: QpTransition,
     ) -> Result<(), Fault> {
         let (qp, rtr) =
-            (&channel.lanes[lane].qp, rtr.tuned(self.reads).with_service(self.service()));
+            (&channel.lanes[lane].qp, rtr.with_reads(self.reads).with_service(self.service()));
         qp.modify(&rtr)?;
-        qp.modify(&rts.tuned(self.reads).patient())?;
+        qp.modify(&rts.with_reads(self.reads).with_long_retries())?;
         channel.negotiated = rtr.negotiated();
         Ok(())
     }
@@ -127,7 +130,7 @@ impl Joiner<'_> {
         &self,
         channel: &mut Rdma,
         lane: usize,
-        route: Route,
+        route: AddressVector,
         qpn: u32,
         qkey: u32,
     ) -> Result<(), Fault> {
@@ -143,7 +146,7 @@ impl Joiner<'_> {
         let remote = path.end(role.other()).rdma.as_ref();
         let remote =
             remote.ok_or_else(|| Fault::protocol("the path does not name both RDMA ports"))?;
-        let route = Route::between(&self.adapter.port, remote);
+        let route = AddressVector::between(&self.adapter.port, remote);
         let mut numbers = theirs.lanes.iter().map(|lane| lane.qpn);
         each_lane(channels, |channel, lane| {
             link.watch().check()?;
@@ -155,10 +158,15 @@ impl Joiner<'_> {
                     self.address(channel, lane, route, qpn, UDP_QKEY)
                 }
                 _ => {
-                    let peer = Peer { route, qpn, first_psn: theirs.first_psn };
+                    let peer = RemoteQueuePair { route, qpn, first_psn: theirs.first_psn };
                     let mtu = path.service.mtu_bytes.unwrap_or(1024);
-                    let rtr = Transition::ready_to_receive(&peer, mtu, self.reads);
-                    self.start(channel, lane, rtr, Transition::ready_to_send(first_psn, self.reads))
+                    let rtr = QpTransition::ready_to_receive(&peer, mtu, self.reads);
+                    self.start(
+                        channel,
+                        lane,
+                        rtr,
+                        QpTransition::ready_to_send(first_psn, self.reads),
+                    )
                 }
             }
         })
@@ -166,21 +174,21 @@ impl Joiner<'_> {
 
     /// The next event that bears on a connection. The manager knows only RC and UD, so it takes a
     /// UC lane for RC, and its attributes are trimmed to suit.
-    fn next_event(&self, events: &Arc<cm::Channel>) -> Result<cm::Event, Fault> {
+    fn next_event(&self, events: &Arc<cm::EventChannel>) -> Result<cm::CmEvent, Fault> {
         self.setup.await_joining(|| match events.next_event()? {
-            Some(cm::Event { kind: EventKind::Failed(fault), .. }) => Err(fault),
+            Some(cm::CmEvent { kind: CmEventKind::Failed(fault), .. }) => Err(fault),
             None => Ok(None).inspect(|_| _ = self.setup.link.watch().sleep(&[events.as_fd()])),
             event => Ok(event),
         })
     }
 
-    fn start_from(&self, id: &Id, channel: &mut Rdma, lane: usize) -> Result<(), Fault> {
+    fn start_from(&self, id: &CmId, channel: &mut Rdma, lane: usize) -> Result<(), Fault> {
         let (rtr, rts) =
-            (id.transition(State::ReadyToReceive)?, id.transition(State::ReadyToSend)?);
+            (id.transition(QpState::ReadyToReceive)?, id.transition(QpState::ReadyToSend)?);
         self.start(channel, lane, rtr, rts)
     }
 
-    fn take_back(&self, id: &mut Id, channel: &mut Rdma, lane: usize) -> Result<(), Fault> {
+    fn take_back(&self, id: &mut CmId, channel: &mut Rdma, lane: usize) -> Result<(), Fault> {
         if id.take_back() {
             let (qp, link) = (&channel.lanes[lane].qp, self.adapter.port.kind);
             channel.negotiated = loan::settle(qp, link, self.service())?;
@@ -188,11 +196,11 @@ impl Joiner<'_> {
         Ok(())
     }
 
-    fn cm_offer(&self, channel: &Rdma, lane: usize) -> cm::Offer<'_> {
-        cm::Offer {
+    fn cm_offer(&self, channel: &Rdma, lane: usize) -> cm::ConnectParams<'_> {
+        cm::ConnectParams {
             qpn: channel.lanes[lane].qp.number(),
             reads: self.reads,
-            is_patient: true,
+            waits_for_receives: true,
             data: &self.setup.token,
         }
     }
@@ -201,9 +209,9 @@ impl Joiner<'_> {
         let Setup { path, role, plan, link, token } = *self.setup;
         let (ours, mut theirs) = path.addresses(role)?;
         theirs.set_port(port);
-        let (events, timeout) = (cm::Channel::new()?, link.timeout() / 2);
+        let (events, timeout) = (cm::EventChannel::new()?, link.timeout() / 2);
         each_lane(channels, |channel, lane| {
-            let mut id = Id::new(&events, plan.qp_type, 0)?;
+            let mut id = CmId::new(&events, plan.qp_type, 0)?;
             if id.needs_loan() {
                 id.lend(&channel.lanes[lane].qp)?;
             }
@@ -213,18 +221,18 @@ impl Joiner<'_> {
             loop {
                 let event = self.next_event(&events)?;
                 match event.kind {
-                    EventKind::AddressResolved => id.resolve_route(timeout)?,
-                    EventKind::RouteResolved => id.connect(&self.cm_offer(channel, lane))?,
-                    EventKind::Other | EventKind::Disconnected => {}
+                    CmEventKind::AddressResolved => id.resolve_route(timeout)?,
+                    CmEventKind::RouteResolved => id.connect(&self.cm_offer(channel, lane))?,
+                    CmEventKind::Other | CmEventKind::Disconnected => {}
                     _ if !event.data.starts_with(&token) => {
                         return Err(Fault::protocol(
                             "it accepted a connection with the wrong token",
                         ));
                     }
-                    EventKind::Response { .. } => {
+                    CmEventKind::Response { .. } => {
                         break self.start_from(&id, channel, lane).and_then(|()| id.establish())?;
                     }
-                    EventKind::DatagramReply { route, qpn, qkey } => {
+                    CmEventKind::DatagramReply { route, qpn, qkey } => {
                         break self.address(channel, lane, route, qpn, qkey)?;
                     }
                     _ => break self.take_back(&mut id, channel, lane)?,
@@ -238,8 +246,8 @@ impl Joiner<'_> {
     /// The client connects one lane at a time, so requests come in the lanes' order.
     fn accept_each(&self, channels: &mut [Rdma], ours: &mut Offer) -> Result<(), Fault> {
         let Setup { path, role, plan, link, token } = *self.setup;
-        let events = cm::Channel::new()?;
-        let listener = Id::new(&events, plan.qp_type, 0)?;
+        let events = cm::EventChannel::new()?;
+        let listener = CmId::new(&events, plan.qp_type, 0)?;
         listener.bind(path.addresses(role)?.0)?;
         ours.ports = vec![listener.listen(16)?];
         self.setup.send_offer(ours.clone())?;
@@ -247,12 +255,12 @@ impl Joiner<'_> {
         each_lane(channels, |channel, lane| {
             let mut id = loop {
                 let event = self.next_event(&events)?;
-                let EventKind::Request { id, .. } = event.kind else { continue };
+                let CmEventKind::Request { id, .. } = event.kind else { continue };
                 match last_datagram {
                     _ if !event.data.starts_with(&token) => _ = id.reject(),
                     // Our reply was lost, and the kernel takes the repeated request for a new one.
                     Some((port, qpn)) if port == id.peer_port() => {
-                        id.accept(&cm::Offer { qpn, ..self.cm_offer(channel, lane) })?;
+                        id.accept(&cm::ConnectParams { qpn, ..self.cm_offer(channel, lane) })?;
                     }
                     _ => break id,
                 }
@@ -295,7 +303,7 @@ impl Rdma {
     fn await_greetings(&mut self, setup: &Setup<'_>, adapter: &Adapter) -> Result<(), Fault> {
         while self.lanes.iter().any(|lane| !lane.greeted) {
             setup.await_joining(|| {
-                let mut room = [Completion::default()];
+                let mut room = [WorkCompletion::default()];
                 let Some(&completion) = self.completions.poll(&mut room)?.first() else {
                     std::thread::sleep(Duration::from_micros(200));
                     return Ok(None);
@@ -311,7 +319,7 @@ impl Rdma {
         &mut self,
         setup: &Setup<'_>,
         adapter: &Adapter,
-        completion: &Completion,
+        completion: &WorkCompletion,
     ) -> Result<bool, Fault> {
         debug_assert!(completion.id() & RECEIVE != 0, "the server has sent nothing yet");
         completion.check(Side::Recv)?;

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use model::fault::Side;
 use model::path::Negotiated;
-use model::transfer::{Kind, Layout, Notice, Op, Pipeline, TransferPlan};
+use model::transfer::{ArrivalSignal, BufferLayout, Kind, Op, Pipeline, TransferPlan};
 use model::{Fault, Path, QpType};
 use rdma::cm;
 use rdma::verbs::{
-    Chain, Completion, CompletionQueue, Destination, ProtectionDomain, QueuePair, Region, Remote,
-    SharedReceiveQueue,
+    CompletionQueue, Destination, MemoryRegion, ProtectionDomain, QueuePair, RemoteAddress,
+    RequestList, SharedReceiveQueue, WorkCompletion,
 };
 
 use super::channel::{Channel, Part, Rally, Setup, Sleep, Stream};
@@ -46,12 +46,12 @@ fn lane_and_low(id: u64) -> (usize, u32) {
 
 struct Lane {
     qp: QueuePair,
-    cm_id: Option<cm::Id>,
+    cm_id: Option<cm::CmId>,
     destination: Option<Destination>,
     /// The start of the other end's region, which is laid out like ours.
-    remote: Remote,
+    remote: RemoteAddress,
     /// One period of the pipeline.
-    chain: Chain,
+    chain: RequestList,
     in_flight: u32,
     unsignalled: u32,
     /// Message numbers, which run on from pass to pass: the next to send, to check and to
@@ -69,16 +69,16 @@ pub(super) struct Rdma {
     by_number: Vec<(u32, usize)>,
     shared_queue: Option<Arc<SharedReceiveQueue>>,
     completions: Arc<CompletionQueue>,
-    region: Region,
+    region: MemoryRegion,
     domain: Arc<ProtectionDomain>,
     sleeper: Sleeper,
-    room: Box<[Completion; 16]>,
+    room: Box<[WorkCompletion; 16]>,
     /// What messages should hold; empty unless they are checked.
     wanted: Vec<u8>,
     plan: TransferPlan,
     path: Path,
     op: Op,
-    layout: Layout,
+    layout: BufferLayout,
     initiates: bool,
     inline_bytes: u32,
     negotiated: Option<Negotiated>,
@@ -86,7 +86,7 @@ pub(super) struct Rdma {
     pass: u8,
     bytes: usize,
     pipeline: Pipeline,
-    notice: Notice,
+    arrival_signal: ArrivalSignal,
     /// The lane whose turn it is.
     turn: usize,
     polls: u32,
@@ -142,7 +142,7 @@ impl Channel for Rdma {
         for _ in 0..MOST_POLLS {
             let Ok(taken @ [_, ..]) = self.completions.poll(&mut self.room[..]) else { break };
             let side =
-                |it: &Completion| if it.id() & RECEIVE != 0 { Side::Recv } else { Side::Send };
+                |it: &WorkCompletion| if it.id() & RECEIVE != 0 { Side::Recv } else { Side::Send };
             let failed = taken.iter().filter_map(|it| it.check(side(it)).err());
             faults.extend(
                 failed.filter(|it| !matches!(it, Fault::Completion { status: super::FLUSH, .. })),
@@ -154,7 +154,7 @@ impl Channel for Rdma {
     fn begin(&mut self, number: u8, bytes: usize) -> Result<(), Fault> {
         (self.pass, self.bytes, self.turn) = (number, bytes, 0);
         self.pipeline = self.plan.pipeline(bytes as u64);
-        self.notice = self.plan.notice(bytes as u64, &self.path, self.negotiated);
+        self.arrival_signal = self.plan.arrival_signal(bytes as u64, &self.path, self.negotiated);
         for lane in 0..self.lanes.len() {
             if !self.is_reliable() {
                 // The other end has finished with the last pass, whatever became of its credits.
@@ -225,7 +225,7 @@ impl Stream for Rdma {
         let mut pushed = 0;
         for lane in &mut self.lanes {
             let periods = share.min(((depth - lane.in_flight) / period).into()) as u32;
-            lane.qp.post_chain(&mut lane.chain, periods)?;
+            lane.qp.post_list(&mut lane.chain, periods)?;
             lane.in_flight += periods * period;
             pushed += u64::from(periods * period);
         }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use model::fault::errno;
 use model::machine::LinkKind;
 use model::path::RdmaEnd;
-use model::transfer::{Kind, Notice, Op, TransferPlan};
+use model::transfer::{ArrivalSignal, Kind, Op, TransferPlan};
 use model::{Fault, QpType, units};
 use rdma::cm::UDP_QKEY;
 use rdma::verbs::{
-    Access, Buffer, Capabilities, Chain, CompletionQueue, Device, DeviceList, ProtectionDomain,
-    QueuePair, QueuePairShape, Region, Remote, SharedReceiveQueue, State, Transition,
+    CompletionQueue, DeviceCapabilities, DeviceContext, DeviceList, HostBuffer, MemoryAccess,
+    MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair, QueuePairConfig,
+    RemoteAddress, RequestList, SharedReceiveQueue,
 };
 
 use super::arrivals::MAILBOX_BYTES;
@@ -29,9 +30,9 @@ const SPARE_SENDS: u32 = 4;
 const RALLY_DEPTH: u32 = 80;
 
 pub(super) struct Adapter {
-    device: Arc<Device>,
+    device: Arc<DeviceContext>,
     domain: Arc<ProtectionDomain>,
-    pub capabilities: Capabilities,
+    pub capabilities: DeviceCapabilities,
     pub port: RdmaEnd,
 }
 
@@ -94,13 +95,13 @@ impl Adapter {
 
         let run = pattern::run_of_bytes(layout.outgoing_bytes);
         let mailbox = layout.bytes(part.lanes);
-        let make = if plan.huge_pages { Buffer::in_huge_pages } else { Buffer::new };
+        let make = if plan.huge_pages { HostBuffer::in_huge_pages } else { HostBuffer::new };
         let mut buffer = make(mailbox + 2 * MAILBOX_BYTES)?;
         buffer.write(0, &run);
         buffer.write(mailbox, &setup.token);
         setup.link.watch().check()?;
         let is_stream = plan.kind == Kind::Bandwidth && !plan.verify;
-        let register = if is_stream { Region::unordered } else { Region::new };
+        let register = if is_stream { MemoryRegion::unordered } else { MemoryRegion::new };
         let mut channel = Rdma {
             lanes: Vec::with_capacity(part.lanes),
             by_number: Vec::new(),
@@ -121,7 +122,7 @@ impl Adapter {
             pass: 0,
             bytes: 0,
             pipeline: plan.pipeline(0),
-            notice: Notice::None,
+            arrival_signal: ArrivalSignal::None,
             turn: 0,
             polls: 0,
             starved: None,
@@ -129,10 +130,10 @@ impl Adapter {
         for index in 0..part.lanes {
             setup.link.watch().check()?;
             let qp = self.queue_pair(&mut channel, &depths)?;
-            qp.modify(&Transition::init(plan.qp_type, &self.port, access, UDP_QKEY))?;
+            qp.modify(&QpTransition::init(plan.qp_type, &self.port, access, UDP_QKEY))?;
             if plan.qp_type == QpType::Ud {
-                qp.modify(&Transition::to(State::ReadyToReceive))?;
-                qp.modify(&Transition::ready_to_send(0, 0))?;
+                qp.modify(&QpTransition::to(QpState::ReadyToReceive))?;
+                qp.modify(&QpTransition::ready_to_send(0, 0))?;
             }
             channel.by_number.push((qp.number(), index));
             channel.lanes.push(Lane::new(qp));
@@ -190,7 +191,7 @@ impl Adapter {
     fn queue_pair(&self, channel: &mut Rdma, depths: &Depths) -> Result<QueuePair, Fault> {
         let plan = &channel.plan;
         let make_of_depth = |send_depth, inline_bytes| {
-            let shape = QueuePairShape {
+            let shape = QueuePairConfig {
                 qp_type: plan.qp_type,
                 send_depth,
                 receive_depth: depths.receive,
@@ -239,14 +240,14 @@ impl Adapter {
 }
 
 /// The other end gets only the right that the operation needs, and only where it is the target.
-fn access(plan: &TransferPlan, part: Part, link: LinkKind) -> Access {
+fn access(plan: &TransferPlan, part: Part, link: LinkKind) -> MemoryAccess {
     match plan.op() {
-        Op::Write if !part.initiates || plan.kind == Kind::Latency => Access::RemoteWrite,
-        Op::Read if !part.initiates => Access::RemoteRead,
+        Op::Write if !part.initiates || plan.kind == Kind::Latency => MemoryAccess::RemoteWrite,
+        Op::Read if !part.initiates => MemoryAccess::RemoteRead,
         // iWARP delivers a read's answer as a write.
-        Op::Read if link == LinkKind::Iwarp => Access::RemoteWrite,
-        Op::FetchAdd | Op::CompareSwap if !part.initiates => Access::RemoteAtomic,
-        _ => Access::Local,
+        Op::Read if link == LinkKind::Iwarp => MemoryAccess::RemoteWrite,
+        Op::FetchAdd | Op::CompareSwap if !part.initiates => MemoryAccess::RemoteAtomic,
+        _ => MemoryAccess::Local,
     }
 }
 
@@ -256,8 +257,8 @@ impl Lane {
             qp,
             cm_id: None,
             destination: None,
-            remote: Remote { address: 0, key: 0 },
-            chain: Chain::default(),
+            remote: RemoteAddress { address: 0, key: 0 },
+            chain: RequestList::default(),
             in_flight: 0,
             unsignalled: 0,
             sent: 0,

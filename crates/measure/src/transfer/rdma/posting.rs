@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use model::Fault;
-use model::transfer::{Notice, Op};
-use rdma::verbs::{Chain, Remote, Request, Verb};
+use model::transfer::{ArrivalSignal, Op};
+use rdma::verbs::{RemoteAddress, RequestList, Verb, WorkRequest};
 
 use super::{ASIDE, NUMBER_BITS, NUMBER_MASK, PROBE, Rdma, id};
 use crate::transfer::pattern;
@@ -14,11 +14,11 @@ const PROBE_AFTER: Duration = Duration::from_millis(100);
 impl Rdma {
     /// Message `number` of a lane, unsignalled and with no id.
     #[inline]
-    fn request(&self, index: usize, number: u32) -> Request<'_> {
+    fn request(&self, index: usize, number: u32) -> WorkRequest<'_> {
         let (lane, number) = (&self.lanes[index], number & NUMBER_MASK);
         let content = if self.plan.verify { pattern::variant(number) } else { 0 };
         let slot = self.layout.slot(index, number as usize);
-        let at = |offset: usize| Remote {
+        let at = |offset: usize| RemoteAddress {
             address: lane.remote.address.wrapping_add(offset as u64),
             ..lane.remote
         };
@@ -33,26 +33,27 @@ impl Rdma {
                 (Verb::CompareSwap(word, lane.checked + u64::from(lane.in_flight)), slot)
             }
         };
-        Request {
+        WorkRequest {
             id: 0,
             verb,
             region: &self.region,
             range: local..local + self.bytes,
-            immediate: (self.notice == Notice::Immediate).then_some(self.tag(number)),
+            immediate: (self.arrival_signal == ArrivalSignal::Immediate)
+                .then_some(self.tag(number)),
             signalled: false,
             inline: !self.op.fetches() && (1..=self.inline_bytes as usize).contains(&self.bytes),
         }
     }
 
-    pub(super) fn chain(&self, lane: usize) -> Chain {
+    pub(super) fn chain(&self, lane: usize) -> RequestList {
         let every = self.pipeline.signal_every;
-        let request = |number: u32| Request {
+        let request = |number: u32| WorkRequest {
             id: id(lane, every),
             signalled: (number + 1).is_multiple_of(every),
             ..self.request(lane, number)
         };
         let requests: Vec<_> = (0..self.pipeline.period()).map(request).collect();
-        Chain::new(&requests, self.pipeline.batch as usize)
+        RequestList::new(&requests, self.pipeline.batch as usize)
     }
 
     /// Posts one message by itself.
@@ -60,11 +61,14 @@ impl Rdma {
     pub(super) fn post(&mut self, index: usize, number: u32, signalled: bool) -> Result<(), Fault> {
         let lane = &self.lanes[index];
         let (id, message) = (id(index, lane.unsignalled + 1), self.request(index, number));
-        if self.notice == Notice::Send {
-            lane.qp.post(&Request { id, ..message })?;
-            lane.qp.post(&Request { signalled, ..Request::send(id, &self.region, 0..0, None) })?;
+        if self.arrival_signal == ArrivalSignal::Send {
+            lane.qp.post(&WorkRequest { id, ..message })?;
+            lane.qp.post(&WorkRequest {
+                signalled,
+                ..WorkRequest::send(id, &self.region, 0..0, None)
+            })?;
         } else {
-            lane.qp.post(&Request { id, signalled, ..message })?;
+            lane.qp.post(&WorkRequest { id, signalled, ..message })?;
         }
         let lane = &mut self.lanes[index];
         lane.sent = lane.sent.wrapping_add(1);
@@ -76,13 +80,13 @@ impl Rdma {
     /// Sends what is no message: `bytes` of the token, and on UC and UD a tag.
     pub(super) fn post_aside(&self, index: usize, bytes: usize, tag: u32) -> Result<(), Fault> {
         let (lane, start) = (&self.lanes[index], self.mailbox());
-        let send = Request::send(
+        let send = WorkRequest::send(
             ASIDE | id(index, 0),
             &self.region,
             start..start + bytes,
             lane.destination.as_ref(),
         );
-        lane.qp.post(&Request { immediate: (!self.is_reliable()).then_some(tag), ..send })
+        lane.qp.post(&WorkRequest { immediate: (!self.is_reliable()).then_some(tag), ..send })
     }
 
     /// For what does not fill a chain: the end of a count, a paced stream, and a checked one.

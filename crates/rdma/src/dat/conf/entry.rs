@@ -9,7 +9,7 @@ use model::{Fault, Machine};
 
 /// How a provider makes connections, as its library's name tells. In order of preference.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum ProviderKind {
     /// Through librdmacm.
     Cma,
     /// Over a TCP connection for each endpoint.
@@ -20,7 +20,7 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Entry {
+pub struct DatEntry {
     pub name: String,
     pub library: String,
     /// `"INTERFACE 0"` or `"ADDRESS 0"` for cma; `"DEVICE PORT"` for the others.
@@ -29,20 +29,20 @@ pub struct Entry {
     pub place: String,
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for DatEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.place, printable(&self.name))
     }
 }
 
-impl Entry {
-    pub fn kind(&self) -> Kind {
+impl DatEntry {
+    pub fn kind(&self) -> ProviderKind {
         let file = self.library.rsplit('/').next().unwrap_or_default();
         match file.split('.').next() {
-            Some("libdaplofa") => Kind::Cma,
-            Some("libdaploscm") => Kind::Scm,
-            Some("libdaploucm") => Kind::Ucm,
-            _ => Kind::Other,
+            Some("libdaplofa") => ProviderKind::Cma,
+            Some("libdaploscm") => ProviderKind::Scm,
+            Some("libdaploucm") => ProviderKind::Ucm,
+            _ => ProviderKind::Other,
         }
     }
 
@@ -62,8 +62,8 @@ impl Entry {
     /// Providers cut the parameters at the first space, and silently give up if there is none.
     pub(super) fn check_parameters(&self) -> Result<(), Fault> {
         let example = match self.kind() {
-            Kind::Cma if self.parameters.find(' ').is_none_or(|at| at == 0) => "ib0 0",
-            Kind::Scm | Kind::Ucm if self.port_name().is_none() => "mlx5_0 1",
+            ProviderKind::Cma if self.parameters.find(' ').is_none_or(|at| at == 0) => "ib0 0",
+            ProviderKind::Scm | ProviderKind::Ucm if self.port_name().is_none() => "mlx5_0 1",
             _ => return Ok(()),
         };
         Err(self.fault(
@@ -98,9 +98,9 @@ impl Entry {
         let by_address = || self.address().map(IpAddr::V4) == Some(address);
         let by_name = || self.port_name().as_ref() == Some(port);
         match self.kind() {
-            Kind::Cma => by_address(),
-            Kind::Scm | Kind::Ucm => by_name(),
-            Kind::Other => by_name() || by_address(),
+            ProviderKind::Cma => by_address(),
+            ProviderKind::Scm | ProviderKind::Ucm => by_name(),
+            ProviderKind::Other => by_name() || by_address(),
         }
     }
 
@@ -116,8 +116,8 @@ impl Entry {
             self.fault(&what, fix)
         };
         let port = match self.kind() {
-            Kind::Other => return Ok(None),
-            Kind::Cma => {
+            ProviderKind::Other => return Ok(None),
+            ProviderKind::Cma => {
                 let ip = self.address().ok_or_else(|| {
                     fault(format!("names {target}, which is no interface with an IPv4 address"))
                 })?;
@@ -125,7 +125,7 @@ impl Entry {
                 let port = machine.ports.iter().find(has_it);
                 port.ok_or_else(|| fault(format!("names {target}, which is on no RDMA port")))?
             }
-            Kind::Scm | Kind::Ucm => {
+            ProviderKind::Scm | ProviderKind::Ucm => {
                 let name = self.port_name();
                 let port = machine.ports.iter().find(|port| Some(&port.name) == name.as_ref());
                 let name = name.map_or_else(|| target.to_owned(), |name| name.to_string());

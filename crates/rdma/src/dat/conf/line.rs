@@ -15,14 +15,14 @@ const FIELDS: [&str; 8] = [
 
 /// Why a line cannot be used.
 #[derive(Debug, PartialEq)]
-pub(super) struct Flaw {
+pub(super) struct LineError {
     /// Follows the entry's name.
-    pub what: String,
+    pub problem: String,
     pub fix: String,
 }
 
-fn flaw<T>(what: impl Into<String>, fix: impl Into<String>) -> Result<T, Flaw> {
-    Err(Flaw { what: what.into(), fix: fix.into() })
+fn line_error<T>(problem: impl Into<String>, fix: impl Into<String>) -> Result<T, LineError> {
+    Err(LineError { problem: problem.into(), fix: fix.into() })
 }
 
 /// The fields of a line, and whether its last quote was left open.
@@ -54,15 +54,15 @@ pub(super) fn split(line: &str) -> (Vec<String>, bool) {
 
 /// The library and the adapter parameters, if libdat2 would give this line to a program built for
 /// uDAPL 2.0 without threads, as dtestcm is.
-pub(super) fn check(fields: &[String], open_quote: bool) -> Result<(&str, &str), Flaw> {
+pub(super) fn check(fields: &[String], open_quote: bool) -> Result<(&str, &str), LineError> {
     if open_quote {
-        return flaw("has a quote that is never closed", "Close the quote on the same line.");
+        return line_error("has a quote that is never closed", "Close the quote on the same line.");
     }
     if fields.iter().any(|field| field.contains(['\0', '\u{fffd}'])) {
-        return flaw("holds bytes that are not text", "Type the line again.");
+        return line_error("holds bytes that are not text", "Type the line again.");
     }
     if fields.iter().any(|field| field.starts_with(['“', '”', '„', '‘', '\''])) {
-        return flaw("has the wrong kind of quotes", "Use plain double quotes: \"ib0 0\".");
+        return line_error("has the wrong kind of quotes", "Use plain double quotes: \"ib0 0\".");
     }
     let [_, api, threads, default, library, version, parameters, _] = fields else {
         return wrong_count(fields);
@@ -72,49 +72,59 @@ pub(super) fn check(fields: &[String], open_quote: bool) -> Result<(&str, &str),
         Some(("u", (2, 0))) => {}
         Some(("u", _)) => {
             let fix = "Use an entry for u2.0, with a library of uDAPL 2.";
-            return flaw(format!("is for API version {api}, not u2.0"), fix);
+            return line_error(format!("is for API version {api}, not u2.0"), fix);
         }
         Some(("k", _)) => {
-            return flaw(format!("is for the kernel's API, {api}"), "Use an entry for u2.0.");
+            return line_error(format!("is for the kernel's API, {api}"), "Use an entry for u2.0.");
         }
-        _ => return flaw(format!("has '{}' for its API version", shown(api)), "Write u2.0."),
+        _ => return line_error(format!("has '{}' for its API version", shown(api)), "Write u2.0."),
     }
     // libdat2 looks only at how these two words begin.
     if threads.starts_with("threadsafe") {
-        let what = "is marked threadsafe, and only nonthreadsafe entries are looked up";
-        return flaw(what, "Change its third field to nonthreadsafe.");
+        let problem = "is marked threadsafe, and only nonthreadsafe entries are looked up";
+        return line_error(problem, "Change its third field to nonthreadsafe.");
     } else if !threads.starts_with("nonthreadsafe") {
-        let what = format!("has '{}' for its thread safety", shown(threads));
-        return flaw(what, "Write nonthreadsafe.");
+        let problem = format!("has '{}' for its thread safety", shown(threads));
+        return line_error(problem, "Write nonthreadsafe.");
     }
     if default.starts_with("nondefault") {
-        let what = "is marked nondefault, and such entries are never loaded";
-        return flaw(what, "Change its fourth field to default.");
+        let problem = "is marked nondefault, and such entries are never loaded";
+        return line_error(problem, "Change its fourth field to default.");
     } else if !default.starts_with("default") {
-        return flaw(format!("has '{}' for its fourth field", shown(default)), "Write default.");
+        return line_error(
+            format!("has '{}' for its fourth field", shown(default)),
+            "Write default.",
+        );
     }
     if library.is_empty() {
-        return flaw("names no library", "Write libdaplofa.so.2, or another provider's library.");
+        return line_error(
+            "names no library",
+            "Write libdaplofa.so.2, or another provider's library.",
+        );
     }
     if version.split_once('.').is_none_or(|(id, number)| id.is_empty() || pair(number).is_none()) {
-        let what = format!("has '{}' for its provider version", shown(version));
-        return flaw(what, "Write dapl.2.0.");
+        let problem = format!("has '{}' for its provider version", shown(version));
+        return line_error(problem, "Write dapl.2.0.");
     }
     Ok((library, parameters))
 }
 
-fn wrong_count<T>(fields: &[String]) -> Result<T, Flaw> {
+fn wrong_count<T>(fields: &[String]) -> Result<T, LineError> {
     let count = model::text::counted(fields.len() as u64, "field");
     match fields.len() {
-        _ if fields.last().is_some_and(|last| last.ends_with('\\')) => {
-            flaw("ends in a backslash, but an entry cannot be continued", "Put it on one line.")
-        }
-        7 => flaw(
+        _ if fields.last().is_some_and(|last| last.ends_with('\\')) => line_error(
+            "ends in a backslash, but an entry cannot be continued",
+            "Put it on one line.",
+        ),
+        7 => line_error(
             "has 7 fields, not 8",
             "Add \"\" at its end: the platform parameters are required, though unused.",
         ),
-        ..7 => flaw(format!("has {count}, not 8"), format!("Give all of: {}.", FIELDS.join(", "))),
-        _ => flaw(
+        ..7 => line_error(
+            format!("has {count}, not 8"),
+            format!("Give all of: {}.", FIELDS.join(", ")),
+        ),
+        _ => line_error(
             format!("has {count}, not 8"),
             "Put the adapter parameters in quotes, as in \"ib0 0\", and # before any comment.",
         ),

@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-pub use entry::{Entry, Kind, interface_of};
+pub use entry::{DatEntry, ProviderKind, interface_of};
 use model::machine::PortName;
 use model::text::printable;
 use model::{Fault, QpType};
@@ -24,7 +24,7 @@ const MOST_BYTES: u64 = 1 << 20;
 pub struct DatConf {
     file: String,
     /// Each line that is no comment: its first field, and what it amounts to.
-    lines: Vec<(String, Result<Entry, Fault>)>,
+    lines: Vec<(String, Result<DatEntry, Fault>)>,
 }
 
 impl DatConf {
@@ -63,10 +63,10 @@ impl DatConf {
             let entry = match line::check(&fields, open_quote) {
                 Ok((library, parameters)) => {
                     let (library, parameters) = (library.to_owned(), parameters.to_owned());
-                    let entry = Entry { name: name.clone(), library, parameters, place };
+                    let entry = DatEntry { name: name.clone(), library, parameters, place };
                     entry.check_parameters().map(|()| entry)
                 }
-                Err(line::Flaw { what, fix }) => Err(Fault::DatConf {
+                Err(line::LineError { problem: what, fix }) => Err(Fault::DatConf {
                     problem: format!("{place}: {} {what}", printable(&name)),
                     fix,
                 }),
@@ -77,7 +77,7 @@ impl DatConf {
         Self { file: file.to_owned(), lines }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = &DatEntry> {
         self.lines.iter().filter_map(|(_, entry)| entry.as_ref().ok())
     }
 
@@ -90,12 +90,12 @@ impl DatConf {
     pub fn named(
         &self,
         name: &str,
-        loads: impl Fn(&Entry) -> Result<(), Fault>,
-    ) -> Result<&Entry, Fault> {
+        loads: impl Fn(&DatEntry) -> Result<(), Fault>,
+    ) -> Result<&DatEntry, Fault> {
         let mut flaws = self.lines.iter().filter(|(its, _)| its == name);
-        let flaw = || flaws.find_map(|(_, entry)| entry.clone().err());
+        let line_error = || flaws.find_map(|(_, entry)| entry.clone().err());
         first_that(self.entries().filter(|entry| entry.name == name), loads)
-            .map_err(|fault| fault.or_else(flaw).unwrap_or_else(|| self.no_such(name)))
+            .map_err(|fault| fault.or_else(line_error).unwrap_or_else(|| self.no_such(name)))
     }
 
     fn no_such(&self, name: &str) -> Fault {
@@ -123,8 +123,8 @@ pub fn entry_for(
     named: Option<&str>,
     (port, address): (&PortName, IpAddr),
     qp_type: QpType,
-    loads: impl Fn(&Entry) -> Result<(), Fault>,
-) -> Result<Entry, Fault> {
+    loads: impl Fn(&DatEntry) -> Result<(), Fault>,
+) -> Result<DatEntry, Fault> {
     let line = match qp_type {
         QpType::Ud => format!(
             "ofa-v2-{0}-{1}s u2.0 nonthreadsafe default libdaploscm.so.2 dapl.2.0 \"{0} {1}\" \"\"",
@@ -142,10 +142,10 @@ pub fn entry_for(
         });
     };
     // cma has no UD, and a ucm client needs more of the server than its IP address.
-    let suits = |entry: &&Entry| match entry.kind() {
-        Kind::Cma => qp_type != QpType::Ud,
-        Kind::Scm => true,
-        Kind::Ucm | Kind::Other => false,
+    let suits = |entry: &&DatEntry| match entry.kind() {
+        ProviderKind::Cma => qp_type != QpType::Ud,
+        ProviderKind::Scm => true,
+        ProviderKind::Ucm | ProviderKind::Other => false,
     };
     let mut fitting: Vec<_> =
         conf.entries().filter(suits).filter(|entry| entry.fits(port, address)).collect();
@@ -179,9 +179,9 @@ fn cma_line(name: &str, target: &str) -> String {
 
 /// The first that passes, or else the first fault.
 fn first_that<'a>(
-    entries: impl Iterator<Item = &'a Entry>,
-    passes: impl Fn(&Entry) -> Result<(), Fault>,
-) -> Result<&'a Entry, Option<Fault>> {
+    entries: impl Iterator<Item = &'a DatEntry>,
+    passes: impl Fn(&DatEntry) -> Result<(), Fault>,
+) -> Result<&'a DatEntry, Option<Fault>> {
     let mut first_fault = None;
     for entry in entries {
         match passes(entry) {

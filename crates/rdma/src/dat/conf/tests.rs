@@ -69,8 +69,8 @@ fn a_line_pasted_from_a_page_or_a_terminal_reads_like_a_clean_one() {
 #[test]
 fn duplicates_are_tried_until_a_library_loads() {
     let lines = [GOOD.replace("u2", "u1"), GOOD.replace("libdaplofa", "gone"), GOOD.into()];
-    let loads = |entry: &Entry| match entry.kind() {
-        Kind::Cma => Ok(()),
+    let loads = |entry: &DatEntry| match entry.kind() {
+        ProviderKind::Cma => Ok(()),
         _ => Err(entry.unloadable("no such file")),
     };
     assert_eq!(conf(&lines.join("\n")).named("a", loads).unwrap().place, "dat.conf, line 3");

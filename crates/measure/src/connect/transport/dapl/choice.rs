@@ -3,31 +3,33 @@
 use model::machine::LinkKind;
 use model::path::{Negotiated, RdmaEnd};
 use model::{Fault, QpType};
-use rdma::dat::conf::{self, DatConf, Entry, Kind};
-use rdma::dat::{Setting, loadable};
+use rdma::dat::conf::{self, DatConf, DatEntry, ProviderKind};
+use rdma::dat::{EnvironmentVariable, loadable};
 
 use crate::connect::Setup;
 
-pub(super) struct Choice {
-    pub entry: Entry,
-    pub settings: Vec<Setting>,
+pub(super) struct ProviderChoice {
+    pub entry: DatEntry,
+    pub settings: Vec<EnvironmentVariable>,
     /// What every connection will get, where the provider leaves no doubt.
     pub negotiated: Option<Negotiated>,
 }
 
 /// With a port, the entry must fit it. With none, it is the one named, wherever that is.
-pub(super) fn choose(setup: &Setup) -> Result<Choice, Fault> {
+pub(super) fn choose(setup: &Setup) -> Result<ProviderChoice, Fault> {
     let (found, named) = (DatConf::find()?, setup.provider.as_deref());
     let Some(port) = &setup.port else {
         let (found, name) = found.zip(named).ok_or_else(|| Fault::unsupported(conf::missing()))?;
         let entry = found.named(name, loadable)?.clone();
         let is_infiniband = |port: &model::machine::Port| port.kind == LinkKind::InfiniBand;
-        if entry.kind() == Kind::Ucm && !inventory::describe()?.active_ports().any(is_infiniband) {
+        if entry.kind() == ProviderKind::Ucm
+            && !inventory::describe()?.active_ports().any(is_infiniband)
+        {
             return Err(Fault::unsupported(format!(
                 "in {entry} is a ucm entry, which needs InfiniBand"
             )));
         }
-        return Ok(Choice { entry, settings: Vec::new(), negotiated: None });
+        return Ok(ProviderChoice { entry, settings: Vec::new(), negotiated: None });
     };
     let address = setup.address.ip();
     if address.is_ipv6() {
@@ -37,13 +39,17 @@ pub(super) fn choose(setup: &Setup) -> Result<Choice, Fault> {
     let place = (&port.name, address);
     let entry = conf::entry_for(found.as_ref(), named, place, setup.qp_type, loadable)?;
     let refusal = match entry.kind() {
-        Kind::Scm if port.kind != LinkKind::Iwarp => return Ok(over_sockets(entry, setup, port)),
-        Kind::Scm => "is an scm entry, and iWARP needs a cma entry",
-        Kind::Ucm => {
+        ProviderKind::Scm if port.kind != LinkKind::Iwarp => {
+            return Ok(over_sockets(entry, setup, port));
+        }
+        ProviderKind::Scm => "is an scm entry, and iWARP needs a cma entry",
+        ProviderKind::Ucm => {
             "is a ucm entry, which only `rdmalens dtestcm` can use, and only on InfiniBand"
         }
-        Kind::Cma if setup.qp_type == QpType::Ud => "is a cma entry, and that provider has no UD",
-        _ => return Ok(Choice { entry, settings: Vec::new(), negotiated: None }),
+        ProviderKind::Cma if setup.qp_type == QpType::Ud => {
+            "is a cma entry, and that provider has no UD"
+        }
+        _ => return Ok(ProviderChoice { entry, settings: Vec::new(), negotiated: None }),
     };
     Err(Fault::unsupported(format!("in {entry} {refusal}")))
 }
@@ -60,7 +66,7 @@ pub fn check_datagrams(qp_type: QpType, link: LinkKind) -> Result<(), Fault> {
 }
 
 /// Left alone, scm listens on the machine's first interface, where the client will not look.
-fn over_sockets(entry: Entry, setup: &Setup, port: &RdmaEnd) -> Choice {
+fn over_sockets(entry: DatEntry, setup: &Setup, port: &RdmaEnd) -> ProviderChoice {
     let (sl, tclass) = (setup.service.sl.unwrap_or(0), setup.service.tclass.unwrap_or(0));
     let mtu_bytes = setup.service.mtu_bytes;
     let mut settings = vec![("DAPL_IB_SL", sl.to_string()), ("DAPL_TCLASS", tclass.to_string())];
@@ -71,5 +77,9 @@ fn over_sockets(entry: Entry, setup: &Setup, port: &RdmaEnd) -> Choice {
     }
     // It has no setting for the GID.
     let gid_index = (port.kind == LinkKind::Roce).then_some(0);
-    Choice { entry, settings, negotiated: Some(Negotiated { gid_index, mtu_bytes, sl, tclass }) }
+    ProviderChoice {
+        entry,
+        settings,
+        negotiated: Some(Negotiated { gid_index, mtu_bytes, sl, tclass }),
+    }
 }

@@ -14,8 +14,8 @@ use model::fault::{Side, errno};
 use model::path::Negotiated;
 use model::{Fault, QpType, Role};
 use protocol::Token;
-use rdma::dat::{self, Adapter, Endpoints, Queues, Zone};
-use rdma::verbs::{Buffer, UD_HEADER_BYTES};
+use rdma::dat::{self, DatAdapter, Endpoints, EventDispatchers, ProtectionZone};
+use rdma::verbs::{HostBuffer, UD_HEADER_BYTES};
 
 use super::{Event, Setup, Transport};
 use crate::connect::Steps;
@@ -72,20 +72,20 @@ impl Dapl {
 impl Transport for Dapl {
     fn open(setup: &Setup, steps: &mut Steps) -> Result<Self, Fault> {
         Self::free_abandoned();
-        let choice::Choice { entry, settings, negotiated } = choice::choose(setup)?;
-        let adapter = steps.time(Step::OpenDevice, || Adapter::open(&entry, &settings))?;
+        let choice::ProviderChoice { entry, settings, negotiated } = choice::choose(setup)?;
+        let adapter = steps.time(Step::OpenDevice, || DatAdapter::open(&entry, &settings))?;
         if setup.port.is_some() && adapter.address() != Some(setup.address) {
             let wanted = setup.address.ip();
             return Err(Fault::unsupported(format!("in {entry} cannot use the address {wanted}")));
         }
-        let zone = steps.time(Step::AllocPd, || Zone::new(adapter))?;
+        let zone = steps.time(Step::AllocPd, || ProtectionZone::new(adapter))?;
         let (capacity, messages) = (setup.capacity, setup.first_message.is_some());
-        let queues =
-            steps.time(Step::CreateCq, || Queues::new(zone, capacity, messages, setup.wait))?;
+        let queues = steps
+            .time(Step::CreateCq, || EventDispatchers::new(zone, capacity, messages, setup.wait))?;
         let mut endpoints = Endpoints::new(queues, setup.qp_type, capacity);
         if let Some(message) = setup.first_message {
             let bytes = landing(capacity).start;
-            let mut buffer = Buffer::new(bytes)?;
+            let mut buffer = HostBuffer::new(bytes)?;
             buffer.write(MESSAGE.start, &message);
             steps.time(Step::RegisterMemory, || endpoints.register(buffer, bytes))?;
         }
@@ -151,13 +151,13 @@ impl Transport for Dapl {
     fn next_event(&mut self, steps: &mut Steps) -> Result<Option<Event>, Fault> {
         let Some(event) = self.endpoints.next_event()? else { return Ok(None) };
         let (slot, handled) = match event {
-            dat::Event::Request => (self.accepted, self.accept()),
-            dat::Event::Established(slot) => (slot, self.establish(slot, steps)),
-            dat::Event::Transfer(slot, side, bytes) => {
+            dat::EndpointEvent::Request => (self.accepted, self.accept()),
+            dat::EndpointEvent::Established(slot) => (slot, self.establish(slot, steps)),
+            dat::EndpointEvent::Transfer(slot, side, bytes) => {
                 (slot, self.complete(slot, side, bytes, steps))
             }
-            dat::Event::Failed(slot, fault) => (slot, Err(fault)),
-            dat::Event::Disconnected(slot) => {
+            dat::EndpointEvent::Failed(slot, fault) => (slot, Err(fault)),
+            dat::EndpointEvent::Disconnected(slot) => {
                 // At the server the provider has answered by itself, which leaves nothing to time.
                 let connection = &mut self.connections[slot];
                 if std::mem::replace(&mut connection.closing, true) {

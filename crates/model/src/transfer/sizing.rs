@@ -20,7 +20,7 @@ const LEAST_BYTES: usize = 16;
 
 /// What tells the other end, beyond a send's own completion, that a message has landed.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Notice {
+pub enum ArrivalSignal {
     None,
     /// It watches the write's last byte.
     LastByte,
@@ -47,7 +47,7 @@ impl Pipeline {
 
 /// One thread's registered memory: what it sends, then where each queue pair's messages land.
 #[derive(Debug, Clone, Copy)]
-pub struct Layout {
+pub struct BufferLayout {
     pub outgoing_bytes: usize,
     /// Room for the largest message.
     pub slot_bytes: usize,
@@ -55,7 +55,7 @@ pub struct Layout {
     pub slots: usize,
 }
 
-impl Layout {
+impl BufferLayout {
     pub fn slot(&self, lane: usize, index: usize) -> usize {
         self.outgoing_bytes + (lane * self.slots + (index & (self.slots - 1))) * self.slot_bytes
     }
@@ -98,7 +98,7 @@ impl TransferPlan {
         Pipeline { depth, batch, signal_every }
     }
 
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> BufferLayout {
         let largest = self.largest().min(Self::MAX_BYTES) as usize;
         let slot_bytes = (largest.max(LEAST_BYTES) + HEADER_BYTES).next_multiple_of(CACHE_LINE);
         let slots = match (self.kind, self.verify) {
@@ -111,7 +111,7 @@ impl TransferPlan {
             (_, false) => fitting(PAGE as u64, slot_bytes as u64, 1, 64),
         };
         let outgoing_bytes = (largest + VARIANTS).next_multiple_of(PAGE);
-        Layout { outgoing_bytes, slot_bytes, slots: slots as usize }
+        BufferLayout { outgoing_bytes, slot_bytes, slots: slots as usize }
     }
 
     /// Whether the end that does not initiate sees each message, and so needs a thread.
@@ -124,17 +124,22 @@ impl TransferPlan {
     }
 
     /// A device may place a write's packets in any order, so only a write of one packet is watched.
-    pub fn notice(&self, bytes: u64, path: &Path, got: Option<Negotiated>) -> Notice {
+    pub fn arrival_signal(
+        &self,
+        bytes: u64,
+        path: &Path,
+        got: Option<Negotiated>,
+    ) -> ArrivalSignal {
         let mtu_bytes = got.and_then(|got| got.mtu_bytes).or(path.service.mtu_bytes);
         let packet_bytes = mtu_bytes.unwrap_or(0).into();
         let is_iwarp = path.client.rdma.as_ref().is_some_and(|end| end.kind == LinkKind::Iwarp);
         match (self.op(), self.kind) {
-            _ if self.immediate => Notice::Immediate,
-            (Op::Write, _) if self.verify => Notice::Send,
-            (Op::Write, Kind::Latency) if bytes <= packet_bytes => Notice::LastByte,
-            (Op::Write, Kind::Latency) if is_iwarp => Notice::Send,
-            (Op::Write, Kind::Latency) => Notice::Immediate,
-            _ => Notice::None,
+            _ if self.immediate => ArrivalSignal::Immediate,
+            (Op::Write, _) if self.verify => ArrivalSignal::Send,
+            (Op::Write, Kind::Latency) if bytes <= packet_bytes => ArrivalSignal::LastByte,
+            (Op::Write, Kind::Latency) if is_iwarp => ArrivalSignal::Send,
+            (Op::Write, Kind::Latency) => ArrivalSignal::Immediate,
+            _ => ArrivalSignal::None,
         }
     }
 
