@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use diagnose::cluster::{Cast, Ends, Expected, Inquiry, OffRail, Setups, Swept};
-use model::cluster::{Accusation, ClusterResult, Follows, Node, NodeState};
+use model::cluster::{ClusterFault, ClusterNode, ClusterResult, Follows, NodeState};
 use model::readiness::Unready;
 use model::text::counted;
 use model::{Cause, Fault, Finding, Report, Role, Severity, Via, hostlist};
@@ -40,7 +40,7 @@ impl Casebook {
             rounds_done: 0,
             nodes: Vec::new(),
             bad_nodes: String::new(),
-            accusations: Vec::new(),
+            faults: Vec::new(),
             groups: setups.groups.clone(),
             wire_up_ns: None,
             pairs: Vec::new(),
@@ -147,7 +147,7 @@ impl Casebook {
     fn convict(&mut self, follows: Follows, nodes: &[usize], rail: &Rail, cause: &Cause) {
         self.accused.extend(nodes.iter().filter(|_| follows != Follows::Pair));
         let nodes = nodes.iter().map(|&node| self.names[node].to_string()).collect();
-        self.result.accusations.push(Accusation {
+        self.result.faults.push(ClusterFault {
             follows,
             nodes,
             rail: rail.name.as_deref().map(String::from),
@@ -228,7 +228,7 @@ impl Casebook {
         health.retain(|it| ![Cause::NO_RDMA_DEVICE, Cause::LINK_DOWN].contains(&it.cause));
         findings.extend(health);
         findings.sort_by_key(|finding| finding.severity);
-        let all_guilty = result.accusations.iter().any(|it| it.follows == Follows::All);
+        let all_guilty = result.faults.iter().any(|it| it.follows == Follows::All);
         // Where most nodes were not reached, or we ran out of something, the fault is more likely here.
         let absent = fleet.members.iter().filter(|it| it.state == NodeState::Absent).count();
         let is_ours =
@@ -240,16 +240,16 @@ impl Casebook {
         };
         // A server's own limit is no reason to take its node out of service.
         let is_faulty = |&&node: &&usize| {
-            let is_its = |it: &&Accusation| {
+            let is_its = |it: &&ClusterFault| {
                 it.follows != Follows::Pair && it.nodes[..] == [&*fleet.members[node].name]
             };
-            result.accusations.iter().filter(is_its).any(|it| it.cause != Cause::SERVER_LIMIT)
+            result.faults.iter().filter(is_its).any(|it| it.cause != Cause::SERVER_LIMIT)
         };
         let bad =
             accused.iter().filter(is_faulty).map(|&node| &fleet.members[node]).filter(is_to_drain);
         result.bad_nodes = hostlist::compress(bad.map(|it| &*it.host));
         let via = fleet.via.or(fleet.job.path.via);
-        let node = |(place, it): (usize, Member)| Node {
+        let node = |(place, it): (usize, Member)| ClusterNode {
             ok: !all_guilty && !accused.contains(&place),
             name: it.name,
             state: it.state,

@@ -38,10 +38,11 @@ pub struct ClusterResult {
     pub rounds: u32,
     pub rounds_done: u32,
     /// As the user listed them.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<ClusterNode>,
     /// The accused hosts, as Slurm writes a list.
     pub bad_nodes: String,
-    pub accusations: Vec<Accusation>,
+    #[serde(rename = "accusations")]
+    pub faults: Vec<ClusterFault>,
     /// Nodes that are set up alike, the largest group first.
     pub groups: Vec<SetupGroup>,
     /// For all-to-all connect: from the signal to start until the last connection was up.
@@ -63,7 +64,7 @@ named_enum! {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Node {
+pub struct ClusterNode {
     pub name: String,
     /// False if it is accused.
     pub ok: bool,
@@ -123,12 +124,12 @@ pub struct Reading {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub failure: Option<Box<Failure>>,
+    pub failure: Option<Box<PairFailure>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Failure {
+pub struct PairFailure {
     pub cause: Cause,
     pub summary: String,
 }
@@ -160,7 +161,7 @@ impl Reading {
     }
 
     pub fn failed(cause: Cause, summary: impl Into<String>) -> Self {
-        let failure = Some(Box::new(Failure { cause, summary: summary.into() }));
+        let failure = Some(Box::new(PairFailure { cause, summary: summary.into() }));
         Self { failure, ..Self::default() }
     }
 
@@ -196,7 +197,7 @@ named_enum! {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Accusation {
+pub struct ClusterFault {
     pub follows: Follows,
     /// One node or two; none for `all`.
     pub nodes: Vec<String>,

@@ -53,7 +53,7 @@ named_enum! {
 }
 
 named_enum! {
-    pub enum Verdict {
+    pub enum ChangeVerdict {
         Better,
         Worse,
         /// Beyond the noise, for a share, which is neither good nor bad.
@@ -65,7 +65,7 @@ named_enum! {
 
 named_enum! {
     /// What `--max-regression` makes of a figure.
-    pub enum Outcome {
+    pub enum LimitOutcome {
         Met,
         Regression,
         /// The noise is too large to say.
@@ -84,12 +84,12 @@ pub struct Change {
     pub change: f64,
     /// How large a change two like runs could show by chance. Null if that is not known.
     pub noise: Option<f64>,
-    pub verdict: Verdict,
+    pub verdict: ChangeVerdict,
     /// Whether `--max-regression` applies to it.
     pub gated: bool,
     /// Absent unless `--max-regression` judged it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<LimitOutcome>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use model::Report;
-use model::compare::Verdict;
+use model::compare::ChangeVerdict;
 use model::gate::{Floor, Gates};
 use session::profile::{export, merged, trim};
 
@@ -41,7 +41,7 @@ fn compare(report: &Report) {
     let compared = |old, new| session::compare(("old", old), ("new", new), Some(0.1));
     let with_itself = compared(report, report);
     let mut changes = with_itself.compare.iter().flat_map(|it| it.figures.iter().chain(&it.steps));
-    assert!(changes.all(|it| it.verdict == Verdict::WithinNoise), "it differs from itself");
+    assert!(changes.all(|it| it.verdict == ChangeVerdict::WithinNoise), "it differs from itself");
     [with_itself, compared(&CHECK, report), compared(report, &CHECK)]
         .iter()
         .for_each(shown::report);

@@ -47,7 +47,7 @@ fn main() -> Result<()> {
 
     let report: model::Report = serde_json::from_slice(&std::fs::read(&result)?)?;
     let found = report.cluster.context("there is no result")?;
-    let accused: Vec<_> = found.accusations.iter().map(|it| &it.nodes[..]).collect();
+    let accused: Vec<_> = found.faults.iter().map(|it| &it.nodes[..]).collect();
     ensure!(
         found.pairs.len() == NODES * (NODES - 1) / 2 && accused == [&hosts[700..=700]],
         "{screen}"

@@ -1,6 +1,6 @@
 //! An inquiry's outcome as findings.
 
-use model::cluster::{Failure, Follows, Reading};
+use model::cluster::{Follows, PairFailure, Reading};
 use model::machine::Counters;
 use model::shell;
 use model::text::counted;
@@ -400,7 +400,7 @@ pub fn absent(nodes: &[(&str, &Finding)], what: &str) -> Vec<Finding> {
 /// Where every pair fails, no node stands out. A spare port that leads nowhere is no error.
 /// `names` are those of the pair that had this failure.
 pub fn no_pair_works(
-    failure: &Failure,
+    failure: &PairFailure,
     names: [&str; 2],
     job: &model::Job,
     rail: Option<&str>,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use model::compare::{Change, Outcome, Unit, Verdict};
+use model::compare::{Change, ChangeVerdict, LimitOutcome, Unit};
 
 use super::figures::{Figure, Judged};
 use super::noise;
@@ -39,8 +39,8 @@ pub(super) fn all(both: &[[Figure; 2]], limit: Option<f64>) -> Vec<Change> {
         };
         let is_same_run = (old.value, old.error) == (new.value, new.error);
         change.outcome = limit.filter(|_| change.gated).map(|limit| match is_same_run {
-            true => Outcome::Met,
-            false if old.is_brief && !change.is_past(limit) => Outcome::Met,
+            true => LimitOutcome::Met,
+            false if old.is_brief && !change.is_past(limit) => LimitOutcome::Met,
             false => outcome(&change, error, limit),
         });
         [change.old, change.new, change.change].iter().all(|it| it.is_finite()).then_some(change)
@@ -50,11 +50,11 @@ pub(super) fn all(both: &[[Figure; 2]], limit: Option<f64>) -> Vec<Change> {
 
 fn unjudged(old: &Figure, new: &Figure, change: f64, noise: Option<f64>) -> Change {
     let verdict = match noise {
-        None if change != 0.0 => Verdict::NoiseUnknown,
-        _ if change.abs() <= noise.unwrap_or(0.0) => Verdict::WithinNoise,
-        _ if old.unit == Unit::Share => Verdict::Changed,
-        _ if old.unit.regression(change) > 0.0 => Verdict::Worse,
-        _ => Verdict::Better,
+        None if change != 0.0 => ChangeVerdict::NoiseUnknown,
+        _ if change.abs() <= noise.unwrap_or(0.0) => ChangeVerdict::WithinNoise,
+        _ if old.unit == Unit::Share => ChangeVerdict::Changed,
+        _ if old.unit.regression(change) > 0.0 => ChangeVerdict::Worse,
+        _ => ChangeVerdict::Better,
     };
     Change {
         name: old.name.clone(),
@@ -85,15 +85,15 @@ fn of_ratio(old: &Figure, new: &Figure, band: Option<f64>) -> Change {
 
 /// The measured change decides the side of the limit, and the noise decides whether to believe it.
 /// A regression must be more than noise, and a pass must rule out a large regression.
-fn outcome(change: &Change, error: Option<f64>, limit: f64) -> Outcome {
+fn outcome(change: &Change, error: Option<f64>, limit: f64) -> LimitOutcome {
     let could_be = |error: f64| {
         let factor = change.unit.regression(ERRORS_TO_PASS * error).exp();
         change.unit.regression((1.0 + change.change) * factor - 1.0)
     };
     match (change.is_past(limit), error) {
-        (true, _) if change.verdict == Verdict::Worse => Outcome::Regression,
-        (false, Some(error)) if could_be(error) <= LIMITS_RULED_OUT * limit => Outcome::Met,
-        _ => Outcome::Inconclusive,
+        (true, _) if change.verdict == ChangeVerdict::Worse => LimitOutcome::Regression,
+        (false, Some(error)) if could_be(error) <= LIMITS_RULED_OUT * limit => LimitOutcome::Met,
+        _ => LimitOutcome::Inconclusive,
     }
 }
 
@@ -108,13 +108,13 @@ pub(super) fn endless([old, new]: &[Figure; 2]) -> Option<String> {
 }
 
 /// For a figure that is endless in the new result.
-pub(super) fn outcome_of_endless([old, new]: &[Figure; 2]) -> Option<Outcome> {
+pub(super) fn outcome_of_endless([old, new]: &[Figure; 2]) -> Option<LimitOutcome> {
     let lost = |it: &Figure| it.unanswered.map_or(0.0, |it| it.share());
     match old.judged {
         _ if !new.is_endless() => None,
         Judged::Never => None,
-        _ if lost(new) > 2.0 * lost(old) => Some(Outcome::Regression),
+        _ if lost(new) > 2.0 * lost(old) => Some(LimitOutcome::Regression),
         Judged::IfEndless if old.is_endless() => None,
-        _ => Some(Outcome::Inconclusive),
+        _ => Some(LimitOutcome::Inconclusive),
     }
 }

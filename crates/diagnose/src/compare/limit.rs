@@ -1,6 +1,6 @@
 //! The findings of `--max-regression`. With none, the comparison passes.
 
-use model::compare::{Change, Comparison, Outcome};
+use model::compare::{Change, Comparison, LimitOutcome};
 use model::rail_result::RailState;
 use model::text::counted;
 use model::units::round_percent;
@@ -100,7 +100,7 @@ fn missing((old_file, _): Named<'_>, (new_file, new): Named<'_>, gone: &[Figure]
 }
 
 fn unanswered(figures: &Paired) -> Vec<Finding> {
-    let finding = |(outcome, cause, summary): (Outcome, Cause, &str)| {
+    let finding = |(outcome, cause, summary): (LimitOutcome, Cause, &str)| {
         let these =
             figures.both.iter().filter(|it| change::outcome_of_endless(it) == Some(outcome));
         let evidence = first_lines(these.filter_map(change::endless));
@@ -111,9 +111,13 @@ fn unanswered(figures: &Paired) -> Vec<Finding> {
         })
     };
     let kinds = [
-        (Outcome::Regression, Cause::REGRESSION, "Many more requests get no answer than before"),
         (
-            Outcome::Inconclusive,
+            LimitOutcome::Regression,
+            Cause::REGRESSION,
+            "Many more requests get no answer than before",
+        ),
+        (
+            LimitOutcome::Inconclusive,
             Cause::INCONCLUSIVE,
             "Both runs lost too many requests to be compared",
         ),
@@ -122,7 +126,7 @@ fn unanswered(figures: &Paired) -> Vec<Finding> {
 }
 
 /// The worst first.
-fn with_outcome(comparison: &Comparison, outcome: Outcome) -> Vec<&Change> {
+fn with_outcome(comparison: &Comparison, outcome: LimitOutcome) -> Vec<&Change> {
     let mut changes: Vec<&Change> =
         comparison.figures.iter().filter(|it| it.outcome == Some(outcome)).collect();
     changes.sort_by(|a, b| b.worsening().total_cmp(&a.worsening()));
@@ -136,7 +140,7 @@ fn line(it: &Change) -> String {
 }
 
 fn regressions(comparison: &Comparison, limit: f64) -> Option<Finding> {
-    let past = with_outcome(comparison, Outcome::Regression);
+    let past = with_outcome(comparison, LimitOutcome::Regression);
     let figures = match past.len() {
         0 => return None,
         1 => "1 figure is".to_owned(),
@@ -154,7 +158,7 @@ fn regressions(comparison: &Comparison, limit: f64) -> Option<Finding> {
 
 fn too_noisy(comparison: &Comparison, limit: f64) -> Option<Finding> {
     let unclear =
-        Some(with_outcome(comparison, Outcome::Inconclusive)).filter(|it| !it.is_empty())?;
+        Some(with_outcome(comparison, LimitOutcome::Inconclusive)).filter(|it| !it.is_empty())?;
     let summary = format!(
         "The noise in {} is too large to judge a limit of {}",
         counted(unclear.len() as u64, "figure"),

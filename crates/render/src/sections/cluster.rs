@@ -67,8 +67,7 @@ pub(crate) fn rails(result: &ClusterResult) -> impl Iterator<Item = &[Pair]> {
 
 pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
     let nodes = counted(result.nodes.len() as u64, "node");
-    let count =
-        |follows| result.accusations.iter().filter(|it| it.follows == follows).count() as u64;
+    let count = |follows| result.faults.iter().filter(|it| it.follows == follows).count() as u64;
     let bad = result.nodes.iter().filter(|node| !node.ok);
     let names =
         shortened(&model::hostlist::compress(bad.clone().map(|node| &*node.name)), LONGEST_LIST);
@@ -81,7 +80,7 @@ pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
         }
         _ if count(Follows::All) > 0 => format!("All {nodes} are slower than expected."),
         (0, Some(pairs)) => format!("No one node is at fault, but the {nodes} have {pairs}."),
-        (0, None) if report.partial => "No node was accused in what did run.".to_owned(),
+        (0, None) if report.partial => "No bad node was found in what did run.".to_owned(),
         (0, None) if is_open && report.failure().is_none() => {
             format!("The {nodes} work, but not every pair was shown to meet the limits.")
         }

@@ -1,6 +1,6 @@
 //! Two results side by side.
 
-use model::compare::{Change, Compared, Comparison, Outcome, Unit, Verdict};
+use model::compare::{Change, ChangeVerdict, Compared, Comparison, LimitOutcome, Unit};
 use model::units::grouped;
 
 use crate::page::{Page, Table};
@@ -40,7 +40,7 @@ pub(super) fn write(page: &mut dyn Page, comparison: &Comparison) {
         let [old, new] = [&change.old, &change.new].map(|it| it.as_deref().unwrap_or("none"));
         page.fact(&change.name, width, &format!("{old} → {new}"));
     }
-    let moved = comparison.steps.iter().filter(|it| it.verdict != Verdict::WithinNoise);
+    let moved = comparison.steps.iter().filter(|it| it.verdict != ChangeVerdict::WithinNoise);
     let still = comparison.steps.len() - moved.clone().count();
     match moved.clone().next() {
         Some(_) => table(page, comparison, "Steps of one connection, by their medians", moved),
@@ -95,11 +95,11 @@ fn table<'a>(
     let row = |it: &Change| {
         let unit = if it.unit == Unit::Share { " pt" } else { "%" };
         let verdict = match it.verdict {
-            Verdict::Better => "better",
-            Verdict::Worse => "WORSE",
-            Verdict::Changed => "changed",
-            Verdict::WithinNoise => "in the noise",
-            Verdict::NoiseUnknown => "cannot tell",
+            ChangeVerdict::Better => "better",
+            ChangeVerdict::Worse => "WORSE",
+            ChangeVerdict::Changed => "changed",
+            ChangeVerdict::WithinNoise => "in the noise",
+            ChangeVerdict::NoiseUnknown => "cannot tell",
         };
         vec![
             it.name.clone(),
@@ -108,7 +108,7 @@ fn table<'a>(
             format!("{:+.1}{unit}", it.change * 100.0),
             it.noise.map_or("-".into(), |noise| format!("±{:.0}{unit}", noise * 100.0)),
             match comparison.max_regression.is_some_and(|limit| it.is_past(limit)) {
-                _ if it.outcome == Some(Outcome::Inconclusive) => "inconclusive".to_owned(),
+                _ if it.outcome == Some(LimitOutcome::Inconclusive) => "inconclusive".to_owned(),
                 true => format!("past limit; {verdict}"),
                 false => verdict.to_owned(),
             },

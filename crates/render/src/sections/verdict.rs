@@ -171,8 +171,9 @@ fn headline(report: &Report) -> String {
 
 fn compared(report: &Report, comparison: &Comparison) -> Verdict {
     let count = |verdict| comparison.figures.iter().filter(|it| it.verdict == verdict).count();
-    let (worse, better) = (count(compare::Verdict::Worse), count(compare::Verdict::Better));
-    let unknown = count(compare::Verdict::NoiseUnknown);
+    let (worse, better) =
+        (count(compare::ChangeVerdict::Worse), count(compare::ChangeVerdict::Better));
+    let unknown = count(compare::ChangeVerdict::NoiseUnknown);
     let all = counted(comparison.figures.len() as u64, "figure");
     let mut text = match (worse, better) {
         _ if comparison.figures.is_empty() => match &comparison.not_comparable {
@@ -189,7 +190,7 @@ fn compared(report: &Report, comparison: &Comparison) -> Verdict {
         text += " Requests got no answer, so some round trips are endless.";
     }
     let moved =
-        comparison.layers.iter().filter(|it| it.verdict == compare::Verdict::Changed).count();
+        comparison.layers.iter().filter(|it| it.verdict == compare::ChangeVerdict::Changed).count();
     if moved > 0 {
         text += &format!(" {} of the layers moved.", counted(moved as u64, "share"));
     }
