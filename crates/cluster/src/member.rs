@@ -4,10 +4,10 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use measure::control::{Interrupt, Link, greet_server};
-use model::checkup::Checkup;
 use model::cluster::NodeState;
 use model::machine::Counters;
 use model::placement::Placement;
+use model::snapshot::Snapshot;
 use model::{Fault, Finding, Job, Role};
 use protocol::{Key, Message};
 
@@ -20,7 +20,7 @@ pub(super) struct Member {
     pub port: u16,
     /// Only while it is up.
     pub link: Option<Link>,
-    pub checkup: Option<Checkup>,
+    pub checkup: Option<Snapshot>,
     pub state: NodeState,
     /// Why it is not up.
     pub why: Option<Finding>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use diagnose::rails::Fewer;
+use diagnose::rails::WhyFewerRails;
 use model::path::DeviceRequest;
 use model::{Finding, Job, Machine, hostlist};
 
@@ -34,7 +34,7 @@ pub(super) fn all(
     findings.extend(
         slow.zip(usual).map(|(nodes, usual)| diagnose::cluster::slower_links(&nodes, usual)),
     );
-    for why in [Fewer::Withheld, Fewer::OtherKind] {
+    for why in [WhyFewerRails::Withheld, WhyFewerRails::OtherKind] {
         let excused = Attachment::Excused(why);
         let nodes = list(&|node| rails.iter().any(|it| it.attachments.get(node) == Some(&excused)));
         findings.extend(nodes.map(|nodes| why.note(&nodes, "only those were measured there")));

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use diagnose::rails::Fewer;
-use model::machine::{Port, is_software_driver};
+use diagnose::rails::WhyFewerRails;
+use model::machine::Port;
 use model::path::DeviceRequest;
 use model::readiness::Unready;
 use model::{Job, Machine};
@@ -20,7 +20,7 @@ pub(super) enum Attachment {
     /// It should have a port there, and has none.
     Missing,
     /// It has fewer rails than the others, for a reason that is no fault.
-    Excused(Fewer),
+    Excused(WhyFewerRails),
     /// The node is not up.
     Absent,
 }
@@ -73,7 +73,7 @@ impl Rail {
             usable_bits_per_second: commonest(
                 active().filter_map(|it| it.usable_bits_per_second()),
             ),
-            is_hardware: active().all(|port| !is_software_driver(port.driver.as_deref())),
+            is_hardware: active().all(|port| !port.is_software()),
             is_doubtful: false,
         }
     }
@@ -155,8 +155,8 @@ fn matched(nodes: &[Option<&Machine>], job: &Job) -> Vec<Rail> {
             None => Attachment::Up((&port.name).into()),
         },
         // A node that is on no rail at all is at fault, whatever kind it is.
-        (Some(machine), None) => match Fewer::of(machine, model) {
-            why @ (Fewer::Withheld | Fewer::OtherKind)
+        (Some(machine), None) => match WhyFewerRails::of(machine, model) {
+            why @ (WhyFewerRails::Withheld | WhyFewerRails::OtherKind)
                 if matches[node].iter().any(Option::is_some) =>
             {
                 Attachment::Excused(why)

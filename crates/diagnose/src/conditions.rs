@@ -5,7 +5,6 @@ use model::text::counted;
 use model::{Cause, Confidence, Finding, Host, PathRequest, Severity, units};
 
 use crate::Context;
-use crate::doctor::interface;
 
 /// The messages that are sent again when no answer comes. The kernel also counts answers as retries,
 /// even a first one to an id that has just been destroyed, which is no loss.
@@ -49,7 +48,7 @@ pub fn mtu_mismatch(client: &Port, server: &Port) -> Option<Finding> {
         LinkKind::InfiniBand => "The subnet manager sets them: see its configuration".to_owned(),
         _ => format!(
             "If the switches allow it, on the {role}: ip link set {} mtu 9000",
-            interface(lower)
+            lower.interface_for_shell()
         ),
     };
     let finding = Finding::new("TODO", Cause::MTU_MISMATCH, summary)

@@ -16,6 +16,7 @@ mod log;
 mod losses;
 #[cfg(test)]
 mod manual;
+mod port_faults;
 pub mod profile;
 pub mod rails;
 mod rules;
@@ -25,7 +26,7 @@ mod saved;
 pub use bare::{Code, explain_codes};
 pub use compare::compare;
 pub use conditions::{cm_retries, mtu_mismatch, open_server, overridden, sharing, strangers};
-pub use doctor::{compare_ends, examine, only_large_messages_fail};
+pub use doctor::{compare_ends, judge_machines, only_large_messages_fail};
 pub use fallback::{refuse_tcp_fallback, tcp_fallback};
 pub use gate::judge;
 pub use log::LogReader;

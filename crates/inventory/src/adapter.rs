@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use model::adapter::Adapter;
-use model::checkup::IdleAdapter;
+use model::snapshot::IdleAdapter;
 
 use super::pci::{Function, MELLANOX};
 use super::sysfs::names_in;

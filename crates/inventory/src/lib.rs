@@ -6,7 +6,7 @@ mod checkup;
 mod ethtool;
 mod load;
 mod netlink;
-pub mod numa;
+mod numa;
 mod pci;
 mod ports;
 mod process;
@@ -16,11 +16,12 @@ mod test_tree;
 
 use std::collections::BTreeMap;
 
-pub use checkup::examine;
+pub use checkup::{WATCH_TIME, take_snapshot};
 pub use load::{available_memory, busy_time, ip_counters};
-use model::checkup::Unusable;
 use model::machine::{Address, Counters, Port, PortName};
+use model::snapshot::Unusable;
 use model::{Fault, Machine};
+pub use numa::placement;
 pub use process::{
     children_cpu_ns, host_name, libraries, raise_soft_limits, restore_limits_in,
     return_free_memory, share_one_heap,
@@ -28,7 +29,7 @@ pub use process::{
 use sysfs::Sysfs;
 
 /// Looks at the machine. Having no RDMA is an answer; only running out of files is a fault.
-pub fn describe() -> Result<Machine, Fault> {
+pub fn read_machine() -> Result<Machine, Fault> {
     describe_with_reasons().map(|(machine, _)| machine)
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use model::checkup::{Pcie, PcieLink};
+use model::snapshot::{PcieLink, PcieRate};
 
 use super::sysfs::{names_in, read};
 
@@ -14,7 +14,7 @@ pub(super) const AMD: u16 = 0x1002;
 const HYPERVISORS: [u16; 4] = [0x1d0f, 0x1ae0, 0x1b36, 0x15ad];
 
 /// What a function claims that has no real link: QEMU's switch, or an adapter inside a chipset.
-const NO_REAL_LINK: PcieLink = PcieLink { transfers_per_second: 2_500_000_000, lanes: 1 };
+const NO_REAL_LINK: PcieRate = PcieRate { transfers_per_second: 2_500_000_000, lanes: 1 };
 
 /// A PCI function, by its folder under /sys/devices. The folders above it are its bridges.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,24 +126,24 @@ impl Function {
     }
 
     /// `which` is `current` or `max`.
-    fn link_state(&self, which: &str) -> Option<PcieLink> {
+    fn link_state(&self, which: &str) -> Option<PcieRate> {
         let speed = read(self.folder.join(format!("{which}_link_speed")))?;
         let giga: f64 = speed.split_once(" GT/s")?.0.parse().ok()?;
         let lanes = read(self.folder.join(format!("{which}_link_width")))?.parse().ok();
-        Some(PcieLink {
+        Some(PcieRate {
             transfers_per_second: (giga * 1e9) as u64,
             lanes: lanes.filter(|lanes| (1..=32).contains(lanes))?,
         })
     }
 
-    fn best_link(&self) -> Option<PcieLink> {
+    fn best_link(&self) -> Option<PcieRate> {
         let is_made_up = self.vendor().is_some_and(|it| HYPERVISORS.contains(&it));
         self.link_state("max").filter(|&most| most != NO_REAL_LINK && !is_made_up)
     }
 
     /// The link to the bridge above. `None` for a virtual function, which has none of its own.
-    pub fn link(&self) -> Option<Pcie> {
-        Some(Pcie {
+    pub fn link(&self) -> Option<PcieLink> {
+        Some(PcieLink {
             address: self.address().to_owned(),
             current: self.link_state("current")?,
             most: self.best_link()?,
@@ -152,7 +152,7 @@ impl Function {
     }
 
     /// The uplink of each switch above it, nearest first.
-    pub fn uplinks(&self) -> Vec<Pcie> {
+    pub fn uplinks(&self) -> Vec<PcieLink> {
         self.switches().filter_map(|switch| switch.link()).collect()
     }
 }

@@ -4,8 +4,8 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use model::Fault;
-use model::checkup::Unusable;
 use model::machine::{Address, Gid, LinkKind, Port, PortName};
+use model::snapshot::Unusable;
 
 use super::adapter::Topology;
 use super::sysfs::Sysfs;

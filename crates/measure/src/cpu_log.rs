@@ -19,6 +19,6 @@ impl CpuLog {
     /// Where `role`'s end of the test that has just ended ran. The log is then empty.
     pub fn take(&self, path: &Path, role: Role) -> Placement {
         let device = path.end(role).rdma.as_ref().map(|end| &*end.name.device);
-        inventory::numa::placement(std::mem::take(&mut self.0.lock().unwrap()), device)
+        inventory::placement(std::mem::take(&mut self.0.lock().unwrap()), device)
     }
 }

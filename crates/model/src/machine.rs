@@ -135,9 +135,42 @@ impl Port {
         self.state == "active"
     }
 
-    /// Amazon's adapter passes for InfiniBand, and has neither IPoIB nor rdma_cm.
-    pub fn is_efa(&self) -> bool {
-        self.driver.as_deref() == Some("efa")
+    /// Whether the link is up. A port that waits for a subnet manager has a link and a rate,
+    /// though it is not active.
+    pub fn has_link(&self) -> bool {
+        self.state != "down"
+    }
+
+    /// Whether an InfiniBand link is up, and no subnet manager has made the port active yet.
+    pub fn waits_for_subnet_manager(&self) -> bool {
+        self.kind == LinkKind::InfiniBand && self.has_link() && !self.is_active()
+    }
+
+    /// Whether the CPU does the adapter's work, as with Soft-RoCE.
+    pub fn is_software(&self) -> bool {
+        is_software_driver(self.driver.as_deref())
+    }
+
+    /// Whether it has reliable connections (RC), IP addresses, and rdma_cm on top of them.
+    /// Amazon's EFA has none of these, though the kernel presents it as InfiniBand.
+    pub fn supports_connections(&self) -> bool {
+        self.driver.as_deref() != Some("efa")
+    }
+
+    /// Whether a width such as `4X EDR` describes real lanes. For Ethernet and EFA the driver only
+    /// picks a width that gives the right rate.
+    pub fn has_infiniband_lanes(&self) -> bool {
+        self.kind == LinkKind::InfiniBand && self.supports_connections()
+    }
+
+    /// The network interface that its GIDs belong to. InfiniBand's belong to none.
+    pub fn interface(&self) -> Option<&str> {
+        self.gids.iter().find_map(|gid| gid.interface.as_deref())
+    }
+
+    /// [`Self::interface`] as a word of a command, or `INTERFACE` for the user to fill in.
+    pub fn interface_for_shell(&self) -> String {
+        crate::shell::name(self.interface().unwrap_or_default(), "INTERFACE").into_owned()
     }
 }
 

@@ -33,11 +33,6 @@ impl Port {
         }
     }
 
-    /// A port that waits for a subnet manager has a link and a rate, though it is not active.
-    pub fn has_link(&self) -> bool {
-        self.state != "down"
-    }
-
     pub fn has_routable_address(&self) -> bool {
         self.addresses.iter().any(|address| !address.is_link_local())
     }

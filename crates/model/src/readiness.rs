@@ -11,6 +11,16 @@ pub enum Unready {
     NoAddress,
 }
 
+impl Unready {
+    /// The words that follow a port's name in a sentence.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Down => "is down",
+            Self::NoAddress => "has no IP address",
+        }
+    }
+}
+
 impl Machine {
     /// `partner` is the port of the same rail on another machine.
     pub fn unready(&self, port: &Port, partner: Option<&Port>) -> Option<Unready> {

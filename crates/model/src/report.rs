@@ -6,7 +6,6 @@ use std::net::{IpAddr, Ipv6Addr};
 use serde::{Deserialize, Serialize};
 
 use crate::check::CheckResult;
-use crate::checkup::DoctorResult;
 use crate::cluster::ClusterResult;
 use crate::compare::Comparison;
 use crate::connect::ConnectResult;
@@ -16,6 +15,7 @@ use crate::path::{Negotiated, UnusedPort};
 use crate::placement::Placement;
 use crate::profile::ProfileResult;
 use crate::rail_result::RailResult;
+use crate::snapshot::DoctorResult;
 use crate::transfer::{BandwidthRow, LatencyRow, Setting};
 use crate::{Cause, Finding, Machine, Path, Role, Severity, Via};
 
@@ -116,6 +116,15 @@ impl Report {
         rail.map(|it| it.name.clone()).or_else(|| device.clone())
     }
 
+    /// [`Self::rail_name`], but `None` where the run had only one rail, which needs no name.
+    pub fn rail_name_among_several(
+        &self,
+        device: &Option<String>,
+        peer: &Option<String>,
+    ) -> Option<String> {
+        self.rail_name(device, peer).filter(|_| self.has_several_rails())
+    }
+
     /// The connection test of each rail.
     pub fn connects(&self) -> impl Iterator<Item = &ConnectResult> {
         self.connect.iter().chain(&self.other_connects)
@@ -191,9 +200,7 @@ impl Report {
 
     /// `RC write, 64 KiB`, with whatever else tells the row from others.
     pub fn title_of(&self, setting: &Setting) -> String {
-        let device = self
-            .rail_name(&setting.device, &setting.peer_device)
-            .filter(|_| self.has_several_rails());
+        let device = self.rail_name_among_several(&setting.device, &setting.peer_device);
         let transport = match setting.qp_type {
             Some(qp_type) => format!("{} {}", qp_type.title(), setting.op),
             None => setting.via.title().to_owned(),

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use model::checkup::Checkup;
 use model::connect::StepTime;
 use model::machine::Counters;
 use model::path::Negotiated;
 use model::serve_flags::ServeFlags;
+use model::snapshot::Snapshot;
 use model::transfer::EndFigures;
 use model::{Fault, Job, Machine, Observation, Path, Report, Test};
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,7 @@ pub enum Message {
     /// The client asks for what `doctor` needs to know of the server's machine.
     Examine,
     Examined {
-        checkup: Box<Checkup>,
+        checkup: Box<Snapshot>,
     },
 
     /// The client asks for a test, which always ends with an `Outcome`.

@@ -4,9 +4,9 @@
 use std::net::Ipv4Addr;
 
 use diagnose::Context;
-use model::checkup::{DoctorResult, Examined};
 use model::fault::observe;
 use model::profile::ProfileResult;
+use model::snapshot::{DoctorResult, EndSnapshot};
 use model::transfer::{BandwidthRow, EndFigures, LatencyRow, TransferPlan};
 use model::{Fault, Host, Machine, Path, PathRequest, Report, Role, Test, Via};
 use protocol::announcement::Announcement;
@@ -56,9 +56,9 @@ fn receive(message: Message) {
         Message::Welcome { machine, .. } => choose_paths(&machine),
         Message::Refused { fault } => explain(fault),
         Message::Examined { checkup } => {
-            let machines = vec![Examined { role: Role::Server, checkup: *checkup }];
+            let machines = vec![EndSnapshot { role: Role::Server, snapshot: *checkup }];
             let result = DoctorResult { machines, trials: Vec::new() };
-            let findings = diagnose::examine(&result);
+            let findings = diagnose::judge_machines(&result);
             shown::report(&Report { findings, doctor: Some(result), ..Report::default() });
         }
         Message::Run { test, path, .. } => admit(&test, &path),

@@ -7,8 +7,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use model::checkup::Checkup;
 use model::cluster::Reading;
+use model::snapshot::Snapshot;
 use model::{Machine, Role};
 use protocol::cluster::{Task, TaskOutcome};
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake, PROOF_BYTES};
@@ -100,7 +100,7 @@ fn be_node(mut stream: TcpStream, name: String) -> Result<()> {
                     started_with: None,
                 },
                 Message::Examine => Message::Examined {
-                    checkup: Box::new(Checkup { machine: machine.clone(), ..Checkup::default() }),
+                    checkup: Box::new(Snapshot { machine: machine.clone(), ..Snapshot::default() }),
                 },
                 Message::Enlist { .. } => Message::Prepared,
                 Message::Order(order) => Message::Done {

@@ -4,6 +4,8 @@ use model::path::DeviceRequest;
 use model::readiness::Unready;
 use model::{Cause, Finding, Severity, hostlist, shell, units};
 
+use crate::port_faults::{DownPort, KnownOfPort, PortNeed, port_down};
+
 /// Past this many, the nodes are only listed.
 const MOST_LINES: usize = 4;
 
@@ -23,19 +25,16 @@ pub fn off_rail(
     to_leave_out: Option<&[DeviceRequest]>,
 ) -> Finding {
     let rail = rail.map_or("The rail".to_owned(), |name| format!("Rail {name}"));
-    let (cause, trouble, step) = match (reason, to_leave_out) {
-        (Some(Unready::Down), Some(_)) => (
-            Cause::LINK_DOWN,
-            "is down",
-            "No node is up on it, so look at its switch and its subnet manager.",
-        ),
-        (Some(reason), _) => crate::rails::in_words(reason),
-        (None, _) => {
-            (Cause::LINK_DOWN, "is missing", "Look for the adapter, there: rdmalens doctor")
-        }
-    };
     let list = hostlist::compress(nodes.iter().map(|it| it.node));
-    let mut finding = Finding::new("TODO", cause, format!("{rail} {trouble} on {list}")).next(step);
+    let summary = format!("{rail} {} on {list}", reason.map_or("is missing", Unready::in_words));
+    let need = PortNeed::Essential;
+    let mut finding = match (reason, to_leave_out) {
+        (Some(Unready::Down), Some(_)) => {
+            port_down(DownPort { summary, need, known: KnownOfPort::WholeRail })
+        }
+        (Some(reason), _) => crate::rails::unready_port(reason, summary, need),
+        (None, _) => port_down(DownPort { summary, need, known: KnownOfPort::Missing }),
+    };
     finding.next_steps.extend(to_leave_out.map(crate::rails::how_to_leave_out).map(Into::into));
     let line = |it: &OffRail<'_>| match it.port {
         Some(port) => format!("{}: {port}", it.node),
@@ -46,14 +45,12 @@ pub fn off_rail(
 
 /// A port that is like the rails, and is ready on too few nodes to be sure that it is one.
 pub fn doubtful_rail(rail: &DeviceRequest, nodes: &str, to_leave_out: &[DeviceRequest]) -> Finding {
-    Finding::new(
-        "TODO",
-        Cause::LINK_DOWN,
-        format!("{rail} is down on {nodes}, so it was not measured"),
-    )
-    .severity(Severity::Warning)
+    port_down(DownPort {
+        summary: format!("{rail} is down on {nodes}, so it was not measured"),
+        need: PortNeed::Expected,
+        known: KnownOfPort::WholeRail,
+    })
     .evidence("It is like the rails, and may be a spare port, since most nodes do without it.")
-    .next("If it is a rail, look at its switch and its subnet manager.")
     .next(crate::rails::how_to_leave_out(to_leave_out))
 }
 

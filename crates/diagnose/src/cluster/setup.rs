@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::checkup::{Checkup, DoctorResult, Examined};
 use model::cluster::SetupGroup;
+use model::snapshot::{DoctorResult, EndSnapshot, Snapshot};
 use model::{Finding, Role, Severity, hostlist, units};
 
 pub struct Setups {
@@ -13,8 +13,8 @@ pub struct Setups {
     of_node: Vec<Option<usize>>,
 }
 
-fn facts(checkup: &Checkup) -> BTreeMap<String, String> {
-    let machine = &checkup.machine;
+fn facts(snapshot: &Snapshot) -> BTreeMap<String, String> {
+    let machine = &snapshot.machine;
     // The others are listed only once a test has loaded them.
     let mut facts = machine.libraries.clone();
     facts.retain(|name, _| name == "libibverbs");
@@ -23,7 +23,7 @@ fn facts(checkup: &Checkup) -> BTreeMap<String, String> {
         let mut add = |name: &str, value: Option<String>| {
             facts.extend(value.map(|value| (format!("{} {name}", port.name), value)));
         };
-        let pcie = checkup.device(&port.name.device).and_then(|device| device.pcie.as_ref());
+        let pcie = snapshot.device(&port.name.device).and_then(|device| device.pcie.as_ref());
         add("firmware", port.firmware.clone().filter(|it| it != "0.0.0"));
         add("PCIe", pcie.map(|it| it.current.to_string()));
         add("state", Some(port.state.clone()));
@@ -40,11 +40,11 @@ fn facts(checkup: &Checkup) -> BTreeMap<String, String> {
 }
 
 impl Setups {
-    /// A node that was not reached has no checkup.
-    pub fn new(nodes: &[(&str, Option<&Checkup>)]) -> Self {
+    /// A node that was not reached has no snapshot.
+    pub fn new(nodes: &[(&str, Option<&Snapshot>)]) -> Self {
         let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (node, (_, checkup)) in nodes.iter().enumerate() {
-            checkup.iter().for_each(|it| alike.entry(facts(it)).or_default().push(node));
+        for (node, (_, snapshot)) in nodes.iter().enumerate() {
+            snapshot.iter().for_each(|it| alike.entry(facts(it)).or_default().push(node));
         }
         let mut alike: Vec<_> = alike.into_iter().collect();
         alike.sort_by_key(|(_, members)| (std::cmp::Reverse(members.len()), members[0]));
@@ -71,14 +71,14 @@ impl Setups {
 }
 
 /// One warning for each kind of trouble, with the nodes that have it. The measurements say what is broken.
-pub fn health(nodes: &[(&str, Option<&Checkup>)]) -> Vec<Finding> {
+pub fn health(nodes: &[(&str, Option<&Snapshot>)]) -> Vec<Finding> {
     let mut kinds: Vec<Vec<(Finding, Vec<&str>)>> = Vec::new();
-    for &(name, checkup) in nodes {
-        let machines = checkup
+    for &(name, snapshot) in nodes {
+        let machines = snapshot
             .into_iter()
-            .map(|it| Examined { role: Role::Server, checkup: it.clone() })
+            .map(|it| EndSnapshot { role: Role::Server, snapshot: it.clone() })
             .collect();
-        let found = crate::examine(&DoctorResult { machines, trials: Vec::new() });
+        let found = crate::judge_machines(&DoctorResult { machines, trials: Vec::new() });
         for finding in found.into_iter().filter(|it| it.severity != Severity::Info) {
             let Some(kind) = kinds.iter_mut().find(|it| it[0].0.cause == finding.cause) else {
                 kinds.push(vec![(finding, vec![name])]);

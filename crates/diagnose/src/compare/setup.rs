@@ -85,9 +85,9 @@ fn cluster(report: &Report) -> Facts {
 fn machines(report: &Report) -> Facts {
     let mut facts = Vec::new();
     for examined in report.doctor.iter().flat_map(|it| &it.machines) {
-        let (role, checkup) = (examined.role.name(), &examined.checkup);
+        let (role, snapshot) = (examined.role.name(), &examined.snapshot);
         let used = report.host(examined.role).and_then(|host| host.device.as_ref().zip(host.port));
-        for port in &checkup.machine.ports {
+        for port in &snapshot.machine.ports {
             let mut of_port = vec![("state", port.state.clone())];
             if used != Some((&port.name.device, port.name.port)) {
                 of_port.push(("MTU", port.mtu_bytes.to_string()));
@@ -96,7 +96,7 @@ fn machines(report: &Report) -> Facts {
             }
             facts.extend(prefixed(&format!("{role} {}", port.name), of_port));
         }
-        for device in &checkup.devices {
+        for device in &snapshot.devices {
             let pcie = device.pcie.as_ref().map(|pcie| ("PCIe", pcie.current.to_string()));
             facts.extend(prefixed(&format!("{role} {}", device.name), pcie));
         }

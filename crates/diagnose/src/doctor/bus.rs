@@ -1,7 +1,7 @@
 //! The PCIe links between each adapter and the root.
 
-use model::checkup::{Checkup, Device, Pcie};
 use model::machine::Port;
+use model::snapshot::{DeviceSnapshot, PcieLink, Snapshot};
 use model::{Cause, Finding, Severity, units};
 
 use super::links::{Shortfall, shortfall};
@@ -10,7 +10,7 @@ use super::names::{grouped, names};
 /// The link of a port's adapter that is worth telling of.
 struct Weakest<'a> {
     port: &'a Port,
-    link: &'a Pcie,
+    link: &'a PcieLink,
     is_uplink: bool,
     /// The port's own rate.
     rate: u64,
@@ -19,8 +19,8 @@ struct Weakest<'a> {
     severity: Severity,
 }
 
-pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
-    let found: Vec<_> = checkup.devices.iter().filter_map(|it| weakest(it, checkup)).collect();
+pub(super) fn findings(snapshot: &Snapshot) -> Vec<Finding> {
+    let found: Vec<_> = snapshot.devices.iter().filter_map(|it| weakest(it, snapshot)).collect();
     // Each fault has a finding of its own. What a machine was built with is said once.
     let alike = grouped(found.iter().map(|it| {
         let own = (it.severity != Severity::Info).then_some(&it.link.address);
@@ -29,8 +29,8 @@ pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
     alike.into_iter().map(|(_, group)| finding(&group)).collect()
 }
 
-fn weakest<'a>(device: &'a Device, checkup: &'a Checkup) -> Option<Weakest<'a>> {
-    let machine = &checkup.machine;
+fn weakest<'a>(device: &'a DeviceSnapshot, snapshot: &'a Snapshot) -> Option<Weakest<'a>> {
+    let machine = &snapshot.machine;
     let ports =
         machine.network_ports().filter(|it| it.name.device == device.name && it.is_active());
     let port = ports.max_by_key(|port| port.bits_per_second)?;

@@ -1,8 +1,8 @@
 //! The ports' counters. Those that are rising are trouble now; old counts may be years old.
 
-use model::checkup::{Checkup, PortHealth};
 use model::machine::{Counters, LinkKind, Port};
 use model::shell;
+use model::snapshot::{PortSnapshot, Snapshot};
 use model::{Cause, Finding, Severity, units};
 
 use super::names::{grouped, names};
@@ -15,7 +15,7 @@ const USUAL_LINK_DOWNS: u64 = 10;
 #[derive(Clone, Copy)]
 struct Reading<'a> {
     port: &'a Port,
-    health: &'a PortHealth,
+    health: &'a PortSnapshot,
     name: &'a str,
     value: u64,
 }
@@ -26,14 +26,14 @@ impl Reading<'_> {
     }
 }
 
-fn readings(checkup: &Checkup, of: fn(&PortHealth) -> &Counters) -> Vec<Reading<'_>> {
-    let machine = &checkup.machine;
+fn readings(snapshot: &Snapshot, of: fn(&PortSnapshot) -> &Counters) -> Vec<Reading<'_>> {
+    let machine = &snapshot.machine;
     let is_in_use = |port: &&Port| {
         port.has_link() || (machine.is_rail(&port.name) && !machine.may_be_uncabled(port))
     };
     let mut readings = Vec::new();
     for port in machine.network_ports().filter(is_in_use) {
-        let Some(health) = checkup.health(&port.name) else { continue };
+        let Some(health) = snapshot.port(&port.name) else { continue };
         readings.extend(of(health).iter().map(|(name, &value)| Reading {
             port,
             health,
@@ -44,9 +44,9 @@ fn readings(checkup: &Checkup, of: fn(&PortHealth) -> &Counters) -> Vec<Reading<
     readings
 }
 
-pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
-    let mut findings = rising(&readings(checkup, |health| &health.rises));
-    let (full, others): (Vec<_>, Vec<_>) = readings(checkup, |health| &health.counts)
+pub(super) fn findings(snapshot: &Snapshot) -> Vec<Finding> {
+    let mut findings = rising(&readings(snapshot, |health| &health.rises));
+    let (full, others): (Vec<_>, Vec<_>) = readings(snapshot, |health| &health.counts)
         .into_iter()
         .partition(|it| is_stuck(it.name, it.value));
     let by_counter = grouped(full.iter().map(|it| ((it.name, it.value), it.port)));

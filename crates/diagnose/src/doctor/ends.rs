@@ -1,6 +1,6 @@
 //! The two ends of a path, side by side.
 
-use model::checkup::{Checkup, DoctorResult, Trial};
+use model::snapshot::{DoctorResult, Snapshot, TrialMessage};
 use model::{Cause, Confidence, Finding, Path, Severity, units};
 
 /// MTUs are compared in every run, and so not here.
@@ -10,10 +10,10 @@ pub fn compare_ends(result: &DoctorResult, path: &Path) -> Vec<Finding> {
         |cause,
          what: &str,
          severity,
-         fact: &dyn Fn(&Checkup, &model::machine::Port) -> Option<String>| {
+         fact: &dyn Fn(&Snapshot, &model::machine::Port) -> Option<String>| {
             let [ours, theirs] = [client, server].map(|end| {
-                let port = end.checkup.machine.port(&path.end(end.role).rdma.as_ref()?.name)?;
-                Some((fact(&end.checkup, port)?, &end.checkup.machine.name))
+                let port = end.snapshot.machine.port(&path.end(end.role).rdma.as_ref()?.name)?;
+                Some((fact(&end.snapshot, port)?, &end.snapshot.machine.name))
             });
             let (ours, theirs) = ours.zip(theirs).filter(|(ours, theirs)| ours.0 != theirs.0)?;
             let finding = Finding::new("TODO", cause, format!("The two ends' {what} differ"))
@@ -26,23 +26,23 @@ pub fn compare_ends(result: &DoctorResult, path: &Path) -> Vec<Finding> {
         port.bits_per_second.map(units::link_rate)
     });
     let pfc =
-        differ(Cause::FLOW_CONTROL, "lossless priorities", Severity::Warning, &|checkup, port| {
-            Some(format!("{:?}", checkup.health(&port.name)?.flow_control.as_ref()?.pfc.as_ref()?))
+        differ(Cause::FLOW_CONTROL, "lossless priorities", Severity::Warning, &|snapshot, port| {
+            Some(format!("{:?}", snapshot.port(&port.name)?.flow_control.as_ref()?.pfc.as_ref()?))
         });
     let classes = differ(
         Cause::FLOW_CONTROL,
         "default traffic classes",
         Severity::Warning,
-        &|checkup, port| {
-            Some(checkup.health(&port.name)?.flow_control.as_ref()?.default_tclass?.to_string())
+        &|snapshot, port| {
+            Some(snapshot.port(&port.name)?.flow_control.as_ref()?.default_tclass?.to_string())
         },
     );
     let firmware = differ(Cause::ENDS_DIFFER, "firmware versions", Severity::Info, &|_, port| {
         port.firmware.clone()
     });
     let libraries =
-        differ(Cause::ENDS_DIFFER, "versions of libibverbs", Severity::Info, &|checkup, _| {
-            checkup.machine.libraries.get("libibverbs").cloned()
+        differ(Cause::ENDS_DIFFER, "versions of libibverbs", Severity::Info, &|snapshot, _| {
+            snapshot.machine.libraries.get("libibverbs").cloned()
         });
     let harmless = "That is usually harmless; make them equal if only this pair fails";
     let steps = [
@@ -59,8 +59,9 @@ pub fn compare_ends(result: &DoctorResult, path: &Path) -> Vec<Finding> {
 }
 
 /// Where a small message arrived and a large one met silence, the silence has a likelier cause.
-pub fn only_large_messages_fail(trials: &[Trial], findings: &mut [Finding]) {
-    let [Trial { ok: true, bytes: small, .. }, Trial { ok: false, bytes: large, .. }] = *trials
+pub fn only_large_messages_fail(trials: &[TrialMessage], findings: &mut [Finding]) {
+    let [TrialMessage { ok: true, bytes: small, .. }, TrialMessage { ok: false, bytes: large, .. }] =
+        *trials
     else {
         return;
     };

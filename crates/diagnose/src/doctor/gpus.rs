@@ -1,8 +1,8 @@
 //! What stands between the rails and the GPUs' memory.
 
-use model::checkup::{Checkup, Device, Gpus};
 use model::machine::Port;
 use model::shell;
+use model::snapshot::{DeviceSnapshot, Gpus, Snapshot};
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::names::names;
@@ -13,11 +13,11 @@ fn finding(summary: impl Into<String>, severity: Severity) -> Finding {
         .confidence(Confidence::Possible)
 }
 
-pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
-    let Some(gpus) = &checkup.gpus else { return Vec::new() };
-    let rails = checkup.machine.rails().into_iter();
-    let rails: Vec<(&Port, &Device)> =
-        rails.filter_map(|port| Some((port, checkup.device(&port.name.device)?))).collect();
+pub(super) fn findings(snapshot: &Snapshot) -> Vec<Finding> {
+    let Some(gpus) = &snapshot.gpus else { return Vec::new() };
+    let rails = snapshot.machine.rails().into_iter();
+    let rails: Vec<(&Port, &DeviceSnapshot)> =
+        rails.filter_map(|port| Some((port, snapshot.device(&port.name.device)?))).collect();
     let found =
         [peer_memory(gpus), acs(&rails), data_direct(gpus), unread_acs(gpus), iommu(&rails)];
     found.into_iter().flatten().collect()
@@ -29,14 +29,14 @@ fn peer_memory(gpus: &Gpus) -> Option<Finding> {
         .then(|| finding(summary, Severity::Info).next("As root: modprobe nvidia-peermem"))
 }
 
-fn acs(rails: &[(&Port, &Device)]) -> Option<Finding> {
+fn acs(rails: &[(&Port, &DeviceSnapshot)]) -> Option<Finding> {
     let held = || rails.iter().filter(|(_, device)| !device.redirecting_bridges.is_empty());
     let first = shell::name(&held().next()?.1.redirecting_bridges[0], "ADDRESS");
     let summary = format!(
         "PCIe ACS sends traffic between a GPU and {} through the CPU, which slows or fails it",
         names(&held().map(|&(port, _)| port).collect::<Vec<_>>())
     );
-    let line = |(_, device): &(&Port, &Device)| {
+    let line = |(_, device): &(&Port, &DeviceSnapshot)| {
         format!("for {}, it is on at {}", device.name, device.redirecting_bridges.join(", "))
     };
     let finding = finding(summary, Severity::Warning).next(format!(
@@ -62,7 +62,7 @@ fn unread_acs(gpus: &Gpus) -> Option<Finding> {
 
 /// Data Direct needs the IOMMU. Where the traffic passes through the CPU anyway, as on Grace, a
 /// translating one is usual.
-fn iommu(rails: &[(&Port, &Device)]) -> Option<Finding> {
+fn iommu(rails: &[(&Port, &DeviceSnapshot)]) -> Option<Finding> {
     let translated = rails.iter().filter(|(_, device)| device.iommu_translates == Some(true));
     let ports: Vec<&Port> =
         translated.map(|it| it.0).filter(|it| !it.adapter.data_direct).collect();

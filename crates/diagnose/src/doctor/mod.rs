@@ -9,28 +9,28 @@ mod links;
 mod missing_rails;
 mod names;
 mod ports;
+mod ports_down;
 mod process;
 mod software;
 
 pub use ends::{compare_ends, only_large_messages_fail};
 pub(crate) use links::{Shortfall, shortfall};
-use model::checkup::DoctorResult;
+use model::snapshot::DoctorResult;
 use model::{Finding, Severity};
-pub(crate) use ports::{dead_management_queue, interface};
 
-pub fn examine(result: &DoctorResult) -> Vec<Finding> {
+pub fn judge_machines(result: &DoctorResult) -> Vec<Finding> {
     let mut findings = Vec::new();
     for examined in &result.machines {
-        let checkup = &examined.checkup;
-        let mut own = software::findings(checkup);
-        own.extend(ports::findings(checkup, own.iter().all(|it| it.severity != Severity::Error)));
+        let snapshot = &examined.snapshot;
+        let mut own = software::findings(snapshot);
+        own.extend(ports::findings(snapshot, own.iter().all(|it| it.severity != Severity::Error)));
         // With no device, its limits and GPUs are beside the point.
-        if !checkup.machine.ports.is_empty() {
-            own.extend(links::findings(checkup));
-            own.extend(counters::findings(checkup));
-            own.extend(bus::findings(checkup));
-            own.extend(gpus::findings(checkup));
-            own.extend(process::findings(checkup, examined.role));
+        if !snapshot.machine.ports.is_empty() {
+            own.extend(links::findings(snapshot));
+            own.extend(counters::findings(snapshot));
+            own.extend(bus::findings(snapshot));
+            own.extend(gpus::findings(snapshot));
+            own.extend(process::findings(snapshot, examined.role));
         }
         if result.machines.len() > 1 {
             let name = result.title(examined);

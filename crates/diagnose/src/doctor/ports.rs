@@ -1,15 +1,16 @@
 //! Each active port's queue pair 1, addresses, routes and flow control.
 
-use model::checkup::{Checkup, FlowControl, PortHealth};
-use model::machine::{LinkKind, Port, is_software_driver};
+use model::machine::{LinkKind, Port};
 use model::shell;
+use model::snapshot::{FlowControl, PortSnapshot, Snapshot};
 use model::{Cause, Confidence, Finding, Machine, Severity};
 
 use super::names::{grouped, names, subject};
+use crate::port_faults::dead_management_queue;
 
 /// `is_unexplained`: nothing has been said yet of why there may be no ports.
-pub(super) fn findings(checkup: &Checkup, is_unexplained: bool) -> Vec<Finding> {
-    let machine = &checkup.machine;
+pub(super) fn findings(snapshot: &Snapshot, is_unexplained: bool) -> Vec<Finding> {
+    let machine = &snapshot.machine;
     if machine.ports.is_empty() {
         let finding = Finding::new("TODO", Cause::NO_RDMA_DEVICE, "There is no RDMA device")
             .evidence(machine.no_rdma_because().unwrap_or_default())
@@ -28,9 +29,9 @@ pub(super) fn findings(checkup: &Checkup, is_unexplained: bool) -> Vec<Finding> 
     let severity = if active.len() > 1 { Severity::Warning } else { Severity::Error };
     let (mut findings, mut flow_faults) = (Vec::new(), Vec::new());
     for &port in &active {
-        let Some(health) = checkup.health(&port.name) else { continue };
+        let Some(health) = snapshot.port(&port.name) else { continue };
         findings.extend(management_queue(port, health).map(|finding| finding.severity(severity)));
-        findings.extend(routes(port, health, checkup));
+        findings.extend(routes(port, health, snapshot));
         let settings = health.flow_control.as_ref();
         flow_faults.extend(settings.and_then(|it| Some((flow_fault(it)?, (port, it)))));
     }
@@ -46,31 +47,11 @@ pub(super) fn findings(checkup: &Checkup, is_unexplained: bool) -> Vec<Finding> 
     findings
 }
 
-/// As a word of a command.
-pub(crate) fn interface(port: &Port) -> String {
-    let name = port.gids.iter().find_map(|gid| gid.interface.as_deref());
-    shell::name(name.unwrap_or_default(), "INTERFACE").into_owned()
-}
-
-fn management_queue(port: &Port, health: &PortHealth) -> Option<Finding> {
+fn management_queue(port: &Port, health: &PortSnapshot) -> Option<Finding> {
     health.management_queue.as_deref().filter(|state| *state == "ERR")?;
-    let soft_roce = is_software_driver(port.driver.as_deref());
-    let names = soft_roce.then(|| (&*port.name.device, interface(port)));
+    let soft_roce = port.is_software();
+    let names = soft_roce.then(|| (&*port.name.device, port.interface_for_shell()));
     Some(dead_management_queue(&port.name.to_string(), names))
-}
-
-/// `soft_roce` is the device and its interface, if that is the driver.
-pub(crate) fn dead_management_queue(port: &str, soft_roce: Option<(&str, String)>) -> Finding {
-    let summary =
-        format!("Queue pair 1 of {port} is in error, so every rdma_cm connection will hang");
-    let finding = Finding::new("TODO", Cause::MANAGEMENT_QUEUE_DEAD, summary);
-    let Some((device, interface)) = soft_roce else {
-        return finding.next("Reload the adapter's driver");
-    };
-    let device = shell::name(device, "DEVICE");
-    finding.evidence("Soft-RoCE leaves it so after its link has been down").next(format!(
-        "As root: rdma link delete {device}; rdma link add {device} type rxe netdev {interface}"
-    ))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +64,7 @@ enum AddressGap {
 fn address_gap(port: &Port, machine: &Machine) -> Option<(AddressGap, Severity)> {
     let has_address = port.has_routable_address();
     match port.kind {
-        _ if port.is_efa() => None,
+        _ if !port.supports_connections() => None,
         LinkKind::InfiniBand => (!has_address).then_some((AddressGap::NoIpoib, Severity::Info)),
         _ if !has_address => {
             // A spare port, or a bond's standby, has none. A GPU's rail should be like the others.
@@ -113,7 +94,7 @@ fn addresses(gap: AddressGap, ports: &[&Port]) -> Finding {
             "no GID with a routable IP address",
             format!(
                 "Give the interface one, in this network namespace: ip address add ADDRESS/PREFIX dev {}",
-                interface(ports[0])
+                ports[0].interface_for_shell()
             ),
         ),
         AddressGap::OnlyRoceV1 => (
@@ -129,7 +110,7 @@ fn addresses(gap: AddressGap, ports: &[&Port]) -> Finding {
     finding
 }
 
-fn routes(port: &Port, health: &PortHealth, checkup: &Checkup) -> Vec<Finding> {
+fn routes(port: &Port, health: &PortSnapshot, snapshot: &Snapshot) -> Vec<Finding> {
     let warning = |summary| {
         Finding::new("TODO", Cause::WRONG_ROUTE, summary)
             .severity(Severity::Warning)
@@ -156,11 +137,11 @@ fn routes(port: &Port, health: &PortHealth, checkup: &Checkup) -> Vec<Finding> {
             && pair.is_some_and(|(a, b)| a.interface != b.interface && a.shares_subnet(&b))
     };
     // One finding for a subnet is enough, so only its first port speaks.
-    let is_first = !checkup.machine.active_ports().any(|other| {
+    let is_first = !snapshot.machine.active_ports().any(|other| {
         other.name < port.name
             && routable(port).zip(routable(other)).is_some_and(|(a, b)| a.shares_subnet(&b))
     });
-    if let Some(other) = checkup
+    if let Some(other) = snapshot
         .machine
         .active_ports()
         .find(shares)
@@ -241,7 +222,7 @@ fn uneven_mtus(machine: &Machine) -> Option<Finding> {
         .severity(if first.adapter.beside_gpu { Severity::Warning } else { Severity::Info })
         .next(format!(
             "If one job uses them together, give them the same: ip link set {} mtu 9000",
-            interface(first)
+            first.interface_for_shell()
         ));
     let evidence = rails.iter().map(|port| format!("{} has MTU {}", port.name, port.mtu_bytes));
     Some(Finding { evidence: evidence.collect(), ..finding })

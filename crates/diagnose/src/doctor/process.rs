@@ -1,6 +1,6 @@
 //! What this user may do, and uDAPL's set-up.
 
-use model::checkup::Checkup;
+use model::snapshot::Snapshot;
 use model::{Cause, Confidence, Finding, Role, Severity, units};
 
 use crate::rules::calls::KEEP_MEMLOCK;
@@ -10,8 +10,8 @@ const LITTLE_MEMORY: u64 = 1 << 30;
 /// The usual 1,024 is left alone.
 const FEW_FILES: u64 = 1024;
 
-pub(super) fn findings(checkup: &Checkup, role: Role) -> Vec<Finding> {
-    let (soft, hard) = (checkup.inherited_limits, checkup.machine.limits);
+pub(super) fn findings(snapshot: &Snapshot, role: Role) -> Vec<Finding> {
+    let (soft, hard) = (snapshot.inherited_limits, snapshot.machine.limits);
     let whose =
         if role == Role::Client { "This shell" } else { "The shell that started the server" };
     let elsewhere = "a batch job, service or container has limits of its own";
@@ -50,7 +50,7 @@ pub(super) fn findings(checkup: &Checkup, role: Role) -> Vec<Finding> {
                 .next("Raise it: ulimit -n 65536"),
         );
     }
-    if let Some(conf) = &checkup.dat_conf {
+    if let Some(conf) = &snapshot.dat_conf {
         // A stock file names every adapter there ever was, so only this matters.
         let summary = if conf.usable.is_empty() {
             "No entry of dat.conf names an active port"
@@ -64,7 +64,7 @@ pub(super) fn findings(checkup: &Checkup, role: Role) -> Vec<Finding> {
         findings
             .extend((conf.usable.is_empty() || !conf.flaws.is_empty()).then(|| finding.next(step)));
     }
-    if let Some(level) = checkup
+    if let Some(level) = snapshot
         .profiling
         .filter(|it| !it.privileged && it.perf_event_paranoid > 1)
         .map(|it| it.perf_event_paranoid)

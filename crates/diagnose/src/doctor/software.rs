@@ -1,29 +1,29 @@
 //! Modules, device files, libraries and providers: what stands between an adapter and a program.
 
-use model::checkup::{Checkup, Device, FileAccess, IdleAdapter, Unusable};
 use model::machine::LinkKind;
+use model::snapshot::{DeviceSnapshot, FileAccess, IdleAdapter, Snapshot, Unusable};
 use model::{Cause, Confidence, Finding, Severity};
 
 use crate::rules::control::package;
 
 const IN_A_CONTAINER: &str = "In a container, pass it in (docker run --device /dev/infiniband), or use the RDMA device plugin of Kubernetes";
 
-pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
+pub(super) fn findings(snapshot: &Snapshot) -> Vec<Finding> {
     let mut findings = Vec::new();
     // What spoils one device among several that work is no failure.
-    let severity = if checkup.machine.ports.is_empty() { Severity::Error } else { Severity::Info };
+    let severity = if snapshot.machine.ports.is_empty() { Severity::Error } else { Severity::Info };
     let (lost, idle): (Vec<_>, Vec<_>) =
-        checkup.idle_adapters.iter().partition(|it| is_lost_rail(it, checkup));
+        snapshot.idle_adapters.iter().partition(|it| is_lost_rail(it, snapshot));
     findings.extend(idle_adapters(&lost).map(|finding| finding.severity(Severity::Warning)));
     findings.extend(idle_adapters(&idle).map(|finding| finding.severity(severity)));
-    if checkup.devices.is_empty() {
+    if snapshot.devices.is_empty() {
         return findings;
     }
-    for (library, error) in &checkup.missing_libraries {
+    for (library, error) in &snapshot.missing_libraries {
         let finding =
             Finding::new("TODO", Cause::SOFTWARE_MISSING, format!("{library} cannot be loaded"))
                 .severity(if library.starts_with("librdmacm") {
-                    severity_without_cm(checkup)
+                    severity_without_cm(snapshot)
                 } else {
                     Severity::Error
                 })
@@ -34,39 +34,40 @@ pub(super) fn findings(checkup: &Checkup) -> Vec<Finding> {
                 ));
         findings.push(finding);
     }
-    let has_verbs = !checkup.missing_libraries.keys().any(|name| name.starts_with("libibverbs"));
-    let has_ports =
-        |device: &&Device| checkup.machine.ports.iter().any(|port| port.name.device == device.name);
-    let unused = checkup.devices.iter().filter(|device| !has_ports(device));
-    let (elsewhere, unused): (Vec<&Device>, Vec<&Device>) =
+    let has_verbs = !snapshot.missing_libraries.keys().any(|name| name.starts_with("libibverbs"));
+    let has_ports = |device: &&DeviceSnapshot| {
+        snapshot.machine.ports.iter().any(|port| port.name.device == device.name)
+    };
+    let unused = snapshot.devices.iter().filter(|device| !has_ports(device));
+    let (elsewhere, unused): (Vec<&DeviceSnapshot>, Vec<&DeviceSnapshot>) =
         unused.partition(|it| it.unusable == Some(Unusable::OtherNamespace));
     findings.extend(other_namespace(&elsewhere).map(|finding| finding.severity(severity)));
     // Nobody withholds a device by giving its file and then making it fail.
-    let (broken, unused): (Vec<&Device>, Vec<&Device>) = unused
+    let (broken, unused): (Vec<&DeviceSnapshot>, Vec<&DeviceSnapshot>) = unused
         .into_iter()
         .partition(|it| it.unusable == Some(Unusable::Failed) && it.access == FileAccess::Usable);
     findings
-        .extend(failed(&broken, checkup).map(|it| it.severity(severity.min(Severity::Warning))));
+        .extend(failed(&broken, snapshot).map(|it| it.severity(severity.min(Severity::Warning))));
     for access in
         [FileAccess::NoModule, FileAccess::Missing, FileAccess::Forbidden, FileAccess::Usable]
     {
-        let devices: Vec<&Device> =
+        let devices: Vec<&DeviceSnapshot> =
             unused.iter().copied().filter(|it| it.access == access).collect();
         if !devices.is_empty() && (has_verbs || access != FileAccess::Usable) {
             findings.push(unusable(&devices, access).severity(severity));
         }
     }
     findings.extend(
-        connection_manager(checkup)
-            .filter(|_| checkup.machine.ports.iter().any(|port| !port.is_efa())),
+        connection_manager(snapshot)
+            .filter(|_| snapshot.machine.ports.iter().any(|port| port.supports_connections())),
     );
     findings
 }
 
 /// Whether it is like the rails, and no driver has taken it. One with a driver may only have its
 /// RDMA device in another network namespace.
-fn is_lost_rail(adapter: &IdleAdapter, checkup: &Checkup) -> bool {
-    let rails = checkup.machine.rails();
+fn is_lost_rail(adapter: &IdleAdapter, snapshot: &Snapshot) -> bool {
+    let rails = snapshot.machine.rails();
     let is_alike =
         rails.iter().any(|it| it.adapter.beside_gpu && it.adapter.model == adapter.model);
     adapter.driver.is_none() && adapter.beside_gpu && is_alike
@@ -92,11 +93,11 @@ fn idle_adapters(adapters: &[&IdleAdapter]) -> Option<Finding> {
     Some(finding)
 }
 
-fn names(devices: &[&Device]) -> String {
+fn names(devices: &[&DeviceSnapshot]) -> String {
     devices.iter().map(|device| &*device.name).collect::<Vec<_>>().join(", ")
 }
 
-fn other_namespace(devices: &[&Device]) -> Option<Finding> {
+fn other_namespace(devices: &[&DeviceSnapshot]) -> Option<Finding> {
     let summary = format!("The net device of {} is in another network namespace", names(devices));
     (!devices.is_empty()).then(|| {
         Finding::new("TODO", Cause::GID_UNUSABLE, summary)
@@ -105,8 +106,8 @@ fn other_namespace(devices: &[&Device]) -> Option<Finding> {
     })
 }
 
-fn failed(devices: &[&Device], checkup: &Checkup) -> Option<Finding> {
-    let reason = checkup.machine.unusable.get(&devices.first()?.name);
+fn failed(devices: &[&DeviceSnapshot], snapshot: &Snapshot) -> Option<Finding> {
+    let reason = snapshot.machine.unusable.get(&devices.first()?.name);
     let mut finding = Finding::new(
         "TODO",
         Cause::DEVICE_ACCESS,
@@ -117,7 +118,7 @@ fn failed(devices: &[&Device], checkup: &Checkup) -> Option<Finding> {
     Some(finding)
 }
 
-fn unusable(devices: &[&Device], access: FileAccess) -> Finding {
+fn unusable(devices: &[&DeviceSnapshot], access: FileAccess) -> Finding {
     let names = names(devices);
     let files = devices
         .iter()
@@ -144,13 +145,13 @@ fn unusable(devices: &[&Device], access: FileAccess) -> Finding {
 }
 
 /// Containers often lack rdma_cm, and their jobs connect through verbs alone. iWARP cannot.
-fn severity_without_cm(checkup: &Checkup) -> Severity {
-    let is_needed = checkup.machine.rails().iter().any(|port| port.kind == LinkKind::Iwarp);
+fn severity_without_cm(snapshot: &Snapshot) -> Severity {
+    let is_needed = snapshot.machine.rails().iter().any(|port| port.kind == LinkKind::Iwarp);
     if is_needed { Severity::Warning } else { Severity::Info }
 }
 
-fn connection_manager(checkup: &Checkup) -> Option<Finding> {
-    let (cause, why, fix) = match checkup.cm_file {
+fn connection_manager(snapshot: &Snapshot) -> Option<Finding> {
+    let (cause, why, fix) = match snapshot.cm_file {
         FileAccess::NoModule => {
             (Cause::SOFTWARE_MISSING, "its module is not loaded", "modprobe rdma_ucm")
         }
@@ -166,7 +167,7 @@ fn connection_manager(checkup: &Checkup) -> Option<Finding> {
     };
     Some(
         Finding::new("TODO", cause, format!("Programs cannot use rdma_cm: {why}"))
-            .severity(severity_without_cm(checkup))
+            .severity(severity_without_cm(snapshot))
             .evidence("NFS, NVMe and iWARP need it; NCCL and most MPI libraries do not")
             .next(fix),
     )

@@ -1,7 +1,7 @@
 //! Synthetic machines: no hardware has been examined.
 
-use model::checkup::*;
 use model::machine::{Address, Gid, LinkKind, Port, PortName};
+use model::snapshot::*;
 use model::{Cause, Finding, Machine, Role};
 
 fn port(device: &str, kind: LinkKind, ip: &str) -> Port {
@@ -39,7 +39,7 @@ fn port(device: &str, kind: LinkKind, ip: &str) -> Port {
 }
 
 /// The findings of a sound machine with two ports, once `change` has spoilt it.
-fn after(change: impl FnOnce(&mut Checkup)) -> Vec<String> {
+fn after(change: impl FnOnce(&mut Snapshot)) -> Vec<String> {
     let ports = vec![
         port("hca0", LinkKind::InfiniBand, "192.0.2.1"),
         port("hca1", LinkKind::Roce, "198.51.100.1"),
@@ -48,49 +48,49 @@ fn after(change: impl FnOnce(&mut Checkup)) -> Vec<String> {
 }
 
 /// The same for a node with three RoCE rails beside its GPUs.
-fn on_gpu_node(change: impl FnOnce(&mut Checkup)) -> Vec<String> {
+fn on_gpu_node(change: impl FnOnce(&mut Snapshot)) -> Vec<String> {
     let rail = |number| {
         let mut rail = port(&format!("hca{number}"), LinkKind::Roce, &format!("10.{number}.0.1"));
         rail.adapter.beside_gpu = true;
         rail.adapter.model = Some("15b3:1021".into());
         rail
     };
-    judged((0..3).map(rail).collect(), |checkup| {
-        checkup.gpus = Some(Gpus { amd: 3, redirecting_bridges: Some(vec![]), ..Gpus::default() });
-        change(checkup);
+    judged((0..3).map(rail).collect(), |snapshot| {
+        snapshot.gpus = Some(Gpus { amd: 3, redirecting_bridges: Some(vec![]), ..Gpus::default() });
+        change(snapshot);
     })
 }
 
-fn judged(ports: Vec<Port>, change: impl FnOnce(&mut Checkup)) -> Vec<String> {
-    let link = PcieLink { transfers_per_second: 16_000_000_000, lanes: 16 };
-    let device = |port: &Port| Device {
+fn judged(ports: Vec<Port>, change: impl FnOnce(&mut Snapshot)) -> Vec<String> {
+    let link = PcieRate { transfers_per_second: 16_000_000_000, lanes: 16 };
+    let device = |port: &Port| DeviceSnapshot {
         name: port.name.device.clone(),
         access: FileAccess::Usable,
-        pcie: Some(Pcie {
+        pcie: Some(PcieLink {
             address: "0000:41:00.0".into(),
             current: link,
             most: link,
             slot_most: None,
         }),
-        ..Device::default()
+        ..DeviceSnapshot::default()
     };
-    let health = |port: &Port| PortHealth {
+    let health = |port: &Port| PortSnapshot {
         name: port.name.clone(),
         answers_any_arp: Some(true),
-        ..PortHealth::default()
+        ..PortSnapshot::default()
     };
-    let mut checkup = Checkup {
+    let mut snapshot = Snapshot {
         devices: ports.iter().map(device).collect(),
         ports: ports.iter().map(health).collect(),
         machine: Machine { ports, ..Machine::default() },
-        ..Checkup::default()
+        ..Snapshot::default()
     };
-    change(&mut checkup);
+    change(&mut snapshot);
     let result = DoctorResult {
-        machines: vec![Examined { role: Role::Client, checkup }],
+        machines: vec![EndSnapshot { role: Role::Client, snapshot }],
         trials: Vec::new(),
     };
-    let findings = super::examine(&result);
+    let findings = super::judge_machines(&result);
     assert!(findings.iter().all(|finding| !finding.next_steps.is_empty()), "{findings:?}");
     findings.iter().map(|finding| format!("{} {}", finding.severity, finding.cause)).collect()
 }
@@ -189,10 +189,10 @@ fn a_rail_that_is_unlike_the_others() {
 #[test]
 fn an_uplink_that_every_rail_was_built_with_is_one_note() {
     let with_uplinks = |slot_speed| {
-        let link = |transfers_per_second| PcieLink { transfers_per_second, lanes: 16 };
+        let link = |transfers_per_second| PcieRate { transfers_per_second, lanes: 16 };
         on_gpu_node(|it| {
             for device in &mut it.devices {
-                device.uplinks.push(Pcie {
+                device.uplinks.push(PcieLink {
                     address: format!("above {}", device.name),
                     current: link(8_000_000_000),
                     most: link(16_000_000_000),
@@ -287,7 +287,7 @@ fn a_container_with_one_of_its_hosts_devices_is_sound() {
 fn silence_for_large_messages_alone_is_an_mtu() {
     let judged = |small_arrived| {
         let mut findings = [Finding::new("TODO", Cause::PEER_UNREACHABLE, "")];
-        let trials = [(8, small_arrived), (16384, false)].map(|(bytes, ok)| Trial {
+        let trials = [(8, small_arrived), (16384, false)].map(|(bytes, ok)| TrialMessage {
             device: None,
             bytes,
             ok,

@@ -111,10 +111,8 @@ fn add_connects<'a>(
     figure: fn(&ConnectResult) -> Option<f64>,
 ) -> Devices<'a> {
     for result in report.connects() {
-        let name = report
-            .rail_name(&result.device, &result.peer_device)
-            .filter(|_| report.has_several_rails())
-            .unwrap_or_default();
+        let name =
+            report.rail_name_among_several(&result.device, &result.peer_device).unwrap_or_default();
         if result.failed == 0 {
             figures.add(name, figure(result));
             continue;

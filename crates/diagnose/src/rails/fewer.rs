@@ -4,7 +4,7 @@ use model::text::counted;
 use model::{Cause, Confidence, Finding, Machine, Severity};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fewer {
+pub enum WhyFewerRails {
     /// An adapter has failed, or has left the PCI bus.
     Lost,
     /// Its container was given only some of the devices.
@@ -15,7 +15,7 @@ pub enum Fewer {
     Unexplained,
 }
 
-impl Fewer {
+impl WhyFewerRails {
     /// `lacking` has fewer rails than `usual`.
     pub fn of(lacking: &Machine, usual: &Machine) -> Self {
         let broken = |it: &Machine| it.unusable.len().saturating_sub(it.withheld_devices as usize);
@@ -48,10 +48,11 @@ impl Fewer {
 }
 
 /// Of two machines, the one with fewer rails and why, if their numbers differ.
-pub fn with_fewer_rails(mut machines: [&Machine; 2]) -> Option<(&Machine, Fewer)> {
+pub fn with_fewer_rails(mut machines: [&Machine; 2]) -> Option<(&Machine, WhyFewerRails)> {
     machines.sort_by_key(|it| it.rails().len());
     let [lacking, usual] = machines;
-    (lacking.rails().len() < usual.rails().len()).then(|| (lacking, Fewer::of(lacking, usual)))
+    (lacking.rails().len() < usual.rails().len())
+        .then(|| (lacking, WhyFewerRails::of(lacking, usual)))
 }
 
 /// Makes a finding of two machines whose rails do not match an error if one has lost an adapter.
@@ -66,7 +67,7 @@ pub(super) fn unlike(finding: Finding, machines: [&Machine; 2]) -> Finding {
     let finding = Finding { evidence: machines.map(rails).into(), ..finding }
         .next("If the two machines should be alike, look for the missing adapter: lspci; dmesg");
     match with_fewer_rails(machines) {
-        Some((_, Fewer::Lost)) => finding.confidence(Confidence::Likely),
+        Some((_, WhyFewerRails::Lost)) => finding.confidence(Confidence::Likely),
         _ => finding.severity(Severity::Warning),
     }
 }

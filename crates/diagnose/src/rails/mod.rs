@@ -5,15 +5,15 @@ mod merge;
 mod speed;
 mod unmeasured;
 
-pub use fewer::{Fewer, no_rail_in_common, with_fewer_rails};
+pub use fewer::{WhyFewerRails, no_rail_in_common, with_fewer_rails};
 pub use merge::merge_alike;
 use model::ceiling::Limiter;
 use model::machine::Port;
 use model::path::DeviceRequest;
 use model::{Cause, Finding, Machine, Severity, units};
-pub use speed::{Retested, SlowRails};
-pub(crate) use unmeasured::in_words;
-pub use unmeasured::{Ends, unmeasured};
+pub use speed::{RetestedRail, SlowRails};
+pub use unmeasured::unmeasured;
+pub(crate) use unmeasured::unready_port;
 
 use crate::doctor::{Shortfall, shortfall};
 

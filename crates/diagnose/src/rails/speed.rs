@@ -18,7 +18,7 @@ pub struct SlowRails {
 }
 
 /// A rail's bandwidth in the first run and in each retest.
-pub struct Retested<'a> {
+pub struct RetestedRail<'a> {
     pub name: &'a str,
     pub bits_per_second: Vec<f64>,
 }
@@ -40,7 +40,7 @@ impl SlowRails {
     }
 
     /// An error if even the suspect's best is far below the reference's worst, and else a note.
-    pub fn judge(&self, suspect: &Retested<'_>, reference: &Retested<'_>) -> Finding {
+    pub fn judge(&self, suspect: &RetestedRail<'_>, reference: &RetestedRail<'_>) -> Finding {
         let best = suspect.bits_per_second.iter().copied().fold(0.0, f64::max);
         let worst = reference.bits_per_second.iter().copied().fold(f64::INFINITY, f64::min);
         let is_retested =
@@ -56,7 +56,7 @@ impl SlowRails {
             false => Finding::new("TODO", Cause::UNCONFIRMED, "It looked slow, and retests did not confirm that. Its figure is the median run's")
                 .severity(Severity::Info),
         };
-        let line = |rail: &Retested<'_>| {
+        let line = |rail: &RetestedRail<'_>| {
             let figures: Vec<String> =
                 rail.bits_per_second.iter().map(|&it| bit_rate(it)).collect();
             format!("{}: {}", rail.name, figures.join(", "))
@@ -84,8 +84,8 @@ mod tests {
     fn one_good_try_or_one_bad_reference_clears_a_suspect() {
         let rails = SlowRails::among(&[390.0, 195.0], false).unwrap();
         let severity = |suspect: &[f64], reference: &[f64]| {
-            let [suspect, reference] =
-                [suspect, reference].map(|it| Retested { name: "a", bits_per_second: it.into() });
+            let [suspect, reference] = [suspect, reference]
+                .map(|it| RetestedRail { name: "a", bits_per_second: it.into() });
             rails.judge(&suspect, &reference).severity
         };
         assert_eq!(severity(&[195.0; 3], &[390.0; 3]), Severity::Error);

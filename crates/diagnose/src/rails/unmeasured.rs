@@ -4,10 +4,12 @@ use model::machine::Port;
 use model::path::DeviceRequest;
 use model::rail_result::RailState;
 use model::readiness::Unready;
-use model::{Cause, Finding, Machine, Severity};
+use model::{Cause, Finding, Machine};
+
+use crate::port_faults::{DownPort, KnownOfPort, PortNeed, port_down};
 
 /// The client's machine and the server's, each with its port of one rail if it has one.
-pub type Ends<'a> = [(&'a Machine, Option<&'a Port>); 2];
+type Ends<'a> = [(&'a Machine, Option<&'a Port>); 2];
 
 /// The rail's state, why in words that follow its name, and the finding. `None` for the second port
 /// of a card that is down at both ends, which has most likely never had a cable.
@@ -30,20 +32,15 @@ pub fn unmeasured(
     let serves_a_gpu = unready.iter().any(|(machine, port)| machine.serves_a_gpu(port));
     let may_be_spare = unready.iter().all(|(machine, port)| machine.may_be_uncabled(port))
         || (reason == Unready::NoAddress && !serves_a_gpu);
-    let severity = match (may_be_spare, is_ready_elsewhere) {
+    let need = match (may_be_spare, is_ready_elsewhere) {
         (true, false) => return None,
-        (true, true) => Severity::Warning,
-        (false, true) => Severity::Error,
-        (false, false) if serves_a_gpu => Severity::Error,
-        (false, false) => Severity::Warning,
+        (false, _) if is_ready_elsewhere || serves_a_gpu => PortNeed::Essential,
+        _ => PortNeed::Expected,
     };
     let hosts: Vec<&str> = unready.iter().map(|(machine, _)| &*machine.name).collect();
     let state = if reason == Unready::Down { RailState::Down } else { RailState::NoAddress };
-    let (cause, trouble, step) = in_words(reason);
-    let why = format!("{trouble} on {}", hosts.join(" and "));
-    let finding = Finding::new("TODO", cause, format!("The port {why}, so it was not measured"))
-        .severity(severity)
-        .next(step)
+    let why = format!("{} on {}", reason.in_words(), hosts.join(" and "));
+    let finding = unready_port(reason, format!("The port {why}, so it was not measured"), need)
         .next(super::how_to_leave_out(to_leave_out));
     let evidence = present().map(|(machine, port)| format!("{}: {port}", machine.name));
     let mut evidence: Vec<String> = evidence.collect();
@@ -51,19 +48,13 @@ pub fn unmeasured(
     Some((state, why, Finding { evidence, ..finding }))
 }
 
-/// The cause, what is wrong in words that follow the rail's name, and the next step.
-pub(crate) fn in_words(reason: Unready) -> (Cause, &'static str, &'static str) {
+/// The finding for a rail's port that cannot carry traffic. `summary` says which port, and where.
+pub(crate) fn unready_port(reason: Unready, summary: String, need: PortNeed) -> Finding {
     match reason {
-        Unready::Down => (
-            Cause::LINK_DOWN,
-            "is down",
-            "Check its cable and switch port. To see its state, there: rdmalens doctor",
-        ),
-        Unready::NoAddress => (
-            Cause::GID_UNUSABLE,
-            "has no IP address",
-            "Give its net device an address. To see its name, there: rdma link",
-        ),
+        Unready::Down => port_down(DownPort { summary, need, known: KnownOfPort::OnRail }),
+        Unready::NoAddress => Finding::new("rail.no-address", Cause::GID_UNUSABLE, summary)
+            .severity(need.severity())
+            .next_command("Give its net device an address. To see its name, there", "rdma link"),
     }
 }
 

@@ -9,7 +9,7 @@ use model::serve_flags::ServeFlags;
 use model::{Cause, Confidence, Fault, Finding, Role, shell};
 
 use super::{calls, ssh};
-use crate::doctor::dead_management_queue;
+use crate::port_faults::{DownPort, KnownOfPort, PortNeed, dead_management_queue, port_down};
 use crate::{Context, capital};
 
 pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding {
@@ -84,8 +84,11 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
         Fault::Corrupt { what } => Finding::new("TODO", Cause::DATA_CORRUPT, format!("Data arrived damaged: {what}"))
             .evidence(format!("seen by {who}, and the request had completed without error"))
             .next("Trust no data on this path until it is explained. Compare the two ends' MTUs and firmware, and look for PCIe or memory errors: dmesg"),
-        Fault::LinkDown { port, state } => Finding::new("TODO", Cause::LINK_DOWN, format!("On {who}, {port} {state}"))
-            .next("Check the cable, the switch port and the interface there: rdma link; ip link; dmesg | tail"),
+        Fault::LinkDown { port, state } => port_down(DownPort {
+            summary: format!("On {who}, {port} {state}"),
+            need: PortNeed::Essential,
+            known: KnownOfPort::Reported,
+        }),
         Fault::ManagementQueueDead { port } => {
             let soft_roce = context.host(role).filter(|host| host.is_software_device());
             let names = soft_roce.and_then(|host| {

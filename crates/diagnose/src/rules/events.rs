@@ -8,6 +8,7 @@ use model::{Cause, Confidence, Finding, Severity};
 
 use super::silence::{self, Stage, unreachable};
 use super::{FailureContext, calls};
+use crate::port_faults::{self, DownPort, KnownOfPort, PortNeed};
 
 /// A refused UD request comes as `UNREACHABLE`, with one of these.
 const SIDR_UNSUPPORTED: i32 = 1;
@@ -247,8 +248,10 @@ fn port_down(scene: &FailureContext<'_>) -> Finding {
         .signs
         .iter()
         .any(|sign| !matches!(sign, Symptom::Async(_) | Symptom::Complaint(Complaint::PortDown)));
-    Finding::new("TODO", Cause::LINK_DOWN, format!("A port of {} on {} was down", scene.here.device.as_deref().unwrap_or("an adapter"), scene.here.name))
-        .severity(if is_alone { Severity::Warning } else { Severity::Error })
-        .confidence(if is_alone { Confidence::Certain } else { Confidence::Likely })
-        .next("Check the cable, the switch port and the interface there: rdma link; ip link; dmesg | tail")
+    let device = scene.here.device.as_deref().unwrap_or("an adapter");
+    port_faults::port_down(DownPort {
+        summary: format!("A port of {device} on {} was down", scene.here.name),
+        need: if is_alone { PortNeed::Expected } else { PortNeed::LikelyEssential },
+        known: KnownOfPort::Reported,
+    })
 }

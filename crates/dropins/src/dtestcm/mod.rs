@@ -95,7 +95,7 @@ pub fn run(
 ) -> Result<Vec<Finding>, Vec<Finding>> {
     let alone = |fault: Fault| explain_alone(options.role(), fault);
     let watch = &Watch::new(interrupt.clone()).map_err(alone)?;
-    let machine = &inventory::describe().map_err(alone)?;
+    let machine = &inventory::read_machine().map_err(alone)?;
     let ports = session::counters::PortsWatch::start(machine.active_ports());
     let run = Run { options, machine, ports, used_cm: false.into(), watch, progress, console };
     let measured = match &options.host {

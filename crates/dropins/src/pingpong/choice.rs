@@ -78,7 +78,7 @@ fn ports<'a>(options: &Options, machine: &'a Machine) -> Result<Vec<&'a Port>, F
     }
     let is_wanted = |port: &&Port| {
         port.kind != LinkKind::Iwarp
-            && !port.is_efa()
+            && port.supports_connections()
             && options.device.as_ref().is_none_or(|name| *name == port.name.device)
             && options.device_port.is_none_or(|number| number == port.name.port)
     };

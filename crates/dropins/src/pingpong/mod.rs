@@ -38,7 +38,7 @@ pub fn run(
     console: &dyn Console,
 ) -> Result<Vec<Finding>, Vec<Finding>> {
     let role = options.terms.role;
-    let machine = inventory::describe().map_err(|fault| session::explain_alone(role, fault))?;
+    let machine = inventory::read_machine().map_err(|fault| session::explain_alone(role, fault))?;
     let mut in_use = None;
     let ended = exchange(options, &machine, interrupt, console, &mut in_use);
     let has_begun = in_use.is_some();

@@ -1,6 +1,6 @@
 //! The GPUs, and the PCIe switch ports that stand between them and the adapters.
 
-use model::checkup::Gpus;
+use model::snapshot::Gpus;
 
 use super::Root;
 use crate::adapter::Topology;

@@ -8,8 +8,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use model::checkup::*;
 use model::machine::{Address, Counters, LinkKind, Port};
+use model::snapshot::*;
 use model::{Fault, Machine};
 
 use super::adapter::Topology;
@@ -19,19 +19,19 @@ use crate::{ethtool, netlink};
 use rdma::dat::conf::DatConf;
 
 /// Long enough for a counter that rises steadily to be caught at it.
-const WATCH: Duration = Duration::from_millis(500);
+pub const WATCH_TIME: Duration = Duration::from_millis(500);
 
-pub fn examine() -> Result<Checkup, Fault> {
+pub fn take_snapshot(watch: Duration) -> Result<Snapshot, Fault> {
     let (machine, unusable) = super::describe_with_reasons()?;
     let before: Vec<Counters> = machine.ports.iter().map(super::port_counters).collect();
     if machine.active_ports().next().is_some() {
-        std::thread::sleep(WATCH);
+        std::thread::sleep(watch);
     }
     let (root, queues) = (Root("/".into()), netlink::management_queues());
     let health = |(port, before): (&Port, Counters)| {
         let mut counts = super::port_counters(port);
         counts.retain(|_, count| *count > 0);
-        PortHealth {
+        PortSnapshot {
             rises: super::rises(&before, &counts),
             counts,
             management_queue: queues.get(&port.name).map(|state| (*state).to_owned()),
@@ -41,11 +41,11 @@ pub fn examine() -> Result<Checkup, Fault> {
         }
     };
     let topology = root.topology();
-    let device = |name: &String| Device {
+    let device = |name: &String| DeviceSnapshot {
         unusable: unusable.get(name).copied(),
         ..root.device(name, &topology)
     };
-    Ok(Checkup {
+    Ok(Snapshot {
         missing_libraries: missing_libraries(),
         devices: root.sysfs().devices().iter().map(device).collect(),
         idle_adapters: topology.idle_adapters(),
@@ -68,7 +68,7 @@ fn missing_libraries() -> BTreeMap<String, String> {
     faults.into_iter().flatten().filter_map(missing).collect()
 }
 
-fn detour(address: &Address, machine: &Machine) -> Option<Detour> {
+fn detour(address: &Address, machine: &Machine) -> Option<MisroutedAddress> {
     let IpAddr::V4(ip) = address.ip else { return None };
     let host_bits = u32::MAX.checked_shr(address.prefix.into())?;
     let mut neighbours =
@@ -78,19 +78,19 @@ fn detour(address: &Address, machine: &Machine) -> Option<Detour> {
     let other = machine.addresses.iter().find(|other| other.interface_index == index);
     let through =
         other.map_or_else(|| format!("interface {index}"), |other| other.interface.clone());
-    Some(Detour { address: address.ip, through })
+    Some(MisroutedAddress { address: address.ip, through })
 }
 
-fn dat_conf(machine: &Machine) -> Option<DatConfUse> {
+fn dat_conf(machine: &Machine) -> Option<DatConfSummary> {
     Some(match DatConf::find().transpose()? {
         Ok(conf) => {
             let usable = conf.entries().filter(|entry| matches!(entry.port(machine), Ok(Some(_))));
-            DatConfUse {
+            DatConfSummary {
                 usable: usable.map(|entry| entry.name.clone()).collect(),
                 flaws: conf.flaws().map(Fault::to_string).collect(),
             }
         }
-        Err(fault) => DatConfUse { usable: Vec::new(), flaws: vec![fault.to_string()] },
+        Err(fault) => DatConfSummary { usable: Vec::new(), flaws: vec![fault.to_string()] },
     })
 }
 
@@ -123,7 +123,7 @@ impl Root {
         }
     }
 
-    fn device(&self, name: &str, topology: &Topology) -> Device {
+    fn device(&self, name: &str, topology: &Topology) -> DeviceSnapshot {
         let verbs = self.0.join("sys/class/infiniband_verbs");
         let is_its = |file: &String| read(verbs.join(file).join("ibdev")).as_deref() == Some(name);
         let file = names_in(&verbs).into_iter().find(is_its);
@@ -131,7 +131,7 @@ impl Root {
         let physical = function.as_ref().map(|it| it.physical());
         let fact = |file: &str| read(function.as_ref()?.folder.join(file));
         let redirecting = function.as_ref().and_then(|it| gpus::redirecting_bridges(it, topology));
-        Device {
+        DeviceSnapshot {
             name: name.to_owned(),
             driver: self.sysfs().driver(name),
             access: file.as_ref().map_or(FileAccess::NoModule, |file| self.access(file, true)),
@@ -145,7 +145,7 @@ impl Root {
         }
     }
 
-    fn port(&self, port: &Port) -> PortHealth {
+    fn port(&self, port: &Port) -> PortSnapshot {
         let file = |name| {
             self.read(&format!(
                 "sys/class/infiniband/{}/ports/{}/{name}",
@@ -156,7 +156,7 @@ impl Root {
             let value = |of| self.read(&format!("proc/sys/net/ipv4/conf/{of}/{setting}"));
             Some(value("all")? == "0" && value(interface)? == "0")
         };
-        PortHealth {
+        PortSnapshot {
             name: port.name.clone(),
             physical_state: file("phys_state")
                 .and_then(|text| Some(text.split_once(": ")?.1.to_owned())),
@@ -168,7 +168,7 @@ impl Root {
                         && arp(&address.interface, "arp_filter")?,
                 )
             }),
-            ..PortHealth::default()
+            ..PortSnapshot::default()
         }
     }
 

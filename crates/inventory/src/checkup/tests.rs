@@ -9,7 +9,7 @@ use crate::test_tree::*;
 /// Source validation, both redirects and upstream forwarding, as Linux sets them for an IOMMU.
 const ISOLATED: u16 = 0x1d;
 
-fn device(tree: &Tree) -> Device {
+fn device(tree: &Tree) -> DeviceSnapshot {
     Root(tree.root.clone()).device("hca0", &tree.topology())
 }
 

@@ -15,14 +15,14 @@ fn doctor(scenario: &str, change: &str) -> Run {
     on(&format!("--nodes 1 {scenario}"), &script)
 }
 
-fn checkup(run: &Run) -> Value {
+fn snapshot(run: &Run) -> Value {
     run.report()["doctor"]["machines"][0].clone()
 }
 
 /// Each alarm as its severity, its cause, and every device that it names anywhere.
 fn alarms(run: &Run) -> Vec<String> {
-    let checkup = checkup(run);
-    let devices = checkup["devices"].as_array().unwrap();
+    let snapshot = snapshot(run);
+    let devices = snapshot["devices"].as_array().unwrap();
     let describe = |finding: &Value| {
         let text = finding.to_string();
         let words: BTreeSet<&str> =
@@ -185,14 +185,14 @@ fn a_bond_is_said_to_be_held_to_one_member() {
 #[test]
 fn an_ethernet_port_has_its_net_devices_rate() {
     let run = expect("wrong-rate", "", &[]);
-    assert_eq!(checkup(&run)["machine"]["ports"][0]["bits_per_second"], 400_000_000_000_u64);
+    assert_eq!(snapshot(&run)["machine"]["ports"][0]["bits_per_second"], 400_000_000_000_u64);
 }
 
 #[test]
 fn devices_that_a_container_was_not_given_accuse_nobody() {
     let run = expect("rails-down", "rm dev/infiniband/uverbs[25]", &[]);
     let unusable = |run: &Run| -> Vec<String> {
-        checkup(run)["machine"]["unusable"].as_object().unwrap().keys().cloned().collect()
+        snapshot(run)["machine"]["unusable"].as_object().unwrap().keys().cloned().collect()
     };
     assert_eq!(unusable(&run), ["mlx5_2", "mlx5_5"]);
     let run =

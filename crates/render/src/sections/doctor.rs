@@ -1,7 +1,7 @@
 //! What `doctor` looked at, so that silence about it means that it is sound.
 
-use model::checkup::{Checkup, Device, DoctorResult, FlowControl};
 use model::machine::{LinkKind, Port};
+use model::snapshot::{DeviceSnapshot, DoctorResult, FlowControl, Snapshot};
 use model::text::counted;
 use model::units;
 
@@ -16,7 +16,7 @@ type Column<'a> = (&'a str, &'a dyn Fn(&Port) -> Option<String>);
 
 pub(crate) fn write(page: &mut dyn Page, result: &DoctorResult) {
     for examined in &result.machines {
-        machine(page, &result.title(examined), &examined.checkup);
+        machine(page, &result.title(examined), &examined.snapshot);
     }
     if !result.trials.is_empty() {
         page.heading("Messages there and back");
@@ -28,8 +28,8 @@ pub(crate) fn write(page: &mut dyn Page, result: &DoctorResult) {
     }
 }
 
-fn machine(page: &mut dyn Page, title: &str, checkup: &Checkup) {
-    let machine = &checkup.machine;
+fn machine(page: &mut dyn Page, title: &str, snapshot: &Snapshot) {
+    let machine = &snapshot.machine;
     page.heading(title);
     let libraries = machine.libraries.iter().map(|(name, version)| format!(", {name} {version}"));
     page.fact(
@@ -37,7 +37,7 @@ fn machine(page: &mut dyn Page, title: &str, checkup: &Checkup) {
         LABEL,
         &format!("Linux {}{}", machine.kernel, libraries.collect::<String>()),
     );
-    let limits = checkup.inherited_limits;
+    let limits = snapshot.inherited_limits;
     let memory = limits.memlock_bytes.map_or("unlimited".into(), units::size);
     let files = limits.open_files.map_or("unlimited".into(), units::grouped);
     page.fact(
@@ -45,7 +45,7 @@ fn machine(page: &mut dyn Page, title: &str, checkup: &Checkup) {
         LABEL,
         &format!("locked memory {memory}, open files {files}, in the shell that started rdmalens"),
     );
-    if let Some(gpus) = &checkup.gpus {
+    if let Some(gpus) = &snapshot.gpus {
         let module = gpus.peer_memory_module.as_ref().map(|name| format!("{name} loaded"));
         page.fact(
             "GPUs",
@@ -53,15 +53,15 @@ fn machine(page: &mut dyn Page, title: &str, checkup: &Checkup) {
             &joined([Some(counted(u64::from(gpus.nvidia) + u64::from(gpus.amd), "GPU")), module]),
         );
     }
-    if let Some(conf) = checkup.dat_conf.as_ref().filter(|conf| !conf.usable.is_empty()) {
+    if let Some(conf) = snapshot.dat_conf.as_ref().filter(|conf| !conf.usable.is_empty()) {
         page.fact("dat.conf", LABEL, &format!("usable: {}", conf.usable.join(", ")));
     }
-    adapters(page, checkup);
+    adapters(page, snapshot);
     if !machine.ports.is_empty() {
         page.gap();
-        page.table(&ports(checkup));
+        page.table(&ports(snapshot));
     }
-    addresses(page, checkup);
+    addresses(page, snapshot);
 }
 
 fn joined(facts: impl IntoIterator<Item = Option<String>>) -> String {
@@ -81,9 +81,9 @@ fn shared<'a>(facts: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
     groups.into_iter().map(|(names, text)| format!("{}: {text}", names.join(", "))).collect()
 }
 
-fn adapters(page: &mut dyn Page, checkup: &Checkup) {
-    let describe = |device: &Device| {
-        let port = checkup.machine.ports.iter().find(|port| port.name.device == device.name);
+fn adapters(page: &mut dyn Page, snapshot: &Snapshot) {
+    let describe = |device: &DeviceSnapshot| {
+        let port = snapshot.machine.ports.iter().find(|port| port.name.device == device.name);
         let firmware = port.and_then(|it| it.firmware.as_ref()).filter(|it| *it != "0.0.0");
         joined([
             Some(format!("driver {}", device.driver.as_deref().unwrap_or("not known"))),
@@ -92,10 +92,10 @@ fn adapters(page: &mut dyn Page, checkup: &Checkup) {
             port.is_none().then(|| "not usable".to_owned()),
         ])
     };
-    for line in shared(checkup.devices.iter().map(|device| (&*device.name, describe(device)))) {
+    for line in shared(snapshot.devices.iter().map(|device| (&*device.name, describe(device)))) {
         page.fact("device", LABEL, &line);
     }
-    let flow_controls = checkup.ports.iter().filter_map(|health| {
+    let flow_controls = snapshot.ports.iter().filter_map(|health| {
         Some((&*health.name.device, flow_control(health.flow_control.as_ref()?)))
     });
     for line in shared(flow_controls) {
@@ -104,26 +104,26 @@ fn adapters(page: &mut dyn Page, checkup: &Checkup) {
 }
 
 /// As `--device` takes it.
-fn short_name(port: &Port, checkup: &Checkup) -> String {
+fn short_name(port: &Port, snapshot: &Snapshot) -> String {
     let name = &port.name;
-    match checkup.machine.ports.iter().filter(|it| it.name.device == name.device).count() {
+    match snapshot.machine.ports.iter().filter(|it| it.name.device == name.device).count() {
         1 => name.device.clone(),
         _ => format!("{}:{}", name.device, name.port),
     }
 }
 
 /// The rails come first.
-fn ordered(checkup: &Checkup) -> Vec<&Port> {
-    let mut ports: Vec<&Port> = checkup.machine.ports.iter().collect();
+fn ordered(snapshot: &Snapshot) -> Vec<&Port> {
+    let mut ports: Vec<&Port> = snapshot.machine.ports.iter().collect();
     // The length goes first so that mlx5_2 comes before mlx5_10.
     ports.sort_by_cached_key(|port| {
-        (!checkup.machine.is_rail(&port.name), port.name.device.len(), port.name.clone())
+        (!snapshot.machine.is_rail(&port.name), port.name.device.len(), port.name.clone())
     });
     ports
 }
 
-fn ports(checkup: &Checkup) -> Table {
-    let machine = &checkup.machine;
+fn ports(snapshot: &Snapshot) -> Table {
+    let machine = &snapshot.machine;
     let role = |port: &Port| match machine.is_rail(&port.name) {
         _ if port.adapter.manages_nvswitch => "NVSwitch",
         true if !port.has_link() && machine.may_be_uncabled(port) => "spare",
@@ -132,12 +132,12 @@ fn ports(checkup: &Checkup) -> Table {
         false => "other",
     };
     let rate = |port: &Port| {
-        let width = checkup.health(&port.name).and_then(|it| it.width.as_ref());
+        let width = snapshot.port(&port.name).and_then(|it| it.width.as_ref());
         let width = width.filter(|_| port.kind == LinkKind::InfiniBand);
         let rate = units::link_rate(port.bits_per_second.filter(|_| port.is_active())?);
         Some(width.map_or(rate.clone(), |width| format!("{rate} {width}")))
     };
-    let device = |port: &Port| checkup.device(&port.name.device);
+    let device = |port: &Port| snapshot.device(&port.name.device);
     let pci_address = |port: &Port| {
         let address = port.adapter.pci_address.as_ref();
         let address = address.or_else(|| Some(&device(port)?.pcie.as_ref()?.address))?;
@@ -145,7 +145,7 @@ fn ports(checkup: &Checkup) -> Table {
     };
     let has_lid = |port: &Port| port.is_active() && port.kind == LinkKind::InfiniBand;
     let columns: [Column<'_>; 9] = [
-        ("port", &|port| Some(short_name(port, checkup))),
+        ("port", &|port| Some(short_name(port, snapshot))),
         ("use", &|port| Some(role(port).to_owned())),
         ("type", &|port| Some(port.kind.title().to_owned())),
         ("link", &|port| rate(port).or_else(|| Some(port.state.clone()))),
@@ -155,7 +155,7 @@ fn ports(checkup: &Checkup) -> Table {
         ("slowest PCIe", &|port| Some(device(port)?.slowest_link()?.current.to_string())),
         ("NUMA", &|port| Some(device(port)?.numa_node?.to_string())),
     ];
-    let ports = ordered(checkup);
+    let ports = ordered(snapshot);
     let columns: Vec<_> =
         columns.iter().filter(|(_, cell)| ports.iter().any(|port| cell(port).is_some())).collect();
     let row = |port: &&Port| {
@@ -168,9 +168,9 @@ fn ports(checkup: &Checkup) -> Table {
     }
 }
 
-fn addresses(page: &mut dyn Page, checkup: &Checkup) {
+fn addresses(page: &mut dyn Page, snapshot: &Snapshot) {
     let mut lines = Vec::new();
-    for port in ordered(checkup) {
+    for port in ordered(snapshot) {
         for address in port.addresses.iter().filter(|address| !address.is_link_local()) {
             // The index is what other programs must be told.
             let gids = port.gids.iter().filter(|gid| gid.value.to_canonical() == address.ip);
@@ -181,7 +181,7 @@ fn addresses(page: &mut dyn Page, checkup: &Checkup) {
                     format!("GID {} (RoCE v{})", gid.index, gid.roce_version.unwrap_or(1))
                 }),
             ];
-            lines.push((short_name(port, checkup), joined(facts)));
+            lines.push((short_name(port, snapshot), joined(facts)));
         }
     }
     let Some(width) = lines.iter().map(|(name, _)| name.len()).max() else { return };

@@ -130,10 +130,7 @@ fn table<Row>(
 ) -> bool {
     let Some(&first) = settings.first() else { return false };
     let device = |setting: &Setting| {
-        report
-            .rail_name(&setting.device, &setting.peer_device)
-            .filter(|_| report.has_several_rails())
-            .unwrap_or_default()
+        report.rail_name_among_several(&setting.device, &setting.peer_device).unwrap_or_default()
     };
     let aspects: [&dyn Fn(&Setting) -> String; 3] = [&device, &transport, &direction];
     let (shared, varying): (Vec<_>, Vec<_>) = aspects

@@ -1,7 +1,7 @@
 //! Examines both ends, and tries the path between them.
 
 use measure::control::Link;
-use model::checkup::{DoctorResult, Examined, Trial};
+use model::snapshot::{DoctorResult, EndSnapshot, TrialMessage};
 use model::transfer::{Kind, TransferPlan};
 use model::{Fault, Finding, Path, Role, Severity, Test};
 use protocol::Message;
@@ -15,13 +15,17 @@ const TRIAL_BYTES: [u64; 2] = [8, 16 << 10];
 /// The server, if there is one, looks at its machine while we look at ours.
 pub(super) fn examine(server: Option<&Link>, record: &mut Record<'_>) -> Result<(), Fault> {
     server.map_or(Ok(()), |link| link.send(&Message::Examine))?;
-    let checkup = inventory::examine()?;
-    record.doctor.get_or_insert_default().machines.push(Examined { role: Role::Client, checkup });
+    let checkup = inventory::take_snapshot(inventory::WATCH_TIME)?;
+    record
+        .doctor
+        .get_or_insert_default()
+        .machines
+        .push(EndSnapshot { role: Role::Client, snapshot: checkup });
     let Some(link) = server else { return Ok(()) };
     let Message::Examined { checkup } = record.unless_refused(link.receive()?)? else {
         return Err(Link::out_of_turn());
     };
-    let examined = Examined { role: Role::Server, checkup: *checkup };
+    let examined = EndSnapshot { role: Role::Server, snapshot: *checkup };
     record.doctor.get_or_insert_default().machines.push(examined);
     Ok(())
 }
@@ -45,7 +49,7 @@ pub(super) fn try_path(
         if ended != Err(Fault::Interrupted) {
             record.partial = false;
             let device = path.device(Role::Client).filter(|_| record.rails.len() > 1);
-            record.rail().trials.push(Trial { device, bytes, ok });
+            record.rail().trials.push(TrialMessage { device, bytes, ok });
         }
         ended
     })
@@ -56,7 +60,7 @@ pub(super) fn add_findings(
     result: &DoctorResult,
     findings: &mut Vec<Finding>,
 ) {
-    let mut found = diagnose::examine(result);
+    let mut found = diagnose::judge_machines(result);
     if !record.job.is_doctor() {
         // `check` is brief, and its own runs say whether things work. A run that fell back to TCP
         // has one error, which says so.

@@ -98,7 +98,7 @@ impl Client<'_> {
     }
 
     fn measure(&self, job: &Job, record: &mut Record<'_>) -> Result<(), Fault> {
-        let machine = inventory::describe()?;
+        let machine = inventory::read_machine()?;
         record.client = Some(machine.clone());
         if job.examine && job.host.is_none() {
             doctor::examine(None, record)?;

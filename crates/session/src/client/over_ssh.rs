@@ -68,7 +68,7 @@ impl<'a> OverSsh<'a> {
 
 fn unstarted(job: &Job, host: &str, seen: Observation) -> Report {
     let mut record = Record::new(job, Some(host));
-    record.client = inventory::describe().ok();
+    record.client = inventory::read_machine().ok();
     record.fault(seen.role, seen.fault);
     // What is wrong here is worth knowing even if the server cannot be started.
     if job.is_doctor() {

@@ -1,11 +1,11 @@
 //! What was seen on one path, and the findings that it makes.
 
 use diagnose::Context;
-use model::checkup::Trial;
 use model::connect::{ConnectResult, FailureCount};
 use model::machine::{Counters, Port, PortName};
 use model::path::Negotiated;
 use model::placement::Placement;
+use model::snapshot::TrialMessage;
 use model::{Finding, Host, Machine, Observation, Path, PathRequest, Role};
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub(super) struct Rail {
     /// By role.
     pub ends: [EndRecord; 2],
     pub connect: Option<ConnectRecord>,
-    pub trials: Vec<Trial>,
+    pub trials: Vec<TrialMessage>,
     /// What its retests showed, if it looked slow.
     pub retested: Option<Finding>,
 }

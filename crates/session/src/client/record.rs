@@ -1,11 +1,11 @@
 //! All that a run has learned so far.
 
-use model::checkup::DoctorResult;
 use model::fault::observe;
 use model::machine::Counters;
 use model::path::Negotiated;
 use model::placement::Placement;
 use model::profile::Part;
+use model::snapshot::DoctorResult;
 use model::transfer::{BandwidthRow, LatencyRow};
 use model::{Fault, Finding, Job, Machine, Observation, Path, Role};
 use protocol::{Message, Outcome};

@@ -1,7 +1,6 @@
 //! Measuring again the rails of a `check` that looked slow.
 
-use diagnose::rails::{Retested, SlowRails};
-use model::machine::is_software_driver;
+use diagnose::rails::{RetestedRail, SlowRails};
 use model::transfer::{BandwidthRow, Kind};
 use model::{Path, Role, Test};
 
@@ -21,9 +20,9 @@ struct Measured {
 }
 
 impl Measured {
-    fn retested(&self) -> Retested<'_> {
+    fn retested(&self) -> RetestedRail<'_> {
         let bits_per_second = self.rows.iter().map(|row| row.bits_per_second).collect();
-        Retested { name: &self.name, bits_per_second }
+        RetestedRail { name: &self.name, bits_per_second }
     }
 }
 
@@ -32,10 +31,8 @@ pub(super) fn slow_rails(tests: &[Test], tester: &Tester<'_>, record: &mut Recor
         |test: &&Test| matches!(test, Test::Transfer(plan) if plan.kind == Kind::Bandwidth);
     let Some(test) = tests.iter().find(is_bandwidth) else { return };
     let mut rails = measured(tester, record);
-    let is_software = rails
-        .iter()
-        .flat_map(|rail| tester.sites.ports(&rail.path))
-        .any(|port| is_software_driver(port.driver.as_deref()));
+    let is_software =
+        rails.iter().flat_map(|rail| tester.sites.ports(&rail.path)).any(|port| port.is_software());
     let first: Vec<f64> = rails.iter().map(|rail| rail.rows[0].bits_per_second).collect();
     let Some(slow) = SlowRails::among(&first, is_software) else { return };
     let round = slow.suspects.iter().chain([&slow.reference]);

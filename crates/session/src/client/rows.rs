@@ -73,8 +73,7 @@ impl RowMaker<'_> {
     fn link_rate(&self) -> Option<u64> {
         let is_loop = self.path.same_machine && self.path.client.rdma == self.path.server.rdma;
         let real = |port: &model::machine::Port| {
-            port.bits_per_second
-                .filter(|_| !is_loop && !model::machine::is_software_driver(port.driver.as_deref()))
+            port.bits_per_second.filter(|_| !is_loop && !port.is_software())
         };
         self.sites.ports(self.path).map(real).min()?
     }

@@ -54,7 +54,7 @@ impl Client<'_> {
         wait: impl FnOnce(&Link) -> Result<(), Fault>,
         record: &mut Record<'_>,
     ) -> Result<(), Fault> {
-        let machine = inventory::describe()?;
+        let machine = inventory::read_machine()?;
         record.client = Some(machine.clone());
         let peer = self.meet(&task.host, job.port, Some(task.at), self.keys, job, record)?;
         if peer.machine.name != task.machine {

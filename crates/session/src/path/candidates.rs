@@ -58,7 +58,7 @@ pub(super) fn of<'a>(
     request: &PathRequest,
 ) -> Result<Vec<Candidate<'a>>, Fault> {
     let (wanted, host) = (request.end(role), &machine.name);
-    ports.retain(|port| !port.is_efa());
+    ports.retain(|port| port.supports_connections());
     if ports.is_empty() {
         return Err(Fault::unsupported(format!(
             "the adapter of {host} is an EFA, which has neither RC nor rdma_cm: measure it with \

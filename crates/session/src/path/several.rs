@@ -1,6 +1,6 @@
 //! The paths of a run that measures several ports in turn. No I/O.
 
-use diagnose::rails::{Fewer, with_fewer_rails};
+use diagnose::rails::{WhyFewerRails, with_fewer_rails};
 use model::machine::Port;
 use model::{Fault, Job, Machine, Path, PathRequest, Role};
 
@@ -42,7 +42,7 @@ pub fn plan<'a>(job: &Job, sites: Sites<'a>) -> Result<Vec<Planned<'a>>, Fault> 
             Planned { ends, path: is_ready.then(|| path(job, request, sites, &[[here, there]])) }
         }
         // Measuring toward another port would hide the loss.
-        _ if matches!(with_fewer_rails([ours, theirs]), Some((_, Fewer::Lost))) => {
+        _ if matches!(with_fewer_rails([ours, theirs]), Some((_, WhyFewerRails::Lost))) => {
             Planned { ends, path: None }
         }
         // Where one machine has more rails, the other's serve twice.

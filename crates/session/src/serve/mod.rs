@@ -96,7 +96,7 @@ impl Server {
     }
 
     pub fn machine(&self) -> Result<Machine, Fault> {
-        inventory::describe()
+        inventory::read_machine()
     }
 
     /// Only a temporary server on loopback does so. Any other keeps to what its user chose.

@@ -35,10 +35,12 @@ impl Session<'_> {
                 }
                 Ok(Message::Relay { job }) => relay::run(self, &job)?,
                 Ok(Message::Enlist { job }) => return enlisted::run(self, *job),
-                Ok(Message::Examine) => self.link.send(&match inventory::examine() {
-                    Ok(checkup) => Message::Examined { checkup: Box::new(checkup) },
-                    Err(fault) => Message::Refused { fault },
-                })?,
+                Ok(Message::Examine) => {
+                    self.link.send(&match inventory::take_snapshot(inventory::WATCH_TIME) {
+                        Ok(checkup) => Message::Examined { checkup: Box::new(checkup) },
+                        Err(fault) => Message::Refused { fault },
+                    })?
+                }
                 Ok(Message::Unknown) => {
                     let reason = format!(
                         "the server runs rdmalens {}, which cannot do that",

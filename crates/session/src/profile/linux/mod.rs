@@ -72,5 +72,5 @@ impl<'a> Recording<'a> {
 
 /// A profile needs no RDMA device, nor a spare file to find one with.
 fn this_machine() -> Machine {
-    inventory::describe().unwrap_or_default()
+    inventory::read_machine().unwrap_or_default()
 }

@@ -23,7 +23,7 @@ pub(super) fn choose(setup: &Setup) -> Result<ProviderChoice, Fault> {
         let entry = found.named(name, loadable)?.clone();
         let is_infiniband = |port: &model::machine::Port| port.kind == LinkKind::InfiniBand;
         if entry.kind() == ProviderKind::Ucm
-            && !inventory::describe()?.active_ports().any(is_infiniband)
+            && !inventory::read_machine()?.active_ports().any(is_infiniband)
         {
             return Err(Fault::unsupported(format!(
                 "in {entry} is a ucm entry, which needs InfiniBand"

@@ -12,22 +12,22 @@ use crate::{Machine, Role};
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct DoctorResult {
-    pub machines: Vec<Examined>,
+    pub machines: Vec<EndSnapshot>,
     /// Messages tried between the two ends, in order, until one failed.
-    pub trials: Vec<Trial>,
+    pub trials: Vec<TrialMessage>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Examined {
+pub struct EndSnapshot {
     pub role: Role,
     #[serde(flatten)]
-    pub checkup: Checkup,
+    pub snapshot: Snapshot,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Trial {
+pub struct TrialMessage {
     /// The client's port as `NAME:PORT`, where several were tried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
@@ -38,30 +38,30 @@ pub struct Trial {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
-pub struct Checkup {
+pub struct Snapshot {
     pub machine: Machine,
     /// Libraries that cannot be loaded, with the loader's reason.
     pub missing_libraries: BTreeMap<String, String>,
     /// The kernel's devices, whether or not libibverbs finds them.
-    pub devices: Vec<Device>,
+    pub devices: Vec<DeviceSnapshot>,
     /// PCI adapters that could do RDMA, and have no RDMA device.
     pub idle_adapters: Vec<IdleAdapter>,
     /// /dev/infiniband/rdma_cm.
     pub cm_file: FileAccess,
-    pub ports: Vec<PortHealth>,
+    pub ports: Vec<PortSnapshot>,
     /// The soft limits that the process was started with.
     pub inherited_limits: ProcessLimits,
     pub gpus: Option<Gpus>,
-    pub dat_conf: Option<DatConfUse>,
+    pub dat_conf: Option<DatConfSummary>,
     pub profiling: Option<Profiling>,
 }
 
-impl Checkup {
-    pub fn device(&self, name: &str) -> Option<&Device> {
+impl Snapshot {
+    pub fn device(&self, name: &str) -> Option<&DeviceSnapshot> {
         self.devices.iter().find(|device| device.name == name)
     }
 
-    pub fn health(&self, name: &PortName) -> Option<&PortHealth> {
+    pub fn port(&self, name: &PortName) -> Option<&PortSnapshot> {
         self.ports.iter().find(|port| port.name == *name)
     }
 }
@@ -84,7 +84,7 @@ pub enum FileAccess {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
-pub struct Device {
+pub struct DeviceSnapshot {
     pub name: String,
     pub driver: Option<String>,
     /// Its file in /dev/infiniband, such as `uverbs0`.
@@ -93,9 +93,9 @@ pub struct Device {
     /// Why it has no port in `machine`.
     pub unusable: Option<Unusable>,
     /// Its own link, or its physical function's.
-    pub pcie: Option<Pcie>,
+    pub pcie: Option<PcieLink>,
     /// The uplink of each PCIe switch between it and the root, nearest first.
-    pub uplinks: Vec<Pcie>,
+    pub uplinks: Vec<PcieLink>,
     /// Switch ports between it and its GPU that send their traffic up to the CPU.
     pub redirecting_bridges: Vec<String>,
     pub numa_node: Option<u32>,
@@ -118,20 +118,20 @@ pub enum Unusable {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Pcie {
+pub struct PcieLink {
     pub address: String,
-    pub current: PcieLink,
-    pub most: PcieLink,
+    pub current: PcieRate,
+    pub most: PcieRate,
     /// What the slot or switch port at the link's other end can do.
     #[serde(default)]
-    pub slot_most: Option<PcieLink>,
+    pub slot_most: Option<PcieRate>,
 }
 
-impl Pcie {
+impl PcieLink {
     /// What both ends of the link can do.
-    pub fn possible(&self) -> PcieLink {
+    pub fn possible(&self) -> PcieRate {
         let slot = self.slot_most.unwrap_or(self.most);
-        PcieLink {
+        PcieRate {
             transfers_per_second: self.most.transfers_per_second.min(slot.transfers_per_second),
             lanes: self.most.lanes.min(slot.lanes),
         }
@@ -143,21 +143,21 @@ impl Pcie {
     }
 }
 
-impl Device {
+impl DeviceSnapshot {
     /// Of links that are equally slow, the nearest.
-    pub fn slowest_link(&self) -> Option<&Pcie> {
+    pub fn slowest_link(&self) -> Option<&PcieLink> {
         self.pcie.iter().chain(&self.uplinks).min_by_key(|link| link.current.bits_per_second())
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct PcieLink {
+pub struct PcieRate {
     pub transfers_per_second: u64,
     pub lanes: u32,
 }
 
-impl PcieLink {
+impl PcieRate {
     /// After line coding, before packet headers.
     pub fn bits_per_second(self) -> u64 {
         let coding = match self.transfers_per_second {
@@ -169,7 +169,7 @@ impl PcieLink {
     }
 }
 
-impl std::fmt::Display for PcieLink {
+impl std::fmt::Display for PcieRate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} GT/s x{}", self.transfers_per_second as f64 / 1e9, self.lanes)
     }
@@ -190,7 +190,7 @@ pub struct IdleAdapter {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
-pub struct PortHealth {
+pub struct PortSnapshot {
     #[serde(flatten)]
     pub name: PortName,
     /// As the kernel words it: `LinkUp`, `Polling`, `Disabled`.
@@ -202,7 +202,7 @@ pub struct PortHealth {
     /// Counters that are not zero, and those that rose while we watched.
     pub counts: Counters,
     pub rises: Counters,
-    pub detours: Vec<Detour>,
+    pub detours: Vec<MisroutedAddress>,
     /// Whether its interface answers ARP for the machine's other interfaces too.
     pub answers_any_arp: Option<bool>,
     pub flow_control: Option<FlowControl>,
@@ -211,7 +211,7 @@ pub struct PortHealth {
 /// An address of the port, whose packets to its own subnet leave through another interface.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Detour {
+pub struct MisroutedAddress {
     pub address: IpAddr,
     pub through: String,
 }
@@ -246,7 +246,7 @@ pub struct Gpus {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
-pub struct DatConfUse {
+pub struct DatConfSummary {
     /// The entries that name an active port.
     pub usable: Vec<String>,
     pub flaws: Vec<String>,
@@ -262,9 +262,9 @@ pub struct Profiling {
 
 impl DoctorResult {
     /// The machine's name, with its role if both ends go by that name.
-    pub fn title(&self, examined: &Examined) -> String {
-        let name = &examined.checkup.machine.name;
-        match self.machines.iter().filter(|it| it.checkup.machine.name == *name).count() {
+    pub fn title(&self, examined: &EndSnapshot) -> String {
+        let name = &examined.snapshot.machine.name;
+        match self.machines.iter().filter(|it| it.snapshot.machine.name == *name).count() {
             0 | 1 => name.clone(),
             _ => format!("{name} ({})", examined.role),
         }

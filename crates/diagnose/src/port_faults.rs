@@ -1,0 +1,139 @@
+//! Faults of one port that several commands can meet. Each is judged here and nowhere else.
+//!
+//! A port that is down is the same fact whether `doctor` read it from sysfs, `explain` from a log,
+//! or a run or `cluster` from a peer. Each of them fills in a [`DownPort`] with what it knows, and
+//! [`port_down`] decides the cause, the severity, the confidence and the cure.
+
+use model::machine::{LinkKind, Port};
+use model::{Cause, Confidence, Finding, NextStep, Severity, shell};
+
+/// A port that is not active, or several that are not active in the same way.
+pub(crate) struct DownPort<'a> {
+    /// The sentence that says which port it is, and on which machine.
+    pub summary: String,
+    pub need: PortNeed,
+    pub known: KnownOfPort<'a>,
+}
+
+/// How much the user's work depends on a port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PortNeed {
+    /// The work cannot be done without it.
+    Essential,
+    /// Something else failed at the same time, so the work probably depended on it.
+    LikelyEssential,
+    /// It should be up, but the work may go on without it.
+    Expected,
+    /// It resembles ports that should be up.
+    LikelyExpected,
+    /// Nothing suggests that it ever had a cable.
+    Spare,
+}
+
+impl PortNeed {
+    pub fn severity(self) -> Severity {
+        match self {
+            Self::Essential | Self::LikelyEssential => Severity::Error,
+            Self::Expected | Self::LikelyExpected => Severity::Warning,
+            Self::Spare => Severity::Info,
+        }
+    }
+
+    fn confidence(self) -> Confidence {
+        match self {
+            Self::LikelyEssential | Self::LikelyExpected => Confidence::Likely,
+            Self::Essential | Self::Expected | Self::Spare => Confidence::Certain,
+        }
+    }
+}
+
+/// What is known of a port that is down. The more is known, the more exact the cure can be.
+#[derive(Clone, Copy)]
+pub(crate) enum KnownOfPort<'a> {
+    /// A snapshot describes it. `physical_state` is in the kernel's words, such as `Polling`.
+    Described { port: &'a Port, physical_state: Option<&'a str> },
+    /// It should be a rail, but it is set to another link layer than the rails.
+    WrongLinkLayer,
+    /// Only that it is down, or was: a log or a failed run says so.
+    Reported,
+    /// It is on a rail that a run was about to measure.
+    OnRail,
+    /// It is on a rail that is down on every node, or nearly, so the fault is not in one node.
+    WholeRail,
+    /// Other nodes have this port, and this node has none.
+    Missing,
+}
+
+/// The one rule for a port that is not active.
+pub(crate) fn port_down(DownPort { summary, need, known }: DownPort<'_>) -> Finding {
+    if let KnownOfPort::Described { port, .. } = known
+        && port.waits_for_subnet_manager()
+    {
+        return no_subnet_manager(port).severity(need.severity());
+    }
+    Finding::new("port.down", Cause::LINK_DOWN, summary)
+        .severity(need.severity())
+        .confidence(need.confidence())
+        .next(cure(need, known))
+}
+
+fn cure(need: PortNeed, known: KnownOfPort<'_>) -> NextStep {
+    let command = NextStep::with_command;
+    match known {
+        _ if need == PortNeed::Spare => {
+            "If such a port should be up, check its cable and the switch port".into()
+        }
+        KnownOfPort::Described { port, .. } if port.kind != LinkKind::InfiniBand => command(
+            "Check its cable and the switch port, and",
+            format!("ip link set {} up", port.interface_for_shell()),
+        ),
+        KnownOfPort::Described { physical_state: Some("Disabled"), .. } => {
+            "Its link is disabled: check that a cable is plugged in, or enable it with ibportstate"
+                .into()
+        }
+        KnownOfPort::Described { .. } => "Check its cable and the switch port".into(),
+        KnownOfPort::WrongLinkLayer => "Set its LINK_TYPE with mlxconfig or mstconfig".into(),
+        KnownOfPort::Reported => command(
+            "Check the cable, the switch port and the interface there",
+            "rdma link; ip link; dmesg | tail".into(),
+        ),
+        KnownOfPort::OnRail => command(
+            "Check its cable and switch port. To see its state, there",
+            "rdmalens doctor".into(),
+        ),
+        KnownOfPort::WholeRail if need == PortNeed::Essential => {
+            "No node is up on it, so look at its switch and its subnet manager.".into()
+        }
+        KnownOfPort::WholeRail => {
+            "If it is a rail, look at its switch and its subnet manager.".into()
+        }
+        KnownOfPort::Missing => command("Look for the adapter, there", "rdmalens doctor".into()),
+    }
+}
+
+fn no_subnet_manager(port: &Port) -> Finding {
+    let summary = format!("{} has a link, and no subnet manager has set it up", port.name);
+    Finding::new("port.no-subnet-manager", Cause::NO_SUBNET_MANAGER, summary)
+        .confidence(Confidence::Likely)
+        .evidence(format!("its state is {}", port.state))
+        .next_command(
+            "Look for one with sminfo. If there is none, start one on a switch, or on one host",
+            "systemctl start opensm",
+        )
+}
+
+/// Queue pair 1 carries the connection manager's messages. If the port is a software device,
+/// `soft_roce` gives its name and its interface, the latter already quoted for a shell.
+pub(crate) fn dead_management_queue(port: &str, soft_roce: Option<(&str, String)>) -> Finding {
+    let summary =
+        format!("Queue pair 1 of {port} is in error, so every rdma_cm connection will hang");
+    let finding = Finding::new("port.management-queue", Cause::MANAGEMENT_QUEUE_DEAD, summary);
+    let Some((device, interface)) = soft_roce else {
+        return finding.next("Reload the adapter's driver");
+    };
+    let device = shell::name(device, "DEVICE");
+    finding.evidence("Soft-RoCE leaves it so after its link has been down").next_command(
+        "As root",
+        format!("rdma link delete {device}; rdma link add {device} type rxe netdev {interface}"),
+    )
+}
