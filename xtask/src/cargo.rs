@@ -39,7 +39,7 @@ pub fn build_rdmalens() -> Result<PathBuf> {
 /// Where speed does not matter, and the tests have built it already.
 pub fn build_rdmalens_unoptimised() -> Result<PathBuf> {
     // A plain build gives the dependencies other features, and so would compile them again.
-    build_with(&mut command("test --workspace --no-run"))
+    build_with(&mut command("test --workspace --no-run --test cli"))
 }
 
 /// Runs `cargo build`, or a command with the same flags, and returns the path of rdmalens.

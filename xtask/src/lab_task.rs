@@ -52,6 +52,7 @@ pub fn run(arguments: &Arguments) -> ExitCode {
 }
 
 fn boot_and_run(arguments: &Arguments) -> Result<u8> {
+    Lab::prepare(arguments.kernel)?;
     let lab = Lab::boot(Options {
         hosts: arguments.hosts.into(),
         kernel: arguments.kernel,

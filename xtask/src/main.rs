@@ -93,7 +93,9 @@ fn main() -> ExitCode {
 fn lint() -> Result<()> {
     cargo::run(&mut cargo::command("fmt --all --check"))?;
     cargo::run(&mut cargo::command("fmt --manifest-path fuzz/Cargo.toml --check"))?;
-    cargo::run(&mut cargo::command("clippy --workspace --all-targets -- -D warnings"))
+    cargo::run(&mut cargo::command("clippy --workspace --all-targets -- -D warnings"))?;
+    // `--all-targets` passes over the tests that a plain `cargo test` leaves out.
+    cargo::run(&mut cargo::command("clippy --workspace --test * -- -D warnings"))
 }
 
 fn bindings() -> Result<()> {

@@ -28,7 +28,8 @@ fn long_tests() -> impl Iterator<Item = &'static str> {
 
 pub fn run(quick: bool, long: bool) -> Result<()> {
     let skip_log = tempfile::NamedTempFile::new()?;
-    let mut tests = cargo::command("test --workspace --no-fail-fast");
+    // Naming the tests with `*` includes those that a plain `cargo test` leaves out.
+    let mut tests = cargo::command("test --workspace --no-fail-fast --lib --bins --test *");
     tests.env(lab::SKIP_LOG_VARIABLE, skip_log.path());
     if !long {
         tests.arg("--").args(long_tests().flat_map(|name| ["--skip", name]));
@@ -44,6 +45,7 @@ pub fn run(quick: bool, long: bool) -> Result<()> {
     let mut outcome = cargo::run(&mut tests);
     if long {
         // Soft-RoCE works in tasklets there, and in kernel workers on the default kernel.
+        Lab::prepare(Kernel::V6_1)?;
         let mut on_older = cargo::command("test --workspace --test profile_lab");
         on_older.env("RDMALENS_LAB_KERNEL", "6.1").env(lab::SKIP_LOG_VARIABLE, skip_log.path());
         outcome = outcome.and(cargo::run(&mut on_older));

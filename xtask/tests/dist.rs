@@ -93,21 +93,26 @@ fn check_runs_here_as_an_ordinary_user() {
 #[ignore = "cargo xtask test --long runs it"]
 fn the_deb_measures_rdma_and_its_library_counts_calls() {
     let deb = Path::new(&PACKAGES.deb);
-    let Some(lab) = lab::shared(&[]) else { return };
-    fs::copy(deb, lab.shared_folder().join("rdmalens.deb")).unwrap();
-    for node in lab.nodes() {
-        node.run("dpkg-deb --extract $SHARED/rdmalens.deb /tmp/deb").success();
-    }
-    let rdmalens = format!("cd /; {AS_NOBODY} /tmp/deb/usr/bin/rdmalens");
-    let server = lab.node(2).spawn(&format!("{rdmalens} serve"));
-    server.wait_for("rdmalens check");
-    let report = lab.node(1).run(&format!("{rdmalens} check node2 --json")).success().json();
-    assert_eq!((&report["via"], &report["connect"]["established"]), (&"cm".into(), &200.into()));
+    lab::on_shared_guests(&[], |lab| {
+        fs::copy(deb, lab.shared_folder().join("rdmalens.deb")).unwrap();
+        for node in lab.nodes() {
+            node.run("dpkg-deb --extract $SHARED/rdmalens.deb /tmp/deb").success();
+        }
+        let rdmalens = format!("cd /; {AS_NOBODY} /tmp/deb/usr/bin/rdmalens");
+        let server = lab.node(2).spawn(&format!("{rdmalens} serve"));
+        server.wait_for("rdmalens check");
+        let report = lab.node(1).run(&format!("{rdmalens} check node2 --json")).success().json();
+        assert_eq!(
+            (&report["via"], &report["connect"]["established"]),
+            (&"cm".into(), &200.into())
+        );
 
-    let pingpong = "ibv_rc_pingpong -d rxe0 -g 1 -n 30";
-    let _other = lab.node(2).spawn(pingpong);
-    lab.node(2).wait_for_tcp_listener(18515);
-    let profile = format!("/tmp/deb/usr/bin/rdmalens profile --save /tmp/p -- {pingpong} node2");
-    let report = lab.node(1).run(&format!("{profile} >&2 && cat /tmp/p")).success().json();
-    assert_eq!(report["profile"]["parts"][0]["calls"]["traffic"]["requests"], 30);
+        let pingpong = "ibv_rc_pingpong -d rxe0 -g 1 -n 30";
+        let _other = lab.node(2).spawn(pingpong);
+        lab.node(2).wait_for_tcp_listener(18515);
+        let profile =
+            format!("/tmp/deb/usr/bin/rdmalens profile --save /tmp/p -- {pingpong} node2");
+        let report = lab.node(1).run(&format!("{profile} >&2 && cat /tmp/p")).success().json();
+        assert_eq!(report["profile"]["parts"][0]["calls"]["traffic"]["requests"], 30);
+    });
 }

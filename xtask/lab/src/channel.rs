@@ -32,6 +32,8 @@ struct Inbox {
     last_job: u32,
     answer: Option<Vec<u8>>,
     closed: bool,
+    /// The host closed the channel, because the guest no longer answered.
+    is_given_up: bool,
 }
 
 pub(crate) struct Channel {
@@ -68,7 +70,11 @@ impl Channel {
             Err(_) => Err(self.failure("has died")),
         };
         // A late answer would pass for the next request's, so give the guest up.
-        let error = answer.inspect_err(|_| drop(socket.shutdown(Shutdown::Both)))?;
+        let error = answer.inspect_err(|_| {
+            let mut inbox = locked(&self.inbox);
+            inbox.is_given_up |= !inbox.closed;
+            let _ = socket.shutdown(Shutdown::Both);
+        })?;
         ensure!(error.is_empty(), "node{}: {}", self.node, String::from_utf8_lossy(&error));
         Ok(())
     }
@@ -122,6 +128,16 @@ impl Channel {
 
     pub fn console(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.console).unwrap_or_default()).into_owned()
+    }
+
+    /// A crash is a kernel panic, or QEMU ending by itself. A guest that only hangs has not crashed.
+    pub fn crash(&self) -> Option<String> {
+        let (node, console) = (self.node, self.console());
+        if let Some(line) = console.lines().find(|line| line.contains("Kernel panic")) {
+            return Some(format!("The kernel of node{node} crashed ({})", line.trim()));
+        }
+        let inbox = locked(&self.inbox);
+        (inbox.closed && !inbox.is_given_up).then(|| format!("The emulator of node{node} crashed"))
     }
 
     fn failure(&self, what: &str) -> anyhow::Error {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
+use crate::tool::write_program;
 use crate::{Options, network};
 
 /// In every guest: a dat.conf with the entries `ofa-v2-cma` (eth0) and `ofa-v2-scm` (rxe0).
@@ -94,12 +95,6 @@ impl Folder {
         }
         Ok(())
     }
-}
-
-pub(crate) fn write_program(path: &Path, contents: &[u8]) -> Result<()> {
-    fs::write(path, contents)
-        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o755)))
-        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// A line for each covered folder that holds the checkout or a build, for the guests to mount back.

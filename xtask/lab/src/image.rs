@@ -9,8 +9,7 @@ use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::folder::write_program;
-use crate::tool::{bounded, output_of, text_of};
+use crate::tool::{bounded, output_of, text_of, write_program};
 use crate::{packages, say};
 
 const INIT: &str = include_str!("../guest/init");
@@ -79,16 +78,22 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    /// Gets whatever this machine still lacks to boot `kernel`.
-    pub fn prepare(kernel: Kernel) -> Result<Image> {
-        ensure!(env::consts::ARCH == "x86_64", "the guests run the host's programs as x86-64");
+    /// Installs and downloads whatever this machine still lacks to boot `kernel`.
+    pub fn install(kernel: Kernel) -> Result<()> {
         packages::install(packages::LAB)?;
-
-        let root = cache_folder()?.join(format!("linux-{kernel}"));
+        let root = root_of(kernel)?;
         if !root.exists() {
             say(&format!("Unpacking Debian's {kernel} kernel into {}", root.display()));
             unpack(kernel, &root).with_context(|| format!("cannot get the {kernel} kernel"))?;
         }
+        Ok(())
+    }
+
+    /// The image of `kernel`, from what is already installed.
+    pub fn find(kernel: Kernel) -> Result<Image> {
+        let root = root_of(kernel)?;
+        let is_installed = root.exists() && packages::missing(packages::LAB)?.is_empty();
+        ensure!(is_installed, "the lab is not installed; `cargo xtask test` installs it");
         let mut recipe = DefaultHasher::new();
         (INIT, MODULES).hash(&mut recipe);
         let initramfs = root.join(format!("initramfs-{:016x}", recipe.finish()));
@@ -98,6 +103,11 @@ impl Image {
         let vmlinuz = root.join(format!("boot/vmlinuz-{}", release_in(&root)?));
         Ok(Image { root, vmlinuz, initramfs })
     }
+}
+
+fn root_of(kernel: Kernel) -> Result<PathBuf> {
+    ensure!(env::consts::ARCH == "x86_64", "the guests run the host's programs as x86-64");
+    Ok(cache_folder()?.join(format!("linux-{kernel}")))
 }
 
 fn cache_folder() -> Result<PathBuf> {

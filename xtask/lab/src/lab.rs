@@ -15,31 +15,12 @@ use crate::janitor::Janitor;
 use crate::network::{self, Switch};
 use crate::qemu::Qemu;
 use crate::wire::{EVERY_JOB, Kind};
-use crate::{Kernel, Node, lock};
+use crate::{Kernel, Node, Options, lock, say};
 
 pub const MAX_HOSTS: usize = 8;
 
 const BOOT_LIMIT: Duration = Duration::from_secs(240);
 const RESET_LIMIT: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub hosts: usize,
-    pub kernel: Kernel,
-    /// Programs (files, not folders) to put on the guests' PATH.
-    pub path: Vec<PathBuf>,
-    /// The host's folder that commands start in, read-only. By default, the guest's own HOME.
-    pub directory: Option<PathBuf>,
-    /// For each guest. The host gives only what a guest touches.
-    pub memory_mib: usize,
-}
-
-impl Default for Options {
-    fn default() -> Options {
-        let kernel = Kernel::default();
-        Options { hosts: 2, kernel, path: Vec::new(), directory: None, memory_mib: 3072 }
-    }
-}
 
 /// The guests end when this is dropped, or when the process ends.
 pub struct Lab {
@@ -53,43 +34,60 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// Installs and unpacks what booting `kernel` needs. [`Lab::boot`] does this too.
+    /// Installs and unpacks what booting `kernel` needs. Tasks call this; tests never do.
     pub fn prepare(kernel: Kernel) -> Result<()> {
-        Image::prepare(kernel).map(drop)
+        Image::install(kernel)
     }
 
     /// Waits for any other process's lab to end, then boots the guests and waits for them.
+    /// If a guest crashes while it boots, all are booted once more.
     pub fn boot(options: Options) -> Result<Lab> {
+        let lab = Lab::start(&options)?;
+        let Err(error) = lab.wait_until_booted() else { return Ok(lab) };
+        say(&format!("{}. Booting again.", lab.crash().ok_or(error)?));
+        drop(lab);
+        let lab = Lab::start(&options)?;
+        lab.wait_until_booted().map(|()| lab)
+    }
+
+    fn start(options: &Options) -> Result<Lab> {
         let hosts = options.hosts;
         ensure!((1..=MAX_HOSTS).contains(&hosts), "a lab has 1 to {MAX_HOSTS} hosts, not {hosts}");
-        let image = Image::prepare(options.kernel)?;
+        let image = Image::find(options.kernel)?;
         let lock = lock::acquire()?;
         let folder = Folder::create()?;
         let janitor = Janitor::start(folder.path(), &lock)?;
-        folder.fill(&options)?;
+        folder.fill(options)?;
         let switches = network::start_switches(folder.path(), hosts)?;
 
         let (mut nodes, mut guests) = (Vec::new(), Vec::new());
         for node in 1..=hosts {
             let (ours, theirs) = UnixStream::pair()?;
             let console = folder.path().join(format!("console.node{node}"));
-            guests.push(Qemu::start(node, &options, &image, &folder, &janitor, theirs, &console)?);
+            guests.push(Qemu::start(node, options, &image, &folder, &janitor, theirs, &console)?);
             nodes.push(Node { channel: Channel::open(node, ours, console)? });
         }
-        for node in &nodes {
-            node.channel.answer(BOOT_LIMIT).context("the lab did not boot")?;
-        }
-        let lab = Lab {
+        Ok(Lab {
             nodes,
             _guests: guests,
             _switches: switches,
             _janitor: janitor,
             folder,
             _lock: lock,
-        };
+        })
+    }
+
+    fn wait_until_booted(&self) -> Result<()> {
+        for node in &self.nodes {
+            node.channel.answer(BOOT_LIMIT).context("the lab did not boot")?;
+        }
         // The first reset records the state that later ones return to.
-        lab.reset()?;
-        Ok(lab)
+        self.reset()
+    }
+
+    /// Says which guest's kernel or emulator has crashed, if any has.
+    pub fn crash(&self) -> Option<String> {
+        self.nodes.iter().find_map(|node| node.channel.crash())
     }
 
     /// Guest `number`, counted from 1.

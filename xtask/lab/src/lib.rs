@@ -1,7 +1,8 @@
 //! Internal to rdmalens: real Linux RDMA without hardware, as Soft-RoCE in QEMU guests.
 //! `docs/lab.md` is the manual.
 //!
-//! Tests borrow two guests from [`shared`]; tasks and benchmarks use [`Lab::boot`].
+//! A [`Lab`] is a set of guests, each a [`Node`] that runs commands. Tests get one from
+//! [`on_shared_guests`]; tasks and benchmarks call [`Lab::prepare`] and [`Lab::boot`].
 
 mod channel;
 mod folder;
@@ -11,23 +12,25 @@ mod lab;
 mod lock;
 mod network;
 mod node;
+mod options;
 mod output;
 pub mod packages;
 mod process;
 mod qemu;
-mod shared;
 mod skip;
+mod testing;
 mod tool;
 mod wire;
 
 pub use folder::{DAT_CONF, KEY, SHARED_FOLDER};
 pub use image::Kernel;
-pub use lab::{Lab, MAX_HOSTS, Options};
-pub use node::{DEFAULT_LIMIT, Node, held_by_programs, until_all_is_freed};
+pub use lab::{Lab, MAX_HOSTS};
+pub use node::{Node, held_by_programs, until_all_is_freed};
+pub use options::Options;
 pub use output::Output;
-pub use process::{Process, Progress};
-pub use shared::{SharedLab, available, shared};
+pub use process::{DEFAULT_LIMIT, Process, Progress};
 pub use skip::{SKIP_LOG_VARIABLE, in_ci, skip};
+pub use testing::{available, on_own_guests, on_shared_guests};
 pub use tool::{bounded, quote, text_of};
 
 /// Tells the user something at once. The test harness would hold back an `eprintln!`.

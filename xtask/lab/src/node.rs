@@ -7,11 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::channel::Channel;
-use crate::process::or_panic;
+use crate::process::{DEFAULT_LIMIT, or_panic};
 use crate::{Output, Process, network};
-
-/// How long a wait lasts unless it is given a limit.
-pub const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
 
 /// Commands run in bash, as root, with nothing on standard input.
 pub struct Node {

@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::Output;
 use crate::channel::{Channel, Job};
 use crate::wire::Kind;
-use crate::{DEFAULT_LIMIT, Output};
+
+/// How long a wait lasts unless it is given a limit.
+pub const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
 
 /// A shell command and everything it starts. Dropping it kills them.
 ///

@@ -13,6 +13,10 @@ use crate::image::Image;
 use crate::janitor::Janitor;
 use crate::{Options, network, wire};
 
+/// Without cmpxchg16b. QEMU 7.2 can compute that instruction's flags from stale state, and the
+/// kernel's slab allocator uses it all the time. Guests have crashed there with invalid flags.
+const CPU: &str = "max,-cx16";
+
 pub(crate) struct Qemu(Child);
 
 impl Qemu {
@@ -30,12 +34,13 @@ impl Qemu {
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         // Not KVM: inside a virtual machine /dev/kvm can exist and still hang its guests.
-        qemu.args(["-accel", "tcg,thread=multi", "-cpu", "max"]);
+        qemu.args(["-accel", "tcg,thread=multi", "-cpu", CPU]);
         qemu.args(["-smp", if hosts == 1 { "2" } else { "1" }]);
         qemu.args(["-m", &options.memory_mib.to_string()]);
         qemu.arg("-kernel").arg(&image.vmlinuz).arg("-initrd").arg(&image.initramfs);
+        // An oops ends the guest at once, instead of leaving a test to wait for it.
         // On a busy host the kernel's timer self-test fails for no fault of the timer.
-        let tuning = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
+        let tuning = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check";
         qemu.args(["-append", &format!("{tuning} NODE={node} HOSTS={hosts}")]);
 
         qemu.args(share("root", Path::new("/"), "on"));

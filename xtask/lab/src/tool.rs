@@ -1,6 +1,9 @@
 //! Running the host's programs.
 
 use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
@@ -25,6 +28,12 @@ pub(crate) fn output_of(command: &mut Command) -> Result<Vec<u8>> {
 
 pub fn text_of(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output_of(command)?).into_owned())
+}
+
+pub(crate) fn write_program(path: &Path, contents: &[u8]) -> Result<()> {
+    fs::write(path, contents)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o755)))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub(crate) fn last_lines(text: &str, count: usize) -> String {

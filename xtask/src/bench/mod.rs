@@ -66,8 +66,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
         None => crate::cargo::build_rdmalens()?,
     };
-    let boot =
-        || Lab::boot(Options { hosts: 2, path: vec![rdmalens.clone()], ..Options::default() });
+    let boot = || {
+        Lab::prepare(lab::Kernel::default())?;
+        Lab::boot(Options { path: vec![rdmalens.clone()], ..Options::default() })
+    };
     for suite in suites {
         let rounds = |default| arguments.rounds.unwrap_or(default);
         let mut board = Scoreboard::default();

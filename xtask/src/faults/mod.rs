@@ -61,7 +61,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (mut rig, mut board) = (Rig::boot()?, Scoreboard::default());
     for (index, &(fault, tool)) in cases.iter().enumerate() {
         let start = Instant::now();
-        let verdict = trial::run(&rig, fault, tool);
+        let mut verdict = trial::run(&rig, fault, tool);
+        if let Some(crash) = rig.crash() {
+            eprintln!("{crash}. Booting new guests to run the case again.");
+            rig = rig.reset()?;
+            verdict = trial::run(&rig, fault, tool);
+        }
         let (place, title) = (format!("{}/{}", index + 1, cases.len()), fault.title());
         eprintln!("[{place}] {title}, {tool}: {verdict} ({:.0?})", start.elapsed());
         if arguments.verbose || !verdict.is_clean() {

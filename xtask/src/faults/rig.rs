@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use lab::{Lab, Node, Options};
+use lab::{Kernel, Lab, Node, Options};
 use tempfile::TempDir;
 
 use super::catalogue::{End, Phase, Signal};
@@ -19,13 +19,14 @@ pub struct Rig {
 impl Rig {
     pub fn boot() -> Result<Self> {
         // The tests' build, which also checks for overflow.
-        let build = "build --workspace --test cli --bin rdmalens-meddler";
+        let build = "build --workspace --test cli --bin rdmalens-fault-proxy";
         let rdmalens = cargo::build_with(&mut cargo::command(build))?;
         lab::packages::install(lab::packages::HEADERS)?;
+        Lab::prepare(Kernel::default())?;
         let folder = tempfile::tempdir()?;
         // Copies, since guests cache what they read and a build may replace the originals.
         let mut programs = Vec::new();
-        for name in ["rdmalens", "rdmalens-meddler"] {
+        for name in ["rdmalens", "rdmalens-fault-proxy"] {
             programs.push(folder.path().join(name));
             std::fs::copy(rdmalens.with_file_name(name), folder.path().join(name))?;
         }
@@ -47,6 +48,10 @@ impl Rig {
         eprintln!("The next case gets new guests: {error:#}");
         drop(self.lab);
         Self::with(self.programs, self.folder)
+    }
+
+    pub fn crash(&self) -> Option<String> {
+        self.lab.crash()
     }
 
     pub fn node(&self, end: End) -> &Node {

@@ -113,8 +113,8 @@ impl Trial<'_> {
 
     fn start(&self, end: End) -> Result<Process> {
         let tool = self.run.tool;
-        // The meddler listens on the client's own machine, so the server sees no difference.
-        let host = if self.meddling().is_some() { "node1" } else { "node2" };
+        // The fault proxy listens on the client's own machine, so the server sees no difference.
+        let host = if self.alteration().is_some() { "node1" } else { "node2" };
         let command = if end == End::Client { self.run.client(host) } else { self.run.server() };
         let before = match self.fault {
             Fault::Signalled(at, signal, phase) if at == end && phase != Phase::Run => {
@@ -153,7 +153,7 @@ impl Trial<'_> {
         self.rig.node(end).try_spawn(&format!("{dat_conf}; {before} {command} {timeout} {after}"))
     }
 
-    fn meddling(&self) -> Option<String> {
+    fn alteration(&self) -> Option<String> {
         match (self.fault, self.run.tool.is_drop_in()) {
             (Fault::NewerPeer, false) => Some("newer fields".into()),
             (Fault::Damaged(end, damage), false) => {
@@ -166,12 +166,12 @@ impl Trial<'_> {
         }
     }
 
-    /// The meddler, or a caller that is no client.
+    /// The fault proxy, or a caller that is no client.
     fn start_third_party(&self) -> Result<Option<Process>> {
         let port = self.run.tool.tcp_port();
         let call = |words: &str| format!("exec 3<>/dev/tcp/node2/{port}; {words}; echo listening");
-        let command = match (self.meddling(), self.fault) {
-            (Some(how), _) => format!("rdmalens-meddler node2 {port} {how}"),
+        let command = match (self.alteration(), self.fault) {
+            (Some(how), _) => format!("rdmalens-fault-proxy node2 {port} {how}"),
             (_, Fault::SilentCaller) => call(":") + "; sleep 600",
             (_, Fault::Damaged(_, Damage::Junk)) => call(r"printf 'GET / HTTP/1.1\r\n%99s' >&3"),
             (_, Fault::Damaged(_, Damage::Truncated)) => call("printf 0000:00 >&3"),
@@ -239,8 +239,8 @@ impl Trial<'_> {
 
     /// A fault that never struck must not pass for one that was survived.
     fn confirm_fault(&self, third_party: Option<&Process>) -> Result<()> {
-        if let (Some(_), Some(meddler)) = (self.meddling(), third_party) {
-            meddler.try_wait_for("changed", Duration::ZERO)?;
+        if let (Some(_), Some(fault_proxy)) = (self.alteration(), third_party) {
+            fault_proxy.try_wait_for("changed", Duration::ZERO)?;
         }
         if let Fault::Loss(_) = self.fault {
             let dropped = |end| self.shell(end, "tc -s qdisc show dev eth0 | grep 'dropped [1-9]'");

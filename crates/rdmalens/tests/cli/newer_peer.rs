@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::sync::Mutex;
 
-use meddler::Meddling;
+use fault_proxy::Alteration;
 
 use crate::harness::*;
 
@@ -17,7 +17,9 @@ fn newer_server(address: &str, port: u16) -> (Server, u16) {
         (TcpListener::bind((address, port)).unwrap(), format!("127.0.0.1:{}", server.port));
     let port = front.local_addr().unwrap().port();
     let tell = |name: &str| _ = CHANGED.lock().unwrap().insert(name.to_owned());
-    std::thread::spawn(move || meddler::run(&front, &back, KEY, Meddling::NewerFields, &tell));
+    std::thread::spawn(move || {
+        fault_proxy::run(&front, &back, KEY, Alteration::NewerFields, &tell)
+    });
     (server, port)
 }
 

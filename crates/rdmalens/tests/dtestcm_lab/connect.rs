@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn serve(lab: &SharedLab) -> Process {
+fn serve(lab: &Lab) -> Process {
     for node in lab.nodes() {
         node.run(&format!("cp {} /etc/dat.conf", lab::DAT_CONF)).success();
     }
@@ -37,57 +37,61 @@ fn assert_measured(output: Output) {
 
 #[test]
 fn one_server_runs_both_providers_side_by_side() {
-    let Some(lab) = guests() else { return };
-    let _server = serve(&lab);
-    assert_measured(lab.node(2).run(&command("--json")));
-    assert_measured(lab.node(2).run(&command("--json --provider ofa-v2-scm")));
-    let together = ["cma", "scm", "cma", "scm"].map(|kind| {
-        let flags = format!("--json --wait --threads 2 --listeners 4 --provider ofa-v2-{kind}");
-        lab.node(2).spawn(&command(&flags))
+    two_guests(|lab| {
+        let _server = serve(lab);
+        assert_measured(lab.node(2).run(&command("--json")));
+        assert_measured(lab.node(2).run(&command("--json --provider ofa-v2-scm")));
+        let together = ["cma", "scm", "cma", "scm"].map(|kind| {
+            let flags = format!("--json --wait --threads 2 --listeners 4 --provider ofa-v2-{kind}");
+            lab.node(2).spawn(&command(&flags))
+        });
+        together.iter().for_each(|client| assert_measured(client.wait()));
     });
-    together.iter().for_each(|client| assert_measured(client.wait()));
 }
 
 #[test]
 fn the_entry_must_be_for_the_chosen_port() {
-    let Some(lab) = guests() else { return };
-    let (_server, client) = (serve(&lab), lab.node(2));
-    let no_ud = client.run(&command("--type ud"));
-    assert_says(&no_ud, 1, &["UD through uDAPL needs InfiniBand"]);
+    two_guests(|lab| {
+        let (_server, client) = (serve(lab), lab.node(2));
+        let no_ud = client.run(&command("--type ud"));
+        assert_says(&no_ud, 1, &["UD through uDAPL needs InfiniBand"]);
 
-    client.run("sed -i 's/eth0/eth1/; /scm/d' /etc/dat.conf").success();
-    let elsewhere = client.run(&command("--provider ofa-v2-cma"));
-    assert_says(&elsewhere, 1, &["is for \"eth1 0\", but this test runs on rxe0 port 1"]);
+        client.run("sed -i 's/eth0/eth1/; /scm/d' /etc/dat.conf").success();
+        let elsewhere = client.run(&command("--provider ofa-v2-cma"));
+        assert_says(&elsewhere, 1, &["is for \"eth1 0\", but this test runs on rxe0 port 1"]);
 
-    let finding = &client.run(&command("--json")).json()["findings"][0];
-    assert_eq!(finding["cause"], "dat-conf");
-    let fix = finding["next_steps"][0].as_str().unwrap();
-    let line = fix.strip_prefix("Add this line to /etc/dat.conf: ").unwrap();
-    client.run(&format!("echo {} >>/etc/dat.conf", lab::quote(line))).success();
-    assert_measured(client.run(&command("--json")));
+        let finding = &client.run(&command("--json")).json()["findings"][0];
+        assert_eq!(finding["cause"], "dat-conf");
+        let fix = finding["next_steps"][0].as_str().unwrap();
+        let line = fix.strip_prefix("Add this line to /etc/dat.conf: ").unwrap();
+        client.run(&format!("echo {} >>/etc/dat.conf", lab::quote(line))).success();
+        assert_measured(client.run(&command("--json")));
+    });
 }
 
 #[test]
 fn the_server_outlives_clients_that_die_or_vanish() {
-    let Some(lab) = guests() else { return };
-    let (_server, node) = (serve(&lab), lab.node(2));
-    let is_holding = "(($(rdma resource show qp | grep -c 'type RC state RTS') == 60))";
-    let hold = |kind| {
-        let flags = format!("--count 60 --wait --hold 60s --timeout 3s --provider ofa-v2-{kind}");
-        let client = node.spawn(&format!("rdmalens connect node1 --via dapl {flags}"));
-        node.wait_until(is_holding);
-        client
-    };
-    for kind in ["cma", "scm"] {
-        hold(kind).signal("KILL");
-        lab.node(1).wait_until("! rdma resource show qp | grep 'type RC'");
-    }
+    two_guests(|lab| {
+        let (_server, node) = (serve(lab), lab.node(2));
+        let is_holding = "(($(rdma resource show qp | grep -c 'type RC state RTS') == 60))";
+        let hold = |kind| {
+            let flags =
+                format!("--count 60 --wait --hold 60s --timeout 3s --provider ofa-v2-{kind}");
+            let client = node.spawn(&format!("rdmalens connect node1 --via dapl {flags}"));
+            node.wait_until(is_holding);
+            client
+        };
+        for kind in ["cma", "scm"] {
+            hold(kind).signal("KILL");
+            lab.node(1).wait_until("! rdma resource show qp | grep 'type RC'");
+        }
 
-    // With no answers to its disconnects, the cma provider would take 14 s to free these.
-    let client = hold("cma");
-    node.run("tc qdisc add dev eth0 root netem loss 100%").success();
-    client.signal("INT");
-    assert_says(&client.wait_within(std::time::Duration::from_secs(9)), 1, &["[interrupted]"]);
-    node.run("tc qdisc delete dev eth0 root").success();
-    assert_measured(node.run(&command("--json")));
+        // With no answers to its disconnects, the cma provider would take 14 s to free these.
+        let client = hold("cma");
+        node.run("tc qdisc add dev eth0 root netem loss 100%").success();
+        client.signal("INT");
+        assert_says(&client.wait_within(std::time::Duration::from_secs(9)), 1, &["[interrupted]"]);
+        node.run("tc qdisc delete dev eth0 root").success();
+        assert_measured(node.run(&command("--json")));
+    });
 }

@@ -6,24 +6,24 @@ mod pairs;
 
 use std::path::Path;
 
-use lab::{Output, Process, SharedLab};
+use lab::{Lab, Output, Process};
 
 /// Each with the lab's dat.conf.
 const OURS: &str = "DAT_OVERRIDE=/run/lab/dat.conf rdmalens dtestcm";
 const STOCK: &str = "DAT_OVERRIDE=/run/lab/dat.conf /usr/bin/dtestcm";
 
-fn guests() -> Option<SharedLab> {
-    lab::shared(&[Path::new(env!("CARGO_BIN_EXE_rdmalens"))])
+fn two_guests(test: impl Fn(&Lab)) {
+    lab::on_shared_guests(&[Path::new(env!("CARGO_BIN_EXE_rdmalens"))], test);
 }
 
-fn start_server(lab: &SharedLab, command: &str) -> Process {
+fn start_server(lab: &Lab, command: &str) -> Process {
     let server = lab.node(1).spawn(command);
     server.wait_for("waiting for client");
     server
 }
 
 /// The server's output and the client's.
-fn pair(lab: &SharedLab, server: &str, client: &str) -> (Output, Output) {
+fn pair(lab: &Lab, server: &str, client: &str) -> (Output, Output) {
     let server = start_server(lab, server);
     let client = lab.node(2).run(&format!("{client} -h {}", lab.node(1).rdma_address()));
     (server.wait(), client)

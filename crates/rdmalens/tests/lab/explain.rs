@@ -20,58 +20,63 @@ fn cause_in(lab: &Lab, log: &str) -> String {
 
 #[test]
 fn unequal_sizes_in_the_programs_words_and_the_kernels() {
-    let lab = two_guests!();
-    let clear = |node| lab.node(node).run("dmesg -c").success().stdout;
-    let _ = [1, 2].map(clear);
-    let cause = explained(
-        &lab,
-        "ibv_rc_pingpong -d rxe0 -g 1 -s 100",
-        18515,
-        "ibv_rc_pingpong -d rxe0 -g 1 node2",
-    );
-    assert_eq!(cause, "receive-too-small");
-    let kernels = [1, 2].map(clear).concat();
-    if kernels.contains("non-flush") {
-        assert_eq!(cause_in(&lab, &kernels), "receive-too-small");
-    }
+    two_guests(|lab| {
+        let clear = |node| lab.node(node).run("dmesg -c").success().stdout;
+        let _ = [1, 2].map(clear);
+        let cause = explained(
+            lab,
+            "ibv_rc_pingpong -d rxe0 -g 1 -s 100",
+            18515,
+            "ibv_rc_pingpong -d rxe0 -g 1 node2",
+        );
+        assert_eq!(cause, "receive-too-small");
+        let kernels = [1, 2].map(clear).concat();
+        if kernels.contains("non-flush") {
+            assert_eq!(cause_in(lab, &kernels), "receive-too-small");
+        }
+    });
 }
 
 #[test]
 fn a_write_past_the_servers_buffer() {
-    let lab = two_guests!();
-    let cause = explained(
-        &lab,
-        "ib_write_bw -d rxe0 -x 1 -s 4096 -n 5",
-        18515,
-        "ib_write_bw -d rxe0 -x 1 -s 65536 -n 5 node2",
-    );
-    assert_eq!(cause, "remote-access");
+    two_guests(|lab| {
+        let cause = explained(
+            lab,
+            "ib_write_bw -d rxe0 -x 1 -s 4096 -n 5",
+            18515,
+            "ib_write_bw -d rxe0 -x 1 -s 65536 -n 5 node2",
+        );
+        assert_eq!(cause, "remote-access");
+    });
 }
 
 #[test]
 fn gids_of_two_families() {
-    let lab = two_guests!();
-    assert_eq!(
-        explained(
-            &lab,
-            "ibv_rc_pingpong -d rxe0 -g 0",
-            18515,
-            "ibv_rc_pingpong -d rxe0 -g 1 node2"
-        ),
-        "gid-unusable"
-    );
+    two_guests(|lab| {
+        assert_eq!(
+            explained(
+                lab,
+                "ibv_rc_pingpong -d rxe0 -g 0",
+                18515,
+                "ibv_rc_pingpong -d rxe0 -g 1 node2"
+            ),
+            "gid-unusable"
+        );
+    });
 }
 
 #[test]
 fn no_listener_no_such_address_and_no_locked_memory() {
-    let lab = two_guests!();
-    let alone = |command: &str| cause_in(&lab, &lab.node(1).run(&format!("{command} 2>&1")).stdout);
-    assert_eq!(alone("timeout 20 rping -c -a 192.0.2.2 -C 1"), "no-listener");
-    assert_eq!(alone("timeout 20 rping -c -a 192.0.2.99 -C 1"), "peer-unreachable");
-    assert_eq!(
-        alone(&format!(
-            "ulimit -l 64; {AS_NOBODY} timeout 20 ibv_rc_pingpong -d rxe0 -g 1 -s 1000000"
-        )),
-        "memlock-limit"
-    );
+    two_guests(|lab| {
+        let alone =
+            |command: &str| cause_in(lab, &lab.node(1).run(&format!("{command} 2>&1")).stdout);
+        assert_eq!(alone("timeout 20 rping -c -a 192.0.2.2 -C 1"), "no-listener");
+        assert_eq!(alone("timeout 20 rping -c -a 192.0.2.99 -C 1"), "peer-unreachable");
+        assert_eq!(
+            alone(&format!(
+                "ulimit -l 64; {AS_NOBODY} timeout 20 ibv_rc_pingpong -d rxe0 -g 1 -s 1000000"
+            )),
+            "memlock-limit"
+        );
+    });
 }

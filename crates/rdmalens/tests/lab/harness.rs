@@ -4,16 +4,10 @@ use serde_json::Value;
 /// Runs what follows as an ordinary user, since root may lock any amount of memory.
 pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
-/// The shared lab, or an early return where it cannot be had.
-macro_rules! lab {
-    () => {
-        match lab::shared(&[std::path::Path::new(env!("CARGO_BIN_EXE_rdmalens"))]) {
-            Some(lab) => lab,
-            None => return,
-        }
-    };
+/// Runs `test` on the shared guests, with rdmalens on their PATH.
+pub fn two_guests(test: impl Fn(&Lab)) {
+    lab::on_shared_guests(&[env!("CARGO_BIN_EXE_rdmalens").as_ref()], test);
 }
-pub(crate) use lab as two_guests;
 
 pub fn serve(lab: &Lab) -> Process {
     serve_as(lab, "rdmalens serve")

@@ -24,45 +24,53 @@ fn has_step(report: &Value, role: &str, name: &str) -> bool {
 
 #[test]
 fn it_connects_and_carries_data() {
-    let lab = two_guests!();
-    build_shim(&lab);
-    for (client, server) in [(OLD, OLD), (OLD, NEW), (NEW, OLD)] {
-        let serving = serve_as(&lab, &format!("{server} serve"));
-        let run = |arguments| {
-            lab.node(1).run(&format!("{client} {arguments} node2 --json")).success().json()
-        };
-        let report = run("connect --count 5");
-        assert_eq!((&report["via"], &report["connect"]["established"]), (&"cm".into(), &5.into()));
-        assert_eq!(causes(&report), [""; 0]);
-        assert_eq!(report["hosts"][0]["mtu_bytes"], 4096);
-        // librdmacm changes the state within the handshake.
-        assert_eq!(has_step(&report, "client", "qp-to-rtr"), client == NEW);
-        assert_eq!(has_step(&report, "server", "qp-to-rtr"), server == NEW);
+    two_guests(|lab| {
+        build_shim(lab);
+        for (client, server) in [(OLD, OLD), (OLD, NEW), (NEW, OLD)] {
+            let serving = serve_as(lab, &format!("{server} serve"));
+            let run = |arguments| {
+                lab.node(1).run(&format!("{client} {arguments} node2 --json")).success().json()
+            };
+            let report = run("connect --count 5");
+            assert_eq!(
+                (&report["via"], &report["connect"]["established"]),
+                (&"cm".into(), &5.into())
+            );
+            assert_eq!(causes(&report), [""; 0]);
+            assert_eq!(report["hosts"][0]["mtu_bytes"], 4096);
+            // librdmacm changes the state within the handshake.
+            assert_eq!(has_step(&report, "client", "qp-to-rtr"), client == NEW);
+            assert_eq!(has_step(&report, "server", "qp-to-rtr"), server == NEW);
 
-        let report = run("bandwidth --op read --qps 2 --count 4 --verify --tclass 32");
-        let row = &report["bandwidth"][0];
-        assert_eq!((&row["via"], &row["verified"]), (&"cm".into(), &true.into()));
-        assert_eq!([&row["mtu_bytes"], &row["tclass"]], [4096, 32]);
-        wait_until_clean(&lab);
-        serving.signal("TERM");
-        serving.wait();
-    }
+            let report = run("bandwidth --op read --qps 2 --count 4 --verify --tclass 32");
+            let row = &report["bandwidth"][0];
+            assert_eq!((&row["via"], &row["verified"]), (&"cm".into(), &true.into()));
+            assert_eq!([&row["mtu_bytes"], &row["tclass"]], [4096, 32]);
+            wait_until_clean(lab);
+            serving.signal("TERM");
+            serving.wait();
+        }
+    });
 }
 
 #[test]
 fn what_it_cannot_set_is_refused_and_verbs_can() {
-    let lab = two_guests!();
-    build_shim(&lab);
-    let _server = serve_as(&lab, &format!("{OLD} serve"));
-    for (client, arguments) in
-        [(OLD, "latency --type uc"), (NEW, "latency --mtu 1024"), (OLD, "connect --sl 3")]
-    {
-        let command = format!("{client} {arguments} node2 --count 3 --json");
-        let report = failure(lab.node(1).run(&command), "unsupported");
-        let finding = report["findings"][0].to_string();
-        assert!(finding.contains("rdma-core 23") && finding.contains("--via verbs"), "{finding}");
-        lab.node(1).run(&format!("{command} --via verbs")).success();
-    }
-    lab.node(1).run(&format!("{OLD} connect node2 --type ud --count 3")).success();
-    wait_until_clean(&lab);
+    two_guests(|lab| {
+        build_shim(lab);
+        let _server = serve_as(lab, &format!("{OLD} serve"));
+        for (client, arguments) in
+            [(OLD, "latency --type uc"), (NEW, "latency --mtu 1024"), (OLD, "connect --sl 3")]
+        {
+            let command = format!("{client} {arguments} node2 --count 3 --json");
+            let report = failure(lab.node(1).run(&command), "unsupported");
+            let finding = report["findings"][0].to_string();
+            assert!(
+                finding.contains("rdma-core 23") && finding.contains("--via verbs"),
+                "{finding}"
+            );
+            lab.node(1).run(&format!("{command} --via verbs")).success();
+        }
+        lab.node(1).run(&format!("{OLD} connect node2 --type ud --count 3")).success();
+        wait_until_clean(lab);
+    });
 }

@@ -32,10 +32,11 @@ fn planted(lab: &Lab, [ours, theirs]: [&str; 2], start: &str) -> Value {
 
 #[track_caller]
 fn comes_first(cause: &str, habits: [&str; 2], start: &str) {
-    let lab = two_guests!();
-    let report = planted(&lab, habits, start);
-    assert_eq!(report["findings"][0]["cause"], cause, "{:#}", report["findings"]);
-    assert!(report["findings"][0]["share"].as_f64().unwrap() > 0.5, "{:#}", report["findings"]);
+    two_guests(|lab| {
+        let report = planted(lab, habits, start);
+        assert_eq!(report["findings"][0]["cause"], cause, "{:#}", report["findings"]);
+        assert!(report["findings"][0]["share"].as_f64().unwrap() > 0.5, "{:#}", report["findings"]);
+    });
 }
 
 #[test]
@@ -84,47 +85,52 @@ fn packet_loss() {
 
 #[test]
 fn the_newer_calls_are_counted_exactly_and_a_failure_is_explained() {
-    let lab = two_guests!();
-    let report = planted(&lab, ["extended", "ready"], "");
-    let calls = &report["profile"]["parts"][0]["calls"];
-    let traffic = &calls["traffic"];
-    let counts = [
-        &traffic["requests"],
-        &traffic["posts"],
-        &traffic["signalled"],
-        &calls["useful_polls"],
-        &traffic["mtu_bytes"],
-    ];
-    assert_eq!(counts, [101, 51, 51, 51, 1024]);
-    assert_eq!(report["findings"][0]["cause"], "remote-access");
+    two_guests(|lab| {
+        let report = planted(lab, ["extended", "ready"], "");
+        let calls = &report["profile"]["parts"][0]["calls"];
+        let traffic = &calls["traffic"];
+        let counts = [
+            &traffic["requests"],
+            &traffic["posts"],
+            &traffic["signalled"],
+            &calls["useful_polls"],
+            &traffic["mtu_bytes"],
+        ];
+        assert_eq!(counts, [101, 51, 51, 51, 1024]);
+        assert_eq!(report["findings"][0]["cause"], "remote-access");
 
-    let _server = serve(&lab);
-    let command = traffic["benchmark"].as_str().unwrap().replace("HOST", "node2");
-    assert!(
-        command.contains("--op write --size 512 --depth 2 --batch 2 --signal-every 2"),
-        "{command}"
-    );
-    lab.node(1).run(&format!("{command} --count 10")).success();
+        let _server = serve(lab);
+        let command = traffic["benchmark"].as_str().unwrap().replace("HOST", "node2");
+        assert!(
+            command.contains("--op write --size 512 --depth 2 --batch 2 --signal-every 2"),
+            "{command}"
+        );
+        lab.node(1).run(&format!("{command} --count 10")).success();
+    });
 }
 
 #[test]
 fn an_ordinary_user_gets_what_the_setting_allows_and_is_told_the_rest() {
-    let lab = two_guests!();
-    for level in [3, 2, 1] {
-        let start = format!(
-            "trap 'sysctl -q kernel.perf_event_paranoid=3' EXIT; sysctl -q kernel.perf_event_paranoid={level}; {AS_NOBODY}"
-        );
-        let report = planted(&lab, ["doze", "slow"], &start);
-        let part = &report["profile"]["parts"][0];
-        assert!(
-            part["missing"][0].as_str().unwrap().contains("sysctl kernel.perf_event_paranoid=0")
-        );
-        assert_eq!((part["sample_ns"] != 0, part["has_outside"] == true), (level < 3, false));
-        assert_eq!(
-            report["findings"][0]["cause"], "waiting-for-peer",
-            "{level}: {:#}",
-            report["findings"]
-        );
-        assert!(time(&part["layers"], "", &["wait"]) > 1e9);
-    }
+    two_guests(|lab| {
+        for level in [3, 2, 1] {
+            let start = format!(
+                "trap 'sysctl -q kernel.perf_event_paranoid=3' EXIT; sysctl -q kernel.perf_event_paranoid={level}; {AS_NOBODY}"
+            );
+            let report = planted(lab, ["doze", "slow"], &start);
+            let part = &report["profile"]["parts"][0];
+            assert!(
+                part["missing"][0]
+                    .as_str()
+                    .unwrap()
+                    .contains("sysctl kernel.perf_event_paranoid=0")
+            );
+            assert_eq!((part["sample_ns"] != 0, part["has_outside"] == true), (level < 3, false));
+            assert_eq!(
+                report["findings"][0]["cause"], "waiting-for-peer",
+                "{level}: {:#}",
+                report["findings"]
+            );
+            assert!(time(&part["layers"], "", &["wait"]) > 1e9);
+        }
+    });
 }

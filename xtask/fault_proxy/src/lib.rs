@@ -12,7 +12,7 @@ use protocol::{Key, Message};
 use serde_json::{Value, json};
 
 #[derive(Debug, Clone, Copy)]
-pub enum Meddling {
+pub enum Alteration {
     /// Each end seems a later release to the other: every object has a field more.
     NewerFields,
     /// Spoils a message from this end, once a test holds its resources.
@@ -46,14 +46,14 @@ pub fn run(
     listener: &TcpListener,
     server: &str,
     key: &str,
-    meddling: Meddling,
+    alteration: Alteration,
     tell: &(dyn Fn(&str) + Sync),
 ) {
     thread::scope(|scope| {
         for client in listener.incoming().flatten() {
             scope.spawn(move || {
-                if let Err(error) = join(&client, server, key, meddling, tell) {
-                    eprintln!("meddler: {error:#}");
+                if let Err(error) = join(&client, server, key, alteration, tell) {
+                    eprintln!("fault_proxy: {error:#}");
                 }
             });
         }
@@ -64,13 +64,13 @@ fn join(
     client: &TcpStream,
     server: &str,
     key: &str,
-    meddling: Meddling,
+    alteration: Alteration,
     tell: &(dyn Fn(&str) + Sync),
 ) -> Result<()> {
     let server = &TcpStream::connect(server).with_context(|| format!("cannot reach {server}"))?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    if let Meddling::SpoilRecord(damage) = meddling {
+    if let Alteration::SpoilRecord(damage) = alteration {
         return spoil_record(client, server, damage, tell);
     }
     let handshake = overhear(client, server, key)?;
@@ -79,7 +79,7 @@ fn join(
             let codec = (handshake.session(sender).0, handshake.session(sender.other()).1);
             scope.spawn(move || {
                 // Either end may hang up at any time, which the other then learns.
-                let _ = relay(from, to, codec, sender, meddling, tell);
+                let _ = relay(from, to, codec, sender, alteration, tell);
                 let _ = to.shutdown(Shutdown::Write);
             });
         }
@@ -109,7 +109,7 @@ fn relay(
     mut to: &TcpStream,
     (mut sealer, mut opener): (Sealer, Opener),
     sender: Role,
-    meddling: Meddling,
+    alteration: Alteration,
     tell: &dyn Fn(&str),
 ) -> Result<()> {
     let mut bytes = [0; 8192];
@@ -118,8 +118,8 @@ fn relay(
         while let Ok(Some(message)) = opener.open() {
             let mut json = serde_json::to_value(&message)?;
             let name = json["message"].as_str().unwrap_or_default().to_owned();
-            match meddling {
-                Meddling::Spoil(end, damage)
+            match alteration {
+                Alteration::Spoil(end, damage)
                     if end == sender && matches!(message, Message::Prepare | Message::Prepared) =>
                 {
                     tell(&name);
@@ -127,7 +127,7 @@ fn relay(
                     let junk = sealer.seal_json(b"\x1b[2J junk");
                     return spoil(from, to, junk, damage);
                 }
-                Meddling::NewerFields => {
+                Alteration::NewerFields => {
                     add_fields(&mut json);
                     tell(&name);
                 }

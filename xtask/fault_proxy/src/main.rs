@@ -1,11 +1,11 @@
-//! The meddler as a program, for the guests of `cargo xtask faults`.
+//! The fault proxy as a program, for the guests of `cargo xtask faults`.
 
 use std::net::TcpListener;
 
 use anyhow::{Result, bail};
-use rdmalens_meddler::{Damage, Meddling, Role};
+use rdmalens_fault_proxy::{Alteration, Damage, Role};
 
-const USAGE: &str = "usage: rdmalens-meddler SERVER PORT \
+const USAGE: &str = "usage: rdmalens-fault-proxy SERVER PORT \
                      (newer fields | client|server|record junk|truncated|oversized)";
 
 fn main() -> Result<()> {
@@ -17,16 +17,18 @@ fn main() -> Result<()> {
         "oversized" => Ok(Damage::Oversized),
         _ => bail!(USAGE),
     };
-    let meddling = match what.as_str() {
-        "newer" => Meddling::NewerFields,
-        "client" => Meddling::Spoil(Role::Client, damage()?),
-        "server" => Meddling::Spoil(Role::Server, damage()?),
-        "record" => Meddling::SpoilRecord(damage()?),
+    let alteration = match what.as_str() {
+        "newer" => Alteration::NewerFields,
+        "client" => Alteration::Spoil(Role::Client, damage()?),
+        "server" => Alteration::Spoil(Role::Server, damage()?),
+        "record" => Alteration::SpoilRecord(damage()?),
         _ => bail!(USAGE),
     };
     let (key, server) = (std::env::var("RDMALENS_KEY")?, format!("{server}:{port}"));
     let listener = TcpListener::bind(("0.0.0.0", port.parse()?))?;
     println!("listening");
-    rdmalens_meddler::run(&listener, &server, &key, meddling, &|name| println!("changed {name}"));
+    rdmalens_fault_proxy::run(&listener, &server, &key, alteration, &|name| {
+        println!("changed {name}")
+    });
     Ok(())
 }
