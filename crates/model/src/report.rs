@@ -198,15 +198,24 @@ impl Report {
         (rate > 0 && !is_loop).then_some(rate)
     }
 
-    /// `RC write, 64 KiB`, with whatever else tells the row from others.
+    /// A row's title, such as `RC write, 64 KiB`. It names the rail and the initiator if needed.
     pub fn title_of(&self, setting: &Setting) -> String {
+        self.title(setting, Some(crate::units::size(setting.bytes)))
+    }
+
+    /// The title without the size, for all rows that differ only in size.
+    pub fn sweep_title(&self, setting: &Setting) -> String {
+        self.title(setting, None)
+    }
+
+    fn title(&self, setting: &Setting, size: Option<String>) -> String {
         let device = self.rail_name_among_several(&setting.device, &setting.peer_device);
         let transport = match setting.qp_type {
             Some(qp_type) => format!("{} {}", qp_type.title(), setting.op),
             None => setting.via.title().to_owned(),
         };
         let reversed = (setting.initiator == Role::Server).then(|| "by the server".to_owned());
-        let words = device.into_iter().chain([transport, crate::units::size(setting.bytes)]);
+        let words = device.into_iter().chain([transport]).chain(size);
         words.chain(reversed).collect::<Vec<_>>().join(", ")
     }
 }

@@ -25,9 +25,7 @@ pub fn word(text: &str) -> Cow<'_, str> {
         }
         _ => c.into(),
     };
-    // A step's command begins after its last ": ", where a terminal may break the line.
-    let quoted = text.chars().map(escape).collect::<String>().replace(": ", ":'' ");
-    Cow::Owned(format!("'{quoted}'"))
+    Cow::Owned(format!("'{}'", text.chars().map(escape).collect::<String>()))
 }
 
 /// The name of a host, a device or an interface. No usable one begins with `-`, and any command
@@ -87,7 +85,7 @@ mod tests {
         #[test]
         fn bash_reads_a_word_back_unchanged(text in r#"([ -~µ]|['!\\"$`\n\x1b\u{202e}]|: ){0,16}"#) {
             let quoted = word(&text);
-            prop_assert!(!quoted.contains(": ") && !quoted.contains(is_unsafe));
+            prop_assert!(!quoted.contains(is_unsafe));
             let line = format!("printf '[%s]' {quoted}");
             let printed = std::process::Command::new("bash").args(["-c", &line]).output().unwrap();
             prop_assert_eq!(String::from_utf8(printed.stdout).unwrap(), format!("[{text}]"));

@@ -7,7 +7,7 @@ use model::limits::{Demand, Limits};
 use model::serve_flags::ServeFlags;
 use model::{Cause, Finding, Report};
 
-use crate::Cli;
+use crate::commands::Cli;
 
 /// What a shell makes of `line`, which must be one command.
 #[track_caller]
@@ -75,13 +75,8 @@ fn every_command_in_the_source_parses() {
 
 /// The value of `argument` in each step's command, where it has one.
 fn values(findings: &[Finding], argument: &str) -> Vec<String> {
-    let steps = findings
-        .iter()
-        .flat_map(|finding| &finding.next_steps)
-        .map(ToString::to_string)
-        .collect::<Vec<_>>();
-    let steps = steps.iter();
-    let lines = steps.filter_map(|step| step.rsplit_once(": ").map(|it| it.1));
+    let lines =
+        findings.iter().flat_map(|it| &it.next_steps).filter_map(|it| it.command.as_deref());
     let value = |line: &str| {
         let matches = parse(line).unwrap_or_else(|error| panic!("{line}: {error}"));
         let mut raw = matches.subcommand()?.1.try_get_raw(argument).ok()??;

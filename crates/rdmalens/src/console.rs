@@ -1,13 +1,12 @@
 //! The output of a drop-in, which comes a line at a time.
 
 use std::cell::Cell;
-use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use dropins::Console;
 use model::Finding;
 
-use crate::output;
+use crate::{output, progress};
 
 #[derive(Default)]
 pub struct Streams {
@@ -29,20 +28,12 @@ impl Streams {
 
 impl Console for Streams {
     fn line(&self, text: &str) {
-        erase_progress();
-        if let Err(error) = output::print(&format!("{text}\n")) {
+        if let Err(error) = progress::hidden(|| output::print(&format!("{text}\n"))) {
             self.failure.set(Some(error));
         }
     }
 
     fn note(&self, text: &str) {
-        erase_progress();
         output::complain(&format!(" {text}"));
-    }
-}
-
-fn erase_progress() {
-    if io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
-        let _ = io::stderr().write_all(b"\r\x1b[K");
     }
 }

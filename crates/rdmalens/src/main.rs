@@ -1,4 +1,20 @@
-//! Flags become a plan, the plan a run, and the run's result text or JSON.
+//! The `rdmalens` program. It turns flags into a plan, hands the plan to the crate that does the
+//! work, and delivers the [`model::Report`] that comes back. It measures and judges nothing itself.
+//!
+//! To follow a command, start at its file under [`commands`]. `rdmalens latency node2` goes so:
+//!
+//! 1. clap fills the command's struct. Flags that several commands share are in `flags`,
+//!    `transfer_flags`, [`gates`] and [`output`].
+//! 2. `measurement` resolves them into a [`model::Job`], and refuses a bad one before anything
+//!    runs. [`files`] checks that no output would replace a file that the user needs.
+//! 3. The crate `session` runs the job at both ends, and `diagnose` makes the findings.
+//! 4. [`output`] prints the report through [`render`], saves it, and chooses the exit status.
+//!
+//! The exit status is 0 for success, 1 for a run that failed, and 2 for bad usage. An `Err` that
+//! reaches [`main`] is bad usage.
+//!
+//! [`verbose`] is `-v`. The modules `linux` and `windows` offer the same names, as `os`. Windows
+//! has only the commands that need no RDMA device.
 
 #[cfg(all(test, target_os = "linux"))]
 mod advice_tests;
@@ -11,6 +27,7 @@ mod launcher;
 mod output;
 mod saved;
 mod stacks;
+mod verbose;
 
 cfg_if::cfg_if! {
     if #[cfg(windows)] {
@@ -20,7 +37,6 @@ cfg_if::cfg_if! {
         mod console;
         mod flags;
         mod linux;
-        mod progress;
         mod transfer_flags;
         use linux as os;
     }
@@ -28,20 +44,10 @@ cfg_if::cfg_if! {
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use os::signals;
-
-/// Measures and explains RDMA networks: InfiniBand, RoCE and iWARP
-#[derive(Parser)]
-#[command(name = "rdmalens", version, max_term_width = 100, before_help = os::EXAMPLES)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
+use os::{progress, signals};
 
 fn main() -> ExitCode {
-    let command =
-        commands::Command::of_link().unwrap_or_else(|| Cli::parse_from(os::arguments()).command);
+    let command = commands::Command::from_arguments();
     os::raise_soft_limits();
     command.run().unwrap_or_else(|error| {
         output::complain(&format!("error: {error:#}"));

@@ -9,9 +9,10 @@ use anyhow::{Context, ensure};
 use model::text::printable;
 use model::{Report, Severity};
 use render::Detail;
+use terminal_size::{Height, Width, terminal_size_of};
 
 use crate::files::{self, Kind, OutputFile};
-use crate::os;
+use crate::{os, progress};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -99,7 +100,7 @@ impl Output {
             _ if self.csv => render::csv(report),
             // The text would spoil the JSON or the page for the program that reads it.
             Some(_) => return is_written,
-            None => render::text(report, detail),
+            None => render::text(report, detail, stdout_columns()),
         };
         is_written & succeeded(vec![print(&shown)])
     }
@@ -110,7 +111,7 @@ impl Output {
         if is_quiet && report.profile.is_some() {
             return is_written;
         }
-        let text = format!("\n{}", render::text(report, Detail::Full));
+        let text = format!("\n{}", render::text(report, Detail::Full, stderr_columns()));
         let shown = anstream::stderr().write_all(text.as_bytes());
         let is_lost = shown.is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
         is_written && (self.is_saved() || !is_lost)
@@ -121,6 +122,21 @@ impl Output {
             self.files().map(|(kind, file, format)| file.save(kind, &format(report))).collect(),
         )
     }
+}
+
+/// The width that text for standard output must fit, or `None` for a pipe or a file.
+pub fn stdout_columns() -> Option<usize> {
+    columns(terminal_size_of(io::stdout()))
+}
+
+fn stderr_columns() -> Option<usize> {
+    columns(terminal_size_of(io::stderr()))
+}
+
+/// As POSIX asks, `COLUMNS` overrides the terminal's own width if it is a number above 0.
+fn columns(terminal: Option<(Width, Height)>) -> Option<usize> {
+    let asked = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok());
+    asked.filter(|&it| it > 0).or(terminal.map(|(Width(columns), _)| columns.into()))
 }
 
 fn json(report: &Report) -> String {
@@ -150,13 +166,14 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// One line to standard error, which may be gone too.
 pub fn complain(line: &str) {
     // In one write, so that lines from several threads or ranks do not mix.
-    let _ = io::stderr().write_all(format!("{}\n", printable(line)).as_bytes());
+    let line = format!("{}\n", printable(line));
+    let _ = progress::hidden(|| io::stderr().write_all(line.as_bytes()));
 }
 
 /// Findings to standard error, for a command that has no report.
 #[cfg(target_os = "linux")]
 pub fn tell(findings: &[model::Finding]) {
-    let _ = anstream::stderr().write_all(render::findings(findings).as_bytes());
+    let _ = anstream::stderr().write_all(render::findings(findings, stderr_columns()).as_bytes());
 }
 
 #[cfg(target_os = "linux")]

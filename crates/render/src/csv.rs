@@ -1,13 +1,14 @@
 //! A result's tables as one rectangle. The first column names the table, and the others are named
 //! as in the JSON.
 
+use itertools::Itertools;
 use model::Report;
 use model::text::printable;
 use serde_json::{Map, Value};
 
 type Row = Map<String, Value>;
 
-/// Each table's place in the JSON, and the fields that it takes from the row above it.
+/// Each table's path in the JSON, and the fields that its rows copy from the objects around them.
 const TABLES: &[(&str, &[&str])] = &[
     ("cluster.retests", &[]),
     ("cluster.nodes", &[]),
@@ -35,11 +36,12 @@ const TABLES: &[(&str, &[&str])] = &[
     ("findings", &[]),
 ];
 
-/// Their names differ from run to run, and so would the columns.
+/// Objects whose keys differ from run to run. They are left out so that the columns do not.
 const LEFT_OUT: [&str; 3] = ["counters", "libraries", "costliest_step"];
 
+/// All lists of the report as one CSV table. Its column `table` says which list a row is from.
 pub fn csv(report: &Report) -> String {
-    // Half a million pairs are made into rows one at a time.
+    // A cluster can have half a million pairs. To save memory, they become rows one at a time.
     let pairs = report.cluster.as_ref().map_or(&[][..], |result| &result.pairs);
     let mut rest = report.clone();
     rest.cluster.iter_mut().for_each(|result| result.pairs = Vec::new());
@@ -63,12 +65,8 @@ pub fn csv(report: &Report) -> String {
     };
     let rows = || pairs.iter().flat_map(of_pair).chain(TABLES.iter().flat_map(of_table));
 
-    let mut columns = vec!["table".to_owned()];
-    for (name, _) in rows().flatten() {
-        if !columns.contains(&name) {
-            columns.push(name);
-        }
-    }
+    let names = rows().flatten().map(|(name, _)| name);
+    let columns = ["table".to_owned()].into_iter().chain(names).unique().collect_vec();
     let mut writer = csv::Writer::from_writer(Vec::new());
     let mut write = |cells: Vec<String>| writer.write_record(cells).expect("rows are equally long");
     write(columns.iter().map(|name| text(name)).collect());
@@ -78,6 +76,7 @@ pub fn csv(report: &Report) -> String {
     String::from_utf8(writer.into_inner().expect("it is in memory")).expect("it was given text")
 }
 
+/// Adds a row for each object at `path` under `value`. Each row starts with the cells of `lead`.
 fn gather(value: &Value, path: &[&str], inherited: &[&str], lead: &Row, rows: &mut Vec<Row>) {
     match (value, path) {
         (Value::Array(items), _) => {
@@ -93,7 +92,7 @@ fn gather(value: &Value, path: &[&str], inherited: &[&str], lead: &Row, rows: &m
             for (name, value) in
                 fields.iter().filter(|(name, _)| inherited.contains(&name.as_str()))
             {
-                // A function has a name of its own.
+                // A function's row has its own `name`, so its layer's needs another column.
                 lead.insert(if name == "name" { "layer" } else { name }.to_owned(), value.clone());
             }
             gather(fields.get(*next).unwrap_or(&Value::Null), rest, inherited, &lead, rows);
@@ -102,13 +101,14 @@ fn gather(value: &Value, path: &[&str], inherited: &[&str], lead: &Row, rows: &m
     }
 }
 
+/// Makes a cell of each field. Lists are left out, but for a finding's evidence and next steps.
+/// Its `commands` are left out too, since the next steps include them.
 fn flatten(prefix: &str, fields: &Row, row: &mut Row) {
     for (name, value) in fields.iter().filter(|(name, _)| !LEFT_OUT.contains(&name.as_str())) {
         match value {
             Value::Object(inner) => flatten(&format!("{prefix}{name}."), inner, row),
             Value::Array(lines) if ["evidence", "next_steps"].contains(&name.as_str()) => {
-                let lines: Vec<_> = lines.iter().filter_map(Value::as_str).collect();
-                row.insert(name.clone(), lines.join(" | ").into());
+                row.insert(name.clone(), lines.iter().filter_map(Value::as_str).join(" | ").into());
             }
             Value::Array(_) => {}
             _ => _ = row.insert(format!("{prefix}{name}"), value.clone()),
@@ -124,8 +124,8 @@ fn cell(value: &Value) -> String {
     }
 }
 
-/// A spreadsheet would run what starts like a formula, and takes a leading `'` to mean text. Where
-/// `;` parts the cells, one could start after that too.
+/// Puts `'` before text that a spreadsheet would run as a formula. Some spreadsheets split cells at
+/// `;`, so the text after each `;` is treated in the same way.
 fn text(string: &str) -> String {
     let defused = |piece: &str| match piece
         .trim_start_matches([' ', '"'])
@@ -134,5 +134,5 @@ fn text(string: &str) -> String {
         true => format!("'{piece}"),
         false => piece.to_owned(),
     };
-    printable(string).split(';').map(defused).collect::<Vec<_>>().join(";")
+    printable(string).split(';').map(defused).join(";")
 }

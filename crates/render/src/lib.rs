@@ -1,4 +1,16 @@
-//! A result as text, as a page, and as CSV. Internal to rdmalens.
+//! Shows a [`Report`] as text, as a web page or as CSV. Internal to rdmalens.
+//!
+//! This crate only words and arranges what a report holds. It opens no file, and it makes no
+//! finding: every conclusion comes from `diagnose`.
+//!
+//! - [`text`] is for a terminal, and [`html()`] is one page that needs no other file. Both are
+//!   written by the modules under `sections`, through the trait `Page`, so they say the same.
+//! - [`csv()`] is made from the report's JSON, so its columns are named as the JSON's fields.
+//! - [`findings`] and [`banner`] serve the commands that have no report.
+//!
+//! A report holds text from logs and from other machines. Each form escapes it, so that it cannot
+//! move a terminal's cursor, become markup, or run as a formula in a spreadsheet.
+#![warn(missing_docs)]
 
 mod csv;
 mod html;
@@ -13,42 +25,48 @@ use page::Page;
 use terminal::Terminal;
 pub use terminal::banner::banner;
 
+/// How much of a report the text shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
-    /// The headline figures, for `check`.
+    /// Only the main figures, as `check` shows them.
     Brief,
+    /// Every table, and how the figures were measured.
     Full,
 }
 
-/// The text holds colour codes, which the binary strips unless it writes to a terminal.
-pub fn text(report: &Report, detail: Detail) -> String {
-    let mut page = Terminal::default();
-    // A program's findings are in the order of their shares, and follow the figures that they cite.
-    if sections::is_programs(report) {
-        let gravest = report.findings.iter().min_by_key(|it| it.severity);
-        gravest.into_iter().for_each(|it| page.heading(&it.summary));
+/// The report as text, with colour codes. The caller strips those unless it writes to a terminal.
+///
+/// `columns` is the width to fit: sentences wrap and wide tables are split, but no figure or
+/// command is cut. `None` is for a pipe or a file. Sentences then wrap at 100 columns, and each row
+/// of a table stays on one line, so that scripts always get the same text.
+pub fn text(report: &Report, detail: Detail, columns: Option<usize>) -> String {
+    let mut page = Terminal::new(columns);
+    // A profile's findings cite shares of the time, so they come after the table of those shares.
+    if sections::is_program_profile(report) {
+        let worst = report.findings.iter().min_by_key(|it| it.severity);
+        worst.into_iter().for_each(|it| page.heading(&it.summary));
         sections::figures(&mut page, report, detail);
         report.findings.iter().for_each(|finding| page.finding(finding));
         return page.finish();
     }
-    // Elsewhere the first finding or the one table is the verdict.
-    let verdict = sections::verdict::of(report);
+    let headline = sections::headline::of(report);
     if report.cluster.is_some() {
-        page.verdict(&verdict);
+        page.headline(&headline);
         sections::on_one_screen(&mut page, report);
         return page.finish();
     }
-    let is_clean_bill = sections::is_doctors(report) && verdict.severity == Severity::Info;
-    if report.check.is_some() || report.compare.is_some() || is_clean_bill {
-        page.verdict(&verdict);
+    let is_healthy = sections::is_doctor_only(report) && headline.severity == Severity::Info;
+    // Other reports need no headline: their first finding or their one table is the answer.
+    if report.check.is_some() || report.compare.is_some() || is_healthy {
+        page.headline(&headline);
     }
     sections::write(&mut page, report, detail);
     page.finish()
 }
 
-/// Findings with no report around them.
-pub fn findings(findings: &[Finding]) -> String {
-    let mut page = Terminal::default();
+/// Findings alone, in the form that [`text`] gives them.
+pub fn findings(findings: &[Finding], columns: Option<usize>) -> String {
+    let mut page = Terminal::new(columns);
     findings.iter().for_each(|finding| page.finding(finding));
     page.finish()
 }

@@ -1,4 +1,4 @@
-//! What a result is made of, whether it goes to a terminal or a browser.
+//! The blocks that a report is made of, whether it goes to a terminal or to a browser.
 
 use model::cluster::ClusterResult;
 use model::connect::Alone;
@@ -6,63 +6,101 @@ use model::explain::Dump;
 use model::profile::{Part, Phase};
 use model::{Finding, Report, Severity};
 
-/// Whatever text is given stays text.
+/// A place to write a report to. Blocks appear in the order of the calls.
+///
+/// Callers pass text as it is, even if it came from a log or a peer. The page must escape it.
 pub(crate) trait Page {
-    /// Sets what follows apart from what came before.
+    /// Separates what follows from what came before. Several calls in a row make one gap.
     fn gap(&mut self);
-    fn verdict(&mut self, verdict: &Verdict);
+    /// Writes the sentence that sums up the report. It is called first, or not at all.
+    fn headline(&mut self, headline: &Headline);
+    /// Starts a section.
     fn heading(&mut self, text: &str);
-    /// Something said about the page as a whole.
+    /// Writes sentences that belong to no one section.
     fn paragraph(&mut self, text: &str);
-    /// Something said under a heading.
+    /// Writes sentences that belong to the current section.
     fn note(&mut self, text: &str);
-    /// Never wrapped, so that it can be pasted.
+    /// Writes a shell command. No line break is added to it, so that it can be pasted.
     fn command(&mut self, text: &str);
-    /// One of a list whose labels are `width` wide.
+    /// Writes one entry of a list. The entries line up if all give the same `width` of label.
     fn fact(&mut self, label: &str, width: usize, text: &str);
+    /// Writes every cell of a table, and its footnote.
     fn table(&mut self, table: &Table);
+    /// Writes a finding with its evidence and its next steps.
     fn finding(&mut self, finding: &Finding);
+    /// Writes each layer's share of the time, as figures and bars.
     fn layers(&mut self, layers: &LayerStack<'_>);
+    /// Writes the words of a hex dump from a log, each with its meaning.
     fn dump(&mut self, dump: &Dump);
-    /// A terminal leaves it out.
+    /// Draws a chart, if the page can. A terminal cannot, so a table must give the figures too.
     fn picture(&mut self, picture: Picture<'_>);
 }
 
-pub(crate) struct Verdict {
-    /// `Info` is good news.
+/// The sentence that sums up a report.
+pub(crate) struct Headline {
+    /// Chooses the colour. `Info` is good news.
     pub severity: Severity,
     pub text: String,
 }
 
-/// Names on the left, figures on the right.
+/// A table whose first column names the rows, and whose other columns hold figures.
 #[derive(Default)]
 pub(crate) struct Table {
-    /// Titles that each span `.1` columns, starting with the second.
+    /// Titles above the header, each with how many columns it spans. They start at the second.
     pub groups: Vec<(String, usize)>,
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
+    /// Whether it takes the first two columns to tell the rows apart.
+    pub has_two_name_columns: bool,
     pub footnote: Option<&'static str>,
-    /// Where a picture has said most of it: the title under which a browser hides it.
+    /// If set, a browser hides the table under this title, because a chart shows the same.
     pub folded: Option<&'static str>,
 }
 
+/// A column's title, and the function that gives a row's cell if the row has one.
+pub(crate) type TableColumn<'a, Row> = (&'a str, &'a dyn Fn(&Row) -> Option<String>);
+
+impl Table {
+    /// A table with no rows yet.
+    pub fn new(header: &[&str]) -> Self {
+        Self { header: header.iter().map(|title| title.to_string()).collect(), ..Self::default() }
+    }
+
+    /// Adds columns on the right, with a cell for each of `rows`. An empty column is left out.
+    pub fn add_columns<Row>(&mut self, rows: &[&Row], columns: &[TableColumn<'_, Row>]) {
+        self.rows.resize(rows.len(), Vec::new());
+        for (title, cell) in columns {
+            if rows.iter().any(|row| cell(row).is_some()) {
+                self.header.push(title.to_string());
+                for (line, row) in self.rows.iter_mut().zip(rows) {
+                    line.push(cell(row).unwrap_or_else(|| "-".into()));
+                }
+            }
+        }
+    }
+}
+
+/// The time of each layer of the RDMA stack, in one phase of a profile.
 pub(crate) struct LayerStack<'a> {
     pub phase: &'a Phase,
-    /// Summed over the recordings, as their work outside is.
+    /// The length of all recordings added up, since their time outside is added up too.
     pub wall_ns: u64,
+    /// Whether time outside the program, in kernel workers and interrupts, was recorded.
     pub has_outside: bool,
 }
 
-/// One layer of a stack, or all together.
+/// The shares of one layer, or the sum of all layers.
 pub(crate) struct LayerRow<'a> {
     pub name: &'a str,
-    /// Of the threads' time.
+    /// The share of the threads' time that they ran in this layer, from 0 to 1.
     pub cpu: f64,
+    /// The share that they were blocked in it.
     pub wait: f64,
-    /// As text, and in CPUs.
+    /// The time outside the program: as text, and as a number of busy CPUs for the bar.
     pub outside: (String, f64),
 }
 
+/// A chart, with the data to draw it from.
 pub(crate) enum Picture<'a> {
     Waterfall(&'a Alone),
     Latency(&'a Report),
@@ -71,6 +109,7 @@ pub(crate) enum Picture<'a> {
     HeatMaps(&'a ClusterResult),
 }
 
+/// A share from 0 to 1 as a table's cell.
 pub(crate) fn percent(share: f64) -> String {
     match share {
         0.0 => "-".into(),
@@ -80,7 +119,7 @@ pub(crate) fn percent(share: f64) -> String {
 }
 
 impl LayerStack<'_> {
-    /// `unknown` is always among them, to show that nothing is hidden.
+    /// A row for each layer. There is always one for `unknown`, to show that no time is hidden.
     pub fn rows(&self) -> Vec<LayerRow<'_>> {
         use model::profile::layer::UNKNOWN;
         let layers = self.phase.layers.iter();
@@ -118,12 +157,13 @@ impl LayerStack<'_> {
         }
     }
 
+    /// Says what the percentages are shares of.
     pub fn whole(&self) -> String {
         format!("100% is {} of threads' time", model::units::time(self.phase.program_ns()))
     }
 }
 
-/// `Failed`, `Warning` or `Note`.
+/// The word that a finding starts with.
 pub(crate) fn lead(severity: Severity) -> &'static str {
     match severity {
         Severity::Error => "Failed",
@@ -132,7 +172,7 @@ pub(crate) fn lead(severity: Severity) -> &'static str {
     }
 }
 
-/// `peer-lost`, or `peer-lost, likely`.
+/// A finding's cause, with its confidence unless it is certain: `peer-lost, likely`.
 pub(crate) fn tag(finding: &Finding) -> String {
     match finding.confidence {
         model::Confidence::Certain => finding.cause.to_string(),
@@ -140,10 +180,24 @@ pub(crate) fn tag(finding: &Finding) -> String {
     }
 }
 
-/// At most `most` characters of it.
+/// The first `most` characters of `text`, and `…` if there were more.
 pub(crate) fn shortened(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((at, _)) => format!("{}…", &text[..at]),
         None => text.to_owned(),
     }
+}
+
+/// Collects the values that share a key, and keeps the order in which the keys first appear.
+pub(crate) fn group_by_key<K: PartialEq, V>(
+    pairs: impl IntoIterator<Item = (K, V)>,
+) -> Vec<(K, Vec<V>)> {
+    let mut groups: Vec<(K, Vec<V>)> = Vec::new();
+    for (key, value) in pairs {
+        match groups.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, values)) => values.push(value),
+            None => groups.push((key, vec![value])),
+        }
+    }
+    groups
 }

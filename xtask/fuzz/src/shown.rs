@@ -25,13 +25,13 @@ fn terminal(text: &str) {
 }
 
 pub fn findings(findings: &[Finding]) {
-    terminal(&render::findings(findings));
+    terminal(&render::findings(findings, None));
 }
 
 /// In every form that it can take.
 pub fn report(report: &Report) {
-    terminal(&render::text(report, Detail::Full));
-    terminal(&render::text(report, Detail::Brief));
+    terminal(&render::text(report, Detail::Full, None));
+    terminal(&render::text(report, Detail::Brief, Some(40)));
     lines(&render::csv(report));
     let page = render::html(report);
     lines(&page);

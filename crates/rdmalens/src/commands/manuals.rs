@@ -28,7 +28,7 @@ pub struct Manuals {
 
 impl Manuals {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let mut program = without_hidden_commands(crate::Cli::command());
+        let mut program = without_hidden_commands(super::Cli::command());
         program.build();
         for command in program.get_subcommands().chain([&program]) {
             let name = command.get_display_name().unwrap_or(command.get_name());

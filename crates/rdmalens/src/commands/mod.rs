@@ -1,4 +1,6 @@
-//! One file for each command.
+//! The commands, each in a file of its own.
+//!
+//! clap turns the doc comments of commands and flags into `--help`, the man pages and completions.
 
 mod compare;
 mod explain;
@@ -34,8 +36,21 @@ cfg_if::cfg_if! {
     }
 }
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::{os, verbose};
+
+/// Measures and explains RDMA networks: InfiniBand, RoCE and iWARP
+#[derive(clap::Parser)]
+#[command(name = "rdmalens", version, max_term_width = 100, before_help = os::EXAMPLES)]
+#[command(arg = verbose::flag(), mut_subcommands = verbose::add_flag)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -69,13 +84,19 @@ pub enum Command {
 }
 
 impl Command {
-    /// The command that the program stands in for, if it was started through a link of that name.
-    pub fn of_link() -> Option<Self> {
-        let program = PathBuf::from(std::env::args_os().next()?);
-        (program.file_name()? == "dtestcm").then(|| Self::Dtestcm(clap::Parser::parse()))
+    /// Reads the command line. For `--help` and for bad usage, it prints and exits.
+    pub fn from_arguments() -> Self {
+        let arguments = os::arguments();
+        // Started through a link named dtestcm, the program stands in for that one.
+        if arguments.first().and_then(|it| Path::new(it).file_name()) == Some("dtestcm".as_ref()) {
+            return Self::Dtestcm(clap::Parser::parse());
+        }
+        let matches = Cli::command().get_matches_from(arguments);
+        verbose::start_if_asked(&matches);
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command
     }
 
-    /// An error is bad usage. A run that failed is an exit code.
+    /// Returns `Err` only for bad usage. A run that fails returns its exit status.
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Check(command) => command.run(),

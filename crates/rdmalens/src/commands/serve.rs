@@ -102,8 +102,13 @@ impl Serve {
             is_temporary: false,
         };
         let server = Server::bind(options, interrupt)?;
-        let banner =
-            render::banner(&server.machine()?, server.address, key_source.as_deref(), &limits);
+        let banner = render::banner(
+            &server.machine()?,
+            server.address,
+            key_source.as_deref(),
+            &limits,
+            output::stdout_columns(),
+        );
         // A server whose output is gone can still serve.
         let _ = output::print(&banner);
         server.run(&output::complain)

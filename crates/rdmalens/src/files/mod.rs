@@ -115,6 +115,7 @@ impl OutputFile {
 
     /// Writes all of `text`, or leaves the file as it was.
     pub fn save(&self, kind: Kind, text: &str) -> anyhow::Result<()> {
+        log::debug!("writing {} bytes for {} {}", text.len(), kind.flag(), self.path.display());
         if let Some(stream) = Stream::at(&self.path) {
             return stream.write(text).with_context(|| self.cannot_write(kind));
         }

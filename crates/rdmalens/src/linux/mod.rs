@@ -1,5 +1,6 @@
 //! What the commands need of Linux. `windows` has the same names.
 
+pub mod progress;
 pub mod signals;
 pub mod streams;
 

@@ -1,5 +1,6 @@
 //! What the commands need of Windows. `linux` has the same names.
 
+pub mod progress;
 pub mod signals;
 pub mod streams;
 
@@ -19,7 +20,8 @@ pub const END_OF_INPUT: &str = "Enter, Ctrl-Z and Enter";
 
 /// cmd and PowerShell leave wildcards to the program. Those of `profile` are not ours to expand.
 pub fn arguments() -> Vec<OsString> {
-    match std::env::args_os().nth(1).is_some_and(|command| command == "profile") {
+    let command = std::env::args_os().skip(1).find(|it| !it.to_string_lossy().starts_with('-'));
+    match command.is_some_and(|name| name == "profile") {
         true => std::env::args_os().collect(),
         false => wild::args_os().collect(),
     }

@@ -28,7 +28,8 @@ fn every_sample_opens_whole() {
         assert!(holds(&again, &serde_json::from_str(&text).unwrap()), "{}", path.display());
 
         let shown =
-            anstream::adapter::strip_str(&render::text(&report, render::Detail::Full)).to_string();
+            anstream::adapter::strip_str(&render::text(&report, render::Detail::Full, None))
+                .to_string();
         insta::assert_snapshot!(path.file_stem().unwrap().to_str(), shown);
     }
 }
@@ -37,7 +38,7 @@ fn every_sample_opens_whole() {
 fn a_peers_text_cannot_drive_the_terminal() {
     let text =
         include_str!("../samples/schema-1-connect.json").replace("node2", r"\u001b[2J\nnode2");
-    let shown = render::text(&serde_json::from_str(&text).unwrap(), render::Detail::Full);
+    let shown = render::text(&serde_json::from_str(&text).unwrap(), render::Detail::Full, None);
     assert!(shown.contains(r"\u{1b}[2J\nnode2") && !shown.contains("\x1b[2J"));
 }
 
@@ -145,7 +146,8 @@ fn numbers_that_no_run_could_give_are_shown_without_a_panic() {
             let Ok(report) = serde_json::from_value::<model::Report>(result) else { continue };
             let compared = session::compare(("a", &sound), ("b", &report), Some(0.1));
             for report in [report, compared] {
-                let all = render::text(&report, render::Detail::Full)
+                let all = render::text(&report, render::Detail::Full, None)
+                    + &render::text(&report, render::Detail::Full, Some(40))
                     + &render::html(&report)
                     + &render::csv(&report);
                 shown += usize::from(!all.is_empty());
@@ -159,7 +161,8 @@ fn numbers_that_no_run_could_give_are_shown_without_a_panic() {
 fn lines_too_many_to_add_up_do_not_wrap_around() {
     let file = model::explain::LogFile { lines: 1 << 63, ..Default::default() };
     let explain = Some(model::explain::Explanation { files: vec![file; 2], ..Default::default() });
-    let text = render::text(&model::Report { explain, ..Default::default() }, render::Detail::Full);
+    let text =
+        render::text(&model::Report { explain, ..Default::default() }, render::Detail::Full, None);
     assert!(text.contains(&model::units::grouped(u64::MAX)), "{text}");
 }
 

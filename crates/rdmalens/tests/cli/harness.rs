@@ -14,7 +14,16 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn rdmalens(arguments: &str) -> Command {
     let mut command = Command::new(BINARY);
-    command.args(arguments.split_whitespace()).env("RDMALENS_KEY", KEY);
+    command.args(arguments.split_whitespace()).env("RDMALENS_KEY", KEY).env_remove("COLUMNS");
+    command
+}
+
+/// On a terminal that is `columns` wide. All that the terminal gets comes back as standard output.
+pub fn on_terminal(columns: u16, arguments: &str) -> Command {
+    let mut command = Command::new("python3");
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/terminal.py"));
+    command.args([&format!("columns={columns}"), "show", "--", BINARY]);
+    command.args(arguments.split_whitespace()).env("TERM", "xterm").env_remove("COLUMNS");
     command
 }
 

@@ -27,3 +27,5 @@ mod sshd;
 mod strict;
 mod transfer;
 mod usage;
+mod verbose;
+mod widths;

@@ -1,4 +1,4 @@
-//! Findings, tables, the layer stack and dumps.
+//! The markup of findings, tables, the layer stack and hex dumps.
 
 use maud::{Markup, html};
 use model::Finding;
@@ -8,7 +8,7 @@ use model::text::printable;
 
 use crate::page::{self, LayerStack, Table, percent};
 
-/// The class that gives a layer its colour.
+/// The CSS class that gives a layer its colour.
 pub(super) fn colour(name: &str) -> String {
     format!("l{}", layer::order(name))
 }
@@ -21,11 +21,16 @@ pub(super) fn finding(finding: &Finding) -> Markup {
                 code { (printable(&page::tag(finding))) }
             }
             dl {
-                @for (label, lines) in [("Seen", &finding.evidence), ("Next", &finding.next_steps.iter().map(ToString::to_string).collect())] {
-                    @if !lines.is_empty() {
-                        dt { (label) }
-                        dd { ul { @for line in lines { li { (printable(line)) } } } }
-                    }
+                @if !finding.evidence.is_empty() {
+                    dt { "Seen" }
+                    dd { ul { @for line in &finding.evidence { li { (printable(line)) } } } }
+                }
+                @if !finding.next_steps.is_empty() {
+                    dt { "Next" }
+                    dd { ul { @for step in &finding.next_steps { li {
+                        (printable(&step.text))
+                        @if let Some(command) = &step.command { ": " code { (printable(command)) } }
+                    } } } }
                 }
             }
         }

@@ -4,7 +4,8 @@ use maud::{Markup, html};
 use model::transfer::{BandwidthRow, LatencyRow, Setting};
 use model::{Report, units};
 
-use super::plot::{self, Axis, Line};
+use super::plot::{self, Axis, PlotLine};
+use crate::page::group_by_key;
 
 /// More lines than this cannot be told apart. The tables have every row.
 const MOST_LINES: usize = 12;
@@ -13,32 +14,24 @@ pub(super) fn time(ns: f64) -> String {
     units::time(ns.round() as u64)
 }
 
-/// Rows that differ only in size, the smallest first, under a name.
+/// Groups the rows that differ only in size. Each group has a title, and starts with its smallest.
 fn sweeps<'a, Row>(
     report: &Report,
     rows: &'a [Row],
     setting: fn(&Row) -> &Setting,
 ) -> Vec<(String, Vec<&'a Row>)> {
-    let mut sweeps: Vec<(String, Vec<&Row>)> = Vec::new();
-    for row in rows {
-        let name =
-            report.title_of(&Setting { bytes: 0, ..setting(row).clone() }).replace(", 0 B", "");
-        match sweeps.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, sweep)) => sweep.push(row),
-            None => sweeps.push((name, vec![row])),
-        }
-    }
+    let mut sweeps = group_by_key(rows.iter().map(|row| (report.sweep_title(setting(row)), row)));
     sweeps.iter_mut().for_each(|(_, sweep)| sweep.sort_by_key(|row| setting(row).bytes));
     sweeps.truncate(MOST_LINES);
     sweeps
 }
 
-fn range(lines: &[Line], of: fn(&(f64, f64)) -> f64) -> (f64, f64) {
+fn range(lines: &[PlotLine], of: fn(&(f64, f64)) -> f64) -> (f64, f64) {
     let values = || lines.iter().flat_map(|line| &line.points).map(of);
     (values().reduce(f64::min).unwrap_or(0.0), values().reduce(f64::max).unwrap_or(0.0))
 }
 
-fn round_trip_axis(lines: &[Line]) -> Axis {
+fn round_trip_axis(lines: &[PlotLine]) -> Axis {
     match range(lines, |point| point.1) {
         (least, most) if most > 10.0 * least => {
             Axis::log("round trip (log scale)", 10.0, least, most, time)
@@ -47,8 +40,8 @@ fn round_trip_axis(lines: &[Line]) -> Axis {
     }
 }
 
-/// Nothing unless some line has several sizes. Empty messages have no place on a log scale.
-fn against_size(title: &str, mut lines: Vec<Line>, y: impl Fn(&[Line]) -> Axis) -> Markup {
+/// Draws nothing unless a line has several sizes. Size 0 is left out, since the scale is logarithmic.
+fn against_size(title: &str, mut lines: Vec<PlotLine>, y: impl Fn(&[PlotLine]) -> Axis) -> Markup {
     lines.iter_mut().for_each(|line| line.points.retain(|point| point.0 > 0.0));
     if lines.iter().all(|line| line.points.len() < 2) {
         return html! {};
@@ -63,13 +56,13 @@ fn against_size(title: &str, mut lines: Vec<Line>, y: impl Fn(&[Line]) -> Axis) 
 pub(super) fn latency(report: &Report) -> Markup {
     let sweeps = sweeps(report, &report.latency, |row| &row.setting);
     let by_size = sweeps.iter().flat_map(|(name, rows)| {
-        let line = |title: &str, of: fn(&LatencyRow) -> u64| Line {
+        let line = |title: &str, of: fn(&LatencyRow) -> u64| PlotLine {
             name: format!("{name}, {title}"),
             points: rows.iter().map(|row| (row.setting.bytes as f64, of(row) as f64)).collect(),
         };
         [line("median", |row| row.round_trip_ns.p50), line("p99", |row| row.round_trip_ns.p99)]
     });
-    // Of a sweep, the two ends.
+    // A sweep shows only its smallest and its largest size, to keep the chart readable.
     let ends = sweeps.iter().flat_map(|(_, rows)| rows.first().into_iter().chain(rows[1..].last()));
     let percentiles = |row: &&LatencyRow| {
         let ns = &row.round_trip_ns;
@@ -78,9 +71,9 @@ pub(super) fn latency(report: &Report) -> Markup {
             [(0, ns.min), (0, ns.p50), (10, ns.p90), (100, ns.p99), (1000, ns.p999), (0, ns.max)];
         let known = points.into_iter().enumerate().filter(|(_, (fewest, _))| ns.count > *fewest);
         let points = known.map(|(at, (_, ns))| (at as f64, ns as f64)).collect();
-        Line { name: report.title_of(&row.setting), points }
+        PlotLine { name: report.title_of(&row.setting), points }
     };
-    let lines: Vec<Line> = ends.take(MOST_LINES).map(percentiles).collect();
+    let lines: Vec<PlotLine> = ends.take(MOST_LINES).map(percentiles).collect();
     let x = Axis::named("percentile", &["min", "median", "p90", "p99", "p99.9", "max"]);
     html! {
         (against_size("Round trip against size", by_size.take(MOST_LINES).collect(), round_trip_axis))
@@ -90,10 +83,10 @@ pub(super) fn latency(report: &Report) -> Markup {
 
 pub(super) fn bandwidth(report: &Report) -> Markup {
     let sweeps = sweeps(report, &report.bandwidth, |row| &row.setting);
-    let bits = |lines: &[Line]| {
+    let bits = |lines: &[PlotLine]| {
         Axis::linear("bandwidth", range(lines, |point| point.1).1, units::bit_rate)
     };
-    let by_size = sweeps.iter().map(|(name, rows)| Line {
+    let by_size = sweeps.iter().map(|(name, rows)| PlotLine {
         name: name.clone(),
         points: rows.iter().map(|row| (row.setting.bytes as f64, row.bits_per_second)).collect(),
     });
@@ -102,7 +95,7 @@ pub(super) fn bandwidth(report: &Report) -> Markup {
         .filter_map(|(_, rows)| rows.iter().copied().rfind(|row| row.intervals.len() > 1))
         .collect();
     let is_empty = largest.iter().all(|row| row.setting.bytes == 0);
-    let over_time = |row: &&BandwidthRow| Line {
+    let over_time = |row: &&BandwidthRow| PlotLine {
         name: report.title_of(&row.setting),
         points: (row.intervals.iter())
             .map(|it| {
@@ -111,7 +104,7 @@ pub(super) fn bandwidth(report: &Report) -> Markup {
             })
             .collect(),
     };
-    let lines: Vec<Line> = largest.iter().map(over_time).collect();
+    let lines: Vec<PlotLine> = largest.iter().map(over_time).collect();
     let x = Axis::linear("time into the run", range(&lines, |point| point.0).1, time);
     let y = match is_empty {
         true => Axis::linear("messages a second", range(&lines, |point| point.1).1, units::rate),

@@ -1,4 +1,4 @@
-//! Flame graphs, with the root on top. They are whole without the script, which only zooms.
+//! Flame graphs, with the root on top. They need the script only for zooming.
 
 use std::collections::BTreeMap;
 
@@ -10,16 +10,17 @@ use model::{Report, units};
 use super::blocks::colour;
 use crate::page::shortened;
 
-/// Of a whole page. With `LONGEST_NAME`, it keeps the page small enough to mail.
+/// The most frames in all graphs together. This and `LONGEST_NAME` keep a page small enough to mail.
 const MOST_FRAMES: usize = 6000;
 const LONGEST_NAME: usize = 120;
-/// What a result keeps of a layer's lightest stacks.
+/// The name of a stack without frames. A saved result adds up each layer's rarest stacks into one.
 const FOLDED: &str = "(rare stacks, added up)";
 const ROW: usize = 18;
-/// A narrower frame has no room for its name until it is zoomed.
+/// A frame with less than this share of the width shows its name only when it is zoomed.
 const NAMED: f64 = 0.02;
 
-struct Node<'a> {
+/// A function on one path from the root, with the time of all stacks that pass through it.
+struct FlameNode<'a> {
     function: &'a str,
     module: &'a str,
     layer: &'a str,
@@ -27,33 +28,35 @@ struct Node<'a> {
     children: BTreeMap<(&'a str, &'a str), usize>,
 }
 
+/// A node with its position in the graph.
 struct Placed<'a> {
-    node: &'a Node<'a>,
+    node: &'a FlameNode<'a>,
     depth: usize,
-    /// Of the graph's width.
+    /// This and `width` are shares of the graph's width.
     left: f64,
     width: f64,
 }
 
-/// Our own tests have graphs for each end; a job's ranks share theirs.
-pub(super) fn frames_a_graph(report: &Report) -> usize {
+/// Divides `MOST_FRAMES` among the graphs. Each end of a test has its own; a job's ranks share theirs.
+pub(super) fn frames_per_graph(report: &Report) -> usize {
     let parts = report.profile.iter().flat_map(|profile| &profile.parts);
     MOST_FRAMES / Time::ALL.len() / parts.filter(|part| part.role.is_some()).count().max(1)
 }
 
-/// As time is given to layers: general code belongs to the RDMA frame that called it.
+/// The layer that colours a frame. As in the table of layers, general code such as `memcpy` counts
+/// for the RDMA layer that called it.
 fn inherited<'a>(own: &'a str, callers: &'a str) -> &'a str {
-    let claim = |name| match name {
+    let priority = |name| match name {
         layer::APPLICATION | layer::OTHER_KERNEL | layer::UNKNOWN | "" => 0,
         layer::NETWORK => 1,
         _ => 2,
     };
-    if claim(callers) > claim(own) { callers } else { own }
+    if priority(callers) > priority(own) { callers } else { own }
 }
 
-/// The root comes first.
-fn tree(parts: &[Part], time: Time) -> Vec<Node<'_>> {
-    let node = |function, module, layer| Node {
+/// Merges the stacks of one kind of time into a tree. The root is the first node.
+fn tree(parts: &[Part], time: Time) -> Vec<FlameNode<'_>> {
+    let node = |function, module, layer| FlameNode {
         function,
         module,
         layer,
@@ -82,8 +85,8 @@ fn tree(parts: &[Part], time: Time) -> Vec<Node<'_>> {
     nodes
 }
 
-/// The widest `most`. A caller is at least as wide as what it calls, so none loses its caller.
-fn place<'a>(nodes: &'a [Node<'a>], most: usize) -> Vec<Placed<'a>> {
+/// Places the `most` widest nodes. A caller is at least as wide as what it calls, so it is kept too.
+fn place<'a>(nodes: &'a [FlameNode<'a>], most: usize) -> Vec<Placed<'a>> {
     let mut placed = Vec::new();
     let mut waiting = vec![Placed { node: &nodes[0], depth: 0, left: 0.0, width: 1.0 }];
     while let Some(parent) = waiting.pop() {
@@ -110,7 +113,7 @@ pub(super) fn draw(parts: &[Part], most_frames: usize) -> Markup {
     let largest = trees.iter().map(|(nodes, _)| nodes[0].ns).max().unwrap_or(0);
     html! {
         @for (nodes, title) in trees.iter().filter(|(nodes, _)| nodes[0].ns > 0) {
-            // One with little of the time starts folded.
+            // A graph with little of the time is closed at first.
             details.flames open[nodes[0].ns >= largest / 10] {
                 summary { "Flame graph: " (units::time(nodes[0].ns)) " " (title) ", over the whole run" }
                 (graph(nodes, most_frames))
@@ -119,7 +122,7 @@ pub(super) fn draw(parts: &[Part], most_frames: usize) -> Markup {
     }
 }
 
-fn graph(nodes: &[Node<'_>], most_frames: usize) -> Markup {
+fn graph(nodes: &[FlameNode<'_>], most_frames: usize) -> Markup {
     let placed = place(nodes, most_frames);
     let rows = placed.iter().map(|it| it.depth + 1).max().unwrap_or(1);
     let mut layers: Vec<&str> =

@@ -7,30 +7,30 @@ use model::cluster::{ClusterResult, Pair};
 use model::text::printable;
 
 use crate::page::shortened;
-use crate::sections::cluster::{MEASURES, Measure, rails};
+use crate::sections::cluster::{PAIR_FIGURES, PairFigure, rails};
 
-/// More nodes share cells, so that the page stays small.
+/// The most cells along one side. With more nodes, several share a cell, to keep the page small.
 const MOST_CELLS: usize = 128;
-/// Up to this many, each cell gives its figure to the mouse.
-const MOST_TOLD: usize = 32;
+/// With up to this many cells along one side, each shows its figure under the mouse.
+const MOST_WITH_TOOLTIPS: usize = 32;
 const MOST_LABELS: usize = 32;
 const MARGIN: f64 = 130.0;
 const LARGEST_SIDE: f64 = 640.0;
-/// The edges between shades, as how many times worse than the median.
+/// A cell takes the next shade when its figure is this many times worse than the median.
 const SHADES: [f64; 4] = [1.15, 1.5, 3.0, 10.0];
 
 #[derive(Clone, Copy)]
-struct Cell {
-    /// A place in `SHADES`, one more for the worst, and two more for a failure.
+struct HeatCell {
+    /// How many of `SHADES` the figure is past. A failure has the shade after the last of those.
     shade: usize,
     figure: Option<f64>,
 }
 
 pub(super) fn draw(result: &ClusterResult) -> Markup {
-    html! { @for pairs in rails(result).take(16) { @for measure in &MEASURES { (map(result, pairs, measure)) } } }
+    html! { @for pairs in rails(result).take(16) { @for measure in &PAIR_FIGURES { (map(result, pairs, measure)) } } }
 }
 
-fn map(result: &ClusterResult, pairs: &[Pair], measure: &Measure) -> Markup {
+fn map(result: &ClusterResult, pairs: &[Pair], measure: &PairFigure) -> Markup {
     let ranked = measure.ranked(pairs.iter());
     let Some(&(median, ..)) = ranked.get(ranked.len() / 2).filter(|_| !result.nodes.is_empty())
     else {
@@ -64,7 +64,7 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &Measure) -> Markup {
                 }
                 g transform={ "translate(" (MARGIN) " " (MARGIN) ") scale(" (step) ")" } {
                     path.unmeasured d={ "M0 0h" (side) "v" (side) "H0z" } {}
-                    @if side <= MOST_TOLD {
+                    @if side <= MOST_WITH_TOOLTIPS {
                         @for (place, cell) in cells.iter().enumerate() { @if let Some(cell) = cell {
                             @let (x, y) = at(place);
                             path class={ "h" (cell.shade) } d={ "M" (x) " " (y) "h.94v.94h-.94z" } {
@@ -87,14 +87,14 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &Measure) -> Markup {
     }
 }
 
-/// Row by row.
+/// The grid, row by row. `together` nodes share a row, and a cell keeps the worst of its pairs.
 fn cells(
     result: &ClusterResult,
     pairs: &[Pair],
-    measure: &Measure,
+    measure: &PairFigure,
     median: f64,
     together: usize,
-) -> Vec<Option<Cell>> {
+) -> Vec<Option<HeatCell>> {
     let places: HashMap<&str, usize> = result
         .nodes
         .iter()
@@ -102,7 +102,7 @@ fn cells(
         .map(|(place, node)| (&*node.name, place / together))
         .collect();
     let side = result.nodes.len().div_ceil(together);
-    let mut cells: Vec<Option<Cell>> = vec![None; side * side];
+    let mut cells: Vec<Option<HeatCell>> = vec![None; side * side];
     for pair in pairs {
         let (Some(&from), Some(&to)) = (places.get(&*pair.from), places.get(&*pair.to)) else {
             continue;
@@ -120,7 +120,7 @@ fn cells(
                 None => continue,
             };
             if cells[place].is_none_or(|known| known.shade < shade) {
-                cells[place] = Some(Cell { shade, figure });
+                cells[place] = Some(HeatCell { shade, figure });
             }
         }
     }
@@ -128,9 +128,9 @@ fn cells(
 }
 
 /// The cells of one shade as a path, with neighbours in a row joined.
-fn runs(cells: &[Option<Cell>], side: usize, shade: usize) -> String {
+fn runs(cells: &[Option<HeatCell>], side: usize, shade: usize) -> String {
     let (mut path, has) =
-        (String::new(), |cell: &Option<Cell>| cell.is_some_and(|it| it.shade == shade));
+        (String::new(), |cell: &Option<HeatCell>| cell.is_some_and(|it| it.shade == shade));
     for (y, row) in cells.chunks(side).enumerate() {
         let mut x = 0;
         for run in row.chunk_by(|a, b| has(a) == has(b)) {

@@ -1,4 +1,4 @@
-//! One page that needs nothing else. Text reaches it only through `maud`, which escapes it.
+//! A report as one web page. Text reaches it only through `maud`, which escapes it.
 
 mod blocks;
 mod charts;
@@ -15,22 +15,23 @@ use model::text::printable;
 use model::{Finding, Report};
 use sha2::{Digest, Sha256};
 
-use crate::page::{LayerStack, Page, Picture, Table, Verdict};
+use crate::page::{Headline, LayerStack, Page, Picture, Table};
 use crate::{Detail, sections};
 
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("zoom.js");
 
+/// The report as a page with charts. It needs no other file and no network, so it can be mailed.
 pub fn html(report: &Report) -> String {
-    let verdict = sections::verdict::of(report);
-    let mut page = Html { frames_a_graph: flame::frames_a_graph(report), ..Html::default() };
-    page.verdict(&verdict);
+    let headline = sections::headline::of(report);
+    let mut page = Html { frames_per_graph: flame::frames_per_graph(report), ..Html::default() };
+    page.headline(&headline);
     report.findings.iter().for_each(|finding| page.finding(finding));
     sections::figures(&mut page, report, Detail::Full);
     setup::write(&mut page, report);
     page.gap();
 
-    // Were any text to slip through as markup, it could still neither run nor fetch.
+    // A second defence: even if some text became markup, it could not run or fetch anything.
     let policy = format!(
         "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{}'",
         BASE64_STANDARD.encode(Sha256::digest(SCRIPT))
@@ -44,7 +45,7 @@ pub fn html(report: &Report) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 // Without one, a browser asks the server for its icon.
                 link rel="icon" href="data:,";
-                title { "rdmalens: " (printable(&verdict.text)) }
+                title { "rdmalens: " (printable(&headline.text)) }
                 style { (PreEscaped(STYLE)) }
             }
             body {
@@ -63,9 +64,10 @@ pub fn html(report: &Report) -> String {
 #[derive(Default)]
 struct Html {
     blocks: Vec<Markup>,
-    /// Those of the list that is being written.
+    /// The entries of the list that is still open. The next block closes it.
     facts: Vec<Markup>,
-    frames_a_graph: usize,
+    /// The most frames that one flame graph may draw.
+    frames_per_graph: usize,
 }
 
 impl Html {
@@ -82,8 +84,8 @@ impl Page for Html {
         }
     }
 
-    fn verdict(&mut self, verdict: &Verdict) {
-        self.add(html! { h1 class=(verdict.severity) { (printable(&verdict.text)) } });
+    fn headline(&mut self, headline: &Headline) {
+        self.add(html! { h1 class=(headline.severity) { (printable(&headline.text)) } });
     }
 
     fn heading(&mut self, text: &str) {
@@ -128,7 +130,7 @@ impl Page for Html {
             Picture::HeatMaps(result) => heat::draw(result),
             Picture::Latency(report) => charts::latency(report),
             Picture::Bandwidth(report) => charts::bandwidth(report),
-            Picture::Flames(parts) => flame::draw(parts, self.frames_a_graph),
+            Picture::Flames(parts) => flame::draw(parts, self.frames_per_graph),
         });
     }
 }

@@ -9,9 +9,9 @@ const LEFT: f64 = 104.0;
 const RIGHT: f64 = WIDTH - 36.0;
 const TOP: f64 = 14.0;
 const BOTTOM: f64 = HEIGHT - 50.0;
-/// As many as the style sheet has colours for. Further lines repeat them, dashed.
+/// The number of colours in the style sheet. Further lines repeat them, dashed.
 const COLOURS: usize = 6;
-/// A longer line has no dots.
+/// A line with more points than this is drawn without dots.
 const MOST_DOTS: usize = 40;
 
 pub(super) struct Axis {
@@ -22,12 +22,12 @@ pub(super) struct Axis {
     pub show: fn(f64) -> String,
 }
 
-pub(super) struct Line {
+pub(super) struct PlotLine {
     pub name: String,
     pub points: Vec<(f64, f64)>,
 }
 
-/// `5 us`, not `5.00 us`.
+/// Drops the zeros that end a tick's number: `5 us`, not `5.00 us`.
 fn round(label: String) -> String {
     let (number, unit) = label.split_at(label.find([' ', '/']).unwrap_or(label.len()));
     match number {
@@ -49,7 +49,7 @@ impl Axis {
         Self { title, is_log, ticks: ticks.map(|at| (at, round(show(at)))).collect(), show }
     }
 
-    /// From zero, so that small differences look small.
+    /// An axis that starts at zero, so that small differences look small.
     pub fn linear(title: &'static str, most: f64, show: fn(f64) -> String) -> Self {
         let most = most.clamp(1.0, 1e30);
         let decade = 10f64.powf((most / 5.0).log10().floor());
@@ -60,7 +60,7 @@ impl Axis {
         Self::new(title, false, ticks, show)
     }
 
-    /// `base` is 10 for times and 2 for sizes.
+    /// A logarithmic axis. `base` is 10 for times and 2 for sizes.
     pub fn log(
         title: &'static str,
         base: f64,
@@ -76,20 +76,20 @@ impl Axis {
         Self::new(title, true, ticks, show)
     }
 
-    /// The places are 0, 1, 2 and so on.
+    /// An axis whose values 0, 1, 2 and so on are labelled with `names`.
     pub fn named(title: &'static str, names: &[&str]) -> Self {
         let ticks = names.iter().enumerate().map(|(at, name)| (at as f64, name.to_string()));
         Self { title, is_log: false, ticks: ticks.collect(), show: |_| String::new() }
     }
 
-    /// From 0 to 1.
+    /// Where `value` lies along the axis, from 0 to 1.
     pub fn place(&self, value: f64) -> f64 {
         let scaled = |value: f64| if self.is_log { value.max(1.0).ln() } else { value };
         let [first, last] = [0, self.ticks.len() - 1].map(|at| scaled(self.ticks[at].0));
         ((scaled(value) - first) / (last - first)).clamp(0.0, 1.0)
     }
 
-    /// Along the bottom of the box that has these edges.
+    /// Draws the axis along the bottom of the box that has these edges.
     pub fn horizontal(&self, [left, right]: [f64; 2], [top, bottom]: [f64; 2]) -> Markup {
         html! {
             @for (at, label) in &self.ticks {
@@ -102,7 +102,7 @@ impl Axis {
     }
 }
 
-pub(super) fn draw(title: &str, x: &Axis, y: &Axis, lines: &[Line]) -> Markup {
+pub(super) fn draw(title: &str, x: &Axis, y: &Axis, lines: &[PlotLine]) -> Markup {
     let tenths = |value: f64| (value * 10.0).round() / 10.0;
     let across = |value| tenths(LEFT + x.place(value) * (RIGHT - LEFT));
     let up = |value| tenths(BOTTOM - y.place(value) * (BOTTOM - TOP));

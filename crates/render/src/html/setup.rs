@@ -1,5 +1,6 @@
 //! Both ends' set-up, which a terminal has no room for.
 
+use itertools::Itertools;
 use maud::html;
 use model::text::printable;
 use model::{Host, Report, units};
@@ -8,7 +9,7 @@ use super::Html;
 use crate::page::Page;
 use crate::sections;
 
-/// Of a cluster's. The JSON has all.
+/// The most groups of a cluster's nodes whose set-up is listed. The JSON has them all.
 const MOST_GROUPS: usize = 32;
 
 pub(super) fn write(page: &mut Html, report: &Report) {
@@ -16,14 +17,14 @@ pub(super) fn write(page: &mut Html, report: &Report) {
         page.heading(&format!("Set-up of {}", group.nodes));
         group.setup.iter().for_each(|(name, value)| page.fact(name, 0, value));
     }
-    let is_doctors = sections::is_doctors(report);
-    if !(is_doctors && report.path.is_none()) {
+    let is_doctor_only = sections::is_doctor_only(report);
+    if !(is_doctor_only && report.path.is_none()) {
         report
             .hosts
             .chunks(2)
             .for_each(|ends| side_by_side(page, ends, report.has_several_rails()));
     }
-    if let Some(result) = report.doctor.as_ref().filter(|_| !is_doctors) {
+    if let Some(result) = report.doctor.as_ref().filter(|_| !is_doctor_only) {
         sections::doctor::write(page, result);
     }
 }
@@ -37,12 +38,7 @@ fn side_by_side(page: &mut Html, ends: &[Host], has_others: bool) {
         host.setup().into_iter().chain(placement).chain(rises).collect()
     };
     let columns: Vec<Vec<(String, String)>> = ends.iter().map(facts).collect();
-    let mut names: Vec<&String> = Vec::new();
-    for (name, _) in columns.iter().flatten() {
-        if !names.contains(&name) {
-            names.push(name);
-        }
-    }
+    let names = columns.iter().flatten().map(|(name, _)| name).unique();
     let rail = ends.first().and_then(|host| host.device.as_ref()).filter(|_| has_others);
     page.heading(&rail.map_or("Set-up".to_owned(), |name| format!("Set-up of {name}")));
     page.add(html! {

@@ -19,7 +19,7 @@ struct Bar {
     ns: f64,
 }
 
-/// Opening and closing the device is paid once, not by each connection, so it is left to the table.
+/// The device is opened and closed only once for all connections, so those steps get no bar.
 fn bars(alone: &Alone) -> Vec<Bar> {
     let mut bars = Vec::new();
     for &role in Role::ALL {

@@ -9,32 +9,33 @@ use crate::page::{Page, Picture, Table, shortened};
 const MOST_GROUPS: usize = 3;
 const LONGEST_LIST: usize = 80;
 
-/// A figure that pairs have.
-pub(crate) struct Measure {
+/// One kind of figure that is measured for each pair of nodes.
+pub(crate) struct PairFigure {
     pub title: &'static str,
-    /// From `from` to `to`, and the other way.
+    /// Reads a pair's figure from its first node to its second, and then the other way.
     pub of: fn(&Pair) -> [Option<f64>; 2],
+    /// Whether one figure stands for both directions.
     pub is_symmetric: bool,
     pub more_is_better: bool,
     pub show: fn(f64) -> String,
 }
 
-pub(crate) const MEASURES: [Measure; 3] = [
-    Measure {
+pub(crate) const PAIR_FIGURES: [PairFigure; 3] = [
+    PairFigure {
         title: "bandwidth",
         of: |pair| [pair.reading.bits_per_second, pair.reading.reverse_bits_per_second],
         is_symmetric: false,
         more_is_better: true,
         show: units::bit_rate,
     },
-    Measure {
+    PairFigure {
         title: "round trip",
         of: |pair| [pair.reading.round_trip_ns.map(|ns| ns as f64), None],
         is_symmetric: true,
         more_is_better: false,
         show: |ns| units::time(ns as u64),
     },
-    Measure {
+    PairFigure {
         title: "connections/s",
         of: |pair| [pair.reading.connections_per_second, None],
         is_symmetric: true,
@@ -43,8 +44,8 @@ pub(crate) const MEASURES: [Measure; 3] = [
     },
 ];
 
-impl Measure {
-    /// The best first, each with its source and target.
+impl PairFigure {
+    /// All figures, the best first, each with its pair and whether it is of the reverse direction.
     pub fn ranked<'a>(&self, pairs: impl Iterator<Item = &'a Pair>) -> Vec<(f64, &'a Pair, bool)> {
         let both = |pair: &'a Pair| {
             (self.of)(pair)
@@ -60,12 +61,12 @@ impl Measure {
     }
 }
 
-/// In the order in which they ran.
+/// The pairs of each rail, in the order in which the rails ran.
 pub(crate) fn rails(result: &ClusterResult) -> impl Iterator<Item = &[Pair]> {
     result.pairs.chunk_by(|a, b| a.rail == b.rail)
 }
 
-pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
+pub(super) fn headline(report: &Report, result: &ClusterResult) -> String {
     let nodes = counted(result.nodes.len() as u64, "node");
     let count = |follows| result.faults.iter().filter(|it| it.follows == follows).count() as u64;
     let bad = result.nodes.iter().filter(|node| !node.ok);
@@ -74,7 +75,7 @@ pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
     let pairs = Some(count(Follows::Pair)).filter(|&it| it > 0).map(|it| counted(it, "bad pair"));
     let warnings = report.of_severity(Severity::Warning).count() as u64;
     let is_open = report.findings.iter().any(|it| it.cause == model::Cause::INCONCLUSIVE);
-    let told = match (bad.count(), pairs) {
+    let text = match (bad.count(), pairs) {
         _ if result.nodes.iter().all(|node| node.state == NodeState::Absent) => {
             format!("None of the {nodes} could take part.")
         }
@@ -100,17 +101,17 @@ pub(super) fn verdict(report: &Report, result: &ClusterResult) -> String {
         (bad, None) => format!("{bad} of {nodes} are bad: {names}."),
         (bad, Some(pairs)) => format!("Of {nodes}, {bad} bad: {names}; and {pairs}."),
     };
-    let told = match report.tcp_fallback {
-        true => format!("RDMA does not work, so the figures are TCP's. {told}"),
-        false => told,
+    let text = match report.tcp_fallback {
+        true => format!("RDMA does not work, so the figures are TCP's. {text}"),
+        false => text,
     };
     match report.partial {
         true => format!(
-            "Interrupted after {} of {}. {told}",
+            "Interrupted after {} of {}. {text}",
             result.rounds_done,
             counted(result.rounds.into(), "round")
         ),
-        false => told,
+        false => text,
     }
 }
 
@@ -156,12 +157,9 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
         counted(result.rounds_done.into(), "round")
     ));
     let is_loaded = result.pattern.is_loaded();
-    let mut table = Table {
-        header: ["", "best", "median", "worst", "worst pair"].map(String::from).into(),
-        ..Table::default()
-    };
+    let mut table = Table::new(&["", "best", "median", "worst", "worst pair"]);
     let mut totals = Vec::new();
-    for measure in &MEASURES {
+    for measure in &PAIR_FIGURES {
         // With many rails, a row for each would not fit the screen. The page has a map of each.
         let groups: Vec<&[Pair]> =
             if rails(result).count() > 2 { vec![&result.pairs] } else { rails(result).collect() };
@@ -171,11 +169,9 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
             let on =
                 |it: &Pair| it.rail.as_ref().map_or(String::new(), |rail| format!(" on {rail}"));
             let [from, to] = if is_back { [&pair.to, &pair.from] } else { [&pair.from, &pair.to] };
-            let (own, theirs) = if groups.len() > 1 {
-                (on(pair), String::new())
-            } else {
-                (String::new(), on(pair))
-            };
+            // The rail is named in the row's label if each has a row, and else after the worst pair.
+            let [own, theirs] = [groups.len() > 1, groups.len() == 1]
+                .map(|is_named| if is_named { on(pair) } else { String::new() });
             let shown = [0, figures.len() / 2, figures.len() - 1]
                 .map(|place| (measure.show)(figures[place].0));
             let label = format!("{}{own}", measure.title);

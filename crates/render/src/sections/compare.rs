@@ -1,13 +1,15 @@
 //! Two results side by side.
 
+use itertools::Itertools;
 use model::compare::{Change, ChangeVerdict, Compared, Comparison, LimitOutcome, Unit};
 use model::units::grouped;
+use unicode_width::UnicodeWidthStr;
 
 use crate::page::{Page, Table};
 
-/// A layer with less than this in both results is left out of the table.
+/// A layer with less than this share in both results is left out of the table.
 const LEAST_SHARE: f64 = 0.01;
-/// Of more figures than this, as a cluster has, only the worst are listed.
+/// A cluster has many figures. With more than this, only the `WORST_ROWS` worst are listed.
 const MOST_ROWS: usize = 60;
 const WORST_ROWS: usize = 20;
 
@@ -34,8 +36,7 @@ pub(super) fn write(page: &mut dyn Page, comparison: &Comparison) {
     } else {
         "Set-up"
     });
-    let width =
-        comparison.setup.iter().map(|it| it.name.chars().count()).max().unwrap_or(0).min(40);
+    let width = comparison.setup.iter().map(|it| it.name.width()).max().unwrap_or(0).min(40);
     for change in &comparison.setup {
         let [old, new] = [&change.old, &change.new].map(|it| it.as_deref().unwrap_or("none"));
         page.fact(&change.name, width, &format!("{old} → {new}"));
@@ -83,7 +84,7 @@ fn describe(result: &Compared) -> String {
         (!result.ok).then(|| "failed".to_owned()),
         result.partial.then(|| "cut short".to_owned()),
     ];
-    facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    facts.into_iter().flatten().join(", ")
 }
 
 fn table<'a>(
@@ -117,7 +118,6 @@ fn table<'a>(
     let rows: Vec<_> = changes.map(row).collect();
     if !rows.is_empty() {
         page.heading(title);
-        let header = ["", "old", "new", "change", "noise", ""].map(String::from).into();
-        page.table(&Table { header, rows, ..Table::default() });
+        page.table(&Table { rows, ..Table::new(&["", "old", "new", "change", "noise", ""]) });
     }
 }

@@ -1,5 +1,6 @@
 //! Connection set-up: the two headline figures, then every step.
 
+use itertools::Itertools;
 use model::check::Subject;
 use model::connect::{Alone, ConnectResult, Step, StepTime};
 use model::text::counted;
@@ -49,8 +50,9 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report, result: &ConnectResult
         page.fact("Costliest step", LABEL, &text);
     }
     if result.failed > 0 {
-        let causes = result.failures.iter().map(|f| format!("{} {}", grouped(f.count), f.cause));
-        page.fact("Failed", LABEL, &causes.collect::<Vec<_>>().join(", "));
+        let mut causes =
+            result.failures.iter().map(|f| format!("{} {}", grouped(f.count), f.cause));
+        page.fact("Failed", LABEL, &causes.join(", "));
     }
     if let Some(provider) = &plan.provider {
         page.fact("dat.conf entry", LABEL, provider);
@@ -64,7 +66,7 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report, result: &ConnectResult
     }
 }
 
-/// What is made before a connection is started.
+/// The thing that an end creates before it starts to connect.
 fn prepared(report: &Report) -> &'static str {
     if report.via.is_some_and(model::Via::is_rdma) { "queue pair" } else { "socket" }
 }
@@ -73,7 +75,7 @@ fn costliest(alone: &Alone) -> Option<String> {
     let step = alone.costliest_step.as_ref()?;
     let mut text = format!("{} on the {}: {} median", step.name, step.role, time(step.ns.p50));
     let of_server = |step: Step| Some(find(&alone.steps, Role::Server, step.name())?.ns.p50);
-    // Where the client moves no queue pair during the handshake (UD), nor does the server.
+    // Only UD creates an address handle. Its queue pairs change state outside the handshake.
     let is_connected = find(&alone.steps, Role::Client, Step::CreateAh.name()).is_none();
     if let (true, Some(rtr), Some(rts)) = (
         is_connected && step.name == Step::Handshake.name(),
@@ -95,22 +97,15 @@ fn steps(page: &mut dyn Page, result: &ConnectResult, in_flight: u32) {
     let rounds = [("alone".to_owned(), alone), (format!("burst {in_flight}"), &result.steps[..])];
     let rounds: Vec<_> = rounds.into_iter().filter(|(_, steps)| !steps.is_empty()).collect();
 
-    let mut names: Vec<&str> = Vec::new();
-    for step in rounds.iter().flat_map(|(_, steps)| *steps) {
-        if !names.contains(&&*step.name) {
-            names.push(&step.name);
-        }
-    }
+    let mut names = rounds.iter().flat_map(|it| it.1).map(|it| &*it.name).unique().collect_vec();
+    // A step that only a later release knows goes last.
     names.sort_by_key(|name| name.parse::<Step>().map_or(usize::MAX, |step| step as usize));
     if names.is_empty() {
         return;
     }
 
-    let mut table = Table {
-        header: vec!["step".into()],
-        folded: Some("Every step, alone and in a burst"),
-        ..Table::default()
-    };
+    let mut table = Table::new(&["step"]);
+    table.folded = Some("Every step, alone and in a burst");
     table.rows = names.iter().map(|name| vec![name.to_string()]).collect();
     for (title, steps) in &rounds {
         for &role in Role::ALL {

@@ -1,18 +1,17 @@
-//! What `doctor` looked at, so that silence about it means that it is sound.
+//! What `doctor` looked at. The user can take whatever is listed here, and has no finding, as sound.
 
+use itertools::Itertools;
 use model::machine::{LinkKind, Port};
 use model::snapshot::{DeviceSnapshot, DoctorResult, FlowControl, Snapshot};
 use model::text::counted;
 use model::units;
+use unicode_width::UnicodeWidthStr;
 
-use crate::page::{Page, Table};
+use crate::page::{Page, Table, TableColumn, group_by_key};
 
 const LABEL: usize = 9;
 /// The kernel's limit on a device's name. Only a damaged result has a longer one.
 const MOST_LABEL: usize = 64;
-
-/// A title, and each port's cell if it has one.
-type Column<'a> = (&'a str, &'a dyn Fn(&Port) -> Option<String>);
 
 pub(crate) fn write(page: &mut dyn Page, result: &DoctorResult) {
     for examined in &result.machines {
@@ -65,20 +64,13 @@ fn machine(page: &mut dyn Page, title: &str, snapshot: &Snapshot) {
 }
 
 fn joined(facts: impl IntoIterator<Item = Option<String>>) -> String {
-    facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    facts.into_iter().flatten().join(", ")
 }
 
-/// Each text once, after the names that it is true of.
-fn shared<'a>(facts: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
-    let mut groups: Vec<(Vec<&str>, String)> = Vec::new();
-    for (name, text) in facts {
-        match groups.iter_mut().find(|(_, known)| *known == text) {
-            Some((names, _)) if names.contains(&name) => {}
-            Some((names, _)) => names.push(name),
-            None => groups.push((vec![name], text)),
-        }
-    }
-    groups.into_iter().map(|(names, text)| format!("{}: {text}", names.join(", "))).collect()
+/// Takes a text for each device, and makes one line of the devices that have the same text.
+fn shared<'a>(facts: impl Iterator<Item = (&'a str, String)>) -> impl Iterator<Item = String> {
+    let groups = group_by_key(facts.map(|(name, text)| (text, name))).into_iter();
+    groups.map(|(text, names)| format!("{}: {text}", names.iter().unique().join(", ")))
 }
 
 fn adapters(page: &mut dyn Page, snapshot: &Snapshot) {
@@ -103,7 +95,7 @@ fn adapters(page: &mut dyn Page, snapshot: &Snapshot) {
     }
 }
 
-/// As `--device` takes it.
+/// The port's name as `--device` takes it. A device's only port needs no number.
 fn short_name(port: &Port, snapshot: &Snapshot) -> String {
     let name = &port.name;
     match snapshot.machine.ports.iter().filter(|it| it.name.device == name.device).count() {
@@ -112,7 +104,7 @@ fn short_name(port: &Port, snapshot: &Snapshot) -> String {
     }
 }
 
-/// The rails come first.
+/// The machine's ports, with the rails first.
 fn ordered(snapshot: &Snapshot) -> Vec<&Port> {
     let mut ports: Vec<&Port> = snapshot.machine.ports.iter().collect();
     // The length goes first so that mlx5_2 comes before mlx5_10.
@@ -144,7 +136,7 @@ fn ports(snapshot: &Snapshot) -> Table {
         Some(address.strip_prefix("0000:").unwrap_or(address).to_owned())
     };
     let has_lid = |port: &Port| port.is_active() && port.kind == LinkKind::InfiniBand;
-    let columns: [Column<'_>; 9] = [
+    let columns: [TableColumn<'_, Port>; 9] = [
         ("port", &|port| Some(short_name(port, snapshot))),
         ("use", &|port| Some(role(port).to_owned())),
         ("type", &|port| Some(port.kind.title().to_owned())),
@@ -155,24 +147,16 @@ fn ports(snapshot: &Snapshot) -> Table {
         ("slowest PCIe", &|port| Some(device(port)?.slowest_link()?.current.to_string())),
         ("NUMA", &|port| Some(device(port)?.numa_node?.to_string())),
     ];
-    let ports = ordered(snapshot);
-    let columns: Vec<_> =
-        columns.iter().filter(|(_, cell)| ports.iter().any(|port| cell(port).is_some())).collect();
-    let row = |port: &&Port| {
-        columns.iter().map(|(_, cell)| cell(port).unwrap_or_else(|| "-".into())).collect()
-    };
-    Table {
-        header: columns.iter().map(|(title, _)| (*title).to_owned()).collect(),
-        rows: ports.iter().map(row).collect(),
-        ..Table::default()
-    }
+    let mut table = Table::default();
+    table.add_columns(&ordered(snapshot), &columns);
+    table
 }
 
 fn addresses(page: &mut dyn Page, snapshot: &Snapshot) {
     let mut lines = Vec::new();
     for port in ordered(snapshot) {
         for address in port.addresses.iter().filter(|address| !address.is_link_local()) {
-            // The index is what other programs must be told.
+            // Other programs, such as NCCL, may need to be given this GID index.
             let gids = port.gids.iter().filter(|gid| gid.value.to_canonical() == address.ip);
             let gid = gids.max_by_key(|gid| gid.roce_version);
             let facts = [
@@ -184,7 +168,7 @@ fn addresses(page: &mut dyn Page, snapshot: &Snapshot) {
             lines.push((short_name(port, snapshot), joined(facts)));
         }
     }
-    let Some(width) = lines.iter().map(|(name, _)| name.len()).max() else { return };
+    let Some(width) = lines.iter().map(|(name, _)| name.width()).max() else { return };
     page.gap();
     for (name, text) in lines {
         page.fact(&name, width.min(MOST_LABEL) + 1, &text);
@@ -196,7 +180,7 @@ fn flow_control(settings: &FlowControl) -> String {
         None => "not known".to_owned(),
         Some([]) => "off".to_owned(),
         Some(list) => {
-            format!("on {}", list.iter().map(u8::to_string).collect::<Vec<_>>().join("+"))
+            format!("on {}", list.iter().join("+"))
         }
     };
     joined([

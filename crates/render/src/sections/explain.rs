@@ -1,4 +1,4 @@
-//! What was read from logs, below the findings.
+//! What `explain` shows besides its findings: hex dumps, or that it found nothing.
 
 use model::Report;
 use model::explain::{Dump, Explanation};
@@ -16,8 +16,8 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report, explanation: &Explanat
             counted(files.iter().map(|file| file.lines).fold(0, u64::saturating_add), "line");
         page.heading(&format!("No RDMA failure was found in {lines}."));
         page.paragraph(
-            "If one did happen, it may be in the other end's log or the kernel's (dmesg | rdmalens explain), \
-             or in a form that rdmalens does not know. A code can be given alone: rdmalens explain --status 12",
+            "If one did happen, it may be in the other end's log or the kernel's (`dmesg | rdmalens explain`), \
+             or in a form that rdmalens does not know. A code can be given alone: `rdmalens explain --status 12`",
         );
     }
 }

@@ -5,11 +5,11 @@ mod compare;
 mod connect;
 pub(crate) mod doctor;
 mod explain;
+pub(crate) mod headline;
 mod path;
 mod profile;
 mod rails;
 mod transfer;
-pub(crate) mod verdict;
 
 use model::check::{State, Subject};
 use model::rail_result::RailState;
@@ -17,9 +17,9 @@ use model::transfer::Setting;
 use model::{Cause, Report, Severity};
 
 use crate::Detail;
-use crate::page::Page;
+use crate::page::{Page, group_by_key, shortened, tag};
 
-/// The problems first, then the figures, the path, and what else is worth knowing.
+/// Writes the errors and warnings first, then the figures, and last the notes.
 pub(crate) fn write(page: &mut dyn Page, report: &Report, detail: Detail) {
     let (problems, notes): (Vec<_>, Vec<_>) =
         report.findings.iter().partition(|finding| finding.severity != Severity::Info);
@@ -28,7 +28,8 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report, detail: Detail) {
     notes.into_iter().for_each(|finding| page.finding(finding));
 }
 
-/// A cluster may have a finding for each of many nodes. Past the first few, each gets a line or none.
+/// Like [`write`], for a cluster, which may have a finding for each of many nodes. The first two
+/// findings are shown whole, the next few as one line each, and the rest are only counted.
 pub(crate) fn on_one_screen(page: &mut dyn Page, report: &Report) {
     const WHOLE: usize = 2;
     const LINES: usize = 5;
@@ -40,11 +41,7 @@ pub(crate) fn on_one_screen(page: &mut dyn Page, report: &Report) {
         page.heading("Also, with more in --html and --json");
     }
     for finding in rest.iter().take(LINES) {
-        page.note(&format!(
-            "{} [{}]",
-            crate::page::shortened(&finding.summary, 150),
-            crate::page::tag(finding)
-        ));
+        page.note(&format!("{} [{}]", shortened(&finding.summary, 150), tag(finding)));
     }
     if rest.len() > LINES {
         page.note(&format!("and {} more", rest.len() - LINES));
@@ -53,9 +50,9 @@ pub(crate) fn on_one_screen(page: &mut dyn Page, report: &Report) {
     notes.into_iter().for_each(|finding| page.finding(finding));
 }
 
-/// All but the verdict and the findings.
+/// Writes every section but the headline and the findings.
 pub(crate) fn figures(page: &mut dyn Page, report: &Report, detail: Detail) {
-    if let Some(result) = report.doctor.as_ref().filter(|_| is_doctors(report)) {
+    if let Some(result) = report.doctor.as_ref().filter(|_| is_doctor_only(report)) {
         doctor::write(page, result);
     }
     if let Some(explanation) = &report.explain {
@@ -75,23 +72,26 @@ pub(crate) fn figures(page: &mut dyn Page, report: &Report, detail: Detail) {
     path::write(page, report);
 }
 
-pub(crate) fn is_programs(report: &Report) -> bool {
+/// Whether the report is from `profile`, and not from a measurement with `--profile`.
+pub(crate) fn is_program_profile(report: &Report) -> bool {
     report.profile.is_some() && report.hosts.is_empty()
 }
 
-pub(crate) fn is_doctors(report: &Report) -> bool {
+/// Whether the report is from `doctor`, and not from a measurement that also examined its ends.
+pub(crate) fn is_doctor_only(report: &Report) -> bool {
     report.doctor.is_some()
         && report.check.is_none()
         && report.connect.is_none()
         && report.latency.is_empty()
 }
 
-/// In `check`, the parts that finished are whole whatever became of the others.
+/// The mark for the heading of a section whose test was cut short. In `check`, a part that finished
+/// gets no mark, even if a later part was cut short.
 fn partial(report: &Report, subject: Subject) -> &'static str {
     let parts = || report.check.iter().flat_map(|check| &check.parts);
     let is_done = |name| parts().any(|part| part.name == name && part.state == State::Done);
     let is_whole = is_done(subject) || is_done(Subject::Tcp) && !has_figures(report, subject);
-    // A rail that failed has no row, and takes nothing from the others'.
+    // A rail that failed has no row, and the rows of the other rails are complete.
     let is_of_a_rail = report.rails.iter().any(|it| it.state == RailState::Failed)
         && report
             .findings
@@ -100,7 +100,7 @@ fn partial(report: &Report, subject: Subject) -> &'static str {
     if report.partial && !is_whole && !is_of_a_rail { " (partial)" } else { "" }
 }
 
-/// Of the part itself, and not of the TCP baseline that shares its table.
+/// Whether this part of `check` has figures. The TCP rows that share its table do not count.
 fn has_figures(report: &Report, subject: Subject) -> bool {
     let is_own = |setting: &Setting| report.is_main(setting);
     match subject {
@@ -111,19 +111,21 @@ fn has_figures(report: &Report, subject: Subject) -> bool {
     }
 }
 
-/// Parts with one reason share a line.
+/// Lists the parts of `check` that did not finish. Parts with the same reason share a line.
 fn not_measured(page: &mut dyn Page, report: &Report) {
-    let mut lines: Vec<(Vec<String>, &str)> = Vec::new();
+    let mut lines = Vec::new();
     let is_tcp_run = report.via.is_some_and(|via| !via.is_rdma());
     for part in report.check.iter().flat_map(|check| &check.parts) {
-        // On sockets these two never apply.
-        let is_moot = is_tcp_run
+        // A run over sockets has no RDMA set-up to examine, and nothing to compare with TCP.
+        let never_applies = is_tcp_run
             && part.state == State::Skipped
             && matches!(part.name, Subject::Tcp | Subject::Doctor);
-        // The verdict and the findings say which rail it was.
+        // If only one rail failed, the headline and the findings say so already.
         let is_of_a_rail = has_figures(report, part.name)
             && report.rails.iter().any(|it| it.state == RailState::Failed);
-        let Some(why) = part.why.as_deref().filter(|_| !is_moot && !is_of_a_rail) else { continue };
+        let Some(why) = part.why.as_deref().filter(|_| !never_applies && !is_of_a_rail) else {
+            continue;
+        };
         let title = part.name.title();
         let has_baseline = matches!(part.name, Subject::Latency | Subject::Bandwidth)
             && report.via.is_some_and(|via| via.is_rdma());
@@ -132,15 +134,12 @@ fn not_measured(page: &mut dyn Page, report: &Report) {
             (false, true) => format!("RDMA {title}"),
             (false, false) => title.to_owned(),
         };
-        match lines.iter_mut().find(|(_, known)| *known == why) {
-            Some((names, _)) => names.push(name),
-            None => lines.push((vec![name], why)),
-        }
+        lines.push((why, name));
     }
     if !lines.is_empty() {
         page.heading("Not measured");
     }
-    for (names, why) in lines {
+    for (why, names) in group_by_key(lines) {
         page.note(&format!("{}: {why}", names.join(", ")));
     }
 }

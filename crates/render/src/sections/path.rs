@@ -1,12 +1,13 @@
-//! What was chosen for the user, and why.
+//! The ports and addresses that were chosen for the user, and why.
 
+use itertools::Itertools;
 use model::machine::LinkKind;
 use model::{Host, Report, Role, units};
 
 use crate::page::Page;
 
 const LABEL: usize = 7;
-/// Of more unused ports than this, only the names are given.
+/// If a host has more unused ports than this, only their names are given.
 const MOST_DESCRIBED: usize = 3;
 
 pub(crate) fn write(page: &mut dyn Page, report: &Report) {
@@ -36,7 +37,7 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report) {
     for &role in Role::ALL {
         let owner = report.host(role).map_or(role.name(), |host| &host.name);
         let unused: Vec<_> = path.unused_ports.iter().filter(|it| it.role == role).collect();
-        let names = || unused.iter().map(|it| &*it.name.device).collect::<Vec<_>>().join(", ");
+        let names = || unused.iter().map(|it| &it.name.device).join(", ");
         match unused.len() {
             ..=MOST_DESCRIBED => unused.iter().for_each(|port| {
                 page.fact("unused", LABEL, &format!("{owner}: {}", port.description));
@@ -77,7 +78,7 @@ fn describe(host: &Host, is_one_of_many: bool) -> Vec<String> {
     facts.extend(host.gid_index.map(|index| format!("GID {index}")));
     facts.extend(host.pkey.map(|pkey| format!("P_Key {pkey:#06x}")));
     facts.extend(host.mtu_bytes.map(|mtu| format!("MTU {mtu}")));
-    // Each link has one of the two that matters; the other is shown only when it is set.
+    // InfiniBand goes by the SL and RoCE by the traffic class. The other is shown only if it is set.
     let infiniband = host.link == Some(LinkKind::InfiniBand);
     facts.extend(host.sl.filter(|&sl| infiniband || sl != 0).map(|sl| format!("SL {sl}")));
     facts.extend(

@@ -1,5 +1,6 @@
 //! Latency and bandwidth: a row for each size, with what all rows share in the heading.
 
+use itertools::Itertools;
 use model::check::Subject;
 use model::text::counted;
 use model::transfer::{BandwidthRow, CpuUse, Interval, LatencyRow, Op, Setting};
@@ -7,18 +8,15 @@ use model::units::{bit_rate, grouped, rate, round_time, size, time};
 use model::{Report, Role};
 
 use crate::Detail;
-use crate::page::{Page, Picture, Table};
+use crate::page::{Page, Picture, Table, TableColumn};
 
-/// A longer run's intervals are shown several to a row.
+/// If a run has more intervals than this, each row is the mean of several.
 const MOST_INTERVAL_ROWS: usize = 60;
-
-/// A column's title, and its cell for a row. A column with no cells is left out.
-type Column<'a, Row> = (&'a str, &'a dyn Fn(&Row) -> Option<String>);
 
 pub(crate) fn latency(page: &mut dyn Page, report: &Report, detail: Detail) {
     let (rows, is_full) = (&report.latency, detail == Detail::Full);
     let settings: Vec<&Setting> = rows.iter().map(|row| &row.setting).collect();
-    let columns: [Column<'_, LatencyRow>; 8] = [
+    let columns: [TableColumn<'_, LatencyRow>; 8] = [
         ("min", &|row| Some(time(row.round_trip_ns.min))),
         ("median", &|row| Some(time(row.round_trip_ns.p50))),
         ("p99", &|row| Some(time(row.round_trip_ns.p99))),
@@ -49,7 +47,7 @@ pub(crate) fn latency(page: &mut dyn Page, report: &Report, detail: Detail) {
 pub(crate) fn bandwidth(page: &mut dyn Page, report: &Report, detail: Detail) {
     let (rows, is_full) = (&report.bandwidth, detail == Detail::Full);
     let settings: Vec<&Setting> = rows.iter().map(|row| &row.setting).collect();
-    let columns: [Column<'_, BandwidthRow>; 6] = [
+    let columns: [TableColumn<'_, BandwidthRow>; 6] = [
         ("bandwidth", &|row| Some(bit_rate(row.bits_per_second))),
         ("messages/s", &|row| Some(rate(row.messages_per_second))),
         ("of link", &|row| row.link_share.map(|share| format!("{:.1}%", share * 100.0))),
@@ -119,14 +117,15 @@ fn direction(setting: &Setting) -> String {
     format!("{from} to {}", from.other())
 }
 
-/// Whether there was anything to write.
+/// Writes the heading and the table, and returns whether there were any rows. What all rows have
+/// in common goes in the heading, and what differs labels each row.
 fn table<Row>(
     page: &mut dyn Page,
     report: &Report,
     title: &str,
     settings: &[&Setting],
     rows: &[Row],
-    columns: &[Column<'_, Row>],
+    columns: &[TableColumn<'_, Row>],
 ) -> bool {
     let Some(&first) = settings.first() else { return false };
     let device = |setting: &Setting| {
@@ -143,24 +142,17 @@ fn table<Row>(
         format!("{title}: {}", words(&shared, first).join(", ")).trim_end_matches([':', ' ']),
     );
 
-    let columns: Vec<_> =
-        columns.iter().filter(|(_, cell)| rows.iter().any(|row| cell(row).is_some())).collect();
-    let labelled = !varying.is_empty();
-    let mut table = Table::default();
-    table.header.extend(labelled.then(String::new).into_iter().chain(["size".to_owned()]));
-    table.header.extend(columns.iter().map(|(title, _)| title.to_string()));
-    for (row, setting) in rows.iter().zip(settings) {
-        let label = labelled.then(|| words(&varying, setting).join(", "));
-        let cells = columns.iter().map(|(_, cell)| cell(row).unwrap_or_else(|| "-".into()));
-        table.rows.push(label.into_iter().chain([size(setting.bytes)]).chain(cells).collect());
-    }
+    let mut table = Table { has_two_name_columns: !varying.is_empty(), ..Table::default() };
+    let label = |it: &Setting| (!varying.is_empty()).then(|| words(&varying, it).join(", "));
+    table.add_columns(settings, &[("", &label), ("size", &|it| Some(size(it.bytes)))]);
+    table.add_columns(&rows.iter().collect_vec(), columns);
     page.table(&table);
     true
 }
 
 /// How the rows were measured, and what that cost each end.
 fn how(page: &mut dyn Page, report: &Report, settings: &[&Setting], more: Vec<String>) {
-    // Not the TCP that `check` sets beside them.
+    // `check` adds TCP rows for comparison, which are not described here.
     let settings: Vec<_> = settings.iter().copied().filter(|it| report.is_main(it)).collect();
     let Some(&first) = settings.first() else { return };
     let lane = if first.via.is_rdma() { "queue pair" } else { "socket" };
@@ -200,26 +192,16 @@ fn how(page: &mut dyn Page, report: &Report, settings: &[&Setting], more: Vec<St
             machine.unwrap_or_default()
         )
     };
-    page.fact(
-        "CPU",
-        4,
-        &format!(
-            "{}; 100% is one CPU",
-            Role::ALL.iter().map(of_end).collect::<Vec<_>>().join(", ")
-        ),
-    );
+    page.fact("CPU", 4, &format!("{}; 100% is one CPU", Role::ALL.iter().map(of_end).join(", ")));
 }
 
 fn intervals(page: &mut dyn Page, rows: &[BandwidthRow]) {
-    let mut table =
-        Table { header: vec!["from".into()], folded: Some("Each interval"), ..Table::default() };
+    let mut table = Table { folded: Some("Each interval"), ..Table::new(&["from"]) };
     let longest = rows.iter().map(|row| &row.intervals).max_by_key(|intervals| intervals.len());
     let Some(longest) = longest.filter(|intervals| intervals.len() > 1) else { return };
     let together = longest.len().div_ceil(MOST_INTERVAL_ROWS);
-    table.rows = longest
-        .chunks(together)
-        .map(|chunk| vec![round_time(chunk[0].start_ns).replace("0 ns", "start")])
-        .collect();
+    let start = |ns| if ns == 0 { "start".to_owned() } else { round_time(ns) };
+    table.rows = longest.chunks(together).map(|chunk| vec![start(chunk[0].start_ns)]).collect();
     for row in rows {
         table.header.push(if rows.len() > 1 {
             direction(&row.setting)

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use model::Machine;
-use model::job::DEFAULT_PORT;
 use model::limits::{Limit, Limits};
 use model::shell;
 
@@ -12,14 +11,19 @@ use crate::page::Page;
 
 const LABEL: usize = 7;
 
-/// `key` says where the key is from; an open server has none.
+/// What a server prints as it starts: where it listens, its ports, its limits, and the command for
+/// a client.
+///
+/// `key` says where the key came from, and is `None` for an open server. `columns` is as for
+/// [`text`](crate::text).
 pub fn banner(
     machine: &Machine,
     address: SocketAddr,
     key: Option<&str>,
     limits: &Limits,
+    columns: Option<usize>,
 ) -> String {
-    let mut page = Terminal::default();
+    let mut page = Terminal::new(columns);
     let (place, host) = match address.ip() {
         ip if ip.is_unspecified() => ("every address".to_owned(), machine.name.clone()),
         ip => (ip.to_string(), ip.to_string()),
@@ -46,11 +50,7 @@ pub fn banner(
     page.fact("limits", LABEL, &limits.join(", "));
     page.gap();
     page.line("", "On the client, run:");
-    let port = if address.port() == DEFAULT_PORT {
-        String::new()
-    } else {
-        format!(" --port {}", address.port())
-    };
+    let port = shell::server_flags(None, address.port());
     page.verbatim(BOLD, &format!("  rdmalens check {}{port}", shell::name(&host, "HOST")));
     page.finish()
 }

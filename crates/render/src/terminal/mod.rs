@@ -1,57 +1,114 @@
-//! Lines of at most 100 columns. All text passes through here, so none can drive the terminal.
+//! A page of text that fits a terminal. All text is escaped here, so none can drive the terminal.
 
 pub(crate) mod banner;
 mod layers;
 mod table;
+#[cfg(test)]
+mod tests;
+mod words;
 
 use anstyle::{AnsiColor, Style};
 use model::explain::{Dump, DumpWord};
 use model::text::printable;
-use model::{Finding, Severity};
+use model::{Finding, NextStep, Severity};
+use textwrap::{WordSeparator, WordSplitter};
+use unicode_width::UnicodeWidthStr;
 
-use crate::page::{self, LayerStack, Page, Picture, Table, Verdict};
+use crate::page::{self, Headline, LayerStack, Page, Picture, Table};
 
-const WIDTH: usize = 100;
+/// Where sentences wrap in a pipe or a file.
+const DEFAULT_COLUMNS: usize = 100;
+/// Longer lines of prose are hard to read, however wide the terminal is.
+const MOST_PROSE_COLUMNS: usize = 120;
+/// A narrower terminal is treated as this wide, and wraps the lines itself.
+const FEWEST_COLUMNS: usize = 30;
+/// Text that would have less room than this beside its label goes under the label.
+const LEAST_ROOM: usize = 20;
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 
-#[derive(Default)]
-pub(crate) struct Terminal(String);
+pub(crate) struct Terminal {
+    text: String,
+    /// The width to fit, or `None` for a pipe or a file.
+    columns: Option<usize>,
+}
 
 impl Terminal {
-    /// `text` after `lead`, wrapped to hang under itself.
-    fn styled(&mut self, style: Style, lead: &str, text: &str) {
-        let lead = printable(lead);
-        let hanging = " ".repeat(lead.chars().count());
-        let options = textwrap::Options::new(WIDTH)
-            .initial_indent(&lead)
+    pub fn new(columns: Option<usize>) -> Self {
+        Self { text: String::new(), columns: columns.map(|it| it.max(FEWEST_COLUMNS)) }
+    }
+
+    fn prose_columns(&self) -> usize {
+        self.columns.map_or(DEFAULT_COLUMNS, |columns| columns.min(MOST_PROSE_COLUMNS))
+    }
+
+    /// How many columns a line has left after `used`. A pipe or a file has no limit.
+    fn room_after(&self, used: usize) -> usize {
+        self.columns.unwrap_or(usize::MAX).saturating_sub(used)
+    }
+
+    /// Writes `label` and then `text`, whose further lines start under its first word.
+    fn styled(&mut self, style: Style, label: &str, text: &str) {
+        let indent = width_of(label);
+        if self.room_after(indent) < LEAST_ROOM.min(width_of(text)) {
+            self.verbatim(style, label);
+            return self.styled(style, "    ", text);
+        }
+        let (label, hanging) = (printable(label), " ".repeat(indent));
+        let options = textwrap::Options::new(self.prose_columns())
+            .initial_indent(&label)
             .subsequent_indent(&hanging)
-            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .word_separator(match self.columns {
+                Some(_) => WordSeparator::Custom(words::split),
+                None => WordSeparator::AsciiSpace,
+            })
+            .word_splitter(WordSplitter::NoHyphenation)
             .break_words(false);
         for line in textwrap::wrap(&printable(text), options) {
-            self.0 += &format!("{style}{line}{style:#}\n");
+            self.text += &format!("{style}{line}{style:#}\n");
         }
     }
 
-    fn line(&mut self, lead: &str, text: &str) {
-        self.styled(Style::new(), lead, text);
+    fn line(&mut self, label: &str, text: &str) {
+        self.styled(Style::new(), label, text);
     }
 
-    /// A line whose spacing is its layout.
+    /// Writes a line that is laid out already, and so is not wrapped.
     fn verbatim(&mut self, style: Style, text: &str) {
-        self.0 += &format!("{style}{}{style:#}\n", printable(text.trim_end()));
+        self.text += &format!("{style}{}{style:#}\n", printable(text.trim_end()));
+    }
+
+    /// Writes a command on one line. It is indented less if that makes it fit.
+    fn indented_command(&mut self, indent: usize, command: &str) {
+        let indent = self.room_after(width_of(command)).clamp(2, indent);
+        self.verbatim(Style::new(), &(" ".repeat(indent) + command));
+    }
+
+    /// A command that does not fit after its step's text gets a line of its own.
+    fn next_step(&mut self, label: &str, step: &NextStep) {
+        let whole = step.to_string();
+        match &step.command {
+            Some(command) if label.len() + width_of(&whole) > self.prose_columns() => {
+                self.line(label, &format!("{}:", step.text));
+                self.indented_command(label.len(), command);
+            }
+            _ => self.line(label, &whole),
+        }
     }
 
     pub fn finish(self) -> String {
-        self.0
+        self.text
     }
 }
 
-/// A step that ends in a command has no full stop. Wrapped, the command could not be pasted.
-fn ending_command(step: &str) -> Option<(&str, &str)> {
-    let (words, rest) = step.rsplit_once(": ").filter(|_| !step.ends_with('.'))?;
-    let is_prose = rest.contains(", ") && !rest.contains('\'');
-    (!is_prose).then_some((words, rest))
+/// The columns that `text` takes once it is escaped. A Chinese character takes two, an accent none.
+fn width_of(text: &str) -> usize {
+    printable(text).width()
+}
+
+/// The spaces that bring `text` up to `width` columns.
+fn padding(text: &str, width: usize) -> String {
+    " ".repeat(width.saturating_sub(width_of(text)))
 }
 
 fn alarm(severity: Severity) -> Option<Style> {
@@ -64,14 +121,14 @@ fn alarm(severity: Severity) -> Option<Style> {
 
 impl Page for Terminal {
     fn gap(&mut self) {
-        if !self.0.is_empty() && !self.0.ends_with("\n\n") {
-            self.0.push('\n');
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
         }
     }
 
-    fn verdict(&mut self, verdict: &Verdict) {
-        let style = alarm(verdict.severity).unwrap_or(AnsiColor::Green.on_default().bold());
-        self.styled(style, "", &verdict.text);
+    fn headline(&mut self, headline: &Headline) {
+        let style = alarm(headline.severity).unwrap_or(AnsiColor::Green.on_default().bold());
+        self.styled(style, "", &headline.text);
     }
 
     fn heading(&mut self, text: &str) {
@@ -88,11 +145,11 @@ impl Page for Terminal {
     }
 
     fn command(&mut self, text: &str) {
-        self.verbatim(Style::new(), &format!("    {text}"));
+        self.indented_command(4, text);
     }
 
     fn fact(&mut self, label: &str, width: usize, text: &str) {
-        self.line(&format!("  {label:width$} "), text);
+        self.line(&format!("  {label}{} ", padding(label, width)), text);
     }
 
     fn table(&mut self, table: &Table) {
@@ -107,25 +164,12 @@ impl Page for Terminal {
             &format!("{}: ", page::lead(finding.severity)),
             &format!("{} [{}]", finding.summary, page::tag(finding)),
         );
-        for (label, lines) in [
-            ("Seen", &finding.evidence),
-            ("Next", &finding.next_steps.iter().map(ToString::to_string).collect()),
-        ] {
-            for (index, line) in lines.iter().enumerate() {
-                let lead = format!("  {:4}  - ", if index == 0 { label } else { "" });
-                match ending_command(line)
-                    .filter(|_| label == "Next" && lead.len() + line.chars().count() > WIDTH)
-                {
-                    Some((words, command)) => {
-                        self.line(&lead, &format!("{words}:"));
-                        self.verbatim(
-                            Style::new(),
-                            &format!("{}{command}", " ".repeat(lead.len())),
-                        );
-                    }
-                    None => self.line(&lead, line),
-                }
-            }
+        let label = |title, index| format!("  {:4}  - ", if index == 0 { title } else { "" });
+        for (index, line) in finding.evidence.iter().enumerate() {
+            self.line(&label("Seen", index), line);
+        }
+        for (index, step) in finding.next_steps.iter().enumerate() {
+            self.next_step(&label("Next", index), step);
         }
     }
 
@@ -135,7 +179,7 @@ impl Page for Terminal {
 
     fn dump(&mut self, dump: &Dump) {
         let is_blank = |word: &&DumpWord| word.meaning.is_none() && word.value == 0;
-        // mlx5's twelve reserved words would hide the four that matter.
+        // An mlx5 completion has twelve reserved words, which would hide the four that matter.
         let folds = dump.words.iter().filter(is_blank).count() > 6;
         for word in dump.words.iter().filter(|word| !(folds && is_blank(word))) {
             let lead = format!("  [{:2x}] {:08x}  ", word.offset, word.value);

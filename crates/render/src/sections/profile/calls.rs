@@ -1,7 +1,8 @@
-//! What was counted inside the program.
+//! The RDMA calls that were counted inside the program, and the traffic that they posted.
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use model::profile::{Part, Traffic};
 use model::units;
 
@@ -31,12 +32,8 @@ pub(super) fn write(page: &mut dyn Page, parts: &[Part]) {
         vec![name.to_owned(), units::grouped(count), time(ns.map(|ns| ns / count.max(1))), time(ns)]
     };
     page.heading("Calls: wall time over the whole run (~ is scaled up from those that were timed)");
-    let header = ["", "count", "each", "in all"].map(String::from).into();
-    page.table(&Table {
-        header,
-        rows: sums.iter().take(MOST_ROWS).map(row).collect(),
-        ..Table::default()
-    });
+    let rows = sums.iter().take(MOST_ROWS).map(row).collect();
+    page.table(&Table { rows, ..Table::new(&["", "count", "each", "in all"]) });
     if let Some((part, traffic)) =
         parts.iter().find_map(|part| Some((part, part.calls.as_ref()?.traffic.as_ref()?)))
     {
@@ -53,24 +50,20 @@ fn shape(page: &mut dyn Page, traffic: &Traffic) {
     const LABEL: usize = 10;
     let share =
         |count: u64| format!("{:.0}%", 100.0 * count as f64 / traffic.requests.max(1) as f64);
-    let operations =
+    let mut operations =
         traffic.operations.iter().map(|(name, count)| format!("{name} {}", share(*count)));
     page.fact(
         "requests",
         LABEL,
-        &format!(
-            "{}: {}",
-            units::grouped(traffic.requests),
-            operations.collect::<Vec<_>>().join(", ")
-        ),
+        &format!("{}: {}", units::grouped(traffic.requests), operations.join(", ")),
     );
     let mut sizes = traffic.sizes.clone();
     sizes.sort_by_key(|class| std::cmp::Reverse(class.count));
-    let sizes = sizes
+    let mut sizes = sizes
         .iter()
         .take(4)
         .map(|class| format!("{} {}", units::rough_size(class.mean_bytes), share(class.count)));
-    page.fact("sizes", LABEL, &sizes.collect::<Vec<_>>().join(", "));
+    page.fact("sizes", LABEL, &sizes.join(", "));
     let facts = [
         Some(format!("{:.1} requests a post", traffic.requests_a_post())),
         Some(format!("{} signalled", share(traffic.signalled))),
@@ -78,7 +71,7 @@ fn shape(page: &mut dyn Page, traffic: &Traffic) {
         traffic.outstanding.map(|count| format!("about {count:.0} in flight")),
         traffic.mtu_bytes.map(|bytes| format!("path MTU {bytes}")),
     ];
-    page.fact("shape", LABEL, &facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
+    page.fact("shape", LABEL, &facts.into_iter().flatten().join(", "));
     if let Some(command) = &traffic.benchmark {
         page.fact(
             "to compare",

@@ -1,14 +1,15 @@
 //! Why each layer is busy.
 
+use itertools::Itertools;
 use model::profile::{Phase, Share, Time};
 
 use crate::page::{Page, shortened};
 
-/// A layer with less gets no details.
+/// A layer with less than this share of the time gets no details.
 const BUSY: f64 = 0.05;
 const SHOWN: usize = 3;
 
-/// The largest few of `shares` that are of one kind, as parts of `ns`.
+/// Lists the largest few of `shares` that are of this kind of time, as percentages of `ns`.
 fn list(shares: &[Share], time: Time, ns: u64) -> String {
     let of_kind =
         shares.iter().filter(|share| share.time == time && share.ns >= ns / 50).take(SHOWN);
@@ -16,7 +17,6 @@ fn list(shares: &[Share], time: Time, ns: u64) -> String {
         .map(|share| {
             format!("{} {:.0}%", shortened(&share.name, 70), 100.0 * share.ns as f64 / ns as f64)
         })
-        .collect::<Vec<_>>()
         .join(", ")
 }
 
@@ -41,7 +41,7 @@ pub(super) fn details(page: &mut dyn Page, phase: &Phase) {
     }
 }
 
-/// `provider 61%, application 20%, uverbs 12% (waiting for a completion); outside: driver 80% of a CPU`.
+/// The busiest layers in one line: `provider 61%, application 20%; outside, driver 80% of a CPU`.
 pub(super) fn in_a_line(phase: &Phase) -> String {
     let mut parts: Vec<(u64, String)> = Vec::new();
     let share = |ns: u64, of: u64| format!("{:.0}%", 100.0 * ns as f64 / of.max(1) as f64);
@@ -62,7 +62,7 @@ pub(super) fn in_a_line(phase: &Phase) -> String {
     }
     parts.retain(|(ns, _)| *ns > 0 && *ns as f64 >= BUSY * phase.program_ns() as f64);
     parts.sort_by_key(|(ns, _)| std::cmp::Reverse(*ns));
-    let line = parts.into_iter().take(SHOWN).map(|(_, text)| text).collect::<Vec<_>>().join(", ");
+    let line = parts.into_iter().take(SHOWN).map(|(_, text)| text).join(", ");
     match phase
         .layers
         .iter()

@@ -10,7 +10,7 @@ use model::units;
 use crate::Detail;
 use crate::page::{LayerStack, Page, Picture};
 
-/// Our own tests' ends are shown one by one, and a job's ranks together.
+/// Shows the two ends of one of our own tests separately, and the ranks of a job together.
 pub(crate) fn write(page: &mut dyn Page, result: &ProfileResult, detail: Detail) {
     let is_test = result.parts.iter().all(|part| part.role.is_some());
     match detail {
@@ -83,6 +83,7 @@ fn job(page: &mut dyn Page, parts: &[Part]) {
     calls::write(page, parts);
 }
 
+/// Says how many samples there were, and how exact that makes the shares.
 fn precision(page: &mut dyn Page, parts: &[Part]) {
     let sum =
         |of: fn(&Part) -> u64| parts.iter().fold(0, |sum: u64, part| sum.saturating_add(of(part)));
@@ -93,7 +94,7 @@ fn precision(page: &mut dyn Page, parts: &[Part]) {
     if samples == 0 || sample_ns == 0.0 {
         return;
     }
-    // At 95%, for the worst case: a layer with half of the samples.
+    // The 95% confidence interval in the worst case, which is a layer with half of the samples.
     let taken = (main.total(model::profile::Time::Cpu) as f64 / sample_ns).max(1.0);
     let error = 100.0 * 0.98 * taken.sqrt() * sample_ns / (main.program_ns() as f64).max(sample_ns);
     let mut line = format!("{}, {} lost", counted(samples, "sample"), units::grouped(lost));

@@ -1,5 +1,8 @@
-//! A whole result in a sentence.
+//! The sentence that sums up a report.
+//!
+//! It judges nothing: it counts and words the findings, states and figures that the report holds.
 
+use itertools::Itertools;
 use model::check::State;
 use model::compare::{self, Comparison};
 use model::text::counted;
@@ -7,16 +10,16 @@ use model::transfer::{BandwidthRow, Setting};
 use model::units::{bit_rate, rate, time};
 use model::{Cause, Confidence, Finding, Host, Report, Severity};
 
-use crate::page::Verdict;
+use crate::page::Headline;
 
-pub(crate) fn of(report: &Report) -> Verdict {
+pub(crate) fn of(report: &Report) -> Headline {
     let severity = report.findings.iter().map(|it| it.severity).min().unwrap_or(Severity::Info);
     let count = |severity| report.of_severity(severity).count() as u64;
     let text = if let Some(comparison) = &report.compare {
         return compared(report, comparison);
     } else if let Some(result) = &report.cluster {
-        super::cluster::verdict(report, result)
-    } else if super::is_programs(report) || report.explain.is_some() {
+        super::cluster::headline(report, result)
+    } else if super::is_program_profile(report) || report.explain.is_some() {
         match report.findings.iter().min_by_key(|it| it.severity) {
             Some(first) => match first.confidence {
                 Confidence::Certain => first.summary.clone(),
@@ -25,7 +28,7 @@ pub(crate) fn of(report: &Report) -> Verdict {
             None if report.explain.is_some() => "No RDMA failure was found.".to_owned(),
             None => "No one layer stands out.".to_owned(),
         }
-    } else if super::is_doctors(report) {
+    } else if super::is_doctor_only(report) {
         match (count(Severity::Error), count(Severity::Warning)) {
             (0, 0) => "No problem was found.".to_owned(),
             (0, warnings) => format!("Nothing is broken, but there {}.", are(warnings, "warning")),
@@ -34,9 +37,10 @@ pub(crate) fn of(report: &Report) -> Verdict {
     } else {
         measured(report)
     };
-    Verdict { severity, text }
+    Headline { severity, text }
 }
 
+/// `is 1 warning`, `are 2 warnings`.
 fn are(count: u64, noun: &str) -> String {
     format!("{} {}", if count == 1 { "is" } else { "are" }, counted(count, noun))
 }
@@ -45,6 +49,7 @@ fn is_of_limit(finding: &Finding) -> bool {
     [Cause::LIMIT_MET, Cause::LIMIT_NOT_MET].contains(&finding.cause)
 }
 
+/// The headline of a measurement between two ends.
 fn measured(report: &Report) -> String {
     let place = match &report.hosts[..] {
         [client, server, ..]
@@ -60,8 +65,8 @@ fn measured(report: &Report) -> String {
         _ if report.hosts.iter().any(Host::is_software_device) => "Software RDMA",
         _ => "RDMA",
     };
-    let figures = headline(report);
-    let told = if figures.is_empty() { String::new() } else { format!(": {figures}") };
+    let figures = main_figures(report);
+    let ending = if figures.is_empty() { String::new() } else { format!(": {figures}") };
     let errors: Vec<&Cause> = report.of_severity(Severity::Error).map(|it| &it.cause).collect();
     let parts = report.check.iter().flat_map(|check| &check.parts);
     let failed: Vec<_> =
@@ -69,7 +74,7 @@ fn measured(report: &Report) -> String {
     if errors.contains(&&Cause::INTERRUPTED) {
         return format!("The run{place} was interrupted.");
     } else if let Some(bad) =
-        super::rails::verdict(report, &place).filter(|_| !errors.contains(&&Cause::PEER_LOST))
+        super::rails::headline(report, &place).filter(|_| !errors.contains(&&Cause::PEER_LOST))
     {
         let missed = errors.iter().filter(|&&it| *it == Cause::LIMIT_NOT_MET).count() as u64;
         let missed = if missed > 0 {
@@ -80,7 +85,7 @@ fn measured(report: &Report) -> String {
         return match super::rails::working(report) {
             0 => format!("{bad}{missed}"),
             count => {
-                format!("{bad} On the {} measured{told}.{missed}", counted(count as u64, "rail"))
+                format!("{bad} On the {} measured{ending}.{missed}", counted(count as u64, "rail"))
             }
         };
     } else if report.failure().is_some() {
@@ -98,10 +103,10 @@ fn measured(report: &Report) -> String {
         return "The result holds no figure that can be shown.".to_owned();
     } else if report.tcp_fallback && report.findings.iter().any(is_of_limit) {
         return format!(
-            "RDMA does not work{place}, so the limits are judged on TCP's figures{told}."
+            "RDMA does not work{place}, so the limits are judged on TCP's figures{ending}."
         );
     } else if report.tcp_fallback && !report.ok {
-        return format!("RDMA does not work{place}, though TCP does{told}.");
+        return format!("RDMA does not work{place}, though TCP does{ending}.");
     }
     let place = match report.rails.len() {
         0 => place,
@@ -109,7 +114,7 @@ fn measured(report: &Report) -> String {
     };
     if !errors.is_empty() {
         return format!(
-            "{transport} works{place}, but misses {}{told}.",
+            "{transport} works{place}, but misses {}{ending}.",
             counted(errors.len() as u64, "limit")
         );
     }
@@ -118,26 +123,22 @@ fn measured(report: &Report) -> String {
         _ if warnings.contains(&&Cause::NO_RDMA_DEVICE)
             && report.via.is_some_and(|via| !via.is_rdma()) =>
         {
-            format!("No RDMA was measured. {transport} works{place}{told}.")
+            format!("No RDMA was measured. {transport} works{place}{ending}.")
         }
-        0 => format!("{transport} works{place}{told}."),
-        count => format!("{transport} works{place}, with {}{told}.", counted(count, "warning")),
+        0 => format!("{transport} works{place}{ending}."),
+        count => format!("{transport} works{place}, with {}{ending}.", counted(count, "warning")),
     }
 }
 
-/// The best of each kind of figure, and of several rows it says so. Of several rails it gives the
-/// worst, since a job runs at the pace of its slowest rail.
-fn headline(report: &Report) -> String {
+/// The best round trip, bandwidth and connection rate over all sizes. With several rails, each
+/// figure is that of the worst rail, since a job runs at the pace of its slowest rail.
+fn main_figures(report: &Report) -> String {
     let is_measured = |setting| report.is_main(setting);
     let latency: Vec<_> = report.latency.iter().filter(|row| is_measured(&row.setting)).collect();
     let bandwidth: Vec<_> =
         report.bandwidth.iter().filter(|row| is_measured(&row.setting)).collect();
     let is_of_rails = super::rails::working(report) > 1;
-    let among = |rows: usize, of_sizes, of_rails| match rows {
-        _ if is_of_rails => of_rails,
-        2.. => of_sizes,
-        _ => "",
-    };
+    let if_several = |rows: usize, words| if rows > 1 && !is_of_rails { words } else { "" };
     let same_rail =
         |a: &Setting, b: &Setting| (&a.device, &a.peer_device) == (&b.device, &b.peer_device);
     let round_trip = latency
@@ -152,11 +153,15 @@ fn headline(report: &Report) -> String {
         .min_by(by_rate);
     let figures = [
         round_trip
-            .map(|ns| format!("{} round trip{}", time(ns), among(latency.len(), " at best", ""))),
+            .map(|ns| format!("{} round trip{}", time(ns), if_several(latency.len(), " at best"))),
         fastest.map(|row| match row.setting.bytes {
             0 => format!("{} messages/s", rate(row.messages_per_second)),
             _ => {
-                format!("{}{}", among(bandwidth.len(), "up to ", ""), bit_rate(row.bits_per_second))
+                format!(
+                    "{}{}",
+                    if_several(bandwidth.len(), "up to "),
+                    bit_rate(row.bits_per_second)
+                )
             }
         }),
         report
@@ -165,11 +170,11 @@ fn headline(report: &Report) -> String {
             .reduce(f64::min)
             .map(|it| format!("{} connections/s", rate(it))),
     ];
-    let figures = figures.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let figures = figures.into_iter().flatten().join(", ");
     if is_of_rails && !figures.is_empty() { format!("at worst {figures}") } else { figures }
 }
 
-fn compared(report: &Report, comparison: &Comparison) -> Verdict {
+fn compared(report: &Report, comparison: &Comparison) -> Headline {
     let count = |verdict| comparison.figures.iter().filter(|it| it.verdict == verdict).count();
     let (worse, better) =
         (count(compare::ChangeVerdict::Worse), count(compare::ChangeVerdict::Better));
@@ -203,7 +208,8 @@ fn compared(report: &Report, comparison: &Comparison) -> Verdict {
     }
     if let Some(limit) = comparison.max_regression {
         let flag = format!("--max-regression {}", model::units::round_percent(limit));
-        // The findings say why, and a second count by another measure would seem to deny theirs.
+        // After a failure the counts above are dropped. They go by the noise and not by the limit,
+        // so they could seem to contradict the findings.
         text = match report.findings.iter().any(|it| it.cause == Cause::REGRESSION) {
             _ if report.ok => format!("Passed {flag}. {text}"),
             true => format!("Failed {flag}."),
@@ -224,5 +230,5 @@ fn compared(report: &Report, comparison: &Comparison) -> Verdict {
         }
         true => Severity::Info,
     };
-    Verdict { severity, text }
+    Headline { severity, text }
 }
