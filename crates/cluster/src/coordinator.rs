@@ -25,7 +25,7 @@ struct Coordinator<'a> {
 pub(super) fn run(
     plan: &Plan,
     members: Vec<Member>,
-    interrupt: &session::Interrupt,
+    interrupt: &model::Interrupt,
     say: &dyn Fn(&str),
 ) -> Report {
     let book = Casebook::new(plan, &members);
@@ -82,7 +82,7 @@ impl Coordinator<'_> {
                 .job
                 .validate()
                 .map_err(|refusal| format!("No node has RDMA, and {refusal}"))?;
-            let enlist = Message::Enlist { job: Box::new(self.fleet.job.clone()) };
+            let enlist = Message::ClusterJob { job: Box::new(self.fleet.job.clone()) };
             (0..self.book.names.len()).for_each(|node| self.fleet.send(node, &enlist));
             self.fleet.answers((0..self.book.names.len()).collect());
             return Ok(());

@@ -7,12 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use diagnose::cluster::Ends;
-use measure::control::{Interrupt, Link};
+use measure::PeerLink;
 use model::cluster::Reading;
 use model::job::Listening;
-use model::{Cause, Fault, Job, Via, units};
-use protocol::Message;
-use protocol::cluster::{Order, Task, TaskOutcome};
+use model::{Cause, Fault, Interrupt, Job, Via, units};
+use protocol::cluster::{PairTask, TaskBatch, TaskOutcome};
+use protocol::{Message, out_of_turn};
+use session::control::ControlLink;
 
 use super::member::{self, Member};
 use super::rails::Rail;
@@ -37,7 +38,7 @@ pub(super) fn is_link_local(address: IpAddr) -> bool {
 }
 
 /// Where one node dials another, given our links to the two. `None` leaves it to the name.
-fn address_from(source: &Link, target: &Link) -> Option<IpAddr> {
+fn address_from(source: &ControlLink, target: &ControlLink) -> Option<IpAddr> {
     match target.peer.ip() {
         // A node on our own machine is where the source reaches us.
         ours if ours.is_loopback() && !source.peer.ip().is_loopback() => Some(source.local.ip()),
@@ -48,14 +49,14 @@ fn address_from(source: &Link, target: &Link) -> Option<IpAddr> {
 
 /// Has each node that we reach by loopback listen where the nodes of other machines will dial it.
 pub(super) fn open_local_nodes(mut members: Vec<Member>, job: &Job) -> Vec<Member> {
-    let is_local = |link: &&Link| link.peer.ip().is_loopback();
+    let is_local = |link: &&ControlLink| link.peer.ip().is_loopback();
     let remote = members.iter().filter_map(|it| it.link.as_ref()).filter(|it| !is_local(it));
     let addresses: BTreeSet<IpAddr> = remote.map(|link| link.local.ip()).collect();
     for node in members.iter_mut().filter(|_| !addresses.is_empty()) {
         let Some(link) = node.link.as_ref().filter(is_local) else { continue };
         let listen = Message::ListenAlso { addresses: addresses.iter().copied().collect() };
         // Its answer to the job shows that it listens by now.
-        let enlist = Message::Enlist { job: Box::new(job.clone()) };
+        let enlist = Message::ClusterJob { job: Box::new(job.clone()) };
         if let Err(fault) = link.send(&listen).and_then(|()| member::ask(link, &enlist)) {
             node.lose(fault);
         }
@@ -89,9 +90,9 @@ impl Fleet<'_> {
         &mut self,
         pairs: &[Ends],
         rail: &Rail,
-        cued_test: Option<usize>,
+        synchronized_test: Option<usize>,
     ) -> Option<Vec<Reading>> {
-        let mut orders: BTreeMap<usize, (Vec<usize>, Vec<Task>)> = BTreeMap::new();
+        let mut orders: BTreeMap<usize, (Vec<usize>, Vec<PairTask>)> = BTreeMap::new();
         for (place, &ends) in pairs.iter().enumerate() {
             if let Some(task) = self.task(ends, rail) {
                 let (places, tasks) = orders.entry(ends[0]).or_default();
@@ -100,9 +101,12 @@ impl Fleet<'_> {
             }
         }
         for (&node, (_, tasks)) in &mut orders {
-            self.send(node, &Message::Order(Order { tasks: std::mem::take(tasks), cued_test }));
+            self.send(
+                node,
+                &Message::RunTasks(TaskBatch { tasks: std::mem::take(tasks), synchronized_test }),
+            );
         }
-        if cued_test.is_some() {
+        if synchronized_test.is_some() {
             self.answers(orders.keys().copied().collect())?;
             orders.keys().for_each(|&node| self.send(node, &Message::Go));
         }
@@ -117,7 +121,7 @@ impl Fleet<'_> {
                         .for_each(|(&place, it)| outcomes[place] = Some(it));
                 }
                 Message::Refused { fault } => self.members[node].lose(fault),
-                _ => self.members[node].lose(Link::out_of_turn()),
+                _ => self.members[node].lose(out_of_turn()),
             }
         }
         self.notice_losses();
@@ -132,10 +136,10 @@ impl Fleet<'_> {
         Some(pairs.iter().zip(outcomes).map(|(&ends, outcome)| self.take(ends, outcome)).collect())
     }
 
-    fn task(&self, [from, to]: Ends, rail: &Rail) -> Option<Task> {
+    fn task(&self, [from, to]: Ends, rail: &Rail) -> Option<PairTask> {
         let (source, target) = (self.members[from].link.as_ref()?, &self.members[to]);
         let address = address_from(source, target.link.as_ref()?);
-        Some(Task {
+        Some(PairTask {
             host: target.host.clone(),
             at: Listening { address, port: target.port },
             machine: target.checkup.as_ref()?.machine.name.clone(),
@@ -196,7 +200,9 @@ impl Fleet<'_> {
             awaited.retain(|&node| {
                 let Some(link) = &self.members[node].link else { return false };
                 let heard = match overdue {
-                    _ if link.watch().has_mail() || link.watch().check().is_err() => link.receive(),
+                    _ if link.stop_flags().has_message() || link.stop_flags().check().is_err() => {
+                        link.receive()
+                    }
                     Some(time) => Err(Fault::peer_lost(format!(
                         "its test was stuck for {}",
                         units::round_time(units::nanos(time))
@@ -222,7 +228,7 @@ impl Fleet<'_> {
     pub fn notice_losses(&mut self) {
         for node in 0..self.members.len() {
             if let Some(Err(fault)) =
-                self.members[node].link.as_ref().map(|link| link.watch().check())
+                self.members[node].link.as_ref().map(|link| link.stop_flags().check())
             {
                 self.lose(node, fault);
             }

@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use measure::control::{Interrupt, dial};
 use model::hostlist::split_port;
 use model::text::user_and_host;
-use model::{Fault, Job};
+use model::{Fault, Interrupt, Job};
 use protocol::Key;
+use session::control::dial;
 
 use super::member::{self, Member};
-use session::ssh::{self, OneTimeKey, Remote, Ssh};
+use session::ssh::{self, OneTimeKey, Ssh, SshProcess};
 
 /// Dead nodes each take a timeout, and logins take CPU here.
 const DIALS_AT_ONCE: usize = 256;
@@ -60,7 +60,7 @@ pub(super) fn running(
 
 /// The servers end when it is dropped.
 #[derive(Default)]
-pub(super) struct Logins(Mutex<Vec<Remote>>);
+pub(super) struct Logins(Mutex<Vec<SshProcess>>);
 
 impl Logins {
     pub fn start(
@@ -107,6 +107,6 @@ impl Logins {
 
 impl Drop for Logins {
     fn drop(&mut self) {
-        self.0.get_mut().unwrap().iter_mut().for_each(Remote::hang_up);
+        self.0.get_mut().unwrap().iter_mut().for_each(SshProcess::hang_up);
     }
 }

@@ -14,8 +14,7 @@ mod schedule;
 mod sweep;
 mod typical;
 
-use measure::control::Interrupt;
-use model::{Report, Role};
+use model::{Interrupt, Report, Role};
 pub use plan::Plan;
 pub use ranks::be_node;
 pub use rendezvous::Launch;
@@ -23,7 +22,7 @@ pub use schedule::Layout;
 
 use session::ssh::Ssh;
 
-use protocol::cluster::MOST_AT_ONCE;
+use protocol::cluster::MAX_TASKS_AT_ONCE;
 
 pub enum Nodes<'a> {
     /// `rdmalens serve` runs on each.
@@ -35,7 +34,7 @@ pub enum Nodes<'a> {
 
 /// A failure is a report too. `say` takes a line of progress.
 pub fn run(plan: &Plan, nodes: Nodes<'_>, interrupt: &Interrupt, say: &dyn Fn(&str)) -> Report {
-    let (started, job, logins) = (Some(session::now()), &plan.job, hosts::Logins::default());
+    let (started, job, logins) = (Some(model::report::now()), &plan.job, hosts::Logins::default());
     let coordinate =
         |members| coordinator::run(plan, fleet::open_local_nodes(members, job), interrupt, say);
     let report = match nodes {

@@ -3,13 +3,14 @@
 use std::net::TcpStream;
 use std::time::Duration;
 
-use measure::control::{Interrupt, Link, greet_server};
+use measure::PeerLink;
 use model::cluster::NodeState;
 use model::machine::Counters;
 use model::placement::Placement;
 use model::snapshot::Snapshot;
-use model::{Fault, Finding, Job, Role};
-use protocol::{Key, Message};
+use model::{Fault, Finding, Interrupt, Job, Role};
+use protocol::{Key, Message, out_of_turn};
+use session::control::{ControlLink, greet_server};
 
 pub(super) struct Member {
     /// As the user listed it.
@@ -19,7 +20,7 @@ pub(super) struct Member {
     /// Where it serves the other nodes.
     pub port: u16,
     /// Only while it is up.
-    pub link: Option<Link>,
+    pub link: Option<ControlLink>,
     pub checkup: Option<Snapshot>,
     pub state: NodeState,
     /// Why it is not up.
@@ -34,7 +35,7 @@ pub(super) fn greet(
     key: &(Key, String),
     job: &Job,
     interrupt: &Interrupt,
-) -> Result<Link, Fault> {
+) -> Result<ControlLink, Fault> {
     let timeout = Duration::from_nanos(job.timeout_ns);
     let greeted = greet_server(stream, || Ok(key.clone()), timeout, interrupt)?;
     if greeted.open {
@@ -43,10 +44,10 @@ pub(super) fn greet(
         ));
     }
     // Not ours, since an interrupt must not look like a thousand lost nodes.
-    Link::new(greeted, timeout, Interrupt::default())
+    ControlLink::new(greeted, timeout, Interrupt::default())
 }
 
-pub(super) fn ask(link: &Link, message: &Message) -> Result<Message, Fault> {
+pub(super) fn ask(link: &ControlLink, message: &Message) -> Result<Message, Fault> {
     link.send(message)?;
     match link.receive()? {
         Message::Refused { fault } => Err(fault),
@@ -70,7 +71,13 @@ impl Member {
         }
     }
 
-    pub fn enlist(name: &str, host: &str, port: u16, link: Result<Link, Fault>, job: &Job) -> Self {
+    pub fn enlist(
+        name: &str,
+        host: &str,
+        port: u16,
+        link: Result<ControlLink, Fault>,
+        job: &Job,
+    ) -> Self {
         let enlisted = link.and_then(|link| {
             link.keep_alive();
             ask(
@@ -78,9 +85,9 @@ impl Member {
                 &Message::Hello { version: model::VERSION.into(), timeout_ns: job.timeout_ns },
             )?;
             let Message::Examined { checkup } = ask(&link, &Message::Examine)? else {
-                return Err(Link::out_of_turn());
+                return Err(out_of_turn());
             };
-            ask(&link, &Message::Enlist { job: Box::new(job.clone()) })?;
+            ask(&link, &Message::ClusterJob { job: Box::new(job.clone()) })?;
             Ok((link, *checkup))
         });
         match enlisted {

@@ -8,14 +8,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use measure::control::{Interrupt, Link, Watch, dial, greet_client, greet_server};
-use model::{Cause, Fault, Finding, Job, Role, units};
+use measure::{PeerLink, StopFlags};
+use model::{Cause, Fault, Finding, Interrupt, Job, Role, units};
 use protocol::{Key, Message};
+use session::control::{ControlLink, dial, greet_client, greet_server};
 
 use super::fleet::is_link_local;
 use super::member::{self, Member};
 use super::rendezvous::Launch;
-use session::serve::{Options, Server};
+use session::serve::{Server, ServerOptions};
 
 /// In timeouts: ranks of a large job start many seconds apart.
 const PATIENCE: u32 = 6;
@@ -39,7 +40,7 @@ pub(super) fn serving<T>(
 fn bind(address: IpAddr, key: &Keyed, stop: &Interrupt) -> Result<Server, Fault> {
     // Other ranks cannot use our scope for a link-local address, so they dial our name.
     let address = Some(address).filter(|&it| !is_link_local(it));
-    Server::bind(Options::for_cluster(address, 0, key.0.clone()), stop.clone())
+    Server::bind(ServerOptions::for_cluster(address, 0, key.0.clone()), stop.clone())
 }
 
 fn beside<T>(
@@ -59,7 +60,7 @@ fn beside<T>(
 /// A rank other than 0 serves until the coordinator has finished. An error is why it took no part.
 pub fn be_node(launch: &Launch, timeout: Duration, interrupt: &Interrupt) -> Result<(), Finding> {
     let stop = &Interrupt::default();
-    let serve = |server: &Server, link: &Link| {
+    let serve = |server: &Server, link: &ControlLink| {
         thread::scope(|scope| {
             let _ = thread::Builder::new().spawn_scoped(scope, || {
                 while !stop.load(Relaxed) {
@@ -97,11 +98,11 @@ fn join(
     timeout: Duration,
     interrupt: &Interrupt,
     stop: &Interrupt,
-) -> Result<Option<(Server, Link)>, Fault> {
+) -> Result<Option<(Server, ControlLink)>, Fault> {
     let start = Instant::now();
     let attempt = |host: &str, at: u16| {
         let stream = dial(host, at, DIAL.min(timeout), interrupt)?;
-        Link::new(
+        ControlLink::new(
             greet_server(stream, || Ok(key.clone()), timeout, interrupt)?,
             timeout,
             stop.clone(),
@@ -217,7 +218,7 @@ fn wait_for_all(
     interrupt: &Interrupt,
     admit: impl Fn(TcpStream) -> Result<(u32, Member), Fault> + Sync,
 ) -> Result<(), Fault> {
-    let (watch, start, admit) = (Watch::new(interrupt.clone())?, Instant::now(), &admit);
+    let (watch, start, admit) = (StopFlags::new(interrupt.clone())?, Instant::now(), &admit);
     let is_waiting = || {
         let Arrivals { members, wrong_keys } = &*arrivals.lock().unwrap();
         let all_tried = members.len() + wrong_keys.len() >= launch.size as usize;
@@ -254,7 +255,7 @@ fn admit(
     interrupt: &Interrupt,
 ) -> Result<(u32, Member), Fault> {
     let timeout = Duration::from_nanos(job.timeout_ns);
-    let link = Link::new(
+    let link = ControlLink::new(
         greet_client(stream, Some(&key.0), timeout, interrupt)?,
         timeout,
         Interrupt::default(),

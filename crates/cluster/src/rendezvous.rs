@@ -127,7 +127,7 @@ impl Launch {
         if let Some((port, hosts)) = posted {
             // A machine's own name need not resolve.
             let own =
-                (hosts.first() == Some(&session::host_name())).then(|| "127.0.0.1".to_owned());
+                (hosts.first() == Some(&inventory::host_name())).then(|| "127.0.0.1".to_owned());
             places.extend(own.into_iter().chain(hosts).map(|host| (host, port)));
         }
         let guess = self

@@ -4,7 +4,7 @@ use diagnose::cluster::Ends;
 use model::cluster::Pattern;
 use model::units::grouped;
 
-use super::MOST_AT_ONCE;
+use super::MAX_TASKS_AT_ONCE;
 
 /// All pairs of 2,048 nodes.
 const MOST_PAIRS: usize = 2_100_000;
@@ -32,9 +32,9 @@ impl Layout {
                     grouped(nodes as u64)
                 ));
             }
-            Pattern::AllToAll if nodes > MOST_AT_ONCE => {
+            Pattern::AllToAll if nodes > MAX_TASKS_AT_ONCE => {
                 return Err(format!(
-                    "all-to-all is for up to {MOST_AT_ONCE} nodes, not {}",
+                    "all-to-all is for up to {MAX_TASKS_AT_ONCE} nodes, not {}",
                     grouped(nodes as u64)
                 ));
             }
@@ -81,9 +81,9 @@ impl Layout {
     /// As lnet selftest does it.
     fn distributed(&self, sources: &[usize], targets: &[usize]) -> Result<Vec<Ends>, String> {
         let (set, span) = self.distribute;
-        if span > targets.len().min(MOST_AT_ONCE) || sources.len() * span > MOST_PAIRS {
+        if span > targets.len().min(MAX_TASKS_AT_ONCE) || sources.len() * span > MOST_PAIRS {
             return Err(format!(
-                "--distribute gives each source {span} targets; there are {}, and the limit is {MOST_AT_ONCE}",
+                "--distribute gives each source {span} targets; there are {}, and the limit is {MAX_TASKS_AT_ONCE}",
                 targets.len()
             ));
         }

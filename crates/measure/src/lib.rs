@@ -1,19 +1,21 @@
-//! The measurement engines, their transports, and the control connection that keeps the two ends
-//! in step. Internal to rdmalens.
+//! The measurement engines and their transports. Internal to rdmalens.
 
 pub mod connect;
-pub mod control;
 mod cpu_log;
 mod loan;
 pub mod net;
+mod peer;
 mod progress;
 mod sleeper;
 mod sockets;
+mod stop;
 mod threads;
 mod timed;
 pub mod transfer;
 
+pub use peer::PeerLink;
 pub use progress::Progress;
+pub use stop::StopFlags;
 pub use timed::Timed;
 
 /// From the kernel's generator, which cannot fail once the machine has booted.

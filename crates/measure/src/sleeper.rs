@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use model::Fault;
 use rdma::verbs::CompletionQueue;
 
-use crate::control::Watch;
+use crate::stop::StopFlags;
 
 #[derive(Default)]
 pub(crate) struct Sleeper {
@@ -18,7 +18,7 @@ impl Sleeper {
         &mut self,
         queue: &CompletionQueue,
         other: Option<BorrowedFd<'_>>,
-        watch: &Watch,
+        watch: &StopFlags,
     ) -> Result<(), Fault> {
         let Some(fd) = queue.fd() else {
             watch.sleep(other.as_slice());

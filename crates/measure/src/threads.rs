@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use model::Fault;
 
-use crate::control::Watch;
+use crate::stop::StopFlags;
 
 /// Gives each worker a thread until all have finished. The first to fail stops the rest.
 pub(crate) fn on_each<W: Send>(
     workers: &mut [W],
-    watch: &Watch,
+    watch: &StopFlags,
     phase: impl Fn(&mut W) -> Result<(), Fault> + Sync,
 ) -> Result<(), Fault> {
     let phase = |worker: &mut W| phase(worker).inspect(|()| watch.cpus.note());
@@ -23,7 +23,7 @@ pub(crate) fn on_each<W: Send>(
 /// As [`on_each`], while the calling thread does `meanwhile`.
 pub(crate) fn beside_each<W: Send>(
     workers: &mut [W],
-    watch: &Watch,
+    watch: &StopFlags,
     phase: impl Fn(&mut W) -> Result<(), Fault> + Sync,
     meanwhile: impl FnOnce() -> Result<(), Fault>,
 ) -> Result<(), Fault> {
@@ -51,12 +51,12 @@ pub(crate) fn share(total: u32, workers: u32, index: u32) -> u32 {
 
 /// Frees `resources` on another thread, and waits no longer than `patience` for that. Soft-RoCE holds
 /// up the destroying of a queue pair for 50 s if its packets are stuck in a dead link's queue.
-pub(crate) fn free_within(resources: impl Send + 'static, patience: Duration, watch: &Watch) {
+pub(crate) fn free_within(resources: impl Send + 'static, patience: Duration, watch: &StopFlags) {
     let start = Instant::now();
     // If no thread can be had, they are freed here with the closure.
     let Ok(freeing) = thread::Builder::new().spawn(move || drop(resources)) else { return };
     while !freeing.is_finished() && start.elapsed() < patience {
-        watch.pulse();
+        watch.mark_alive();
         thread::sleep(Duration::from_millis(1));
     }
 }

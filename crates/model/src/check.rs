@@ -16,7 +16,7 @@ named_enum! {
 
 named_enum! {
     /// A part is skipped if it does not apply, or if the run ended before it.
-    pub enum State { Done, Failed, Skipped }
+    pub enum PartState { Done, Failed, Skipped }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct CheckResult {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CheckPart {
     pub name: Subject,
-    pub state: State,
+    pub state: PartState,
     /// Null for a part that was done.
     pub why: Option<String>,
 }

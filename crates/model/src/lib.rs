@@ -52,5 +52,8 @@ pub use machine::Machine;
 pub use path::{Path, PathRequest, QpType, Role, Via};
 pub use report::{Host, Report};
 
+/// A flag that ends a run early. It is set from outside the run, usually by a signal handler.
+pub type Interrupt = std::sync::Arc<std::sync::atomic::AtomicBool>;
+
 /// The release of rdmalens.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

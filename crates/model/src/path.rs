@@ -161,7 +161,7 @@ impl PathRequest {
 
 /// One end of a path. Sockets have no port, and InfiniBand without IPoIB has no address.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct End {
+pub struct PathEnd {
     pub rdma: Option<RdmaEnd>,
     pub address: Option<Address>,
 }
@@ -180,8 +180,8 @@ pub struct RdmaEnd {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Path {
     pub via: Via,
-    pub client: End,
-    pub server: End,
+    pub client: PathEnd,
+    pub server: PathEnd,
     /// On RDMA the MTU is always set: the smaller of the two ports', or the user's.
     pub service: Service,
     /// Why this pair, in words.
@@ -192,7 +192,7 @@ pub struct Path {
 }
 
 impl Path {
-    pub fn end(&self, role: Role) -> &End {
+    pub fn end(&self, role: Role) -> &PathEnd {
         match role {
             Role::Client => &self.client,
             Role::Server => &self.server,
@@ -214,7 +214,7 @@ impl Path {
 
     /// TCP between the same two interfaces, if they have addresses.
     pub fn over_tcp(&self) -> Option<Self> {
-        let end = |end: &End| Some(End { rdma: None, address: Some(end.address.clone()?) });
+        let end = |end: &PathEnd| Some(PathEnd { rdma: None, address: Some(end.address.clone()?) });
         let (client, server) = (end(&self.client)?, end(&self.server)?);
         Some(Self { via: Via::Tcp, client, server, service: Service::default(), ..self.clone() })
     }

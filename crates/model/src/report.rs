@@ -341,3 +341,10 @@ impl Host {
         crate::machine::is_software_driver(self.driver.as_deref())
     }
 }
+
+/// The time of day in the form of [`Report::started`].
+pub fn now() -> String {
+    // A clock that was never set may show a time before 1970, which cannot be written.
+    let now = std::time::SystemTime::now().max(std::time::UNIX_EPOCH);
+    humantime::format_rfc3339_seconds(now).to_string()
+}

@@ -9,19 +9,19 @@ use model::placement::Placement;
 use serde::{Deserialize, Serialize};
 
 /// The most pairs that one node runs at once. Each takes a few threads there.
-pub const MOST_AT_ONCE: usize = 256;
+pub const MAX_TASKS_AT_ONCE: usize = 256;
 
 /// Run the enlisted job against each of these nodes, all at once.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Order {
-    pub tasks: Vec<Task>,
+pub struct TaskBatch {
+    pub tasks: Vec<PairTask>,
     /// Run only this one of the job's tests: meet the other nodes, say `Prepared`, and wait for `Go`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cued_test: Option<usize>,
+    #[serde(rename = "cued_test", skip_serializing_if = "Option::is_none")]
+    pub synchronized_test: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Task {
+pub struct PairTask {
     /// Tried if `at` has no address, or none that answers.
     pub host: String,
     pub at: Listening,

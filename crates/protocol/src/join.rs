@@ -6,12 +6,12 @@ pub const RECORD_BYTES: usize = 32;
 
 /// The server answers each record with one of the same kind and slot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Record {
+pub enum JoinRecord {
     Join { slot: u32, qpn: u32, first_psn: u32 },
     Leave { slot: u32 },
 }
 
-impl Record {
+impl JoinRecord {
     pub fn to_bytes(self, token: &Token) -> [u8; RECORD_BYTES] {
         let words = match self {
             Self::Join { slot, qpn, first_psn } => [1, slot, qpn, first_psn],
@@ -48,9 +48,9 @@ mod tests {
         fn records_read_back_only_with_their_token(
             slot: u32, qpn: u32, first_psn: u32, token: Token, other: Token,
         ) {
-            for record in [Record::Join { slot, qpn, first_psn }, Record::Leave { slot }] {
-                prop_assert_eq!(Record::parse(&record.to_bytes(&token), &token), Some(record));
-                prop_assert_eq!(Record::parse(&record.to_bytes(&token), &other), None);
+            for record in [JoinRecord::Join { slot, qpn, first_psn }, JoinRecord::Leave { slot }] {
+                prop_assert_eq!(JoinRecord::parse(&record.to_bytes(&token), &token), Some(record));
+                prop_assert_eq!(JoinRecord::parse(&record.to_bytes(&token), &other), None);
             }
         }
     }

@@ -14,4 +14,4 @@ pub mod message;
 pub mod pingpong;
 
 pub use key::Key;
-pub use message::{Message, Outcome, Token};
+pub use message::{Message, Outcome, Token, out_of_turn};

@@ -15,7 +15,7 @@ use model::transfer::EndFigures;
 use model::{Fault, Job, Machine, Observation, Path, Report, Test};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Order, TaskOutcome};
+use crate::cluster::{TaskBatch, TaskOutcome};
 
 /// Random for each test. A data connection that does not present it is refused.
 pub type Token = [u8; 16];
@@ -63,7 +63,7 @@ pub enum Message {
         ports: Vec<u16>,
     },
     /// One end's half of a latency or bandwidth test's data connections.
-    Offer(Offer),
+    Offer(DataOffer),
     /// How many messages each of the sender's threads sent in the pass just ended.
     Sent {
         messages: Vec<u64>,
@@ -98,7 +98,8 @@ pub enum Message {
         host: Option<String>,
     },
     /// Be a node of a cluster, and run this job on each `Order`. The answer is `Prepared`.
-    Enlist {
+    #[serde(rename = "enlist")]
+    ClusterJob {
         job: Box<Job>,
     },
     /// To an enlisted node that listens only on loopback: other nodes will dial these addresses of
@@ -106,7 +107,8 @@ pub enum Message {
     ListenAlso {
         addresses: Vec<IpAddr>,
     },
-    Order(Order),
+    #[serde(rename = "order")]
+    RunTasks(TaskBatch),
     Go,
     /// One for each of the order's tasks.
     Done {
@@ -118,6 +120,11 @@ pub enum Message {
     /// From a newer release.
     #[serde(other)]
     Unknown,
+}
+
+/// The fault for a message that the protocol does not allow at this point.
+pub fn out_of_turn() -> Fault {
+    Fault::protocol("it sent a control message out of turn")
 }
 
 /// The server's side of a test.
@@ -135,7 +142,8 @@ pub struct Outcome {
     /// For other tests to make room.
     pub waited_ns: u64,
     /// Data connections refused for want of the token.
-    pub strangers: u64,
+    #[serde(rename = "strangers")]
+    pub refused_connections: u64,
     pub alone_steps: Vec<StepTime>,
     pub steps: Vec<StepTime>,
     /// Of a size that was stopped part-way.
@@ -145,8 +153,8 @@ pub struct Outcome {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Offer {
-    pub lanes: Vec<LaneOffer>,
+pub struct DataOffer {
+    pub lanes: Vec<QueuePairOffer>,
     pub first_psn: u32,
     /// Reads and atomics in flight that the device allows.
     pub reads: u8,
@@ -157,7 +165,7 @@ pub struct Offer {
 
 /// A queue pair, and the memory behind it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct LaneOffer {
+pub struct QueuePairOffer {
     pub qpn: u32,
     pub address: u64,
     pub key: u32,

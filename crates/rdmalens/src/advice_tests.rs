@@ -91,7 +91,7 @@ fn any_file_name_comes_back_as_it_was() {
         Report { findings: vec![Finding::new("TODO", Cause::PEER_LOST, "")], ..Report::default() };
     let sound = Report { ok: true, ..Report::default() };
     for name in ["-bad.json", "--help", "my run: $(echo x).json", "it's\nnew!", "=x", "*"] {
-        let report = session::compare(("old", &sound), (name, &failed), Some(0.1));
+        let report = diagnose::compare(("old", &sound), (name, &failed), Some(0.1));
         assert_eq!(values(&report.findings, "files"), [name]);
     }
 }

@@ -12,7 +12,7 @@ use model::path::{DeviceRequest, EndRequest, Service};
 use model::port_list::PortList;
 use model::{Job, PathRequest, Test, Via, units};
 use render::Detail;
-use session::client::{Client, Keys, OverSsh};
+use session::client::OverSsh;
 use session::ssh::Ssh;
 
 use crate::gates::GateFlags;
@@ -135,16 +135,12 @@ impl Measurement {
             if let Some(over_ssh) = over_ssh {
                 return over_ssh.run(interrupt, progress);
             }
-            let client = Client { keys: Keys::Users, interrupt, progress };
-            match &self.control.from {
-                Some(node) => client.run_from(node, &job),
-                None => client.run(&job),
-            }
+            session::run(&job, self.control.from.as_deref(), interrupt, progress)
         });
         let gates = self.gates.gates();
-        session::judge(&gates, &mut report);
+        diagnose::judge(&gates, &mut report);
         if gates != Gates::default() {
-            session::refuse_tcp_fallback(&mut report);
+            diagnose::refuse_tcp_fallback(&mut report);
         }
         self.output.deliver(&report, detail)
     }

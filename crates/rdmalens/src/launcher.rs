@@ -116,7 +116,7 @@ pub fn own_path(pattern: &Path, rank: Option<Rank>) -> anyhow::Result<PathBuf> {
         let (text, length) = match rest {
             [] => break,
             [b'%', b'r', ..] => (rank.map_or(0, |rank| rank.number).to_string().into_bytes(), 2),
-            [b'%', b'h', ..] => (session::host_name().into_bytes(), 2),
+            [b'%', b'h', ..] => (crate::os::host_name().into_bytes(), 2),
             [b'%', b'%', ..] => (vec![b'%'], 2),
             [byte, ..] => (vec![*byte], 1),
         };

@@ -1,16 +1,16 @@
 //! How the counters of one end of a path moved during a test.
 
 use model::machine::{Counters, Port, PortName};
-use model::path::End;
+use model::path::PathEnd;
 use model::{Fault, Finding, Host, Observation, Path, Role, Via};
 
 pub struct CounterWatch<'a> {
-    end: &'a End,
+    end: &'a PathEnd,
     via: Via,
     before: Counters,
 }
 
-fn read(end: &End, via: Via) -> Counters {
+fn read(end: &PathEnd, via: Via) -> Counters {
     let mut counters = match &end.rdma {
         Some(rdma) => inventory::counters(&rdma.name),
         None => inventory::ip_counters()

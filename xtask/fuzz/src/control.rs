@@ -12,7 +12,7 @@ use model::{Fault, Host, Machine, Path, PathRequest, Report, Role, Test, Via};
 use protocol::announcement::Announcement;
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake};
 use protocol::{Key, Message, Outcome};
-use session::path::{Site, Sites};
+use session::path::{ConnectedMachine, MachinePair};
 
 use crate::saved::CHECK;
 use crate::shown;
@@ -64,7 +64,7 @@ fn receive(message: Message) {
         Message::Run { test, path, .. } => admit(&test, &path),
         Message::Measured(figures) => make_rows(&figures),
         Message::Outcome(outcome) => conclude(*outcome),
-        Message::Relay { job } | Message::Enlist { job } if job.validate().is_ok() => {
+        Message::Relay { job } | Message::ClusterJob { job } if job.validate().is_ok() => {
             assert!(job.tests.iter().all(|test| test.demand().threads > 0));
         }
         Message::Relayed { report } => shown::report(&report),
@@ -74,10 +74,10 @@ fn receive(message: Message) {
 
 fn choose_paths(machine: &Machine) {
     let control = machine.addresses.first().map_or(Ipv4Addr::LOCALHOST.into(), |it| it.ip);
-    let site = Site { machine, control };
+    let site = ConnectedMachine { machine, control };
     for via in [None, Some(Via::Verbs), Some(Via::Tcp)] {
         let request = PathRequest { via, ..PathRequest::default() };
-        match session::path::choose(&request, Sites { client: site, server: site }) {
+        match session::path::choose(&request, MachinePair { client: site, server: site }) {
             Ok(path) => {
                 let host = |&role| Host::new(role, machine, Some(&path), None);
                 let (hosts, path) = (Role::ALL.iter().map(host).collect(), Some((&path).into()));

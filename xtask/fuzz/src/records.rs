@@ -40,8 +40,8 @@ fn of_pingpong(bytes: &[u8]) -> bool {
 
 fn of_join(bytes: &[u8]) -> bool {
     const TOKEN: &protocol::Token = b"synthetic token.";
-    let Some(record) = join::Record::parse(&padded(bytes), TOKEN) else { return false };
+    let Some(record) = join::JoinRecord::parse(&padded(bytes), TOKEN) else { return false };
     assert!(bytes.starts_with(TOKEN));
-    assert_eq!(join::Record::parse(&record.to_bytes(TOKEN), TOKEN), Some(record));
+    assert_eq!(join::JoinRecord::parse(&record.to_bytes(TOKEN), TOKEN), Some(record));
     true
 }

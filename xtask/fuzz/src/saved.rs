@@ -31,14 +31,14 @@ pub fn saved(bytes: &[u8]) -> bool {
     compare(&report);
     merge(&report);
     let has_failed = report.failure().is_some();
-    session::judge(&GATES, &mut report);
+    diagnose::judge(&GATES, &mut report);
     assert!(!(has_failed && report.ok), "a failed run met its limits");
     shown::findings(&report.findings);
     true
 }
 
 fn compare(report: &Report) {
-    let compared = |old, new| session::compare(("old", old), ("new", new), Some(0.1));
+    let compared = |old, new| diagnose::compare(("old", old), ("new", new), Some(0.1));
     let with_itself = compared(report, report);
     let mut changes = with_itself.compare.iter().flat_map(|it| it.figures.iter().chain(&it.steps));
     assert!(changes.all(|it| it.verdict == ChangeVerdict::WithinNoise), "it differs from itself");

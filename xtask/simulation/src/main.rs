@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use model::cluster::Reading;
 use model::snapshot::Snapshot;
 use model::{Machine, Role};
-use protocol::cluster::{Task, TaskOutcome};
+use protocol::cluster::{PairTask, TaskOutcome};
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake, PROOF_BYTES};
 use protocol::{Key, Message};
 
@@ -102,8 +102,8 @@ fn be_node(mut stream: TcpStream, name: String) -> Result<()> {
                 Message::Examine => Message::Examined {
                     checkup: Box::new(Snapshot { machine: machine.clone(), ..Snapshot::default() }),
                 },
-                Message::Enlist { .. } => Message::Prepared,
-                Message::Order(order) => Message::Done {
+                Message::ClusterJob { .. } => Message::Prepared,
+                Message::RunTasks(order) => Message::Done {
                     outcomes: order
                         .tasks
                         .iter()
@@ -119,7 +119,7 @@ fn be_node(mut stream: TcpStream, name: String) -> Result<()> {
 }
 
 /// Synthetic: 100 Gb/s and 3 us, within 5%, but for the one node that sends at a quarter of that.
-fn outcome(name: &str, task: &Task, random: &mut fastrand::Rng) -> TaskOutcome {
+fn outcome(name: &str, task: &PairTask, random: &mut fastrand::Rng) -> TaskOutcome {
     let mut about = |figure: f64| (figure * (0.95 + 0.05 * random.f64())).round();
     let rate = |sender: &str| if sender == SLOW_NODE { 25e9 } else { 100e9 };
     let reading = Reading {

@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use measure::connect::transport::{Cm, Dapl};
 use measure::connect::{Tally, Transport, Worker};
-use measure::control::dial;
 use model::fault::errno::ECONNREFUSED;
-use model::{Cause, Confidence, Fault, Finding, units};
+use model::{Cause, Confidence, Fault, Finding, Interrupt, units};
 use protocol::dtestcm::{FAREWELL, PORT, RECORD_BYTES, Record};
+use session::control::dial;
 
 use super::run::{Failure, Measured, Run, Times};
-use session::Interrupt;
 
 /// The stock server takes a disconnect that overtakes the last connection's event for that event.
 const TIME_TO_SETTLE: Duration = Duration::from_millis(50);

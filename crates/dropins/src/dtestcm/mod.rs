@@ -10,14 +10,14 @@ mod server;
 
 use std::time::Duration;
 
-use measure::control::Watch;
-use model::{Fault, Finding, QpType, Role};
+use measure::{Progress, StopFlags};
+use model::{Fault, Finding, Interrupt, QpType, Role};
 use protocol::dtestcm::Terms;
 pub use protocol::dtestcm::{MOST_NAME_BYTES, is_sendable};
 
 use self::run::Run;
 use crate::Console;
-use session::{Interrupt, Progress, explain_alone};
+use session::explain_alone;
 
 pub const DEFAULT_PROVIDER: &str = "ofa-v2-ib0";
 const DEFAULT_SILENCE: Duration = Duration::from_secs(10);
@@ -94,7 +94,7 @@ pub fn run(
     console: &dyn Console,
 ) -> Result<Vec<Finding>, Vec<Finding>> {
     let alone = |fault: Fault| explain_alone(options.role(), fault);
-    let watch = &Watch::new(interrupt.clone()).map_err(alone)?;
+    let watch = &StopFlags::new(interrupt.clone()).map_err(alone)?;
     let machine = &inventory::read_machine().map_err(alone)?;
     let ports = session::counters::PortsWatch::start(machine.active_ports());
     let run = Run { options, machine, ports, used_cm: false.into(), watch, progress, console };

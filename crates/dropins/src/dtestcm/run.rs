@@ -4,9 +4,8 @@ use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use measure::Progress;
 use measure::connect::{Greeting, Setup, Steps, Tally, Transport, Worker};
-use measure::control::Watch;
+use measure::{Progress, StopFlags};
 use model::path::Service;
 use model::{Cause, Fault, Finding, Host, Machine, Observation};
 use protocol::dtestcm::{REPLY, REQUEST, cm_port};
@@ -21,7 +20,7 @@ pub(super) struct Run<'a> {
     pub machine: &'a Machine,
     pub ports: PortsWatch<'a>,
     pub used_cm: Cell<bool>,
-    pub watch: &'a Watch,
+    pub watch: &'a StopFlags,
     pub progress: &'a Progress,
     pub console: &'a dyn Console,
 }

@@ -6,16 +6,15 @@ mod side_channel;
 
 use std::time::Duration;
 
-use measure::control::Watch;
+use measure::StopFlags;
 use measure::transfer::pingpong::Endpoint;
 pub use measure::transfer::pingpong::Terms;
-use model::{Cause, Fault, Finding, Host, Machine, Observation, QpType};
+use model::{Cause, Fault, Finding, Host, Interrupt, Machine, Observation, QpType};
 pub use protocol::pingpong::PORT;
 use protocol::pingpong::Record;
 use side_channel::SideChannel;
 
 use crate::Console;
-use session::Interrupt;
 use session::counters::PortsWatch;
 
 #[derive(Debug, Clone)]
@@ -64,7 +63,7 @@ fn exchange<'a>(
     console: &dyn Console,
     in_use: &mut Option<PortsWatch<'a>>,
 ) -> Result<(), Fault> {
-    let (terms, watch) = (options.terms, &Watch::new(interrupt.clone())?);
+    let (terms, watch) = (options.terms, &StopFlags::new(interrupt.clone())?);
     // Ahead of any waiting, so that a wrong device or size is said at once.
     choice::choose(options, machine, None, None)?;
     let (channel, theirs) = match &options.host {

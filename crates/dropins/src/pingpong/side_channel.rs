@@ -5,9 +5,10 @@ use std::net::{IpAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use measure::control::{Interrupt, Watch, dial};
-use model::{Fault, units};
+use measure::StopFlags;
+use model::{Fault, Interrupt, units};
 use protocol::pingpong::{DONE, RECORD_BYTES, Record};
+use session::control::dial;
 
 use super::Options;
 use crate::Console;
@@ -37,7 +38,7 @@ impl SideChannel {
     /// The first caller that sends an address. Port scanners and the like are shown out.
     pub fn accept(
         options: &Options,
-        watch: &Watch,
+        watch: &StopFlags,
         console: &dyn Console,
     ) -> Result<(Self, Record), Fault> {
         let listener = measure::net::listener(None, options.tcp_port)?.0;
@@ -77,14 +78,14 @@ impl SideChannel {
     }
 
     /// The client's side.
-    pub fn ask(self, ours: &Record, watch: &Watch) -> Result<Record, Fault> {
+    pub fn ask(self, ours: &Record, watch: &StopFlags) -> Result<Record, Fault> {
         self.write(&ours.to_bytes())?;
         let theirs = self.read::<RECORD_BYTES, _>(watch, Record::parse)?;
         self.write(DONE).map(|()| theirs)
     }
 
     /// The server's side, once it is ready to receive.
-    pub fn answer(self, ours: &Record, watch: &Watch) -> Result<(), Fault> {
+    pub fn answer(self, ours: &Record, watch: &StopFlags) -> Result<(), Fault> {
         self.write(&ours.to_bytes())?;
         self.read::<{ DONE.len() }, _>(watch, |bytes| Ok((bytes.len() == DONE.len()).then_some(())))
     }
@@ -96,7 +97,7 @@ impl SideChannel {
 
     fn read<const N: usize, T>(
         &self,
-        watch: &Watch,
+        watch: &StopFlags,
         parse: impl Fn(&[u8]) -> Result<Option<T>, Fault>,
     ) -> Result<T, Fault> {
         let mut arrival = Arrival::<N>::new();

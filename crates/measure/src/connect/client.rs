@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use model::connect::{Alone, ConnectPlan, ConnectResult};
 use model::path::Negotiated;
 use model::{Distribution, Fault, Observation, Path, Role};
-use protocol::{Message, Outcome, Token};
+use protocol::{Message, Outcome, Token, out_of_turn};
 
 use super::round::{Measured, Round};
 use super::transport::with_transport;
 use super::{Transport, Worker};
 use crate::Progress;
-use crate::control::Link;
+use crate::peer::PeerLink;
 use crate::threads::{on_each, share};
 
 /// What the client saw.
@@ -27,7 +27,7 @@ pub struct ClientRun {
 
 /// Fills `run` with all that was measured, even if the test then fails.
 pub fn run_client(
-    link: &Link,
+    link: &dyn PeerLink,
     plan: &ConnectPlan,
     path: &Path,
     token: Token,
@@ -57,7 +57,7 @@ fn prepare<T: Transport>(
     workers: &mut [Worker<'_, T>],
 ) -> Result<Instant, Fault> {
     let Message::Listening { ports } = round.link.receive()? else {
-        return Err(Link::out_of_turn());
+        return Err(out_of_turn());
     };
     let mut ports = &ports[..];
     for (index, worker) in workers.iter_mut().enumerate() {
@@ -67,7 +67,7 @@ fn prepare<T: Transport>(
     round.progress.begin("preparing", round.plan.count.into());
     let start = Instant::now();
     round.link.send(&Message::Prepare)?;
-    on_each(workers, round.link.watch(), Worker::prepare)?;
+    on_each(workers, round.link.stop_flags(), Worker::prepare)?;
     round.link.expect(&Message::Prepared)?;
     Ok(start)
 }
@@ -99,7 +99,7 @@ fn all_at_once<T: Transport>(
     let mut workers: Vec<_> = workers.iter_mut().zip((0..).map(window)).collect();
     let mut phase = |name, total, work: &(dyn Fn(&mut Worker<'_, T>, usize) -> _ + Sync)| {
         round.progress.begin(name, total);
-        on_each(&mut workers, round.link.watch(), |(worker, window)| work(worker, *window))
+        on_each(&mut workers, round.link.stop_flags(), |(worker, window)| work(worker, *window))
     };
     let count = plan.count.into();
     phase("connecting", count, &|worker, window| worker.connect(worker.all(), window))?;

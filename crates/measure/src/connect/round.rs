@@ -6,7 +6,7 @@ use protocol::{Message, Token};
 
 use super::{Greeting, Setup, Steps, Tally, Transport, Worker};
 use crate::Progress;
-use crate::control::Link;
+use crate::peer::PeerLink;
 use crate::threads::{on_each, share};
 
 /// A program opens its device once. Doing so a few times more gives those steps a distribution.
@@ -19,7 +19,7 @@ pub(super) struct Round<'a> {
     pub plan: &'a ConnectPlan,
     pub path: &'a Path,
     pub token: Token,
-    pub link: &'a Link,
+    pub link: &'a dyn PeerLink,
     pub progress: &'a Progress,
 }
 
@@ -47,12 +47,12 @@ impl<'a> Round<'a> {
             let _ = self.link.send(&Message::Stop);
         }
         self.progress.begin("tearing down", self.plan.count.into());
-        let _ = on_each(&mut workers, self.link.watch(), |worker| {
+        let _ = on_each(&mut workers, self.link.stop_flags(), |worker| {
             worker.tear_down();
             Ok(())
         });
         for worker in workers {
-            self.link.watch().pulse();
+            self.link.stop_flags().mark_alive();
             let (its_steps, its_tally) = worker.close();
             steps.merge(its_steps);
             tally.merge(its_tally);
@@ -70,7 +70,7 @@ impl<'a> Round<'a> {
         workers: &mut Vec<Worker<'a, T>>,
         steps: &mut Steps,
     ) -> Result<(), Fault> {
-        let watch = self.link.watch();
+        let watch = self.link.stop_flags();
         self.progress.begin("opening the device", 0);
         for _ in 0..REHEARSALS {
             watch.check()?;
@@ -86,7 +86,7 @@ impl<'a> Round<'a> {
     fn setup(&self, index: u32) -> Result<Setup, Fault> {
         let (ours, theirs) = (self.path.end(self.role), self.path.end(self.role.other()));
         let (mut address, mut peer_address) = match self.path.via {
-            Via::Verbs => (self.link.local, self.link.peer),
+            Via::Verbs => self.link.addresses(),
             _ => self.path.addresses(self.role)?,
         };
         address.set_port(0);

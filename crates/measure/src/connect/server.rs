@@ -9,12 +9,12 @@ use super::round::Round;
 use super::transport::with_transport;
 use super::{Transport, Worker};
 use crate::Progress;
-use crate::control::Link;
+use crate::peer::PeerLink;
 use crate::threads::on_each;
 
 /// Fills `outcome` with all that was measured, even if the test then fails.
 pub fn run_server(
-    link: &Link,
+    link: &dyn PeerLink,
     plan: &ConnectPlan,
     path: &Path,
     token: Token,
@@ -27,7 +27,7 @@ pub fn run_server(
         let mut measured =
             with_transport!(path.via, T => Ok(round.run::<T>(|workers| phases(&round, workers))))?;
         *steps = measured.steps.summary(Role::Server);
-        outcome.strangers += measured.tally.strangers;
+        outcome.refused_connections += measured.tally.strangers;
         outcome.negotiated = measured.tally.negotiated.or(outcome.negotiated);
         for seen in measured.tally.failures {
             observe(&mut outcome.faults, seen.role, seen.fault, seen.count);
@@ -38,7 +38,7 @@ pub fn run_server(
 }
 
 fn phases<T: Transport>(round: &Round<'_>, workers: &mut [Worker<'_, T>]) -> Result<(), Fault> {
-    let (link, watch) = (round.link, round.link.watch());
+    let (link, watch) = (round.link, round.link.stop_flags());
     for (index, worker) in workers.iter_mut().enumerate() {
         (0..round.listeners(index)).try_for_each(|_| worker.listen(0))?;
     }
@@ -50,6 +50,6 @@ fn phases<T: Transport>(round: &Round<'_>, workers: &mut [Worker<'_, T>]) -> Res
     link.send(&Message::Prepared)?;
 
     // The client's deadlines and heartbeat bound this wait.
-    on_each(workers, watch, |worker| worker.serve(|_| watch.has_mail(), None))?;
+    on_each(workers, watch, |worker| worker.serve(|_| watch.has_message(), None))?;
     link.expect(&Message::Finish)
 }

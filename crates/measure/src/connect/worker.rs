@@ -10,7 +10,7 @@ use model::{Fault, Observation, Role, units};
 
 use super::{Event, Setup, Steps, Transport};
 use crate::Progress;
-use crate::control::Watch;
+use crate::stop::StopFlags;
 
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -93,12 +93,12 @@ pub struct Worker<'a, T> {
     pub ports: Vec<u16>,
     pub steps: Steps,
     pub tally: Tally,
-    watch: &'a Watch,
+    watch: &'a StopFlags,
     progress: &'a Progress,
 }
 
 impl<'a, T: Transport> Worker<'a, T> {
-    pub fn open(setup: Setup, watch: &'a Watch, progress: &'a Progress) -> Result<Self, Fault> {
+    pub fn open(setup: Setup, watch: &'a StopFlags, progress: &'a Progress) -> Result<Self, Fault> {
         let room = setup.capacity;
         let mut steps = Steps::new(room);
         let (connect_ns, full_ns) = (Vec::with_capacity(room), Vec::with_capacity(room));
@@ -207,7 +207,7 @@ impl<'a, T: Transport> Worker<'a, T> {
     /// Frees everything, however the round ended.
     pub fn tear_down(&mut self) {
         for slot in 0..std::mem::take(&mut self.slots).len() {
-            self.watch.pulse();
+            self.watch.mark_alive();
             self.transport.destroy(slot, &mut self.steps);
             self.progress.advance(1);
         }

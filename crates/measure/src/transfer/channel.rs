@@ -3,15 +3,16 @@
 use model::path::Negotiated;
 use model::transfer::TransferPlan;
 use model::{Fault, Path, Role};
-use protocol::message::Offer;
-use protocol::{Message, Token};
+use protocol::message::DataOffer;
+use protocol::{Message, Token, out_of_turn};
 
-use crate::control::{Link, Watch};
+use crate::peer::PeerLink;
+use crate::stop::StopFlags;
 
 /// No call on a channel waits, but `sleep`.
 pub(super) trait Sleep {
     /// Until something may have happened, and for no longer than a nap.
-    fn sleep(&mut self, watch: &Watch) -> Result<(), Fault>;
+    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault>;
 }
 
 /// One message at a time, and its answer.
@@ -74,18 +75,18 @@ pub struct Setup<'a> {
     pub plan: &'a TransferPlan,
     pub path: &'a Path,
     pub token: Token,
-    pub link: &'a Link,
+    pub link: &'a dyn PeerLink,
 }
 
 impl Setup<'_> {
-    pub(super) fn send_offer(&self, offer: Offer) -> Result<(), Fault> {
+    pub(super) fn send_offer(&self, offer: DataOffer) -> Result<(), Fault> {
         self.link.send(&Message::Offer(offer))
     }
 
-    pub(super) fn receive_offer(&self) -> Result<Offer, Fault> {
+    pub(super) fn receive_offer(&self) -> Result<DataOffer, Fault> {
         match self.link.receive()? {
             Message::Offer(offer) => Ok(offer),
-            _ => Err(Link::out_of_turn()),
+            _ => Err(out_of_turn()),
         }
     }
 
@@ -96,6 +97,6 @@ impl Setup<'_> {
     ) -> Result<T, Fault> {
         // The client is the one to time out: it knows better what it was waiting for.
         let patience = self.link.timeout() * if self.role == Role::Client { 1 } else { 2 };
-        self.link.watch().await_within(patience, "making the data connections", poll)
+        self.link.stop_flags().await_within(patience, "making the data connections", poll)
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use model::path::Negotiated;
 use model::transfer::{CpuUse, EndFigures, Kind, TransferPlan};
 use model::{Fault, Role, Via, units};
-use protocol::Message;
+use protocol::{Message, out_of_turn};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::affinity::Placement;
@@ -19,7 +19,6 @@ use super::sockets::{Tcp, Udp};
 use super::tally::Tally;
 use super::{rally, stream};
 use crate::Progress;
-use crate::control::Link;
 use crate::threads::{beside_each, free_within, share};
 
 /// A large message may take longer than the timeout on a slow link: this much for each byte.
@@ -92,7 +91,7 @@ impl Engine<'_> {
         let parts = self.parts();
         self.progress.begin("making the data connections", 0);
         let mut channels = self.placement.pinned(0, || {
-            self.setup.link.watch().cpus.note();
+            self.setup.link.stop_flags().cpus.note();
             C::connect(self.setup, &parts)
         })?;
         run.negotiated = channels.first().and_then(C::negotiated);
@@ -106,7 +105,7 @@ impl Engine<'_> {
             let _ = link.send(&Message::Stop);
         }
         let patience = if ended.is_ok() { link.timeout() } else { Duration::from_secs(1) };
-        free_within(channels, patience, link.watch());
+        free_within(channels, patience, link.stop_flags());
         ended
     }
 
@@ -164,7 +163,7 @@ impl Engine<'_> {
         if self.setup.role == Role::Server {
             return link.send(&Message::Measured(Box::new(ours)));
         }
-        let Message::Measured(theirs) = link.receive()? else { return Err(Link::out_of_turn()) };
+        let Message::Measured(theirs) = link.receive()? else { return Err(out_of_turn()) };
         run.finished.push([ours, *theirs]);
         Ok(())
     }
@@ -256,9 +255,9 @@ impl Engine<'_> {
             }
             Ok(())
         };
-        beside_each(workers, link.watch(), work, || {
+        beside_each(workers, link.stop_flags(), work, || {
             let Message::Sent { messages } = link.receive()? else {
-                return Err(Link::out_of_turn());
+                return Err(out_of_turn());
             };
             for (thread, expected) in expected.iter().enumerate() {
                 expected.set(messages.get(thread).copied().unwrap_or(0));
@@ -292,7 +291,7 @@ impl Engine<'_> {
             patience_ns: units::nanos(link.timeout()).saturating_add(carrying_ns),
             lost_after_ns: LOST_AFTER_NS.saturating_add(carrying_ns),
             idle: Idle::new(plan.wait, device),
-            watch: link.watch(),
+            watch: link.stop_flags(),
         }
     }
 }

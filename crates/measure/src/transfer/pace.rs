@@ -8,7 +8,7 @@ use std::time::Duration;
 use model::Fault;
 
 use super::channel::Sleep;
-use crate::control::Watch;
+use crate::stop::StopFlags;
 
 /// The CPU's own counter where that is steady, calibrated once; else the system's monotonic clock.
 static CLOCK: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
@@ -63,7 +63,7 @@ pub(super) struct Pace<'a> {
     pub patience_ns: u64,
     pub lost_after_ns: u64,
     pub idle: Idle,
-    pub watch: &'a Watch,
+    pub watch: &'a StopFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -19,8 +19,8 @@ use super::channel::{Rally, Sleep};
 use super::pace::{Idle, Pace, Stopwatch};
 use super::rally;
 use super::tally::Tally;
-use crate::control::Watch;
 use crate::sleeper::Sleeper;
+use crate::stop::StopFlags;
 
 const FILL: u8 = 0x7b;
 const PAGE: usize = 4096;
@@ -157,7 +157,7 @@ impl Endpoint {
     }
 
     /// Returns the exchanges made and the time that they took, even if it then failed.
-    pub fn run(&mut self, watch: &Watch) -> (u64, Duration, Result<(), Fault>) {
+    pub fn run(&mut self, watch: &StopFlags) -> (u64, Duration, Result<(), Fault>) {
         let terms = self.terms;
         let pace = Pace {
             clock: Stopwatch::start(),
@@ -184,7 +184,7 @@ impl Endpoint {
         (flow.messages, Duration::from_nanos(flow.ns), ended)
     }
 
-    fn finish(&mut self, watch: &Watch) -> Result<(), Fault> {
+    fn finish(&mut self, watch: &StopFlags) -> Result<(), Fault> {
         watch.await_within(self.terms.timeout, "waiting for the last send to complete", || {
             std::thread::yield_now();
             self.receive().map(|_| (self.unacknowledged == 0).then_some(()))
@@ -230,7 +230,7 @@ impl Endpoint {
 }
 
 impl Sleep for Endpoint {
-    fn sleep(&mut self, watch: &Watch) -> Result<(), Fault> {
+    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
         self.sleeper.sleep(&self.completions, None, watch)
     }
 }

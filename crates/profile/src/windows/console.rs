@@ -3,15 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::sync::atomic::AtomicBool;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
 
+use model::Interrupt;
 use windows_sys::Win32::Foundation::TRUE;
 use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler};
 use windows_sys::core::BOOL;
-
-pub type Interrupt = Arc<AtomicBool>;
 
 #[derive(Default)]
 pub struct Requests {

@@ -5,7 +5,7 @@ mod process;
 mod trace;
 mod xperf;
 
-pub use console::{Interrupt, Requests, outlive_console_events};
+pub use console::{Requests, outlive_console_events};
 pub use process::Process;
 pub use trace::{Recording, Trace};
 pub use xperf::Failure;

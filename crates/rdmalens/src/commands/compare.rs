@@ -34,7 +34,7 @@ impl Compare {
         let (old, new) = (read(&self.old)?, read(&self.new)?);
         let names = [&self.old, &self.new].map(|path| path.to_string_lossy());
         let mut report =
-            session::compare((&names[0], &old), (&names[1], &new), self.max_regression);
+            diagnose::compare((&names[0], &old), (&names[1], &new), self.max_regression);
         let unread = old.findings.into_iter().chain(new.findings);
         report.findings.extend(unread.filter(|finding| finding.cause == Cause::NEWER_RESULT));
         self.output.deliver(&report, Detail::Full)

@@ -98,7 +98,7 @@ impl Profile {
                 .and_then(|file| profile::of_file(&name, file, settings))
                 .with_context(|| format!("cannot import {name}"))?
         } else {
-            let (interrupt, started) = (&signals::interrupt()?, Some(session::now()));
+            let (interrupt, started) = (&signals::interrupt()?, Some(model::report::now()));
             output::complain(&format!(
                 "Recording for {}; Ctrl-C ends it sooner.",
                 units::round_time(units::nanos(self.time))
@@ -122,7 +122,7 @@ impl Profile {
         );
         // A thousand ranks' reports would bury the job's own output.
         let is_quiet = settings.rank.is_some_and(|rank| rank > 0) && self.output.is_saved();
-        let started = Some(session::now());
+        let started = Some(model::report::now());
         let mut ended = profile::of_command(&self.command, !self.no_calls, settings);
         ended.report.started = started;
         let is_kept = self.exports.write(&mut ended.report)

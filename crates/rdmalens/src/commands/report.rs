@@ -60,7 +60,7 @@ impl Report {
         let mut report =
             if reports.len() == 1 { reports.remove(0) } else { session::profile::merged(reports) };
         let gates = self.gates.gates();
-        session::judge(&gates, &mut report);
+        diagnose::judge(&gates, &mut report);
         let is_kept =
             self.exports.write(&mut report) & self.output.deliver_saved(&report, Detail::Full);
         // Showing a failed run is no failure, unless the result is being judged.

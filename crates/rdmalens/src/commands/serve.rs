@@ -5,10 +5,8 @@ use std::time::Duration;
 use clap::value_parser;
 use model::job::DEFAULT_PORT;
 use model::limits::{Demand, Limits};
-use model::{Fault, Role, units};
-use session::Interrupt;
-use session::serve::{Options, Server};
-use session::ssh::far_end::Clients;
+use model::{Fault, Interrupt, Role, units};
+use session::serve::{Server, ServerOptions, SshClients, serve_for_ssh};
 
 use crate::{output, signals};
 
@@ -37,7 +35,7 @@ pub struct Serve {
     #[arg(long, hide = true, requires = "for_ssh")]
     for_cluster: bool,
 
-    /// Clients at once
+    /// SshClients at once
     #[arg(long, value_name = "N", help_heading = "Limits", value_parser = value_parser!(u64).range(1..))]
     #[arg(default_value_t = Limits::DEFAULT.clients)]
     max_clients: u64,
@@ -65,14 +63,14 @@ Examples:
 impl Serve {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         // Ahead of the signals, which have a thread.
-        session::share_one_heap();
+        inventory::share_one_heap();
         if self.for_ssh {
             let clients = match (self.for_cluster, self.every_address) {
-                (true, _) => Clients::Cluster,
-                (_, true) => Clients::ThirdNode,
-                _ => Clients::Owner,
+                (true, _) => SshClients::Cluster,
+                (_, true) => SshClients::ThirdNode,
+                _ => SshClients::Owner,
             };
-            let served = session::ssh::serve(self.port, clients, signals::interrupt()?);
+            let served = serve_for_ssh(self.port, clients, signals::interrupt()?);
             return Ok(if served { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         Ok(match self.serve(signals::interrupt()?) {
@@ -93,7 +91,7 @@ impl Serve {
             },
             time_ns: self.max_time.map_or(Limits::DEFAULT.time_ns, units::nanos),
         };
-        let options = Options {
+        let options = ServerOptions {
             bind: self.bind,
             port: self.port,
             key,

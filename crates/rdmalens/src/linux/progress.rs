@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use session::Progress;
+use measure::Progress;
 
 /// The line is redrawn rarely, so that drawing does not disturb a measurement.
 const REFRESH: Duration = Duration::from_millis(250);

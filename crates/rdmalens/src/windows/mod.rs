@@ -8,6 +8,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+pub use profile::windows::host_name;
+
 pub const EXAMPLES: &str = "\
 Examples:
   rdmalens profile -- job.exe        Where a program's time goes; as an administrator

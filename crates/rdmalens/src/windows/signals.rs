@@ -1,7 +1,7 @@
 //! Ctrl-C.
 
 use anyhow::Context;
-use session::Interrupt;
+use model::Interrupt;
 use session::profile::outlive_console_events;
 
 /// Ctrl-C asks the run to stop and report. No second one ends us, which would leave the trace on.

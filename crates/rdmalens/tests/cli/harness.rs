@@ -78,7 +78,7 @@ fn stop_ignoring_signals() {
     ONCE.call_once(|| {
         for signal in [Signal::HUP, Signal::INT, Signal::QUIT].map(Signal::as_raw) {
             if session::profile::was_ignored(signal) {
-                signal_hook::flag::register(signal, session::Interrupt::default()).unwrap();
+                signal_hook::flag::register(signal, model::Interrupt::default()).unwrap();
             }
         }
     });

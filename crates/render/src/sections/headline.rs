@@ -3,7 +3,7 @@
 //! It judges nothing: it counts and words the findings, states and figures that the report holds.
 
 use itertools::Itertools;
-use model::check::State;
+use model::check::PartState;
 use model::compare::{self, Comparison};
 use model::text::counted;
 use model::transfer::{BandwidthRow, Setting};
@@ -70,7 +70,7 @@ fn measured(report: &Report) -> String {
     let errors: Vec<&Cause> = report.of_severity(Severity::Error).map(|it| &it.cause).collect();
     let parts = report.check.iter().flat_map(|check| &check.parts);
     let failed: Vec<_> =
-        parts.filter(|it| it.state == State::Failed).map(|it| it.name.title()).collect();
+        parts.filter(|it| it.state == PartState::Failed).map(|it| it.name.title()).collect();
     if errors.contains(&&Cause::INTERRUPTED) {
         return format!("The run{place} was interrupted.");
     } else if let Some(bad) =

@@ -11,7 +11,7 @@ mod profile;
 mod rails;
 mod transfer;
 
-use model::check::{State, Subject};
+use model::check::{PartState, Subject};
 use model::rail_result::RailState;
 use model::transfer::Setting;
 use model::{Cause, Report, Severity};
@@ -89,7 +89,7 @@ pub(crate) fn is_doctor_only(report: &Report) -> bool {
 /// gets no mark, even if a later part was cut short.
 fn partial(report: &Report, subject: Subject) -> &'static str {
     let parts = || report.check.iter().flat_map(|check| &check.parts);
-    let is_done = |name| parts().any(|part| part.name == name && part.state == State::Done);
+    let is_done = |name| parts().any(|part| part.name == name && part.state == PartState::Done);
     let is_whole = is_done(subject) || is_done(Subject::Tcp) && !has_figures(report, subject);
     // A rail that failed has no row, and the rows of the other rails are complete.
     let is_of_a_rail = report.rails.iter().any(|it| it.state == RailState::Failed)
@@ -118,7 +118,7 @@ fn not_measured(page: &mut dyn Page, report: &Report) {
     for part in report.check.iter().flat_map(|check| &check.parts) {
         // A run over sockets has no RDMA set-up to examine, and nothing to compare with TCP.
         let never_applies = is_tcp_run
-            && part.state == State::Skipped
+            && part.state == PartState::Skipped
             && matches!(part.name, Subject::Tcp | Subject::Doctor);
         // If only one rail failed, the headline and the findings say so already.
         let is_of_a_rail = has_figures(report, part.name)

@@ -1,19 +1,20 @@
 //! Examines both ends, and tries the path between them.
 
-use measure::control::Link;
+use measure::PeerLink;
 use model::snapshot::{DoctorResult, EndSnapshot, TrialMessage};
 use model::transfer::{Kind, TransferPlan};
 use model::{Fault, Finding, Path, Role, Severity, Test};
-use protocol::Message;
+use protocol::{Message, out_of_turn};
 
 use super::record::Record;
 use super::testing::Tester;
+use crate::control::ControlLink;
 
 /// One that fits any packet, and one that fills several of the largest.
 const TRIAL_BYTES: [u64; 2] = [8, 16 << 10];
 
 /// The server, if there is one, looks at its machine while we look at ours.
-pub(super) fn examine(server: Option<&Link>, record: &mut Record<'_>) -> Result<(), Fault> {
+pub(super) fn examine(server: Option<&ControlLink>, record: &mut Record<'_>) -> Result<(), Fault> {
     server.map_or(Ok(()), |link| link.send(&Message::Examine))?;
     let checkup = inventory::take_snapshot(inventory::WATCH_TIME)?;
     record
@@ -23,7 +24,7 @@ pub(super) fn examine(server: Option<&Link>, record: &mut Record<'_>) -> Result<
         .push(EndSnapshot { role: Role::Client, snapshot: checkup });
     let Some(link) = server else { return Ok(()) };
     let Message::Examined { checkup } = record.unless_refused(link.receive()?)? else {
-        return Err(Link::out_of_turn());
+        return Err(out_of_turn());
     };
     let examined = EndSnapshot { role: Role::Server, snapshot: *checkup };
     record.doctor.get_or_insert_default().machines.push(examined);

@@ -14,21 +14,21 @@ mod testing;
 
 use std::time::Duration;
 
-use measure::Progress;
-use measure::control::{Interrupt, Link, dial, greet_server};
+use measure::{PeerLink, Progress};
 use model::job::Listening;
-use model::{Fault, Job, Machine, Report, Role};
+use model::{Fault, Interrupt, Job, Machine, Report, Role};
 pub use over_ssh::OverSsh;
-use protocol::{Key, Message};
+use protocol::{Key, Message, out_of_turn};
 use record::Record;
-pub(crate) use task::Cue;
+pub(crate) use task::StartBarrier;
 use testing::Tester;
 
-use crate::path::{Site, Sites};
+use crate::control::{ControlLink, dial, greet_server};
+use crate::path::{ConnectedMachine, MachinePair};
 use crate::serve::LocalServer;
 
 #[derive(Clone, Copy)]
-pub enum Keys<'a> {
+pub enum KeyPolicy<'a> {
     /// The user's key, or none if the server is open.
     Users,
     /// This key, which the server must prove.
@@ -36,23 +36,23 @@ pub enum Keys<'a> {
 }
 
 pub struct Client<'a> {
-    pub keys: Keys<'a>,
+    pub keys: KeyPolicy<'a>,
     pub interrupt: &'a Interrupt,
     pub progress: &'a Progress,
 }
 
 /// A server that has said welcome.
 struct Peer {
-    link: Link,
+    link: ControlLink,
     machine: Machine,
     address: std::net::IpAddr,
 }
 
 impl Peer {
-    fn sites<'a>(&'a self, ours: &'a Machine) -> Sites<'a> {
-        Sites {
-            client: Site { machine: ours, control: self.link.local.ip() },
-            server: Site { machine: &self.machine, control: self.address },
+    fn sites<'a>(&'a self, ours: &'a Machine) -> MachinePair<'a> {
+        MachinePair {
+            client: ConnectedMachine { machine: ours, control: self.link.local.ip() },
+            server: ConnectedMachine { machine: &self.machine, control: self.address },
         }
     }
 }
@@ -87,7 +87,7 @@ impl Client<'_> {
                 });
                 match record.unless_refused(answer?)? {
                     Message::Relayed { report } => Ok(report.with_fallback_noted(job.path.via)),
-                    _ => Err(Link::out_of_turn()),
+                    _ => Err(out_of_turn()),
                 }
             },
         );
@@ -123,7 +123,7 @@ impl Client<'_> {
                     &LocalServer::ADDRESS.to_string(),
                     local.port,
                     None,
-                    Keys::Demand(&local.key),
+                    KeyPolicy::Demand(&local.key),
                     job,
                     record,
                 )?
@@ -141,7 +141,7 @@ impl Client<'_> {
         host: &str,
         port: u16,
         started: Option<Listening>,
-        keys: Keys<'_>,
+        keys: KeyPolicy<'_>,
         job: &Job,
         record: &mut Record<'_>,
     ) -> Result<Peer, Fault> {
@@ -152,12 +152,12 @@ impl Client<'_> {
             None => dial(host, port, timeout, self.interrupt)?,
         };
         let key = || match keys {
-            Keys::Users => crate::key::load(),
-            Keys::Demand(key) => Ok((key.clone(), "its server".to_owned())),
+            KeyPolicy::Users => crate::key::load(),
+            KeyPolicy::Demand(key) => Ok((key.clone(), "its server".to_owned())),
         };
         let greeted = greet_server(stream, key, timeout, self.interrupt)?;
         match keys {
-            Keys::Demand(_) if greeted.open => {
+            KeyPolicy::Demand(_) if greeted.open => {
                 let reason = format!(
                     "the server on {host} is open, and a server sends traffic only to one that proves the key"
                 );
@@ -165,12 +165,12 @@ impl Client<'_> {
             }
             _ => record.notes.extend(greeted.open.then(diagnose::open_server)),
         }
-        let link = Link::new(greeted, timeout, self.interrupt.clone())?;
+        let link = ControlLink::new(greeted, timeout, self.interrupt.clone())?;
         link.send(&Message::Hello { version: model::VERSION.into(), timeout_ns: job.timeout_ns })?;
         let Message::Welcome { machine, address, started_with, .. } =
             record.unless_refused(link.receive()?)?
         else {
-            return Err(Link::out_of_turn());
+            return Err(out_of_turn());
         };
         record.server = Some((*machine).clone());
         record.serve_flags = started_with;

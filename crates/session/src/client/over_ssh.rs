@@ -1,13 +1,12 @@
 //! A job whose servers ssh starts, and that end with it.
 
 use measure::Progress;
-use measure::control::Interrupt;
 use model::job::Listening;
-use model::{Job, Observation, Report, Role};
+use model::{Interrupt, Job, Observation, Report, Role};
 
 use super::record::Record;
-use super::{Client, Keys, doctor};
-use crate::ssh::{OneTimeKey, Remote, Ssh};
+use super::{Client, KeyPolicy, doctor};
+use crate::ssh::{OneTimeKey, Ssh, SshProcess};
 
 pub struct OverSsh<'a> {
     job: Job,
@@ -16,7 +15,7 @@ pub struct OverSsh<'a> {
     from: Option<(&'a str, Listening)>,
     /// The host that could not be started, and why.
     failure: Option<(&'a str, Observation)>,
-    servers: Vec<Remote>,
+    servers: Vec<SshProcess>,
 }
 
 impl<'a> OverSsh<'a> {
@@ -25,7 +24,7 @@ impl<'a> OverSsh<'a> {
     pub fn start(ssh: &Ssh, job: &'a Job, from: Option<&'a str>, interrupt: &Interrupt) -> Self {
         let (key, mut servers) = (OneTimeKey::random(), Vec::new());
         let port = job.port.to_string();
-        let start = |host: &'a str, flags: &[&str], servers: &mut Vec<Remote>| {
+        let start = |host: &'a str, flags: &[&str], servers: &mut Vec<SshProcess>| {
             let arguments = [&["serve", "--for-ssh", "--port", &port], flags].concat();
             let mut server = ssh.start(host, &arguments, &key).map_err(|seen| (host, seen))?;
             let listening = server.listening(interrupt).map_err(|seen| (host, seen))?;
@@ -55,13 +54,13 @@ impl<'a> OverSsh<'a> {
 
     /// The servers have ended when this returns.
     pub fn run(mut self, interrupt: &Interrupt, progress: &Progress) -> Report {
-        let client = Client { keys: Keys::Demand(self.key.key()), interrupt, progress };
+        let client = Client { keys: KeyPolicy::Demand(self.key.key()), interrupt, progress };
         let report = match (self.failure, self.from) {
             (Some((host, seen)), _) => unstarted(&self.job, host, seen),
             (None, Some((node, listening))) => client.relay(node, Some(listening), &self.job),
             (None, None) => client.run(&self.job),
         };
-        self.servers.iter_mut().for_each(Remote::hang_up);
+        self.servers.iter_mut().for_each(SshProcess::hang_up);
         report
     }
 }

@@ -1,7 +1,7 @@
 //! How each of `check`'s parts ended.
 
 use diagnose::Context;
-use model::check::{CheckPart, CheckResult, State, Subject};
+use model::check::{CheckPart, CheckResult, PartState, Subject};
 use model::transfer::Kind;
 use model::{Job, Observation, Report, Severity, Test};
 
@@ -39,10 +39,10 @@ impl Parts {
     pub fn result(&self, job: &Job, report: &Report, context: &Context<'_>) -> CheckResult {
         let part = |&name: &Subject| {
             let (state, why) = match self.failure(name, context) {
-                Some(why) => (State::Failed, Some(why)),
+                Some(why) => (PartState::Failed, Some(why)),
                 None => match self.why_skipped(name, job, report) {
-                    None => (State::Done, None),
-                    why => (State::Skipped, why),
+                    None => (PartState::Done, None),
+                    why => (PartState::Skipped, why),
                 },
             };
             CheckPart { name, state, why }

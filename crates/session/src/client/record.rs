@@ -59,7 +59,7 @@ impl<'a> Record<'a> {
             profile: Vec::new(),
             parts: Parts::default(),
             connected: None,
-            started: crate::now(),
+            started: model::report::now(),
             rails: vec![Rail::default()],
             current: 0,
             shared_with: 0,
@@ -129,6 +129,6 @@ impl<'a> Record<'a> {
         }
         self.shared_with = self.shared_with.max(server.shared_with);
         self.waited_ns = self.waited_ns.saturating_add(server.waited_ns);
-        self.notes.extend(diagnose::strangers(server.strangers));
+        self.notes.extend(diagnose::strangers(server.refused_connections));
     }
 }

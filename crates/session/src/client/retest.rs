@@ -1,6 +1,7 @@
 //! Measuring again the rails of a `check` that looked slow.
 
 use diagnose::rails::{RetestedRail, SlowRails};
+use measure::PeerLink;
 use model::transfer::{BandwidthRow, Kind};
 use model::{Path, Role, Test};
 
@@ -45,7 +46,7 @@ pub(super) fn slow_rails(tests: &[Test], tester: &Tester<'_>, record: &mut Recor
         let row = record.bandwidth.drain(rows..).next();
         if let Err(fault) = ended {
             record.fault(Role::Client, fault);
-            if tester.link.watch().check_connection().is_ok() {
+            if tester.link.stop_flags().check_connection().is_ok() {
                 record.rail().stage = Stage::Failed;
             }
             break;

@@ -7,12 +7,12 @@ use model::transfer::{
 use model::{Path, Role};
 
 use super::record::Record;
-use crate::path::Sites;
+use crate::path::MachinePair;
 
 pub(super) struct RowMaker<'a> {
     pub plan: &'a TransferPlan,
     pub path: &'a Path,
-    pub sites: Sites<'a>,
+    pub sites: MachinePair<'a>,
     pub negotiated: Option<Negotiated>,
 }
 

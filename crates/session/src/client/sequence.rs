@@ -1,5 +1,6 @@
 //! Running a job's tests: on one path, or on each rail in turn.
 
+use measure::PeerLink;
 use model::check::Subject;
 use model::{Fault, Job, Path, PathRequest, Role, Test, Via};
 
@@ -81,7 +82,7 @@ fn on_each(
             record.rail().stage = Stage::Failed;
         }
         // One bad rail does not keep the others from being measured, but a lost server does.
-        if let Err(fault) = tester.link.watch().check_connection() {
+        if let Err(fault) = tester.link.stop_flags().check_connection() {
             if record.rail().stage == Stage::Done {
                 record.fault(Role::Client, fault);
             } else {

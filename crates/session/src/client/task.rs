@@ -5,35 +5,41 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use measure::control::Link;
+use measure::PeerLink;
 use model::cluster::Reading;
 use model::transfer::Op;
 use model::{Cause, Fault, Job, Report, Role, Severity, units};
-use protocol::cluster::{Task, TaskOutcome};
+use protocol::cluster::{PairTask, TaskOutcome};
 
 use super::record::Record;
 use super::testing::Tester;
 use super::{Client, sequence};
+use crate::control::ControlLink;
 use crate::path;
 
 /// Holds a node's tasks until the coordinator says that all nodes' are ready.
 #[derive(Default)]
-pub(crate) struct Cue {
+pub(crate) struct StartBarrier {
     /// Tasks that wait for it, or have failed and never will.
     pub ready: AtomicUsize,
     pub given: OnceLock<Instant>,
 }
 
 impl Client<'_> {
-    pub(crate) fn run_task(&self, job: &Job, task: &Task, cue: Option<&Cue>) -> TaskOutcome {
+    pub(crate) fn run_task(
+        &self,
+        job: &Job,
+        task: &PairTask,
+        cue: Option<&StartBarrier>,
+    ) -> TaskOutcome {
         let job = Job { host: Some(task.host.clone()), port: task.at.port, ..job.clone() };
         let mut record = Record::new(&job, job.host.as_deref());
         let mut has_waited = false;
-        let wait = |link: &Link| {
+        let wait = |link: &ControlLink| {
             has_waited = true;
             cue.inspect(|cue| _ = cue.ready.fetch_add(1, Relaxed));
             while cue.is_some_and(|cue| cue.given.get().is_none()) {
-                link.watch().check()?;
+                link.stop_flags().check()?;
                 std::thread::sleep(Duration::from_millis(1));
             }
             Ok(())
@@ -50,8 +56,8 @@ impl Client<'_> {
     fn measure_task(
         &self,
         job: &Job,
-        task: &Task,
-        wait: impl FnOnce(&Link) -> Result<(), Fault>,
+        task: &PairTask,
+        wait: impl FnOnce(&ControlLink) -> Result<(), Fault>,
         record: &mut Record<'_>,
     ) -> Result<(), Fault> {
         let machine = inventory::read_machine()?;

@@ -1,25 +1,25 @@
 //! One test, from asking for it to the server's outcome.
 
-use measure::Progress;
 use measure::connect::ClientRun;
-use measure::control::Link;
 use measure::transfer::{Run, Setup};
+use measure::{PeerLink, Progress};
 use model::check::Subject;
 use model::connect::ConnectPlan;
 use model::transfer::TransferPlan;
 use model::{Fault, Path, QpType, Role, Test, Via};
-use protocol::{Message, Outcome, Token};
+use protocol::{Message, Outcome, Token, out_of_turn};
 
 use super::rail::ConnectRecord;
 use super::record::Record;
 use super::rows::RowMaker;
+use crate::control::ControlLink;
 use crate::counters::CounterWatch;
-use crate::path::Sites;
+use crate::path::MachinePair;
 use crate::profile::timed::TestProfile;
 
 pub(super) struct Tester<'a> {
-    pub link: &'a Link,
-    pub sites: Sites<'a>,
+    pub link: &'a ControlLink,
+    pub sites: MachinePair<'a>,
     pub progress: &'a Progress,
 }
 
@@ -55,7 +55,7 @@ impl Tester<'_> {
         record: &mut Record<'_>,
     ) -> bool {
         // Only a lost server or an interrupt does.
-        if let Err(fault) = self.link.watch().check() {
+        if let Err(fault) = self.link.stop_flags().check() {
             if !record.partial {
                 record.fault(Role::Client, fault);
             }
@@ -161,7 +161,7 @@ impl Tester<'_> {
         let admitted = link.send(&Message::Run { test, path: Box::new(path.clone()), profile });
         let admitted = admitted.and_then(|()| match record.unless_refused(link.receive()?)? {
             Message::Admitted { token } => Ok(token),
-            _ => Err(Link::out_of_turn()),
+            _ => Err(out_of_turn()),
         });
         let began = admitted.is_ok();
         let mut ended = admitted.and_then(our_side);
@@ -189,7 +189,7 @@ impl Tester<'_> {
         if let Some(fault) = port_fault {
             record.fault(Role::Client, fault);
         }
-        record.placed(path, [&link.watch().cpus.take(path, Role::Client), &outcome.placement]);
+        record.placed(path, [&link.stop_flags().cpus.take(path, Role::Client), &outcome.placement]);
         record.outcome(changes, &outcome);
         (outcome, ended)
     }

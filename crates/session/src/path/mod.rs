@@ -15,26 +15,26 @@ use std::net::IpAddr;
 use candidates::Candidate;
 pub use candidates::describe_gids;
 use model::machine::{Address, LinkKind, Port, PortName};
-use model::path::{End, Service, UnusedPort};
+use model::path::{PathEnd, Service, UnusedPort};
 use model::{Fault, Machine, Path, PathRequest, Role, Via};
 use pairs::Pair;
 pub use several::{Planned, plan};
 
 /// A machine, and its end of the control connection.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct ConnectedMachine<'a> {
     pub machine: &'a Machine,
     pub control: IpAddr,
 }
 
 #[derive(Clone, Copy)]
-pub struct Sites<'a> {
-    pub client: Site<'a>,
-    pub server: Site<'a>,
+pub struct MachinePair<'a> {
+    pub client: ConnectedMachine<'a>,
+    pub server: ConnectedMachine<'a>,
 }
 
-impl<'a> Sites<'a> {
-    fn both(&self) -> [(Role, Site<'a>); 2] {
+impl<'a> MachinePair<'a> {
+    fn both(&self) -> [(Role, ConnectedMachine<'a>); 2] {
         [(Role::Client, self.client), (Role::Server, self.server)]
     }
 
@@ -44,8 +44,9 @@ impl<'a> Sites<'a> {
 
     /// The two ports of an RDMA path; none for sockets.
     pub fn ports(&self, path: &Path) -> impl Iterator<Item = &'a Port> {
-        let port =
-            |(role, site): (Role, Site<'a>)| site.machine.port(&path.end(role).rdma.as_ref()?.name);
+        let port = |(role, site): (Role, ConnectedMachine<'a>)| {
+            site.machine.port(&path.end(role).rdma.as_ref()?.name)
+        };
         self.both().map(port).into_iter().flatten()
     }
 
@@ -78,7 +79,7 @@ impl<'a> Sites<'a> {
 }
 
 /// One path: over the ports that the request names, or else over a rail.
-pub fn choose(request: &PathRequest, sites: Sites<'_>) -> Result<Path, Fault> {
+pub fn choose(request: &PathRequest, sites: MachinePair<'_>) -> Result<Path, Fault> {
     let sockets = request.via.filter(|via| !via.is_rdma());
     let settled = &sites.without_missing_cm(request);
     match best(settled, sites) {
@@ -95,7 +96,7 @@ pub fn choose(request: &PathRequest, sites: Sites<'_>) -> Result<Path, Fault> {
     }
 }
 
-fn best<'a>(request: &PathRequest, sites: Sites<'a>) -> Result<Pair<'a>, Fault> {
+fn best<'a>(request: &PathRequest, sites: MachinePair<'a>) -> Result<Pair<'a>, Fault> {
     if let Some(reason) = sites.no_rdma_because() {
         return Err(Fault::NoDevice { reason });
     }
@@ -112,14 +113,17 @@ pub fn unnamed_ports(machine: &Machine) -> Result<impl Iterator<Item = &Port>, F
     Ok(machine.network_ports().filter(|port| port.is_active()))
 }
 
-fn over_control(via: Via, sites: Sites<'_>) -> Path {
-    let end = |site: Site<'_>| {
+fn over_control(via: Via, sites: MachinePair<'_>) -> Path {
+    let end = |site: ConnectedMachine<'_>| {
         let known = &site.machine.addresses;
         let exact = known.iter().find(|address| address.ip == site.control);
         // All of 127.0.0.0/8 is local, though only one address of it is listed.
         let within = |a: &&Address| a.shares_subnet(&Address { ip: site.control, ..(*a).clone() });
         let near = exact.or_else(|| known.iter().find(within));
-        End { rdma: None, address: near.map(|near| Address { ip: site.control, ..near.clone() }) }
+        PathEnd {
+            rdma: None,
+            address: near.map(|near| Address { ip: site.control, ..near.clone() }),
+        }
     };
     Path {
         via,
@@ -132,7 +136,11 @@ fn over_control(via: Via, sites: Sites<'_>) -> Path {
     }
 }
 
-fn over_pair(request: &PathRequest, sites: Sites<'_>, pair: &Pair<'_>) -> Result<Path, Fault> {
+fn over_pair(
+    request: &PathRequest,
+    sites: MachinePair<'_>,
+    pair: &Pair<'_>,
+) -> Result<Path, Fault> {
     let (client, server) = (&pair.client, &pair.server);
     let kind = client.port.kind;
     let via = match request.via {
@@ -160,7 +168,7 @@ fn over_pair(request: &PathRequest, sites: Sites<'_>, pair: &Pair<'_>) -> Result
         )));
     }
     let mtu_bytes = via.is_rdma().then(|| request.service.mtu_bytes.unwrap_or(most));
-    let end = |candidate: &Candidate<'_>| End {
+    let end = |candidate: &Candidate<'_>| PathEnd {
         rdma: via.is_rdma().then(|| candidate.rdma_end(pair.needs_grh(request))),
         address: candidate.address.cloned(),
     };
@@ -176,7 +184,7 @@ fn over_pair(request: &PathRequest, sites: Sites<'_>, pair: &Pair<'_>) -> Result
 }
 
 fn unused<'a>(
-    sites: Sites<'_>,
+    sites: MachinePair<'_>,
     used: impl Fn(Role) -> Option<&'a Candidate<'a>>,
 ) -> Vec<UnusedPort> {
     let mut ports = Vec::new();

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use model::machine::{Address, LinkKind, Pkey, Port};
 use model::{Fault, PathRequest, Role, Via};
 
-use super::Sites;
+use super::MachinePair;
 use super::candidates::{self, Candidate};
 
 /// The grounds for thinking that two candidates are connected, weakest first.
@@ -28,7 +28,7 @@ pub(super) struct Pair<'a> {
 /// The best way between the two ports of any of `choices`.
 pub(super) fn best<'a>(
     request: &PathRequest,
-    sites: Sites<'_>,
+    sites: MachinePair<'_>,
     choices: &[[&'a Port; 2]],
 ) -> Result<Pair<'a>, Fault> {
     let ports = [0, 1].map(|end| {
@@ -92,7 +92,7 @@ fn prefix(candidate: &Candidate<'_>) -> Option<u64> {
     candidate.gid.map(|gid| (gid.value.to_bits() >> 64) as u64)
 }
 
-fn grounds(a: &Candidate<'_>, b: &Candidate<'_>, sites: Sites<'_>) -> Grounds {
+fn grounds(a: &Candidate<'_>, b: &Candidate<'_>, sites: MachinePair<'_>) -> Grounds {
     match (a.address, b.address) {
         (Some(a), Some(b)) if a.ip == sites.client.control && b.ip == sites.server.control => {
             Grounds::ControlRoute
@@ -116,7 +116,7 @@ impl Pair<'_> {
     }
 
     /// Whether the addresses alone show that the two can reach each other.
-    pub fn is_sure(&self, sites: Sites<'_>) -> bool {
+    pub fn is_sure(&self, sites: MachinePair<'_>) -> bool {
         sites.same_machine()
             || self.grounds > Grounds::LinkLocal
             || self.grounds == Grounds::LinkLocal && !self.has_routable_addresses()
@@ -168,7 +168,7 @@ impl Pair<'_> {
 }
 
 /// `tried` are the ports of each end that were considered.
-fn why_none(request: &PathRequest, sites: Sites<'_>, tried: &[Vec<&Port>; 2]) -> Fault {
+fn why_none(request: &PathRequest, sites: MachinePair<'_>, tried: &[Vec<&Port>; 2]) -> Fault {
     let machines = [sites.client.machine, sites.server.machine];
     let machines = &machines[..if sites.same_machine() { 1 } else { 2 }];
     if request.client.gid_index.or(request.server.gid_index).is_some() {

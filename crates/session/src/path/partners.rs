@@ -4,12 +4,15 @@ use model::machine::Port;
 use model::{Fault, Machine, PathRequest, Role};
 
 use super::matching::{match_ports, rail_pairs, share_subnet};
-use super::{Sites, candidates};
+use super::{MachinePair, candidates};
 
 /// Each is a client's port and a server's, and both are active.
 pub(super) type Choices<'a> = Vec<[&'a Port; 2]>;
 
-pub(super) fn choices<'a>(request: &PathRequest, sites: Sites<'a>) -> Result<Choices<'a>, Fault> {
+pub(super) fn choices<'a>(
+    request: &PathRequest,
+    sites: MachinePair<'a>,
+) -> Result<Choices<'a>, Fault> {
     let named = |role: Role| {
         let wanted = request.end(role).device.as_ref();
         wanted.map(|wanted| candidates::named(sites.machine(role), wanted)).transpose()
@@ -39,7 +42,7 @@ fn ordered<'a>(port: &'a Port, role: Role, partner: &'a Port) -> [&'a Port; 2] {
 }
 
 /// `role`'s port with each of the other end's on its subnet.
-pub(super) fn on_its_subnet<'a>(port: &'a Port, role: Role, sites: Sites<'a>) -> Choices<'a> {
+pub(super) fn on_its_subnet<'a>(port: &'a Port, role: Role, sites: MachinePair<'a>) -> Choices<'a> {
     let machine = sites.machine(role.other());
     let mut near: Vec<&Port> =
         machine.network_ports().filter(|it| share_subnet(port, it)).collect();
@@ -49,7 +52,7 @@ pub(super) fn on_its_subnet<'a>(port: &'a Port, role: Role, sites: Sites<'a>) ->
     near.into_iter().map(|partner| ordered(port, role, partner)).collect()
 }
 
-fn of_rails(sites: Sites<'_>) -> Result<Choices<'_>, Fault> {
+fn of_rails(sites: MachinePair<'_>) -> Result<Choices<'_>, Fault> {
     let machines = [sites.client.machine, sites.server.machine];
     let rails = rail_pairs(machines[0], machines[1]);
     if rails.is_empty() {
@@ -88,7 +91,7 @@ pub(super) fn no_rail_is_up(machine: &Machine, rails: &[&Port]) -> Fault {
 }
 
 /// The partners for a port that the user named at one end.
-fn of_named<'a>(port: &'a Port, role: Role, sites: Sites<'a>) -> Result<Choices<'a>, Fault> {
+fn of_named<'a>(port: &'a Port, role: Role, sites: MachinePair<'a>) -> Result<Choices<'a>, Fault> {
     let (here, there) = (sites.machine(role), sites.machine(role.other()));
     let rails = rail_pairs(sites.client.machine, sites.server.machine);
     let on_rail = rails.iter().find(|ends| ends[role as usize] == Some(port));

@@ -4,11 +4,11 @@ use model::machine::Port;
 use model::text::counted;
 use model::{PathRequest, Role};
 
-use super::Sites;
+use super::MachinePair;
 use super::matching::rail_pairs;
 use super::pairs::Pair;
 
-pub(super) fn of_one(pair: &Pair<'_>, request: &PathRequest, sites: Sites<'_>) -> String {
+pub(super) fn of_one(pair: &Pair<'_>, request: &PathRequest, sites: MachinePair<'_>) -> String {
     let grounds = pair.grounds_in_words();
     if request.client.device.is_some() || request.server.device.is_some() {
         return format!("as asked; {grounds}");
@@ -38,7 +38,7 @@ pub(super) fn of_one(pair: &Pair<'_>, request: &PathRequest, sites: Sites<'_>) -
     words
 }
 
-pub(super) fn what_rails_are(sites: Sites<'_>) -> &'static str {
+pub(super) fn what_rails_are(sites: MachinePair<'_>) -> &'static str {
     let mut rails = Role::ALL.iter().flat_map(|&role| sites.machine(role).rails());
     match rails.any(|port| port.adapter.beside_gpu) {
         true => "The rails are the ports beside the GPUs",

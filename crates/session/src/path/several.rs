@@ -5,7 +5,7 @@ use model::machine::Port;
 use model::{Fault, Job, Machine, Path, PathRequest, Role};
 
 use super::matching::{RailEnds, rail_pairs};
-use super::{Sites, over_pair, pairs, partners};
+use super::{MachinePair, over_pair, pairs, partners};
 
 /// One rail or named port of the run.
 pub struct Planned<'a> {
@@ -15,7 +15,7 @@ pub struct Planned<'a> {
 }
 
 /// Empty if the job names no port and the machines have no rail in common.
-pub fn plan<'a>(job: &Job, sites: Sites<'a>) -> Result<Vec<Planned<'a>>, Fault> {
+pub fn plan<'a>(job: &Job, sites: MachinePair<'a>) -> Result<Vec<Planned<'a>>, Fault> {
     let (ours, theirs) = (sites.client.machine, sites.server.machine);
     let request = &sites.without_missing_cm(&job.path);
     for wanted in job.named_ports.iter().chain(&job.excluded_ports) {
@@ -86,7 +86,7 @@ pub fn plan<'a>(job: &Job, sites: Sites<'a>) -> Result<Vec<Planned<'a>>, Fault> 
 fn path(
     job: &Job,
     request: &PathRequest,
-    sites: Sites<'_>,
+    sites: MachinePair<'_>,
     choices: &[[&Port; 2]],
 ) -> Result<Path, Fault> {
     let pair = pairs::best(request, sites, choices)?;
@@ -95,7 +95,7 @@ fn path(
     Ok(Path { reason: format!("{}; {why}", reason(job, sites)), ..path })
 }
 
-fn reason(job: &Job, sites: Sites<'_>) -> String {
+fn reason(job: &Job, sites: MachinePair<'_>) -> String {
     match job.named_ports.is_empty() {
         true => format!("each rail in turn. {}", super::reason::what_rails_are(sites)),
         false => "each port in turn, as asked".to_owned(),

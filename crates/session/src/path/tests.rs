@@ -74,8 +74,9 @@ fn between(
         addresses: vec![address(&format!("{}/24", control[n]))],
         ..Machine::default()
     });
-    let site = |n: usize| Site { machine: &machines[n], control: control[n].parse().unwrap() };
-    choose(request, Sites { client: site(0), server: site(1) })
+    let site =
+        |n: usize| ConnectedMachine { machine: &machines[n], control: control[n].parse().unwrap() };
+    choose(request, MachinePair { client: site(0), server: site(1) })
 }
 
 fn auto(ports: [Vec<Port>; 2]) -> Result<Path, Fault> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::Interrupt;
+use model::Interrupt;
 
 const GLANCE: Duration = Duration::from_millis(20);
 

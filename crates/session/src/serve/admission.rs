@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use measure::control::Watch;
+use measure::StopFlags;
 use model::limits::{Demand, Limit, Limits};
 use model::{Fault, Test};
 
@@ -66,7 +66,7 @@ impl Admission {
     pub fn admit(
         &self,
         test: &Test,
-        watch: &Watch,
+        watch: &StopFlags,
         patience: Duration,
     ) -> Result<Ticket<'_>, Fault> {
         if test.least_ns() >= self.limits.time_ns {

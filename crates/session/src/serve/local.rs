@@ -4,11 +4,10 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 
-use measure::control::Interrupt;
-use model::Fault;
+use model::{Fault, Interrupt};
 use protocol::Key;
 
-use super::{Options, Server};
+use super::{Server, ServerOptions};
 
 /// On loopback only, with a key that never leaves this process. It ends when dropped.
 pub struct LocalServer {
@@ -23,7 +22,7 @@ impl LocalServer {
 
     pub fn start() -> Result<Self, Fault> {
         let (key, stop) = (Key::new(&measure::random::<32>()), Interrupt::default());
-        let options = Options::for_owner(Some(Self::ADDRESS.into()), 0, key.clone());
+        let options = ServerOptions::for_owner(Some(Self::ADDRESS.into()), 0, key.clone());
         let server = Server::bind(options, stop.clone())?;
         let port = server.address.port();
         // Whatever goes wrong reaches the user through the client.

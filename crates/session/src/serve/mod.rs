@@ -1,11 +1,12 @@
 //! The other end: stays up, and runs whatever its clients plan, within its limits.
 
 mod admission;
-mod enlisted;
-mod lobby;
+mod cluster_node;
+mod connection;
+mod for_ssh;
 mod local;
+mod pending_auth;
 mod relay;
-mod session;
 
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
@@ -16,18 +17,21 @@ use std::thread;
 use std::time::Duration;
 
 use admission::Admission;
-use lobby::{Eviction, Lobby};
+pub use for_ssh::{SshClients, serve_for_ssh};
 pub use local::LocalServer;
-use measure::control::{Interrupt, Link, Watch, greet_client};
+use measure::{PeerLink, StopFlags};
 use model::limits::{Demand, Limits};
 use model::serve_flags::ServeFlags;
-use model::{Fault, Host, Machine, Observation, Role};
+use model::{Fault, Host, Interrupt, Machine, Observation, Role};
+use pending_auth::{Eviction, PendingAuth};
 use protocol::{Key, Message};
+
+use crate::control::{ControlLink, greet_client};
 
 /// A real client greets within a round trip.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Options {
+pub struct ServerOptions {
     /// By default every address, IPv4 and IPv6.
     pub bind: Option<IpAddr>,
     pub port: u16,
@@ -40,7 +44,7 @@ pub struct Options {
     pub is_temporary: bool,
 }
 
-impl Options {
+impl ServerOptions {
     /// Limits protect a server from others. This one's only client is its owner.
     pub fn for_owner(bind: Option<IpAddr>, port: u16, key: Key) -> Self {
         let total = Demand { connections: u64::MAX, memory_bytes: u64::MAX, threads: u64::MAX };
@@ -68,17 +72,17 @@ pub struct Server {
     key: Option<Key>,
     once: bool,
     admission: Admission,
-    lobby: Lobby,
+    pending: PendingAuth,
     stop: Interrupt,
     any_failed: AtomicBool,
 }
 
 impl Server {
     /// Setting `stop` ends the server, and any tests that it is running.
-    pub fn bind(options: Options, stop: Interrupt) -> Result<Self, Fault> {
+    pub fn bind(options: ServerOptions, stop: Interrupt) -> Result<Self, Fault> {
         let (listener, address) = measure::net::listener(options.bind, options.port)?;
         let clients = if options.once { 1 } else { options.limits.clients };
-        let Options { bind, once, limits, .. } = options;
+        let ServerOptions { bind, once, limits, .. } = options;
         let flags =
             ServeFlags { bind, port: address.port(), once, open: options.key.is_none(), limits };
         Ok(Self {
@@ -89,7 +93,7 @@ impl Server {
             key: options.key,
             once: options.once,
             admission: Admission::new(Limits { clients, ..options.limits }),
-            lobby: Lobby::default(),
+            pending: PendingAuth::default(),
             stop,
             any_failed: false.into(),
         })
@@ -115,7 +119,7 @@ impl Server {
 
     /// Serves until stopped. Returns whether every test succeeded.
     pub fn run(&self, log: Log<'_>) -> Result<bool, Fault> {
-        let watch = &Watch::new(self.stop.clone())?;
+        let watch = &StopFlags::new(self.stop.clone())?;
         let mut is_tidy = true;
         thread::scope(|scope| {
             while watch.check().is_ok() {
@@ -131,12 +135,12 @@ impl Server {
                     continue;
                 }
                 measure::connect::transport::Dapl::free_abandoned();
-                if !is_tidy && self.lobby.is_empty() && self.admission.is_empty() {
+                if !is_tidy && self.pending.is_empty() && self.admission.is_empty() {
                     inventory::return_free_memory();
                     is_tidy = true;
                 }
             }
-            self.lobby.evict_all();
+            self.pending.evict_all();
         });
         Ok(!self.any_failed.load(Relaxed))
     }
@@ -145,7 +149,7 @@ impl Server {
     fn accept<'scope>(
         &'scope self,
         listener: &TcpListener,
-        watch: &Watch,
+        watch: &StopFlags,
         scope: &'scope thread::Scope<'scope, '_>,
         log: Log<'scope>,
     ) -> bool {
@@ -153,7 +157,7 @@ impl Server {
             return false;
         }
         let started = listener.accept().and_then(|(stream, peer)| {
-            let (place, peer) = (self.lobby.enter(), peer.ip().to_canonical());
+            let (place, peer) = (self.pending.enter(), peer.ip().to_canonical());
             thread::Builder::new().spawn_scoped(scope, move || {
                 let log = |line: &str| log(&format!("{peer}: {line}"));
                 if let Err(fault) = self.receive(stream, place, &log) {
@@ -163,21 +167,21 @@ impl Server {
         });
         if started.is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock) {
             // Out of files or threads. Those who have proved nothing give way first.
-            self.lobby.evict_oldest(Eviction::NoResources);
+            self.pending.evict_oldest(Eviction::NoResources);
             watch.sleep(&[]);
         }
         true
     }
 
     /// Serves the other end of a connection that we made, until it hangs up.
-    pub fn serve_link(&self, link: &Link) -> Result<(), Fault> {
-        session::Session { server: self, link, log: &|_| {} }.run()
+    pub fn serve_link(&self, link: &ControlLink) -> Result<(), Fault> {
+        connection::ClientConnection { server: self, link, log: &|_| {} }.run()
     }
 
     fn receive(
         &self,
         stream: TcpStream,
-        place: lobby::Place<'_>,
+        place: pending_auth::Place<'_>,
         log: Log<'_>,
     ) -> Result<(), Fault> {
         let greeted =
@@ -187,10 +191,10 @@ impl Server {
             log(&why.to_string());
             return Ok(());
         }
-        let link = Link::new(greeted?, GREETING_TIMEOUT, self.stop.clone())?;
+        let link = ControlLink::new(greeted?, GREETING_TIMEOUT, self.stop.clone())?;
         let served = self.admission.seat().and_then(|_seat| {
             drop(place);
-            let served = session::Session { server: self, link: &link, log }.run();
+            let served = connection::ClientConnection { server: self, link: &link, log }.run();
             self.stop.fetch_or(self.once, Relaxed);
             served
         });

@@ -4,23 +4,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use measure::Progress;
-use measure::control::Interrupt;
-use model::{Fault, Job, Role};
+use measure::{PeerLink, Progress};
+use model::{Fault, Interrupt, Job, Role};
 use protocol::Message;
 
-use super::session::Session;
-use crate::client::{Client, Keys};
+use super::connection::ClientConnection;
+use crate::client::{Client, KeyPolicy};
 
-pub(super) fn run(session: &Session<'_>, job: &Job) -> Result<(), Fault> {
-    let Session { server, link, log } = session;
+pub(super) fn run(session: &ClientConnection<'_>, job: &Job) -> Result<(), Fault> {
+    let ClientConnection { server, link, log } = session;
     let Some(key) = &server.key else {
         return Err(Fault::unsupported("an open server sends no traffic to a third node"));
     };
     let Some(host) = &job.host else { return Err(Fault::unsupported("--from needs a HOST")) };
     job.validate().map_err(Fault::unsupported)?;
 
-    let (admission, watch) = (&server.admission, link.watch());
+    let (admission, watch) = (&server.admission, link.stop_flags());
     watch.restart(None);
     let admit = |test| admission.admit(test, watch, link.timeout());
     let tickets = job.tests.iter().map(admit).collect::<Result<Vec<_>, _>>()?;
@@ -29,7 +28,7 @@ pub(super) fn run(session: &Session<'_>, job: &Job) -> Result<(), Fault> {
 
     let stop = Interrupt::default();
     let client =
-        Client { keys: Keys::Demand(key), interrupt: &stop, progress: &Progress::default() };
+        Client { keys: KeyPolicy::Demand(key), interrupt: &stop, progress: &Progress::default() };
     let mut report = thread::scope(|scope| {
         let running = thread::Builder::new().spawn_scoped(scope, || client.run(job));
         let running = running.map_err(|error| Fault::call("starting a thread", error))?;

@@ -3,10 +3,10 @@
 use std::net::TcpStream;
 use std::time::Duration;
 
-use measure::control::{self, Interrupt};
-use model::Fault;
+use crate::control;
 use model::job::Listening;
 use model::text::user_and_host;
+use model::{Fault, Interrupt};
 
 /// By the address that ssh came in by, since only ssh knows what an alias stands for. Failing that
 /// by name, which is what works through NAT.

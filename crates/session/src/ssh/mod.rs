@@ -4,7 +4,6 @@
 //! outlive us however we end. It answers with one [`protocol::announcement::Announcement`].
 
 mod dial;
-pub mod far_end;
 mod remote;
 mod script;
 mod transcript;
@@ -14,13 +13,14 @@ use std::process::Command;
 use std::time::Duration;
 
 pub use dial::dial;
-pub use far_end::serve;
 use model::Observation;
 use model::fault::SSH_SHELL;
 use model::text::user_and_host;
 use protocol::Key;
-pub use remote::Remote;
+pub use remote::SshProcess;
 
+/// How long the remote server has to finish its work once its standard input has closed.
+pub(crate) const EXIT_GRACE: Duration = Duration::from_secs(2);
 const VARIABLE: &str = "RDMALENS_SSH";
 /// ssh's clock for a connection runs while a jump host asks for its password.
 const TIME_TO_JUMP: Duration = Duration::from_secs(30);
@@ -91,13 +91,13 @@ impl Ssh {
         if is_safe || is_bare { command } else { "YOUR-SSH-COMMAND" }.to_owned()
     }
 
-    /// Has `host` run `rdmalens ARGUMENTS`, which must follow [`far_end`]. It does not wait.
+    /// Has `host` run `rdmalens ARGUMENTS`, which must follow `serve --for-ssh`. It does not wait.
     pub fn start(
         &self,
         host: &str,
         arguments: &[&str],
         key: &OneTimeKey,
-    ) -> Result<Remote, Observation> {
+    ) -> Result<SshProcess, Observation> {
         let program = self.command.as_deref().unwrap_or("ssh");
         let (user, name) = user_and_host(host);
         let mut command = Command::new("sh");
@@ -114,7 +114,7 @@ impl Ssh {
         }
         let line = script::remote_command(&own_path(), arguments);
         command.args(["--", &format!("{user}{name}"), &line]);
-        Remote::spawn(command, self, host, key)
+        SshProcess::spawn(command, self, host, key)
     }
 }
 

@@ -6,14 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use measure::control::Interrupt;
 use model::job::Listening;
-use model::{Fault, Observation, Role, units};
+use model::{Fault, Interrupt, Observation, Role, units};
 use protocol::announcement::Announcement;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::transcript::Transcript;
-use super::{OneTimeKey, Ssh, far_end, own_path};
+use super::{EXIT_GRACE, OneTimeKey, Ssh, own_path};
 
 const GLANCE: Duration = Duration::from_millis(10);
 /// A login that takes longer may be waiting for the user to read what it said.
@@ -22,7 +21,7 @@ const SLOW_LOGIN: Duration = Duration::from_secs(2);
 const MOMENT: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the far end, and waits a little to see it gone.
-pub struct Remote {
+pub struct SshProcess {
     ssh: Ssh,
     host: String,
     child: Child,
@@ -38,7 +37,7 @@ fn ours(fault: Fault) -> Observation {
     Observation { role: Role::Client, fault, count: 1 }
 }
 
-impl Remote {
+impl SshProcess {
     pub(super) fn spawn(
         mut command: Command,
         ssh: &Ssh,
@@ -146,10 +145,10 @@ impl Remote {
     }
 }
 
-impl Drop for Remote {
+impl Drop for SshProcess {
     fn drop(&mut self) {
         self.hang_up();
-        let grace = if self.has_announced { far_end::GRACE + MOMENT } else { Duration::ZERO };
+        let grace = if self.has_announced { EXIT_GRACE + MOMENT } else { Duration::ZERO };
         if self.ends_by(self.hung_up.unwrap_or_else(Instant::now) + grace) {
             return;
         }

@@ -14,7 +14,7 @@ use rdma::cm::{self, CmEventKind, CmId, ConnectParams, EventChannel, PrivateData
 use super::queue_pairs::QueuePairs;
 use super::{Event, Setup, Transport};
 use crate::connect::Steps;
-use crate::control::Watch;
+use crate::stop::StopFlags;
 
 /// The tag of ids that are no connection.
 const LISTENER: usize = usize::MAX;
@@ -146,7 +146,7 @@ impl Transport for Cm {
         })))
     }
 
-    fn sleep(&mut self, watch: &Watch) -> Result<(), Fault> {
+    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
         self.pairs.sleep(self.channel.as_fd(), watch)
     }
 

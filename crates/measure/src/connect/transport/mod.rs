@@ -17,7 +17,7 @@ pub use tcp::Tcp;
 pub use verbs::Verbs;
 
 use super::Steps;
-use crate::control::Watch;
+use crate::stop::StopFlags;
 
 /// What each end must present to the other.
 #[derive(Debug, Clone)]
@@ -89,7 +89,7 @@ pub trait Transport: Sized + Send {
     fn listen(&mut self, port: u16, steps: &mut Steps) -> Result<u16, Fault>;
 
     /// Client: learns the server's ports, before anything is timed.
-    fn aim(&mut self, _ports: &[u16], _watch: &Watch) -> Result<(), Fault> {
+    fn aim(&mut self, _ports: &[u16], _watch: &StopFlags) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -108,8 +108,8 @@ pub trait Transport: Sized + Send {
     /// The next event, if one is ready. A fault here ends the whole round.
     fn next_event(&mut self, steps: &mut Steps) -> Result<Option<Event>, Fault>;
 
-    /// Sleeps until an event may be ready, for no longer than [`Watch::sleep`] would.
-    fn sleep(&mut self, watch: &Watch) -> Result<(), Fault>;
+    /// Sleeps until an event may be ready, for no longer than [`StopFlags::sleep`] would.
+    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault>;
 
     /// Frees a slot, in whatever state it is.
     fn destroy(&mut self, slot: usize, steps: &mut Steps);

@@ -21,9 +21,9 @@ use rdma::verbs::{
 
 use super::{Event, Setup};
 use crate::connect::Steps;
-use crate::control::Watch;
 use crate::loan;
 use crate::sleeper::Sleeper;
+use crate::stop::StopFlags;
 
 /// The region begins with the message to send; a landing place for each slot follows.
 const MESSAGE: Range<usize> = 0..size_of::<Token>();
@@ -285,7 +285,7 @@ impl QueuePairs {
     }
 
     /// Sleeps on the completion queue and on `other`.
-    pub fn sleep(&mut self, other: BorrowedFd<'_>, watch: &Watch) -> Result<(), Fault> {
+    pub fn sleep(&mut self, other: BorrowedFd<'_>, watch: &StopFlags) -> Result<(), Fault> {
         self.sleeper.sleep(&self.completions, Some(other), watch)
     }
 

@@ -10,8 +10,8 @@ use protocol::Token;
 
 use super::{Event, Setup, Transport};
 use crate::connect::Steps;
-use crate::control::Watch;
 use crate::sockets::{News, STRANGERS, Sockets, new_socket};
+use crate::stop::StopFlags;
 
 pub struct Tcp {
     sockets: Sockets<{ size_of::<Token>() }>,
@@ -79,7 +79,7 @@ impl Transport for Tcp {
         Ok(Some(event.unwrap_or_else(|fault| Event::Failed(slot, fault))))
     }
 
-    fn sleep(&mut self, watch: &Watch) -> Result<(), Fault> {
+    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
         watch.sleep(&[self.sockets.as_fd()]);
         Ok(())
     }

@@ -7,15 +7,15 @@ use model::connect::Step;
 use model::path::Negotiated;
 use model::{Fault, Role};
 use protocol::Token;
-use protocol::join::{RECORD_BYTES, Record};
+use protocol::join::{JoinRecord, RECORD_BYTES};
 use rdma::cm::UDP_QKEY;
 use rdma::verbs::{AddressVector, QpState, QpTransition, RemoteQueuePair};
 
 use super::queue_pairs::QueuePairs;
 use super::{Event, Setup, Transport};
 use crate::connect::Steps;
-use crate::control::Watch;
 use crate::sockets::{News, STRANGERS, Sockets, new_socket};
+use crate::stop::StopFlags;
 
 pub struct Verbs {
     pairs: QueuePairs,
@@ -51,7 +51,7 @@ impl Transport for Verbs {
         steps.time(Step::Listen, || self.sockets.listen(self.pairs.setup.address_with(port)))
     }
 
-    fn aim(&mut self, ports: &[u16], watch: &Watch) -> Result<(), Fault> {
+    fn aim(&mut self, ports: &[u16], watch: &StopFlags) -> Result<(), Fault> {
         let setup = &self.pairs.setup;
         for &port in ports {
             let index = self.sockets.add(new_socket(setup.address)?)?;
@@ -87,7 +87,7 @@ impl Transport for Verbs {
             return Ok(false);
         }
         self.pairs.stop(slot, steps)?;
-        self.ask(slot, Record::Leave { slot: slot as u32 }).map(|()| true)
+        self.ask(slot, JoinRecord::Leave { slot: slot as u32 }).map(|()| true)
     }
 
     fn next_event(&mut self, steps: &mut Steps) -> Result<Option<Event>, Fault> {
@@ -96,7 +96,7 @@ impl Transport for Verbs {
         }
         let Some((socket, news)) = self.sockets.next()? else { return Ok(None) };
         let record = match (self.pairs.setup.role, news) {
-            (_, News::Record(bytes)) => Record::parse(&bytes, &self.token),
+            (_, News::Record(bytes)) => JoinRecord::parse(&bytes, &self.token),
             (Role::Client, News::Ended(fault)) => {
                 return Err(fault.unwrap_or(Fault::peer_lost("it closed a data connection")));
             }
@@ -118,7 +118,7 @@ impl Transport for Verbs {
         .map(Some)
     }
 
-    fn sleep(&mut self, watch: &Watch) -> Result<(), Fault> {
+    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
         self.pairs.sleep(self.sockets.as_fd(), watch)
     }
 
@@ -136,15 +136,15 @@ impl Transport for Verbs {
 }
 
 impl Verbs {
-    fn join_record(&mut self, slot: usize) -> Result<Record, Fault> {
-        Ok(Record::Join {
+    fn join_record(&mut self, slot: usize) -> Result<JoinRecord, Fault> {
+        Ok(JoinRecord::Join {
             slot: slot as u32,
             qpn: self.pairs.number(slot)?,
             first_psn: self.first_psn,
         })
     }
 
-    fn ask(&mut self, slot: usize, record: Record) -> Result<(), Fault> {
+    fn ask(&mut self, slot: usize, record: JoinRecord) -> Result<(), Fault> {
         self.since[slot] = Instant::now();
         self.sockets.send(slot % self.streams, &record.to_bytes(&self.token))
     }
@@ -167,13 +167,13 @@ impl Verbs {
         self.pairs.join(slot, attributes, steps)
     }
 
-    fn hear_answer(&mut self, record: Record, steps: &mut Steps) -> Result<Event, Fault> {
-        let (Record::Join { slot, .. } | Record::Leave { slot }) = record;
+    fn hear_answer(&mut self, record: JoinRecord, steps: &mut Steps) -> Result<Event, Fault> {
+        let (JoinRecord::Join { slot, .. } | JoinRecord::Leave { slot }) = record;
         let slot = slot as usize;
         // This also refuses a slot that we do not have.
         self.pairs.number(slot)?;
         let waited = self.since[slot].elapsed();
-        let Record::Join { qpn, first_psn, .. } = record else {
+        let JoinRecord::Join { qpn, first_psn, .. } = record else {
             steps.record(Step::Disconnect, waited);
             return Ok(Event::Closed(slot));
         };
@@ -185,16 +185,21 @@ impl Verbs {
         Ok(joined.map_or_else(|fault| Event::Failed(slot, fault), |()| Event::Established(slot)))
     }
 
-    fn answer(&mut self, socket: usize, record: Record, steps: &mut Steps) -> Result<Event, Fault> {
+    fn answer(
+        &mut self,
+        socket: usize,
+        record: JoinRecord,
+        steps: &mut Steps,
+    ) -> Result<Event, Fault> {
         let (step, answer, event) = match record {
-            Record::Join { slot, qpn, first_psn } => {
+            JoinRecord::Join { slot, qpn, first_psn } => {
                 let slot = slot as usize;
                 if !self.pairs.is_datagram() {
                     self.join(slot, qpn, first_psn, steps)?;
                 }
                 (Step::Handshake, self.join_record(slot)?, Event::Established(slot))
             }
-            Record::Leave { slot } => {
+            JoinRecord::Leave { slot } => {
                 self.pairs.stop(slot as usize, steps)?;
                 (Step::Disconnect, record, Event::Closed(slot as usize))
             }

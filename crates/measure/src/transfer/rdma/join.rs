@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use model::fault::Side;
 use model::path::Service;
 use model::{Fault, QpType, Role, Via};
-use protocol::message::{LaneOffer, Offer};
+use protocol::message::{DataOffer, QueuePairOffer};
 use protocol::{Message, Token};
 use rdma::cm::{self, CmEventKind, CmId, UDP_QKEY};
 use rdma::verbs::{
@@ -68,16 +68,20 @@ pub(super) fn join(
     }
 }
 
-fn offer(adapter: &Adapter, channels: &[Rdma]) -> Offer {
-    let of_channel = |channel: &Rdma| -> Vec<LaneOffer> {
+fn offer(adapter: &Adapter, channels: &[Rdma]) -> DataOffer {
+    let of_channel = |channel: &Rdma| -> Vec<QueuePairOffer> {
         let RemoteAddress { address, key } = channel.region.remote();
-        channel.lanes.iter().map(|lane| LaneOffer { qpn: lane.qp.number(), address, key }).collect()
+        channel
+            .lanes
+            .iter()
+            .map(|lane| QueuePairOffer { qpn: lane.qp.number(), address, key })
+            .collect()
     };
-    Offer {
+    DataOffer {
         lanes: channels.iter().flat_map(of_channel).collect(),
         first_psn: crate::random_psn(),
         reads: adapter.capabilities.reads_in_flight,
-        ..Offer::default()
+        ..DataOffer::default()
     }
 }
 
@@ -141,7 +145,12 @@ impl Joiner<'_> {
         Ok(())
     }
 
-    fn by_hand(&self, channels: &mut [Rdma], first_psn: u32, theirs: &Offer) -> Result<(), Fault> {
+    fn by_hand(
+        &self,
+        channels: &mut [Rdma],
+        first_psn: u32,
+        theirs: &DataOffer,
+    ) -> Result<(), Fault> {
         let Setup { path, role, link, .. } = *self.setup;
         let remote = path.end(role.other()).rdma.as_ref();
         let remote =
@@ -149,7 +158,7 @@ impl Joiner<'_> {
         let route = AddressVector::between(&self.adapter.port, remote);
         let mut numbers = theirs.lanes.iter().map(|lane| lane.qpn);
         each_lane(channels, |channel, lane| {
-            link.watch().check()?;
+            link.stop_flags().check()?;
             let qpn = numbers.next().unwrap_or(0);
             match role {
                 // The server takes its address for a UD lane from the greeting.
@@ -177,7 +186,7 @@ impl Joiner<'_> {
     fn next_event(&self, events: &Arc<cm::EventChannel>) -> Result<cm::CmEvent, Fault> {
         self.setup.await_joining(|| match events.next_event()? {
             Some(cm::CmEvent { kind: CmEventKind::Failed(fault), .. }) => Err(fault),
-            None => Ok(None).inspect(|_| _ = self.setup.link.watch().sleep(&[events.as_fd()])),
+            None => Ok(None).inspect(|_| _ = self.setup.link.stop_flags().sleep(&[events.as_fd()])),
             event => Ok(event),
         })
     }
@@ -244,7 +253,7 @@ impl Joiner<'_> {
     }
 
     /// The client connects one lane at a time, so requests come in the lanes' order.
-    fn accept_each(&self, channels: &mut [Rdma], ours: &mut Offer) -> Result<(), Fault> {
+    fn accept_each(&self, channels: &mut [Rdma], ours: &mut DataOffer) -> Result<(), Fault> {
         let Setup { path, role, plan, link, token } = *self.setup;
         let events = cm::EventChannel::new()?;
         let listener = CmId::new(&events, plan.qp_type, 0)?;
@@ -264,7 +273,7 @@ impl Joiner<'_> {
                     }
                     _ => break id,
                 }
-                link.watch().check()?;
+                link.stop_flags().check()?;
             };
             match self.is_datagram() {
                 true => last_datagram = Some((id.peer_port(), channel.lanes[lane].qp.number())),
@@ -281,7 +290,7 @@ impl Joiner<'_> {
 
 /// Sends the token on each lane, until the server says that it has them all.
 fn greet(setup: &Setup<'_>, channels: &mut [&mut Rdma]) -> Result<(), Fault> {
-    let (watch, mut last) = (setup.link.watch(), None::<Instant>);
+    let (watch, mut last) = (setup.link.stop_flags(), None::<Instant>);
     let is_reliable = setup.plan.qp_type == QpType::Rc;
     setup.await_joining(|| {
         let is_due = last.is_none_or(|last| !is_reliable && last.elapsed() >= GREET_AGAIN);
@@ -294,7 +303,7 @@ fn greet(setup: &Setup<'_>, channels: &mut [&mut Rdma]) -> Result<(), Fault> {
         }
         last = if is_due { Some(Instant::now()) } else { last };
         watch.sleep(&[]);
-        Ok(watch.has_mail().then_some(()))
+        Ok(watch.has_message().then_some(()))
     })?;
     setup.link.expect(&Message::Prepared)
 }

@@ -18,8 +18,8 @@ use rdma::verbs::{
 };
 
 use super::channel::{Channel, Part, Rally, Setup, Sleep, Stream};
-use crate::control::Watch;
 use crate::sleeper::Sleeper;
+use crate::stop::StopFlags;
 
 /// Immediate data holds the pass's number above this many bits of the message's, so that a
 /// straggler is not counted in a later pass.
@@ -180,7 +180,7 @@ impl Channel for Rdma {
 }
 
 impl Sleep for Rdma {
-    fn sleep(&mut self, watch: &Watch) -> Result<(), Fault> {
+    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
         self.sleeper.sleep(&self.completions, None, watch)
     }
 }

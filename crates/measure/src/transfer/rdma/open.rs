@@ -99,7 +99,7 @@ impl Adapter {
         let mut buffer = make(mailbox + 2 * MAILBOX_BYTES)?;
         buffer.write(0, &run);
         buffer.write(mailbox, &setup.token);
-        setup.link.watch().check()?;
+        setup.link.stop_flags().check()?;
         let is_stream = plan.kind == Kind::Bandwidth && !plan.verify;
         let register = if is_stream { MemoryRegion::unordered } else { MemoryRegion::new };
         let mut channel = Rdma {
@@ -128,7 +128,7 @@ impl Adapter {
             starved: None,
         };
         for index in 0..part.lanes {
-            setup.link.watch().check()?;
+            setup.link.stop_flags().check()?;
             let qp = self.queue_pair(&mut channel, &depths)?;
             qp.modify(&QpTransition::init(plan.qp_type, &self.port, access, UDP_QKEY))?;
             if plan.qp_type == QpType::Ud {

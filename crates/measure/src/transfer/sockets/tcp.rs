@@ -6,14 +6,14 @@ use std::os::fd::AsFd;
 use model::transfer::Kind;
 use model::{Fault, Role};
 use protocol::Message;
-use protocol::join::{RECORD_BYTES, Record};
-use protocol::message::Offer;
+use protocol::join::{JoinRecord, RECORD_BYTES};
+use protocol::message::DataOffer;
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
 use super::{Doorbell, deal, moved};
-use crate::control::Watch;
 use crate::sockets::{News, STRANGERS, Sockets, new_socket};
+use crate::stop::StopFlags;
 use crate::transfer::channel::{Channel, Part, Rally, Setup, Sleep, Stream};
 use crate::transfer::pattern;
 
@@ -85,9 +85,10 @@ fn dial(setup: &Setup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
         setup.await_joining(|| match sockets.next()? {
             Some((_, News::Connected)) => Ok(Some(())),
             Some((_, News::Ended(fault))) => Err(fault.unwrap_or_else(closed)),
-            _ => Ok(None).inspect(|_| _ = setup.link.watch().sleep(&[sockets.as_fd()])),
+            _ => Ok(None).inspect(|_| _ = setup.link.stop_flags().sleep(&[sockets.as_fd()])),
         })?;
-        sockets.send(index, &Record::Join { slot, qpn: 0, first_psn: 0 }.to_bytes(&setup.token))?;
+        sockets
+            .send(index, &JoinRecord::Join { slot, qpn: 0, first_psn: 0 }.to_bytes(&setup.token))?;
     }
     setup.link.expect(&Message::Prepared)?;
     Ok((0..count).filter_map(|index| sockets.remove(index)).collect())
@@ -96,13 +97,16 @@ fn dial(setup: &Setup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
 fn accept(setup: &Setup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
     let mut sockets = Sockets::<RECORD_BYTES>::new(count + STRANGERS)?;
     let port = sockets.listen(setup.path.addresses(setup.role)?.0)?;
-    setup.send_offer(Offer { ports: vec![port], ..Offer::default() })?;
+    setup.send_offer(DataOffer { ports: vec![port], ..DataOffer::default() })?;
     let mut lanes: Vec<Option<usize>> = vec![None; count];
     for _ in 0..count {
         setup.await_joining(|| {
             match sockets.next()? {
-                Some((index, News::Record(bytes))) => match Record::parse(&bytes, &setup.token) {
-                    Some(Record::Join { slot, .. }) if lanes.get(slot as usize) == Some(&None) => {
+                Some((index, News::Record(bytes))) => match JoinRecord::parse(&bytes, &setup.token)
+                {
+                    Some(JoinRecord::Join { slot, .. })
+                        if lanes.get(slot as usize) == Some(&None) =>
+                    {
                         lanes[slot as usize] = Some(index);
                         return Ok(Some(()));
                     }
@@ -113,7 +117,7 @@ fn accept(setup: &Setup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
                 }
                 Some((index, News::Ended(_))) => drop(sockets.remove(index)),
                 Some(_) => {}
-                None => _ = setup.link.watch().sleep(&[sockets.as_fd()]),
+                None => _ = setup.link.stop_flags().sleep(&[sockets.as_fd()]),
             }
             Ok(None)
         })?;
@@ -178,7 +182,7 @@ impl Tcp {
 }
 
 impl Sleep for Tcp {
-    fn sleep(&mut self, _: &Watch) -> Result<(), Fault> {
+    fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
         self.doorbell.sleep();
         Ok(())
     }

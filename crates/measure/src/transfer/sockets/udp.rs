@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use model::transfer::{Kind, TransferPlan};
 use model::{Fault, Role};
-use protocol::message::Offer;
+use protocol::message::DataOffer;
 use protocol::{Message, Token};
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
 use super::{Doorbell, deal, moved};
-use crate::control::Watch;
+use crate::stop::StopFlags;
 use crate::transfer::channel::{Channel, Part, Rally, Setup, Sleep, Stream};
 use crate::transfer::pattern;
 
@@ -106,7 +106,7 @@ fn greet(setup: &Setup<'_>, sockets: &[UdpSocket], mut server: SocketAddr) -> Re
             moved("recv", socket.recv(&mut challenge))
         })?;
     }
-    setup.send_offer(Offer { challenge: Some(challenge), ..Offer::default() })?;
+    setup.send_offer(DataOffer { challenge: Some(challenge), ..DataOffer::default() })?;
     setup.link.expect(&Message::Prepared).map(|()| challenge)
 }
 
@@ -114,10 +114,10 @@ fn await_greetings(setup: &Setup<'_>, sockets: &[UdpSocket]) -> Result<Token, Fa
     let port = |socket: &UdpSocket| socket.local_addr().map(|address| address.port());
     let ports = sockets.iter().map(port).collect::<Result<_, _>>();
     let ports = ports.map_err(|error| Fault::call("getsockname", error))?;
-    setup.send_offer(Offer { ports, ..Offer::default() })?;
+    setup.send_offer(DataOffer { ports, ..DataOffer::default() })?;
     let (challenge, mut client) = (crate::random(), None);
     let mut greeted = vec![false; sockets.len()];
-    while !setup.link.watch().has_mail() {
+    while !setup.link.stop_flags().has_message() {
         setup.await_joining(|| {
             let mut token = [0; 17];
             for (socket, greeted) in sockets.iter().zip(&mut greeted) {
@@ -132,7 +132,7 @@ fn await_greetings(setup: &Setup<'_>, sockets: &[UdpSocket]) -> Result<Token, Fa
                 }
             }
             std::thread::sleep(GLANCE);
-            Ok(setup.link.watch().has_mail().then_some(()))
+            Ok(setup.link.stop_flags().has_message().then_some(()))
         })?;
     }
     if setup.receive_offer()?.challenge != Some(challenge) || greeted.contains(&false) {
@@ -184,7 +184,7 @@ impl Udp {
 }
 
 impl Sleep for Udp {
-    fn sleep(&mut self, _: &Watch) -> Result<(), Fault> {
+    fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
         self.doorbell.sleep();
         Ok(())
     }

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use model::{Cause, Finding, Report};
+use model::{Cause, Finding, Interrupt, Report};
 use profile::linux::{Access, Target, cpu_ns, program_name};
 
 use super::{Recording, Settings, report, this_machine, unsampled};
-use crate::Interrupt;
 use crate::profile::watch::watch;
 
 /// `None` if there is no such process.

@@ -8,13 +8,12 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 pub use command::of_command;
-use model::Report;
+use model::{Interrupt, Report};
 pub use profile::windows::default_rate;
 use profile::windows::{Process, Trace, host_name};
 
 use super::watch::watch;
 use super::{Settings, of_file};
-use crate::Interrupt;
 
 /// `None` if there is no such process.
 pub fn of_process(

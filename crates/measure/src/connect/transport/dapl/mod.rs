@@ -19,7 +19,7 @@ use rdma::verbs::{HostBuffer, UD_HEADER_BYTES};
 
 use super::{Event, Setup, Transport};
 use crate::connect::Steps;
-use crate::control::Watch;
+use crate::stop::StopFlags;
 
 /// The region begins with the message to send; a landing place for each slot follows.
 const MESSAGE: Range<usize> = 0..size_of::<Token>();
@@ -28,7 +28,7 @@ const LANDING_BYTES: usize = 64;
 /// `dat_psp_create_any` is of no use, as it loops for ever on any error but a taken port.
 const QUALIFIERS: Range<u16> = 20_000..31_000;
 const QUALIFIER_TRIES: usize = 64;
-/// As long as [`Watch::sleep`]: uDAPL has no descriptor to give it.
+/// As long as [`StopFlags::sleep`]: uDAPL has no descriptor to give it.
 const NAP: Duration = Duration::from_millis(20);
 /// How long a teardown waits for the other end's next answer.
 const GRACE: Duration = Duration::from_secs(1);
@@ -169,7 +169,7 @@ impl Transport for Dapl {
         Ok(Some(handled.unwrap_or_else(|fault| Event::Failed(slot, fault))))
     }
 
-    fn sleep(&mut self, _: &Watch) -> Result<(), Fault> {
+    fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
         self.endpoints.queues().sleep(NAP);
         Ok(())
     }

@@ -6,13 +6,12 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use measure::control::Interrupt;
-use model::Cause;
+use model::{Cause, Interrupt};
 
 const ROOM: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Lobby(Mutex<VecDeque<Arc<Waiter>>>);
+pub(super) struct PendingAuth(Mutex<VecDeque<Arc<Waiter>>>);
 
 #[derive(Default)]
 pub(super) struct Waiter {
@@ -21,7 +20,7 @@ pub(super) struct Waiter {
 }
 
 pub(super) struct Place<'a> {
-    lobby: &'a Lobby,
+    pending: &'a PendingAuth,
     pub waiter: Arc<Waiter>,
 }
 
@@ -53,14 +52,14 @@ impl Waiter {
     }
 }
 
-impl Lobby {
+impl PendingAuth {
     pub fn enter(&self) -> Place<'_> {
         if self.0.lock().unwrap().len() >= ROOM {
             self.evict_oldest(Eviction::LobbyFull);
         }
         let waiter = Arc::<Waiter>::default();
         self.0.lock().unwrap().push_back(waiter.clone());
-        Place { lobby: self, waiter }
+        Place { pending: self, waiter }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -80,6 +79,6 @@ impl Lobby {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.lobby.0.lock().unwrap().retain(|waiter| !Arc::ptr_eq(waiter, &self.waiter));
+        self.pending.0.lock().unwrap().retain(|waiter| !Arc::ptr_eq(waiter, &self.waiter));
     }
 }

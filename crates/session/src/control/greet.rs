@@ -7,13 +7,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use model::fault::errno;
-use model::{Fault, Role, units};
+use model::{Fault, Interrupt, Role, units};
 use protocol::Key;
 use protocol::frame::{Opener, Sealer};
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake, PROOF_BYTES, REFUSAL};
-
-use super::Interrupt;
-use super::link::broken;
 
 /// How often a blocked call looks up to see whether it has been interrupted.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -102,7 +99,7 @@ pub fn greet_server(
     interrupt: &Interrupt,
 ) -> Result<Authenticated, Fault> {
     let wire = Wire::new(stream, timeout, interrupt)?;
-    let ours = Greeting::of_client(crate::random());
+    let ours = Greeting::of_client(measure::random());
     wire.write(&ours.to_bytes())?;
     let theirs = wire.greeting()?;
     if theirs.version > ours.version {
@@ -126,7 +123,7 @@ pub fn greet_client(
 ) -> Result<Authenticated, Fault> {
     let wire = Wire::new(stream, timeout, interrupt)?;
     let theirs = wire.greeting()?;
-    let ours = theirs.answer(key.is_none(), crate::random());
+    let ours = theirs.answer(key.is_none(), measure::random());
     wire.write(&ours.to_bytes())?;
     let handshake = Handshake::new(key.cloned().unwrap_or_else(Key::public), &theirs, &ours);
     if !handshake.verify(Role::Client, &wire.proof()?) {
@@ -135,6 +132,10 @@ pub fn greet_client(
     }
     wire.write(&handshake.proof(Role::Server))?;
     Ok(wire.finish(&handshake, Role::Server, key.is_none()))
+}
+
+pub(super) fn broken(error: std::io::Error) -> Fault {
+    Fault::peer_lost(format!("the control connection broke: {error}"))
 }
 
 /// A stream with one deadline for the whole handshake, however slowly the bytes come.

@@ -3,25 +3,22 @@
 use std::io::{self, BufRead, Read, Write};
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 use std::{process, thread};
 
-use measure::control::Interrupt;
-use model::Fault;
 use model::fault::errno::EADDRNOTAVAIL;
 use model::job::Listening;
+use model::{Fault, Interrupt};
 use protocol::Key;
 use protocol::announcement::Announcement;
 
-use crate::serve::{Options, Server};
+use super::{Server, ServerOptions};
+use crate::ssh::EXIT_GRACE;
 
-/// How long work may take to wind up once its owner has gone.
-pub(super) const GRACE: Duration = Duration::from_secs(2);
 const MAX_KEY_BYTES: u64 = 4096;
 
 /// Whom the server is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Clients {
+pub enum SshClients {
     /// The machine that ssh came from, or a third node that reaches us by the same address.
     Owner,
     /// One on another machine, when ssh came in by loopback. Only it is served on every address.
@@ -30,15 +27,15 @@ pub enum Clients {
 }
 
 /// Returns whether all went well; what did not, the client has been told.
-pub fn serve(port: u16, clients: Clients, stop: Interrupt) -> bool {
+pub fn serve_for_ssh(port: u16, clients: SshClients, stop: Interrupt) -> bool {
     let address = ssh_address();
     let bound = receive_key(&stop).and_then(|key| {
         let options = |ip| match clients {
-            Clients::Cluster => Options::for_cluster(ip, port, key.clone()),
-            _ => Options::for_owner(ip, port, key.clone()),
+            SshClients::Cluster => ServerOptions::for_cluster(ip, port, key.clone()),
+            _ => ServerOptions::for_owner(ip, port, key.clone()),
         };
         let bind = |ip| Server::bind(options(ip), stop.clone());
-        match bind(address.filter(|_| clients != Clients::ThirdNode)) {
+        match bind(address.filter(|_| clients != SshClients::ThirdNode)) {
             // A proxy in front of the host may have given its own.
             Err(Fault::Call { errno: EADDRNOTAVAIL, .. }) => Ok((bind(None)?, None)),
             bound => Ok((bound?, address)),
@@ -67,7 +64,7 @@ pub fn receive_key(stop: &Interrupt) -> Result<Key, Fault> {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         stop.store(true, Relaxed);
         // A test that is stuck in a call would never notice.
-        thread::sleep(GRACE);
+        thread::sleep(EXIT_GRACE);
         process::exit(1)
     };
     thread::Builder::new().spawn(watch).map_err(|error| Fault::call("starting a thread", error))?;

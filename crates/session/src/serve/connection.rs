@@ -3,28 +3,29 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use measure::control::Link;
+use measure::PeerLink;
 use measure::transfer::{Run, Setup};
 use model::fault::observe;
 use model::machine::Address;
-use model::path::End;
+use model::path::PathEnd;
 use model::{Fault, Job, Machine, Path, Role, Test, units};
-use protocol::{Message, Outcome};
+use protocol::{Message, Outcome, out_of_turn};
 
-use super::{Log, Server, enlisted, relay, with_cause};
+use super::{Log, Server, cluster_node, relay, with_cause};
+use crate::control::ControlLink;
 use crate::counters::CounterWatch;
 use crate::profile::timed::TestProfile;
 
 /// A client that asks for nothing for this long gives up its seat.
 const IDLE: Duration = Duration::from_secs(60);
 
-pub(super) struct Session<'a> {
+pub(super) struct ClientConnection<'a> {
     pub server: &'a Server,
-    pub link: &'a Link,
+    pub link: &'a ControlLink,
     pub log: Log<'a>,
 }
 
-impl Session<'_> {
+impl ClientConnection<'_> {
     pub fn run(&self) -> Result<(), Fault> {
         self.start_idle_clock();
         let machine = self.welcome()?;
@@ -34,7 +35,7 @@ impl Session<'_> {
                     self.run_test(&test, &path, profile, &machine)
                 }
                 Ok(Message::Relay { job }) => relay::run(self, &job)?,
-                Ok(Message::Enlist { job }) => return enlisted::run(self, *job),
+                Ok(Message::ClusterJob { job }) => return cluster_node::run(self, *job),
                 Ok(Message::Examine) => {
                     self.link.send(&match inventory::take_snapshot(inventory::WATCH_TIME) {
                         Ok(checkup) => Message::Examined { checkup: Box::new(checkup) },
@@ -60,12 +61,12 @@ impl Session<'_> {
 
     fn start_idle_clock(&self) {
         let reason = format!("it asked for nothing in {}", units::round_time(units::nanos(IDLE)));
-        self.link.watch().restart(Some((IDLE, Fault::protocol(reason))));
+        self.link.stop_flags().restart(Some((IDLE, Fault::protocol(reason))));
     }
 
     fn welcome(&self) -> Result<Machine, Fault> {
         let Message::Hello { timeout_ns, .. } = self.link.receive()? else {
-            return Err(Link::out_of_turn());
+            return Err(out_of_turn());
         };
         let timeout_ns = timeout_ns.clamp(*Job::TIMEOUT_NS.start(), *Job::TIMEOUT_NS.end());
         self.link.set_timeout(Duration::from_nanos(timeout_ns))?;
@@ -82,7 +83,7 @@ impl Session<'_> {
 
     /// The client chose our end of the path, and must have chosen from what we offered.
     fn check_path(&self, path: &Path, machine: &Machine) -> Result<(), Fault> {
-        let End { rdma, address } = &path.server;
+        let PathEnd { rdma, address } = &path.server;
         let has_port = rdma.iter().all(|end| machine.port(&end.name).is_some());
         let has_address = address.iter().all(|address| {
             let is_control = address.ip == self.link.local.ip();
@@ -129,7 +130,7 @@ impl Session<'_> {
         profile_as: Option<&str>,
         outcome: &mut Outcome,
     ) -> Result<(), Fault> {
-        let (admission, watch) = (&self.server.admission, self.link.watch());
+        let (admission, watch) = (&self.server.admission, self.link.stop_flags());
         test.validate(Some(path.via)).map_err(Fault::unsupported)?;
         watch.restart(None);
         let ticket = admission.admit(test, watch, self.link.timeout())?;

@@ -5,19 +5,18 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use measure::Progress;
-use measure::control::Interrupt;
+use measure::{PeerLink, Progress};
 use model::cluster::Reading;
-use model::{Fault, Job, Role};
-use protocol::cluster::{MOST_AT_ONCE, Order, Task, TaskOutcome};
+use model::{Fault, Interrupt, Job, Role};
+use protocol::cluster::{MAX_TASKS_AT_ONCE, PairTask, TaskBatch, TaskOutcome};
 use protocol::{Key, Message};
 
-use super::session::Session;
-use crate::client::{Client, Cue, Keys};
+use super::connection::ClientConnection;
+use crate::client::{Client, KeyPolicy, StartBarrier};
 
 /// Until the coordinator hangs up. A node may have nothing to do for long, so there is no idle limit.
-pub(super) fn run(session: &Session<'_>, mut job: Job) -> Result<(), Fault> {
-    let Session { server, link, log } = session;
+pub(super) fn run(session: &ClientConnection<'_>, mut job: Job) -> Result<(), Fault> {
+    let ClientConnection { server, link, log } = session;
     let Some(key) = &server.key else {
         return Err(Fault::unsupported("an open server sends no traffic to a third node"));
     };
@@ -26,9 +25,9 @@ pub(super) fn run(session: &Session<'_>, mut job: Job) -> Result<(), Fault> {
         job.validate().map_err(Fault::unsupported)?;
         link.send(&Message::Prepared)?;
         job = loop {
-            link.watch().restart(None);
+            link.stop_flags().restart(None);
             match link.receive() {
-                Ok(Message::Order(order)) => {
+                Ok(Message::RunTasks(order)) => {
                     let outcomes = obey(session, key, &job, &order)?;
                     // Tasks that a dying server stopped did not fail.
                     if server.stop.load(Relaxed) {
@@ -41,7 +40,7 @@ pub(super) fn run(session: &Session<'_>, mut job: Job) -> Result<(), Fault> {
                         link.send(&Message::Refused { fault })?;
                     }
                 }
-                Ok(Message::Enlist { job }) => break *job,
+                Ok(Message::ClusterJob { job }) => break *job,
                 Ok(_) | Err(Fault::Stopped) => {}
                 Err(Fault::PeerLost { .. } | Fault::Interrupted) => return Ok(()),
                 Err(fault) => return Err(fault),
@@ -51,34 +50,38 @@ pub(super) fn run(session: &Session<'_>, mut job: Job) -> Result<(), Fault> {
 }
 
 fn obey(
-    session: &Session<'_>,
+    session: &ClientConnection<'_>,
     key: &Key,
     job: &Job,
-    order: &Order,
+    order: &TaskBatch,
 ) -> Result<Vec<TaskOutcome>, Fault> {
     let (link, admission) = (session.link, &session.server.admission);
-    let tests = match order.cued_test {
+    let tests = match order.synchronized_test {
         None => Some(job.tests.clone()),
         Some(place) => job.tests.get(place).map(|test| vec![test.clone()]),
     };
-    let tests = tests.filter(|_| order.tasks.len() <= MOST_AT_ONCE);
+    let tests = tests.filter(|_| order.tasks.len() <= MAX_TASKS_AT_ONCE);
     let job = &Job {
         tests: tests.ok_or_else(|| Fault::protocol("its order is out of range"))?,
         ..job.clone()
     };
     let most = admission.limits.time_ns;
-    link.watch().restart(Some((Duration::from_nanos(most), admission.overtime(most))));
+    link.stop_flags().restart(Some((Duration::from_nanos(most), admission.overtime(most))));
 
-    let (stop, cue) = (Interrupt::default(), order.cued_test.map(|_| Cue::default()));
+    let (stop, cue) =
+        (Interrupt::default(), order.synchronized_test.map(|_| StartBarrier::default()));
     let unstarted = |fault| {
         cue.iter().for_each(|cue| _ = cue.ready.fetch_add(1, Relaxed));
         let why = crate::first_finding(Role::Server, fault);
         TaskOutcome { reading: Reading::failed(why.cause, why.summary), ..TaskOutcome::default() }
     };
-    let run = |task: &Task| {
-        let admit = |test| admission.admit(test, link.watch(), link.timeout());
-        let client =
-            Client { keys: Keys::Demand(key), interrupt: &stop, progress: &Progress::default() };
+    let run = |task: &PairTask| {
+        let admit = |test| admission.admit(test, link.stop_flags(), link.timeout());
+        let client = Client {
+            keys: KeyPolicy::Demand(key),
+            interrupt: &stop,
+            progress: &Progress::default(),
+        };
         match job.tests.iter().map(admit).collect::<Result<Vec<_>, _>>() {
             Ok(_tickets) => client.run_task(job, task, cue.as_ref()),
             Err(fault) => unstarted(fault),
@@ -95,8 +98,8 @@ fn obey(
         let threads: Vec<_> = order.tasks.iter().map(start).collect();
         drop(running);
         if let Some(cue) = &cue {
-            while cue.ready.load(Relaxed) < threads.len() && link.watch().check().is_ok() {
-                link.watch().sleep(&[]);
+            while cue.ready.load(Relaxed) < threads.len() && link.stop_flags().check().is_ok() {
+                link.stop_flags().sleep(&[]);
             }
             let waited = link.send(&Message::Prepared).and_then(|()| link.expect(&Message::Go));
             stop.fetch_or(waited.is_err(), Relaxed);
@@ -105,7 +108,7 @@ fn obey(
         while all_ended.recv_timeout(Duration::from_millis(20))
             == Err(mpsc::RecvTimeoutError::Timeout)
         {
-            stop.fetch_or(link.watch().check().is_err(), Relaxed);
+            stop.fetch_or(link.stop_flags().check().is_err(), Relaxed);
         }
         let joined = |thread: thread::ScopedJoinHandle<'_, _>| {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
