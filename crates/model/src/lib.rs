@@ -31,6 +31,7 @@ pub mod profile;
 pub mod rail_result;
 pub mod rails;
 pub mod readiness;
+pub mod recording;
 pub mod report;
 #[cfg(test)]
 mod schema;

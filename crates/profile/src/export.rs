@@ -10,7 +10,7 @@ use fxprof_processed_profile::{
 use model::profile::{self, Part, Stack, Time, layer};
 use model::text::printable;
 
-use crate::tally::title;
+use crate::stack_times::title;
 
 /// From the root. A stack that was folded away has only its layer.
 fn frames(part: &Part, stack: &Stack) -> Vec<profile::Frame> {

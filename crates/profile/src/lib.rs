@@ -1,20 +1,37 @@
-//! Records or imports stacks, and lays their time to the layers of the RDMA stack.
+//! Records or imports call stacks, and attributes their time to the layers of the RDMA stack.
 //!
-//! `linux` records, `import` reads files, and `records` turns the kernel's records from either into
-//! stacks. All end in a `Tally`, which asks `layers` where each distinct stack belongs.
+//! [`record_command`], [`record_process`] and [`record_machine`] sample what runs here: on Linux
+//! with perf events, and on Windows with xperf. [`import_file`] reads what another profiler
+//! recorded. All four take [`ProfileSettings`] and return a [`model::recording::Recording`], which
+//! holds only facts. The `diagnose` crate makes findings of them.
+//!
+//! Every source of stacks feeds one `StackTimes`, which adds up the time of each distinct stack. At
+//! the end it asks the [`LayerMap`] which layer each stack belongs to, and why the time was spent
+//! there. [`export`] writes the stacks for other tools.
+//!
 //! Internal to rdmalens.
 
+#![warn(missing_docs)]
+
 pub mod export;
-pub mod import;
+mod import;
 mod layers;
 #[cfg(target_os = "linux")]
 pub mod linux;
+mod modules;
 #[cfg_attr(windows, allow(dead_code, unused_imports, reason = "part is for live records"))]
 mod records;
-mod tally;
+mod request;
+mod stack_times;
 mod threads;
 #[cfg(windows)]
 pub mod windows;
 
+pub use import::import_file;
 pub use layers::LayerMap;
-pub use tally::trim;
+#[cfg(target_os = "linux")]
+pub use linux::{default_rate, record_command, record_machine, record_process};
+pub use request::ProfileSettings;
+pub use stack_times::trim;
+#[cfg(windows)]
+pub use windows::{default_rate, record_command, record_machine, record_process};

@@ -3,16 +3,16 @@
 use foldhash::HashMap;
 use model::profile::{Time, reason};
 
-use crate::tally::{FrameId, Kind, Split, StackId, Tally};
+use crate::stack_times::{ByPhase, FrameId, StackId, StackTimes, TimeKind};
 
 /// Divides a stretch of CLOCK_MONOTONIC between start-up and the steady run.
-pub(crate) type Phases = Box<dyn Fn(std::ops::Range<u64>) -> Split + Send>;
+pub(crate) type PhaseSplitter = Box<dyn Fn(std::ops::Range<u64>) -> ByPhase + Send>;
 
 /// A thread that ran and woke less than this part of what the busiest did is idle.
 const IDLE_SHARE: u64 = 50;
 /// It may wake for a timer: a few times, or as often as this allows.
 const FEW_WAKES: u64 = 10;
-const SHORTEST_NAP_NS: u64 = 10_000_000;
+const SHORTEST_TIMER_NS: u64 = 10_000_000;
 const MOST_ENDED: usize = 4096;
 /// Less unsampled time than this is not worth a row.
 const BRIEF_NS: u64 = 20_000_000;
@@ -23,31 +23,31 @@ struct Thread {
     leaving: Vec<FrameId>,
     asleep: Option<(u64, StackId, bool)>,
     /// Held back until it is known whether the thread is idle.
-    sleeps: HashMap<StackId, Split>,
+    sleeps: HashMap<StackId, ByPhase>,
     /// Counts, by phase.
-    samples: Split,
-    wakes: Split,
+    samples: ByPhase,
+    wakes: ByPhase,
     on_cpu_since: Option<u64>,
     /// By its context switches, and by its samples.
-    ran_ns: Split,
-    sampled_ns: Split,
+    ran_ns: ByPhase,
+    sampled_ns: ByPhase,
 }
 
 impl Thread {
     /// A period may begin in one phase and end in the next, so only the sum tells how much.
-    fn unsampled_ns(&self, most: u64) -> Split {
+    fn unsampled_ns(&self, most: u64) -> ByPhase {
         let all = total(self.ran_ns).saturating_sub(total(self.sampled_ns)).min(most);
         let steady = self.ran_ns[1].saturating_sub(self.sampled_ns[1]).min(all);
         [all - steady, steady]
     }
 
-    fn stop_running(&mut self, at: u64, phases: &Phases) {
+    fn stop_running(&mut self, at: u64, phases: &PhaseSplitter) {
         let Some(since) = self.on_cpu_since.take() else { return };
         self.ran_ns = plus(self.ran_ns, phases(since..at.max(since)));
     }
 }
 
-fn plus(sum: Split, more: Split) -> Split {
+fn plus(sum: ByPhase, more: ByPhase) -> ByPhase {
     [0, 1].map(|phase| sum[phase].saturating_add(more[phase]))
 }
 
@@ -58,7 +58,7 @@ fn total(ns: impl IntoIterator<Item = u64>) -> u64 {
 /// Libraries keep threads that sleep from start to end. Counted, they would drown the waits that
 /// hold the program up.
 #[derive(Default)]
-pub(crate) struct Threads {
+pub(crate) struct ThreadTimes {
     running: HashMap<i32, Thread>,
     ended: Vec<Thread>,
     pub idle: u64,
@@ -66,13 +66,13 @@ pub(crate) struct Threads {
     pub is_all_sampled: bool,
     /// A thread starts a sampling period of its own on each CPU, and may leave all unfinished.
     pub most_unsampled_ns: u64,
-    unsampled_ns: Split,
+    unsampled_ns: ByPhase,
     /// The kernel hands an unfinished period on to the next thread, whose sample then covers both.
     oversampled_ns: u64,
 }
 
-impl Threads {
-    pub fn sampled(&mut self, tid: i32, ns: Split) {
+impl ThreadTimes {
+    pub fn sampled(&mut self, tid: i32, ns: ByPhase) {
         let thread = self.running.entry(tid).or_default();
         thread.samples[usize::from(ns[1] > 0)] += 1;
         thread.sampled_ns = plus(thread.sampled_ns, ns);
@@ -87,29 +87,29 @@ impl Threads {
         tid: i32,
         at: u64,
         was_preempted: bool,
-        phases: &Phases,
-        tally: &mut Tally,
+        phases: &PhaseSplitter,
+        times: &mut StackTimes,
     ) {
         let thread = self.running.entry(tid).or_default();
         thread.stop_running(at, phases);
-        let kind = Kind { time: Time::Wait, reason: was_preempted.then_some(reason::CPU) };
-        thread.asleep = Some((at, tally.stack(kind, &thread.leaving), was_preempted));
+        let kind = TimeKind { time: Time::Wait, reason: was_preempted.then_some(reason::CPU) };
+        thread.asleep = Some((at, times.stack(kind, &thread.leaving), was_preempted));
         thread.leaving.clear();
     }
 
-    pub fn resumed(&mut self, tid: i32, at: u64, phases: &Phases, tally: &mut Tally) {
+    pub fn resumed(&mut self, tid: i32, at: u64, phases: &PhaseSplitter, times: &mut StackTimes) {
         let thread = self.running.entry(tid).or_default();
         thread.on_cpu_since = Some(at);
         let Some((since, stack, was_preempted)) = thread.asleep.take() else { return };
         let ns = phases(since..at.max(since));
         if was_preempted {
-            return tally.add(stack, ns);
+            return times.add(stack, ns);
         }
         self.slept(tid, stack, ns, true);
     }
 
     /// `wakes` is false for more of a sleep that has been counted.
-    pub fn slept(&mut self, tid: i32, stack: StackId, ns: Split, wakes: bool) {
+    pub fn slept(&mut self, tid: i32, stack: StackId, ns: ByPhase, wakes: bool) {
         let thread = self.running.entry(tid).or_default();
         thread.wakes[usize::from(ns[1] > 0)] += u64::from(wakes);
         let sum = thread.sleeps.entry(stack).or_default();
@@ -123,35 +123,35 @@ impl Threads {
             .for_each(|thread| (thread.asleep, thread.on_cpu_since) = (None, None));
     }
 
-    pub fn exited(&mut self, tid: i32, at: u64, phases: &Phases, tally: &mut Tally) {
+    pub fn exited(&mut self, tid: i32, at: u64, phases: &PhaseSplitter, times: &mut StackTimes) {
         let Some(mut thread) = self.running.remove(&tid) else { return };
         thread.stop_running(at, phases);
         self.ended.push(thread);
         if self.ended.len() > MOST_ENDED {
-            self.settle(tally);
+            self.settle(times);
         }
     }
 
-    pub fn finish(&mut self, at: u64, phases: &Phases, tally: &mut Tally) {
+    pub fn finish(&mut self, at: u64, phases: &PhaseSplitter, times: &mut StackTimes) {
         for tid in self.running.keys().copied().collect::<Vec<_>>() {
             self.running.entry(tid).or_default().stop_running(at, phases);
-            self.resumed(tid, at, phases, tally);
+            self.resumed(tid, at, phases, times);
             self.ended.extend(self.running.remove(&tid));
         }
-        self.settle(tally);
+        self.settle(times);
         let all = total(self.unsampled_ns);
         let left = all.saturating_sub(self.oversampled_ns);
         let share = |ns| (u128::from(ns) * u128::from(left) / u128::from(all.max(1))) as u64;
         self.unsampled_ns = self.unsampled_ns.map(share);
         if self.is_all_sampled && left > BRIEF_NS {
-            let kind = Kind { time: Time::Cpu, reason: Some("threads too brief to sample") };
-            tally.add_stack(kind, &[], self.unsampled_ns);
+            let kind = TimeKind { time: Time::Cpu, reason: Some("threads too brief to sample") };
+            times.add_stack(kind, &[], self.unsampled_ns);
         }
     }
 
-    fn settle(&mut self, tally: &mut Tally) {
+    fn settle(&mut self, times: &mut StackTimes) {
         let all = || self.running.values().chain(&self.ended);
-        let most = |of: fn(&Thread) -> Split| {
+        let most = |of: fn(&Thread) -> ByPhase| {
             [0, 1].map(|phase| all().map(|it| of(it)[phase]).max().unwrap_or(0))
         };
         let (samples, wakes) = (most(|it| it.samples), most(|it| it.wakes));
@@ -162,7 +162,7 @@ impl Threads {
             self.oversampled_ns = self.oversampled_ns.saturating_add(surplus);
             let is_idle = [0, 1].map(|phase| {
                 let asleep_ns = total(thread.sleeps.values().map(|ns| ns[phase]));
-                let timer_wakes = FEW_WAKES.max(asleep_ns / SHORTEST_NAP_NS);
+                let timer_wakes = FEW_WAKES.max(asleep_ns / SHORTEST_TIMER_NS);
                 let runs_least = (thread.samples[phase] + 1) * IDLE_SHARE <= samples[phase];
                 let wakes_least = thread.wakes[phase] * IDLE_SHARE <= wakes[phase]
                     && thread.samples[phase] * IDLE_SHARE <= samples[phase];
@@ -172,7 +172,7 @@ impl Threads {
             });
             self.idle += u64::from(is_idle[1] && thread.wakes[1] > 0);
             for (stack, ns) in thread.sleeps {
-                tally.add(stack, [0, 1].map(|phase| if is_idle[phase] { 0 } else { ns[phase] }));
+                times.add(stack, [0, 1].map(|phase| if is_idle[phase] { 0 } else { ns[phase] }));
             }
         }
     }
@@ -181,41 +181,41 @@ impl Threads {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::LayerMap;
+    use crate::layers::LayerMap;
 
     const MS: u64 = 1_000_000;
 
     #[test]
     fn a_thread_that_is_spread_over_many_cpus_keeps_its_time() {
-        let phases: Phases = Box::new(|span| [0, span.end - span.start]);
+        let phases: PhaseSplitter = Box::new(|span| [0, span.end - span.start]);
         for (cpus, has_exited, kept_ms) in [(256, true, 980), (256, false, 980), (2, true, 40)] {
-            let mut tally = Tally::new(LayerMap::default());
+            let mut times = StackTimes::new(LayerMap::default());
             let most_unsampled_ns = cpus * 20 * MS;
             let mut threads =
-                Threads { is_all_sampled: true, most_unsampled_ns, ..Threads::default() };
-            threads.resumed(1, 0, &phases, &mut tally);
+                ThreadTimes { is_all_sampled: true, most_unsampled_ns, ..ThreadTimes::default() };
+            threads.resumed(1, 0, &phases, &mut times);
             threads.sampled(1, [0, 20 * MS]);
             if has_exited {
-                threads.exited(1, 1000 * MS, &phases, &mut tally);
+                threads.exited(1, 1000 * MS, &phases, &mut times);
             }
-            threads.finish(1000 * MS, &phases, &mut tally);
+            threads.finish(1000 * MS, &phases, &mut times);
             assert_eq!(threads.unsampled_ns, [0, kept_ms * MS]);
         }
     }
 
     #[test]
     fn a_period_that_two_threads_share_is_counted_once() {
-        let phases: Phases = Box::new(|span| [0, span.end - span.start]);
-        let mut tally = Tally::new(LayerMap::default());
-        let mut threads = Threads { is_all_sampled: true, ..Threads::default() };
+        let phases: PhaseSplitter = Box::new(|span| [0, span.end - span.start]);
+        let mut times = StackTimes::new(LayerMap::default());
+        let mut threads = ThreadTimes { is_all_sampled: true, ..ThreadTimes::default() };
         for tid in 0..100 {
-            threads.resumed(tid, tid as u64 * MS, &phases, &mut tally);
+            threads.resumed(tid, tid as u64 * MS, &phases, &mut times);
             if tid % 2 == 1 {
                 threads.sampled(tid, [0, 2 * MS]);
             }
-            threads.exited(tid, (tid as u64 + 1) * MS, &phases, &mut tally);
+            threads.exited(tid, (tid as u64 + 1) * MS, &phases, &mut times);
         }
-        threads.finish(100 * MS, &phases, &mut tally);
+        threads.finish(100 * MS, &phases, &mut times);
         assert_eq!(threads.unsampled_ns, [0, 0]);
     }
 }

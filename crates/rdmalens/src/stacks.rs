@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use model::Report;
 use model::profile::Part;
-use session::profile::{export, trim};
+use profile::{export, trim};
 
 use crate::files::{Kind, OutputFile};
 use crate::output;

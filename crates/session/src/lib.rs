@@ -1,7 +1,6 @@
 //! What joins the parts into commands. Internal to rdmalens.
 
 pub mod explain;
-pub mod profile;
 
 cfg_if::cfg_if! {
     if #[cfg(target_os = "linux")] {
@@ -13,6 +12,7 @@ cfg_if::cfg_if! {
         mod run;
         pub mod serve;
         pub mod ssh;
+        mod test_profile;
 
         pub use run::run;
     }

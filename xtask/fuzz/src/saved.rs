@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use model::Report;
 use model::compare::ChangeVerdict;
 use model::gate::{Floor, Gates};
-use session::profile::{export, merged, trim};
+use profile::{export, trim};
 
 use crate::shown;
 
@@ -53,5 +53,5 @@ fn merge(report: &Report) {
     export::firefox(&profile.parts);
     let mut rank = report.clone();
     rank.profile.iter_mut().flat_map(|it| &mut it.parts).for_each(|part| trim(part, 10));
-    shown::report(&merged(vec![rank; 2]));
+    shown::report(&diagnose::profile::merged(vec![rank; 2]));
 }

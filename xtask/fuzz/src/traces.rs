@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::sync::LazyLock;
 
 use model::Report;
-use session::profile::{LayerMap, Settings, export, of_file};
+use profile::{LayerMap, ProfileSettings, export, import_file};
 
 use crate::shown;
 
@@ -27,6 +27,6 @@ fn import(bytes: &[u8], process: Option<&str>) -> Option<Report> {
     static MAP: LazyLock<LayerMap> = LazyLock::new(LayerMap::default);
     let (map, process) = (MAP.clone(), process.map(str::to_owned));
     let settings =
-        Settings { sample_ns: 1_000_000, map, rank: None, process, keeps_arguments: false };
-    of_file("trace", Cursor::new(bytes), settings).ok()
+        ProfileSettings { sample_ns: 1_000_000, map, rank: None, process, keeps_arguments: false };
+    import_file("trace", Cursor::new(bytes), settings).ok().map(diagnose::profile::report)
 }

@@ -1,23 +1,90 @@
 //! Why a program's time went where it did. The root comes first, and then what it explains.
 
 mod bottlenecks;
-mod ending;
+mod problems;
 mod ranks;
 mod shape;
 
-pub use ending::children_running;
+use std::collections::BTreeMap;
+
 use model::codes::status;
 use model::machine::Port;
-use model::profile::{Part, Phase, Time};
+use model::profile::{Part, Phase, ProfileResult, Time};
+use model::recording::{Recording, RecordingProblem};
 use model::symptom::{Completion, Symptom};
-use model::{Cause, Finding, Severity};
-
-pub use shape::same_shape;
+use model::{Cause, Finding, Report, Severity};
 
 use crate::rules::{self, End, FailureContext};
 
-/// One job's: a single recording, or one for each rank. `ports` are the machine's, if known.
-pub fn findings(parts: &[Part], ports: &[Port]) -> Vec<Finding> {
+/// Judges one recording or import. The report is `ok` if there is a profile and the program succeeded.
+pub fn report(recording: Recording) -> Report {
+    use RecordingProblem::*;
+    let Recording { mut part, ports, problems } = recording;
+    if let Some(traffic) = part.as_mut().and_then(|it| it.calls.as_mut()?.traffic.as_mut()) {
+        traffic.benchmark = shape::benchmark_command(traffic);
+    }
+    let mut report = part.map(|part| report_of(vec![part], &ports)).unwrap_or_default();
+    for problem in &problems {
+        let was_stopped = matches!(problem, ProgramCrashed(_) | ProgramInterrupted(_));
+        report.ok &= !was_stopped && !matches!(problem, ProgramFailed(_));
+        report.partial |=
+            was_stopped || matches!(problem, CutShort { .. } | ChildrenRunning { .. });
+        report.findings.push(problems::finding(problem));
+    }
+    report
+}
+
+/// Joins the saved profiles of a job's ranks into one, and judges them together.
+pub fn merged(reports: Vec<Report>) -> Report {
+    let (ok, partial) = (reports.iter().all(|it| it.ok), reports.iter().any(|it| it.partial));
+    let problems = problems_of_ranks(&reports);
+    let mut parts: Vec<Part> =
+        reports.into_iter().flat_map(|it| it.profile).flat_map(|it| it.parts).collect();
+    parts.sort_by_key(|part| part.rank);
+    let mut report = report_of(parts, &[]);
+    // `problems` reports lost events too, and also names the ranks that lost them.
+    report.findings.retain(|finding| finding.cause != Cause::LOG_CUT_SHORT);
+    report.findings.extend(problems);
+    Report { ok, partial, ..report }
+}
+
+/// The ranks' own findings that cannot be made again from their samples, such as how each ended.
+/// Ranks that have the same finding share one, which lists them.
+fn problems_of_ranks(reports: &[Report]) -> Vec<Finding> {
+    const MOST_NAMED: usize = 8;
+    let causes = [
+        Cause::PROGRAM_FAILED,
+        Cause::INTERRUPTED,
+        Cause::CHILDREN_RUNNING,
+        Cause::LOG_CUT_SHORT,
+        Cause::NEWER_RESULT,
+    ];
+    let mut alike: BTreeMap<&str, (&Finding, Vec<String>)> = BTreeMap::new();
+    for report in reports {
+        let parts = report.profile.iter().flat_map(|profile| &profile.parts);
+        for finding in report.findings.iter().filter(|it| causes.contains(&it.cause)) {
+            let (_, ranks) = alike.entry(&finding.summary).or_insert((finding, Vec::new()));
+            ranks.extend(parts.clone().map(Part::title).filter(|title| !title.is_empty()));
+        }
+    }
+    let with_ranks = |(finding, ranks): (&Finding, Vec<String>)| {
+        let named = ranks[..ranks.len().min(MOST_NAMED)].join(", ");
+        match ranks.len() {
+            0 => finding.clone(),
+            1..=MOST_NAMED => finding.clone().evidence(named),
+            all => finding.clone().evidence(format!("{named} and {} more", all - MOST_NAMED)),
+        }
+    };
+    alike.into_values().map(with_ranks).collect()
+}
+
+fn report_of(parts: Vec<Part>, ports: &[Port]) -> Report {
+    let findings = findings(&parts, ports);
+    Report { ok: true, findings, profile: Some(ProfileResult::new(parts)), ..Report::default() }
+}
+
+/// `parts` is one recording, or one for each rank of a job. `ports` is empty if they are not known.
+fn findings(parts: &[Part], ports: &[Port]) -> Vec<Finding> {
     let mut findings = failures(parts);
     findings.extend(ranks::odd_one_out(parts));
     findings.extend(bottlenecks::ranked(&Job::of(parts)));
@@ -76,7 +143,8 @@ fn lost_events(parts: &[Part]) -> Option<Finding> {
     let lost = parts.iter().filter(|part| part.has_lost_many()).map(|part| part.lost_samples);
     let lost = model::text::counted(lost.reduce(u64::saturating_add)?, "event");
     let summary = "The recording lost many events, so its shares may be far off";
-    let finding = Finding::new("TODO", Cause::LOG_CUT_SHORT, summary).severity(Severity::Warning);
+    let finding = Finding::new("profile.lost-events", Cause::LOG_CUT_SHORT, summary)
+        .severity(Severity::Warning);
     Some(
         finding
             .evidence(format!("it lost {lost}"))

@@ -50,7 +50,7 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
 }
 
 /// The `bandwidth` command that posts as the program does.
-pub fn same_shape(traffic: &Traffic) -> Option<String> {
+pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
     let op = match traffic.usual_operation()? {
         "atomic" => "fetch-add",
         "other" => return None,

@@ -9,7 +9,7 @@ pub(super) const SYSTEM: u32 = 4;
 const MOST_LISTED: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Process {
+pub(super) struct TracedProcess {
     /// Of the program alone.
     pub name: String,
     /// Empty unless the file names its processes by that.
@@ -21,7 +21,7 @@ pub(super) struct Process {
     pub rdma_frames: [u64; 2],
 }
 
-impl Process {
+impl TracedProcess {
     fn title(&self) -> &str {
         if self.shows_arguments { &self.command_line } else { &self.name }
     }
@@ -33,7 +33,7 @@ impl Process {
     }
 }
 
-pub(super) struct Choice {
+pub(super) struct ProcessChoice {
     /// `None` is the whole machine.
     pub ids: Option<BTreeSet<u32>>,
     pub title: String,
@@ -41,7 +41,7 @@ pub(super) struct Choice {
     pub note: Option<String>,
 }
 
-impl Choice {
+impl ProcessChoice {
     pub fn has(&self, id: u32) -> bool {
         id != IDLE && self.ids.as_ref().is_none_or(|ids| ids.contains(&id))
     }
@@ -49,14 +49,14 @@ impl Choice {
 
 /// `wanted` is a name, an id or `*`. The ranks of a job have one name, and are taken together.
 pub(super) fn choose(
-    processes: &BTreeMap<u32, Process>,
+    processes: &BTreeMap<u32, TracedProcess>,
     wanted: Option<&str>,
-) -> io::Result<Choice> {
+) -> io::Result<ProcessChoice> {
     let all = || processes.iter().filter(|(id, _)| **id != IDLE);
     let named =
         |name: &str| all().filter(|(_, it)| it.is_called(name)).map(|(id, _)| *id).collect();
     // An interrupt's frames land on any program, so the kernel's own use of RDMA comes ahead of those.
-    let merit = |&(&id, it): &(&u32, &Process)| {
+    let rank_key = |&(&id, it): &(&u32, &TracedProcess)| {
         (
             it.rdma_frames[0],
             id == SYSTEM && it.rdma_frames[1] > 0,
@@ -66,11 +66,11 @@ pub(super) fn choose(
         )
     };
     let mut ranked: Vec<_> = all().collect();
-    ranked.sort_by_key(|it| std::cmp::Reverse(merit(it)));
+    ranked.sort_by_key(|it| std::cmp::Reverse(rank_key(it)));
     let Some(&(_, best)) = ranked.first() else {
         return Err(io::Error::other("it holds no samples"));
     };
-    let listing = |ranked: &[(&u32, &Process)]| {
+    let listing = |ranked: &[(&u32, &TracedProcess)]| {
         ranked
             .iter()
             .take(MOST_LISTED)
@@ -80,7 +80,7 @@ pub(super) fn choose(
     };
     let mut ids: BTreeSet<u32> = match wanted {
         Some("*") => {
-            return Ok(Choice { ids: None, title: "the whole machine".into(), note: None });
+            return Ok(ProcessChoice { ids: None, title: "the whole machine".into(), note: None });
         }
         Some(wanted) => match wanted.parse() {
             Ok(id) if id != IDLE && processes.contains_key(&id) => [id].into(),
@@ -96,7 +96,7 @@ pub(super) fn choose(
         )));
     };
     // A launcher's work is its children's. The kernel's children are every program.
-    let is_child = |ids: &BTreeSet<u32>, (id, it): &(&u32, &Process)| {
+    let is_child = |ids: &BTreeSet<u32>, (id, it): &(&u32, &TracedProcess)| {
         !ids.contains(id)
             && it.parent.is_some_and(|parent| parent != SYSTEM && ids.contains(&parent))
     };
@@ -124,5 +124,5 @@ pub(super) fn choose(
             Some(format!("Others use RDMA too, and --process picks one: {}", listing(others)))
         }
     };
-    Ok(Choice { ids: Some(ids), title, note })
+    Ok(ProcessChoice { ids: Some(ids), title, note })
 }

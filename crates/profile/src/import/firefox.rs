@@ -8,12 +8,12 @@ use model::profile::{Part, Time};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::choice::{self, IDLE, Process};
-use super::{Imported, arguments, kernel_module, windows};
-use crate::LayerMap;
-use crate::layers::NOWHERE;
-use crate::tally::{FrameId, Kind, Tally, Whose};
-use crate::threads::{Phases, Threads};
+use super::choice::{self, IDLE, TracedProcess};
+use super::{Imported, arguments};
+use crate::layers::LayerMap;
+use crate::modules::{UNKNOWN_MODULE, function_name, kernel_module, windows_module};
+use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
+use crate::threads::{PhaseSplitter, ThreadTimes};
 
 const LARGEST_BYTES: u64 = 1 << 30;
 /// It also ends a stack that is its own caller.
@@ -169,19 +169,21 @@ impl Profile {
             listed.or_else(|| strings.get(at(&resources.name, resource)?))
         };
         let (module, is_kernel) = match library() {
-            None if name.starts_with("0x") => (NOWHERE.to_owned(), name.starts_with("0xffff")),
+            None if name.starts_with("0x") => {
+                (UNKNOWN_MODULE.to_owned(), name.starts_with("0xffff"))
+            }
             None => return None,
             Some(library) => {
                 let of_linux =
                     || kernel_module(library).map_or((library.clone(), false), |it| (it, true));
-                windows::module(library).unwrap_or_else(of_linux)
+                windows_module(library).unwrap_or_else(of_linux)
             }
         };
-        Some((module, windows::function(name), is_kernel))
+        Some((module, function_name(name), is_kernel))
     }
 
-    fn processes(&self, tally: &Tally, keeps_arguments: bool) -> BTreeMap<u32, Process> {
-        let mut processes = BTreeMap::<u32, Process>::new();
+    fn processes(&self, times: &StackTimes, keeps_arguments: bool) -> BTreeMap<u32, TracedProcess> {
+        let mut processes = BTreeMap::<u32, TracedProcess>::new();
         for thread in &self.threads {
             let process = processes.entry(thread.id()).or_default();
             let (name, files) = (&*thread.process_name, self.libs.iter().map(|it| &*it.name));
@@ -197,7 +199,7 @@ impl Profile {
                 for function in self.functions(thread, stack) {
                     let side = || {
                         self.function(thread, function)
-                            .filter(|it| tally.is_rdma_module(&it.0))
+                            .filter(|it| times.is_rdma_module(&it.0))
                             .map(|it| usize::from(it.2))
                     };
                     sides
@@ -240,15 +242,15 @@ pub(super) fn read(
     {
         return Err(io::Error::other("its weights are not samples of time, as samply's are"));
     }
-    let mut tally = Tally::new(map);
-    let choice = choice::choose(&profile.processes(&tally, keeps_arguments), process)?;
+    let mut times = StackTimes::new(map);
+    let choice = choice::choose(&profile.processes(&times, keeps_arguments), process)?;
     let chosen = || profile.threads.iter().filter(|it| choice.has(it.id()) && it.id() != IDLE);
     // Where no sample has any CPU time it was not recorded, and all were taken on a CPU.
     let has_cpu_times = chosen()
         .flat_map(|it| it.samples.cpu_delta.iter().flatten())
         .any(|it| it.is_some_and(|it| it > 0.0));
-    let (mut threads, phases): (Threads, Phases) =
-        (Threads::default(), Box::new(|span| [0, span.end - span.start]));
+    let (mut threads, phases): (ThreadTimes, PhaseSplitter) =
+        (ThreadTimes::default(), Box::new(|span| [0, span.end - span.start]));
     let mut is_unnamed = true;
     for (thread, tid) in chosen().zip(1..) {
         let (samples, mut known) = (&thread.samples, BTreeMap::<usize, Option<FrameId>>::new());
@@ -257,7 +259,7 @@ pub(super) fn read(
                 *known.entry(function).or_insert_with(|| {
                     let (module, name, is_kernel) = profile.function(thread, function)?;
                     is_unnamed &= name.is_empty();
-                    Some(tally.frame(&module, name, is_kernel))
+                    Some(times.frame(&module, name, is_kernel))
                 })
             };
             let stack: Vec<FrameId> = profile
@@ -268,11 +270,11 @@ pub(super) fn read(
             let ns = (samples.weight(place) * sample_ns as f64) as u64;
             let cpu_ns = if has_cpu_times { samples.cpu_ns(place, ns) } else { ns };
             if cpu_ns > 0 {
-                tally.sample(Whose::ProgramAlone, &stack, [0, cpu_ns]);
+                times.sample(SampleScope::ProgramAlone, &stack, [0, cpu_ns]);
                 threads.sampled(tid, [0, cpu_ns]);
             }
             if cpu_ns < ns && choice.ids.is_some() {
-                let stack = tally.stack(Kind::of(Time::Wait), &stack);
+                let stack = times.stack(TimeKind::of(Time::Wait), &stack);
                 threads.slept(
                     tid,
                     stack,
@@ -282,7 +284,7 @@ pub(super) fn read(
             }
         }
     }
-    threads.finish(0, &phases, &mut tally);
+    threads.finish(0, &phases, &mut times);
     let spans = chosen().filter_map(|it| it.samples.span());
     let (first, last) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
     let unnamed = is_unnamed
@@ -293,7 +295,7 @@ pub(super) fn read(
         idle_threads: threads.idle,
         missing: choice.note.clone().into_iter().chain(unnamed).collect(),
         subject: choice.title.clone(),
-        ..tally.finish(true)
+        ..times.finish(true)
     };
     Ok(Imported { part, cut_short: None })
 }

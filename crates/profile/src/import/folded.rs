@@ -2,9 +2,9 @@
 
 use model::profile::Time;
 
-use super::{Facts, Lines, arguments, kernel_module};
-use crate::layers::KERNEL;
-use crate::tally::{FrameId, Kind, Tally, Whose};
+use super::{LineReader, TextFacts, arguments};
+use crate::modules::{KERNEL, function_name, kernel_module, windows_module};
+use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
 
 /// The starts of names that no kernel function has.
 const LIBRARIES: [(&str, &[&str]); 7] = [
@@ -56,7 +56,7 @@ impl Folded {
 }
 
 /// `function [module]` as we write it, ``module`function``, `module!function`, `function_[k]`, or bare.
-fn frame(name: &str, tally: &mut Tally) -> FrameId {
+fn frame(name: &str, times: &mut StackTimes) -> FrameId {
     let (name, is_marked) = name.strip_suffix("_[k]").map_or((name, false), |name| (name, true));
     let ours = name
         .strip_suffix(']')
@@ -69,23 +69,21 @@ fn frame(name: &str, tally: &mut Tally) -> FrameId {
             |starts: &[&str]| starts.iter().any(|it| name.trim_start_matches('_').starts_with(it));
         if let Some((library, _)) = LIBRARIES.iter().find(|(_, starts)| !is_marked && is_of(starts))
         {
-            return tally.frame(library, name, false);
+            return times.frame(library, name, false);
         }
-        let is_kernel = is_marked || tally.is_known_kernel_function(name);
-        return tally.frame(if is_kernel { KERNEL } else { "program" }, name, is_kernel);
+        let is_kernel = is_marked || times.is_known_kernel_function(name);
+        return times.frame(if is_kernel { KERNEL } else { "program" }, name, is_kernel);
     };
-    if let Some((module, is_kernel)) =
-        super::windows::module(module).filter(|it| it.0.contains('.'))
-    {
-        return tally.frame(&module, super::windows::function(function), is_kernel);
+    if let Some((module, is_kernel)) = windows_module(module).filter(|it| it.0.contains('.')) {
+        return times.frame(&module, function_name(function), is_kernel);
     }
     let module = kernel_module(module).unwrap_or_else(|| module.to_owned());
-    let is_kernel = is_marked || tally.is_kernel_module(&module);
-    tally.frame(&module, function, is_kernel)
+    let is_kernel = is_marked || times.is_kernel_module(&module);
+    times.frame(&module, function, is_kernel)
 }
 
-impl Lines for Folded {
-    fn line(&mut self, line: &str, tally: &mut Tally) -> bool {
+impl LineReader for Folded {
+    fn line(&mut self, line: &str, times: &mut StackTimes) -> bool {
         let Some((stack, count)) = split(line) else { return line.trim().is_empty() };
         let stack =
             &*if self.keeps_arguments { stack.into() } else { arguments::out_of_stack(stack) };
@@ -94,23 +92,27 @@ impl Lines for Folded {
         let frames: Vec<FrameId> = ours
             .map_or(stack, |(_, rest)| rest)
             .rsplit(';')
-            .map(|name| frame(name, tally))
+            .map(|name| frame(name, times))
             .collect();
         match ours {
             Some((time, _)) => {
-                tally.add_stack(Kind::of(time), &frames, [0, count.saturating_mul(1000)])
+                times.add_stack(TimeKind::of(time), &frames, [0, count.saturating_mul(1000)])
             }
             None => {
-                let before = tally.samples;
-                tally.sample(Whose::Everything, &frames, [0, count.saturating_mul(self.sample_ns)]);
-                tally.samples = before.saturating_add((tally.samples - before) * count);
+                let before = times.samples;
+                times.sample(
+                    SampleScope::Everything,
+                    &frames,
+                    [0, count.saturating_mul(self.sample_ns)],
+                );
+                times.samples = before.saturating_add((times.samples - before) * count);
             }
         }
         self.is_ours |= ours.is_some();
         true
     }
 
-    fn finish(&mut self, _: &mut Tally) -> Facts {
-        Facts { sample_ns: if self.is_ours { 1000 } else { 0 }, ..Facts::default() }
+    fn finish(&mut self, _: &mut StackTimes) -> TextFacts {
+        TextFacts { sample_ns: if self.is_ours { 1000 } else { 0 }, ..TextFacts::default() }
     }
 }

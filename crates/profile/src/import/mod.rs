@@ -7,37 +7,37 @@ mod folded;
 mod perf_data;
 mod perf_script;
 mod source;
-mod windows;
 mod xperf;
 
 use std::io::{self, BufRead, Read, Seek};
 
 use input::lossy_without_colours;
 use model::profile::{Part, Time};
-use source::Source;
+use model::recording::{Recording, RecordingProblem};
+use source::TraceFile;
 
-use crate::LayerMap;
-use crate::layers::KERNEL;
-use crate::tally::Tally;
+use crate::layers::LayerMap;
+use crate::request::ProfileSettings;
+use crate::stack_times::StackTimes;
 
 /// A stack of a thousand C++ frames fits.
 const LONGEST_LINE: u64 = 1 << 20;
 
-pub struct Imported {
-    pub part: Part,
+struct Imported {
+    part: Part,
     /// Why only some of the file was read.
-    pub cut_short: Option<String>,
+    cut_short: Option<String>,
 }
 
 /// A reader of one text format.
-trait Lines {
+trait LineReader {
     /// Whether it made sense.
-    fn line(&mut self, line: &str, tally: &mut Tally) -> bool;
-    fn finish(&mut self, tally: &mut Tally) -> Facts;
+    fn line(&mut self, line: &str, times: &mut StackTimes) -> bool;
+    fn finish(&mut self, times: &mut StackTimes) -> TextFacts;
 }
 
 #[derive(Default)]
-struct Facts {
+struct TextFacts {
     wall_ns: u64,
     /// 0 where the file gives counts and no times.
     sample_ns: u64,
@@ -46,32 +46,20 @@ struct Facts {
     not_of_time: Option<String>,
 }
 
-pub struct Request<'a> {
-    /// Of the file.
-    pub name: &'a str,
-    pub map: LayerMap,
-    /// What a sample stands for where the file does not say.
-    pub sample_ns: u64,
-    /// Of a trace that holds many: a name, an id, or `*` for all. By default the one that uses RDMA.
-    pub process: Option<&'a str>,
-    /// Whether the arguments of the command lines in the file may go into the result.
-    pub keeps_arguments: bool,
-}
-
 /// The lines that made no sense.
 #[derive(Default)]
-struct Damage {
+struct DamagedLines {
     lines: u64,
     first: u64,
 }
 
-impl Damage {
+impl DamagedLines {
     fn note(&mut self, line: u64) {
         self.first = if self.lines == 0 { line } else { self.first };
         self.lines += 1;
     }
 
-    fn told(&self) -> Option<String> {
+    fn describe(&self) -> Option<String> {
         match self {
             Self { lines: 0, .. } => None,
             Self { lines: 1, first } => {
@@ -84,9 +72,22 @@ impl Damage {
     }
 }
 
-pub fn read(file: impl Read + Seek, request: Request<'_>) -> io::Result<Imported> {
-    let Request { name, map, sample_ns, process, keeps_arguments } = request;
-    let mut source = Source::new(file)?;
+/// Imports what another profiler recorded. The format is recognised from the start of `file`, which
+/// the result and errors call `name`.
+pub fn import_file(
+    name: &str,
+    file: impl Read + Seek,
+    settings: ProfileSettings,
+) -> io::Result<Recording> {
+    let Imported { part, cut_short } = read(name, file, settings)?;
+    let cut_short = cut_short.map(|why| RecordingProblem::CutShort { file: name.to_owned(), why });
+    Ok(Recording { part: Some(part), ports: Vec::new(), problems: Vec::from_iter(cut_short) })
+}
+
+fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Result<Imported> {
+    let ProfileSettings { map, sample_ns, process, keeps_arguments, .. } = settings;
+    let process = process.as_deref();
+    let mut source = TraceFile::new(file)?;
     let first_lines = source.first_lines();
     let mut imported = if source.start.is_empty() {
         return Err(io::Error::other("it is empty"));
@@ -131,9 +132,9 @@ fn read_text(
     sample_ns: u64,
     keeps_arguments: bool,
 ) -> io::Result<Imported> {
-    let (mut tally, mut reader) = (Tally::new(map), None::<Box<dyn Lines>>);
+    let (mut times, mut reader) = (StackTimes::new(map), None::<Box<dyn LineReader>>);
     let (mut bytes, mut number, mut damage, mut ends_in_break) =
-        (Vec::new(), 0, Damage::default(), true);
+        (Vec::new(), 0, DamagedLines::default(), true);
     // A stack of one frame does not tell the format, and must wait for one that does.
     let (mut lone_frames, mut sound) = (Vec::<String>::new(), 0u64);
     while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
@@ -149,12 +150,12 @@ fn read_text(
             } else if reader.is_none() && folded::is_stack(line) {
                 let mut folded = folded::Folded::new(sample_ns, keeps_arguments);
                 damage.lines -= lone_frames.len() as u64;
-                lone_frames.drain(..).for_each(|line| _ = folded.line(&line, &mut tally));
+                lone_frames.drain(..).for_each(|line| _ = folded.line(&line, &mut times));
                 reader = Some(Box::new(folded));
             } else if reader.is_none() && folded::is_lone_frame(line) {
                 lone_frames.push(line.to_owned());
             }
-            if reader.as_mut().map_or(line.is_empty(), |reader| reader.line(line, &mut tally)) {
+            if reader.as_mut().map_or(line.is_empty(), |reader| reader.line(line, &mut times)) {
                 sound += u64::from(!line.trim().is_empty());
             } else {
                 damage.note(number);
@@ -171,18 +172,19 @@ fn read_text(
             "it is neither perf.data, the text of `perf script` or `xperf -a dumper`, a Firefox profile, nor folded stacks",
         ));
     };
-    let facts = reader.finish(&mut tally);
+    let facts = reader.finish(&mut times);
     if let Some(event) = facts.not_of_time {
         return Err(not_of_time(&event));
     }
     let mut part =
-        Part { wall_ns: facts.wall_ns, sample_ns: facts.sample_ns, ..tally.finish(true) };
+        Part { wall_ns: facts.wall_ns, sample_ns: facts.sample_ns, ..times.finish(true) };
     if facts.sample_ns == 0 {
         part.sample_ns = sample_ns;
         part.missing.push(untimed(sample_ns));
     }
     let is_cut = facts.ends_in_mid_stack && !ends_in_break;
-    let cut_short = damage.told().or(is_cut.then(|| "it ends in the middle of a stack".to_owned()));
+    let cut_short =
+        damage.describe().or(is_cut.then(|| "it ends in the middle of a stack".to_owned()));
     Ok(Imported { part, cut_short })
 }
 
@@ -197,21 +199,6 @@ fn untimed(sample_ns: u64) -> String {
         "The file has counts and no times: the shares hold, and a sample is taken as {}. --rate sets that",
         model::units::time(sample_ns)
     )
-}
-
-/// The module that perf's name for a mapping stands for, if it is the kernel's.
-pub(crate) fn kernel_module(path: &str) -> Option<String> {
-    let file = path.rsplit('/').next()?;
-    let of_file = file
-        .split_once(".ko")
-        .filter(|(_, rest)| rest.is_empty() || rest.starts_with('.'))
-        .map(|(name, _)| name);
-    let bracketed = file.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-    match of_file.or(bracketed) {
-        _ if file.starts_with("[kernel") || file.starts_with("vmlinux") => Some(KERNEL.into()),
-        Some("unknown" | "vdso" | "vsyscall" | "heap" | "stack" | "anon") | None => None,
-        Some(name) => Some(name.replace('-', "_")),
-    }
 }
 
 #[cfg(test)]

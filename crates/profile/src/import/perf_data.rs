@@ -7,9 +7,9 @@ use linux_perf_data::{PerfFileReader, PerfFileRecord, UserRecordType};
 use linux_perf_event_reader::{EventRecord, PerfEventType, SamplingPolicy, SoftwareCounterType};
 
 use super::{Imported, untimed};
-use crate::LayerMap;
-use crate::records::{self, KernelSymbols, Processor, Stream};
-use crate::tally::{Tally, Whose};
+use crate::layers::LayerMap;
+use crate::records::{self, KernelSymbols, RecordConverter, SampleStream};
+use crate::stack_times::{SampleScope, StackTimes};
 
 const HEADER_BYTES: usize = 104;
 const PIPE_HEADER_BYTES: u8 = 16;
@@ -21,13 +21,13 @@ const PROCESSOR_TRACE: u32 = 71;
 
 /// A file whose header says that the samples run to its end, with nothing after them. perf writes
 /// both facts last, so a recording that was killed or cut short has them wrong.
-struct Mended<F> {
+struct RepairedFile<F> {
     header: [u8; HEADER_BYTES],
     file: F,
     at: u64,
 }
 
-impl<F: Read> Read for Mended<F> {
+impl<F: Read> Read for RepairedFile<F> {
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read(room)?;
         let header = self.header.get(self.at as usize..).unwrap_or_default();
@@ -37,7 +37,7 @@ impl<F: Read> Read for Mended<F> {
     }
 }
 
-impl<F: Seek> Seek for Mended<F> {
+impl<F: Seek> Seek for RepairedFile<F> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.at = self.file.seek(to)?;
         Ok(self.at)
@@ -68,7 +68,7 @@ fn whole_records(file: &mut (impl Read + Seek), start: u64, bytes: u64) -> io::R
 }
 
 /// Also whether it was whole.
-fn mend<F: Read + Seek>(mut file: F) -> io::Result<(Mended<F>, bool)> {
+fn repair<F: Read + Seek>(mut file: F) -> io::Result<(RepairedFile<F>, bool)> {
     let length = file
         .seek(SeekFrom::End(0))
         .map_err(|_| io::Error::other("perf.data must be a file, not a pipe"))?;
@@ -87,7 +87,7 @@ fn mend<F: Read + Seek>(mut file: F) -> io::Result<(Mended<F>, bool)> {
     header[DATA_AT + 8..][..8].copy_from_slice(&bytes.to_le_bytes());
     header[EXTRAS_AT..].fill(0);
     file.rewind()?;
-    Ok((Mended { header, file, at: 0 }, is_whole))
+    Ok((RepairedFile { header, file, at: 0 }, is_whole))
 }
 
 pub(super) fn read(
@@ -102,7 +102,7 @@ pub(super) fn read(
     if start.get(8) == Some(&PIPE_HEADER_BYTES) {
         return Err(through_script("perf wrote it to a pipe"));
     }
-    let (file, is_whole) = mend(file)?;
+    let (file, is_whole) = repair(file)?;
     let PerfFileReader { mut perf_file, mut record_iter } =
         PerfFileReader::parse_file(BufReader::new(file)).map_err(io::Error::other)?;
     let is_timed = |event: &PerfEventType| {
@@ -130,8 +130,11 @@ pub(super) fn read(
         SamplingPolicy::NoSampling => None,
     });
     let sample_ns = known_ns.unwrap_or(default_ns);
-    let mut processor =
-        Processor::new(Tally::new(map), Box::new(|span| [0, span.end - span.start]), false);
+    let mut converter = RecordConverter::new(
+        StackTimes::new(map),
+        Box::new(|span| [0, span.end - span.start]),
+        false,
+    );
     let mut cut_short = (!is_whole)
         .then(|| "it ends early: perf was killed, or the copy is incomplete or damaged".to_owned());
     let (mut first, mut last, mut has_symbols) = (None, 0, false);
@@ -168,15 +171,16 @@ pub(super) fn read(
                     map.page_offset,
                 );
                 if has_symbols {
-                    processor.use_symbols(Arc::new(symbols));
+                    converter.use_symbols(Arc::new(symbols));
                 }
             }
             _ => {}
         }
-        processor.record(&record, Stream::Cpu { whose: Whose::Everything, ns: sample_ns });
+        converter
+            .record(&record, SampleStream::Cpu { scope: SampleScope::Everything, ns: sample_ns });
     }
-    let lacks_symbols = processor.lacks_symbols && !has_symbols;
-    let mut part = processor.finish(last, true);
+    let lacks_symbols = converter.lacks_symbols && !has_symbols;
+    let mut part = converter.finish(last, true);
     (part.wall_ns, part.sample_ns) = (last.saturating_sub(first.unwrap_or(last)), sample_ns);
     part.missing.extend(known_ns.is_none().then(|| untimed(sample_ns)));
     part.missing.extend(lacks_symbols.then(|| {

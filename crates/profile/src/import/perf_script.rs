@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Facts, Lines, kernel_module};
-use crate::layers::NOWHERE;
-use crate::tally::{FrameId, Tally, Whose};
+use super::{LineReader, TextFacts};
+use crate::modules::{UNKNOWN_MODULE, kernel_module};
+use crate::stack_times::{FrameId, SampleScope, StackTimes};
 
 static HEADER: LazyLock<Regex> = LazyLock::new(|| {
     let who = r"^ *[^\t].*? +-?[0-9]+(?:/-?[0-9]+)? +(?:\[-?[0-9]+\] +)?";
@@ -27,7 +27,7 @@ pub(super) struct Script {
     /// The open sample's time, which is `None` if it is passed over.
     ns: Option<u64>,
     stack: Vec<FrameId>,
-    facts: Facts,
+    facts: TextFacts,
     first_seconds: Option<f64>,
 }
 
@@ -38,21 +38,21 @@ impl Script {
             event: None,
             ns: None,
             stack: Vec::new(),
-            facts: Facts::default(),
+            facts: TextFacts::default(),
             first_seconds: None,
         }
     }
 
-    fn close(&mut self, tally: &mut Tally) {
+    fn close(&mut self, times: &mut StackTimes) {
         if let Some(ns) = self.ns.take() {
-            tally.sample(Whose::Everything, &self.stack, [0, ns]);
+            times.sample(SampleScope::Everything, &self.stack, [0, ns]);
         }
         self.stack.clear();
     }
 }
 
 /// `ffffffffc0a1 rxe_requester+0x41 ([rdma_rxe])`. `Some(None)` for an inlined function's own line.
-fn frame(line: &str, tally: &mut Tally) -> Option<Option<FrameId>> {
+fn frame(line: &str, times: &mut StackTimes) -> Option<Option<FrameId>> {
     let (address, rest) = line.trim().split_once(' ')?;
     let is_high = u64::from_str_radix(address, 16).ok()? >> 63 == 1;
     let (function, path) =
@@ -65,26 +65,28 @@ fn frame(line: &str, tally: &mut Tally) -> Option<Option<FrameId>> {
         function.split('@').next().filter(|name| *name != "[unknown]").unwrap_or_default();
     let of_kernel = kernel_module(path);
     let module = match &of_kernel {
-        _ if path == "[unknown]" || (function.is_empty() && path.starts_with("[kernel")) => NOWHERE,
+        _ if path == "[unknown]" || (function.is_empty() && path.starts_with("[kernel")) => {
+            UNKNOWN_MODULE
+        }
         Some(module) => module,
         None => path.rsplit('/').next().unwrap_or(path),
     };
-    Some(Some(tally.frame(module, function, of_kernel.is_some() || is_high)))
+    Some(Some(times.frame(module, function, of_kernel.is_some() || is_high)))
 }
 
-impl Lines for Script {
-    fn line(&mut self, line: &str, tally: &mut Tally) -> bool {
+impl LineReader for Script {
+    fn line(&mut self, line: &str, times: &mut StackTimes) -> bool {
         let header = Some(line)
             .filter(|line| !line.starts_with('\t'))
             .and_then(|line| HEADER.captures(line));
         let Some(header) = header else {
             if line.trim().is_empty() {
-                self.close(tally);
+                self.close(times);
                 return true;
             }
-            return frame(line, tally).map(|frame| self.stack.extend(frame)).is_some();
+            return frame(line, times).map(|frame| self.stack.extend(frame)).is_some();
         };
-        self.close(tally);
+        self.close(times);
         let event = header.name("event").map_or("", |event| event.as_str());
         if *self.event.get_or_insert_with(|| event.to_owned()) != event {
             return true;
@@ -97,13 +99,13 @@ impl Lines for Script {
         self.ns = Some(period.unwrap_or(self.default_ns));
         let seconds = header["time"].parse().unwrap_or(0.0);
         self.facts.wall_ns = ((seconds - *self.first_seconds.get_or_insert(seconds)) * 1e9) as u64;
-        self.stack.extend(frame(&header["rest"], tally).flatten());
+        self.stack.extend(frame(&header["rest"], times).flatten());
         true
     }
 
-    fn finish(&mut self, tally: &mut Tally) -> Facts {
+    fn finish(&mut self, times: &mut StackTimes) -> TextFacts {
         let ends_in_mid_stack = self.ns.is_some() && self.stack.is_empty();
-        self.close(tally);
+        self.close(times);
         let counts_events = |event: &&String| {
             let is_tracepoint =
                 ["sched:", "syscalls:", "irq:", "probe:"].iter().any(|it| event.starts_with(it));
@@ -114,6 +116,6 @@ impl Lines for Script {
         };
         let not_of_time =
             self.event.iter().find(counts_events).map(|it| it.trim_end_matches(':').to_owned());
-        Facts { ends_in_mid_stack, not_of_time, ..std::mem::take(&mut self.facts) }
+        TextFacts { ends_in_mid_stack, not_of_time, ..std::mem::take(&mut self.facts) }
     }
 }

@@ -5,14 +5,14 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 /// Enough to tell the format by.
 const START_BYTES: u64 = 4096;
 
-pub(super) struct Source<File> {
+pub(super) struct TraceFile<File> {
     pub file: File,
     /// Already read from it.
     pub start: Vec<u8>,
     has_been_read: bool,
 }
 
-impl<File: Read + Seek> Source<File> {
+impl<File: Read + Seek> TraceFile<File> {
     pub fn new(mut file: File) -> io::Result<Self> {
         let mut start = Vec::new();
         file.by_ref().take(START_BYTES).read_to_end(&mut start)?;

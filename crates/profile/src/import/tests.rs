@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{Imported, read};
-use crate::LayerMap;
+use crate::request::ProfileSettings;
 
 const SCRIPT: &str = "\
 # captured on a made-up machine
@@ -23,16 +23,7 @@ swapper     0 [000] 11.000000:    2000000 cpu-clock:pppH:
 ";
 
 fn import(bytes: &[u8]) -> std::io::Result<Imported> {
-    read(
-        Cursor::new(bytes),
-        super::Request {
-            name: "a",
-            map: LayerMap::default(),
-            sample_ns: 1000,
-            process: None,
-            keeps_arguments: false,
-        },
-    )
+    read("a", Cursor::new(bytes), ProfileSettings { sample_ns: 1000, ..Default::default() })
 }
 
 fn layers(bytes: &[u8]) -> Vec<String> {
@@ -56,7 +47,7 @@ fn perf_script_however_it_was_saved() {
 }
 
 #[test]
-fn an_empty_file_and_coloured_json_are_told_as_such() {
+fn an_empty_file_and_coloured_json_are_named_as_such() {
     let error = |bytes: &[u8]| import(bytes).err().unwrap().to_string();
     assert_eq!(error(b""), "it is empty");
     assert!(error(b"\x1b[1;39m{\n  \x1b[34;1m\"meta\"").contains("colour codes"));
@@ -99,11 +90,11 @@ fn a_mapping_with_an_overlong_build_id_is_a_lost_record() {
 }
 
 #[test]
-fn a_processor_trace_is_skipped_unless_it_claims_more_than_the_file_holds() {
-    for (claim, samples, is_cut) in [(24, 7, false), (1 << 35, 2, true), (u64::MAX, 2, true)] {
+fn a_processor_trace_is_skipped_unless_it_is_longer_than_the_file_holds() {
+    for (length, samples, is_cut) in [(24, 7, false), (1 << 35, 2, true), (u64::MAX, 2, true)] {
         let mut bytes = perf_data(10);
         bytes[232..240].copy_from_slice(&(48u64 << 48 | 71).to_le_bytes());
-        bytes[240..248].copy_from_slice(&u64::to_le_bytes(claim));
+        bytes[240..248].copy_from_slice(&u64::to_le_bytes(length));
         let read = import(&bytes).unwrap();
         assert_eq!((read.part.samples, read.cut_short.is_some()), (samples, is_cut));
     }

@@ -1,23 +1,21 @@
 //! The layer map: what each frame is, by its module or its function.
 
+mod attribution;
 mod pattern;
-mod place;
 
+pub(crate) use attribution::{Attribution, attribute, split_at_interrupt};
 use model::profile::layer;
 use pattern::Pattern;
-pub(crate) use place::{Place, place, split_at_interrupt};
+
+use crate::modules::UNKNOWN_MODULE;
 
 /// A user's file is a few lines.
 const MOST_RULES: usize = 10_000;
 const KINDS: [&str; 9] =
     ["function", "module", "shared", "built-in", "reason", "leaf", "wait", "activity", "mark"];
-/// The module of kernel code that is in none.
-pub(crate) const KERNEL: &str = "kernel";
-/// The module of an address that could not be placed.
-pub(crate) const NOWHERE: &str = "unknown";
 
 #[derive(Clone)]
-struct Rule {
+struct MapLine {
     kind: &'static str,
     name: String,
     patterns: Vec<Pattern>,
@@ -25,12 +23,12 @@ struct Rule {
 
 #[derive(Clone)]
 pub struct LayerMap {
-    rules: Vec<Rule>,
+    rules: Vec<MapLine>,
 }
 
 /// All that the map says of one frame. Numbers are rules' places in the map.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Traits {
+pub(crate) struct FrameClass {
     pub layer: Option<&'static str>,
     /// Of a module that does Ethernet too.
     pub is_shared: bool,
@@ -52,7 +50,7 @@ pub(crate) enum Mark {
     Idle,
 }
 
-impl Traits {
+impl FrameClass {
     pub fn is_rdma(&self) -> bool {
         let others = [layer::APPLICATION, layer::NETWORK, layer::OTHER_KERNEL, layer::UNKNOWN];
         self.layer.is_some_and(|name| !others.contains(&name))
@@ -78,12 +76,14 @@ impl LayerMap {
         &self.rules[rule].name
     }
 
-    pub(crate) fn traits(&self, module: &str, function: &str, is_kernel: bool) -> Traits {
+    pub(crate) fn classify(&self, module: &str, function: &str, is_kernel: bool) -> FrameClass {
         // The compiler's copies, such as `do_poll.constprop.0`, are the same function.
         let plain = function.split('.').next().unwrap_or_default();
-        let has = |rule: &Rule, text: &str| rule.patterns.iter().any(|pattern| pattern.fits(text));
-        let of_function =
-            |rule: &Rule| has(rule, plain) || (plain.len() < function.len() && has(rule, function));
+        let has =
+            |rule: &MapLine, text: &str| rule.patterns.iter().any(|pattern| pattern.fits(text));
+        let of_function = |rule: &MapLine| {
+            has(rule, plain) || (plain.len() < function.len() && has(rule, function))
+        };
         let first =
             |kind: &str| self.rules.iter().position(|rule| rule.kind == kind && of_function(rule));
         let placing = self.rules.iter().find(|rule| match rule.kind {
@@ -99,11 +99,11 @@ impl LayerMap {
                     && rule.patterns.iter().any(|it| it.is_exactly(module))
             })
         };
-        Traits {
+        FrameClass {
             layer: placing.and_then(|rule| layer::ALL.into_iter().find(|name| *name == rule.name)),
             is_shared: placing.is_some_and(|rule| rule.kind == "shared"),
             is_kernel,
-            is_unknown: module == NOWHERE,
+            is_unknown: module == UNKNOWN_MODULE,
             reason: of_module("reason").or_else(|| first("reason")),
             leaf_reason: first("leaf"),
             wait: first("wait").or_else(|| of_module("wait")),
@@ -119,7 +119,7 @@ impl LayerMap {
     }
 }
 
-fn parse(text: &str) -> Result<Vec<Rule>, String> {
+fn parse(text: &str) -> Result<Vec<MapLine>, String> {
     let mut rules = Vec::new();
     for (line, number) in text
         .lines()
@@ -146,10 +146,7 @@ fn parse(text: &str) -> Result<Vec<Rule>, String> {
             return flaw(format!("a map may have {MOST_RULES} lines"));
         }
         let patterns = patterns.split_whitespace().map(Pattern::new).collect();
-        rules.push(Rule { kind: KINDS[place], name: name.to_owned(), patterns });
+        rules.push(MapLine { kind: KINDS[place], name: name.to_owned(), patterns });
     }
     Ok(rules)
 }
-
-#[cfg(test)]
-mod tests;

@@ -33,3 +33,21 @@ impl Pattern {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_pattern_fits_as_its_regex_does(pattern in "[ab*]{0,6}", text in "[ab]{0,6}") {
+            let regex = regex::Regex::new(&format!("^{}$", pattern.replace('*', ".*"))).unwrap();
+            prop_assert_eq!(Pattern::new(&pattern).fits(&text), regex.is_match(&text));
+        }
+    }
+}

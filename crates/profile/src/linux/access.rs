@@ -1,12 +1,12 @@
 //! How much this user may see. It is found by trying, since a capability, a container or a security
 //! module may overrule the setting.
 
-use super::events::Event;
-use crate::records::Stream;
-use crate::tally::Whose;
+use super::events::PerfEvent;
+use crate::records::SampleStream;
+use crate::stack_times::SampleScope;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Access {
+pub enum PerfAccess {
     Nothing,
     UserSpace,
     /// The kernel too, on the program's own threads.
@@ -16,27 +16,27 @@ pub enum Access {
 
 const ANY_PERIOD_NS: u64 = 1_000_000;
 
-impl Access {
+impl PerfAccess {
     pub fn of_this_user() -> Self {
-        let may = |whose, sees_kernel, tid, cpu| {
-            Event::new(Stream::Cpu { whose, ns: ANY_PERIOD_NS }, sees_kernel, false)
+        let may = |scope, sees_kernel, tid, cpu| {
+            PerfEvent::new(SampleStream::Cpu { scope, ns: ANY_PERIOD_NS }, sees_kernel, false)
                 .open(tid, cpu)
                 .is_ok()
         };
         let cpu = super::online_cpus().first().copied().unwrap_or(0);
         let levels = [
-            (Self::Machine, Whose::Machine, true, -1),
-            (Self::Kernel, Whose::Program, true, 0),
-            (Self::UserSpace, Whose::Program, false, 0),
+            (Self::Machine, SampleScope::Machine, true, -1),
+            (Self::Kernel, SampleScope::Program, true, 0),
+            (Self::UserSpace, SampleScope::Program, false, 0),
         ];
         let found = levels
             .into_iter()
-            .find(|&(_, whose, sees_kernel, tid)| may(whose, sees_kernel, tid, cpu));
+            .find(|&(_, scope, sees_kernel, tid)| may(scope, sees_kernel, tid, cpu));
         found.map_or(Self::Nothing, |(access, ..)| access)
     }
 
     /// What is missing, and the setting that gives it.
-    pub fn lack(self) -> Option<String> {
+    pub fn what_is_missing(self) -> Option<String> {
         let what = match self {
             Self::Machine => return None,
             Self::Kernel => "Work in kernel workers and interrupts is missing",

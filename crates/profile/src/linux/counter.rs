@@ -22,7 +22,7 @@ use super::now_ns;
 const LIBRARY: &str = "rdmalens-calls.so";
 const LEDGER: &str = "ledger";
 
-pub struct CallCounter {
+pub(super) struct CallCounter {
     folder: TempDir,
     ledger: Mmap,
 }

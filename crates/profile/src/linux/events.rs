@@ -12,8 +12,8 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::*;
 use perf_event_open_sys::ioctls;
 
-use crate::records::{REGISTERS, Stream};
-use crate::tally::Whose;
+use crate::records::{REGISTERS, SampleStream};
+use crate::stack_times::SampleScope;
 
 /// Enough to reach from a leaf in libc to the library that called it.
 const STACK_BYTES: u32 = 8192;
@@ -21,27 +21,27 @@ const STACK_BYTES: u32 = 8192;
 const SWITCH_STACK_BYTES: u32 = 2048;
 
 #[derive(Clone, Copy)]
-pub(super) struct Event(perf_event_attr);
+pub(super) struct PerfEvent(perf_event_attr);
 
-impl Event {
+impl PerfEvent {
     /// With `awaits_exec` it starts in the next program that the thread runs.
-    pub fn new(stream: Stream, sees_kernel: bool, awaits_exec: bool) -> Self {
+    pub fn new(stream: SampleStream, sees_kernel: bool, awaits_exec: bool) -> Self {
         let mut attr = perf_event_attr {
             size: size_of::<perf_event_attr>() as u32,
             type_: PERF_TYPE_SOFTWARE,
             ..Default::default()
         };
         // A clock, and not cycles: virtual machines have none, and a sample is then a known time.
-        let (config, period, stack_bytes, whose) = match stream {
-            Stream::Cpu { whose: Whose::Machine, ns } => {
-                (PERF_COUNT_SW_CPU_CLOCK, ns, 0, Whose::Machine)
+        let (config, period, stack_bytes, scope) = match stream {
+            SampleStream::Cpu { scope: SampleScope::Machine, ns } => {
+                (PERF_COUNT_SW_CPU_CLOCK, ns, 0, SampleScope::Machine)
             }
-            Stream::Cpu { whose, ns } => (PERF_COUNT_SW_CPU_CLOCK, ns, STACK_BYTES, whose),
-            Stream::Switches => {
-                (PERF_COUNT_SW_CONTEXT_SWITCHES, 1, SWITCH_STACK_BYTES, Whose::Program)
+            SampleStream::Cpu { scope, ns } => (PERF_COUNT_SW_CPU_CLOCK, ns, STACK_BYTES, scope),
+            SampleStream::Switches => {
+                (PERF_COUNT_SW_CONTEXT_SWITCHES, 1, SWITCH_STACK_BYTES, SampleScope::Program)
             }
         };
-        let follows_program = matches!(whose, Whose::Program | Whose::ProgramAlone);
+        let follows_program = matches!(scope, SampleScope::Program | SampleScope::ProgramAlone);
         (attr.config, attr.sample_period) = (config.into(), period);
         attr.sample_type = u64::from(
             PERF_SAMPLE_IDENTIFIER
@@ -55,7 +55,7 @@ impl Event {
             (attr.sample_regs_user, attr.sample_stack_user) = (REGISTERS, stack_bytes);
         }
         attr.set_exclude_callchain_user(1);
-        attr.set_exclude_user((whose == Whose::Machine).into());
+        attr.set_exclude_user((scope == SampleScope::Machine).into());
         attr.set_exclude_kernel((!sees_kernel).into());
         attr.set_exclude_callchain_kernel((!sees_kernel).into());
         attr.set_exclude_hv(1);
@@ -94,7 +94,7 @@ impl Event {
     }
 
     /// `tid` is -1 for every thread.
-    pub fn open(mut self, tid: i32, cpu: i32) -> io::Result<Opened> {
+    pub fn open(mut self, tid: i32, cpu: i32) -> io::Result<OpenEvent> {
         // SAFETY: the attributes are initialised, and say their own size.
         let fd = unsafe {
             perf_event_open_sys::perf_event_open(
@@ -108,7 +108,7 @@ impl Event {
         checked(fd)?;
         // SAFETY: it is a new descriptor that nothing else owns.
         let owned = unsafe { OwnedFd::from_raw_fd(fd) };
-        let mut opened = Opened { fd: owned, id: 0, awaits_exec: self.0.enable_on_exec() == 1 };
+        let mut opened = OpenEvent { fd: owned, id: 0, awaits_exec: self.0.enable_on_exec() == 1 };
         // SAFETY: the descriptor is open and `id` is writable.
         checked(unsafe { ioctls::ID(fd, &mut opened.id) })?;
         Ok(opened)
@@ -119,14 +119,14 @@ fn checked(returned: i32) -> io::Result<()> {
     if returned < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-pub(super) struct Opened {
+pub(super) struct OpenEvent {
     pub fd: OwnedFd,
     /// Each of its records carries this, and so do those of the threads that inherit it.
     pub id: u64,
     awaits_exec: bool,
 }
 
-impl Opened {
+impl OpenEvent {
     pub fn write_to(&self, owner: &Self) -> io::Result<()> {
         // SAFETY: both descriptors are open.
         checked(unsafe { ioctls::SET_OUTPUT(self.fd.as_raw_fd(), owner.fd.as_raw_fd()) })
@@ -152,7 +152,7 @@ pub(super) struct Ring {
 
 impl Ring {
     /// `bytes` is a power of two.
-    pub fn map(event: &Opened, bytes: usize) -> io::Result<Self> {
+    pub fn map(event: &OpenEvent, bytes: usize) -> io::Result<Self> {
         let memory =
             MmapOptions::new().len(rustix::param::page_size() + bytes).map_raw(&event.fd)?;
         Ok(Self { memory, bytes })

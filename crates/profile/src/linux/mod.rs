@@ -3,17 +3,16 @@
 mod access;
 mod counter;
 mod events;
-mod name;
+mod processes;
 mod program;
-mod running;
+mod record;
 mod sampler;
+mod unsampled;
 
-pub use access::Access;
-pub use counter::CallCounter;
-pub use name::program_name;
-pub use program::{Ending, Parent, keep_childrens_statuses, was_ignored};
-pub use running::cpu_ns;
-pub use sampler::{Options, Sampler, Target};
+pub use access::PerfAccess;
+pub use program::{keep_childrens_statuses, was_ignored};
+pub use record::{record_command, record_machine, record_process};
+pub use sampler::{SampleTarget, Sampler, SamplerOptions, SteadyTime};
 
 /// CLOCK_MONOTONIC, which samples and the preloaded library use too.
 pub fn now_ns() -> u64 {

@@ -14,16 +14,17 @@ use linux_perf_event_reader::{RawData, RawEventRecord, RecordParseInfo, RecordTy
 use model::profile::Part;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
-use super::events::{Event, Opened, Ring};
-use super::{Access, now_ns, online_cpus, running};
-use crate::LayerMap;
-use crate::records::{KernelSymbols, Processor, Stream};
-use crate::tally::{Tally, Whose};
+use super::access::PerfAccess;
+use super::events::{OpenEvent, PerfEvent, Ring};
+use super::{now_ns, online_cpus, processes};
+use crate::layers::LayerMap;
+use crate::records::{KernelSymbols, RecordConverter, SampleStream};
+use crate::stack_times::{SampleScope, StackTimes};
 
 /// A record is in its ring within this long of its time stamp.
 const SETTLING_NS: u64 = 5_000_000;
 /// Each waking disturbs the program, but a container's files can be opened only while it lives.
-const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+const READ_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 /// All rings together. An ordinary user gets 512 KiB for each CPU without touching the limit on
 /// locked memory, which the program needs for itself.
 const ALL_RINGS_BYTES: usize = 16 << 20;
@@ -31,8 +32,8 @@ const USUAL_RING_BYTES: usize = 512 << 10;
 const SMALLEST_RING_BYTES: usize = 64 << 10;
 const RELOAD_SYMBOLS_NS: u64 = 5_000_000_000;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Target {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum SampleTarget {
     /// The next program that this thread starts, and all that it starts.
     Command,
     /// This thread, and those that it starts.
@@ -41,16 +42,19 @@ pub enum Target {
     Machine,
 }
 
-pub struct Options {
-    pub target: Target,
-    pub access: Access,
+pub struct SamplerOptions {
+    pub target: SampleTarget,
+    pub access: PerfAccess,
     pub sample_ns: u64,
     pub map: LayerMap,
     /// Whether to look for work in kernel workers and interrupts.
     pub wants_outside: bool,
     /// How much of a stretch of `now_ns` belongs to the steady run.
-    pub steady_ns: Box<dyn Fn(Range<u64>) -> u64 + Send>,
+    pub steady_ns: SteadyTime,
 }
+
+/// Says how much of a span of [`now_ns`] belongs to the steady run. It must not exceed the span.
+pub type SteadyTime = Box<dyn Fn(Range<u64>) -> u64 + Send>;
 
 /// What the rings held at `taken_ns`.
 struct Batch {
@@ -59,11 +63,11 @@ struct Batch {
 }
 
 #[derive(Default)]
-struct Events {
-    all: Vec<Opened>,
+struct OpenEvents {
+    all: Vec<OpenEvent>,
     /// By CPU: its ring, and the place in `all` of the event that owns it.
     rings: HashMap<i32, (Ring, usize)>,
-    streams: HashMap<u64, (Stream, RecordParseInfo)>,
+    streams: HashMap<u64, (SampleStream, RecordParseInfo)>,
 }
 
 pub struct Sampler {
@@ -92,8 +96,20 @@ fn kernel_symbols(is_stale: bool) -> Arc<KernelSymbols> {
 }
 
 impl Sampler {
-    /// `options.access` must be more than nothing.
-    pub fn start(options: Options) -> io::Result<Self> {
+    /// Starts sampling. Returns `None` if `options.access` allows nothing. An error is a sentence
+    /// for [`Part::missing`].
+    pub fn start(options: SamplerOptions) -> Result<Option<Self>, String> {
+        log::debug!(
+            "sampling {:?} every {} ns, with access to {:?}",
+            options.target,
+            options.sample_ns,
+            options.access
+        );
+        let is_allowed = options.access > PerfAccess::Nothing;
+        is_allowed.then(|| Self::spawn(options)).transpose().map_err(no_samples)
+    }
+
+    fn spawn(options: SamplerOptions) -> io::Result<Self> {
         let caller = rustix::thread::gettid().as_raw_nonzero().get();
         let signal = eventfd(0, EventfdFlags::CLOEXEC)?;
         let stop = Arc::new(Stop { signal, keeps_startup: AtomicBool::new(true) });
@@ -110,11 +126,14 @@ impl Sampler {
         }
     }
 
-    /// With `keeps_startup` false, only the steady time counts.
-    pub fn finish(mut self, keeps_startup: bool) -> io::Result<Part> {
+    /// Stops sampling. With `keeps_startup` false, only the steady run counts. If the sampler
+    /// failed, the part is empty and [`Part::missing`] says why.
+    pub fn finish(mut self, keeps_startup: bool) -> Part {
         self.stop.keeps_startup.store(keeps_startup, Relaxed);
         self.stop.ask();
-        self.reader.take().map_or_else(|| Ok(Part::default()), join)
+        let recorded = self.reader.take().map_or_else(|| Ok(Part::default()), join);
+        recorded
+            .unwrap_or_else(|error| Part { missing: vec![no_samples(error)], ..Part::default() })
     }
 }
 
@@ -124,51 +143,60 @@ impl Drop for Sampler {
     }
 }
 
+fn no_samples(error: io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "No samples could be taken: only its owner and root may watch a process".into()
+        }
+        _ => format!("No samples could be taken: {error}"),
+    }
+}
+
 fn join(reader: JoinHandle<io::Result<Part>>) -> io::Result<Part> {
     reader.join().unwrap_or_else(|_| Err(io::Error::other("the sampler failed")))
 }
 
 fn record(
-    options: Options,
+    options: SamplerOptions,
     caller: i32,
     stop: &Stop,
     started: &mpsc::Sender<()>,
 ) -> io::Result<Part> {
     let symbols =
-        if options.access >= Access::Kernel { kernel_symbols(false) } else { Arc::default() };
+        if options.access >= PerfAccess::Kernel { kernel_symbols(false) } else { Arc::default() };
     let has_names = !symbols.is_empty();
-    let has_outside = options.wants_outside && options.access == Access::Machine && has_names;
-    running::modules_have_changed();
-    let mut events = Events::open(&options, caller, has_outside)?;
+    let has_outside = options.wants_outside && options.access == PerfAccess::Machine && has_names;
+    processes::modules_have_changed();
+    let mut events = OpenEvents::open(&options, caller, has_outside)?;
     let streams = std::mem::take(&mut events.streams);
-    let Options { target, access, sample_ns, map, steady_ns, .. } = options;
+    let SamplerOptions { target, access, sample_ns, map, steady_ns, .. } = options;
     let phases = Box::new(move |span: Range<u64>| {
         let (all, steady) = (span.end - span.start, steady_ns(span));
         [all - steady, steady]
     });
-    let mut processor = Processor::new(Tally::new(map), phases, true);
-    processor.use_symbols(symbols);
-    processor.allow_unsampled(sample_ns * online_cpus().len() as u64);
-    if let Target::Process(pid) = target {
-        running::adopt(pid, &mut processor);
+    let mut converter = RecordConverter::new(StackTimes::new(map), phases, true);
+    converter.use_symbols(symbols);
+    converter.allow_unsampled(sample_ns * online_cpus().len() as u64);
+    if let SampleTarget::Process(pid) = target {
+        processes::add_running(pid, &mut converter);
     }
     let (batches, taken) = mpsc::sync_channel(4);
     let end_ns = thread::scope(|scope| {
         thread::Builder::new()
             .spawn_scoped(scope, move || events.drain_until(stop, started, &batches))?;
-        Ok::<_, io::Error>(read(taken, &streams, &mut processor, has_names))
+        Ok::<_, io::Error>(read(taken, &streams, &mut converter, has_names))
     })?;
-    let mut part = processor.finish(end_ns, stop.keeps_startup.load(Relaxed));
+    let mut part = converter.finish(end_ns, stop.keeps_startup.load(Relaxed));
     (part.sample_ns, part.has_waits, part.has_outside) =
-        (sample_ns, target != Target::Machine, has_outside);
-    part.missing.extend((access >= Access::Kernel && !has_names).then(|| {
+        (sample_ns, target != SampleTarget::Machine, has_outside);
+    part.missing.extend((access >= PerfAccess::Kernel && !has_names).then(|| {
         "The kernel's layers are missing: its symbols are hidden. Be root, or: sysctl kernel.kptr_restrict=0".to_owned()
     }));
     Ok(part)
 }
 
-impl Events {
-    fn open(options: &Options, caller: i32, has_outside: bool) -> io::Result<Self> {
+impl OpenEvents {
+    fn open(options: &SamplerOptions, caller: i32, has_outside: bool) -> io::Result<Self> {
         let share = (ALL_RINGS_BYTES / online_cpus().len().max(4)).max(USUAL_RING_BYTES);
         let is_root = rustix::process::geteuid().is_root();
         let mut ring_bytes = if is_root { 1 << share.ilog2() } else { USUAL_RING_BYTES };
@@ -186,33 +214,38 @@ impl Events {
 
     fn with_rings(
         ring_bytes: usize,
-        options: &Options,
+        options: &SamplerOptions,
         caller: i32,
         has_outside: bool,
     ) -> io::Result<Self> {
-        let (ns, sees_kernel) = (options.sample_ns, options.access >= Access::Kernel);
+        let (ns, sees_kernel) = (options.sample_ns, options.access >= PerfAccess::Kernel);
         let threads = match options.target {
-            Target::Command | Target::ThisThread => vec![caller],
-            Target::Process(pid) => running::threads(pid),
-            Target::Machine => Vec::new(),
+            SampleTarget::Command | SampleTarget::ThisThread => vec![caller],
+            SampleTarget::Process(pid) => processes::threads(pid),
+            SampleTarget::Machine => Vec::new(),
         };
-        let whose =
-            if options.access == Access::Machine { Whose::Program } else { Whose::ProgramAlone };
-        let of_program = [Some(Stream::Cpu { whose, ns }), sees_kernel.then_some(Stream::Switches)];
+        let scope = if options.access == PerfAccess::Machine {
+            SampleScope::Program
+        } else {
+            SampleScope::ProgramAlone
+        };
+        let of_program =
+            [Some(SampleStream::Cpu { scope, ns }), sees_kernel.then_some(SampleStream::Switches)];
         let of_machine = match options.target {
-            Target::Machine => Some(Whose::Everything),
-            _ => has_outside.then_some(Whose::Machine),
+            SampleTarget::Machine => Some(SampleScope::Everything),
+            _ => has_outside.then_some(SampleScope::Machine),
         };
         // The first event on a CPU owns its ring, so it should be one that outlives any thread.
-        let wanted = of_machine.map(|whose| (-1, Stream::Cpu { whose, ns })).into_iter();
+        let wanted = of_machine.map(|scope| (-1, SampleStream::Cpu { scope, ns })).into_iter();
         let wanted =
             wanted.chain(threads.iter().flat_map(|&tid| {
                 of_program.into_iter().flatten().map(move |stream| (tid, stream))
             }));
         let (mut events, cpus) = (Self::default(), online_cpus());
         for (tid, stream) in wanted {
-            let event = Event::new(stream, sees_kernel, options.target == Target::Command)
-                .waking_at(ring_bytes / 4);
+            let event =
+                PerfEvent::new(stream, sees_kernel, options.target == SampleTarget::Command)
+                    .waking_at(ring_bytes / 4);
             for &cpu in &cpus {
                 match event.open(tid, cpu) {
                     Ok(opened) => events.add(opened, cpu, ring_bytes, (stream, event.layout()))?,
@@ -226,10 +259,10 @@ impl Events {
 
     fn add(
         &mut self,
-        opened: Opened,
+        opened: OpenEvent,
         cpu: i32,
         ring_bytes: usize,
-        stream: (Stream, RecordParseInfo),
+        stream: (SampleStream, RecordParseInfo),
     ) -> io::Result<()> {
         match self.rings.get(&cpu) {
             Some((_, owner)) => opened.write_to(&self.all[*owner])?,
@@ -249,7 +282,7 @@ impl Events {
         started: &mpsc::Sender<()>,
         batches: &mpsc::SyncSender<Batch>,
     ) {
-        self.all.iter().for_each(Opened::start);
+        self.all.iter().for_each(OpenEvent::start);
         let _ = started.send(());
         let rings = self.rings.values().map(|(_, owner)| &self.all[*owner].fd);
         let mut watched: Vec<_> = [&stop.signal]
@@ -259,12 +292,12 @@ impl Events {
             .collect();
         let mut is_last = false;
         while !is_last {
-            let _ = poll(&mut watched, Some(&NAP));
+            let _ = poll(&mut watched, Some(&READ_EVERY));
             // An event whose thread has ended would wake us for ever.
             watched.retain(|fd| !fd.revents().contains(PollFlags::HUP));
             is_last = watched[0].revents().contains(PollFlags::IN);
             if is_last {
-                self.all.iter().for_each(Opened::stop);
+                self.all.iter().for_each(OpenEvent::stop);
             }
             let mut batch = Batch { records: Vec::new(), taken_ns: now_ns() };
             self.rings.values_mut().for_each(|(ring, _)| ring.drain(&mut batch.records));
@@ -275,8 +308,8 @@ impl Events {
 
 fn split<'a>(
     mut bytes: &'a [u8],
-    streams: &'a HashMap<u64, (Stream, RecordParseInfo)>,
-) -> impl Iterator<Item = (&'a [u8], RawEventRecord<'a>, Stream)> {
+    streams: &'a HashMap<u64, (SampleStream, RecordParseInfo)>,
+) -> impl Iterator<Item = (&'a [u8], RawEventRecord<'a>, SampleStream)> {
     let each = std::iter::from_fn(move || {
         let &[a, b, c, d, e, f, g, h] = bytes.first_chunk()?;
         let (record, rest) =
@@ -296,8 +329,8 @@ fn split<'a>(
 /// Returns when the recording ended.
 fn read(
     batches: mpsc::Receiver<Batch>,
-    streams: &HashMap<u64, (Stream, RecordParseInfo)>,
-    processor: &mut Processor,
+    streams: &HashMap<u64, (SampleStream, RecordParseInfo)>,
+    converter: &mut RecordConverter,
     has_names: bool,
 ) -> u64 {
     let (mut held, mut end_ns, mut loaded_ns) = (Vec::new(), now_ns(), 0);
@@ -312,7 +345,7 @@ fn read(
                 Some(at) if at.saturating_add(SETTLING_NS) > batch.taken_ns => {
                     held.extend_from_slice(bytes)
                 }
-                _ => processor.record(&record, stream),
+                _ => converter.record(&record, stream),
             }
         }
         if batch.taken_ns == u64::MAX {
@@ -320,10 +353,10 @@ fn read(
         }
         end_ns = batch.taken_ns;
         // A program may have had a module loaded. Generated code is never listed, so ask /proc first.
-        if processor.lacks_symbols && has_names && end_ns > loaded_ns + RELOAD_SYMBOLS_NS {
+        if converter.lacks_symbols && has_names && end_ns > loaded_ns + RELOAD_SYMBOLS_NS {
             loaded_ns = end_ns;
-            if running::modules_have_changed() {
-                processor.use_symbols(kernel_symbols(true));
+            if processes::modules_have_changed() {
+                converter.use_symbols(kernel_symbols(true));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::layers::KERNEL;
+use crate::modules::KERNEL;
 
 /// No function is this long, so an address further from a symbol is in code that was not listed.
 const LONGEST_FUNCTION: u64 = 64 << 10;

@@ -19,24 +19,23 @@ use linux_perf_event_reader::{
 use model::profile::Part;
 pub(crate) use user::REGISTERS;
 
-use crate::layers::NOWHERE;
-use crate::tally::{FrameId, Tally, Whose};
-pub(crate) use crate::threads::Phases;
-use crate::threads::Threads;
+use crate::modules::{UNKNOWN_MODULE, kernel_module};
+use crate::stack_times::{FrameId, SampleScope, StackTimes};
+use crate::threads::{PhaseSplitter, ThreadTimes};
 
 /// What an event's samples stand for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Stream {
+pub(crate) enum SampleStream {
     Cpu {
-        whose: Whose,
+        scope: SampleScope,
         ns: u64,
     },
     /// One each time a thread leaves a CPU.
     Switches,
 }
 
-pub(crate) struct Processor {
-    pub tally: Tally,
+pub(crate) struct RecordConverter {
+    pub times: StackTimes,
     pub lost: u64,
     is_throttled: bool,
     kernel: Arc<KernelSymbols>,
@@ -45,9 +44,9 @@ pub(crate) struct Processor {
     kernel_frames: HashMap<u64, FrameId>,
     /// Whether an address has been seen that `kernel` lacks, as of a module loaded since.
     pub lacks_symbols: bool,
-    spaces: user::Spaces,
-    threads: Threads,
-    phases: Phases,
+    spaces: user::AddressSpaces,
+    threads: ThreadTimes,
+    phases: PhaseSplitter,
     stack: Vec<FrameId>,
 }
 
@@ -64,12 +63,12 @@ pub(crate) fn parse<'a>(raw: &RawEventRecord<'a>) -> Option<EventRecord<'a>> {
     (!is_too_long).then(|| raw.parse().ok()).flatten()
 }
 
-impl Processor {
-    pub fn new(tally: Tally, phases: Phases, is_live: bool) -> Self {
+impl RecordConverter {
+    pub fn new(times: StackTimes, phases: PhaseSplitter, is_live: bool) -> Self {
         let (kernel, modules, kernel_frames, threads, stack) = Default::default();
-        let spaces = user::Spaces::new(is_live);
+        let spaces = user::AddressSpaces::new(is_live);
         Self {
-            tally,
+            times,
             lost: 0,
             is_throttled: false,
             kernel,
@@ -95,7 +94,7 @@ impl Processor {
     }
 
     /// Reads a running process's mappings now, in case it ends before its first sample is seen.
-    pub fn adopt(&mut self, pid: i32, threads: &[i32]) {
+    pub fn add_running(&mut self, pid: i32, threads: &[i32]) {
         self.spaces.adopt(pid);
         threads.iter().for_each(|&tid| self.spaces.started_thread(pid, tid));
     }
@@ -104,14 +103,14 @@ impl Processor {
     pub fn asleep(&mut self, tid: i32, since: u64, frames: &[(&str, &str)]) {
         let stack: Vec<_> = frames
             .iter()
-            .map(|(module, function)| self.tally.frame(module, function, true))
+            .map(|(module, function)| self.times.frame(module, function, true))
             .collect();
         self.threads.leaving(tid, &stack);
-        self.threads.left(tid, since, false, &self.phases, &mut self.tally);
+        self.threads.left(tid, since, false, &self.phases, &mut self.times);
     }
 
     /// In the order of time. A record that makes no sense is counted as lost.
-    pub fn record(&mut self, raw: &RawEventRecord<'_>, stream: Stream) {
+    pub fn record(&mut self, raw: &RawEventRecord<'_>, stream: SampleStream) {
         let Some(record) = parse(raw) else { return self.lost += 1 };
         match record {
             EventRecord::Sample(sample) => self.sample(&sample, stream),
@@ -136,14 +135,17 @@ impl Processor {
             }
             EventRecord::Fork(fork) => self.spaces.started_thread(fork.pid, fork.tid),
             EventRecord::Exit(exit) => {
-                self.threads.exited(exit.tid, exit.timestamp, &self.phases, &mut self.tally);
+                self.threads.exited(exit.tid, exit.timestamp, &self.phases, &mut self.times);
                 self.spaces.exited(exit.pid, exit.tid);
             }
             // A clock on a whole CPU is also throttled while that CPU idles with no tick.
             EventRecord::Throttle(_) => {
                 self.is_throttled |= matches!(
                     stream,
-                    Stream::Cpu { whose: Whose::Program | Whose::ProgramAlone, .. }
+                    SampleStream::Cpu {
+                        scope: SampleScope::Program | SampleScope::ProgramAlone,
+                        ..
+                    }
                 )
             }
             EventRecord::Lost(lost) => {
@@ -151,7 +153,7 @@ impl Processor {
                 self.threads.forget_sleeps();
             }
             EventRecord::ContextSwitch(switch)
-                if !matches!(stream, Stream::Cpu { whose: Whose::Everything, .. }) =>
+                if !matches!(stream, SampleStream::Cpu { scope: SampleScope::Everything, .. }) =>
             {
                 let Some((tid, at)) =
                     raw.common_data().ok().and_then(|common| common.tid.zip(common.timestamp))
@@ -160,7 +162,7 @@ impl Processor {
                 };
                 match switch {
                     ContextSwitchRecord::In { .. } => {
-                        self.threads.resumed(tid, at, &self.phases, &mut self.tally)
+                        self.threads.resumed(tid, at, &self.phases, &mut self.times)
                     }
                     ContextSwitchRecord::Out { preempted, .. } => {
                         self.threads.left(
@@ -168,7 +170,7 @@ impl Processor {
                             at,
                             preempted == TaskWasPreempted::Yes,
                             &self.phases,
-                            &mut self.tally,
+                            &mut self.times,
                         );
                     }
                 }
@@ -180,14 +182,12 @@ impl Processor {
     fn mapped(&mut self, pid: i32, start: u64, length: u64, offset: u64, path: &str, inode: u64) {
         let addresses = start..start.saturating_add(length);
         match pid {
-            -1 => self
-                .modules
-                .push((addresses, crate::import::kernel_module(path).unwrap_or_default())),
+            -1 => self.modules.push((addresses, kernel_module(path).unwrap_or_default())),
             _ => self.spaces.mapped(pid, addresses, offset, path, inode),
         }
     }
 
-    fn sample(&mut self, sample: &SampleRecord<'_>, stream: Stream) {
+    fn sample(&mut self, sample: &SampleRecord<'_>, stream: SampleStream) {
         let (pid, tid) = (sample.pid.unwrap_or(0), sample.tid.unwrap_or(0));
         let mut stack = std::mem::take(&mut self.stack);
         stack.clear();
@@ -203,11 +203,10 @@ impl Processor {
                 // A return address may be the first byte of the next function.
                 stack.push(self.kernel_frame(address.wrapping_sub((!stack.is_empty()).into())));
             } else if !can_unwind {
-                let frame = self.spaces.frame(pid, address, &mut self.tally);
-                stack
-                    .extend(frame.or_else(|| {
-                        stack.is_empty().then(|| self.tally.frame(NOWHERE, "", false))
-                    }));
+                let frame = self.spaces.frame(pid, address, &mut self.times);
+                stack.extend(frame.or_else(|| {
+                    stack.is_empty().then(|| self.times.frame(UNKNOWN_MODULE, "", false))
+                }));
             }
         }
         if let (Some(registers), Some((copy, length))) = (&sample.user_regs, &sample.user_stack) {
@@ -216,22 +215,22 @@ impl Processor {
                 pid,
                 registers,
                 &copy[..copy.len().min(*length as usize)],
-                &mut self.tally,
+                &mut self.times,
                 &mut stack,
             );
         }
         match stream {
-            Stream::Switches => {
+            SampleStream::Switches => {
                 self.threads.is_all_sampled = true;
                 self.threads.leaving(tid, &stack);
             }
-            Stream::Cpu { whose, ns } => {
+            SampleStream::Cpu { scope, ns } => {
                 let at = sample.timestamp.unwrap_or(0);
                 let ns = (self.phases)(at..at.saturating_add(1)).map(|is_in| is_in * ns);
-                if matches!(whose, Whose::Program | Whose::ProgramAlone) {
+                if matches!(scope, SampleScope::Program | SampleScope::ProgramAlone) {
                     self.threads.sampled(tid, ns);
                 }
-                self.tally.sample(whose, &stack, ns);
+                self.times.sample(scope, &stack, ns);
             }
         }
         self.stack = stack;
@@ -242,19 +241,19 @@ impl Processor {
             return *self
                 .kernel_frames
                 .entry(start)
-                .or_insert_with(|| self.tally.frame(module, function, true));
+                .or_insert_with(|| self.times.frame(module, function, true));
         }
         self.lacks_symbols = true;
         let holds = |(addresses, name): &&(Range<u64>, String)| {
             addresses.contains(&address) && !name.is_empty()
         };
         let module = self.modules.iter().rev().find(holds);
-        self.tally.frame(module.map_or(NOWHERE, |(_, name)| name), "", true)
+        self.times.frame(module.map_or(UNKNOWN_MODULE, |(_, name)| name), "", true)
     }
 
     pub fn finish(mut self, at: u64, keeps_startup: bool) -> Part {
-        self.threads.finish(at, &self.phases, &mut self.tally);
-        let mut part = self.tally.finish(keeps_startup);
+        self.threads.finish(at, &self.phases, &mut self.times);
+        let mut part = self.times.finish(keeps_startup);
         part.missing.extend(self.is_throttled.then(|| {
             "CPU time is missing: the kernel held sampling back. Lower --rate, or raise the sysctl kernel.perf_event_max_sample_rate".to_owned()
         }));

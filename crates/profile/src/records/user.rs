@@ -10,8 +10,8 @@ use framehop::{CacheNative, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder,
 use linux_perf_event_reader::Regs;
 
 use super::elf::{Bytes, Elf};
-use crate::layers::NOWHERE;
-use crate::tally::{FrameId, Tally};
+use crate::modules::UNKNOWN_MODULE;
+use crate::stack_times::{FrameId, StackTimes};
 
 const DEEPEST: usize = 128;
 
@@ -60,12 +60,12 @@ struct Mapping {
 }
 
 #[derive(Clone, Default)]
-struct Space {
+struct AddressSpace {
     mappings: BTreeMap<u64, Mapping>,
     unwinder: UnwinderNative<Bytes, MayAllocateDuringUnwind>,
 }
 
-impl Space {
+impl AddressSpace {
     fn find(&mut self, address: u64) -> Option<&Mapping> {
         let (_, mapping) = self
             .mappings
@@ -82,10 +82,10 @@ impl Space {
     }
 }
 
-pub(super) struct Spaces {
+pub(super) struct AddressSpaces {
     /// Whether the processes are running on this machine now.
     is_live: bool,
-    by_pid: HashMap<i32, Space>,
+    by_pid: HashMap<i32, AddressSpace>,
     /// Of each process that has had several.
     threads: HashMap<i32, HashSet<i32>>,
     binaries: HashMap<(String, u64), Rc<Binary>>,
@@ -93,7 +93,7 @@ pub(super) struct Spaces {
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
 
-impl Spaces {
+impl AddressSpaces {
     pub fn new(is_live: bool) -> Self {
         let (by_pid, threads, binaries, frames, cache) = Default::default();
         Self { is_live, by_pid, threads, binaries, frames, cache }
@@ -137,7 +137,7 @@ impl Spaces {
     }
 
     pub fn executed(&mut self, pid: i32) {
-        self.by_pid.insert(pid, Space::default());
+        self.by_pid.insert(pid, AddressSpace::default());
     }
 
     pub fn started_thread(&mut self, pid: i32, tid: i32) {
@@ -161,7 +161,7 @@ impl Spaces {
         if self.by_pid.contains_key(&pid) {
             return;
         }
-        self.by_pid.insert(pid, Space::default());
+        self.by_pid.insert(pid, AddressSpace::default());
         let maps = self.is_live.then(|| std::fs::read(format!("/proc/{pid}/maps")).ok()).flatten();
         for line in String::from_utf8_lossy(&maps.unwrap_or_default()).lines() {
             if let Some((addresses, offset, inode, path)) = executable_mapping(line) {
@@ -177,7 +177,7 @@ impl Spaces {
         pid: i32,
         sampled: &Regs<'_>,
         copy: &[u8],
-        tally: &mut Tally,
+        times: &mut StackTimes,
         stack: &mut Vec<FrameId>,
     ) {
         let Some((ip, sp, mut registers)) = registers(sampled) else { return };
@@ -191,9 +191,9 @@ impl Spaces {
         };
         let mut address = framehop::FrameAddress::from_instruction_pointer(ip);
         for depth in 0..DEEPEST {
-            match self.frame(pid, address.address_for_lookup(), tally) {
+            match self.frame(pid, address.address_for_lookup(), times) {
                 Some(frame) => stack.push(frame),
-                None if depth == 0 => return stack.push(tally.frame(NOWHERE, "", false)),
+                None if depth == 0 => return stack.push(times.frame(UNKNOWN_MODULE, "", false)),
                 None => return,
             }
             let caller = self.by_pid[&pid].unwinder.unwind_frame(
@@ -210,7 +210,7 @@ impl Spaces {
     }
 
     /// `None` where nothing is mapped.
-    pub fn frame(&mut self, pid: i32, address: u64, tally: &mut Tally) -> Option<FrameId> {
+    pub fn frame(&mut self, pid: i32, address: u64, times: &mut StackTimes) -> Option<FrameId> {
         self.adopt(pid);
         let Mapping { binary, bias, .. } = self.by_pid.get_mut(&pid)?.find(address)?;
         let start = binary
@@ -219,7 +219,7 @@ impl Spaces {
             .and_then(|(elf, bias)| elf.function_start(address.wrapping_sub(bias)));
         Some(*self.frames.entry((binary.number, start)).or_insert_with(|| {
             let name = binary.elf().zip(start).map(|(elf, start)| elf.name(start));
-            tally.frame(&binary.name, &name.unwrap_or_default(), false)
+            times.frame(&binary.name, &name.unwrap_or_default(), false)
         }))
     }
 }

@@ -2,13 +2,12 @@
 
 mod console;
 mod process;
+mod record;
 mod trace;
 mod xperf;
 
 pub use console::{Requests, outlive_console_events};
-pub use process::Process;
-pub use trace::{Recording, Trace};
-pub use xperf::Failure;
+pub use record::{record_command, record_machine, record_process};
 
 /// As on Linux, so that a file with no times in it imports alike on both.
 pub fn default_rate() -> u32 {

@@ -11,9 +11,9 @@ use windows_sys::Win32::System::Threading::{
 };
 
 /// A protected process gives no handle, but can be traced.
-pub struct Process(Option<OwnedHandle>);
+pub(super) struct RunningProcess(Option<OwnedHandle>);
 
-impl Process {
+impl RunningProcess {
     pub fn find(pid: u32) -> Option<Self> {
         // SAFETY: it takes no pointers.
         let handle = unsafe { OpenProcess(PROCESS_SYNCHRONIZE, FALSE, pid) };
@@ -22,10 +22,10 @@ impl Process {
             return is_protected.then_some(Self(None));
         }
         // SAFETY: the handle is open, and no one else has it.
-        Some(Self(Some(unsafe { OwnedHandle::from_raw_handle(handle) }))).filter(Self::runs)
+        Some(Self(Some(unsafe { OwnedHandle::from_raw_handle(handle) }))).filter(Self::is_running)
     }
 
-    pub fn runs(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.0.as_ref().is_none_or(|handle| {
             // SAFETY: the handle is open while it is borrowed.
             unsafe { WaitForSingleObject(handle.as_raw_handle(), 0) == WAIT_TIMEOUT }

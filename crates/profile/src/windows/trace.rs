@@ -4,10 +4,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use model::recording::XperfFailure;
 use tempfile::TempDir;
 use windows_sys::Win32::Foundation::ERROR_WMI_INSTANCE_NOT_FOUND;
 
-use super::xperf::{Failure, Xperf, run, write};
+use super::xperf::{Xperf, run, write};
 
 const EVENTS: [&str; 4] =
     ["-on", "PROC_THREAD+LOADER+PROFILE+CSWITCH+DPC+INTERRUPT", "-stackwalk", "Profile+CSwitch"];
@@ -24,26 +25,27 @@ const MERGED: &str = "trace.etl";
 const EXPORT: &str = "trace.txt";
 
 /// The fields are dropped in order, so the logger lets go of its file before the folder goes.
-pub struct Trace {
+pub(super) struct KernelTrace {
     logger: Logger,
     folder: TempDir,
 }
 
-impl Trace {
-    pub fn start(sample_ns: u64) -> Result<Self, Failure> {
+impl KernelTrace {
+    pub fn start(sample_ns: u64) -> Result<Self, XperfFailure> {
         let xperf = Xperf::find()?;
         let folder = tempfile::Builder::new().prefix("rdmalens-").tempdir().map_err(|error| {
-            Failure::Other(format!("cannot make a folder for the trace in TEMP: {error}"))
+            XperfFailure::Other(format!("cannot make a folder for the trace in TEMP: {error}"))
         })?;
         run(xperf
-            .sheltered()
+            .detached()
             .args(EVENTS)
             .args(BUFFERS)
             .arg("-f")
             .arg(folder.path().join(UNMERGED)))
-        .map_err(|complaint| complaint.of_starting())?;
-        let mark = folder.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let trace = Self { logger: Logger { xperf, mark, is_running: true }, folder };
+        .map_err(|failed| failed.into_start_failure())?;
+        let folder_name =
+            folder.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let trace = Self { logger: Logger { xperf, folder_name, is_running: true }, folder };
         // Only now, so as not to change the rate of a trace that is another's.
         match trace.logger.set_interval((sample_ns / 100).clamp(FEWEST_TICKS, MOST_TICKS)) {
             Ok(()) => Ok(trace),
@@ -51,14 +53,14 @@ impl Trace {
         }
     }
 
-    pub fn stop(self) -> Result<Recording, Failure> {
+    pub fn stop(self) -> Result<StoppedTrace, XperfFailure> {
         let Self { mut logger, folder } = self;
         let losses = logger.stop(Some(&folder.path().join(MERGED)))?;
         let _ = fs::remove_file(folder.path().join(UNMERGED));
-        Ok(Recording { xperf: logger.xperf.clone(), folder, losses })
+        Ok(StoppedTrace { xperf: logger.xperf.clone(), folder, losses })
     }
 
-    pub fn cancel(mut self) -> Result<(), Failure> {
+    pub fn cancel(mut self) -> Result<(), XperfFailure> {
         self.logger.stop(None).map(drop)
     }
 }
@@ -67,43 +69,44 @@ impl Trace {
 struct Logger {
     xperf: Xperf,
     /// A part of its file's path that no other trace has.
-    mark: String,
+    folder_name: String,
     is_running: bool,
 }
 
 impl Logger {
-    fn set_interval(&self, ticks: u64) -> Result<(), Failure> {
-        run(self.xperf.sheltered().args(["-setprofint", &ticks.to_string()]))?;
+    fn set_interval(&self, ticks: u64) -> Result<(), XperfFailure> {
+        run(self.xperf.detached().args(["-setprofint", &ticks.to_string()]))?;
         Ok(())
     }
 
     /// Some tools stop the logger that they find, and start their own. In doubt, it is ours.
-    fn is_anothers(&self) -> bool {
-        run(self.xperf.sheltered().args(["-loggers", "NT Kernel Logger"]))
-            .is_ok_and(|listing| listing.contains("Log Filename") && !listing.contains(&self.mark))
+    fn is_taken_over(&self) -> bool {
+        run(self.xperf.detached().args(["-loggers", "NT Kernel Logger"])).is_ok_and(|listing| {
+            listing.contains("Log Filename") && !listing.contains(&self.folder_name)
+        })
     }
 
     /// Returns what xperf said of lost events. Only a merged trace can be given its symbols.
-    fn stop(&mut self, merged: Option<&Path>) -> Result<Vec<String>, Failure> {
+    fn stop(&mut self, merged: Option<&Path>) -> Result<Vec<String>, XperfFailure> {
         self.is_running = false;
-        if self.is_anothers() {
-            return Err(Failure::TakenOver);
+        if self.is_taken_over() {
+            return Err(XperfFailure::TakenOver);
         }
         let stopped =
-            match merged.map(|path| write(self.xperf.sheltered().arg("-d").arg(path), path)) {
+            match merged.map(|path| write(self.xperf.detached().arg("-d").arg(path), path)) {
                 Some(Ok(losses)) => Ok(losses),
                 // It may have failed before it stopped the logger, or after.
-                Some(Err(complaint)) => self.discard().and(Err(complaint.into())),
+                Some(Err(failed)) => self.discard().and(Err(failed.into())),
                 None => self.discard().map(|()| Vec::new()),
             };
         let _ = self.set_interval(DEFAULT_TICKS);
         stopped
     }
 
-    fn discard(&self) -> Result<(), Failure> {
-        match run(self.xperf.sheltered().arg("-stop")) {
-            Err(complaint) if !complaint.is(ERROR_WMI_INSTANCE_NOT_FOUND) => {
-                Err(Failure::NotStopped(complaint.words))
+    fn discard(&self) -> Result<(), XperfFailure> {
+        match run(self.xperf.detached().arg("-stop")) {
+            Err(failed) if !failed.is(ERROR_WMI_INSTANCE_NOT_FOUND) => {
+                Err(XperfFailure::NotStopped(failed.message))
             }
             _ => Ok(()),
         }
@@ -119,16 +122,16 @@ impl Drop for Logger {
 }
 
 /// A trace that has been stopped. Its files go with it.
-pub struct Recording {
+pub(super) struct StoppedTrace {
     xperf: Xperf,
     folder: TempDir,
     /// What xperf has said of lost events.
     pub losses: Vec<String>,
 }
 
-impl Recording {
+impl StoppedTrace {
     /// Returns the path of the text.
-    pub fn export(&mut self) -> Result<PathBuf, Failure> {
+    pub fn export(&mut self) -> Result<PathBuf, XperfFailure> {
         let [trace, text] = [MERGED, EXPORT].map(|name| self.folder.path().join(name));
         let mut xperf = self.xperf.command();
         xperf.arg("-i").arg(trace).arg("-o").arg(&text);

@@ -5,6 +5,7 @@ use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use model::recording::XperfFailure;
 use windows_sys::Win32::Foundation::{
     ERROR_ACCESS_DENIED, ERROR_ALREADY_EXISTS, ERROR_NO_SUCH_PRIVILEGE, ERROR_PRIVILEGE_NOT_HELD,
 };
@@ -13,53 +14,36 @@ use windows_sys::Win32::System::Threading::CREATE_NO_WINDOW;
 /// Under `Program Files (x86)`. Windows 11's is there too.
 const TOOLKIT: &str = r"Windows Kits\10\Windows Performance Toolkit";
 
-/// The texts are xperf's own words.
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("xperf.exe is neither on PATH nor in {TOOLKIT}")]
-    NotInstalled,
-    #[error("{0}")]
-    NotAllowed(String),
-    #[error("{0}")]
-    Busy(String),
-    #[error("something stopped our kernel trace and started its own, which is left running")]
-    TakenOver,
-    #[error("{0}")]
-    NotStopped(String),
-    #[error("{0}")]
-    Other(String),
-}
-
 /// A run of xperf that failed.
-pub(super) struct Complaint {
+pub(super) struct FailedRun {
     /// The line that says why.
-    pub words: String,
+    pub message: String,
     printed: String,
     status: Option<i32>,
 }
 
-impl Complaint {
+impl FailedRun {
     /// By number, since the words are in the system's language. The status is an HRESULT.
     pub fn is(&self, error: u32) -> bool {
         self.status == Some((0x8007_0000 | error) as i32)
-            || self.words.contains(&format!("({error:#x})"))
+            || self.message.contains(&format!("({error:#x})"))
     }
 
-    pub fn of_starting(self) -> Failure {
+    pub fn into_start_failure(self) -> XperfFailure {
         let refusals = [ERROR_ACCESS_DENIED, ERROR_NO_SUCH_PRIVILEGE, ERROR_PRIVILEGE_NOT_HELD];
         if refusals.into_iter().any(|error| self.is(error)) {
-            Failure::NotAllowed(self.words)
+            XperfFailure::NotAllowed(self.message)
         } else if self.is(ERROR_ALREADY_EXISTS) {
-            Failure::Busy(self.words)
+            XperfFailure::Busy(self.message)
         } else {
             self.into()
         }
     }
 }
 
-impl From<Complaint> for Failure {
-    fn from(complaint: Complaint) -> Self {
-        Self::Other(complaint.words)
+impl From<FailedRun> for XperfFailure {
+    fn from(failed: FailedRun) -> Self {
+        Self::Other(failed.message)
     }
 }
 
@@ -68,12 +52,12 @@ pub(super) struct Xperf(PathBuf);
 
 impl Xperf {
     /// Never in the current folder, since it runs as an administrator.
-    pub fn find() -> Result<Self, Failure> {
+    pub fn find() -> Result<Self, XperfFailure> {
         let path = env::var_os("PATH").unwrap_or_default();
         let installed = env::var_os("ProgramFiles(x86)").map(|it| Path::new(&it).join(TOOLKIT));
         let folders = env::split_paths(&path).chain(installed).filter(|it| it.is_absolute());
         let found = folders.map(|folder| folder.join("xperf.exe")).find(|it| it.is_file());
-        found.map(Self).ok_or(Failure::NotInstalled)
+        found.map(Self).ok_or(XperfFailure::NotInstalled(TOOLKIT))
     }
 
     /// Ctrl-C ends it.
@@ -82,7 +66,7 @@ impl Xperf {
     }
 
     /// In a console of its own, so that nothing done to ours leaves a trace half started or stopped.
-    pub fn sheltered(&self) -> Command {
+    pub fn detached(&self) -> Command {
         let mut command = self.command();
         command.creation_flags(CREATE_NO_WINDOW);
         command
@@ -90,9 +74,9 @@ impl Xperf {
 }
 
 /// Returns all that it printed.
-pub(super) fn run(xperf: &mut Command) -> Result<String, Complaint> {
-    let output = xperf.output().map_err(|error| Complaint {
-        words: format!("cannot run {}: {error}", xperf.get_program().display()),
+pub(super) fn run(xperf: &mut Command) -> Result<String, FailedRun> {
+    let output = xperf.output().map_err(|error| FailedRun {
+        message: format!("cannot run {}: {error}", xperf.get_program().display()),
         printed: String::new(),
         status: None,
     })?;
@@ -102,20 +86,21 @@ pub(super) fn run(xperf: &mut Command) -> Result<String, Complaint> {
         return Ok(printed.into_owned());
     }
     let lines = || printed.lines().map(str::trim).filter(|line| !line.is_empty());
-    let words = lines().find(|line| line.contains("error")).or_else(|| lines().next_back());
-    let words = words.map_or_else(|| format!("xperf ended with {}", output.status), String::from);
-    Err(Complaint { words, printed: printed.into_owned(), status: output.status.code() })
+    let message = lines().find(|line| line.contains("error")).or_else(|| lines().next_back());
+    let message =
+        message.map_or_else(|| format!("xperf ended with {}", output.status), String::from);
+    Err(FailedRun { message, printed: printed.into_owned(), status: output.status.code() })
 }
 
 /// For a run that writes `file`. Returns what it said of lost events, for which it may give a
 /// failing status though the file is sound.
-pub(super) fn write(xperf: &mut Command, file: &Path) -> Result<Vec<String>, Complaint> {
+pub(super) fn write(xperf: &mut Command, file: &Path) -> Result<Vec<String>, FailedRun> {
     let is_written = || file.metadata().is_ok_and(|it| it.len() > 0);
     match run(xperf) {
         Ok(printed) => Ok(losses(&printed)),
-        Err(complaint) => match losses(&complaint.printed) {
+        Err(failed) => match losses(&failed.printed) {
             losses if !losses.is_empty() && is_written() => Ok(losses),
-            _ => Err(complaint),
+            _ => Err(failed),
         },
     }
 }

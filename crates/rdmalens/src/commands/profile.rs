@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use clap::value_parser;
 use model::units;
+use profile::{LayerMap, ProfileSettings};
 use render::Detail;
-use session::profile::{self, LayerMap, Settings};
 
 use crate::output::{self, Output};
 use crate::stacks::Exports;
@@ -82,7 +82,7 @@ impl Profile {
         inputs.extend(self.command.iter().flat_map(|word| files_named_in(word)));
         self.output.check_with(&inputs, self.exports.files())?;
         let rate = self.rate.unwrap_or_else(profile::default_rate);
-        let settings = Settings {
+        let settings = ProfileSettings {
             sample_ns: 1_000_000_000 / u64::from(rate),
             map: self.map()?,
             rank: rank.map(|it| it.number),
@@ -94,28 +94,28 @@ impl Profile {
         }
         let mut report = if let Some(path) = &self.import {
             let name = path.to_string_lossy();
-            File::open(path)
-                .and_then(|file| profile::of_file(&name, file, settings))
-                .with_context(|| format!("cannot import {name}"))?
+            let imported =
+                File::open(path).and_then(|it| profile::import_file(&name, it, settings));
+            diagnose::profile::report(imported.with_context(|| format!("cannot import {name}"))?)
         } else {
             let (interrupt, started) = (&signals::interrupt()?, Some(model::report::now()));
             output::complain(&format!(
                 "Recording for {}; Ctrl-C ends it sooner.",
                 units::round_time(units::nanos(self.time))
             ));
-            let report = match self.pid {
-                Some(pid) => profile::of_process(pid, self.time, settings, interrupt)
+            let recording = match self.pid {
+                Some(pid) => profile::record_process(pid, self.time, settings, interrupt)
                     .with_context(|| format!("there is no process {pid}"))?,
-                None => profile::of_machine(self.time, settings, interrupt),
+                None => profile::record_machine(self.time, settings, interrupt),
             };
-            model::Report { started, ..report }
+            model::Report { started, ..diagnose::profile::report(recording) }
         };
         let exported = self.exports.write(&mut report);
         let status = self.output.deliver(&report, Detail::Full)?;
         Ok(if exported { status } else { ExitCode::FAILURE })
     }
 
-    fn run_command(self, settings: Settings) -> anyhow::Result<ExitCode> {
+    fn run_command(self, settings: ProfileSettings) -> anyhow::Result<ExitCode> {
         ensure!(
             !self.output.is_data(),
             "standard output is the command's: use --save FILE in place of --json or --csv"
@@ -123,11 +123,11 @@ impl Profile {
         // A thousand ranks' reports would bury the job's own output.
         let is_quiet = settings.rank.is_some_and(|rank| rank > 0) && self.output.is_saved();
         let started = Some(model::report::now());
-        let mut ended = profile::of_command(&self.command, !self.no_calls, settings);
-        ended.report.started = started;
-        let is_kept = self.exports.write(&mut ended.report)
-            & self.output.deliver_aside(&ended.report, is_quiet);
-        Ok(os::exit_code(if ended.status == 0 && !is_kept { 1 } else { ended.status }))
+        let (recording, status) = profile::record_command(&self.command, !self.no_calls, settings);
+        let mut report = model::Report { started, ..diagnose::profile::report(recording) };
+        let is_kept =
+            self.exports.write(&mut report) & self.output.deliver_aside(&report, is_quiet);
+        Ok(os::exit_code(if status == 0 && !(is_kept && report.ok) { 1 } else { status }))
     }
 
     fn map(&self) -> anyhow::Result<LayerMap> {

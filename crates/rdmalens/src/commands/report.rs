@@ -53,12 +53,12 @@ impl Report {
                     path.display()
                 );
                 let parts = report.profile.iter_mut().flat_map(|profile| &mut profile.parts);
-                parts.for_each(|part| session::profile::trim(part, MOST_STACKS / self.files.len()));
+                parts.for_each(|part| profile::trim(part, MOST_STACKS / self.files.len()));
             }
             reports.push(report);
         }
         let mut report =
-            if reports.len() == 1 { reports.remove(0) } else { session::profile::merged(reports) };
+            if reports.len() == 1 { reports.remove(0) } else { diagnose::profile::merged(reports) };
         let gates = self.gates.gates();
         diagnose::judge(&gates, &mut report);
         let is_kept =

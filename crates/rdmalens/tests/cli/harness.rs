@@ -77,7 +77,7 @@ fn stop_ignoring_signals() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
         for signal in [Signal::HUP, Signal::INT, Signal::QUIT].map(Signal::as_raw) {
-            if session::profile::was_ignored(signal) {
+            if ::profile::linux::was_ignored(signal) {
                 signal_hook::flag::register(signal, model::Interrupt::default()).unwrap();
             }
         }

@@ -15,7 +15,7 @@ use super::rows::RowMaker;
 use crate::control::ControlLink;
 use crate::counters::CounterWatch;
 use crate::path::MachinePair;
-use crate::profile::timed::TestProfile;
+use crate::test_profile::TestProfile;
 
 pub(super) struct Tester<'a> {
     pub link: &'a ControlLink,

@@ -14,7 +14,7 @@ use protocol::{Message, Outcome, out_of_turn};
 use super::{Log, Server, cluster_node, relay, with_cause};
 use crate::control::ControlLink;
 use crate::counters::CounterWatch;
-use crate::profile::timed::TestProfile;
+use crate::test_profile::TestProfile;
 
 /// A client that asks for nothing for this long gives up its seat.
 const IDLE: Duration = Duration::from_secs(60);

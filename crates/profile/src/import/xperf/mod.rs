@@ -1,26 +1,27 @@
 //! ETW traces, as `xperf -a dumper` prints them. The file is read twice and never held.
 
+mod first_pass;
 mod rows;
-mod survey;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Seek};
 
+use first_pass::FirstPass;
 use foldhash::HashMap;
 use model::profile::{Part, Time};
 use model::text::counted;
 use model::units;
-use rows::{Row, Thread};
-use survey::Survey;
+use rows::{TracedThread, XperfRow};
 
-use super::choice::{self, Choice, IDLE, SYSTEM};
-use super::{Imported, Source, windows};
-use crate::LayerMap;
-use crate::layers::NOWHERE;
-use crate::tally::{FrameId, Kind, Tally, Whose};
-use crate::threads::{Phases, Threads};
+use super::Imported;
+use super::choice::{self, IDLE, ProcessChoice, SYSTEM};
+use super::source::TraceFile;
+use crate::layers::LayerMap;
+use crate::modules::{UNKNOWN_MODULE, function_name, windows_module};
+use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
+use crate::threads::{PhaseSplitter, ThreadTimes};
 
 /// The user's half of a stack is logged when its thread returns from the kernel, so it may come late.
 const MOST_PENDING: usize = 20_000;
@@ -33,7 +34,7 @@ pub(super) fn is_start(text: &str) -> bool {
     lines.any(|line| input::lossy_without_colours(line.as_bytes()).trim() == "BeginHeader")
 }
 
-enum Event {
+enum PendingEvent {
     Sample {
         pid: u32,
         leaf: FrameId,
@@ -48,10 +49,10 @@ enum Event {
 }
 
 /// An event's time and thread.
-type Key = (u64, u32);
+type EventKey = (u64, u32);
 
 #[derive(Default)]
-struct Stack {
+struct PendingStack {
     frames: Vec<FrameId>,
     /// Those that wait for it.
     events: u32,
@@ -60,15 +61,15 @@ struct Stack {
     is_repeat: bool,
 }
 
-struct Reader {
-    tally: Tally,
-    survey: Survey,
-    choice: Choice,
+struct SecondPass {
+    times: StackTimes,
+    first_pass: FirstPass,
+    choice: ProcessChoice,
     sample_ns: u64,
-    threads: Threads,
-    phases: Phases,
-    pending: VecDeque<(Key, Event)>,
-    stacks: HashMap<Key, Stack>,
+    threads: ThreadTimes,
+    phases: PhaseSplitter,
+    pending: VecDeque<(EventKey, PendingEvent)>,
+    stacks: HashMap<EventKey, PendingStack>,
     frames: HashMap<String, (FrameId, bool)>,
     /// The program's threads that are off their CPU: since when, and whether they were preempted.
     away: HashMap<u32, (u64, bool)>,
@@ -81,18 +82,19 @@ struct Reader {
 }
 
 pub(super) fn read(
-    source: &mut Source<impl Read + Seek>,
+    source: &mut TraceFile<impl Read + Seek>,
     map: LayerMap,
     process: Option<&str>,
 ) -> io::Result<Imported> {
-    let (tally, mut survey, line_end) = (Tally::new(map), Survey::default(), source.line_end());
-    rows::read(source.text()?, line_end, |at, row| survey.take(at, row, &tally))?;
-    let mut reader = Reader {
-        choice: choice::choose(&survey.processes, process)?,
-        sample_ns: survey.sample_us() * 1000,
-        tally,
-        survey,
-        threads: Threads::default(),
+    let (times, mut first_pass, line_end) =
+        (StackTimes::new(map), FirstPass::default(), source.line_end());
+    rows::read(source.text()?, line_end, |at, row| first_pass.take(at, row, &times))?;
+    let mut second_pass = SecondPass {
+        choice: choice::choose(&first_pass.processes, process)?,
+        sample_ns: first_pass.sample_us() * 1000,
+        times,
+        first_pass,
+        threads: ThreadTimes::default(),
         phases: Box::new(|span| [0, span.end - span.start]),
         pending: VecDeque::new(),
         stacks: HashMap::default(),
@@ -103,26 +105,28 @@ pub(super) fn read(
         half_stacks: 0,
         span: None,
     };
-    let ending = rows::read(source.text()?, line_end, |at, row| reader.take(at * 1000, row))?;
+    let ending = rows::read(source.text()?, line_end, |at, row| second_pass.take(at * 1000, row))?;
     Ok(Imported {
-        part: Part { lost_samples: ending.lost_events, ..reader.finish() },
+        part: Part { lost_samples: ending.lost_events, ..second_pass.finish() },
         cut_short: ending.cut_short,
     })
 }
 
-impl Reader {
-    fn take(&mut self, at: u64, row: Row<'_>) {
+impl SecondPass {
+    fn take(&mut self, at: u64, row: XperfRow<'_>) {
         self.trace_end = self.trace_end.max(at);
         let trace_start = *self.trace_start.get_or_insert(at);
         match row {
-            Row::Sample { thread, place, count, .. } => {
-                let (leaf, _) = self.frame(place, false);
+            XperfRow::Sample { thread, location, count, .. } => {
+                let (leaf, _) = self.frame(location, false);
                 self.note_time(thread, at.saturating_add(self.sample_ns));
                 self.note_time(thread, at);
-                self.hold((at, thread.tid), Event::Sample { pid: thread.pid, leaf, count });
+                self.hold((at, thread.tid), PendingEvent::Sample { pid: thread.pid, leaf, count });
             }
-            Row::Frame { tid, number, place, is_high } if self.stacks.contains_key(&(at, tid)) => {
-                let (frame, is_kernel) = self.frame(place, is_high);
+            XperfRow::Frame { tid, number, location, is_high }
+                if self.stacks.contains_key(&(at, tid)) =>
+            {
+                let (frame, is_kernel) = self.frame(location, is_high);
                 let stack = self.stacks.entry((at, tid)).or_default();
                 // A stack may come in two halves, the kernel's first.
                 stack.is_repeat |=
@@ -133,14 +137,14 @@ impl Reader {
                     .extend((!stack.is_repeat && stack.frames.len() < DEEPEST).then_some(frame));
             }
             // The whole machine's threads mostly sleep, and so do the kernel's.
-            Row::Switch { new, old, old_state, away } if self.choice.ids.is_some() => {
+            XperfRow::Switch { new, old, old_state, away } if self.choice.ids.is_some() => {
                 let is_watched =
-                    |thread: &Thread<'_>| self.choice.has(thread.pid) && thread.pid != SYSTEM;
+                    |thread: &TracedThread<'_>| self.choice.has(thread.pid) && thread.pid != SYSTEM;
                 let (old, new) = (Some(old).filter(is_watched), Some(new).filter(is_watched));
                 if let Some(old) = old {
                     self.note_time(old, at);
                     match old_state {
-                        "Terminated" => self.hold((at, old.tid), Event::Ended),
+                        "Terminated" => self.hold((at, old.tid), PendingEvent::Ended),
                         state => {
                             _ = self.away.insert(
                                 old.tid,
@@ -155,21 +159,21 @@ impl Reader {
                 }
                 if let Some(new) = new {
                     // It left before the trace began, or that switch was lost.
-                    let told = (
+                    let describe = (
                         at.saturating_sub(away.unwrap_or(0).saturating_mul(1000)).max(trace_start),
                         false,
                     );
-                    let (since, was_preempted) = self.away.remove(&new.tid).unwrap_or(told);
+                    let (since, was_preempted) = self.away.remove(&new.tid).unwrap_or(describe);
                     [since.min(at), at].into_iter().for_each(|time| self.note_time(new, time));
-                    self.hold((at, new.tid), Event::Resumed { since, was_preempted });
+                    self.hold((at, new.tid), PendingEvent::Resumed { since, was_preempted });
                 }
             }
-            Row::Service { elapsed, place } => {
-                let module = windows::module(survey::image(place));
-                if module.is_some_and(|it| self.survey.serviced.contains(&it.0)) {
-                    let (frame, _) = self.frame(place, true);
-                    self.tally.add_stack(
-                        Kind::of(Time::Outside),
+            XperfRow::Service { elapsed, location } => {
+                let module = windows_module(first_pass::image(location));
+                if module.is_some_and(|it| self.first_pass.serviced.contains(&it.0)) {
+                    let (frame, _) = self.frame(location, true);
+                    self.times.add_stack(
+                        TimeKind::of(Time::Outside),
                         &[frame],
                         [0, elapsed.saturating_mul(1000)],
                     );
@@ -179,7 +183,7 @@ impl Reader {
         }
     }
 
-    fn note_time(&mut self, thread: Thread<'_>, at: u64) {
+    fn note_time(&mut self, thread: TracedThread<'_>, at: u64) {
         if self.choice.has(thread.pid) {
             self.span =
                 Some(self.span.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
@@ -187,25 +191,25 @@ impl Reader {
     }
 
     /// With whether it is the kernel's.
-    fn frame(&mut self, place: &str, is_high: bool) -> (FrameId, bool) {
-        let (image, function) = place.split_once('!').unwrap_or((NOWHERE, ""));
-        let function = windows::function(function);
-        let key = if function.is_empty() { image } else { place };
+    fn frame(&mut self, location: &str, is_high: bool) -> (FrameId, bool) {
+        let (image, function) = location.split_once('!').unwrap_or((UNKNOWN_MODULE, ""));
+        let function = function_name(function);
+        let key = if function.is_empty() { image } else { location };
         if let Some(&known) = self.frames.get(key) {
             return known;
         }
         let (module, is_kernel) =
-            windows::module(image).unwrap_or_else(|| (image.to_ascii_lowercase(), false));
+            windows_module(image).unwrap_or_else(|| (image.to_ascii_lowercase(), false));
         let is_kernel = is_kernel || is_high;
-        let frame = (self.tally.frame(&module, function, is_kernel), is_kernel);
+        let frame = (self.times.frame(&module, function, is_kernel), is_kernel);
         // Only its address tells whose an unknown frame is.
-        if module != NOWHERE && self.frames.len() < MOST_CACHED && key.len() < 500 {
+        if module != UNKNOWN_MODULE && self.frames.len() < MOST_CACHED && key.len() < 500 {
             self.frames.insert(key.to_owned(), frame);
         }
         frame
     }
 
-    fn hold(&mut self, key: Key, event: Event) {
+    fn hold(&mut self, key: EventKey, event: PendingEvent) {
         self.stacks.entry(key).or_default().events += 1;
         self.pending.push_back((key, event));
         if self.pending.len() > MOST_PENDING {
@@ -216,9 +220,9 @@ impl Reader {
     fn settle_one(&mut self) {
         let Some((key @ (at, tid), event)) = self.pending.pop_front() else { return };
         let mut stack = self.stacks.remove(&key).unwrap_or_default();
-        let Self { threads, phases, tally, .. } = self;
+        let Self { threads, phases, times, .. } = self;
         match event {
-            Event::Sample { pid, leaf, count } => {
+            PendingEvent::Sample { pid, leaf, count } => {
                 let is_half = !stack.frames.is_empty() && !stack.has_user_frames;
                 self.half_stacks += u64::from(is_half && pid != SYSTEM && self.choice.has(pid));
                 let leaf = [leaf];
@@ -229,12 +233,12 @@ impl Reader {
                     count,
                 );
             }
-            Event::Resumed { since, was_preempted } => {
+            PendingEvent::Resumed { since, was_preempted } => {
                 threads.leaving(tid as i32, &stack.frames);
-                threads.left(tid as i32, since, was_preempted, phases, tally);
-                threads.resumed(tid as i32, at, phases, tally);
+                threads.left(tid as i32, since, was_preempted, phases, times);
+                threads.resumed(tid as i32, at, phases, times);
             }
-            Event::Ended => threads.exited(tid as i32, at, phases, tally),
+            PendingEvent::Ended => threads.exited(tid as i32, at, phases, times),
         }
         stack.events = stack.events.saturating_sub(1);
         if stack.events > 0 {
@@ -246,20 +250,20 @@ impl Reader {
         let ns = [0, self.sample_ns.saturating_mul(count)];
         // A DPC that has a row of its own must not be counted again from its samples.
         let is_timed = self
-            .tally
+            .times
             .interrupt_owner(stack, pid == IDLE)
-            .is_some_and(|it| self.survey.serviced.contains(it));
-        let whose = match (self.choice.has(pid), is_timed) {
+            .is_some_and(|it| self.first_pass.serviced.contains(it));
+        let scope = match (self.choice.has(pid), is_timed) {
             (true, _) if self.choice.ids.is_none() && is_timed => return,
-            (true, _) if self.choice.ids.is_none() => Whose::Everything,
-            (true, true) => Whose::Program,
-            (true, false) if pid == SYSTEM => Whose::Program,
-            (true, false) => Whose::ProgramAlone,
+            (true, _) if self.choice.ids.is_none() => SampleScope::Everything,
+            (true, true) => SampleScope::Program,
+            (true, false) if pid == SYSTEM => SampleScope::Program,
+            (true, false) => SampleScope::ProgramAlone,
             (false, true) => return,
-            (false, false) if pid == IDLE || pid == SYSTEM => Whose::Kernel,
-            (false, false) => Whose::Machine,
+            (false, false) if pid == IDLE || pid == SYSTEM => SampleScope::Kernel,
+            (false, false) => SampleScope::Machine,
         };
-        self.tally.sample(whose, stack, ns);
+        self.times.sample(scope, stack, ns);
         if self.choice.has(pid) {
             self.threads.sampled(tid as i32, ns);
         }
@@ -273,8 +277,9 @@ impl Reader {
         // A wait that outlasts the trace has no stack. It may be a helper thread's, or a hang.
         let unended = self.away.values().map(|(since, _)| self.trace_end.saturating_sub(*since));
         let unended: Vec<u64> = unended.filter(|&ns| ns > (last - first) / 10).collect();
-        self.threads.finish(last, &self.phases, &mut self.tally);
-        let Survey { has_stacks, has_switches, has_services, has_kernel_names, .. } = self.survey;
+        self.threads.finish(last, &self.phases, &mut self.times);
+        let FirstPass { has_stacks, has_switches, has_services, has_kernel_names, .. } =
+            self.first_pass;
         let missing = [
             self.choice.note,
             (!has_stacks).then(|| "The trace has no stacks, so only each sample's own module places it. Record with -stackwalk Profile+CSwitch".into()),
@@ -282,10 +287,10 @@ impl Reader {
             (has_stacks && has_services && !has_kernel_names).then(|| {
                 "The kernel's functions have no names, so a DPC counts as part of the thread that it interrupted too. Export with -symbols".into()
             }),
-            (self.half_stacks > self.tally.samples / 10).then(|| {
+            (self.half_stacks > self.times.samples / 10).then(|| {
                 "Many stacks lack their half in user space, and so their provider. Export with -stacktimeshifting".into()
             }),
-            self.survey.has_tcp.then(|| "An adapter's driver does Ethernet too, so its share may hold work for TCP/IP".into()),
+            self.first_pass.has_tcp.then(|| "An adapter's driver does Ethernet too, so its share may hold work for TCP/IP".into()),
             unended.iter().max().map(|&ns| {
                 format!("Left out, for want of a stack: {} never woke, for up to {}", counted(unended.len() as u64, "thread"), units::time(ns))
             }),
@@ -298,7 +303,7 @@ impl Reader {
             has_waits: has_switches && self.choice.ids.is_some(),
             has_outside: has_services,
             missing: missing.into_iter().flatten().collect(),
-            ..self.tally.finish(true)
+            ..self.times.finish(true)
         }
     }
 }

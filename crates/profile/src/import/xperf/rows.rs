@@ -4,40 +4,40 @@ use std::io::{self, BufRead, Read};
 
 use foldhash::HashMap;
 
-use crate::import::{Damage, LONGEST_LINE};
+use crate::import::{DamagedLines, LONGEST_LINE};
 
 #[derive(Clone, Copy)]
-pub(super) struct Thread<'a> {
+pub(super) struct TracedThread<'a> {
     pub name: &'a str,
     pub pid: u32,
     pub tid: u32,
 }
 
 /// Times are microseconds, and a place is `image!function`.
-pub(super) enum Row<'a> {
+pub(super) enum XperfRow<'a> {
     Sample {
-        thread: Thread<'a>,
+        thread: TracedThread<'a>,
         cpu: u32,
-        place: &'a str,
+        location: &'a str,
         count: u64,
     },
     /// One frame of the event that has its time and thread. Number 1 is the leaf.
     Frame {
         tid: u32,
         number: u32,
-        place: &'a str,
+        location: &'a str,
         is_high: bool,
     },
     Switch {
-        new: Thread<'a>,
-        old: Thread<'a>,
+        new: TracedThread<'a>,
+        old: TracedThread<'a>,
         old_state: &'a str,
         away: Option<u64>,
     },
     /// A DPC or an interrupt.
     Service {
         elapsed: u64,
-        place: &'a str,
+        location: &'a str,
     },
     Start {
         name: &'a str,
@@ -47,13 +47,13 @@ pub(super) enum Row<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Ending {
+pub(super) struct TraceEnd {
     pub cut_short: Option<String>,
     pub lost_events: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum RowKind {
     Sample,
     Frame,
     Switch,
@@ -61,7 +61,7 @@ enum Kind {
     Start,
 }
 
-impl Kind {
+impl RowKind {
     fn of(name: &str) -> Option<Self> {
         Some(match name {
             "SampledProfile" => Self::Sample,
@@ -107,16 +107,16 @@ enum Commas {
     InText,
 }
 
-struct Layout {
-    kind: Kind,
+struct RowLayout {
+    kind: RowKind,
     /// For each column of the file: its place in `Kind::columns`, and what commas it may hold.
     columns: Vec<(Option<usize>, Commas)>,
     /// Of earlier rows, to tell a whole last line from one that was cut.
     last_cells: foldhash::HashSet<String>,
 }
 
-impl Layout {
-    fn new(kind: Kind, header: &str) -> Option<Self> {
+impl RowLayout {
+    fn new(kind: RowKind, header: &str) -> Option<Self> {
         let (wanted, needed) = kind.columns();
         let column = |title: &str| {
             let title: String = title.split_whitespace().collect::<String>().to_ascii_lowercase();
@@ -129,7 +129,7 @@ impl Layout {
             (wanted.iter().position(|it| *it == title), commas)
         };
         let columns: Vec<_> = header.split(',').map(column).collect();
-        let has_all = (0..needed).all(|place| columns.iter().any(|it| it.0 == Some(place)));
+        let has_all = (0..needed).all(|wanted_at| columns.iter().any(|it| it.0 == Some(wanted_at)));
         has_all.then(|| Self { kind, columns, last_cells: Default::default() })
     }
 
@@ -138,7 +138,7 @@ impl Layout {
         let commas = rest.bytes().filter(|&byte| byte == b',').count();
         let mut spare = (commas + 1).checked_sub(self.columns.len())?;
         let mut cells = [""; 7];
-        for (index, &(place, commas)) in self.columns.iter().enumerate() {
+        for (index, &(wanted_at, commas)) in self.columns.iter().enumerate() {
             let end_after = |from: usize| rest[from..].find(',').map_or(rest.len(), |at| from + at);
             let mut end = end_after(0);
             let is_last_text = || self.columns[index + 1..].iter().all(|it| it.1 != Commas::InText);
@@ -150,45 +150,50 @@ impl Layout {
             while spare > 0 && end < rest.len() && goes_on(&rest[..end]) {
                 (end, spare) = (end_after(end + 1), spare - 1);
             }
-            place.into_iter().for_each(|place| cells[place] = rest[..end].trim());
+            wanted_at.into_iter().for_each(|wanted_at| cells[wanted_at] = rest[..end].trim());
             rest = rest.get(end + 1..).unwrap_or_default();
         }
         Some(cells)
     }
 
-    fn row<'a>(&self, text: &'a str) -> Option<(u64, Row<'a>)> {
+    fn row<'a>(&self, text: &'a str) -> Option<(u64, XperfRow<'a>)> {
         let cells = self.cells(text)?;
         let thread = |process: &'a str, tid: &str| {
             let (name, pid) = process_of(process)?;
-            Some(Thread { name, pid, tid: tid.parse().ok()? })
+            Some(TracedThread { name, pid, tid: tid.parse().ok()? })
         };
         let row = match (self.kind, &cells[1..]) {
-            (Kind::Sample, &[process, tid, place, cpu, count, _]) => {
+            (RowKind::Sample, &[process, tid, location, cpu, count, _]) => {
                 let count = if count.is_empty() { 1 } else { count.parse().ok()? };
-                Row::Sample {
+                XperfRow::Sample {
                     thread: thread(process, tid)?,
                     cpu: cpu.parse().unwrap_or(0),
-                    place,
+                    location,
                     count,
                 }
             }
-            (Kind::Frame, &[tid, number, place, address, ..]) => {
+            (RowKind::Frame, &[tid, number, location, address, ..]) => {
                 let is_high = address.len() == 18 && address.starts_with("0xff");
-                let place = Some(place).filter(|it| it.contains('!'))?;
-                Row::Frame { tid: tid.parse().ok()?, number: number.parse().ok()?, place, is_high }
+                let location = Some(location).filter(|it| it.contains('!'))?;
+                XperfRow::Frame {
+                    tid: tid.parse().ok()?,
+                    number: number.parse().ok()?,
+                    location,
+                    is_high,
+                }
             }
-            (Kind::Switch, &[new, new_tid, old, old_tid, old_state, away]) => Row::Switch {
+            (RowKind::Switch, &[new, new_tid, old, old_tid, old_state, away]) => XperfRow::Switch {
                 new: thread(new, new_tid)?,
                 old: thread(old, old_tid)?,
                 old_state,
                 away: away.parse().ok(),
             },
-            (Kind::Service, &[elapsed, place, ..]) => {
-                Row::Service { elapsed: elapsed.parse().ok()?, place }
+            (RowKind::Service, &[elapsed, location, ..]) => {
+                XperfRow::Service { elapsed: elapsed.parse().ok()?, location }
             }
-            (Kind::Start, &[process, parent, ..]) => {
+            (RowKind::Start, &[process, parent, ..]) => {
                 let (name, pid) = process_of(process)?;
-                Row::Start { name, pid, parent: parent.parse().ok()? }
+                XperfRow::Start { name, pid, parent: parent.parse().ok()? }
             }
             _ => return None,
         };
@@ -214,11 +219,12 @@ fn process_of(cell: &str) -> Option<(&str, u32)> {
 pub(super) fn read(
     mut input: impl BufRead,
     line_end: u8,
-    mut take: impl FnMut(u64, Row<'_>),
-) -> io::Result<Ending> {
+    mut take: impl FnMut(u64, XperfRow<'_>),
+) -> io::Result<TraceEnd> {
     const MOST_LAST_CELLS: usize = 4096;
-    let mut layouts: HashMap<String, Layout> = HashMap::default();
-    let (mut bytes, mut damage, mut ending) = (Vec::new(), Damage::default(), Ending::default());
+    let mut layouts: HashMap<String, RowLayout> = HashMap::default();
+    let (mut bytes, mut damage, mut ending) =
+        (Vec::new(), DamagedLines::default(), TraceEnd::default());
     let (mut number, mut is_header) = (0, true);
     loop {
         bytes.clear();
@@ -238,7 +244,8 @@ pub(super) fn read(
         if is_header {
             is_header = name != "EndHeader";
             layouts.extend(
-                Kind::of(name).and_then(|kind| Some((name.to_owned(), Layout::new(kind, rest)?))),
+                RowKind::of(name)
+                    .and_then(|kind| Some((name.to_owned(), RowLayout::new(kind, rest)?))),
             );
         } else if let Some(layout) = layouts.get_mut(name) {
             let last = rest.rsplit(',').next().unwrap_or_default().trim();
@@ -251,7 +258,7 @@ pub(super) fn read(
                 None if is_unended => is_whole = false,
                 None => damage.note(number),
             }
-        } else if matches!(Kind::of(name), Some(Kind::Sample | Kind::Frame)) {
+        } else if matches!(RowKind::of(name), Some(RowKind::Sample | RowKind::Frame)) {
             return Err(io::Error::other(format!(
                 "its header does not give the columns that a {name} row needs"
             )));
@@ -265,7 +272,7 @@ pub(super) fn read(
     if is_header {
         return Err(io::Error::other("it ends before its header does"));
     }
-    Ok(Ending { cut_short: damage.told().or(ending.cut_short), ..ending })
+    Ok(TraceEnd { cut_short: damage.describe().or(ending.cut_short), ..ending })
 }
 
 fn lost_events(facts: &str) -> Option<u64> {

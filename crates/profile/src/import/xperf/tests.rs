@@ -6,8 +6,8 @@ use model::profile::{Part, reason};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::LayerMap;
-use crate::import::{Imported, Request, read};
+use crate::import::{Imported, read};
+use crate::request::ProfileSettings;
 
 const TRACE: &str = include_str!("../../../../rdmalens/tests/traces/xperf.txt");
 /// Microseconds on a CPU, blocked, and outside.
@@ -20,15 +20,11 @@ const KNOWN: [(&str, [u64; 3]); 5] = [
 ];
 
 fn import(bytes: impl AsRef<[u8]>, process: Option<&str>) -> std::io::Result<Imported> {
+    let process = process.map(str::to_owned);
     read(
+        "a.txt",
         Cursor::new(bytes),
-        Request {
-            name: "a.txt",
-            map: LayerMap::default(),
-            sample_ns: 1,
-            process,
-            keeps_arguments: false,
-        },
+        ProfileSettings { sample_ns: 1, process, ..Default::default() },
     )
 }
 
@@ -218,9 +214,9 @@ proptest! {
         is_firefox: bool,
     ) {
         let mut bytes = if is_firefox { firefox(false).into_bytes() } else { TRACE.as_bytes().to_vec() };
-        for (place, text) in edits {
-            let place = place.index(bytes.len());
-            bytes.splice(place..=place, text.bytes());
+        for (location, text) in edits {
+            let location = location.index(bytes.len());
+            bytes.splice(location..=location, text.bytes());
         }
         if let Ok(imported) = import(bytes, None) {
             prop_assert!(!imported.part.layers.is_empty());

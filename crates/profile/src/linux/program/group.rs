@@ -17,15 +17,15 @@ use rustix::process::{
     Pid, Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid,
 };
 
-use super::signals::{self, Received};
+use super::signals::{self, ReceivedSignal};
 
 const NAME: &CStr = c"sigwatch";
 /// This program becomes the watcher if it starts with this in its environment.
 const VARIABLE: &str = "RDMALENS_SIGWATCH";
 /// It answers at once unless it was stopped.
-const PATIENCE: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
-type Bytes = [u8; size_of::<Received>()];
+type Bytes = [u8; size_of::<ReceivedSignal>()];
 
 pub(super) struct GroupWatcher {
     pub pid: Pid,
@@ -39,7 +39,7 @@ impl GroupWatcher {
     /// it too and would seem to have signalled the group.
     pub fn start() -> io::Result<Self> {
         let (reports, its_end) = UnixStream::pair()?;
-        reports.set_read_timeout(Some(PATIENCE))?;
+        reports.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         let mut command = Command::new(dynamic_loader().ok_or(io::ErrorKind::NotFound)?);
         command.arg0(OsStr::from_bytes(NAME.to_bytes())).arg("/proc/self/fd/0").env(VARIABLE, "1");
         command.stdin(File::open("/proc/self/exe")?).stdout(OwnedFd::from(its_end));
@@ -53,17 +53,18 @@ impl GroupWatcher {
     }
 
     /// All that it has got since the last call.
-    pub fn seen(&mut self) -> Vec<Received> {
+    pub fn seen(&mut self) -> Vec<ReceivedSignal> {
         // The highest signal is taken last, so when that comes back all others have been reported.
         self.questions += 1;
         let (number, value) = (libc::SIGRTMAX(), self.questions);
-        Received { number, code: libc::SI_QUEUE, value, ..Received::default() }.send_to(self.pid);
-        let is_question = |it: &Received| it.sender == i64::from(std::process::id());
+        ReceivedSignal { number, code: libc::SI_QUEUE, value, ..ReceivedSignal::default() }
+            .send_to(self.pid);
+        let is_question = |it: &ReceivedSignal| it.sender == i64::from(std::process::id());
         let reports = std::iter::from_fn(|| {
             let mut bytes = Bytes::default();
             self.reports.read_exact(&mut bytes).ok()?;
             // SAFETY: any bytes are a valid `Received`.
-            Some(unsafe { std::mem::transmute::<Bytes, Received>(bytes) })
+            Some(unsafe { std::mem::transmute::<Bytes, ReceivedSignal>(bytes) })
         });
         let earlier = reports.take_while(|it| !(is_question(it) && it.value == value));
         earlier.filter(|it| !is_question(it)).collect()
@@ -99,7 +100,7 @@ extern "C" fn watch_if_asked() {
     loop {
         let Some(signal) = signals::next(None) else { continue };
         // SAFETY: `Received` has no padding.
-        let bytes = unsafe { std::mem::transmute::<Received, Bytes>(signal) };
+        let bytes = unsafe { std::mem::transmute::<ReceivedSignal, Bytes>(signal) };
         if rustix::io::write(io::stdout(), &bytes).is_err() {
             std::process::exit(0);
         }

@@ -6,7 +6,6 @@
 
 #![allow(unsafe_code)]
 
-mod children;
 mod group;
 mod inherited;
 mod relay;
@@ -16,26 +15,20 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
-pub use children::Child;
 use group::GroupWatcher;
 pub use inherited::was_ignored;
-use relay::Relay;
+use relay::SignalRelay;
 use rustix::process::{Pid, WaitOptions, getpgid, getpgrp, getpid, set_child_subreaper, wait};
 
 use super::now_ns;
+use super::processes::our_children;
 
 /// A helper process that ends because the program did needs a moment to do so.
 const LAST_CHILDREN_NS: u64 = 200_000_000;
 
-pub struct Ending {
-    pub status: ExitStatus,
-    /// Processes that the program started, and that still run.
-    pub survivors: Vec<Child>,
-}
-
-pub struct Parent {
+pub(super) struct Supervisor {
     watcher: Option<GroupWatcher>,
-    relay: Relay,
+    relay: SignalRelay,
 }
 
 /// What `wait` has told of the program.
@@ -45,7 +38,7 @@ struct Program {
     status: Option<ExitStatus>,
 }
 
-impl Parent {
+impl Supervisor {
     /// Call it on the main thread, before any other starts. From then on no signal but SIGKILL ends
     /// this process, so the result is written whatever becomes of the program.
     pub fn prepare() -> Self {
@@ -53,12 +46,12 @@ impl Parent {
         keep_childrens_statuses();
         // The program's orphans become our children, which is how we know of them.
         let _ = set_child_subreaper(Some(getpid()));
-        Self { watcher: GroupWatcher::start().ok(), relay: Relay::default() }
+        Self { watcher: GroupWatcher::start().ok(), relay: SignalRelay::default() }
     }
 
-    pub fn run(mut self, command: &mut Command) -> io::Result<Ending> {
+    pub fn run(mut self, command: &mut Command) -> io::Result<(ExitStatus, Vec<(String, i32)>)> {
         // A shell that started us with `exec` leaves us its own children.
-        let strangers = children::running();
+        let not_the_programs = our_children();
         inherited::restore_in(command);
         let early: Vec<_> = signals::pending().filter(|it| it.is_for_the_program()).collect();
         let pid = Pid::from_child(&command.spawn()?);
@@ -83,10 +76,10 @@ impl Parent {
         let deadline_ns = now_ns() + LAST_CHILDREN_NS;
         loop {
             let has_children = self.reap(&mut program);
-            let mut survivors = if has_children { children::running() } else { Vec::new() };
-            survivors.retain(|child| strangers.iter().all(|other| other.pid != child.pid));
-            if survivors.is_empty() || now_ns() >= deadline_ns {
-                return Ok(Ending { status, survivors });
+            let mut still_running = if has_children { our_children() } else { Vec::new() };
+            still_running.retain(|child| not_the_programs.iter().all(|other| other.1 != child.1));
+            if still_running.is_empty() || now_ns() >= deadline_ns {
+                return Ok((status, still_running));
             }
             signals::next(Some(deadline_ns));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::signals::Received;
+use super::signals::ReceivedSignal;
 
 /// `timeout` signals us and then the group, and Slurm each process of a job in turn. A signal is held
 /// this long to see whether the rest of the group gets it too.
@@ -13,14 +13,14 @@ const SAME_SIGNAL_NS: u64 = 2_000_000_000;
 const TIME_TO_STOP_NS: u64 = 5_000_000_000;
 
 #[derive(Default)]
-pub(super) struct Relay {
-    held: VecDeque<Received>,
-    in_group: Vec<Received>,
+pub(super) struct SignalRelay {
+    held: VecDeque<ReceivedSignal>,
+    in_group: Vec<ReceivedSignal>,
     asked_to_stop_ns: Option<u64>,
 }
 
-impl Relay {
-    pub fn received(&mut self, signal: Received) {
+impl SignalRelay {
+    pub fn received(&mut self, signal: ReceivedSignal) {
         // As in the kernel, a stop and a continue cancel each other while they wait.
         if signal.is_stop() {
             self.held.retain(|it| it.number != libc::SIGCONT);
@@ -32,7 +32,7 @@ impl Relay {
         self.held.push_back(signal);
     }
 
-    pub fn seen_in_group(&mut self, signals: impl Iterator<Item = Received>) {
+    pub fn seen_in_group(&mut self, signals: impl Iterator<Item = ReceivedSignal>) {
         self.in_group.extend(signals);
     }
 
@@ -48,7 +48,7 @@ impl Relay {
     }
 
     /// Those to send now. A program that has left our group has had none of the group's.
-    pub fn due(&mut self, now_ns: u64, shares_our_group: bool) -> Vec<Received> {
+    pub fn due(&mut self, now_ns: u64, shares_our_group: bool) -> Vec<ReceivedSignal> {
         let mut to_send = Vec::new();
         while self.next_due_ns().is_some_and(|due_ns| due_ns <= now_ns) {
             let signal = self.held.pop_front();
@@ -57,9 +57,10 @@ impl Relay {
         to_send
     }
 
-    fn went_to_group(&mut self, signal: &Received) -> bool {
+    fn went_to_group(&mut self, signal: &ReceivedSignal) -> bool {
         self.in_group.retain(|it| it.at_ns + SAME_SIGNAL_NS > signal.at_ns);
-        let is_same = |it: &Received| (it.number, it.sender) == (signal.number, signal.sender);
+        let is_same =
+            |it: &ReceivedSignal| (it.number, it.sender) == (signal.number, signal.sender);
         let Some(place) = self.in_group.iter().position(is_same) else {
             return signal.is_from_a_terminal();
         };
@@ -81,13 +82,17 @@ mod tests {
 
     const LATER_NS: u64 = 3 * SAME_SIGNAL_NS;
 
-    fn from(sender: i64, number: i32) -> Received {
+    fn from(sender: i64, number: i32) -> ReceivedSignal {
         let code = if sender == 0 { libc::SI_KERNEL } else { libc::SI_USER };
-        Received { number, code, sender, value: 0, at_ns: SAME_SIGNAL_NS }
+        ReceivedSignal { number, code, sender, value: 0, at_ns: SAME_SIGNAL_NS }
     }
 
-    fn sent(ours: &[Received], groups: &[Received], shares_our_group: bool) -> Vec<i32> {
-        let mut relay = Relay::default();
+    fn sent(
+        ours: &[ReceivedSignal],
+        groups: &[ReceivedSignal],
+        shares_our_group: bool,
+    ) -> Vec<i32> {
+        let mut relay = SignalRelay::default();
         ours.iter().for_each(|signal| relay.received(*signal));
         relay.seen_in_group(groups.iter().copied());
         assert_eq!(relay.due(SAME_SIGNAL_NS, shares_our_group), []);
@@ -105,7 +110,7 @@ mod tests {
     #[test]
     fn the_groups_signal_hides_none_of_another_kind_sender_or_time() {
         let ours = from(7, SIGUSR1);
-        for other in [from(8, SIGUSR1), from(7, SIGTERM), Received { at_ns: 0, ..ours }] {
+        for other in [from(8, SIGUSR1), from(7, SIGTERM), ReceivedSignal { at_ns: 0, ..ours }] {
             assert_eq!(sent(&[ours], &[other], true), [SIGUSR1]);
         }
     }

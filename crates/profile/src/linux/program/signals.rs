@@ -13,7 +13,7 @@ use crate::linux::now_ns;
 /// It has no padding, so that it can be sent to another process as bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Received {
+pub(super) struct ReceivedSignal {
     pub number: c_int,
     /// `si_code`, which is positive if the kernel sent it.
     pub code: c_int,
@@ -24,7 +24,7 @@ pub(super) struct Received {
     pub at_ns: u64,
 }
 
-impl Received {
+impl ReceivedSignal {
     /// The others tell of our own children, writes and CPU time.
     pub fn is_for_the_program(&self) -> bool {
         let is_about_us = self.code > 0 && [libc::SIGCHLD, libc::SIGXCPU].contains(&self.number);
@@ -75,8 +75,8 @@ pub(super) fn block_all() {
 }
 
 /// `None` at the deadline, and when this process was stopped and continued meanwhile.
-pub(super) fn next(deadline_ns: Option<u64>) -> Option<Received> {
-    let patience = deadline_ns.map(|ns| ns.saturating_sub(now_ns())).map(|ns| libc::timespec {
+pub(super) fn next(deadline_ns: Option<u64>) -> Option<ReceivedSignal> {
+    let timeout = deadline_ns.map(|ns| ns.saturating_sub(now_ns())).map(|ns| libc::timespec {
         tv_sec: (ns / 1_000_000_000) as _,
         tv_nsec: (ns % 1_000_000_000) as _,
     });
@@ -84,8 +84,8 @@ pub(super) fn next(deadline_ns: Option<u64>) -> Option<Received> {
     unsafe {
         let mut info: libc::siginfo_t = zeroed();
         let number =
-            libc::sigtimedwait(&all(), &mut info, patience.as_ref().map_or(null(), |it| it));
-        (number > 0).then(|| Received {
+            libc::sigtimedwait(&all(), &mut info, timeout.as_ref().map_or(null(), |it| it));
+        (number > 0).then(|| ReceivedSignal {
             number,
             code: info.si_code,
             sender: if info.si_code > 0 { 0 } else { info.si_pid().into() },
@@ -96,7 +96,7 @@ pub(super) fn next(deadline_ns: Option<u64>) -> Option<Received> {
 }
 
 /// Those that have arrived already. A flood is taken in parts, so that the caller gets on.
-pub(super) fn pending() -> impl Iterator<Item = Received> {
+pub(super) fn pending() -> impl Iterator<Item = ReceivedSignal> {
     std::iter::from_fn(|| next(Some(0))).take(1024)
 }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::rows::{Row, Thread};
-use crate::import::choice::{IDLE, Process};
-use crate::import::windows;
-use crate::tally::Tally;
+use super::rows::{TracedThread, XperfRow};
+use crate::import::choice::{IDLE, TracedProcess};
+use crate::modules::windows_module;
+use crate::stack_times::StackTimes;
 
 /// Windows samples each CPU this often unless it is told otherwise.
 const USUAL_US: u64 = 1000;
@@ -17,8 +17,8 @@ const FEWEST_GAPS: u64 = 10;
 const MOST_KNOWN: usize = 200_000;
 
 #[derive(Default)]
-pub(super) struct Survey {
-    pub processes: BTreeMap<u32, Process>,
+pub(super) struct FirstPass {
+    pub processes: BTreeMap<u32, TracedProcess>,
     /// RDMA modules whose DPCs and interrupts the trace times.
     pub serviced: BTreeSet<String>,
     pub has_services: bool,
@@ -34,16 +34,16 @@ pub(super) struct Survey {
     gaps: BTreeMap<u64, u64>,
 }
 
-impl Survey {
-    pub fn take(&mut self, at: u64, row: Row<'_>, tally: &Tally) {
+impl FirstPass {
+    pub fn take(&mut self, at: u64, row: XperfRow<'_>, times: &StackTimes) {
         if self.processes.len().max(self.modules.len()).max(self.last_samples.len()) >= MOST_KNOWN {
             return;
         }
         match row {
-            Row::Sample { thread, cpu, place, count } => {
+            XperfRow::Sample { thread, cpu, location, count } => {
                 let process = self.meet(thread);
                 process.samples = process.samples.saturating_add(count);
-                self.see(thread.tid, place, tally);
+                self.see(thread.tid, location, times);
                 let gap = self
                     .last_samples
                     .insert(cpu, at)
@@ -52,23 +52,23 @@ impl Survey {
                     .into_iter()
                     .for_each(|it| *self.gaps.entry(it).or_default() += 1);
             }
-            Row::Frame { tid, place, .. } => {
+            XperfRow::Frame { tid, location, .. } => {
                 self.has_stacks = true;
-                self.has_tcp |= image(place).eq_ignore_ascii_case("tcpip.sys");
-                self.has_kernel_names |= place.starts_with("nt") && place.contains(".exe!K");
-                self.see(tid, place, tally);
+                self.has_tcp |= image(location).eq_ignore_ascii_case("tcpip.sys");
+                self.has_kernel_names |= location.starts_with("nt") && location.contains(".exe!K");
+                self.see(tid, location, times);
             }
-            Row::Switch { new, old, .. } => {
+            XperfRow::Switch { new, old, .. } => {
                 self.has_switches = true;
                 [new, old].into_iter().for_each(|thread| _ = self.meet(thread));
             }
-            Row::Service { place, .. } => {
+            XperfRow::Service { location, .. } => {
                 self.has_services = true;
-                if self.rdma_side(place, tally).is_some() {
-                    self.serviced.extend(windows::module(image(place)).map(|it| it.0));
+                if self.rdma_side(location, times).is_some() {
+                    self.serviced.extend(windows_module(image(location)).map(|it| it.0));
                 }
             }
-            Row::Start { name, pid, parent } => {
+            XperfRow::Start { name, pid, parent } => {
                 // Windows uses an id again, and then the one that used RDMA keeps it.
                 let process = self.processes.entry(pid).or_default();
                 if process.rdma_frames[0] == 0 {
@@ -78,27 +78,27 @@ impl Survey {
         }
     }
 
-    fn meet(&mut self, thread: Thread<'_>) -> &mut Process {
+    fn meet(&mut self, thread: TracedThread<'_>) -> &mut TracedProcess {
         if self.owners.len() < MOST_KNOWN {
             self.owners.insert(thread.tid, thread.pid);
         }
-        self.processes
-            .entry(thread.pid)
-            .or_insert_with(|| Process { name: thread.name.to_owned(), ..Process::default() })
+        self.processes.entry(thread.pid).or_insert_with(|| TracedProcess {
+            name: thread.name.to_owned(),
+            ..TracedProcess::default()
+        })
     }
 
-    fn rdma_side(&mut self, place: &str, tally: &Tally) -> Option<bool> {
-        let name = image(place);
+    fn rdma_side(&mut self, location: &str, times: &StackTimes) -> Option<bool> {
+        let name = image(location);
         if !self.modules.contains_key(name) {
-            let side =
-                windows::module(name).filter(|it| tally.is_rdma_module(&it.0)).map(|it| it.1);
+            let side = windows_module(name).filter(|it| times.is_rdma_module(&it.0)).map(|it| it.1);
             self.modules.insert(name.to_owned(), side);
         }
         self.modules[name]
     }
 
-    fn see(&mut self, tid: u32, place: &str, tally: &Tally) {
-        let Some(is_kernel) = self.rdma_side(place, tally) else { return };
+    fn see(&mut self, tid: u32, location: &str, times: &StackTimes) {
+        let Some(is_kernel) = self.rdma_side(location, times) else { return };
         if let Some(process) = self.owners.get(&tid).and_then(|pid| self.processes.get_mut(pid)) {
             process.rdma_frames[usize::from(is_kernel)] += 1;
         }
@@ -119,6 +119,6 @@ impl Survey {
     }
 }
 
-pub(super) fn image(place: &str) -> &str {
-    place.split_once('!').map_or(place, |it| it.0)
+pub(super) fn image(location: &str) -> &str {
+    location.split_once('!').map_or(location, |it| it.0)
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use model::profile::{self, LayerTime, Part, Share, Stack, Time, layer, reason};
 
-use crate::layers::{self, LayerMap, Mark, Traits};
+use crate::layers::{self, FrameClass, LayerMap, Mark};
+use crate::modules::KERNEL;
 
 /// Past this, a new stack is cut down to the frames that place it.
 const MOST_STACKS: usize = 300_000;
@@ -18,27 +19,27 @@ const LONGEST_NAME: usize = 300;
 pub(crate) type FrameId = u32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Kind {
+pub(crate) struct TimeKind {
     pub time: Time,
     /// For a wait that the stack does not explain.
     pub reason: Option<&'static str>,
 }
 
-impl Kind {
+impl TimeKind {
     pub const fn of(time: Time) -> Self {
         Self { time, reason: None }
     }
 }
 
 /// During start-up, and in the steady run.
-pub(crate) type Split = [u64; 2];
+pub(crate) type ByPhase = [u64; 2];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct StackId(u32);
 
 /// Whose thread a sample was taken on.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Whose {
+pub(crate) enum SampleScope {
     /// The program's, and interrupts are sampled apart.
     Program,
     /// Any, and only what is outside every program is wanted.
@@ -51,20 +52,20 @@ pub(crate) enum Whose {
     ProgramAlone,
 }
 
-pub(crate) struct Tally {
+pub(crate) struct StackTimes {
     map: LayerMap,
-    frames: Vec<(profile::Frame, Traits)>,
+    frames: Vec<(profile::Frame, FrameClass)>,
     frame_ids: HashMap<(String, String, bool), FrameId>,
-    stack_ids: HashMap<(Kind, Box<[FrameId]>), StackId>,
-    times: Vec<Split>,
+    stack_ids: HashMap<(TimeKind, Box<[FrameId]>), StackId>,
+    ns_by_stack: Vec<ByPhase>,
     depth: usize,
     pub samples: u64,
 }
 
-impl Tally {
+impl StackTimes {
     pub fn new(map: LayerMap) -> Self {
-        let (frames, frame_ids, stack_ids, times) = Default::default();
-        Self { map, frames, frame_ids, stack_ids, times, depth: 0, samples: 0 }
+        let (frames, frame_ids, stack_ids, ns_by_stack) = Default::default();
+        Self { map, frames, frame_ids, stack_ids, ns_by_stack, depth: 0, samples: 0 }
     }
 
     pub fn frame(&mut self, module: &str, function: &str, is_kernel: bool) -> FrameId {
@@ -75,11 +76,11 @@ impl Tally {
             key.0.truncate(if self.frames.len() < 2 * MOST_FRAMES { key.0.len() } else { 0 });
         }
         *self.frame_ids.entry(key).or_insert_with_key(|(module, function, _)| {
-            let traits = self.map.traits(module, function, is_kernel);
-            let layer = layers::place(&[traits], Time::Cpu, &self.map).layer.to_owned();
+            let classes = self.map.classify(module, function, is_kernel);
+            let layer = layers::attribute(&[classes], Time::Cpu, &self.map).layer.to_owned();
             self.frames.push((
                 profile::Frame { function: function.clone(), module: module.clone(), layer },
-                traits,
+                classes,
             ));
             self.frames.len() as FrameId - 1
         })
@@ -87,44 +88,44 @@ impl Tally {
 
     /// For a file that does not say which frames are the kernel's.
     pub fn is_known_kernel_function(&self, function: &str) -> bool {
-        let traits = self.map.traits(layers::KERNEL, function, true);
+        let classes = self.map.classify(KERNEL, function, true);
         // Programs and librdmacm have functions that begin `rdma_` and `ib_` too.
-        let is_placed = traits.layer.is_some() && !function.starts_with("rdma_");
-        is_placed || traits.mark.is_some() || traits.leaf_reason.is_some()
+        let is_placed = classes.layer.is_some() && !function.starts_with("rdma_");
+        is_placed || classes.mark.is_some() || classes.leaf_reason.is_some()
     }
 
     /// Likewise. Libraries have a dot in their names, and programs are not in the map.
     pub fn is_kernel_module(&self, module: &str) -> bool {
-        let is_placed = self.map.traits(module, "", false).layer.is_some();
-        module == layers::KERNEL || (is_placed && !module.contains('.'))
+        let is_placed = self.map.classify(module, "", false).layer.is_some();
+        module == KERNEL || (is_placed && !module.contains('.'))
     }
 
     /// Whether a module is one of the RDMA stack's.
     pub fn is_rdma_module(&self, module: &str) -> bool {
-        self.map.traits(module, "", false).is_rdma()
+        self.map.classify(module, "", false).is_rdma()
     }
 
     /// The module that an interrupt's work was handed to, if the stack is an interrupt's. `is_idle`
     /// says that it is one, though its frames may have no names.
     pub fn interrupt_owner(&self, stack: &[FrameId], is_idle: bool) -> Option<&str> {
-        let traits = self.traits(stack);
-        let own = Some(layers::split_at_interrupt(&traits)).filter(|&it| it > 0);
+        let classes = self.classes(stack);
+        let own = Some(layers::split_at_interrupt(&classes)).filter(|&it| it > 0);
         let own = own.or(is_idle.then_some(stack.len()))?;
-        let outermost = traits[..own].iter().rposition(|frame| frame.layer.is_some())?;
+        let outermost = classes[..own].iter().rposition(|frame| frame.layer.is_some())?;
         Some(&self.frames[stack[outermost] as usize].0.module)
     }
 
-    fn traits(&self, stack: &[FrameId]) -> Vec<Traits> {
+    fn classes(&self, stack: &[FrameId]) -> Vec<FrameClass> {
         stack.iter().map(|&frame| self.frames[frame as usize].1).collect()
     }
 
     /// `stack` runs from the leaf to the root.
-    pub fn stack(&mut self, kind: Kind, stack: &[FrameId]) -> StackId {
+    pub fn stack(&mut self, kind: TimeKind, stack: &[FrameId]) -> StackId {
         let mut key = (kind, Box::from(stack));
-        let is_full = self.times.len() >= MOST_STACKS || self.depth >= MOST_DEPTH;
+        let is_full = self.ns_by_stack.len() >= MOST_STACKS || self.depth >= MOST_DEPTH;
         if is_full && !self.stack_ids.contains_key(&key) {
-            let traits = self.traits(stack);
-            let nearest = traits
+            let classes = self.classes(stack);
+            let nearest = classes
                 .iter()
                 .position(|frame| frame.is_rdma() || frame.layer == Some(layer::NETWORK));
             key.1 =
@@ -132,47 +133,47 @@ impl Tally {
         }
         *self.stack_ids.entry(key).or_insert_with_key(|(_, frames)| {
             self.depth += frames.len();
-            self.times.push([0; 2]);
-            StackId(self.times.len() as u32 - 1)
+            self.ns_by_stack.push([0; 2]);
+            StackId(self.ns_by_stack.len() as u32 - 1)
         })
     }
 
-    pub fn add(&mut self, StackId(id): StackId, ns: Split) {
-        let times = &mut self.times[id as usize];
+    pub fn add(&mut self, StackId(id): StackId, ns: ByPhase) {
+        let times = &mut self.ns_by_stack[id as usize];
         *times = [0, 1].map(|phase| times[phase].saturating_add(ns[phase]));
     }
 
-    pub fn add_stack(&mut self, kind: Kind, stack: &[FrameId], ns: Split) {
+    pub fn add_stack(&mut self, kind: TimeKind, stack: &[FrameId], ns: ByPhase) {
         let id = self.stack(kind, stack);
         self.add(id, ns);
     }
 
     /// A sample of a running CPU. An interrupt is never charged to what it interrupted.
-    pub fn sample(&mut self, whose: Whose, stack: &[FrameId], ns: Split) {
-        let traits = self.traits(stack);
-        let interrupt = layers::split_at_interrupt(&traits);
-        let has = |mark| traits.iter().any(|frame| frame.mark == Some(mark));
-        let is_kernels = whose == Whose::Kernel || has(Mark::KernelThread) || has(Mark::Idle);
+    pub fn sample(&mut self, scope: SampleScope, stack: &[FrameId], ns: ByPhase) {
+        let classes = self.classes(stack);
+        let interrupt = layers::split_at_interrupt(&classes);
+        let has = |mark| classes.iter().any(|frame| frame.mark == Some(mark));
+        let is_kernels = scope == SampleScope::Kernel || has(Mark::KernelThread) || has(Mark::Idle);
         let own = if interrupt > 0 { interrupt } else { stack.len() };
         let is_rdma = || {
-            let layer = layers::place(&traits[..own], Time::Cpu, &self.map).layer;
+            let layer = layers::attribute(&classes[..own], Time::Cpu, &self.map).layer;
             // An adapter's interrupt begins in the same code for Ethernet and for RDMA.
             let is_only_shared =
-                interrupt > 0 && traits[..own].iter().all(|it| !it.is_rdma() || it.is_shared);
+                interrupt > 0 && classes[..own].iter().all(|it| !it.is_rdma() || it.is_shared);
             !is_only_shared
                 && ![layer::NETWORK, layer::OTHER_KERNEL, layer::UNKNOWN].contains(&layer)
         };
         let is_outside = (interrupt > 0 || is_kernels) && is_rdma();
-        if is_outside && whose != Whose::Program {
-            self.add_stack(Kind::of(Time::Outside), &stack[..own], ns);
+        if is_outside && scope != SampleScope::Program {
+            self.add_stack(TimeKind::of(Time::Outside), &stack[..own], ns);
         }
-        match whose {
-            Whose::Machine | Whose::Kernel => return,
-            Whose::Everything if is_outside || (has(Mark::Idle) && interrupt == 0) => return,
-            Whose::Everything => self.add_stack(Kind::of(Time::Cpu), &stack[..own], ns),
-            _ if interrupt == 0 => self.add_stack(Kind::of(Time::Cpu), stack, ns),
+        match scope {
+            SampleScope::Machine | SampleScope::Kernel => return,
+            SampleScope::Everything if is_outside || (has(Mark::Idle) && interrupt == 0) => return,
+            SampleScope::Everything => self.add_stack(TimeKind::of(Time::Cpu), &stack[..own], ns),
+            _ if interrupt == 0 => self.add_stack(TimeKind::of(Time::Cpu), stack, ns),
             _ => self.add_stack(
-                Kind { time: Time::Wait, reason: Some(reason::INTERRUPTS) },
+                TimeKind { time: Time::Wait, reason: Some(reason::INTERRUPTS) },
                 &stack[interrupt..],
                 ns,
             ),
@@ -183,22 +184,22 @@ impl Tally {
     /// The layers, activities and stacks of a part. With `keeps_startup` false only the steady time
     /// counts. The phases' wall times are left to the caller.
     pub fn finish(self, keeps_startup: bool) -> Part {
-        let mut leaves: BTreeMap<(&str, Time, &str, Option<FrameId>), Split> = BTreeMap::new();
+        let mut leaves: BTreeMap<(&str, Time, &str, Option<FrameId>), ByPhase> = BTreeMap::new();
         let mut part = Part { samples: self.samples, ..Part::default() };
         for ((kind, stack), StackId(id)) in &self.stack_ids {
-            let [startup, steady] = self.times[*id as usize];
+            let [startup, steady] = self.ns_by_stack[*id as usize];
             let ns = [if keeps_startup { startup } else { 0 }, steady];
-            let (traits, whole) = (self.traits(stack), ns[0].saturating_add(ns[1]));
-            let mut place = layers::place(&traits, kind.time, &self.map);
+            let (classes, whole) = (self.classes(stack), ns[0].saturating_add(ns[1]));
+            let mut place = layers::attribute(&classes, kind.time, &self.map);
             if let Some(reason) = kind.reason {
                 // The scheduler's own frames lie on top of a thread that it has stopped.
-                let first = traits
+                let first = classes
                     .iter()
                     .position(|frame| frame.is_rdma() || !frame.is_kernel)
                     .unwrap_or(0);
-                place = layers::Place {
+                place = layers::Attribution {
                     reason,
-                    ..layers::place(&traits[first..], Time::Cpu, &self.map)
+                    ..layers::attribute(&classes[first..], Time::Cpu, &self.map)
                 };
             }
             if whole == 0 || place.reason == reason::IDLE {
@@ -207,7 +208,7 @@ impl Tally {
             let leaf = stack.first().copied().filter(|_| kind.time != Time::Wait);
             let sums = leaves.entry((place.layer, kind.time, place.reason, leaf)).or_default();
             *sums = [0, 1].map(|phase| sums[phase].saturating_add(ns[phase]));
-            if let Some(rule) = traits
+            if let Some(rule) = classes
                 .iter()
                 .rev()
                 .find_map(|frame| frame.activity)
@@ -224,10 +225,10 @@ impl Tally {
                 frames,
             });
         }
-        let layers_of = |ns: &dyn Fn(Split) -> u64| {
+        let layers_of = |ns: &dyn Fn(ByPhase) -> u64| {
             let layer = |(&(name, time, reason, leaf), &split): (
                 &(&str, Time, &str, Option<FrameId>),
-                &Split,
+                &ByPhase,
             )| {
                 let function = |leaf: FrameId| Share {
                     time,
@@ -286,3 +287,6 @@ pub fn trim(part: &mut Part, most: usize) {
         frames: Vec::new(),
     }));
 }
+
+#[cfg(test)]
+mod tests;

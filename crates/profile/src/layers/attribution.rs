@@ -2,19 +2,23 @@
 
 use model::profile::{Time, layer, reason};
 
-use super::{LayerMap, Mark, Traits};
+use super::{FrameClass, LayerMap, Mark};
 
-pub(crate) struct Place<'a> {
+pub(crate) struct Attribution<'a> {
     pub layer: &'static str,
     pub reason: &'a str,
 }
 
 /// The nearest RDMA frame names the layer, and what lies beneath it the reason.
-pub(crate) fn place<'a>(stack: &[Traits], time: Time, map: &'a LayerMap) -> Place<'a> {
+pub(crate) fn attribute<'a>(
+    stack: &[FrameClass],
+    time: Time,
+    map: &'a LayerMap,
+) -> Attribution<'a> {
     let Some(leaf) = stack.first() else {
-        return Place { layer: layer::UNKNOWN, reason: reason::NOT_KNOWN };
+        return Attribution { layer: layer::UNKNOWN, reason: reason::NOT_KNOWN };
     };
-    let is_network = |frame: &Traits| frame.layer == Some(layer::NETWORK);
+    let is_network = |frame: &FrameClass| frame.layer == Some(layer::NETWORK);
     let is_only_ethernet = stack.iter().any(is_network)
         && stack.iter().all(|frame| !frame.is_rdma() || frame.is_shared || !frame.is_kernel);
     let nearest =
@@ -40,15 +44,15 @@ pub(crate) fn place<'a>(stack: &[Traits], time: Time, map: &'a LayerMap) -> Plac
         _ if is_in_system_call => "system calls",
         _ => reason::OWN_CODE,
     };
-    Place { layer, reason }
+    Attribution { layer, reason }
 }
 
 /// How many frames from the leaf are an interrupt's, and not those of whatever it interrupted.
-pub(crate) fn split_at_interrupt(stack: &[Traits]) -> usize {
-    let ends_interrupt = |(at, frame): (usize, &Traits)| match frame.mark {
+pub(crate) fn split_at_interrupt(stack: &[FrameClass]) -> usize {
+    let ends_interrupt = |(at, frame): (usize, &FrameClass)| match frame.mark {
         Some(Mark::Interrupt) => true,
         // Otherwise it is the tail of what called it, such as a send over loopback.
-        Some(Mark::SoftInterrupt) => stack[..at].iter().any(Traits::is_rdma),
+        Some(Mark::SoftInterrupt) => stack[..at].iter().any(FrameClass::is_rdma),
         _ => false,
     };
     let first = stack.iter().enumerate().position(ends_interrupt);

@@ -3,17 +3,15 @@
 use measure::Timed;
 use model::profile::{LayerTime, Part, Time, layer, sum};
 use model::{Path, Role};
-use profile::linux::{Access, Options, Sampler, Target, default_rate};
-use profile::{LayerMap, trim};
-
-use super::unsampled;
+use profile::linux::{PerfAccess, SampleTarget, Sampler, SamplerOptions};
+use profile::{LayerMap, default_rate, trim};
 
 /// The server's part must fit a control message.
 const MOST_STACKS: usize = 300;
 
 pub(crate) struct TestProfile {
-    sampler: Result<Sampler, String>,
-    access: Access,
+    sampler: Result<Option<Sampler>, String>,
+    access: PerfAccess,
     timed: Timed,
     role: Role,
 }
@@ -21,10 +19,10 @@ pub(crate) struct TestProfile {
 impl TestProfile {
     /// Follows the calling thread, and those that it starts.
     pub fn start(role: Role, path: &Path, timed: &Timed) -> Self {
-        let (access, within) = (Access::of_this_user(), timed.clone());
+        let (access, within) = (PerfAccess::of_this_user(), timed.clone());
         timed.clear();
-        let options = Options {
-            target: Target::ThisThread,
+        let options = SamplerOptions {
+            target: SampleTarget::ThisThread,
             access,
             sample_ns: 1_000_000_000 / u64::from(default_rate()),
             map: LayerMap::default(),
@@ -32,26 +30,20 @@ impl TestProfile {
             wants_outside: role == Role::Client || !path.same_machine,
             steady_ns: Box::new(move |span| within.overlap(span)),
         };
-        let sampler = match access {
-            Access::Nothing => Err(String::new()),
-            _ => Sampler::start(options).map_err(|error| unsampled::why(&error)),
-        };
-        Self { sampler, access, timed: timed.clone(), role }
+        Self { sampler: Sampler::start(options), access, timed: timed.clone(), role }
     }
 
     pub fn finish(self, host: &str, subject: String) -> Part {
-        let recorded = self
-            .sampler
-            .and_then(|sampler| sampler.finish(false).map_err(|error| unsampled::why(&error)));
-        let mut part =
-            recorded.unwrap_or_else(|why| Part { missing: vec![why], ..Part::default() });
-        part.missing.extend(self.access.lack());
-        part.missing.retain(|line| !line.is_empty());
+        let mut part = match self.sampler {
+            Ok(sampler) => sampler.map(|it| it.finish(false)).unwrap_or_default(),
+            Err(why) => Part { missing: vec![why], ..Part::default() },
+        };
+        part.missing.extend(self.access.what_is_missing());
         trim(&mut part, MOST_STACKS);
         let wall_ns = self.timed.overlap(0..profile::linux::now_ns());
         // The kernel's time was not sampled, and must not seem to be none. Nor can a worker's wait be
         // told from that of the thread that only waits for it, so neither is claimed.
-        if self.access == Access::UserSpace {
+        if self.access == PerfAccess::UserSpace {
             let mut layers = part.main_phase().layers;
             for layer in &mut layers {
                 layer.wait_ns = 0;

@@ -1,24 +1,14 @@
 //! What is known of a program's time apart from samples.
 
-use std::io;
-
 use model::profile::{LayerTime, Part, Phase, Time, layer, reason, sum};
-use profile::linux::Access;
+
+use super::access::PerfAccess;
 
 /// Less may be the rounding of the kernel's own count.
 const LEAST_MISSED_NS: u64 = 40_000_000;
 
-pub(super) fn why(error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::PermissionDenied => {
-            "No samples could be taken: only its owner and root may watch a process".into()
-        }
-        _ => format!("No samples could be taken: {error}"),
-    }
-}
-
 /// Gives the two phases their lengths. With no post, the run is all one.
-pub(super) fn split(part: &mut Part, startup_ns: Option<u64>) {
+pub(super) fn split_phases(part: &mut Part, startup_ns: Option<u64>) {
     let Some(startup_ns) = startup_ns.map(|ns| ns.min(part.wall_ns)) else {
         return (part.startup, part.steady) = (None, None);
     };
@@ -32,16 +22,19 @@ pub(super) fn split(part: &mut Part, startup_ns: Option<u64>) {
 
 /// Where the kernel could not be sampled, its time is still known as a sum, and so are the calls
 /// that block. Neither is known by phase.
-pub(super) fn fill(part: &mut Part, access: Access, [user_ns, system_ns]: [u64; 2]) {
+pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, system_ns]: [u64; 2]) {
+    if access >= PerfAccess::Kernel {
+        return;
+    }
     let mut more = vec![LayerTime::of(layer::UNKNOWN, Time::Cpu, "in the kernel", system_ns)];
     more.extend(
-        (access == Access::Nothing)
+        (access == PerfAccess::Nothing)
             .then(|| LayerTime::of(layer::UNKNOWN, Time::Cpu, "in user space", user_ns)),
     );
     // Each thread starts a sampling period of its own, so brief ones may get no sample at all.
     let sampled_ns: u64 = part.layers.iter().map(|layer| layer.cpu_ns).sum();
     let missed_ns = user_ns.saturating_sub(sampled_ns);
-    if access == Access::UserSpace && missed_ns > (user_ns / 4).max(LEAST_MISSED_NS) {
+    if access == PerfAccess::UserSpace && missed_ns > (user_ns / 4).max(LEAST_MISSED_NS) {
         more.push(LayerTime::of(
             layer::UNKNOWN,
             Time::Cpu,

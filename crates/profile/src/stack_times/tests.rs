@@ -4,27 +4,27 @@ use model::profile::{Part, Time};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{LayerMap, Pattern};
-use crate::tally::{Kind, Tally, Whose};
+use super::{SampleScope, StackTimes, TimeKind, trim};
+use crate::layers::LayerMap;
 
 /// Frames from the leaf, as `function:module`. A module with a dot, or `app`, is in user space.
-fn tallied(map: LayerMap, time: Time, whose: Whose, stack: &str) -> Vec<String> {
-    let mut tally = Tally::new(map);
+fn attributed(map: LayerMap, time: Time, scope: SampleScope, stack: &str) -> Vec<String> {
+    let mut times = StackTimes::new(map);
     let frame = |text: &str| {
         let (function, module) = text.split_once(':').unwrap_or((text, "kernel"));
-        tally.frame(module, function, !module.contains('.') && module != "app")
+        times.frame(module, function, !module.contains('.') && module != "app")
     };
     let stack: Vec<_> = stack.split(' ').map(frame).collect();
     match time {
-        Time::Cpu => tally.sample(whose, &stack, [0, 1]),
-        _ => tally.add_stack(Kind::of(time), &stack, [0, 1]),
+        Time::Cpu => times.sample(scope, &stack, [0, 1]),
+        _ => times.add_stack(TimeKind::of(time), &stack, [0, 1]),
     }
-    let layers = tally.finish(true).layers.into_iter();
+    let layers = times.finish(true).layers.into_iter();
     layers.map(|it| format!("{} {}: {}", it.name, it.reasons[0].time, it.reasons[0].name)).collect()
 }
 
 fn placed(time: Time, stack: &str) -> Vec<String> {
-    tallied(LayerMap::default(), time, Whose::ProgramAlone, stack)
+    attributed(LayerMap::default(), time, SampleScope::ProgramAlone, stack)
 }
 
 const IOCTL: &str = "ib_uverbs_ioctl:ib_uverbs do_syscall_64 entry_SYSCALL_64 ioctl:libc.so.6 0x9a10:libibverbs.so.1 main:app";
@@ -95,7 +95,8 @@ fn an_interrupt_is_not_charged_to_what_it_interrupted() {
         placed(Time::Cpu, &format!("mlx5_ib_cq_comp:mlx5_ib {interrupted}")),
         [waits, "driver outside: its own code"]
     );
-    let of_machine = |stack| tallied(LayerMap::default(), Time::Cpu, Whose::Machine, stack);
+    let of_machine =
+        |stack| attributed(LayerMap::default(), Time::Cpu, SampleScope::Machine, stack);
     assert_eq!(
         of_machine("cm_work_handler:ib_cm worker_thread kthread"),
         ["connection-manager outside: its own code"]
@@ -113,7 +114,7 @@ fn a_users_lines_come_first() {
     ))
     .unwrap();
     assert_eq!(
-        tallied(map, Time::Cpu, Whose::Program, "0x1:libmlx5.so.1"),
+        attributed(map, Time::Cpu, SampleScope::Program, "0x1:libmlx5.so.1"),
         ["middleware cpu: its own code"]
     );
 }
@@ -128,12 +129,6 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn a_pattern_fits_as_its_regex_does(pattern in "[ab*]{0,6}", text in "[ab]{0,6}") {
-        let regex = regex::Regex::new(&format!("^{}$", pattern.replace('*', ".*"))).unwrap();
-        prop_assert_eq!(Pattern::new(&pattern).fits(&text), regex.is_match(&text));
-    }
-
-    #[test]
     fn any_map_is_read_or_its_line_named(text in "((module|wait|x)? ?\\|? ?(core|\\PC{0,3}) ?\\|? ?\\PC{0,5}\n){0,3}") {
         prop_assert!(LayerMap::extended(&text).err().is_none_or(|flaw| flaw.starts_with("line ")));
     }
@@ -142,15 +137,15 @@ proptest! {
     fn layers_reasons_and_trimmed_stacks_each_add_up_to_all_the_time(
         samples in prop::collection::vec((prop::collection::vec(0..6usize, 0..5), 0..3usize, 1..1000u64, 0..1000u64), 0..30),
     ) {
-        let mut tally = Tally::new(LayerMap::default());
+        let mut times = StackTimes::new(LayerMap::default());
         let names = [("app", "main"), ("libmlx5.so.1", "poll"), ("kernel", "memcpy"), ("mlx5_core", "cmd_exec"), ("unknown", ""), ("kernel", "tcp_v4_rcv")];
-        let frames: Vec<_> = names.iter().zip(0..).map(|((module, function), at)| tally.frame(module, function, at > 1)).collect();
+        let frames: Vec<_> = names.iter().zip(0..).map(|((module, function), at)| times.frame(module, function, at > 1)).collect();
         for (stack, time, startup, steady) in &samples {
             let stack: Vec<_> = stack.iter().map(|&at| frames[at]).collect();
-            tally.add_stack(Kind::of(Time::ALL[*time]), &stack, [*startup, *steady]);
+            times.add_stack(TimeKind::of(Time::ALL[*time]), &stack, [*startup, *steady]);
         }
-        let mut part = tally.finish(true);
-        crate::trim(&mut part, 5);
+        let mut part = times.finish(true);
+        trim(&mut part, 5);
         prop_assert_eq!(sums(&part), [samples.iter().map(|(_, _, a, b)| a + b).sum::<u64>(); 3]);
     }
 }

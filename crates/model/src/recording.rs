@@ -1,0 +1,89 @@
+//! What the profiler hands to `diagnose`: the facts of one recording or import, not yet judged.
+
+use std::path::PathBuf;
+
+use crate::machine::Port;
+use crate::profile::Part;
+
+/// The outcome of recording a command, a process or the machine, or of importing a file.
+#[derive(Debug, Default)]
+pub struct Recording {
+    /// Where the time went. `None` if nothing was recorded, and then `problems` says why.
+    pub part: Option<Part>,
+    /// The RDMA ports of the machine that was recorded. Empty if they are not known.
+    pub ports: Vec<Port>,
+    /// What went wrong, in the order in which it should be reported.
+    pub problems: Vec<RecordingProblem>,
+}
+
+impl From<RecordingProblem> for Recording {
+    fn from(problem: RecordingProblem) -> Self {
+        Self { problems: vec![problem], ..Self::default() }
+    }
+}
+
+/// Something that prevented a profile, or made it incomplete.
+#[derive(Debug)]
+pub enum RecordingProblem {
+    /// Only a part of an imported file could be read.
+    CutShort {
+        /// The name of the file.
+        file: String,
+        /// Where it ends, or which lines are damaged.
+        why: String,
+    },
+    /// This user may not sample the whole machine. The text names the setting that would allow it.
+    MachineRefused(String),
+    /// The command could not be started.
+    NotStarted {
+        /// Its first word, without anything that may be a password.
+        program: String,
+        /// The system's error.
+        error: std::io::Error,
+    },
+    /// The program exited with an error. The text is its status, as in `exit status: 3`.
+    ProgramFailed(String),
+    /// A signal or an exception ended the program before its work was done. The text is its status.
+    ProgramCrashed(String),
+    /// Someone asked the program to stop. The text is its status, where the system gives one.
+    ProgramInterrupted(Option<String>),
+    /// Processes that the command started were still running when it ended.
+    ChildrenRunning {
+        /// The machine that they run on.
+        host: String,
+        /// The name of the executable file and the id of each.
+        children: Vec<(String, i32)>,
+    },
+    /// Windows: xperf could not start or stop the kernel trace.
+    Xperf(XperfFailure),
+    /// Windows: the trace was recorded, but could not be exported or imported.
+    TraceUnread {
+        /// xperf's error, or ours.
+        why: String,
+        /// Where the trace was left, so that the run need not be repeated.
+        trace: PathBuf,
+    },
+}
+
+/// Why xperf gave no trace. Unless a variant says otherwise, its text is xperf's own message.
+#[derive(Debug, thiserror::Error)]
+pub enum XperfFailure {
+    /// xperf.exe was not found. The text is the folder that was searched after `PATH`.
+    #[error("xperf.exe is neither on PATH nor in {0}")]
+    NotInstalled(&'static str),
+    /// The user is not an administrator.
+    #[error("{0}")]
+    NotAllowed(String),
+    /// Windows allows one kernel trace at a time, and another is running.
+    #[error("{0}")]
+    Busy(String),
+    /// Another tool replaced our trace with its own.
+    #[error("something stopped our kernel trace and started its own, which is left running")]
+    TakenOver,
+    /// The trace could not be stopped, and may still be running.
+    #[error("{0}")]
+    NotStopped(String),
+    /// xperf failed for a reason that we do not recognise.
+    #[error("{0}")]
+    Other(String),
+}

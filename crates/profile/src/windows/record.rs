@@ -1,0 +1,148 @@
+//! Records a command, a running process or the whole machine. xperf always traces the whole
+//! machine, and the import of its export picks the process.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use model::recording::{Recording, RecordingProblem};
+
+use super::console::outlive_console_events;
+use super::host_name;
+use super::process::RunningProcess;
+use super::trace::KernelTrace;
+use crate::import::import_file;
+use crate::request::{ProfileSettings, not_started, wait};
+
+const STATUS_CONTROL_C_EXIT: i32 = 0xc000_013a_u32 as i32;
+
+/// Runs the command in `words` and records it. Also returns its exit code.
+///
+/// Calls cannot be counted on Windows. Ctrl-C reaches the program without our help.
+pub fn record_command(
+    words: &[OsString],
+    _counts_calls: bool,
+    settings: ProfileSettings,
+) -> (Recording, i32) {
+    let must_end = match outlive_console_events() {
+        Ok(requests) => &requests.to_end,
+        Err(error) => return not_started(&words[0], settings.keeps_arguments, error),
+    };
+    let trace = match KernelTrace::start(settings.sample_ns) {
+        Ok(trace) => trace,
+        Err(failure) => return (RecordingProblem::Xperf(failure).into(), 1),
+    };
+    let spawned = Command::new(&words[0]).args(&words[1..]).spawn();
+    // The child's handle is held to the end, so that no other process in the trace gets its id.
+    let (child, status) = match spawned.and_then(|child| wait_for(child, must_end)) {
+        Ok(waited) => waited,
+        Err(error) => {
+            let (mut recording, code) = not_started(&words[0], settings.keeps_arguments, error);
+            recording.problems.extend(trace.cancel().err().map(RecordingProblem::Xperf));
+            return (recording, code);
+        }
+    };
+    let subject = settings.subject(words, quoted);
+    let mut recording = finish(trace, subject, child.id().to_string(), settings);
+    let code = status.and_then(|status| status.code()).unwrap_or(STATUS_CONTROL_C_EXIT);
+    recording.problems.extend(bad_ending(code));
+    (recording, code)
+}
+
+/// Returns no status if the console is closing, since Windows then ends us within seconds.
+fn wait_for(mut child: Child, must_end: &AtomicBool) -> io::Result<(Child, Option<ExitStatus>)> {
+    loop {
+        let status = child.try_wait()?;
+        if status.is_some() || must_end.load(Relaxed) {
+            return Ok((child, status));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn bad_ending(code: i32) -> Option<RecordingProblem> {
+    Some(match code {
+        0 => return None,
+        STATUS_CONTROL_C_EXIT => RecordingProblem::ProgramInterrupted(None),
+        // An exception that nothing handled leaves its NTSTATUS as the exit code.
+        _ if code as u32 >> 28 == 0xc => {
+            RecordingProblem::ProgramCrashed(format!("status {code:#x}"))
+        }
+        _ => RecordingProblem::ProgramFailed(format!("exit code {code}")),
+    })
+}
+
+fn quoted(word: &str) -> Cow<'_, str> {
+    if word.is_empty() || word.contains(' ') { format!("\"{word}\"").into() } else { word.into() }
+}
+
+/// Records a running process, with its children, until it ends, `time` has passed or `interrupt` is
+/// set. Returns `None` if there is no such process.
+pub fn record_process(
+    pid: i32,
+    time: Duration,
+    settings: ProfileSettings,
+    interrupt: &AtomicBool,
+) -> Option<Recording> {
+    let process = RunningProcess::find(pid.try_into().ok()?)?;
+    let wait = || wait(time, interrupt, || process.is_running());
+    Some(record_during(wait, format!("process {pid}"), pid.to_string(), settings))
+}
+
+/// Records every process and the kernel, until `time` has passed or `interrupt` is set.
+pub fn record_machine(
+    time: Duration,
+    settings: ProfileSettings,
+    interrupt: &AtomicBool,
+) -> Recording {
+    let wait = || wait(time, interrupt, || true);
+    record_during(wait, "the whole machine".into(), "*".into(), settings)
+}
+
+fn record_during(
+    wait: impl FnOnce(),
+    subject: String,
+    process: String,
+    settings: ProfileSettings,
+) -> Recording {
+    match KernelTrace::start(settings.sample_ns) {
+        Ok(trace) => {
+            wait();
+            finish(trace, subject, process, settings)
+        }
+        Err(failure) => RecordingProblem::Xperf(failure).into(),
+    }
+}
+
+/// Stops the trace, exports it, and imports `process` from the export.
+fn finish(
+    trace: KernelTrace,
+    subject: String,
+    process: String,
+    settings: ProfileSettings,
+) -> Recording {
+    let mut trace = match trace.stop() {
+        Ok(stopped) => stopped,
+        Err(failure) => return RecordingProblem::Xperf(failure).into(),
+    };
+    let _ = writeln!(io::stderr(), "Converting the trace. Loading symbols can take minutes.");
+    let (rank, settings) = (settings.rank, ProfileSettings { process: Some(process), ..settings });
+    let imported = trace.export().map_err(|failure| failure.to_string()).and_then(|text| {
+        let imported = File::open(text).and_then(|file| import_file(&subject, file, settings));
+        imported.map_err(|error| format!("xperf's export: {error}"))
+    });
+    let mut recording = match imported {
+        Ok(recording) => recording,
+        Err(why) => return RecordingProblem::TraceUnread { why, trace: trace.keep() }.into(),
+    };
+    if let Some(part) = &mut recording.part {
+        (part.host, part.rank, part.subject) = (host_name(), rank, subject);
+        part.missing.extend(trace.losses.iter().map(|line| format!("xperf: {line}")));
+    }
+    recording
+}
