@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::connect::Step;
-use crate::profile::layer;
+use crate::profile::Layer;
 use crate::{Cause, Report};
 
 fn schema() -> String {
@@ -18,7 +18,7 @@ fn schema() -> String {
     // As examples and not as enums, since the lists are open.
     for (place, names) in [
         ("/$defs/StepTime/properties/name", json!(steps)),
-        ("/$defs/LayerTime/properties/name", json!(layer::ALL)),
+        ("/$defs/LayerTime/properties/name", json!(Layer::ALL)),
         ("/$defs/Cause", json!(causes)),
     ] {
         schema.pointer_mut(place).unwrap()["examples"] = names;

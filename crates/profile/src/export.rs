@@ -7,7 +7,7 @@ use fxprof_processed_profile::{
     CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, Profile, SamplingInterval, Timestamp,
     WeightType,
 };
-use model::profile::{self, Part, Stack, Time, layer};
+use model::profile::{self, Layer, Part, Stack, Time};
 use model::text::printable;
 
 use crate::stack_times::title;
@@ -49,12 +49,12 @@ pub fn firefox(parts: &[Part]) -> String {
     ];
     let mut profile =
         Profile::new("rdmalens", SystemTime::now().into(), SamplingInterval::from_millis(1));
-    let categories: Vec<_> = layer::ALL
+    let categories: Vec<_> = Layer::ALL
         .iter()
         .zip(COLOURS)
-        .map(|(name, colour)| profile.add_category(name, colour))
+        .map(|(layer, colour)| profile.add_category(layer.name(), colour))
         .collect();
-    let category = |name: &str| categories[layer::order(name).min(categories.len() - 1)];
+    let category = |name: &str| categories[Layer::order(name).min(categories.len() - 1)];
     let at = Timestamp::from_millis_since_reference;
     for (part, number) in parts.iter().zip(1u32..) {
         let process =

@@ -1,7 +1,7 @@
 //! Each thread's time off the CPU.
 
 use foldhash::HashMap;
-use model::profile::{Time, reason};
+use model::profile::{Reason, Time};
 
 use crate::stack_times::{ByPhase, FrameId, StackId, StackTimes, TimeKind};
 
@@ -92,7 +92,8 @@ impl ThreadTimes {
     ) {
         let thread = self.running.entry(tid).or_default();
         thread.stop_running(at, phases);
-        let kind = TimeKind { time: Time::Wait, reason: was_preempted.then_some(reason::CPU) };
+        let kind =
+            TimeKind { time: Time::Wait, reason: was_preempted.then_some(Reason::Cpu.name()) };
         thread.asleep = Some((at, times.stack(kind, &thread.leaving), was_preempted));
         thread.leaving.clear();
     }

@@ -121,12 +121,12 @@ pub(crate) fn percent(share: f64) -> String {
 impl LayerStack<'_> {
     /// A row for each layer. There is always one for `unknown`, to show that no time is hidden.
     pub fn rows(&self) -> Vec<LayerRow<'_>> {
-        use model::profile::layer::UNKNOWN;
+        let unknown = model::profile::Layer::Unknown.name();
         let layers = self.phase.layers.iter();
         let mut rows: Vec<_> =
             layers.map(|it| self.row(&it.name, [it.cpu_ns, it.wait_ns, it.outside_ns])).collect();
-        if rows.iter().all(|row| row.name != UNKNOWN) {
-            rows.push(self.row(UNKNOWN, [0; 3]));
+        if rows.iter().all(|row| row.name != unknown) {
+            rows.push(self.row(unknown, [0; 3]));
         }
         rows
     }

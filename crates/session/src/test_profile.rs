@@ -1,7 +1,7 @@
 //! Our own end of a test, for the timed part alone.
 
 use measure::Timed;
-use model::profile::{LayerTime, Part, Time, layer, sum};
+use model::profile::{Layer, LayerTime, Part, Time, sum};
 use model::{Path, Role};
 use profile::linux::{PerfAccess, SampleTarget, Sampler, SamplerOptions};
 use profile::{LayerMap, default_rate, trim};
@@ -53,7 +53,7 @@ impl TestProfile {
             let seen_ns: u64 = layers.iter().map(|it| it.cpu_ns).sum();
             let unseen_ns = wall_ns.saturating_sub(seen_ns);
             layers.push(LayerTime::of(
-                layer::UNKNOWN,
+                Layer::Unknown,
                 Time::Cpu,
                 "in the kernel, or waiting",
                 unseen_ns,

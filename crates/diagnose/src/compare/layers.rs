@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use model::compare::Unit;
-use model::profile::{Part, Phase, Time, layer};
+use model::profile::{Layer, Part, Phase, Time};
 use model::{Report, Role};
 
 use super::figures::{Figure, Judged};
@@ -22,7 +22,7 @@ pub(super) fn shares(report: &Report, other: &Report) -> Vec<Figure> {
         let samples: f64 = parts(report, role).map(|part| part.samples as f64).sum();
         let wall_ns: f64 = parts(report, role).map(|part| part.main_phase().wall_ns as f64).sum();
         let both = || own.layers.iter().chain(&others.layers);
-        let names: BTreeSet<_> = both().map(|it| (layer::order(&it.name), &*it.name)).collect();
+        let names: BTreeSet<_> = both().map(|it| (Layer::order(&it.name), &*it.name)).collect();
         // Time that one run could not record has not changed to zero.
         let is_seen = |time| {
             parts(report, role).chain(parts(other, role)).all(|part| match time {
@@ -44,7 +44,13 @@ pub(super) fn shares(report: &Report, other: &Report) -> Vec<Figure> {
                 if both().all(|it| it.name != name || it.ns(time) == 0) {
                     continue;
                 }
-                let value = own.of_layers(time, &[name]) as f64 / whole;
+                let value = own
+                    .layers
+                    .iter()
+                    .filter(|it| it.name == name)
+                    .map(|it| it.ns(time) as f64)
+                    .fold(0.0, |sum, ns| sum + ns)
+                    / whole;
                 let variance = value.min(1.0) * (1.0 - value.min(1.0));
                 let end = role.map_or(String::new(), |it| format!("{it}: "));
                 let error = (samples > 0.0).then(|| (variance / samples).sqrt());

@@ -1,9 +1,9 @@
 //! Each finding claims a share of the threads' time. A wait goes to whatever explains it.
 
-use model::profile::{Calls, Part, Phase, Time, activity, layer, reason};
+use model::profile::{Activity, Calls, CountedCall, Layer, Part, Phase, Reason, Time};
 use model::{Cause, Confidence, Finding, Severity, units};
 
-use super::{Job, percent};
+use super::{JobProfile, percent};
 use crate::losses;
 
 /// A smaller share is not worth a finding.
@@ -13,8 +13,8 @@ const CHURN_WORTH_SAYING: f64 = 0.1;
 const FEWEST_REMADE: f64 = 10.0;
 /// In CPUs: a driver this busy is what its users wait for.
 const BUSY_DRIVER: f64 = 0.3;
-const KERNEL_STACK: [&str; 4] =
-    [layer::UVERBS, layer::CONNECTION_MANAGER, layer::CORE, layer::DRIVER];
+const KERNEL_STACK: [Layer; 4] =
+    [Layer::Uverbs, Layer::ConnectionManager, Layer::Core, Layer::Driver];
 
 /// The shares of the steady run that go to waiting for the network, or for a CPU.
 struct Waits {
@@ -23,82 +23,81 @@ struct Waits {
     for_cpu: f64,
 }
 
-fn finding(cause: Cause, share: f64, what: &str) -> Finding {
+fn finding(rule: &'static str, cause: Cause, share: f64, what: &str) -> Finding {
     let share = share.min(1.0);
     let summary = format!("{} of the time {what}", percent(share));
     Finding {
         share: Some(share),
-        ..Finding::new("TODO", cause, summary)
-            .severity(Severity::Info)
-            .confidence(Confidence::Likely)
+        ..Finding::new(rule, cause, summary).severity(Severity::Info).confidence(Confidence::Likely)
     }
 }
 
-pub(super) fn ranked(job: &Job<'_>) -> Vec<Finding> {
+pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
     /// A handful of samples has no story.
     const LEAST_NS: f64 = 30e6;
     if job.total(&job.whole) < LEAST_NS && job.sum(|part| part.samples) < 20.0 {
         return Vec::new();
     }
     let waits = waits(job);
-    let mut roots: Vec<Finding> =
+    let mut causes: Vec<Finding> =
         [registration_churn(job), queue_pair_churn(job)].into_iter().flatten().collect();
-    let churn: f64 = roots.iter().filter_map(|finding| finding.share).sum();
-    let (of_counters, unexplaining) = counters(job, &waits);
+    let churn: f64 = causes.iter().filter_map(|finding| finding.share).sum();
+    let (of_counters, other_counters) = counters(job, &waits);
     let is_driver_busy =
         of_counters.is_none() && is_driver_busy(job, &waits) && churn < WORTH_SAYING;
     let is_explained = of_counters.is_some()
         || (is_driver_busy && waits.spinning + waits.asleep + waits.for_cpu >= WORTH_SAYING);
-    roots.extend(of_counters);
-    roots.extend(driver(job, churn, is_driver_busy.then_some(&waits)));
-    roots.extend([application(job, &waits), middleware(job, &waits)].into_iter().flatten());
+    causes.extend(of_counters);
+    causes.extend(driver(job, churn, is_driver_busy.then_some(&waits)));
+    causes.extend([application(job, &waits), middleware(job, &waits)].into_iter().flatten());
     let mut symptoms: Vec<Finding> =
         [empty_polling(job, &waits), waiting_for_peer(job, &waits)].into_iter().flatten().collect();
     if !is_explained {
-        roots.extend(contention(&waits).filter(|_| churn < WORTH_SAYING));
-        roots.append(&mut symptoms);
+        causes.extend(contention(&waits).filter(|_| churn < WORTH_SAYING));
+        causes.append(&mut symptoms);
     }
-    roots.sort_by(|a, b| b.share.unwrap_or(0.0).total_cmp(&a.share.unwrap_or(0.0)));
-    roots.into_iter().chain(symptoms).chain(unexplaining).chain(slow_start(job)).collect()
+    causes.sort_by(|a, b| b.share.unwrap_or(0.0).total_cmp(&a.share.unwrap_or(0.0)));
+    causes.into_iter().chain(symptoms).chain(other_counters).chain(slow_start(job)).collect()
 }
 
 /// A driver that shares a CPU with a spinning program gets only a part of it, and takes that part
 /// from the program.
-fn is_driver_busy(job: &Job<'_>, waits: &Waits) -> bool {
+fn is_driver_busy(job: &JobProfile<'_>, waits: &Waits) -> bool {
     job.busy_outside()
         >= if waits.for_cpu >= WORTH_SAYING { BUSY_DRIVER / 2.0 } else { BUSY_DRIVER }
 }
 
-fn of_calls(job: &Job<'_>, of: impl Fn(&Calls) -> u64) -> f64 {
+fn of_calls(job: &JobProfile<'_>, of: impl Fn(&Calls) -> u64) -> f64 {
     job.sum(|part| part.calls.as_ref().map_or(0, &of))
 }
 
-fn waits(job: &Job<'_>) -> Waits {
+fn waits(job: &JobProfile<'_>) -> Waits {
     let (main, total) = (&job.main, job.total(&job.main));
     // Without the counts, the provider's time is the best guess: a post is brief, and a poll endless.
     let spinning = match job.has_calls() {
         true => of_calls(job, |calls| calls.spin_ns).min(main.total(Time::Cpu) as f64),
-        false => main.of_layers(Time::Cpu, &[layer::PROVIDER]) as f64,
+        false => main.of_layers(Time::Cpu, &[Layer::Provider]) as f64,
     };
     // poll does not say what it waits for, but a program that asks for events waits for those.
-    let uses_events = job.calls(&["ibv_req_notify_cq", "rdma_get_cm_event"]).0 > FEWEST_REMADE;
-    let polling = if uses_events { main.waiting_for(&[reason::POLL]) } else { 0 };
+    let uses_events =
+        job.calls(&[CountedCall::IbvReqNotifyCq, CountedCall::RdmaGetCmEvent]).0 > FEWEST_REMADE;
+    let polling = if uses_events { main.waiting_for(&[Reason::Poll]) } else { 0 };
     let asleep =
-        main.waiting_for(&[reason::COMPLETION, reason::CONNECTION_MANAGER]) as f64 + polling as f64;
-    let for_cpu = main.waiting_for(&[reason::CPU, reason::INTERRUPTS]) as f64;
+        main.waiting_for(&[Reason::Completion, Reason::ConnectionManager]) as f64 + polling as f64;
+    let for_cpu = main.waiting_for(&[Reason::Cpu, Reason::Interrupts]) as f64;
     Waits { spinning: spinning / total, asleep: asleep / total, for_cpu: for_cpu / total }
 }
 
 /// The share of the whole run in some calls, if what they make is made again and again.
 fn churn(
-    job: &Job<'_>,
+    job: &JobProfile<'_>,
     remade: f64,
-    calls: &[&str],
-    activities: [&str; 2],
+    calls: &[CountedCall],
+    activities: [Activity; 2],
 ) -> Option<(f64, Confidence)> {
     let total = job.total(&job.whole);
-    let [making, destroying] = activities
-        .map(|name| job.sum(|part| part.activity_ns.get(name).copied().unwrap_or(0)) / total);
+    let [making, destroying] =
+        activities.map(|activity| job.sum(|part| part.time_in(activity)) / total);
     let found = match job.has_calls() {
         true => {
             (remade >= FEWEST_REMADE).then(|| (job.calls(calls).1 / total, Confidence::Certain))
@@ -111,34 +110,40 @@ fn churn(
     found.filter(|(share, _)| *share >= CHURN_WORTH_SAYING)
 }
 
-fn registration_churn(job: &Job<'_>) -> Option<Finding> {
+fn registration_churn(job: &JobProfile<'_>) -> Option<Finding> {
     let remade = of_calls(job, |calls| calls.remade_regions);
     let (share, confidence) = churn(
         job,
         remade,
-        &["ibv_reg_mr", "ibv_dereg_mr"],
-        [activity::REGISTERING, activity::DEREGISTERING],
+        &[CountedCall::IbvRegMr, CountedCall::IbvDeregMr],
+        [Activity::Registering, Activity::Deregistering],
     )?;
-    let mut found = finding(Cause::REGISTRATION_CHURN, share, "goes to registering memory and deregistering it, again and again")
+    let mut found = finding("profile.registration-churn", Cause::REGISTRATION_CHURN, share, "goes to registering memory and deregistering it, again and again")
         .severity(Severity::Warning)
         .confidence(confidence)
         .next("Register buffers once and reuse them, or copy small messages into a pool that is registered")
         .next("Under MPI or UCX, see that the registration cache is on: UCX_RCACHE_ENABLE, FI_MR_CACHE_MAX_COUNT");
     found.evidence.extend(job.has_calls().then(|| {
-        let [count, repeats] = [job.calls(&["ibv_reg_mr"]).0, of_calls(job, |it| it.repeated_registrations)].map(|n| units::grouped(n as u64));
+        let [count, repeats] = [job.calls(&[CountedCall::IbvRegMr]).0, of_calls(job, |it| it.repeated_registrations)].map(|n| units::grouped(n as u64));
         let bytes = units::rough_size(of_calls(job, |it| it.registered_bytes) as u64);
         format!("{count} registrations of {bytes} in all; {repeats} were of a range that had been registered before")
     }));
     Some(found)
 }
 
-fn queue_pair_churn(job: &Job<'_>) -> Option<Finding> {
+fn queue_pair_churn(job: &JobProfile<'_>) -> Option<Finding> {
     let remade = of_calls(job, |calls| calls.remade_queue_pairs);
-    let calls =
-        ["ibv_create_qp", "ibv_modify_qp", "ibv_destroy_qp", "ibv_create_cq", "ibv_destroy_cq"];
+    let calls = [
+        CountedCall::IbvCreateQp,
+        CountedCall::IbvModifyQp,
+        CountedCall::IbvDestroyQp,
+        CountedCall::IbvCreateCq,
+        CountedCall::IbvDestroyCq,
+    ];
     let (share, confidence) =
-        churn(job, remade, &calls, [activity::MAKING_QUEUES, activity::DESTROYING_QUEUES])?;
+        churn(job, remade, &calls, [Activity::MakingQueues, Activity::DestroyingQueues])?;
     let mut found = finding(
+        "profile.queue-pair-churn",
         Cause::QUEUE_PAIR_CHURN,
         share,
         "goes to making queue pairs and destroying them, again and again",
@@ -156,7 +161,7 @@ fn queue_pair_churn(job: &Job<'_>) -> Option<Finding> {
 }
 
 /// The finding of the counters that explains the waits, and the others.
-fn counters(job: &Job<'_>, waits: &Waits) -> (Option<Finding>, Vec<Finding>) {
+fn counters(job: &JobProfile<'_>, waits: &Waits) -> (Option<Finding>, Vec<Finding>) {
     let mut others =
         losses::of_counters(job.parts.iter().map(|part| (part.title(), &part.counters)).collect());
     others.retain(|(finding, _)| finding.severity == Severity::Warning);
@@ -170,20 +175,26 @@ fn counters(job: &Job<'_>, waits: &Waits) -> (Option<Finding>, Vec<Finding>) {
         .find_map(|(cause, fewest, _)| {
             others.iter().position(|(finding, rise)| finding.cause == cause && *rise >= fewest)
         });
-    let root = explaining.map(|at| others.remove(at).0).map(|told| {
-        match told.cause == Cause::RECEIVER_NOT_READY {
+    let cause = explaining.map(|at| others.remove(at).0).map(|counted| {
+        match counted.cause == Cause::RECEIVER_NOT_READY {
             true => Finding {
-                evidence: told.evidence,
+                evidence: counted.evidence,
                 ..finding(
-                    told.cause,
+                    "profile.receiver-not-ready",
+                    counted.cause,
                     share,
                     "goes to waiting, because messages arrive before a receive is posted",
                 )
             },
             false => Finding {
-                evidence: told.evidence,
-                next_steps: told.next_steps,
-                ..finding(told.cause, share, "goes to waiting, while lost packets are sent again")
+                evidence: counted.evidence,
+                next_steps: counted.next_steps,
+                ..finding(
+                    "profile.packet-loss",
+                    counted.cause,
+                    share,
+                    "goes to waiting, while lost packets are sent again",
+                )
             },
         }
     });
@@ -193,13 +204,16 @@ fn counters(job: &Job<'_>, waits: &Waits) -> (Option<Finding>, Vec<Finding>) {
         }
         finding.severity(Severity::Warning)
     };
-    (root.map(for_programs), others.into_iter().map(|(finding, _)| for_programs(finding)).collect())
+    (
+        cause.map(for_programs),
+        others.into_iter().map(|(finding, _)| for_programs(finding)).collect(),
+    )
 }
 
 /// `the driver's own code (rxe_requester [rdma_rxe])`, for the busiest of some layers.
-fn busiest(phase: &Phase, times: &[Time], names: &[&str]) -> Option<String> {
-    let layers = phase.layers.iter().filter(|layer| names.contains(&&*layer.name));
-    let reasons = layers.flat_map(|layer| layer.reasons.iter().map(move |share| (layer, share)));
+fn busiest(phase: &Phase, times: &[Time], layers: &[Layer]) -> Option<String> {
+    let reasons =
+        phase.only(layers).flat_map(|layer| layer.reasons.iter().map(move |share| (layer, share)));
     let (layer, share) = reasons
         .filter(|(_, share)| times.contains(&share.time))
         .max_by_key(|(_, share)| share.ns)?;
@@ -213,10 +227,10 @@ fn busiest(phase: &Phase, times: &[Time], names: &[&str]) -> Option<String> {
 }
 
 /// `waits` are given if the driver is busy enough to explain them.
-fn driver(job: &Job<'_>, churn: f64, waits: Option<&Waits>) -> Option<Finding> {
+fn driver(job: &JobProfile<'_>, churn: f64, waits: Option<&Waits>) -> Option<Finding> {
     let main = &job.main;
     let within = main.of_layers(Time::Cpu, &KERNEL_STACK) as f64
-        + main.waiting_for(&[reason::FIRMWARE]) as f64;
+        + main.waiting_for(&[Reason::Firmware]) as f64;
     let within = (within / job.total(main) - churn).max(0.0);
     let waiting = waits.map_or(0.0, |waits| waits.spinning + waits.asleep + waits.for_cpu);
     let what = if waiting > within {
@@ -224,7 +238,7 @@ fn driver(job: &Job<'_>, churn: f64, waits: Option<&Waits>) -> Option<Finding> {
     } else {
         "goes to the kernel's RDMA stack and driver"
     };
-    let mut found = finding(Cause::DRIVER_BOUND, within + waiting, what);
+    let mut found = finding("profile.driver-bound", Cause::DRIVER_BOUND, within + waiting, what);
     found.evidence.extend(waits.map(|_| {
         format!("outside the program, RDMA work kept {} of a CPU busy", percent(job.busy_outside()))
     }));
@@ -247,13 +261,13 @@ fn driver_remedy(parts: &[Part]) -> &'static str {
 }
 
 pub(super) fn busy_driver(part: &Part) -> Option<Finding> {
-    let job = Job::of(std::slice::from_ref(part));
+    let job = JobProfile::of(std::slice::from_ref(part));
     let summary = format!(
         "On the {}, the driver kept {} of a CPU busy outside the program",
         part.title(),
         percent(job.busy_outside())
     );
-    let mut found = Finding::new("TODO", Cause::DRIVER_BOUND, summary)
+    let mut found = Finding::new("profile.busy-driver-in-test", Cause::DRIVER_BOUND, summary)
         .severity(Severity::Info)
         .confidence(Confidence::Likely);
     found.evidence.extend(busiest(&job.main, &[Time::Outside], &KERNEL_STACK));
@@ -261,62 +275,60 @@ pub(super) fn busy_driver(part: &Part) -> Option<Finding> {
 }
 
 /// A spin is spread over the provider and its callers. The part that `others` cannot hold is here.
-fn spin_beyond(job: &Job<'_>, waits: &Waits, others: &[&str]) -> f64 {
+fn spin_beyond(job: &JobProfile<'_>, waits: &Waits, others: &[Layer]) -> f64 {
     (waits.spinning - job.main.of_layers(Time::Cpu, others) as f64 / job.total(&job.main)).max(0.0)
 }
 
-fn application(job: &Job<'_>, waits: &Waits) -> Option<Finding> {
-    const OWN: [&str; 2] = [layer::APPLICATION, layer::OTHER_KERNEL];
+fn application(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
+    const OWN: [Layer; 2] = [Layer::Application, Layer::OtherKernel];
     let (main, total) = (&job.main, job.total(&job.main));
-    let own_waits =
-        main.layers.iter().filter(|it| OWN.contains(&&*it.name)).flat_map(|it| &it.reasons).filter(
-            |share| {
-                share.time == Time::Wait
-                    && ![reason::CPU, reason::INTERRUPTS, reason::POLL].contains(&&*share.name)
-            },
-        );
+    let own_waits = main.only(&OWN).flat_map(|it| &it.reasons).filter(|share| {
+        share.time == Time::Wait
+            && !share.is_wait_for(&[Reason::Cpu, Reason::Interrupts, Reason::Poll])
+    });
     let own = main.of_layers(Time::Cpu, &OWN) as f64
         + own_waits.map(|share| share.ns as f64).sum::<f64>();
     let share = own / total
-        - spin_beyond(job, waits, &[layer::PROVIDER, layer::LIBIBVERBS, layer::MIDDLEWARE]);
+        - spin_beyond(job, waits, &[Layer::Provider, Layer::Libibverbs, Layer::Middleware]);
     let mut found = finding(
+        "profile.application-bound",
         Cause::APPLICATION_BOUND,
         share,
         "goes to the program itself, outside the RDMA stack",
     );
     found.evidence.extend(busiest(main, &[Time::Cpu, Time::Wait], &OWN));
-    let top = main
-        .layers
-        .iter()
-        .find(|it| it.name == layer::APPLICATION)
-        .and_then(|it| it.functions.first());
+    let top = main.only(&[Layer::Application]).next().and_then(|it| it.functions.first());
     found.evidence.extend(top.map(|top| {
         format!("its busiest function is {}: {}", top.name, percent(top.ns as f64 / total))
     }));
-    let uses_rdma =
-        job.has_calls() || job.main.layers.iter().any(|it| KERNEL_STACK.contains(&&*it.name));
+    let uses_rdma = job.has_calls() || main.only(&KERNEL_STACK).next().is_some();
     found.evidence.extend(
         uses_rdma.then(|| "a loop that watches memory for an RDMA write looks the same".into()),
     );
     (share >= WORTH_SAYING).then(|| found.next("A faster network will not help this part: speed it up, or overlap it with the transfers"))
 }
 
-fn middleware(job: &Job<'_>, waits: &Waits) -> Option<Finding> {
-    let cpu = job.main.of_layers(Time::Cpu, &[layer::MIDDLEWARE]) as f64 / job.total(&job.main);
-    let share = cpu - spin_beyond(job, waits, &[layer::PROVIDER, layer::LIBIBVERBS]);
-    let mut found = finding(Cause::MIDDLEWARE_BOUND, share, "goes to the communication library")
-        .confidence(Confidence::Possible);
-    found.evidence.extend(busiest(&job.main, &[Time::Cpu], &[layer::MIDDLEWARE]));
+fn middleware(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
+    let cpu = job.main.of_layers(Time::Cpu, &[Layer::Middleware]) as f64 / job.total(&job.main);
+    let share = cpu - spin_beyond(job, waits, &[Layer::Provider, Layer::Libibverbs]);
+    let mut found = finding(
+        "profile.middleware-bound",
+        Cause::MIDDLEWARE_BOUND,
+        share,
+        "goes to the communication library",
+    )
+    .confidence(Confidence::Possible);
+    found.evidence.extend(busiest(&job.main, &[Time::Cpu], &[Layer::Middleware]));
     let found = found.evidence("such libraries spin while they wait, and UCX does so on mlx5's queues, where no call shows it");
     (share >= WORTH_SAYING).then(|| found.next("If its busiest functions are named for progress or polling, it is waiting: profile the other ranks"))
 }
 
-fn empty_polling(job: &Job<'_>, waits: &Waits) -> Option<Finding> {
+fn empty_polling(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
     let words = match job.has_calls() {
         true => "goes to polling queues that are empty",
         false => "goes to the provider, perhaps to polling empty queues",
     };
-    let found = finding(Cause::EMPTY_POLLING, waits.spinning, words);
+    let found = finding("profile.empty-polling", Cause::EMPTY_POLLING, waits.spinning, words);
     let found = match job.has_calls() {
         true => {
             let [empty, useful] =
@@ -333,8 +345,9 @@ fn empty_polling(job: &Job<'_>, waits: &Waits) -> Option<Finding> {
     })
 }
 
-fn waiting_for_peer(job: &Job<'_>, waits: &Waits) -> Option<Finding> {
+fn waiting_for_peer(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
     let mut found = finding(
+        "profile.waiting-for-peer",
         Cause::WAITING_FOR_PEER,
         waits.asleep,
         "goes to sleeping until a completion or a connection event comes",
@@ -354,23 +367,24 @@ fn waiting_for_peer(job: &Job<'_>, waits: &Waits) -> Option<Finding> {
 
 fn contention(waits: &Waits) -> Option<Finding> {
     (waits.for_cpu >= WORTH_SAYING).then(|| {
-        finding(Cause::CPU_CONTENTION, waits.for_cpu, "goes to threads that are ready, and have no CPU")
+        finding("profile.cpu-contention", Cause::CPU_CONTENTION, waits.for_cpu, "goes to threads that are ready, and have no CPU")
             .severity(Severity::Warning)
             .next("Give each busy thread a CPU of its own: check the job's binding, and what else runs (top)")
     })
 }
 
-fn slow_start(job: &Job<'_>) -> Option<Finding> {
+fn slow_start(job: &JobProfile<'_>) -> Option<Finding> {
     let startup = Phase::merged(
         &job.parts.iter().filter_map(|part| part.startup.clone()).collect::<Vec<_>>(),
     );
     let share = startup.wall_ns as f64 / job.whole.wall_ns.max(1) as f64;
     let mut found = finding(
+        "profile.slow-start",
         Cause::SLOW_START,
         share,
         &format!("passed before the first post: {}", units::time(startup.wall_ns)),
     );
-    found.evidence.extend(busiest(&startup, &[Time::Cpu, Time::Wait], &layer::ALL));
+    found.evidence.extend(busiest(&startup, &[Time::Cpu, Time::Wait], Layer::ALL));
     let step = "A wait for a socket or a connection is the other end starting late; time in the RDMA layers is in the table of calls";
     (startup.wall_ns >= 1_000_000_000 && share >= WORTH_SAYING).then(|| found.next(step))
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use model::codes::status;
 use model::machine::Port;
-use model::profile::{Part, Phase, ProfileResult, Time};
+use model::profile::{CountedCall, Part, Phase, ProfileResult, Time};
 use model::recording::{Recording, RecordingProblem};
 use model::symptom::{Completion, Symptom};
 use model::{Cause, Finding, Report, Severity};
@@ -87,7 +87,7 @@ fn report_of(parts: Vec<Part>, ports: &[Port]) -> Report {
 fn findings(parts: &[Part], ports: &[Port]) -> Vec<Finding> {
     let mut findings = failures(parts);
     findings.extend(ranks::odd_one_out(parts));
-    findings.extend(bottlenecks::ranked(&Job::of(parts)));
+    findings.extend(bottlenecks::ranked(&JobProfile::of(parts)));
     findings.extend(lost_events(parts));
     findings.extend(parts.first().iter().flat_map(|part| shape::poor_values(part, ports)));
     findings
@@ -99,13 +99,13 @@ pub fn of_test(part: &Part) -> Option<Finding> {
 }
 
 /// The parts, added up.
-struct Job<'a> {
+struct JobProfile<'a> {
     parts: &'a [Part],
     main: Phase,
     whole: Phase,
 }
 
-impl<'a> Job<'a> {
+impl<'a> JobProfile<'a> {
     fn of(parts: &'a [Part]) -> Self {
         let whole = |part: &Part| Phase { wall_ns: part.wall_ns, layers: part.layers.clone() };
         let merged =
@@ -117,8 +117,8 @@ impl<'a> Job<'a> {
         self.parts.iter().map(|part| of(part) as f64).sum()
     }
 
-    fn calls(&self, names: &[&str]) -> (f64, f64) {
-        let of = |part: &Part| part.calls.as_ref().map_or((0, 0), |calls| calls.of(names));
+    fn calls(&self, wanted: &[CountedCall]) -> (f64, f64) {
+        let of = |part: &Part| part.calls.as_ref().map_or((0, 0), |calls| calls.of(wanted));
         (self.sum(|part| of(part).0), self.sum(|part| of(part).1))
     }
 

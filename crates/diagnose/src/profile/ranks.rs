@@ -1,6 +1,6 @@
 //! The rank that spends its time unlike the rest.
 
-use model::profile::{Part, Phase, Time, layer};
+use model::profile::{Layer, Part, Phase, Time};
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::percent;
@@ -16,12 +16,12 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
         return None;
     }
     let mut gaps: Vec<Option<(f64, String)>> = vec![None; parts.len()];
-    for (name, time) in
-        layer::ALL.into_iter().flat_map(|name| [(name, Time::Cpu), (name, Time::Wait)])
+    for (layer, time) in
+        Layer::ALL.iter().flat_map(|&layer| [(layer, Time::Cpu), (layer, Time::Wait)])
     {
         let shares: Vec<f64> = phases
             .iter()
-            .map(|it| it.of_layers(time, &[name]) as f64 / it.program_ns().max(1) as f64)
+            .map(|it| it.of_layers(time, &[layer]) as f64 / it.program_ns().max(1) as f64)
             .collect();
         let mut sorted = shares.clone();
         sorted.sort_by(f64::total_cmp);
@@ -34,7 +34,7 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
                 *gap = Some((
                     share - median,
                     format!(
-                        "{} of its time {how} in {name}, where the median rank spends {}",
+                        "{} of its time {how} in {layer}, where the median rank spends {}",
                         percent(share),
                         percent(median)
                     ),
@@ -48,10 +48,17 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
     let (oddest, _) = odd.first().filter(|_| odd.len() * 2 < parts.len())?;
     let others =
         if odd.len() > 1 { format!(", and so do {} more", odd.len() - 1) } else { String::new() };
-    let finding = Finding::new("TODO", Cause::ODD_RANK, format!("{} spends its time unlike the rest{others}", crate::capital(oddest)))
-        .severity(Severity::Warning)
-        .confidence(Confidence::Likely)
-        .next("Ranks that wait for each other move at the slowest one's pace. Read its own file: rdmalens report FILE");
+    let finding = Finding::new(
+        "profile.odd-rank",
+        Cause::ODD_RANK,
+        format!("{} spends its time unlike the rest{others}", crate::capital(oddest)),
+    )
+    .severity(Severity::Warning)
+    .confidence(Confidence::Likely)
+    .next_command(
+        "Ranks that wait for each other move at the slowest one's pace. Read its own file",
+        "rdmalens report FILE",
+    );
     let evidence =
         odd.iter().take(MOST_NAMED).map(|(title, (_, how))| format!("{title}: {how}")).collect();
     Some(Finding { evidence, ..finding })

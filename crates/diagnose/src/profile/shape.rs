@@ -1,7 +1,7 @@
 //! How the program uses its queues, beside what a benchmark would do.
 
 use model::machine::Port;
-use model::profile::{Part, Traffic};
+use model::profile::{Part, PostedOperation, Traffic};
 use model::shell;
 use model::{Cause, Confidence, Finding, QpType, Severity, units};
 
@@ -20,8 +20,8 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
     let Some((traffic, bytes)) = traffic.and_then(|it| Some((it, it.usual_bytes()?))) else {
         return Vec::new();
     };
-    let note = |summary: String, step: &str| {
-        Finding::new("TODO", Cause::TRAFFIC_SHAPE, summary)
+    let note = |rule: &'static str, summary: String, step: &str| {
+        Finding::new(rule, Cause::TRAFFIC_SHAPE, summary)
             .severity(Severity::Info)
             .confidence(Confidence::Possible)
             .next(step)
@@ -31,30 +31,35 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
         .filter(|port| Some(&port.name.device) == traffic.device.as_ref() && port.is_active());
     let mtus = traffic.mtu_bytes.zip(of_device.map(|port| port.mtu_bytes).min());
     let (size, depth) = (units::size(bytes), traffic.outstanding);
-    let pushes = matches!(traffic.usual_operation(), Some("send" | "write"));
+    let may_inline = may_inline(traffic);
     let notes = [
         mtus.filter(|&(path, port)| path < port && bytes > path.into()).map(|(path, port)| {
-            note(format!("The path MTU is {path}, and the port allows {port}"), "If the other end allows it too, set path_mtu from ibv_query_port's active_mtu")
+            note("traffic.small-mtu", format!("The path MTU is {path}, and the port allows {port}"), "If the other end allows it too, set path_mtu from ibv_query_port's active_mtu")
         }),
-        (pushes && (1..=INLINE_BYTES).contains(&bytes) && traffic.inlined * 2 < traffic.requests).then(|| {
-            note(format!("Messages of {size} are not sent inline, which costs an adapter a read over PCIe for each"), "Ask for max_inline_data, and set IBV_SEND_INLINE")
+        (may_inline && (1..=INLINE_BYTES).contains(&bytes) && traffic.inlined * 2 < traffic.requests).then(|| {
+            note("traffic.not-inline", format!("Messages of {size} are not sent inline, which costs an adapter a read over PCIe for each"), "Ask for max_inline_data, and set IBV_SEND_INLINE")
         }),
         (bytes <= SMALL_BYTES && traffic.requests_a_signal() < 2.0 && depth.is_some_and(|depth| depth >= 16.0)).then(|| {
-            note("Every request is signalled, though many are in flight".into(), "Signal one in 16, and post several with one call")
+            note("traffic.all-signalled", "Every request is signalled, though many are in flight".into(), "Signal one in 16, and post several with one call")
         }),
         (bytes > SMALL_BYTES && depth.is_some_and(|depth| depth < 1.5)).then(|| {
-            note(format!("Only one message of {size} is in flight at a time, so the link idles between them"), "For bandwidth, post the next before the last completes")
+            note("traffic.one-in-flight", format!("Only one message of {size} is in flight at a time, so the link idles between them"), "For bandwidth, post the next before the last completes")
         }),
     ];
     notes.into_iter().flatten().collect()
 }
 
+/// Only sends and writes carry data that can be put in the request itself.
+fn may_inline(traffic: &Traffic) -> bool {
+    matches!(traffic.usual_operation(), Some(PostedOperation::Send | PostedOperation::Write))
+}
+
 /// The `bandwidth` command that posts as the program does.
 pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
     let op = match traffic.usual_operation()? {
-        "atomic" => "fetch-add",
-        "other" => return None,
-        op => &shell::name(op, "OP"),
+        PostedOperation::Atomic => "fetch-add",
+        PostedOperation::Other => return None,
+        op => op.name(),
     };
     let bytes = traffic.usual_bytes()?.max(1);
     let whole = |mean: f64| (mean.round() as u32).clamp(1, 4096);
@@ -68,7 +73,7 @@ pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
             .map(|depth| format!("--depth {}", whole(depth).max(batch).max(signal_every))),
     );
     flags.push(format!("--batch {batch} --signal-every {signal_every}"));
-    if matches!(op, "send" | "write") {
+    if may_inline(traffic) {
         flags.push(format!(
             "--inline {}",
             if traffic.inlined * 2 > traffic.requests { bytes } else { 0 }

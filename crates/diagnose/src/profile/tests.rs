@@ -1,11 +1,15 @@
 //! Synthetic profiles. The lab's tests plant the same causes for real.
 
-use model::profile::{Calls, LayerTime, Part, Time, layer::*, reason, sum};
+use model::profile::{
+    Calls,
+    Layer::{self, *},
+    LayerTime, Part, Reason, Time, sum,
+};
 
 const SECOND: u64 = 1_000_000_000;
 
 /// Times are in tenths of the ten seconds that it ran.
-fn part(times: &[(&str, Time, &str, u64)]) -> Part {
+fn part(times: &[(Layer, Time, &str, u64)]) -> Part {
     let layers: Vec<_> = times
         .iter()
         .map(|&(name, time, why, tenths)| LayerTime::of(name, time, why, tenths * SECOND))
@@ -27,9 +31,9 @@ fn causes(parts: &[Part]) -> Vec<String> {
 fn a_wait_goes_to_what_explains_it() {
     let waiting = |driver| {
         part(&[
-            (UVERBS, Time::Wait, reason::COMPLETION, 9),
-            (APPLICATION, Time::Cpu, "", 1),
-            (DRIVER, Time::Outside, "", driver),
+            (Uverbs, Time::Wait, Reason::Completion.name(), 9),
+            (Application, Time::Cpu, "", 1),
+            (Driver, Time::Outside, "", driver),
         ])
     };
     assert_eq!(causes(&[waiting(1)]), ["waiting-for-peer"]);
@@ -44,7 +48,7 @@ fn a_wait_goes_to_what_explains_it() {
 
 #[test]
 fn a_spin_in_the_programs_own_loop_is_not_its_work() {
-    let spinning = part(&[(APPLICATION, Time::Cpu, "", 6), (PROVIDER, Time::Cpu, "", 4)]);
+    let spinning = part(&[(Application, Time::Cpu, "", 6), (Provider, Time::Cpu, "", 4)]);
     let calls = Some(Calls { spin_ns: 9 * SECOND, ..Calls::default() });
     assert_eq!(causes(&[Part { calls, ..spinning }]), ["empty-polling"]);
 }
@@ -53,8 +57,8 @@ fn a_spin_in_the_programs_own_loop_is_not_its_work() {
 fn firmware_waits_are_the_drivers() {
     assert_eq!(
         causes(&[part(&[
-            (DRIVER, Time::Wait, reason::FIRMWARE, 9),
-            (APPLICATION, Time::Cpu, "", 1)
+            (Driver, Time::Wait, Reason::Firmware.name(), 9),
+            (Application, Time::Cpu, "", 1)
         ])]),
         ["driver-bound"]
     );
@@ -64,7 +68,7 @@ fn firmware_waits_are_the_drivers() {
 fn one_rank_that_works_while_the_rest_wait_is_named() {
     let rank = |rank, work| Part {
         rank: Some(rank),
-        ..part(&[(APPLICATION, Time::Cpu, "", work), (MIDDLEWARE, Time::Cpu, "", 10 - work)])
+        ..part(&[(Application, Time::Cpu, "", work), (Middleware, Time::Cpu, "", 10 - work)])
     };
     let findings = super::findings(&[rank(0, 2), rank(1, 3), rank(2, 9), rank(3, 2)], &[]);
     assert!(findings[0].summary.starts_with("Rank 2 "), "{findings:?}");

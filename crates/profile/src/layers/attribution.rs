@@ -1,11 +1,11 @@
 //! Where a stack's time belongs. Stacks are given from the leaf to the root.
 
-use model::profile::{Time, layer, reason};
+use model::profile::{Layer, Reason, Time};
 
 use super::{FrameClass, LayerMap, Mark};
 
 pub(crate) struct Attribution<'a> {
-    pub layer: &'static str,
+    pub layer: Layer,
     pub reason: &'a str,
 }
 
@@ -16,9 +16,9 @@ pub(crate) fn attribute<'a>(
     map: &'a LayerMap,
 ) -> Attribution<'a> {
     let Some(leaf) = stack.first() else {
-        return Attribution { layer: layer::UNKNOWN, reason: reason::NOT_KNOWN };
+        return Attribution { layer: Layer::Unknown, reason: Reason::NotKnown.name() };
     };
-    let is_network = |frame: &FrameClass| frame.layer == Some(layer::NETWORK);
+    let is_network = |frame: &FrameClass| frame.layer == Some(Layer::Network);
     let is_only_ethernet = stack.iter().any(is_network)
         && stack.iter().all(|frame| !frame.is_rdma() || frame.is_shared || !frame.is_kernel);
     let nearest =
@@ -26,10 +26,10 @@ pub(crate) fn attribute<'a>(
     let in_user_space = stack.iter().find(|frame| !frame.is_kernel && !frame.is_unknown);
     let layer = match nearest.and_then(|at| stack[at].layer) {
         Some(layer) => layer,
-        None if stack.iter().any(is_network) => layer::NETWORK,
-        None if leaf.is_unknown && (leaf.is_kernel || in_user_space.is_none()) => layer::UNKNOWN,
-        None if leaf.is_kernel => layer::OTHER_KERNEL,
-        None => layer::APPLICATION,
+        None if stack.iter().any(is_network) => Layer::Network,
+        None if leaf.is_unknown && (leaf.is_kernel || in_user_space.is_none()) => Layer::Unknown,
+        None if leaf.is_kernel => Layer::OtherKernel,
+        None => Layer::Application,
     };
     let beneath = &stack[..nearest.map_or(stack.len(), |at| at + 1)];
     let rule = match time {
@@ -40,9 +40,9 @@ pub(crate) fn attribute<'a>(
     let reason = match (rule, time) {
         (Some(rule), _) => map.name(rule),
         (None, Time::Wait) => "something else",
-        _ if layer == layer::UNKNOWN => reason::NOT_KNOWN,
+        _ if layer == Layer::Unknown => Reason::NotKnown.name(),
         _ if is_in_system_call => "system calls",
-        _ => reason::OWN_CODE,
+        _ => Reason::OwnCode.name(),
     };
     Attribution { layer, reason }
 }

@@ -4,32 +4,57 @@ mod attribution;
 mod pattern;
 
 pub(crate) use attribution::{Attribution, attribute, split_at_interrupt};
-use model::profile::layer;
+use itertools::Itertools;
+use model::profile::Layer;
 use pattern::Pattern;
+use strum::VariantNames;
 
 use crate::modules::UNKNOWN_MODULE;
 
 /// A user's file is a few lines.
-const MOST_RULES: usize = 10_000;
-const KINDS: [&str; 9] =
-    ["function", "module", "shared", "built-in", "reason", "leaf", "wait", "activity", "mark"];
+const MOST_LINES: usize = 10_000;
+
+/// The first field of a line in the map. It says what the line's patterns are compared with, and
+/// what its name means.
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+enum LineKind {
+    /// Puts functions in a layer, whichever module they are in.
+    Function,
+    /// Puts whole modules in a layer.
+    Module,
+    /// As `Module`, for a driver that does Ethernet too.
+    Shared,
+    /// Puts kernel functions in a layer. It serves code that is built into the kernel.
+    BuiltIn,
+    /// Names why a layer was on a CPU, by a function that the layer called.
+    Reason,
+    /// As `Reason`, but only if the function is the innermost frame.
+    Leaf,
+    /// Names what a thread slept for.
+    Wait,
+    /// Names work that is added up across layers.
+    Activity,
+    /// Names a [`Mark`].
+    Mark,
+}
 
 #[derive(Clone)]
 struct MapLine {
-    kind: &'static str,
+    kind: LineKind,
     name: String,
     patterns: Vec<Pattern>,
 }
 
 #[derive(Clone)]
 pub struct LayerMap {
-    rules: Vec<MapLine>,
+    lines: Vec<MapLine>,
 }
 
 /// All that the map says of one frame. Numbers are rules' places in the map.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct FrameClass {
-    pub layer: Option<&'static str>,
+    pub layer: Option<Layer>,
     /// Of a module that does Ethernet too.
     pub is_shared: bool,
     pub is_kernel: bool,
@@ -41,86 +66,84 @@ pub(crate) struct FrameClass {
     pub mark: Option<Mark>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Mark {
     Interrupt,
     /// Run on the way out of other kernel work, which may have caused it.
+    #[strum(serialize = "soft interrupt")]
     SoftInterrupt,
+    #[strum(serialize = "kernel thread")]
     KernelThread,
     Idle,
 }
 
 impl FrameClass {
     pub fn is_rdma(&self) -> bool {
-        let others = [layer::APPLICATION, layer::NETWORK, layer::OTHER_KERNEL, layer::UNKNOWN];
-        self.layer.is_some_and(|name| !others.contains(&name))
+        let others = [Layer::Application, Layer::Network, Layer::OtherKernel, Layer::Unknown];
+        self.layer.is_some_and(|layer| !others.contains(&layer))
     }
 }
 
 impl Default for LayerMap {
     fn default() -> Self {
         let text = concat!(include_str!("layers.txt"), include_str!("windows.txt"));
-        Self { rules: parse(text).expect("the built-in map is tested") }
+        Self { lines: parse(text).expect("the built-in map is tested") }
     }
 }
 
 impl LayerMap {
     /// A user's lines, ahead of our own. The error names the line.
     pub fn extended(text: &str) -> Result<Self, String> {
-        let mut rules = parse(text)?;
-        rules.append(&mut Self::default().rules);
-        Ok(Self { rules })
+        let mut lines = parse(text)?;
+        lines.append(&mut Self::default().lines);
+        Ok(Self { lines })
     }
 
-    pub(crate) fn name(&self, rule: usize) -> &str {
-        &self.rules[rule].name
+    pub(crate) fn name(&self, line: usize) -> &str {
+        &self.lines[line].name
     }
 
     pub(crate) fn classify(&self, module: &str, function: &str, is_kernel: bool) -> FrameClass {
         // The compiler's copies, such as `do_poll.constprop.0`, are the same function.
         let plain = function.split('.').next().unwrap_or_default();
         let has =
-            |rule: &MapLine, text: &str| rule.patterns.iter().any(|pattern| pattern.fits(text));
-        let of_function = |rule: &MapLine| {
-            has(rule, plain) || (plain.len() < function.len() && has(rule, function))
+            |line: &MapLine, text: &str| line.patterns.iter().any(|pattern| pattern.fits(text));
+        let of_function = |line: &MapLine| {
+            has(line, plain) || (plain.len() < function.len() && has(line, function))
         };
-        let first =
-            |kind: &str| self.rules.iter().position(|rule| rule.kind == kind && of_function(rule));
-        let placing = self.rules.iter().find(|rule| match rule.kind {
-            "function" => of_function(rule),
-            "module" | "shared" => has(rule, module),
-            "built-in" => is_kernel && of_function(rule),
+        let first = |kind: LineKind| {
+            self.lines.iter().position(|line| line.kind == kind && of_function(line))
+        };
+        let placing = self.lines.iter().find(|line| match line.kind {
+            LineKind::Function => of_function(line),
+            LineKind::Module | LineKind::Shared => has(line, module),
+            LineKind::BuiltIn => is_kernel && of_function(line),
             _ => false,
         });
-        let of_module = |kind: &str| {
-            self.rules.iter().position(|rule| {
-                rule.kind == kind
+        let of_module = |kind: LineKind| {
+            self.lines.iter().position(|line| {
+                line.kind == kind
                     && !is_kernel
-                    && rule.patterns.iter().any(|it| it.is_exactly(module))
+                    && line.patterns.iter().any(|it| it.is_exactly(module))
             })
         };
         FrameClass {
-            layer: placing.and_then(|rule| layer::ALL.into_iter().find(|name| *name == rule.name)),
-            is_shared: placing.is_some_and(|rule| rule.kind == "shared"),
+            layer: placing.and_then(|line| Layer::named(&line.name)),
+            is_shared: placing.is_some_and(|line| line.kind == LineKind::Shared),
             is_kernel,
             is_unknown: module == UNKNOWN_MODULE,
-            reason: of_module("reason").or_else(|| first("reason")),
-            leaf_reason: first("leaf"),
-            wait: first("wait").or_else(|| of_module("wait")),
-            activity: first("activity"),
-            mark: first("mark").and_then(|rule| match self.name(rule) {
-                "interrupt" => Some(Mark::Interrupt),
-                "soft interrupt" => Some(Mark::SoftInterrupt),
-                "kernel thread" => Some(Mark::KernelThread),
-                "idle" => Some(Mark::Idle),
-                _ => None,
-            }),
+            reason: of_module(LineKind::Reason).or_else(|| first(LineKind::Reason)),
+            leaf_reason: first(LineKind::Leaf),
+            wait: first(LineKind::Wait).or_else(|| of_module(LineKind::Wait)),
+            activity: first(LineKind::Activity),
+            mark: first(LineKind::Mark).and_then(|line| self.name(line).parse().ok()),
         }
     }
 }
 
 fn parse(text: &str) -> Result<Vec<MapLine>, String> {
-    let mut rules = Vec::new();
+    let mut lines = Vec::new();
     for (line, number) in text
         .lines()
         .map(str::trim)
@@ -133,20 +156,24 @@ fn parse(text: &str) -> Result<Vec<MapLine>, String> {
                 "write KIND | NAME | PATTERNS, such as: module | middleware | libmine.so*".into(),
             );
         };
-        let Some(place) = KINDS.iter().position(|known| *known == kind) else {
-            return flaw(format!("the kinds are {}", KINDS.join(", ")));
+        let Ok(kind) = kind.parse() else {
+            return flaw(format!("the kinds are {}", LineKind::VARIANTS.join(", ")));
         };
-        if place < 4 && !layer::ALL.contains(&name) {
-            return flaw(format!("the layers are {}", layer::ALL.join(", ")));
+        let names_layer = matches!(
+            kind,
+            LineKind::Function | LineKind::Module | LineKind::Shared | LineKind::BuiltIn
+        );
+        if names_layer && Layer::named(name).is_none() {
+            return flaw(format!("the layers are {}", Layer::ALL.iter().join(", ")));
         }
         if name.is_empty() || patterns.is_empty() {
             return flaw("it needs a name and at least one pattern".into());
         }
-        if rules.len() == MOST_RULES {
-            return flaw(format!("a map may have {MOST_RULES} lines"));
+        if lines.len() == MOST_LINES {
+            return flaw(format!("a map may have {MOST_LINES} lines"));
         }
         let patterns = patterns.split_whitespace().map(Pattern::new).collect();
-        rules.push(MapLine { kind: KINDS[place], name: name.to_owned(), patterns });
+        lines.push(MapLine { kind, name: name.to_owned(), patterns });
     }
-    Ok(rules)
+    Ok(lines)
 }

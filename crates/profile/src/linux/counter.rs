@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use interpose::ledger::{ACCOUNTS, Account, CALL_NAMES, Call, Count, Ledger, SPIN_POLLS, VARIABLE};
 use memmap2::{Mmap, MmapOptions};
 use model::QpType;
-use model::profile::{CallTime, Calls, FailedCompletions, SizeClass, Traffic};
+use model::profile::{CallTime, Calls, FailedCompletions, PostedOperation, SizeClass, Traffic};
 use tempfile::TempDir;
 
 use super::now_ns;
@@ -195,9 +195,9 @@ impl Accounts<'_> {
                 count,
             })
         };
-        let names = ["send", "write", "read", "atomic", "other"].into_iter().enumerate();
-        let operations =
-            names.map(|(index, name)| (name.to_owned(), self.sum(|it| &it.by_operation[index])));
+        let operations = PostedOperation::ALL.iter().map(|&operation| {
+            (operation.to_string(), self.sum(|it| &it.by_operation[operation as usize]))
+        });
         let device: Vec<u8> = ledger
             .device
             .iter()
@@ -222,4 +222,16 @@ impl Accounts<'_> {
                 .then(|| (in_flight * requests as f64 / signalled as f64).max(1.0)),
         })
     }
+}
+
+#[test]
+fn the_library_and_the_model_agree_on_calls_and_operations() {
+    use interpose::ledger::Operation::*;
+
+    for call in <model::profile::CountedCall as strum::VariantArray>::VARIANTS {
+        assert!(CALL_NAMES.contains(&call.into()), "{call:?} is not counted");
+    }
+    let in_model =
+        [Send, Write, Read, Atomic, Other].map(|it| PostedOperation::ALL[it as usize].name());
+    assert_eq!(in_model, ["send", "write", "read", "atomic", "other"]);
 }

@@ -3,6 +3,7 @@
 mod access;
 mod counter;
 mod events;
+mod ports;
 mod processes;
 mod program;
 mod record;

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use inventory::PortsWatch;
+use super::ports::PortsWatch;
 use model::Machine;
 use model::profile::Part;
 use model::recording::{Recording, RecordingProblem};
-use model::text::shell_word;
 
 use super::access::PerfAccess;
 use super::counter::CallCounter;
@@ -30,7 +29,7 @@ pub fn record_command(
     settings: ProfileSettings,
 ) -> (Recording, i32) {
     let (supervisor, keeps_arguments) = (Supervisor::prepare(), settings.keeps_arguments);
-    let subject = settings.subject(words, shell_word);
+    let subject = settings.subject(words, model::shell::word);
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     inventory::restore_limits_in(&mut command);
@@ -132,7 +131,7 @@ fn all_steady() -> SteadyTime {
 
 /// A profile needs no RDMA device, so a failure to list them is not an error.
 fn this_machine() -> Machine {
-    inventory::describe().unwrap_or_default()
+    inventory::read_machine().unwrap_or_default()
 }
 
 /// Samples as much as this user may see, and watches the ports' counters meanwhile.

@@ -1,6 +1,6 @@
 //! What is known of a program's time apart from samples.
 
-use model::profile::{LayerTime, Part, Phase, Time, layer, reason, sum};
+use model::profile::{CountedCall, Layer, LayerTime, Part, Phase, Reason, Time, sum};
 
 use super::access::PerfAccess;
 
@@ -26,30 +26,30 @@ pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, syste
     if access >= PerfAccess::Kernel {
         return;
     }
-    let mut more = vec![LayerTime::of(layer::UNKNOWN, Time::Cpu, "in the kernel", system_ns)];
+    let mut more = vec![LayerTime::of(Layer::Unknown, Time::Cpu, "in the kernel", system_ns)];
     more.extend(
         (access == PerfAccess::Nothing)
-            .then(|| LayerTime::of(layer::UNKNOWN, Time::Cpu, "in user space", user_ns)),
+            .then(|| LayerTime::of(Layer::Unknown, Time::Cpu, "in user space", user_ns)),
     );
     // Each thread starts a sampling period of its own, so brief ones may get no sample at all.
     let sampled_ns: u64 = part.layers.iter().map(|layer| layer.cpu_ns).sum();
     let missed_ns = user_ns.saturating_sub(sampled_ns);
     if access == PerfAccess::UserSpace && missed_ns > (user_ns / 4).max(LEAST_MISSED_NS) {
         more.push(LayerTime::of(
-            layer::UNKNOWN,
+            Layer::Unknown,
             Time::Cpu,
             "threads too brief to sample",
             missed_ns,
         ));
     }
     let blocking = [
-        ("ibv_get_cq_event", layer::LIBIBVERBS, reason::COMPLETION),
-        ("rdma_get_cm_event", layer::LIBRDMACM, reason::CONNECTION_MANAGER),
+        (CountedCall::IbvGetCqEvent, Layer::Libibverbs, Reason::Completion),
+        (CountedCall::RdmaGetCmEvent, Layer::Librdmacm, Reason::ConnectionManager),
     ];
-    for (call, name, why) in blocking {
+    for (call, layer, reason) in blocking {
         let in_call_ns = part.calls.as_ref().map_or(0, |calls| calls.of(&[call]).1);
         let ns = if part.has_waits { take_unknown_wait(part, in_call_ns) } else { in_call_ns };
-        more.push(LayerTime::of(name, Time::Wait, why, ns));
+        more.push(LayerTime::of(layer, Time::Wait, reason.name(), ns));
     }
     part.layers = sum(part.layers.iter().chain(&more));
     part.startup.iter_mut().for_each(|startup| startup.layers.clear());
@@ -57,11 +57,10 @@ pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, syste
 }
 
 fn take_unknown_wait(part: &mut Part, most_ns: u64) -> u64 {
-    let Some(unknown) = part.layers.iter_mut().find(|it| it.name == layer::UNKNOWN) else {
+    let Some(unknown) = part.layers.iter_mut().find(|it| it.name == Layer::Unknown.name()) else {
         return 0;
     };
-    let Some(share) =
-        unknown.reasons.iter_mut().find(|it| it.time == Time::Wait && it.name == reason::NOT_KNOWN)
+    let Some(share) = unknown.reasons.iter_mut().find(|it| it.is_wait_for(&[Reason::NotKnown]))
     else {
         return 0;
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use model::profile::{self, LayerTime, Part, Share, Stack, Time, layer, reason};
+use model::profile::{self, Layer, LayerTime, Part, Reason, Share, Stack, Time};
 
 use crate::layers::{self, FrameClass, LayerMap, Mark};
 use crate::modules::KERNEL;
@@ -77,7 +77,7 @@ impl StackTimes {
         }
         *self.frame_ids.entry(key).or_insert_with_key(|(module, function, _)| {
             let classes = self.map.classify(module, function, is_kernel);
-            let layer = layers::attribute(&[classes], Time::Cpu, &self.map).layer.to_owned();
+            let layer = layers::attribute(&[classes], Time::Cpu, &self.map).layer.to_string();
             self.frames.push((
                 profile::Frame { function: function.clone(), module: module.clone(), layer },
                 classes,
@@ -127,7 +127,7 @@ impl StackTimes {
             let classes = self.classes(stack);
             let nearest = classes
                 .iter()
-                .position(|frame| frame.is_rdma() || frame.layer == Some(layer::NETWORK));
+                .position(|frame| frame.is_rdma() || frame.layer == Some(Layer::Network));
             key.1 =
                 stack.first().into_iter().chain(nearest.map(|at| &stack[at])).copied().collect();
         }
@@ -161,7 +161,7 @@ impl StackTimes {
             let is_only_shared =
                 interrupt > 0 && classes[..own].iter().all(|it| !it.is_rdma() || it.is_shared);
             !is_only_shared
-                && ![layer::NETWORK, layer::OTHER_KERNEL, layer::UNKNOWN].contains(&layer)
+                && ![Layer::Network, Layer::OtherKernel, Layer::Unknown].contains(&layer)
         };
         let is_outside = (interrupt > 0 || is_kernels) && is_rdma();
         if is_outside && scope != SampleScope::Program {
@@ -173,7 +173,7 @@ impl StackTimes {
             SampleScope::Everything => self.add_stack(TimeKind::of(Time::Cpu), &stack[..own], ns),
             _ if interrupt == 0 => self.add_stack(TimeKind::of(Time::Cpu), stack, ns),
             _ => self.add_stack(
-                TimeKind { time: Time::Wait, reason: Some(reason::INTERRUPTS) },
+                TimeKind { time: Time::Wait, reason: Some(Reason::Interrupts.name()) },
                 &stack[interrupt..],
                 ns,
             ),
@@ -184,7 +184,7 @@ impl StackTimes {
     /// The layers, activities and stacks of a part. With `keeps_startup` false only the steady time
     /// counts. The phases' wall times are left to the caller.
     pub fn finish(self, keeps_startup: bool) -> Part {
-        let mut leaves: BTreeMap<(&str, Time, &str, Option<FrameId>), ByPhase> = BTreeMap::new();
+        let mut leaves: BTreeMap<(Layer, Time, &str, Option<FrameId>), ByPhase> = BTreeMap::new();
         let mut part = Part { samples: self.samples, ..Part::default() };
         for ((kind, stack), StackId(id)) in &self.stack_ids {
             let [startup, steady] = self.ns_by_stack[*id as usize];
@@ -202,7 +202,7 @@ impl StackTimes {
                     ..layers::attribute(&classes[first..], Time::Cpu, &self.map)
                 };
             }
-            if whole == 0 || place.reason == reason::IDLE {
+            if whole == 0 || place.reason == Reason::Idle.name() {
                 continue;
             }
             let leaf = stack.first().copied().filter(|_| kind.time != Time::Wait);
@@ -220,14 +220,14 @@ impl StackTimes {
             let frames = stack.iter().rev().copied().collect();
             part.stacks.push(Stack {
                 time: kind.time,
-                layer: place.layer.to_owned(),
+                layer: place.layer.to_string(),
                 ns: whole,
                 frames,
             });
         }
         let layers_of = |ns: &dyn Fn(ByPhase) -> u64| {
-            let layer = |(&(name, time, reason, leaf), &split): (
-                &(&str, Time, &str, Option<FrameId>),
+            let layer = |(&(layer, time, reason, leaf), &split): (
+                &(Layer, Time, &str, Option<FrameId>),
                 &ByPhase,
             )| {
                 let function = |leaf: FrameId| Share {
@@ -237,7 +237,7 @@ impl StackTimes {
                 };
                 LayerTime {
                     functions: leaf.map(function).into_iter().collect(),
-                    ..LayerTime::of(name, time, reason, ns(split))
+                    ..LayerTime::of(layer, time, reason, ns(split))
                 }
             };
             profile::sum(leaves.iter().map(layer).collect::<Vec<_>>().iter())

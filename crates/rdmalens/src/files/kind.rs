@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use input::saved::{LARGEST_BYTES, is_result};
-use model::profile::{Time, layer};
+use model::profile::{Layer, Time};
 
 /// A page's title and a Firefox profile's `meta` lie within this.
 const START_BYTES: usize = 4096;
@@ -65,7 +65,7 @@ impl Kind {
             Self::Firefox => {
                 start.starts_with(r#"{"meta":"#)
                     && start.contains(r#""product":"rdmalens""#)
-                    && start.contains(&format!(r#""name":"{}""#, layer::CONNECTION_MANAGER))
+                    && start.contains(&format!(r#""name":"{}""#, Layer::ConnectionManager))
             }
         }
     }

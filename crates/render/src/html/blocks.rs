@@ -3,14 +3,14 @@
 use maud::{Markup, html};
 use model::Finding;
 use model::explain::Dump;
-use model::profile::layer;
+use model::profile::Layer;
 use model::text::printable;
 
 use crate::page::{self, LayerStack, Table, percent};
 
 /// The CSS class that gives a layer its colour.
 pub(super) fn colour(name: &str) -> String {
-    format!("l{}", layer::order(name))
+    format!("l{}", Layer::order(name))
 }
 
 pub(super) fn finding(finding: &Finding) -> Markup {

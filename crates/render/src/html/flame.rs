@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use model::profile::{Part, Time, layer};
+use model::profile::{Layer, Part, Time};
 use model::text::printable;
 use model::{Report, units};
 
@@ -46,9 +46,10 @@ pub(super) fn frames_per_graph(report: &Report) -> usize {
 /// The layer that colours a frame. As in the table of layers, general code such as `memcpy` counts
 /// for the RDMA layer that called it.
 fn inherited<'a>(own: &'a str, callers: &'a str) -> &'a str {
-    let priority = |name| match name {
-        layer::APPLICATION | layer::OTHER_KERNEL | layer::UNKNOWN | "" => 0,
-        layer::NETWORK => 1,
+    let priority = |name| match Layer::named(name) {
+        Some(Layer::Application | Layer::OtherKernel | Layer::Unknown) => 0,
+        None if name.is_empty() => 0,
+        Some(Layer::Network) => 1,
         _ => 2,
     };
     if priority(callers) > priority(own) { callers } else { own }
@@ -127,7 +128,7 @@ fn graph(nodes: &[FlameNode<'_>], most_frames: usize) -> Markup {
     let rows = placed.iter().map(|it| it.depth + 1).max().unwrap_or(1);
     let mut layers: Vec<&str> =
         placed.iter().map(|it| it.node.layer).filter(|it| !it.is_empty()).collect();
-    layers.sort_by_key(|name| (layer::order(name), *name));
+    layers.sort_by_key(|name| (Layer::order(name), *name));
     layers.dedup();
     let percent = |share: f64| format!("{}%", (share * 1e6).round() / 1e4);
     html! {

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Write};
 
-use model::profile::{Part, reason};
+use model::profile::{Part, Reason};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -44,7 +44,7 @@ fn assert_known(bytes: impl AsRef<[u8]>) {
         part.layers[0].functions[0].name,
         "Grid<int,std::pair<float,float> >::step [solver.exe]"
     );
-    assert_eq!(part.layers[2].reasons[0].name, reason::COMPLETION);
+    assert_eq!(part.layers[2].reasons[0].name, Reason::Completion.name());
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_process_is_chosen_by_name_or_id() {
 fn a_preempted_thread_waits_for_a_cpu_and_a_faster_rate_is_seen() {
     let part =
         import(TRACE.replace("Waiting, UserRequest", "Ready, WrPreempted"), None).unwrap().part;
-    assert_eq!(part.layers[2].reasons[0].name, reason::CPU);
+    assert_eq!(part.layers[2].reasons[0].name, Reason::Cpu.name());
     let faster =
         regex::Regex::new(r"(?m)^([A-Za-z]+, [0-9]+)[0-9],").unwrap().replace_all(TRACE, "$1,");
     assert_eq!(layers(&import(&*faster, None).unwrap().part)[2], ("provider", [400, 1000, 0]));

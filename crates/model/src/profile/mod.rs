@@ -1,76 +1,14 @@
-//! Where a program's time went.
+//! Where a program's time went: by layer of the RDMA stack, by reason, and by call stack.
+
+mod names;
 
 use std::collections::BTreeMap;
 
+pub use names::{Activity, CountedCall, Layer, PostedOperation, Reason, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::machine::Counters;
 use crate::{QpType, Role};
-
-/// The layers' names. Later releases may add more, so a saved result holds them as text.
-pub mod layer {
-    pub const APPLICATION: &str = "application";
-    pub const MIDDLEWARE: &str = "middleware";
-    pub const LIBRDMACM: &str = "librdmacm";
-    pub const LIBIBVERBS: &str = "libibverbs";
-    pub const PROVIDER: &str = "provider";
-    pub const UVERBS: &str = "uverbs";
-    pub const CONNECTION_MANAGER: &str = "connection-manager";
-    pub const CORE: &str = "core";
-    pub const DRIVER: &str = "driver";
-    pub const UPPER_PROTOCOL: &str = "upper-protocol";
-    pub const NETWORK: &str = "network";
-    pub const OTHER_KERNEL: &str = "other-kernel";
-    pub const UNKNOWN: &str = "unknown";
-
-    /// From the top of the stack down.
-    pub const ALL: [&str; 13] = [
-        APPLICATION,
-        MIDDLEWARE,
-        LIBRDMACM,
-        LIBIBVERBS,
-        PROVIDER,
-        UVERBS,
-        CONNECTION_MANAGER,
-        CORE,
-        DRIVER,
-        UPPER_PROTOCOL,
-        NETWORK,
-        OTHER_KERNEL,
-        UNKNOWN,
-    ];
-
-    pub fn order(name: &str) -> usize {
-        ALL.iter().position(|known| *known == name).unwrap_or(ALL.len())
-    }
-}
-
-/// The reasons that rules depend on. The layer table has many more.
-pub mod reason {
-    pub const COMPLETION: &str = "a completion";
-    pub const CONNECTION_MANAGER: &str = "the connection manager";
-    pub const FIRMWARE: &str = "a firmware command";
-    pub const POLL: &str = "poll or epoll";
-    pub const CPU: &str = "a CPU";
-    pub const INTERRUPTS: &str = "interrupts on its CPU";
-    pub const NOT_KNOWN: &str = "not known";
-    pub const OWN_CODE: &str = "its own code";
-    /// Waits with this reason are left out.
-    pub const IDLE: &str = "idle";
-}
-
-/// Work that is looked for anywhere in a stack.
-pub mod activity {
-    pub const REGISTERING: &str = "registering";
-    pub const DEREGISTERING: &str = "deregistering";
-    pub const MAKING_QUEUES: &str = "making queues";
-    pub const DESTROYING_QUEUES: &str = "destroying queues";
-}
-
-named_enum! {
-    /// The three kinds of time, which are never added to each other but for the program's own two.
-    pub enum Time { Cpu, Wait, Outside }
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -135,6 +73,10 @@ impl Part {
             .unwrap_or_else(|| Phase { wall_ns: self.wall_ns, layers: self.layers.clone() })
     }
 
+    pub fn time_in(&self, activity: Activity) -> u64 {
+        self.activity_ns.get(<&str>::from(activity)).copied().unwrap_or(0)
+    }
+
     /// Whether its shares can no longer be trusted.
     pub fn has_lost_many(&self) -> bool {
         self.lost_samples > self.samples / 10
@@ -168,14 +110,19 @@ impl Phase {
         self.layers.iter().fold(0, |sum, layer| sum.saturating_add(layer.ns(time)))
     }
 
-    pub fn of_layers(&self, time: Time, names: &[&str]) -> u64 {
-        let named = self.layers.iter().filter(|layer| names.contains(&&*layer.name));
-        named.fold(0, |sum, layer| sum.saturating_add(layer.ns(time)))
+    pub fn of_layers(&self, time: Time, layers: &[Layer]) -> u64 {
+        self.only(layers).fold(0, |sum, layer| sum.saturating_add(layer.ns(time)))
     }
 
-    pub fn waiting_for(&self, reasons: &[&str]) -> u64 {
+    pub fn only<'a>(&'a self, layers: &'a [Layer]) -> impl Iterator<Item = &'a LayerTime> {
+        self.layers
+            .iter()
+            .filter(|it| Layer::named(&it.name).is_some_and(|it| layers.contains(&it)))
+    }
+
+    pub fn waiting_for(&self, reasons: &[Reason]) -> u64 {
         let all = self.layers.iter().flat_map(|layer| &layer.reasons);
-        let waits = all.filter(|share| share.time == Time::Wait && reasons.contains(&&*share.name));
+        let waits = all.filter(|share| share.is_wait_for(reasons));
         waits.fold(0, |sum, share| sum.saturating_add(share.ns))
     }
 
@@ -212,10 +159,10 @@ impl LayerTime {
     }
 
     /// A layer with one reason.
-    pub fn of(name: &str, time: Time, reason: &str, ns: u64) -> Self {
+    pub fn of(layer: Layer, time: Time, reason: &str, ns: u64) -> Self {
         let part = |kind| if time == kind { ns } else { 0 };
         Self {
-            name: name.to_owned(),
+            name: layer.to_string(),
             cpu_ns: part(Time::Cpu),
             wait_ns: part(Time::Wait),
             outside_ns: part(Time::Outside),
@@ -233,10 +180,16 @@ pub struct Share {
     pub ns: u64,
 }
 
+impl Share {
+    pub fn is_wait_for(&self, reasons: &[Reason]) -> bool {
+        self.time == Time::Wait && reasons.iter().any(|reason| reason.name() == self.name)
+    }
+}
+
 /// One entry for each layer that has any time, from the top of the stack down.
 pub fn sum<'a>(layers: impl Iterator<Item = &'a LayerTime>) -> Vec<LayerTime> {
     let mut by_name: BTreeMap<(usize, &str), Vec<&LayerTime>> = BTreeMap::new();
-    layers.for_each(|it| by_name.entry((layer::order(&it.name), &it.name)).or_default().push(it));
+    layers.for_each(|it| by_name.entry((Layer::order(&it.name), &it.name)).or_default().push(it));
     let total = |((_, name), alike): ((usize, &str), Vec<&LayerTime>)| {
         let ns = |time| alike.iter().fold(0, |sum: u64, it| sum.saturating_add(it.ns(time)));
         let mut functions = ranked(alike.iter().flat_map(|it| &it.functions));
@@ -309,8 +262,9 @@ pub struct Calls {
 
 impl Calls {
     /// How often these were called, and for how long.
-    pub fn of(&self, names: &[&str]) -> (u64, u64) {
-        let named = self.calls.iter().filter(|call| names.contains(&&*call.name));
+    pub fn of(&self, calls: &[CountedCall]) -> (u64, u64) {
+        let named =
+            self.calls.iter().filter(|call| calls.iter().any(|it| <&str>::from(it) == call.name));
         named.fold((0, 0), |(count, ns): (u64, u64), call| {
             (count.saturating_add(call.count), ns.saturating_add(call.ns.unwrap_or(0)))
         })
@@ -376,8 +330,8 @@ impl Traffic {
         self.sizes.iter().max_by_key(|class| class.count).map(|class| class.mean_bytes)
     }
 
-    pub fn usual_operation(&self) -> Option<&str> {
-        self.operations.iter().max_by_key(|(_, count)| **count).map(|(name, _)| name.as_str())
+    pub fn usual_operation(&self) -> Option<PostedOperation> {
+        self.operations.iter().max_by_key(|(_, count)| **count)?.0.parse().ok()
     }
 
     pub fn requests_a_post(&self) -> f64 {
