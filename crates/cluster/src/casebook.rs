@@ -214,7 +214,7 @@ impl Casebook {
             });
         }
         if partial {
-            self.findings.extend(session::explain_alone(Role::Client, Fault::Interrupted));
+            self.findings.push(diagnose::explain_fault(Role::Client, Fault::Interrupted));
         }
         let Self { mut findings, mut result, mut health, accused, tcp_fallback, .. } = self;
         if result.pairs.iter().all(|it| it.reading.failure.is_some())

@@ -87,8 +87,13 @@ impl Logins {
             match started {
                 Err(seen) => {
                     let (server, ssh_command) = (Some((login, port)), job.ssh_command.as_deref());
-                    let context = diagnose::Context { server, ssh_command, ..Default::default() };
-                    Member::absent(name, host, member::why_in(context, seen.role, seen.fault))
+                    let context =
+                        diagnose::RunContext { server, ssh_command, ..Default::default() };
+                    Member::absent(
+                        name,
+                        host,
+                        diagnose::explain_fault_in(&context, seen.role, seen.fault),
+                    )
                 }
                 Ok(listening) => {
                     let stream = ssh::dial(

@@ -45,7 +45,7 @@ pub fn run(plan: &Plan, nodes: Nodes<'_>, interrupt: &Interrupt, say: &dyn Fn(&s
         }),
     };
     let failed = |fault| Report {
-        findings: session::explain_alone(Role::Client, fault),
+        findings: vec![diagnose::explain_fault(Role::Client, fault)],
         ..Report::default()
     };
     Report { started, ..report.unwrap_or_else(failed) }

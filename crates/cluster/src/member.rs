@@ -127,14 +127,7 @@ impl Member {
 }
 
 pub(super) fn why(host: &str, port: u16, role: Role, fault: Fault) -> Finding {
-    let context = diagnose::Context { server: Some((host, port)), ..diagnose::Context::default() };
-    why_in(context, role, fault)
-}
-
-pub(super) fn why_in(context: diagnose::Context<'_>, role: Role, fault: Fault) -> Finding {
-    let seen = [model::Observation { role, fault: fault.clone(), count: 1 }];
-    diagnose::findings(&seen, &context)
-        .into_iter()
-        .next()
-        .unwrap_or_else(|| session::first_finding(role, fault))
+    let context =
+        diagnose::RunContext { server: Some((host, port)), ..diagnose::RunContext::default() };
+    diagnose::explain_fault_in(&context, role, fault)
 }

@@ -4,7 +4,7 @@ use model::codes::{cm, dat, events, network_direct, status, vendor};
 use model::symptom::{Completion, Symptom};
 use model::{Cause, Finding, Severity};
 
-use crate::rules::{self, End, FailureContext};
+use crate::rules::{self, EndFacts, FailureContext};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Code {
@@ -102,7 +102,7 @@ fn meaning(summary: String) -> Finding {
 }
 
 pub(crate) fn judge(sign: Symptom) -> Finding {
-    let end = |name: &str| End { name: name.into(), ..End::default() };
+    let end = |name: &str| EndFacts { name: name.into(), ..EndFacts::default() };
     let scene = FailureContext {
         here: end("this end"),
         there: end("the other end"),

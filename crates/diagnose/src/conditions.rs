@@ -2,21 +2,14 @@
 
 use model::machine::{LinkKind, Port};
 use model::text::counted;
-use model::{Cause, Confidence, Finding, Host, PathRequest, Severity, units};
-
-use crate::Context;
-
-/// The messages that are sent again when no answer comes. The kernel also counts answers as retries,
-/// even a first one to an id that has just been destroyed, which is no loss.
-pub(crate) const CM_RETRIES: [&str; 4] =
-    ["cm_tx_retries/req", "cm_tx_retries/rep", "cm_tx_retries/dreq", "cm_tx_retries/sidr_req"];
+use model::{Cause, Finding, Host, PathRequest, Severity, units};
 
 pub fn open_server() -> Finding {
     let summary = "The server is open to anyone, and did not prove that it holds the key";
     Finding::new("TODO", Cause::OPEN_SERVER, summary).severity(Severity::Info)
 }
 
-pub fn sharing(shared_with: u64, waited_ns: u64) -> Option<Finding> {
+pub fn shared_server(shared_with: u64, waited_ns: u64) -> Option<Finding> {
     let waited = format!("waited {} for other tests on the server", units::time(waited_ns));
     let summary = match (shared_with, waited_ns) {
         (0, 0) => return None,
@@ -30,7 +23,7 @@ pub fn sharing(shared_with: u64, waited_ns: u64) -> Option<Finding> {
     Some(Finding::new("TODO", Cause::SHARED_SERVER, summary).severity(Severity::Info))
 }
 
-pub fn strangers(count: u64) -> Option<Finding> {
+pub fn refused_connections(count: u64) -> Option<Finding> {
     let summary = format!(
         "The server refused {} without this test's token",
         counted(count, "data connection")
@@ -60,7 +53,7 @@ pub fn mtu_mismatch(client: &Port, server: &Port) -> Option<Finding> {
 }
 
 /// The settings that were asked for and not got.
-pub fn overridden(request: &PathRequest, host: &Host) -> Option<Finding> {
+pub fn ignored_settings(request: &PathRequest, host: &Host) -> Option<Finding> {
     let service = request.service;
     let settings = [
         (
@@ -82,30 +75,4 @@ pub fn overridden(request: &PathRequest, host: &Host) -> Option<Finding> {
         .severity(Severity::Warning)
         .next("rdma_cm picks the RoCE version and path itself: --via verbs sets them by hand");
     (!evidence.is_empty()).then_some(Finding { evidence, ..finding })
-}
-
-/// How many messages the hosts' connection managers sent again, and a finding if any.
-pub fn cm_retries(hosts: &[Host], context: &Context<'_>) -> (u64, Option<Finding>) {
-    let (mut total, mut evidence) = (0u64, Vec::new());
-    for host in hosts {
-        for (name, &count) in
-            host.counters.iter().filter(|(name, _)| CM_RETRIES.contains(&name.as_str()))
-        {
-            total = total.saturating_add(count);
-            evidence.push(format!("{}: {name} rose by {count}", host.role));
-        }
-    }
-    let summary = format!(
-        "The connection managers sent {} again; each retry holds a connection up for seconds",
-        counted(total, "message")
-    );
-    let finding = Finding::new("TODO", Cause::PACKET_LOSS, summary)
-        .severity(Severity::Warning)
-        .confidence(Confidence::Likely)
-        .next(format!(
-            "Tell a lossy link from an overrun server: {} --burst 1",
-            context.rerun("connect")
-        ))
-        .next("These counters cover the whole port, so another program's retries show here too");
-    (total, (total > 0).then_some(Finding { evidence, ..finding }))
 }

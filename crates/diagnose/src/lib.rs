@@ -2,12 +2,14 @@
 //!
 //! Internal to rdmalens.
 
+mod advice;
 mod bare;
 pub mod cluster;
 mod compare;
 mod conditions;
 mod counter_table;
 mod doctor;
+mod drop_in;
 mod dump;
 mod evidence;
 mod fallback;
@@ -21,17 +23,23 @@ pub mod profile;
 pub mod rails;
 mod rules;
 mod run;
+mod run_context;
 mod saved;
 
+pub use advice::Audience;
 pub use bare::{Code, explain_codes};
 pub use compare::compare;
-pub use conditions::{cm_retries, mtu_mismatch, open_server, overridden, sharing, strangers};
+pub use conditions::{
+    ignored_settings, mtu_mismatch, open_server, refused_connections, shared_server,
+};
 pub use doctor::{compare_ends, judge_machines, only_large_messages_fail};
+pub use drop_in::{DropInFailure, DropInRun};
 pub use fallback::{refuse_tcp_fallback, tcp_fallback};
 pub use gate::judge;
 pub use log::LogReader;
-pub use losses::{counters, fold_retries, is_trouble, lost_messages};
-pub use run::{Context, cause, findings};
+pub use losses::{cm_retries, counter_findings, fold_retries, is_trouble_counter, lost_messages};
+pub use run::{cause_of_fault, explain_fault, explain_fault_in, explain_faults};
+pub use run_context::RunContext;
 pub use saved::warn_of_newer_result;
 
 /// Begins a sentence, unless with a name such as `mlx5_0` or `uDAPL`.

@@ -3,100 +3,150 @@
 use model::machine::Counters;
 use model::text::counted;
 use model::transfer::{BandwidthRow, LatencyRow};
-use model::{Cause, Confidence, Finding, Host, Severity, units};
+use model::{Cause, Confidence, Finding, Host, NextStep, Severity, units};
 
+use crate::advice::Audience;
 use crate::counter_table::{Meaning, meaning};
+use crate::run_context::RunContext;
+
+/// The counters of the connection manager's messages that are sent again when no answer comes.
+/// Its other retry counters are left out. They count answers too, even a first answer to an id
+/// that has just been destroyed, and that is no loss.
+const CM_RETRIES: [&str; 4] =
+    ["cm_tx_retries/req", "cm_tx_retries/rep", "cm_tx_retries/dreq", "cm_tx_retries/sidr_req"];
 
 /// What to say when counters of one meaning rise.
-pub(crate) struct Symptom {
+pub(crate) struct CounterRule {
     pub meaning: Meaning,
     cause: Cause,
     severity: Severity,
     summary: &'static str,
-    next: &'static str,
+    /// Absent where the advice depends on whose program ran, so that the caller adds it.
+    next: Option<&'static str>,
 }
 
-impl Symptom {
+impl CounterRule {
     /// The counters cover the whole port, so another program may be the cause.
     pub fn finding(&self) -> Finding {
         Finding::new("TODO", self.cause.clone(), self.summary)
             .severity(self.severity)
             .confidence(Confidence::Likely)
-            .next(self.next)
+            .next_steps(self.next)
     }
 }
 
 const DAMAGE: &str = "The link or the interface damaged packets";
 
-pub(crate) const SIGNS: [Symptom; 8] = [
-    Symptom {
+pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
+    CounterRule {
         meaning: Meaning::Loss,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
         summary: "RDMA packets were lost, or late enough to be sent again",
-        next: "On RoCE, check flow control and ECN for this traffic class at every hop; on any link, the switch ports' drop counters",
+        next: Some(
+            "On RoCE, check flow control and ECN for this traffic class at every hop; on any link, the switch ports' drop counters",
+        ),
     },
-    Symptom {
+    CounterRule {
         meaning: Meaning::Damage,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
         summary: DAMAGE,
-        next: "Reseat or swap the cable, and check the interface's own counters: ethtool -S NAME",
+        next: Some(
+            "Reseat or swap the cable, and check the interface's own counters: ethtool -S NAME",
+        ),
     },
-    Symptom {
+    CounterRule {
         meaning: Meaning::LinkDowned,
         cause: Cause::LINK_FLAPPING,
         severity: Severity::Warning,
         summary: "A link went down while it was watched",
-        next: "Reseat or swap the cable, and read the switch's log for that port",
+        next: Some("Reseat or swap the cable, and read the switch's log for that port"),
     },
-    Symptom {
+    CounterRule {
         meaning: Meaning::HostDrop,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Info,
         summary: "A host dropped packets because it could not keep up",
-        next: "For sockets, try larger rings (ethtool -G) and buffers (sysctl net.core.rmem_max)",
+        next: Some(
+            "For sockets, try larger rings (ethtool -G) and buffers (sysctl net.core.rmem_max)",
+        ),
     },
-    Symptom {
+    CounterRule {
         meaning: Meaning::NotReady,
         cause: Cause::RECEIVER_NOT_READY,
         severity: Severity::Warning,
         summary: "Messages arrived before a receive had been posted for them",
-        next: "The receiving thread fell behind: give it a CPU of its own (--cpu, --peer-cpu), or use --op write",
+        next: None,
     },
-    Symptom {
+    CounterRule {
         meaning: Meaning::Pause,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Pause frames held traffic back",
-        next: "Pauses that a port sends mean that its host is too slow (PCIe, NUMA); those that it gets, a busy switch",
+        next: Some(
+            "Pauses that a port sends mean that its host is too slow (PCIe, NUMA); those that it gets, a busy switch",
+        ),
     },
-    Symptom {
+    CounterRule {
         meaning: Meaning::CongestionNotice,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Switches marked packets as congested, and the sender was told to slow down",
-        next: "Look for other traffic on this path, or a slower link in it",
+        next: Some("Look for other traffic on this path, or a slower link in it"),
     },
-    Symptom {
+    CounterRule {
         meaning: Meaning::TcpRetry,
         cause: Cause::PACKET_LOSS,
         // TCP finds a path's speed by losing packets, and this count is the whole machine's.
         severity: Severity::Info,
         summary: "TCP sent segments again, as it often does while finding a path's speed",
-        next: "If it is slower than it should be, look for drops: ip -s link; tc -s qdisc",
+        next: Some("If it is slower than it should be, look for drops: ip -s link; tc -s qdisc"),
     },
 ];
 
 /// Whether a counter is one of loss, errors or congestion.
-pub fn is_trouble(counter: &str) -> bool {
-    meaning(counter).is_some() || crate::conditions::CM_RETRIES.contains(&counter)
+pub fn is_trouble_counter(counter: &str) -> bool {
+    meaning(counter).is_some() || CM_RETRIES.contains(&counter)
 }
 
 /// A finding for each kind of trouble that the hosts' counters show.
-pub fn counters(hosts: &[Host]) -> Vec<Finding> {
+pub fn counter_findings(hosts: &[Host], audience: Audience) -> Vec<Finding> {
     let named = hosts.iter().map(|host| (host.role.to_string(), &host.counters));
-    of_counters(named.collect()).into_iter().map(|(finding, _)| finding).collect()
+    let with_our_advice = |(finding, _): (Finding, u64)| {
+        let step = "The receiving thread fell behind: give it a CPU of its own (--cpu, --peer-cpu), or use --op write";
+        let applies =
+            audience == Audience::OurCommand && finding.cause == Cause::RECEIVER_NOT_READY;
+        finding.next_if(applies, step)
+    };
+    of_counters(named.collect()).into_iter().map(with_our_advice).collect()
+}
+
+/// Returns how many messages the hosts' connection managers sent again, and a finding if any were.
+pub fn cm_retries(hosts: &[Host], run: &RunContext<'_>) -> (u64, Option<Finding>) {
+    let (mut total, mut evidence) = (0u64, Vec::new());
+    for host in hosts {
+        for (name, &count) in
+            host.counters.iter().filter(|(name, _)| CM_RETRIES.contains(&name.as_str()))
+        {
+            total = total.saturating_add(count);
+            evidence.push(format!("{}: {name} rose by {count}", host.role));
+        }
+    }
+    let summary = format!(
+        "The connection managers sent {} again; each retry holds a connection up for seconds",
+        counted(total, "message")
+    );
+    let one_at_a_time = NextStep::with_command(
+        "Tell a lossy link from an overrun server",
+        format!("{} --burst 1", run.rerun("connect")),
+    );
+    let finding = Finding::new("counters.cm-retries", Cause::PACKET_LOSS, summary)
+        .severity(Severity::Warning)
+        .confidence(Confidence::Likely)
+        .next_if(run.audience == Audience::OurCommand, one_at_a_time)
+        .next("These counters cover the whole port, so another program's retries show here too");
+    (total, (total > 0).then_some(Finding { evidence, ..finding }))
 }
 
 /// Packets for a dead peer or link are sent again too, and that is no sign of a lossy network.
@@ -121,7 +171,7 @@ pub fn fold_retries(findings: &mut Vec<Finding>) {
 /// Each with the largest rise behind it. `rises` are by whose they are.
 pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)> {
     const MOST_LINES: usize = 12;
-    let finding = |sign: Symptom| {
+    let finding = |sign: CounterRule| {
         let all = rises.iter().flat_map(|(whose, counters)| {
             counters.iter().map(move |(name, rise)| (whose, name, *rise))
         });
@@ -131,7 +181,7 @@ pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)
         let evidence = risen.clone().take(MOST_LINES).map(line).collect();
         Some((Finding { evidence, ..sign.finding() }, risen.map(|(.., rise)| rise).max()?))
     };
-    SIGNS.into_iter().filter_map(finding).collect()
+    COUNTER_RULES.into_iter().filter_map(finding).collect()
 }
 
 pub fn lost_messages(latency: &[LatencyRow], bandwidth: &[BandwidthRow]) -> Option<Finding> {
@@ -167,7 +217,10 @@ mod tests {
     fn causes(names: &[&str]) -> Vec<String> {
         let mut host = Host::new(Role::Client, &Machine::default(), None, None);
         host.counters = names.iter().map(|name| (name.to_string(), 3)).collect();
-        counters(&[host]).iter().map(|finding| finding.cause.to_string()).collect()
+        counter_findings(&[host], Audience::OurCommand)
+            .iter()
+            .map(|finding| finding.cause.to_string())
+            .collect()
     }
 
     /// The mlx5 names are synthetic input: no such adapter has been run.

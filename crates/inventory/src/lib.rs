@@ -2,6 +2,7 @@
 
 mod adapter;
 mod checkup;
+mod counter_watch;
 #[allow(unsafe_code)]
 mod ethtool;
 mod load;
@@ -17,6 +18,7 @@ mod test_tree;
 use std::collections::BTreeMap;
 
 pub use checkup::{WATCH_TIME, take_snapshot};
+pub use counter_watch::{CounterWatch, PortsWatch};
 pub use load::{available_memory, busy_time, ip_counters};
 use model::machine::{Address, Counters, Port, PortName};
 use model::snapshot::Unusable;

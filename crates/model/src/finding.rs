@@ -194,6 +194,17 @@ impl Finding {
         self
     }
 
+    /// Adds a step that suits only some readers or situations.
+    pub fn next_if(self, applies: bool, step: impl Into<NextStep>) -> Self {
+        self.next_steps(applies.then_some(step))
+    }
+
+    /// Adds any number of steps, or an optional one.
+    pub fn next_steps(mut self, steps: impl IntoIterator<Item = impl Into<NextStep>>) -> Self {
+        self.next_steps.extend(steps.into_iter().map(Into::into));
+        self
+    }
+
     /// Adds a step that ends in a command. `text` has no closing colon.
     pub fn next_command(self, text: impl Into<String>, command: impl Into<String>) -> Self {
         self.next(NextStep::with_command(text, command))

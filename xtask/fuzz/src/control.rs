@@ -3,7 +3,7 @@
 
 use std::net::Ipv4Addr;
 
-use diagnose::Context;
+use diagnose::RunContext;
 use model::fault::observe;
 use model::profile::ProfileResult;
 use model::snapshot::{DoctorResult, EndSnapshot};
@@ -48,7 +48,7 @@ fn ahead_of_frames(bytes: &[u8]) -> bool {
 }
 
 fn explain(fault: Fault) {
-    shown::findings(&session::explain_alone(Role::Server, fault));
+    shown::findings(&[diagnose::explain_fault(Role::Server, fault)]);
 }
 
 fn receive(message: Message) {
@@ -129,11 +129,11 @@ fn conclude(outcome: Outcome) {
     let (mut seen, mut hosts) = (Vec::new(), CHECK.hosts.clone());
     outcome.faults.into_iter().for_each(|it| observe(&mut seen, it.role, it.fault, it.count));
     hosts.iter_mut().for_each(|host| host.counters = outcome.counters.clone());
-    let context = Context { hosts: &hosts, ..Context::default() };
-    let mut findings = diagnose::findings(&seen, &context);
-    findings.extend(diagnose::counters(&hosts));
+    let context = RunContext { hosts: &hosts, ..RunContext::default() };
+    let mut findings = diagnose::explain_faults(&seen, &context);
+    findings.extend(diagnose::counter_findings(&hosts, context.audience));
     findings.extend(diagnose::cm_retries(&hosts, &context).1);
-    findings.extend(diagnose::sharing(outcome.shared_with, outcome.waited_ns));
+    findings.extend(diagnose::shared_server(outcome.shared_with, outcome.waited_ns));
     findings.extend(outcome.profile.iter().filter_map(diagnose::profile::of_test));
     let profile = outcome.profile.map(|part| ProfileResult::new(vec![part]));
     shown::report(&Report { hosts, findings, profile, ..Report::default() });

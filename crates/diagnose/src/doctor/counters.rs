@@ -7,7 +7,7 @@ use model::{Cause, Finding, Severity, units};
 
 use super::names::{grouped, names};
 use crate::counter_table::{Meaning, is_stuck, meaning};
-use crate::losses::SIGNS;
+use crate::losses::COUNTER_RULES;
 
 /// A link goes down whenever a switch restarts or a cable is moved.
 const USUAL_LINK_DOWNS: u64 = 10;
@@ -57,7 +57,7 @@ pub(super) fn findings(snapshot: &Snapshot) -> Vec<Finding> {
 
 fn rising(rises: &[Reading<'_>]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for sign in &SIGNS {
+    for sign in &COUNTER_RULES {
         let risen = rises.iter().filter(|it| meaning(it.name) == Some(sign.meaning));
         let evidence: Vec<String> = risen.map(|it| it.line("has just risen by")).collect();
         if evidence.is_empty() {

@@ -3,7 +3,7 @@
 use model::snapshot::Snapshot;
 use model::{Cause, Confidence, Finding, Role, Severity, units};
 
-use crate::rules::calls::KEEP_MEMLOCK;
+use crate::advice::KEEP_MEMLOCK;
 
 /// Below this, an MPI or NCCL job will not start.
 const LITTLE_MEMORY: u64 = 1 << 30;

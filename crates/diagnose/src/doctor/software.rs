@@ -4,7 +4,7 @@ use model::machine::LinkKind;
 use model::snapshot::{DeviceSnapshot, FileAccess, IdleAdapter, Snapshot, Unusable};
 use model::{Cause, Confidence, Finding, Severity};
 
-use crate::rules::control::package;
+use crate::advice::package;
 
 const IN_A_CONTAINER: &str = "In a container, pass it in (docker run --device /dev/infiniband), or use the RDMA device plugin of Kubernetes";
 

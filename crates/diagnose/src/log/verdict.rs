@@ -9,7 +9,7 @@ use model::{Cause, Confidence, Finding, Severity, units};
 
 use super::sighting::LoggedFailure;
 use super::tally::{Group, Quote, Tally};
-use crate::rules::{self, Clue, Clues, End, FailureContext};
+use crate::rules::{self, EndFacts, FailureContext, LogFacts, RelatedLine};
 
 const HOSTS_NAMED: usize = 8;
 
@@ -171,7 +171,7 @@ fn peer_name(peer: &str, tally: &Tally) -> String {
 fn scene<'a>(group: &Group, signs: &'a [Symptom], tally: &Tally) -> FailureContext<'a> {
     let (sighting, fields) = (&group.first, &group.first.fields);
     let driver = fields.device.as_deref().or(sighting.driver());
-    let here = End {
+    let here = EndFacts {
         name: sighting.origin.host.clone().unwrap_or_else(|| "this end".into()),
         host: sighting.origin.host.clone(),
         device: fields.device.clone(),
@@ -185,20 +185,20 @@ fn scene<'a>(group: &Group, signs: &'a [Symptom], tally: &Tally) -> FailureConte
         gid: fields.gid,
         gid_index: fields.gid_index,
         memlock_bytes: fields.memlock_bytes.or(tally.memlock_bytes),
-        ..End::default()
+        ..EndFacts::default()
     };
     let of_gid = fields.peer_gid.and_then(|gid| gid.to_ipv4_mapped()).map(|ip| ip.to_string());
     let peer = fields.peer.clone().or(of_gid);
-    let there = End {
+    let there = EndFacts {
         name: peer.as_deref().map_or("the other end".into(), |peer| peer_name(peer, tally)),
         // A link-local address is no use without its scope, which differs between hosts.
         host: peer
             .map(|peer| tally.host_of_address.get(&peer).cloned().unwrap_or(peer))
             .filter(|peer| !peer.starts_with("fe80:")),
         gid: fields.peer_gid,
-        ..End::default()
+        ..EndFacts::default()
     };
-    let clue = |quote: &Quote| Clue {
+    let clue = |quote: &Quote| RelatedLine {
         evidence: format!("{}: {}", place(quote.file, quote.line, tally), quote.text),
         host: quote.host.clone(),
         is_kill: quote.is_kill,
@@ -212,7 +212,7 @@ fn scene<'a>(group: &Group, signs: &'a [Symptom], tally: &Tally) -> FailureConte
             |host: &String| group.hosts.contains_key(host) || there.host.as_ref() == Some(host);
         other.hosts.is_empty() || group.hosts.is_empty() || other.hosts.keys().any(is_an_end)
     };
-    let clues = Clues {
+    let log_facts = LogFacts {
         crash: on_peer.or(of_job).or(tally.crashes.first()).map(clue),
         has_disconnected: tally.has_disconnected,
         timeout: fields.timeout,
@@ -234,8 +234,8 @@ fn scene<'a>(group: &Group, signs: &'a [Symptom], tally: &Tally) -> FailureConte
         here,
         there,
         program: sighting.program(),
-        signs,
-        clues,
+        symptoms: signs,
+        log_facts,
         hosts_sharing_peer,
         ..FailureContext::default()
     }

@@ -14,7 +14,7 @@ use model::recording::{Recording, RecordingProblem};
 use model::symptom::{Completion, Symptom};
 use model::{Cause, Finding, Report, Severity};
 
-use crate::rules::{self, End, FailureContext};
+use crate::rules::{self, EndFacts, FailureContext};
 
 /// Judges one recording or import. The report is `ok` if there is a profile and the program succeeded.
 pub fn report(recording: Recording) -> Report {
@@ -164,16 +164,16 @@ fn failures(parts: &[Part]) -> Vec<Finding> {
         }
         told.push(failed.status);
         let device = part.calls.as_ref().and_then(|calls| calls.traffic.as_ref()?.device.clone());
-        let here = End {
+        let here = EndFacts {
             name: part.title(),
             maker: device.as_deref().and_then(model::codes::vendor::Maker::of_device),
             is_soft_roce: device.as_ref().is_some_and(|name| name.starts_with("rxe")),
             device,
-            ..End::default()
+            ..EndFacts::default()
         };
         let scene = FailureContext {
             here,
-            there: End { name: "the other end".into(), ..End::default() },
+            there: EndFacts { name: "the other end".into(), ..EndFacts::default() },
             ..FailureContext::default()
         };
         let (status, vendor_err, qpn) = (failed.status, Some(failed.vendor_err), failed.qpn);

@@ -5,38 +5,39 @@ use model::machine::LinkKind;
 use model::{Cause, Confidence, Finding, Severity, units};
 
 use super::{FailureContext, Program, silence};
+use crate::advice::KEEP_MEMLOCK;
 
 /// Each of these pins memory, at least on hardware.
 const PINNING_CALLS: [&str; 4] = ["ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_create_srq"];
 
 /// A log does not always give `errno`.
-pub(crate) fn system(call: &str, errno: Option<i32>, scene: &FailureContext<'_>) -> Finding {
+pub(crate) fn system(call: &str, errno: Option<i32>, context: &FailureContext<'_>) -> Finding {
     let addresses_peer = call.ends_with("to RTR") || call.starts_with("ibv_create_ah");
     match errno {
-        Some(EMFILE | ENFILE) => Some(open_files(scene)),
+        Some(EMFILE | ENFILE) => Some(open_files(context)),
         Some(EOPNOTSUPP) => Some(Finding::new("TODO", 
             Cause::UNSUPPORTED,
-            format!("The device on {} does not support this use of {call}", scene.here.name),
+            format!("The device on {} does not support this use of {call}", context.here.name),
         )),
-        _ if PINNING_CALLS.contains(&call) || call == "ibv_reg_dmabuf_mr" => memory(call, errno, scene),
-        _ if addresses_peer || call == "ibv_modify_qp" => addressing(errno, addresses_peer, scene),
+        _ if PINNING_CALLS.contains(&call) || call == "ibv_reg_dmabuf_mr" => memory(call, errno, context),
+        _ if addresses_peer || call == "ibv_modify_qp" => addressing(errno, addresses_peer, context),
         Some(ENOMEM) if call.starts_with("ibv_post") => Some(
-            Finding::new("TODO", Cause::QUEUE_OVERRUN, format!("A work queue on {} was full", scene.here.name))
+            Finding::new("TODO", Cause::QUEUE_OVERRUN, format!("A work queue on {} was full", context.here.name))
                 .confidence(Confidence::Likely)
                 .next("Poll completions before posting more, signal some sends, or raise max_send_wr or max_recv_wr"),
         ),
-        _ if matches!(call, "ibv_open_device" | "ibv_get_device_list") => Some(opening(errno, scene)),
-        Some(errno) => connecting(call, errno, scene),
+        _ if matches!(call, "ibv_open_device" | "ibv_get_device_list") => Some(opening(errno, context)),
+        Some(errno) => connecting(call, errno, context),
         None => None,
     }
-    .unwrap_or_else(|| unexplained(call, scene))
+    .unwrap_or_else(|| unexplained(call, context))
 }
 
-fn memory(call: &str, errno: Option<i32>, scene: &FailureContext<'_>) -> Option<Finding> {
-    let who = &scene.here.name;
+fn memory(call: &str, errno: Option<i32>, context: &FailureContext<'_>) -> Option<Finding> {
+    let who = &context.here.name;
     let is_registration = call.starts_with("ibv_reg");
-    let may_be_limited = scene.here.memlock_bytes != Some(None);
-    let is_limited = matches!(scene.here.memlock_bytes, Some(Some(_)));
+    let may_be_limited = context.here.memlock_bytes != Some(None);
+    let is_limited = matches!(context.here.memlock_bytes, Some(Some(_)));
     let unregistered = || {
         Finding::new(
             "TODO",
@@ -46,33 +47,33 @@ fn memory(call: &str, errno: Option<i32>, scene: &FailureContext<'_>) -> Option<
     };
     let gpu_step = "For GPU memory, load the peer-memory module (modprobe nvidia-peermem) or use dma-buf, and run: rdmalens doctor";
     match errno {
-        Some(ENOMEM | EPERM) if is_limited => Some(memlock(scene)),
+        Some(ENOMEM | EPERM) if is_limited => Some(memlock(context)),
         Some(ENOMEM) if may_be_limited && call == "ibv_create_qp" => Some(
-            memlock(scene)
+            memlock(context)
                 .confidence(Confidence::Possible)
                 .next("Or ask for shorter queues, and compare them with: ibv_devinfo -v"),
         ),
-        Some(ENOMEM) if may_be_limited => Some(memlock(scene)),
-        None if is_registration && scene.clues.uses_gpu_memory => {
+        Some(ENOMEM) if may_be_limited => Some(memlock(context)),
+        None if is_registration && context.log_facts.uses_gpu_memory => {
             Some(unregistered().next(gpu_step).next("Check the limit on locked memory: ulimit -l"))
         }
         None if is_registration && may_be_limited => {
-            Some(memlock(scene).confidence(Confidence::Possible).next(gpu_step))
+            Some(memlock(context).confidence(Confidence::Possible).next(gpu_step))
         }
-        None if may_be_limited => Some(memlock(scene).confidence(Confidence::Possible)),
+        None if may_be_limited => Some(memlock(context).confidence(Confidence::Possible)),
         Some(EFAULT) if is_registration => Some(
             unregistered()
                 .evidence("the kernel could not pin that range")
                 .next(gpu_step)
                 .next("For host memory, check that the whole range is mapped, and writable if write access is asked for"),
         ),
-        Some(ENOMEM) if is_registration && scene.program != Program::Ours => Some(
+        Some(ENOMEM) if is_registration && context.program != Program::Ours => Some(
             unregistered()
                 .evidence("locked memory is not limited, so the host or the adapter ran out")
                 .next("See how much is free and how many regions exist: free -h; rdma resource show")
                 .next(gpu_step),
         ),
-        _ if is_registration && scene.program != Program::Ours => Some(
+        _ if is_registration && context.program != Program::Ours => Some(
             unregistered()
                 .next("Check the length, and the flags: remote write and atomic access need IBV_ACCESS_LOCAL_WRITE")
                 .next(gpu_step)
@@ -83,12 +84,16 @@ fn memory(call: &str, errno: Option<i32>, scene: &FailureContext<'_>) -> Option<
 }
 
 /// `is_certain`: the call is known to be the one that names the peer.
-fn addressing(errno: Option<i32>, is_certain: bool, scene: &FailureContext<'_>) -> Option<Finding> {
-    let (here, who) = (&scene.here, &scene.here.name);
+fn addressing(
+    errno: Option<i32>,
+    is_certain: bool,
+    context: &FailureContext<'_>,
+) -> Option<Finding> {
+    let (here, who) = (&context.here, &context.here.name);
     let gid_finding = |summary: String| {
         Finding::new("TODO", Cause::GID_UNUSABLE, summary)
             .confidence(Confidence::Likely)
-            .next(scene.gid_step())
+            .next_steps(context.gid_step())
     };
     let link_local = here.gid.filter(|gid| gid.is_unicast_link_local());
     let link_local = link_local.filter(|_| here.link != Some(LinkKind::InfiniBand));
@@ -96,9 +101,9 @@ fn addressing(errno: Option<i32>, is_certain: bool, scene: &FailureContext<'_>) 
     match (errno, link_local) {
         _ if is_empty => Some(gid_finding(format!("The GID in use on {who} is empty"))),
         // Elsewhere in our own runs, a timeout is the adapter's firmware.
-        _ if !is_certain && scene.program == Program::Ours => None,
-        (Some(ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN), _) => Some(cannot_reach(scene)),
-        _ if scene.program == Program::Ours => None,
+        _ if !is_certain && context.program == Program::Ours => None,
+        (Some(ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN), _) => Some(cannot_reach(context)),
+        _ if context.program == Program::Ours => None,
         (None | Some(EINVAL), Some(gid)) => Some(
             gid_finding(format!(
                 "The GID in use on {who} is link-local, and the peer cannot be reached from it"
@@ -111,19 +116,19 @@ fn addressing(errno: Option<i32>, is_certain: bool, scene: &FailureContext<'_>) 
             ))
             .confidence(Confidence::Possible)
             .next("RoCE always needs a GID; and check that the path MTU is no more than the port's")
-            .next(scene.retest_step()),
+            .next(context.retest_step()),
         ),
         _ => None,
     }
 }
 
-fn cannot_reach(scene: &FailureContext<'_>) -> Finding {
-    let summary = format!("{} cannot reach the other end's address", scene.here.subject());
-    silence::unreachable(summary, scene)
+fn cannot_reach(context: &FailureContext<'_>) -> Finding {
+    let summary = format!("{} cannot reach the other end's address", context.here.subject());
+    silence::unreachable(summary, context)
 }
 
-fn opening(errno: Option<i32>, scene: &FailureContext<'_>) -> Finding {
-    let who = scene.here.subject();
+fn opening(errno: Option<i32>, context: &FailureContext<'_>) -> Finding {
+    let who = context.here.subject();
     match errno {
         Some(ENOSYS) => Finding::new(
             "TODO",
@@ -145,8 +150,8 @@ fn opening(errno: Option<i32>, scene: &FailureContext<'_>) -> Finding {
     .next("See what is missing, in the same container or job: rdmalens doctor")
 }
 
-fn connecting(call: &str, errno: i32, scene: &FailureContext<'_>) -> Option<Finding> {
-    let who = &scene.here.name;
+fn connecting(call: &str, errno: i32, context: &FailureContext<'_>) -> Option<Finding> {
+    let who = &context.here.name;
     let is_bind =
         call.starts_with("bind") || call.contains("listen") || call.ends_with("bind_addr");
     // Elsewhere a timeout is the adapter's firmware, not the network.
@@ -161,17 +166,20 @@ fn connecting(call: &str, errno: i32, scene: &FailureContext<'_>) -> Option<Find
         .next("See what holds it: ss -tlnp; rdma resource show cm_id")
         .next("Stop that program, or choose another port"),
         EADDRNOTAVAIL
-            if scene.program == Program::Ours
+            if context.program == Program::Ours
                 && !call.starts_with("bind ")
                 && (is_bind || call == "connect") =>
         {
             Finding::new(
                 "TODO",
                 Cause::PORT_IN_USE,
-                format!("{} has no free port for another connection", scene.here.subject()),
+                format!("{} has no free port for another connection", context.here.subject()),
             )
             .confidence(Confidence::Likely)
-            .next("Lower --count, or widen the range: sysctl net.ipv4.ip_local_port_range")
+            .next_if(
+                context.has_our_flags(),
+                "Lower --count, or widen the range: sysctl net.ipv4.ip_local_port_range",
+            )
         }
         EADDRNOTAVAIL if is_bind => Finding::new(
             "TODO",
@@ -186,10 +194,7 @@ fn connecting(call: &str, errno: i32, scene: &FailureContext<'_>) -> Option<Find
                 format!("rdma_cm cannot be used on {who}"),
             )
             .next("Load its module (modprobe rdma_ucm), and check: ls -l /dev/infiniband/rdma_cm");
-            match scene.program {
-                Program::Ours => finding.next("Or do without it: --via verbs"),
-                _ => finding,
-            }
+            finding.next_if(context.has_our_flags(), "Or do without it: --via verbs")
         }
         ENODEV if is_bind || call == "rdma_resolve_addr" => Finding::new(
             "TODO",
@@ -197,11 +202,11 @@ fn connecting(call: &str, errno: i32, scene: &FailureContext<'_>) -> Option<Find
             format!("No RDMA device on {who} has that address, or a route to it"),
         )
         .next("List the devices and their interfaces: rdma link"),
-        ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN if uses_network => cannot_reach(scene),
-        ECONNREFUSED if scene.program != Program::Ours => Finding::new(
+        ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN if uses_network => cannot_reach(context),
+        ECONNREFUSED if context.program != Program::Ours => Finding::new(
             "TODO",
             Cause::NO_LISTENER,
-            format!("{} refused the connection", scene.there.subject()),
+            format!("{} refused the connection", context.there.subject()),
         )
         .confidence(Confidence::Likely)
         .next("See what listens there: rdma resource show cm_id"),
@@ -214,18 +219,18 @@ fn connecting(call: &str, errno: i32, scene: &FailureContext<'_>) -> Option<Find
         ECONNRESET | EPIPE => Finding::new(
             "TODO",
             Cause::PEER_LOST,
-            format!("{} reset a data connection", scene.there.subject()),
+            format!("{} reset a data connection", context.there.subject()),
         ),
         _ => return None,
     })
 }
 
-pub(super) fn dat(call: &str, code: &str, scene: &FailureContext<'_>) -> Finding {
-    let who = &scene.here.name;
-    let is_limited = matches!(scene.here.memlock_bytes, Some(Some(_)));
+pub(super) fn dat(call: &str, code: &str, context: &FailureContext<'_>) -> Finding {
+    let who = &context.here.name;
+    let is_limited = matches!(context.here.memlock_bytes, Some(Some(_)));
     if code.contains("INSUFFICIENT_RESOURCES") {
         return match call.ends_with("lmr_create") && is_limited {
-            true => memlock(scene),
+            true => memlock(context),
             false => Finding::new(
                 "TODO",
                 Cause::CALL_FAILED,
@@ -238,10 +243,10 @@ pub(super) fn dat(call: &str, code: &str, scene: &FailureContext<'_>) -> Finding
         };
     }
     if code.contains("CONN_QUAL_IN_USE") {
-        return system("dat_psp_create", Some(EADDRINUSE), scene);
+        return system("dat_psp_create", Some(EADDRINUSE), context);
     }
     if code.contains("PROVIDER_NOT_FOUND")
-        || (call == "dat_ia_open" && scene.program == Program::OpenMpi)
+        || (call == "dat_ia_open" && context.program == Program::OpenMpi)
     {
         let finding = Finding::new(
             "TODO",
@@ -249,27 +254,27 @@ pub(super) fn dat(call: &str, code: &str, scene: &FailureContext<'_>) -> Finding
             format!("uDAPL on {who} could not load the provider"),
         )
         .next("See why: run again with DAT_DBG_TYPE=0xff");
-        return match scene.program {
+        return match context.program {
             Program::OpenMpi => finding.severity(Severity::Warning).evidence(
                 "Open MPI tries every entry of dat.conf, so this is harmless if another opens",
             ),
             _ => finding,
         };
     }
-    unexplained(call, scene)
+    unexplained(call, context)
 }
 
-fn unexplained(call: &str, scene: &FailureContext<'_>) -> Finding {
-    let place = format!("failed on {}", scene.here.name);
+fn unexplained(call: &str, context: &FailureContext<'_>) -> Finding {
+    let place = format!("failed on {}", context.here.name);
     Finding::new("TODO", Cause::CALL_FAILED, format!("{call} {place}"))
         .next("See whether the kernel there says why: dmesg | tail")
 }
 
-pub(super) fn memlock(scene: &FailureContext<'_>) -> Finding {
-    let summary = format!("{} may not lock enough memory", scene.here.subject());
+pub(super) fn memlock(context: &FailureContext<'_>) -> Finding {
+    let summary = format!("{} may not lock enough memory", context.here.subject());
     let finding =
         Finding::new("TODO", Cause::MEMLOCK_LIMIT, summary).confidence(Confidence::Likely);
-    match scene.here.memlock_bytes.flatten() {
+    match context.here.memlock_bytes.flatten() {
         Some(limit) => {
             // systemd's default of an eighth of memory is seldom what ran out.
             let confidence =
@@ -285,14 +290,12 @@ pub(super) fn memlock(scene: &FailureContext<'_>) -> Finding {
     .next(KEEP_MEMLOCK)
 }
 
-pub(crate) const KEEP_MEMLOCK: &str = "To keep it: `* - memlock unlimited` in /etc/security/limits.conf, LimitMEMLOCK=infinity in a systemd unit, or --ulimit memlock=-1 for a container";
-
-fn open_files(scene: &FailureContext<'_>) -> Finding {
-    let summary = format!("{} ran out of file descriptors", scene.here.subject());
+fn open_files(context: &FailureContext<'_>) -> Finding {
+    let summary = format!("{} ran out of file descriptors", context.here.subject());
     let mut finding = Finding::new("TODO", Cause::OPEN_FILE_LIMIT, summary)
         .next("Raise the hard limit there, as root, and start it again: ulimit -n 65536")
         .next("Or ask for less: TCP takes a descriptor for each connection, RDMA a few for each thread");
-    let limit = scene.here.open_files;
+    let limit = context.here.open_files;
     finding
         .evidence
         .extend(limit.map(|n| format!("its limit is {} open files", units::grouped(n))));

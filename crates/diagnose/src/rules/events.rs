@@ -16,21 +16,23 @@ const SIDR_REJECT: i32 = 2;
 /// What librdmacm passes on when it could not bring up its own queue pair.
 const BARE_FAILURE: i32 = -1;
 
-pub(super) fn cm(event: &str, status: i32, scene: &FailureContext<'_>) -> Finding {
-    let who = scene.here.subject();
+pub(super) fn cm(event: &str, status: i32, context: &FailureContext<'_>) -> Finding {
+    let who = context.here.subject();
     let bare_failure = Symptom::Cm { event: "CONNECT_ERROR".into(), status: BARE_FAILURE };
     match (event, status) {
-        ("REJECTED", INVALID_SERVICE_ID) | ("UNREACHABLE", SIDR_UNSUPPORTED) => no_listener(scene),
-        ("REJECTED", CONSUMER_DEFINED) if scene.signs.contains(&bare_failure) => {
-            rejected(scene).confidence(Confidence::Possible)
+        ("REJECTED", INVALID_SERVICE_ID) | ("UNREACHABLE", SIDR_UNSUPPORTED) => {
+            no_listener(context)
         }
-        ("REJECTED", CONSUMER_DEFINED) | ("UNREACHABLE", SIDR_REJECT) => rejected(scene),
+        ("REJECTED", CONSUMER_DEFINED) if context.symptoms.contains(&bare_failure) => {
+            rejected(context).confidence(Confidence::Possible)
+        }
+        ("REJECTED", CONSUMER_DEFINED) | ("UNREACHABLE", SIDR_REJECT) => rejected(context),
         // iWARP says this of a refusal too.
         ("REJECTED", _) if status == -ECONNREFUSED => {
-            no_listener(scene).confidence(Confidence::Possible)
+            no_listener(context).confidence(Confidence::Possible)
         }
-        ("REJECTED", _) if status == -ECONNRESET => rejected(scene),
-        ("REJECTED", reason) => rejected_for(reason, scene),
+        ("REJECTED", _) if status == -ECONNRESET => rejected(context),
+        ("REJECTED", reason) => rejected_for(reason, context),
         ("ADDR_ERROR", _) if status == -ENODEV => Finding::new(
             "TODO",
             Cause::NO_RDMA_PATH,
@@ -40,19 +42,19 @@ pub(super) fn cm(event: &str, status: i32, scene: &FailureContext<'_>) -> Findin
         )
         .next("Compare: ip route get ADDRESS; rdma link"),
         ("ADDR_ERROR", _) if status == -ETIMEDOUT => {
-            unreachable(format!("{who} got no answer to ARP or neighbour discovery"), scene)
+            unreachable(format!("{who} got no answer to ARP or neighbour discovery"), context)
         }
         ("ADDR_ERROR", _) => {
             let why = (status != 0).then(|| format!(" ({})", errno::text(status.saturating_abs())));
             let why = why.unwrap_or_default();
-            unreachable(format!("{who} could not resolve the other end's address{why}"), scene)
+            unreachable(format!("{who} could not resolve the other end's address{why}"), context)
         }
         ("ROUTE_ERROR", _) => {
-            unreachable(format!("{who} got no path record for the other end"), scene)
+            unreachable(format!("{who} got no path record for the other end"), context)
         }
-        ("CONNECT_ERROR", BARE_FAILURE) => gave_up(scene),
+        ("CONNECT_ERROR", BARE_FAILURE) => gave_up(context),
         ("UNREACHABLE" | "CONNECT_ERROR", _) => {
-            unreachable(format!("{who} could not finish the handshake"), scene)
+            unreachable(format!("{who} could not finish the handshake"), context)
         }
         ("DEVICE_REMOVAL", _) => Finding::new(
             "TODO",
@@ -60,21 +62,24 @@ pub(super) fn cm(event: &str, status: i32, scene: &FailureContext<'_>) -> Findin
             format!("{who} lost its RDMA device during the run"),
         )
         .next("See why: dmesg | tail"),
-        _ => unexpected(event, scene),
+        _ => unexpected(event, context),
     }
 }
 
-fn unexpected(event: &str, scene: &FailureContext<'_>) -> Finding {
-    let summary = format!("{} got the unexpected event {event}", scene.here.subject());
+fn unexpected(event: &str, context: &FailureContext<'_>) -> Finding {
+    let summary = format!("{} got the unexpected event {event}", context.here.subject());
     Finding::new("TODO", Cause::CALL_FAILED, summary)
         .next("See whether the kernel says why: dmesg | tail")
 }
 
-fn gave_up(scene: &FailureContext<'_>) -> Finding {
+fn gave_up(context: &FailureContext<'_>) -> Finding {
     let rejection = Symptom::Cm { event: "REJECTED".into(), status: CONSUMER_DEFINED };
-    let cause =
-        if scene.signs.contains(&rejection) { Cause::REJECTED_BY_PEER } else { Cause::CALL_FAILED };
-    let who = &scene.here.name;
+    let cause = if context.symptoms.contains(&rejection) {
+        Cause::REJECTED_BY_PEER
+    } else {
+        Cause::CALL_FAILED
+    };
+    let who = &context.here.name;
     Finding::new(
         "TODO",
         cause,
@@ -83,22 +88,22 @@ fn gave_up(scene: &FailureContext<'_>) -> Finding {
     .confidence(Confidence::Likely)
     .next(format!(
         "Check there that the libraries suit the driver, and compare MTUs: {}",
-        scene.doctor()
+        context.doctor()
     ))
 }
 
-fn no_listener(scene: &FailureContext<'_>) -> Finding {
+fn no_listener(context: &FailureContext<'_>) -> Finding {
     Finding::new("TODO", 
         Cause::NO_LISTENER,
-        format!("Nothing on {} listens on that RDMA address and port", scene.there.name),
+        format!("Nothing on {} listens on that RDMA address and port", context.there.name),
     )
     .confidence(Confidence::Likely)
     .next("See what does listen there: rdma resource show cm_id")
     .next("With several ports on one subnet, another may have answered ARP: set arp_ignore=1 and arp_announce=2 there")
 }
 
-fn rejected(scene: &FailureContext<'_>) -> Finding {
-    let other = &scene.there.name;
+fn rejected(context: &FailureContext<'_>) -> Finding {
+    let other = &context.there.name;
     Finding::new(
         "TODO",
         Cause::REJECTED_BY_PEER,
@@ -107,7 +112,7 @@ fn rejected(scene: &FailureContext<'_>) -> Finding {
     .next("Read that program's output")
 }
 
-fn rejected_for(reason: i32, scene: &FailureContext<'_>) -> Finding {
+fn rejected_for(reason: i32, context: &FailureContext<'_>) -> Finding {
     let why = match cm::reject_reason(reason) {
         Some(name) => format!(", with reason {reason} ({name})"),
         None if reason == 0 => String::new(),
@@ -126,37 +131,37 @@ fn rejected_for(reason: i32, scene: &FailureContext<'_>) -> Finding {
         "insufficient resp resources" => "Ask for a lower initiator_depth",
         _ => "Read the program's output there, and the kernel's log: dmesg | tail",
     };
-    let summary = format!("{} rejected the connection{why}", scene.there.subject());
+    let summary = format!("{} rejected the connection{why}", context.there.subject());
     Finding::new("TODO", Cause::REJECTED_BY_PEER, summary).next(step)
 }
 
-pub(super) fn dat(event: &str, scene: &FailureContext<'_>) -> Finding {
+pub(super) fn dat(event: &str, context: &FailureContext<'_>) -> Finding {
     let name = event.trim_start_matches("DAT_CONNECTION_EVENT_");
     match name.trim_start_matches("DAT_ASYNC_ERROR_") {
-        "NON_PEER_REJECTED" => no_listener(scene),
-        "PEER_REJECTED" => rejected(scene),
+        "NON_PEER_REJECTED" => no_listener(context),
+        "PEER_REJECTED" => rejected(context),
         "UNREACHABLE" | "TIMED_OUT" => unreachable(
-            format!("{} got no answer to a connection request", scene.here.subject()),
-            scene,
+            format!("{} got no answer to a connection request", context.here.subject()),
+            context,
         ),
         "BROKEN" | "DISCONNECTED" | "ACCEPT_COMPLETION_ERROR" | "EP_BROKEN" => Finding::new(
             "TODO",
             Cause::PEER_LOST,
-            format!("A connection to {} broke", scene.there.name),
+            format!("A connection to {} broke", context.there.name),
         )
         .next("Look for the first error in the output of both ends"),
-        "EVD_OVERFLOW" => overrun(scene),
-        "IA_CATASTROPHIC" => adapter_failure(scene),
-        _ => unexpected(event, scene),
+        "EVD_OVERFLOW" => overrun(context),
+        "IA_CATASTROPHIC" => adapter_failure(context),
+        _ => unexpected(event, context),
     }
 }
 
-pub(super) fn asynchronous(event: u32, scene: &FailureContext<'_>) -> Finding {
-    let who = &scene.here.name;
+pub(super) fn asynchronous(event: u32, context: &FailureContext<'_>) -> Finding {
+    let who = &context.here.name;
     match events::name(event) {
-        "CQ_ERR" => overrun(scene).confidence(Confidence::Likely),
-        "DEVICE_FATAL" => adapter_failure(scene),
-        "PORT_ERR" => port_down(scene),
+        "CQ_ERR" => overrun(context).confidence(Confidence::Likely),
+        "DEVICE_FATAL" => adapter_failure(context),
+        "PORT_ERR" => port_down(context),
         "QP_REQ_ERR" => {
             Finding::new("TODO", Cause::INVALID_REQUEST, format!("A peer sent {who} an invalid request"))
                 .next("Find status 9 in the peer's log, and compare the two ends' path MTUs and message sizes")
@@ -184,20 +189,20 @@ pub(super) fn asynchronous(event: u32, scene: &FailureContext<'_>) -> Finding {
             Finding::new("TODO", Cause::CALL_FAILED, format!("The adapter of {who} shut a {queue} down, and did not say why"))
                 .next("See whether the kernel says why: dmesg | tail")
         }
-        name => unexpected(&format!("IBV_EVENT_{name}"), scene),
+        name => unexpected(&format!("IBV_EVENT_{name}"), context),
     }
 }
 
-pub(super) fn complaint(complaint: Complaint, scene: &FailureContext<'_>) -> Finding {
-    let who = scene.here.subject();
+pub(super) fn complaint(complaint: Complaint, context: &FailureContext<'_>) -> Finding {
+    let who = context.here.subject();
     match complaint {
-        Complaint::QueueOverrun => overrun(scene),
-        Complaint::AdapterFailure => adapter_failure(scene),
-        Complaint::PortDown => port_down(scene),
-        Complaint::LockedMemory => calls::memlock(scene),
+        Complaint::QueueOverrun => overrun(context),
+        Complaint::AdapterFailure => adapter_failure(context),
+        Complaint::PortDown => port_down(context),
+        Complaint::LockedMemory => calls::memlock(context),
         Complaint::NoAnswer => {
-            let summary = format!("{who} timed out waiting for {}", scene.there.name);
-            silence::at_stage(summary, Stage::Transfer, scene)
+            let summary = format!("{who} timed out waiting for {}", context.there.name);
+            silence::at_stage(summary, Stage::Transfer, context)
         }
         Complaint::NoServer => Finding::new("TODO", Cause::NO_LISTENER, format!("{who} could not reach the server's TCP port"))
             .confidence(Confidence::Likely)
@@ -215,7 +220,7 @@ pub(super) fn complaint(complaint: Complaint, scene: &FailureContext<'_>) -> Fin
             format!("{who} lacks the provider library for an adapter, or has one of another version"),
         )
         // It is said of adapters that the program never wanted, too.
-        .severity(if scene.signs.contains(&Symptom::Complaint(Complaint::NoDevice)) {
+        .severity(if context.symptoms.contains(&Symptom::Complaint(Complaint::NoDevice)) {
             Severity::Error
         } else {
             Severity::Info
@@ -224,33 +229,32 @@ pub(super) fn complaint(complaint: Complaint, scene: &FailureContext<'_>) -> Fin
     }
 }
 
-fn overrun(scene: &FailureContext<'_>) -> Finding {
+fn overrun(context: &FailureContext<'_>) -> Finding {
     Finding::new(
         "TODO",
         Cause::QUEUE_OVERRUN,
         format!(
             "A completion queue on {} overflowed, which stops its queue pairs",
-            scene.here.name
+            context.here.name
         ),
     )
     .next("Make it as deep as all the send and receive queues that feed it, or poll it sooner")
 }
 
-pub(super) fn adapter_failure(scene: &FailureContext<'_>) -> Finding {
-    Finding::new("TODO", Cause::ADAPTER_FAILURE, format!("The adapter on {} failed", scene.here.name))
+pub(super) fn adapter_failure(context: &FailureContext<'_>) -> Finding {
+    Finding::new("TODO", Cause::ADAPTER_FAILURE, format!("The adapter on {} failed", context.here.name))
         .next("Keep the driver's report, for the maker: dmesg -T")
         .next("Reload the driver or reboot. If it comes back, check cooling, the PCIe slot and the firmware")
 }
 
 /// Alone, it may be a spare port.
-fn port_down(scene: &FailureContext<'_>) -> Finding {
-    let is_alone = !scene
-        .signs
-        .iter()
-        .any(|sign| !matches!(sign, Symptom::Async(_) | Symptom::Complaint(Complaint::PortDown)));
-    let device = scene.here.device.as_deref().unwrap_or("an adapter");
+fn port_down(context: &FailureContext<'_>) -> Finding {
+    let is_alone = !context.symptoms.iter().any(|symptom| {
+        !matches!(symptom, Symptom::Async(_) | Symptom::Complaint(Complaint::PortDown))
+    });
+    let device = context.here.device.as_deref().unwrap_or("an adapter");
     port_faults::port_down(DownPort {
-        summary: format!("A port of {device} on {} was down", scene.here.name),
+        summary: format!("A port of {device} on {} was down", context.here.name),
         need: if is_alone { PortNeed::Expected } else { PortNeed::LikelyEssential },
         known: KnownOfPort::Reported,
     })

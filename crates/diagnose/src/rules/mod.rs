@@ -1,30 +1,28 @@
-//! From one sign of failure to a finding. Failed runs and logs go through the same rules.
+//! From one symptom of failure to a finding. Failed runs and logs go through the same rules.
 
 pub(crate) mod calls;
 mod completions;
-pub(crate) mod control;
+mod context;
 mod events;
-mod scene;
 mod silence;
-mod ssh;
 
+pub(crate) use context::{EndFacts, FailureContext, LogFacts, Program, RelatedLine};
 use model::Finding;
 use model::symptom::Symptom;
-pub(crate) use scene::{Clue, Clues, End, FailureContext, Program};
 pub(crate) use silence::change_of_fabric;
 
 use model::codes;
 
-pub(crate) fn judge(sign: &Symptom, scene: &FailureContext<'_>) -> Finding {
-    match sign {
-        Symptom::Completion(completion) => completions::judge(completion, scene),
-        Symptom::Call { call, errno } => calls::system(call, *errno, scene),
-        Symptom::DatCall { call, code } => calls::dat(call, code, scene),
-        Symptom::Cm { event, status } => events::cm(event, *status, scene),
-        Symptom::Async(event) => events::asynchronous(*event, scene),
-        Symptom::DatEvent(event) => events::dat(event, scene),
+pub(crate) fn judge(symptom: &Symptom, context: &FailureContext<'_>) -> Finding {
+    match symptom {
+        Symptom::Completion(completion) => completions::judge(completion, context),
+        Symptom::Call { call, errno } => calls::system(call, *errno, context),
+        Symptom::DatCall { call, code } => calls::dat(call, code, context),
+        Symptom::Cm { event, status } => events::cm(event, *status, context),
+        Symptom::Async(event) => events::asynchronous(*event, context),
+        Symptom::DatEvent(event) => events::dat(event, context),
         Symptom::NetworkDirect(code) => network_direct(*code),
-        Symptom::Complaint(complaint) => events::complaint(*complaint, scene),
+        Symptom::Complaint(complaint) => events::complaint(*complaint, context),
     }
 }
 
@@ -43,8 +41,8 @@ fn network_direct(code: u32) -> Finding {
         .next(status.next)
 }
 
-pub(crate) fn no_answer(doing: &str, scene: &FailureContext<'_>) -> Finding {
-    silence::unreachable(format!("{} got no answer while {doing}", scene.here.subject()), scene)
+pub(crate) fn no_answer(doing: &str, context: &FailureContext<'_>) -> Finding {
+    silence::unreachable(format!("{} got no answer while {doing}", context.here.subject()), context)
         .confidence(model::Confidence::Likely)
         .next("If the network only loses packets, give it longer: --timeout 60s")
 }

@@ -34,24 +34,24 @@ fn grounds(weight: u8, verdict: impl Into<String>, evidence: impl Into<String>) 
     Some(Grounds { weight, verdict: verdict.into(), evidence: evidence.into() })
 }
 
-pub(super) fn unreachable(summary: String, scene: &FailureContext<'_>) -> Finding {
-    at_stage(summary, Stage::SetUp, scene)
+pub(super) fn unreachable(summary: String, context: &FailureContext<'_>) -> Finding {
+    at_stage(summary, Stage::SetUp, context)
 }
 
-pub(super) fn at_stage(summary: String, stage: Stage, scene: &FailureContext<'_>) -> Finding {
+pub(super) fn at_stage(summary: String, stage: Stage, context: &FailureContext<'_>) -> Finding {
     let mut finding = Finding::new("TODO", Cause::PEER_UNREACHABLE, summary);
-    if scene.program == Program::Ours {
-        return with_path_checks(finding, scene);
+    if context.program == Program::Ours {
+        return with_path_checks(finding, context);
     }
-    let is_infiniband = scene.here.link == Some(LinkKind::InfiniBand);
+    let is_infiniband = context.here.link == Some(LinkKind::InfiniBand);
     let is_transfer = stage == Stage::Transfer;
     let mut suspects: Vec<Suspect> = [
-        Some(dead_peer(scene)),
-        changed_fabric(scene),
-        (!is_infiniband).then(|| wrong_gid(scene)),
-        Some(rails(scene)),
-        (is_transfer && !is_infiniband).then(|| mtu(scene)),
-        is_transfer.then(|| congestion(scene)),
+        Some(dead_peer(context)),
+        changed_fabric(context),
+        (!is_infiniband).then(|| wrong_gid(context)),
+        Some(rails(context)),
+        (is_transfer && !is_infiniband).then(|| mtu(context)),
+        is_transfer.then(|| congestion(context)),
     ]
     .into_iter()
     .flatten()
@@ -67,23 +67,23 @@ pub(super) fn at_stage(summary: String, stage: Stage, scene: &FailureContext<'_>
             finding.summary += &format!(": perhaps {verdict}");
             finding.confidence = Confidence::Possible;
         }
-        None if scene.signs.is_empty() => {}
+        None if context.symptoms.is_empty() => {}
         None => finding.summary += ", and nothing else here says why",
     }
     for Suspect { grounds, step } in suspects {
         finding.evidence.extend(grounds.map(|grounds| grounds.evidence));
         finding.next_steps.push(step.into());
     }
-    finding.next(scene.retest_step())
+    finding.next(context.retest_step())
 }
 
 /// Our own run knows that the peer lives, and chose the GIDs itself.
-fn with_path_checks(mut finding: Finding, scene: &FailureContext<'_>) -> Finding {
-    if let (Some(from), Some(to)) = (scene.here.address, scene.there.address) {
-        let who = &scene.here.name;
+fn with_path_checks(mut finding: Finding, context: &FailureContext<'_>) -> Finding {
+    if let (Some(from), Some(to)) = (context.here.address, context.there.address) {
+        let who = &context.here.name;
         finding = finding.next(format!("Check IP on that path, from {who}: ping -I {from} {to}"));
     }
-    match scene.here.link {
+    match context.here.link {
         Some(LinkKind::InfiniBand) => {
             finding.next("Check the ports, subnet manager and partition: ibstat; sminfo")
         }
@@ -95,9 +95,9 @@ fn with_path_checks(mut finding: Finding, scene: &FailureContext<'_>) -> Finding
     }
 }
 
-fn dead_peer(scene: &FailureContext<'_>) -> Suspect {
-    let mut place = scene.there.name.clone();
-    let is_other_error = |sign: &&Symptom| match sign {
+fn dead_peer(context: &FailureContext<'_>) -> Suspect {
+    let mut place = context.there.name.clone();
+    let is_other_error = |symptom: &&Symptom| match symptom {
         Symptom::Completion(other) => ![status::RETRY_EXC, status::FLUSH].contains(&other.status),
         Symptom::Async(event) => ["_FATAL", "CQ_ERR", "ACCESS_ERR", "REQ_ERR"]
             .iter()
@@ -107,9 +107,9 @@ fn dead_peer(scene: &FailureContext<'_>) -> Suspect {
         }
         _ => false,
     };
-    let grounds = if let Some(crash) = &scene.clues.crash {
-        let is_peer = crash.host.is_some() && crash.host == scene.there.host;
-        let is_ours = crash.host.is_some() && crash.host == scene.here.host;
+    let grounds = if let Some(crash) = &context.log_facts.crash {
+        let is_peer = crash.host.is_some() && crash.host == context.there.host;
+        let is_ours = crash.host.is_some() && crash.host == context.here.host;
         let verdict = match &crash.host {
             Some(host) => format!("a process on {host} died first"),
             None => "a process died first".to_owned(),
@@ -117,16 +117,16 @@ fn dead_peer(scene: &FailureContext<'_>) -> Suspect {
         place = crash.host.clone().filter(|_| !is_ours).unwrap_or(place);
         // Anything else may be another program's, or weeks old.
         let is_of_job =
-            crash.is_kill || (crash.host.is_some() && scene.program == Program::Nccl && !is_ours);
+            crash.is_kill || (crash.host.is_some() && context.program == Program::Nccl && !is_ours);
         grounds(if is_peer { 3 } else { 1 + u8::from(is_of_job) }, verdict, &crash.evidence)
-    } else if let Some(other) = scene.signs.iter().find(is_other_error) {
+    } else if let Some(other) = context.symptoms.iter().find(is_other_error) {
         let evidence = format!(
             "a queue pair that fails stops answering, and this is logged too: {}",
             other.title()
         );
         grounds(2, "another error came first", evidence)
-    } else if scene.hosts_sharing_peer > 1 {
-        let evidence = format!("all {} hosts name that one peer", scene.hosts_sharing_peer);
+    } else if context.hosts_sharing_peer > 1 {
+        let evidence = format!("all {} hosts name that one peer", context.hosts_sharing_peer);
         grounds(2, "that peer, or its link, is at fault", evidence)
     } else {
         None
@@ -137,9 +137,9 @@ fn dead_peer(scene: &FailureContext<'_>) -> Suspect {
     Suspect { grounds, step }
 }
 
-/// How a sign could explain silence, if it is a change to the fabric.
-pub(crate) fn change_of_fabric(sign: &Symptom) -> Option<&'static str> {
-    match sign {
+/// How a symptom could explain silence, if it is a change to the fabric.
+pub(crate) fn change_of_fabric(symptom: &Symptom) -> Option<&'static str> {
+    match symptom {
         Symptom::Complaint(Complaint::PortDown) => Some("a port went down"),
         Symptom::Async(event) => match events::name(*event) {
             "PORT_ERR" => Some("a port went down"),
@@ -152,8 +152,8 @@ pub(crate) fn change_of_fabric(sign: &Symptom) -> Option<&'static str> {
     }
 }
 
-fn changed_fabric(scene: &FailureContext<'_>) -> Option<Suspect> {
-    let (verdict, evidence) = scene.clues.fabric_event.as_ref()?;
+fn changed_fabric(context: &FailureContext<'_>) -> Option<Suspect> {
+    let (verdict, evidence) = context.log_facts.fabric_event.as_ref()?;
     Some(Suspect {
         grounds: grounds(2, *verdict, evidence),
         step: "A change to the fabric: read the subnet manager's or the switch's log for that time"
@@ -161,8 +161,8 @@ fn changed_fabric(scene: &FailureContext<'_>) -> Option<Suspect> {
     })
 }
 
-fn wrong_gid(scene: &FailureContext<'_>) -> Suspect {
-    let (ours, theirs) = (scene.here.gid, scene.there.gid);
+fn wrong_gid(context: &FailureContext<'_>) -> Suspect {
+    let (ours, theirs) = (context.here.gid, context.there.gid);
     let is_ipv4 = |gid: Ipv6Addr| gid.to_ipv4_mapped().is_some();
     let verdict = "the GID is the wrong one";
     let link_local = ours.into_iter().chain(theirs).find(Ipv6Addr::is_unicast_link_local);
@@ -177,19 +177,22 @@ fn wrong_gid(scene: &FailureContext<'_>) -> Suspect {
             format!("the GID {gid} is link-local: on RoCE, no router passes it"),
         ),
         (None, ..)
-            if scene.here.link == Some(LinkKind::Roce) && scene.here.gid_index == Some(0) =>
+            if context.here.link == Some(LinkKind::Roce) && context.here.gid_index == Some(0) =>
         {
             grounds(1, verdict, "GID 0 is in use, which on most adapters is link-local RoCE v1")
         }
         _ => None,
     };
-    let scope = if scene.here.link.is_some() { "" } else { ", if this is RoCE" };
-    Suspect { grounds, step: format!("A wrong GID{scope}. {}", scene.gid_step()) }
+    let scope = if context.here.link.is_some() { "" } else { ", if this is RoCE" };
+    Suspect {
+        grounds,
+        step: format!("A wrong GID{scope}. {}", context.gid_step().unwrap_or_default()),
+    }
 }
 
-fn rails(scene: &FailureContext<'_>) -> Suspect {
+fn rails(context: &FailureContext<'_>) -> Suspect {
     let ipv4 = |gid: Option<Ipv6Addr>| gid?.to_ipv4_mapped();
-    let pair = ipv4(scene.here.gid).zip(ipv4(scene.there.gid));
+    let pair = ipv4(context.here.gid).zip(ipv4(context.there.gid));
     let apart = pair.filter(|(ours, theirs)| ours.octets()[..3] != theirs.octets()[..3]);
     let grounds = apart.and_then(|(ours, theirs)| {
         let evidence = format!("{ours} and {theirs} seem to lie in different subnets");
@@ -197,12 +200,12 @@ fn rails(scene: &FailureContext<'_>) -> Suspect {
     });
     let check = match pair {
         Some((ours, theirs)) => format!("ping -I {ours} {theirs}"),
-        None if scene.here.link == Some(LinkKind::InfiniBand) => {
-            format!("{}; sminfo", scene.doctor())
+        None if context.here.link == Some(LinkKind::InfiniBand) => {
+            format!("{}; sminfo", context.doctor())
         }
-        None => scene.doctor(),
+        None => context.doctor(),
     };
-    let setting = match scene.program {
+    let setting = match context.program {
         Program::Nccl => {
             ". Keep to one rail with NCCL_CROSS_NIC=0, or list the ports in NCCL_IB_HCA"
         }
@@ -216,17 +219,17 @@ fn rails(scene: &FailureContext<'_>) -> Suspect {
     }
 }
 
-fn mtu(scene: &FailureContext<'_>) -> Suspect {
+fn mtu(context: &FailureContext<'_>) -> Suspect {
     let step =
-        format!("A path MTU below the ports', if only large messages fail: {}", scene.doctor());
+        format!("A path MTU below the ports', if only large messages fail: {}", context.doctor());
     Suspect { grounds: None, step }
 }
 
-fn congestion(scene: &FailureContext<'_>) -> Suspect {
+fn congestion(context: &FailureContext<'_>) -> Suspect {
     /// Each step doubles the wait: this is 17 s, and NCCL's own default is 18 or 20.
     const PATIENT: u32 = 22;
-    let timeout = scene.clues.timeout.filter(|_| scene.program == Program::Nccl);
-    let (longer, class) = match scene.program {
+    let timeout = context.log_facts.timeout.filter(|_| context.program == Program::Nccl);
+    let (longer, class) = match context.program {
         Program::Nccl => ("NCCL_IB_TIMEOUT=22", "NCCL_IB_TC"),
         Program::Ucx => ("UCX_RC_TIMEOUT=5s", "UCX_IB_TRAFFIC_CLASS"),
         Program::OpenMpi => ("--mca btl_openib_ib_timeout 22", ""),
@@ -236,7 +239,7 @@ fn congestion(scene: &FailureContext<'_>) -> Suspect {
     if !longer.is_empty() && timeout.is_none_or(|set| (1..PATIENT).contains(&set)) {
         step += &format!(". {longer} waits longer");
     }
-    if !class.is_empty() && scene.here.link != Some(LinkKind::InfiniBand) {
+    if !class.is_empty() && context.here.link != Some(LinkKind::InfiniBand) {
         step += &format!(". On RoCE, {class} must name a lossless class");
     }
     let grounds = timeout.filter(|set| (1..16).contains(set)).and_then(|set| {

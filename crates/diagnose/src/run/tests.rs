@@ -1,7 +1,9 @@
 use model::fault::{Side, errno};
-use model::{Machine, Severity};
+use model::{Host, Machine, Severity};
 
 use super::*;
+use crate::advice::Audience;
+use crate::losses::{counter_findings, fold_retries};
 
 fn hosts(memlock_bytes: Option<u64>) -> Vec<Host> {
     let mut machine = Machine { name: "node".into(), ..Machine::default() };
@@ -12,7 +14,10 @@ fn hosts(memlock_bytes: Option<u64>) -> Vec<Host> {
 fn diagnose(hosts: &[Host], seen: &[(Role, Fault)]) -> Vec<Finding> {
     let once =
         |(role, fault): &(Role, Fault)| Observation { role: *role, fault: fault.clone(), count: 1 };
-    findings(&seen.iter().map(once).collect::<Vec<_>>(), &Context { hosts, ..Context::default() })
+    explain_faults(
+        &seen.iter().map(once).collect::<Vec<_>>(),
+        &RunContext { hosts, ..RunContext::default() },
+    )
 }
 
 fn call(call: &str, errno: i32) -> Fault {
@@ -72,17 +77,20 @@ fn symptoms_become_evidence_for_their_cause() {
 
 #[test]
 fn a_host_name_in_a_command_is_quoted() {
-    let context = Context { server: Some(("a;b", 7)), ..Context::default() };
+    let context = RunContext { server: Some(("a;b", 7)), ..RunContext::default() };
     assert_eq!(context.rerun("connect"), "rdmalens connect 'a;b' --port 7");
 }
 
 #[test]
 fn a_run_over_ssh_is_repeated_over_ssh() {
     for (port, flags) in [(0, "--ssh"), (18520, "--ssh --port 18520")] {
-        let context =
-            Context { server: Some(("me@node2", port)), over_ssh: true, ..Context::default() };
+        let context = RunContext {
+            server: Some(("me@node2", port)),
+            over_ssh: true,
+            ..RunContext::default()
+        };
         assert_eq!(context.rerun("connect"), format!("rdmalens connect me@node2 {flags}"));
-        let step = context.scene(Role::Client).retest_step();
+        let step = failure_context(&context, Role::Client).retest_step();
         assert_eq!(step, format!("Test that path: rdmalens check me@node2 {flags}"));
     }
 }
@@ -97,8 +105,8 @@ fn retries_towards_a_dead_peer_are_evidence_and_no_loss() {
         (unanswered, &["peer-unreachable", "packet-loss"]),
     ] {
         let mut findings = diagnose(&hosts, &[(Role::Client, fault)]);
-        findings.extend(crate::counters(&hosts));
-        crate::fold_retries(&mut findings);
+        findings.extend(counter_findings(&hosts, Audience::OurCommand));
+        fold_retries(&mut findings);
         let causes: Vec<_> = findings.iter().map(|it| it.cause.to_string()).collect();
         assert_eq!(causes, expected);
         assert!(findings.last().unwrap().evidence.concat().contains("rose by 7"));
@@ -110,7 +118,7 @@ fn a_bad_cable_stands_beside_a_dead_peer() {
     let mut hosts = hosts(None);
     hosts[0].counters.insert("symbol_error".into(), 7);
     let mut findings = diagnose(&hosts, &[(Role::Client, Fault::peer_lost("it said nothing"))]);
-    findings.extend(crate::counters(&hosts));
-    crate::fold_retries(&mut findings);
+    findings.extend(counter_findings(&hosts, Audience::OurCommand));
+    fold_retries(&mut findings);
     assert!(findings[1].next_steps[0].to_string().contains("cable"), "{findings:?}");
 }

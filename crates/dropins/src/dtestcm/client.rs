@@ -5,19 +5,24 @@ use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use diagnose::DropInFailure;
 use measure::connect::transport::{Cm, Dapl};
 use measure::connect::{Tally, Transport, Worker};
 use model::fault::errno::ECONNREFUSED;
-use model::{Cause, Confidence, Fault, Finding, Interrupt, units};
+use model::{Fault, Interrupt, units};
 use protocol::dtestcm::{FAREWELL, PORT, RECORD_BYTES, Record};
 use session::control::dial;
 
-use super::run::{Failure, Measured, Run, Times};
+use super::run::{Measured, Run, Times};
 
 /// The stock server takes a disconnect that overtakes the last connection's event for that event.
 const TIME_TO_SETTLE: Duration = Duration::from_millis(50);
 
-pub(super) fn run(run: &Run<'_>, host: &str, interrupt: &Interrupt) -> Result<Measured, Failure> {
+pub(super) fn run(
+    run: &Run<'_>,
+    host: &str,
+    interrupt: &Interrupt,
+) -> Result<Measured, DropInFailure> {
     run.progress.begin("waiting for the server", 0);
     let mut channel = call(run, host, interrupt)?;
     let record = read_record(run, &mut channel)?;
@@ -26,7 +31,7 @@ pub(super) fn run(run: &Run<'_>, host: &str, interrupt: &Interrupt) -> Result<Me
         // If the server has gone, connecting will show it.
         let _ = channel.write_all(&ours.to_bytes());
         if let Some(how) = ours.conflict(theirs) {
-            return Err(Failure::conflict(&how));
+            return Err(DropInFailure::FlagsDiffer(how));
         }
     }
     let route = channel.local_addr().map_err(|error| Fault::call("getsockname", error))?.ip();
@@ -98,7 +103,7 @@ impl<'a> Client<'a, '_> {
         &self,
         worker: &mut Worker<'a, T>,
         times: &mut Times,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), DropInFailure> {
         match self.phases(worker, times) {
             Err(Fault::Stopped) => Err(self.why_stopped(&worker.tally)),
             ended => Ok(ended?),
@@ -158,22 +163,16 @@ impl<'a> Client<'a, '_> {
         }
     }
 
-    fn why_stopped(&self, tally: &Tally) -> Failure {
+    fn why_stopped(&self, tally: &Tally) -> DropInFailure {
         let (made, count) = (tally.established, self.run.options.count);
         // The kernel refuses and disconnects for a dying process before it closes its sockets.
         std::thread::sleep(TIME_TO_SETTLE);
         let so_far = format!("after {made} of {count} connections");
         if self.record.terms.is_none() && tally.failed() > 0 && tally.later_faults.is_empty() {
-            let summary = format!("The server took no more {so_far}");
-            let cause = if made > 0 { Cause::REJECTED_BY_PEER } else { Cause::NO_LISTENER };
             let is_silence = |fault: &Fault| matches!(fault, Fault::NoAnswer { .. });
             // Silence from the start is the fabric's doing, and diagnosed as such.
             if made > 0 || !tally.failures.iter().any(|seen| is_silence(&seen.fault)) {
-                return Finding::new("TODO", cause, summary)
-                    .confidence(Confidence::Likely)
-                    .next("Give both ends the same -c, -u, -p, -m and -b, and one kind of provider")
-                    .next("See whether the server has exited: the stock one does not say its flags")
-                    .into();
+                return DropInFailure::ServerStopped { made, wanted: count.into() };
             }
         }
         match self.server_has_gone() {

@@ -17,7 +17,6 @@ pub use protocol::dtestcm::{MOST_NAME_BYTES, is_sendable};
 
 use self::run::Run;
 use crate::Console;
-use session::explain_alone;
 
 pub const DEFAULT_PROVIDER: &str = "ofa-v2-ib0";
 const DEFAULT_SILENCE: Duration = Duration::from_secs(10);
@@ -93,10 +92,10 @@ pub fn run(
     progress: &Progress,
     console: &dyn Console,
 ) -> Result<Vec<Finding>, Vec<Finding>> {
-    let alone = |fault: Fault| explain_alone(options.role(), fault);
+    let alone = |fault: Fault| vec![diagnose::explain_fault(options.role(), fault)];
     let watch = &StopFlags::new(interrupt.clone()).map_err(alone)?;
     let machine = &inventory::read_machine().map_err(alone)?;
-    let ports = session::counters::PortsWatch::start(machine.active_ports());
+    let ports = inventory::PortsWatch::start(machine.active_ports());
     let run = Run { options, machine, ports, used_cm: false.into(), watch, progress, console };
     let measured = match &options.host {
         Some(host) => client::run(&run, host, &interrupt),

@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use diagnose::{DropInFailure, DropInRun};
+use inventory::PortsWatch;
 use measure::connect::{Greeting, Setup, Steps, Tally, Transport, Worker};
 use measure::{Progress, StopFlags};
 use model::path::Service;
-use model::{Cause, Fault, Finding, Host, Machine, Observation};
+use model::{Fault, Finding, Machine};
 use protocol::dtestcm::{REPLY, REQUEST, cm_port};
 use rdma::dat::conf::DatConf;
 
 use super::adapter::{Adapter, Chooser};
 use super::{Console, Options, lines};
-use session::counters::PortsWatch;
 
 pub(super) struct Run<'a> {
     pub options: &'a Options,
@@ -23,32 +24,6 @@ pub(super) struct Run<'a> {
     pub watch: &'a StopFlags,
     pub progress: &'a Progress,
     pub console: &'a dyn Console,
-}
-
-pub(super) enum Failure {
-    Fault(Fault),
-    /// What only this command can put into words. It stands for the faults that follow from it.
-    Explained(Box<Finding>),
-}
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
-    }
-}
-
-impl From<Finding> for Failure {
-    fn from(finding: Finding) -> Self {
-        Self::Explained(finding.into())
-    }
-}
-
-impl Failure {
-    pub fn conflict(how: &str) -> Self {
-        Finding::new("TODO", Cause::PROTOCOL_ERROR, format!("The two ends' flags differ: {how}"))
-            .next("Give both ends the same -c, -u, -p, -m and -b")
-            .into()
-    }
 }
 
 #[derive(Default)]
@@ -66,7 +41,7 @@ pub(super) struct Measured {
     pub steps: Steps,
     pub tally: Tally,
     pub times: Times,
-    pub ended: Result<(), Failure>,
+    pub ended: Result<(), DropInFailure>,
 }
 
 impl<'a> Run<'a> {
@@ -112,15 +87,15 @@ impl<'a> Run<'a> {
         &self,
         adapter: &Adapter<'_>,
         server: Option<SocketAddr>,
-        phases: impl FnOnce(&mut Worker<'a, T>, &mut Times) -> Result<(), Failure>,
-    ) -> Result<Measured, Failure> {
+        phases: impl FnOnce(&mut Worker<'a, T>, &mut Times) -> Result<(), DropInFailure>,
+    ) -> Result<Measured, DropInFailure> {
         let (start, mut times, count) = (Instant::now(), Times::default(), self.options.count);
         self.used_cm.set(adapter.direct.is_some());
         let mut worker = Worker::open(self.setup(adapter, server), self.watch, self.progress)?;
         self.trace(" Opened Interface Adaptor");
         self.say(&lines::local_address(worker.address(), self.options.port));
         self.progress.begin("making endpoints", count.into());
-        let ended = worker.prepare().map_err(Failure::from).and_then(|()| {
+        let ended = worker.prepare().map_err(DropInFailure::from).and_then(|()| {
             self.trace(&format!(" Created {count} EPs"));
             phases(&mut worker, &mut times)
         });
@@ -171,37 +146,26 @@ impl<'a> Run<'a> {
     /// Prints the figures, unless a failure has made them meaningless.
     pub fn conclude(
         &self,
-        measured: Result<Measured, Failure>,
+        measured: Result<Measured, DropInFailure>,
     ) -> Result<Vec<Finding>, Vec<Finding>> {
         let mut measured = measured.map_err(|failure| self.explain(failure, &Tally::default()))?;
         let had_faults = measured.tally.failed() > 0 || !measured.tally.later_faults.is_empty();
         if had_faults && measured.ended.is_ok() {
             measured.ended = Err(Fault::Stopped.into());
         }
-        if matches!(measured.ended, Ok(()) | Err(Failure::Fault(Fault::Interrupted))) {
+        if matches!(measured.ended, Ok(()) | Err(DropInFailure::Fault(Fault::Interrupted))) {
             lines::results(self.options, &mut measured).iter().for_each(|line| self.say(line));
         }
         measured.ended.map_err(|failure| self.explain(failure, &measured.tally))?;
-        Ok(self.findings(Vec::new()))
+        Ok(self.finished().notes())
     }
 
-    fn explain(&self, failure: Failure, tally: &Tally) -> Vec<Finding> {
+    fn explain(&self, failure: DropInFailure, tally: &Tally) -> Vec<Finding> {
         let of_connections = tally.failures.iter().chain(&tally.later_faults).cloned();
-        match failure {
-            Failure::Fault(fault) => {
-                let ending = Observation { role: self.options.role(), fault, count: 1 };
-                self.findings([ending].into_iter().chain(of_connections).collect())
-            }
-            Failure::Explained(mut finding) => {
-                let symptoms = self.findings(of_connections.collect());
-                finding.evidence.extend(symptoms.into_iter().flat_map(|it| it.evidence));
-                vec![*finding]
-            }
-        }
+        self.finished().explain(failure, of_connections.collect())
     }
 
-    fn findings(&self, seen: Vec<Observation>) -> Vec<Finding> {
-        let host = Host::new(self.options.role(), self.machine, None, None);
-        self.ports.explain(host, seen, self.used_cm.get())
+    fn finished(&self) -> DropInRun<'a> {
+        crate::finished_run(self.options.role(), self.machine, &self.ports, self.used_cm.get())
     }
 }

@@ -3,20 +3,21 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
+use diagnose::DropInFailure;
 use measure::connect::transport::{Cm, Dapl};
 use measure::connect::{Tally, Transport, Worker};
 use model::text::counted;
-use model::{Cause, Confidence, Fault, Finding, QpType, units};
+use model::{Fault, QpType, units};
 use protocol::dtestcm::{PORT, Record, Terms};
 
 use super::adapter::{Adapter, Chooser};
 use super::door::{Caller, Door};
-use super::run::{Failure, Measured, Run, Times};
+use super::run::{Measured, Run, Times};
 
 /// For the last events of a client that has gone.
 const GRACE: Duration = Duration::from_millis(500);
 
-pub(super) fn run(run: &Run<'_>) -> Result<Measured, Failure> {
+pub(super) fn run(run: &Run<'_>) -> Result<Measured, DropInFailure> {
     let chooser = run.chooser();
     let mut adapter = chooser.for_server(None)?;
     run.announce(&adapter);
@@ -49,7 +50,7 @@ impl<'a> Server<'a, '_> {
         adapter: &Adapter<'a>,
         worker: &mut Worker<'a, T>,
         times: &mut Times,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), DropInFailure> {
         let run = self.run;
         for (qualifier, port) in run.ports() {
             worker.listen(port)?;
@@ -86,7 +87,7 @@ impl<'a> Server<'a, '_> {
         self.await_close(worker, times)
     }
 
-    fn await_caller(&self, deadline: Option<Instant>) -> Result<(), Failure> {
+    fn await_caller(&self, deadline: Option<Instant>) -> Result<(), DropInFailure> {
         let (run, mut door) = (self.run, self.door.borrow_mut());
         run.progress.begin("waiting for a client", 0);
         loop {
@@ -101,15 +102,11 @@ impl<'a> Server<'a, '_> {
         }
     }
 
-    fn no_client(&self) -> Failure {
-        let waited = units::round_time(units::nanos(self.run.options.silence()));
-        Finding::new("TODO", Cause::PEER_UNREACHABLE, format!("No client came in {waited}"))
-            .next(format!(
-                "Start one with: dtestcm -h {}",
-                model::shell::name(&self.run.machine.name, "HOST")
-            ))
-            .next(format!("Check that no firewall drops TCP port {PORT}, or raise --timeout"))
-            .into()
+    fn no_client(&self) -> DropInFailure {
+        DropInFailure::NoClient {
+            waited_ns: units::nanos(self.run.options.silence()),
+            tcp_port: PORT,
+        }
     }
 
     /// Returns false if all callers have turned out to be no clients.
@@ -118,7 +115,7 @@ impl<'a> Server<'a, '_> {
         worker: &mut Worker<'a, T>,
         ours: Terms,
         deadline: Option<Instant>,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, DropInFailure> {
         let has_begun = |tally: &Tally| tally.established + tally.failed() > 0;
         let conflict = || self.client(Caller::terms).flatten()?.conflict(ours);
         let patience = self.run.options.silence_while_preparing();
@@ -132,7 +129,7 @@ impl<'a> Server<'a, '_> {
         };
         worker.serve(done, None)?;
         if let Some(how) = conflict() {
-            Err(Failure::conflict(&how))
+            Err(DropInFailure::FlagsDiffer(how))
         } else if has_begun(&worker.tally) {
             Ok(true)
         } else if self.client(|_| ()).is_some() {
@@ -144,7 +141,7 @@ impl<'a> Server<'a, '_> {
         }
     }
 
-    fn accept_all<T: Transport>(&self, worker: &mut Worker<'a, T>) -> Result<(), Failure> {
+    fn accept_all<T: Transport>(&self, worker: &mut Worker<'a, T>) -> Result<(), DropInFailure> {
         let count = u64::from(self.run.options.count);
         self.run.progress.begin("accepting", 0);
         let served = self.serve(worker, |tally| tally.established + tally.failed() >= count);
@@ -152,14 +149,7 @@ impl<'a> Server<'a, '_> {
         let so_far = format!("{made} of {}", counted(count, "connection"));
         match served {
             Ok(()) | Err(Fault::NoAnswer { .. }) if made < count && !self.client_is_ours() => {
-                Err(Finding::new(
-                    "TODO",
-                    Cause::PEER_LOST,
-                    format!("The client stopped after {so_far}"),
-                )
-                .next("Give both ends the same -c")
-                .next("If they had, see whether the client was killed or cut off")
-                .into())
+                Err(DropInFailure::ClientStopped { made, wanted: count })
             }
             Ok(()) if made < count => Err(Fault::peer_lost(format!("it made {so_far}")).into()),
             served => Ok(served?),
@@ -170,7 +160,7 @@ impl<'a> Server<'a, '_> {
         &self,
         worker: &mut Worker<'a, T>,
         times: &mut Times,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), DropInFailure> {
         let (run, count) = (self.run, u64::from(self.run.options.count));
         let is_ours = self.client_is_ours();
         let has_finished = || self.client(Caller::has_finished) == Some(true);
@@ -194,13 +184,10 @@ impl<'a> Server<'a, '_> {
         };
         self.serve(worker, |tally| is_done(tally) || wants_more(tally))?;
         if wants_more(&worker.tally) {
-            let summary =
-                format!("The client asked for more than {}", counted(count, "connection"));
-            return Err(Finding::new("TODO", Cause::REJECTED_BY_PEER, summary)
-                .confidence(Confidence::Likely)
-                .evidence(format!("server: refused {}", counted(worker.tally.strangers, "request")))
-                .next("Give both ends the same -c")
-                .into());
+            return Err(DropInFailure::TooManyRequests {
+                wanted: count,
+                refused: worker.tally.strangers,
+            });
         }
         match is_done(&worker.tally) || has_finished() {
             true => Ok(()),

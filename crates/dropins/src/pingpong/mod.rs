@@ -6,16 +6,17 @@ mod side_channel;
 
 use std::time::Duration;
 
+use diagnose::{DropInFailure, explain_fault};
+use inventory::PortsWatch;
 use measure::StopFlags;
 use measure::transfer::pingpong::Endpoint;
 pub use measure::transfer::pingpong::Terms;
-use model::{Cause, Fault, Finding, Host, Interrupt, Machine, Observation, QpType};
+use model::{Fault, Finding, Interrupt, Machine, QpType};
 pub use protocol::pingpong::PORT;
 use protocol::pingpong::Record;
 use side_channel::SideChannel;
 
 use crate::Console;
-use session::counters::PortsWatch;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -37,23 +38,15 @@ pub fn run(
     console: &dyn Console,
 ) -> Result<Vec<Finding>, Vec<Finding>> {
     let role = options.terms.role;
-    let machine = inventory::read_machine().map_err(|fault| session::explain_alone(role, fault))?;
+    let machine = inventory::read_machine().map_err(|fault| vec![explain_fault(role, fault)])?;
     let mut in_use = None;
     let ended = exchange(options, &machine, interrupt, console, &mut in_use);
-    let has_begun = in_use.is_some();
-    let ports = in_use.unwrap_or_else(|| PortsWatch::start(std::iter::empty()));
-    let explain = |seen| ports.explain(Host::new(role, &machine, None, None), seen, false);
-    let Err(fault) = ended else { return Ok(explain(Vec::new())) };
-    let is_silence =
-        has_begun && matches!(fault, Fault::NoAnswer { .. } | Fault::Completion { .. });
-    let mut findings = explain(vec![Observation { role, fault, count: 1 }]);
-    let is_unexplained =
-        |it: &&mut Finding| ![Cause::LINK_DOWN, Cause::MTU_MISMATCH].contains(&it.cause);
-    if let Some(first) = findings.first_mut().filter(|it| is_silence && is_unexplained(it)) {
-        let step = "Read the other end's output, and give both the same --type, --size, --iters and --mtu, and GIDs of one RoCE version: they are not exchanged";
-        first.next_steps.insert(0, step.into());
+    let failure = if in_use.is_some() { DropInFailure::Pingpong } else { DropInFailure::Fault };
+    let run = crate::finished_run(role, &machine, &in_use.unwrap_or_default(), false);
+    match ended {
+        Ok(()) => Ok(run.notes()),
+        Err(fault) => Err(run.explain(failure(fault), Vec::new())),
     }
-    Err(findings)
 }
 
 fn exchange<'a>(

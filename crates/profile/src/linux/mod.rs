@@ -3,7 +3,6 @@
 mod access;
 mod counter;
 mod events;
-mod ports;
 mod processes;
 mod program;
 mod record;

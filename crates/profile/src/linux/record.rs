@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::ports::PortsWatch;
+use inventory::PortsWatch;
 use model::Machine;
 use model::profile::Part;
 use model::recording::{Recording, RecordingProblem};

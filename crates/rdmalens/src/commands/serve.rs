@@ -76,7 +76,7 @@ impl Serve {
         Ok(match self.serve(signals::interrupt()?) {
             Ok(all_succeeded) if all_succeeded || !self.once => ExitCode::SUCCESS,
             Ok(_) => ExitCode::FAILURE,
-            Err(fault) => output::fail(&session::explain_alone(Role::Server, fault)),
+            Err(fault) => output::fail(&[diagnose::explain_fault(Role::Server, fault)]),
         })
     }
 

@@ -5,8 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
-use profile::linux::{keep_childrens_statuses, was_ignored};
 use model::Interrupt;
+use profile::linux::{keep_childrens_statuses, was_ignored};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 

@@ -1,8 +1,8 @@
 //! Ctrl-C.
 
 use anyhow::Context;
-use profile::windows::outlive_console_events;
 use model::Interrupt;
+use profile::windows::outlive_console_events;
 
 /// Ctrl-C asks the run to stop and report. No second one ends us, which would leave the trace on.
 pub fn interrupt() -> anyhow::Result<Interrupt> {

@@ -1,6 +1,6 @@
 //! How each of `check`'s parts ended.
 
-use diagnose::Context;
+use diagnose::RunContext;
 use model::check::{CheckPart, CheckResult, PartState, Subject};
 use model::transfer::Kind;
 use model::{Job, Observation, Report, Severity, Test};
@@ -36,7 +36,7 @@ impl Parts {
         self.is_running = false;
     }
 
-    pub fn result(&self, job: &Job, report: &Report, context: &Context<'_>) -> CheckResult {
+    pub fn result(&self, job: &Job, report: &Report, context: &RunContext<'_>) -> CheckResult {
         let part = |&name: &Subject| {
             let (state, why) = match self.failure(name, context) {
                 Some(why) => (PartState::Failed, Some(why)),
@@ -50,9 +50,9 @@ impl Parts {
         CheckResult { parts: Subject::ALL.iter().map(part).collect() }
     }
 
-    fn failure(&self, name: Subject, context: &Context<'_>) -> Option<String> {
+    fn failure(&self, name: Subject, context: &RunContext<'_>) -> Option<String> {
         let own = self.begun.iter().filter(|(subject, _)| *subject == name);
-        let findings = own.flat_map(|(_, seen)| diagnose::findings(seen, context));
+        let findings = own.flat_map(|(_, seen)| diagnose::explain_faults(seen, context));
         findings.filter(|it| it.severity == Severity::Error).map(|it| it.summary).next()
     }
 

@@ -1,6 +1,6 @@
 //! What was seen on one path, and the findings that it makes.
 
-use diagnose::Context;
+use diagnose::RunContext;
 use model::connect::{ConnectResult, FailureCount};
 use model::machine::{Counters, Port, PortName};
 use model::path::Negotiated;
@@ -84,15 +84,16 @@ impl Rail {
         &mut self,
         machines: Machines<'_>,
         request: &PathRequest,
-        context: &Context<'_>,
+        context: &RunContext<'_>,
     ) -> (Vec<Finding>, Option<ConnectResult>) {
-        let mut findings = diagnose::findings(&self.seen, context);
+        let mut findings = diagnose::explain_faults(&self.seen, context);
         diagnose::only_large_messages_fail(&self.trials, &mut findings);
         let ports = self.used_ports(machines);
         findings.extend(ports.and_then(|[ours, theirs]| diagnose::mtu_mismatch(ours.1, theirs.1)));
-        findings
-            .extend(context.hosts.iter().filter_map(|host| diagnose::overridden(request, host)));
-        findings.extend(diagnose::counters(self.counting(context.hosts)));
+        findings.extend(
+            context.hosts.iter().filter_map(|host| diagnose::ignored_settings(request, host)),
+        );
+        findings.extend(diagnose::counter_findings(self.counting(context.hosts), context.audience));
         findings.extend(self.retested.clone());
         let connect = self.connect.take().map(|mut connect| {
             connect.result.failures = by_cause(&connect.failures, &findings, context);
@@ -118,11 +119,11 @@ impl Rail {
 fn by_cause(
     failures: &[Observation],
     findings: &[Finding],
-    context: &Context<'_>,
+    context: &RunContext<'_>,
 ) -> Vec<FailureCount> {
     let mut counts: Vec<FailureCount> = Vec::new();
     for seen in failures {
-        let own = diagnose::cause(seen, context);
+        let own = diagnose::cause_of_fault(seen, context);
         let told = findings.iter().find(|finding| finding.cause == own).or(findings.first());
         let cause = told.map_or(own, |finding| finding.cause.clone());
         match counts.iter_mut().find(|known| known.cause == cause) {

@@ -129,6 +129,6 @@ impl<'a> Record<'a> {
         }
         self.shared_with = self.shared_with.max(server.shared_with);
         self.waited_ns = self.waited_ns.saturating_add(server.waited_ns);
-        self.notes.extend(diagnose::strangers(server.refused_connections));
+        self.notes.extend(diagnose::refused_connections(server.refused_connections));
     }
 }

@@ -1,6 +1,6 @@
 //! The report that a run's record makes.
 
-use diagnose::Context;
+use diagnose::RunContext;
 use model::path::DeviceRequest;
 use model::profile::ProfileResult;
 use model::rail_result::{RailResult, RailState};
@@ -80,16 +80,16 @@ impl Record<'_> {
         [self.client.as_ref(), self.server.as_ref()]
     }
 
-    fn context<'a>(&'a self, hosts: &'a [Host]) -> Context<'a> {
+    fn context<'a>(&'a self, hosts: &'a [Host]) -> RunContext<'a> {
         let server = self.server_name.map(|name| (name, self.job.port));
-        Context {
+        RunContext {
             hosts,
             server,
             over_ssh: self.job.ssh.is_some(),
             ssh_command: self.job.ssh_command.as_deref(),
             from: self.job.from.as_deref().filter(|_| self.server_name == self.job.host.as_deref()),
             serve_flags: self.serve_flags,
-            drop_in: false,
+            audience: diagnose::Audience::OurCommand,
         }
     }
 
@@ -191,7 +191,7 @@ impl Record<'_> {
                 self.machines().into_iter().flatten().find_map(diagnose::rails::without_cm),
             );
         }
-        findings.extend(diagnose::sharing(self.shared_with, self.waited_ns));
+        findings.extend(diagnose::shared_server(self.shared_with, self.waited_ns));
         findings.extend(diagnose::lost_messages(&self.latency, &self.bandwidth));
         if let Some(result) = &self.doctor {
             super::doctor::add_findings(self, result, findings);

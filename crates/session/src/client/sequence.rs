@@ -64,7 +64,7 @@ fn on_each(
         path::choose(&job.path, tester.sites)?;
         // Each rail's finding may be only a warning, and a run that measured nothing has failed.
         let reason = "none of the rails to be measured is ready at both ends".into();
-        record.notes.push(crate::first_finding(Role::Client, Fault::NoDevice { reason }));
+        record.notes.push(diagnose::explain_fault(Role::Client, Fault::NoDevice { reason }));
     }
     record.rails = planned.iter().map(rail).collect();
     let mut tests = job.tests.clone();

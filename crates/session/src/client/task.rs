@@ -122,7 +122,7 @@ fn outcome(report: Report) -> TaskOutcome {
         report.of_severity(Severity::Error).min_by_key(|it| it.cause != Cause::DATA_CORRUPT);
     let counters = [Role::Client, Role::Server].map(|role| {
         let mut counters = report.host(role).map(|host| host.counters.clone()).unwrap_or_default();
-        counters.retain(|name, _| diagnose::is_trouble(name));
+        counters.retain(|name, _| diagnose::is_trouble_counter(name));
         counters
     });
     TaskOutcome {

@@ -1,5 +1,6 @@
 //! One test, from asking for it to the server's outcome.
 
+use inventory::CounterWatch;
 use measure::connect::ClientRun;
 use measure::transfer::{Run, Setup};
 use measure::{PeerLink, Progress};
@@ -13,7 +14,6 @@ use super::rail::ConnectRecord;
 use super::record::Record;
 use super::rows::RowMaker;
 use crate::control::ControlLink;
-use crate::counters::CounterWatch;
 use crate::path::MachinePair;
 use crate::test_profile::TestProfile;
 

@@ -72,7 +72,7 @@ fn obey(
         (Interrupt::default(), order.synchronized_test.map(|_| StartBarrier::default()));
     let unstarted = |fault| {
         cue.iter().for_each(|cue| _ = cue.ready.fetch_add(1, Relaxed));
-        let why = crate::first_finding(Role::Server, fault);
+        let why = diagnose::explain_fault(Role::Server, fault);
         TaskOutcome { reading: Reading::failed(why.cause, why.summary), ..TaskOutcome::default() }
     };
     let run = |task: &PairTask| {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use inventory::CounterWatch;
 use measure::PeerLink;
 use measure::transfer::{Run, Setup};
 use model::fault::observe;
@@ -13,7 +14,6 @@ use protocol::{Message, Outcome, out_of_turn};
 
 use super::{Log, Server, cluster_node, relay, with_cause};
 use crate::control::ControlLink;
-use crate::counters::CounterWatch;
 use crate::test_profile::TestProfile;
 
 /// A client that asks for nothing for this long gives up its seat.

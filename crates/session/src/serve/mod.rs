@@ -208,7 +208,8 @@ impl Server {
 /// For the log, with the name that a report would give it.
 fn with_cause(fault: &Fault, machine: Option<&Machine>) -> String {
     let (role, host) = (Role::Server, machine.map(|it| Host::new(Role::Server, it, None, None)));
-    let context = diagnose::Context { hosts: host.as_slice(), ..Default::default() };
-    let cause = diagnose::cause(&Observation { role, fault: fault.clone(), count: 1 }, &context);
+    let context = diagnose::RunContext { hosts: host.as_slice(), ..Default::default() };
+    let cause =
+        diagnose::cause_of_fault(&Observation { role, fault: fault.clone(), count: 1 }, &context);
     format!("{fault} [{cause}]")
 }

@@ -40,13 +40,13 @@ pub(super) fn run(session: &ClientConnection<'_>, job: &Job) -> Result<(), Fault
     })?;
     if let Err(overtime @ Fault::OverLimit { .. }) = watch.check() {
         report.findings.retain(|finding| finding.cause != model::Cause::INTERRUPTED);
-        report.findings.splice(..0, crate::explain_alone(Role::Server, overtime));
+        report.findings.insert(0, diagnose::explain_fault(Role::Server, overtime));
         report.ok = false;
     }
     // The job's own tests all hold their tickets from the start.
     let others = tickets.first().map_or(0, |first| first.shared_with() + 1 - tickets.len() as u64);
     let waited = tickets.iter().map(|ticket| model::units::nanos(ticket.waited)).sum();
-    report.findings.extend(diagnose::sharing(others, waited));
+    report.findings.extend(diagnose::shared_server(others, waited));
     log(&format!("a run against {host}: {}", if report.ok { "done" } else { "failed" }));
     server.any_failed.fetch_or(!report.ok, Relaxed);
     link.send(&Message::Relayed { report: Box::new(report) })

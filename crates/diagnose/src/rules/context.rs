@@ -7,6 +7,8 @@ use model::machine::LinkKind;
 use model::shell;
 use model::symptom::Symptom;
 
+use crate::advice::Audience;
+
 /// Programs whose settings the advice can name.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) enum Program {
@@ -21,7 +23,7 @@ pub(crate) enum Program {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct End {
+pub(crate) struct EndFacts {
     /// `node2`, `the server (node2)` or `the other end`.
     pub name: String,
     /// A name or address that a command can take.
@@ -38,7 +40,7 @@ pub(crate) struct End {
     pub open_files: Option<u64>,
 }
 
-impl End {
+impl EndFacts {
     /// To begin a sentence with. A host's name keeps its case.
     pub fn subject(&self) -> String {
         if self.name.contains(' ') { crate::capital(&self.name) } else { self.name.clone() }
@@ -47,7 +49,7 @@ impl End {
 
 /// A line that is no RDMA failure, and bears on one.
 #[derive(Debug, Clone)]
-pub(crate) struct Clue {
+pub(crate) struct RelatedLine {
     /// Where it is, and what it says.
     pub evidence: String,
     pub host: Option<String>,
@@ -56,10 +58,10 @@ pub(crate) struct Clue {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Clues {
+pub(crate) struct LogFacts {
     /// A crash, kill or GPU error ahead of the failures of its log.
-    pub crash: Option<Clue>,
-    pub iommu_fault: Option<Clue>,
+    pub crash: Option<RelatedLine>,
+    pub iommu_fault: Option<RelatedLine>,
     /// What changed at either end, and the evidence.
     pub fabric_event: Option<(&'static str, String)>,
     pub uses_gpu_memory: bool,
@@ -74,12 +76,14 @@ pub(crate) struct Clues {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct FailureContext<'a> {
     /// Who saw the failure.
-    pub here: End,
-    pub there: End,
+    pub here: EndFacts,
+    pub there: EndFacts,
     pub program: Program,
-    /// Every kind of sign in the run or the logs, the one being judged too.
-    pub signs: &'a [Symptom],
-    pub clues: Clues,
+    /// Which of our programs it is, where `program` is ours.
+    pub audience: Audience,
+    /// Every kind of symptom in the run or the logs, the one being judged too.
+    pub symptoms: &'a [Symptom],
+    pub log_facts: LogFacts,
     /// How many hosts name `there` as their peer, where they name no other.
     pub hosts_sharing_peer: usize,
     /// What follows the host in a command that reaches the same server.
@@ -89,8 +93,13 @@ pub(crate) struct FailureContext<'a> {
 }
 
 impl FailureContext<'_> {
+    /// Whether the advice may name the flags of our own commands.
+    pub fn has_our_flags(&self) -> bool {
+        self.program == Program::Ours && self.audience == Audience::OurCommand
+    }
+
     pub fn saw_status(&self, status: u32) -> bool {
-        self.signs.iter().any(|sign| sign.status() == Some(status))
+        self.symptoms.iter().any(|symptom| symptom.status() == Some(status))
     }
 
     /// `there`, as a word of a command.
@@ -107,7 +116,7 @@ impl FailureContext<'_> {
     pub fn retest(&self, command: &str) -> String {
         let mut line = format!("rdmalens {command} {}{}", self.peer_word(), self.server_flags);
         if self.program != Program::Ours {
-            let End { device, gid_index, .. } = &self.here;
+            let EndFacts { device, gid_index, .. } = &self.here;
             line.extend(
                 device.as_deref().map(|name| format!(" --device {}", shell::name(name, "DEVICE"))),
             );
@@ -129,11 +138,12 @@ impl FailureContext<'_> {
     }
 
     /// How this program is given a GID.
-    pub fn gid_step(&self) -> String {
+    pub fn gid_step(&self) -> Option<String> {
         let setting = match self.program {
             Program::Ours => {
-                return "Leave out --gid-index and --peer-gid-index, so that they are chosen for you"
-                    .into();
+                let step =
+                    "Leave out --gid-index and --peer-gid-index, so that they are chosen for you";
+                return self.has_our_flags().then(|| step.into());
             }
             Program::Nccl => "NCCL_IB_GID_INDEX=N",
             Program::Ucx => "UCX_IB_GID_INDEX=N",
@@ -142,8 +152,8 @@ impl FailureContext<'_> {
             Program::Perftest => "-x N",
             Program::Other => "its index",
         };
-        format!(
+        Some(format!(
             "Find each host's RoCE v2 GID with a routed address (rdmalens doctor), and give the program {setting}"
-        )
+        ))
     }
 }

@@ -4,7 +4,7 @@ use model::fault::SSH_SHELL;
 use model::text::user_and_host;
 use model::{Cause, Confidence, Finding, shell, units};
 
-use crate::Context;
+use crate::run_context::RunContext;
 
 /// ssh's own failures. Any other status is that of the command.
 const SSH_ERROR: i32 = 255;
@@ -99,7 +99,7 @@ pub(super) fn not_installed(
     finding
 }
 
-pub(super) fn unreachable(address: &str, context: &Context<'_>) -> Finding {
+pub(super) fn unreachable(address: &str, context: &RunContext<'_>) -> Finding {
     let summary = format!("ssh started the server, but {address} cannot be reached");
     Finding::new("TODO", Cause::PEER_UNREACHABLE, summary)
         .confidence(Confidence::Likely)

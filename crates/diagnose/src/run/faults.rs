@@ -6,19 +6,28 @@ use std::net::{IpAddr, SocketAddr};
 use model::fault::errno::*;
 use model::limits::Limit;
 use model::serve_flags::ServeFlags;
-use model::{Cause, Confidence, Fault, Finding, Role, shell};
+use model::{Cause, Confidence, Fault, Finding, NextStep, Role, shell};
 
-use super::{calls, ssh};
+use super::ssh;
+use crate::advice::{Audience, package};
+use crate::capital;
 use crate::port_faults::{DownPort, KnownOfPort, PortNeed, dead_management_queue, port_down};
-use crate::{Context, capital};
+use crate::rules::{FailureContext, calls};
+use crate::run_context::RunContext;
 
-pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding {
+pub(super) fn explain(
+    fault: &Fault,
+    failure: &FailureContext<'_>,
+    role: Role,
+    context: &RunContext<'_>,
+) -> Finding {
     let (who, other) = (context.who(role), context.who(role.other()));
+    let has_our_flags = failure.has_our_flags();
     let plain = |cause| Finding::new("TODO", cause, capital(&fault.to_string()));
     // It is a line for the shell, so it must be the user's own, and never come from a peer's fault.
     let ssh = context.ssh_command.filter(|command| *command != "ssh");
     match fault {
-        Fault::Dial { address, errno } => dial(address, *errno, context),
+        Fault::Dial { address, errno } => dial(address, *errno, failure, context),
         Fault::SshEnded { host, status, last_words } => ssh::ended(host, ssh, *status, last_words),
         Fault::SshSilent { host, ns, last_words } => ssh::silent(host, ssh, *ns, last_words),
         Fault::NotInstalled { host, binary, systems } => {
@@ -27,7 +36,10 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
         Fault::UnknownHost { host, error } => {
             Finding::new("TODO", Cause::UNKNOWN_HOST, format!("The name {host} does not resolve"))
                 .evidence(error)
-                .next("Check the spelling, or give an address. A port goes in --port, not in HOST")
+                .next(match context.audience {
+                    Audience::OurCommand => "Check the spelling, or give an address. A port goes in --port, not in HOST",
+                    Audience::DropIn => "Check the spelling, or give an address",
+                })
         }
         Fault::WrongKey { from } => {
             Finding::new("TODO", Cause::WRONG_KEY, format!("{} holds a different key", capital(&other)))
@@ -68,10 +80,10 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
         Fault::NoDevice { .. } => plain(Cause::NO_RDMA_DEVICE)
             .next("List the devices and their ports there: ibv_devinfo; rdma link"),
         Fault::NoPath { ports, .. } => Finding { evidence: ports.clone(), ..plain(Cause::NO_RDMA_PATH) }
-            .next("If a router joins them, name the pair: --device NAME --peer-device NAME")
-            .next(format!("Or measure TCP: {} --via tcp", context.rerun("connect"))),
+            .next_if(has_our_flags, "If a router joins them, name the pair: --device NAME --peer-device NAME")
+            .next_if(has_our_flags, NextStep::with_command("Or measure TCP", format!("{} --via tcp", context.rerun("connect")))),
         Fault::BadGid { usable, .. } => Finding { evidence: usable.clone(), ..plain(Cause::GID_UNUSABLE) }
-            .next("Leave out --gid-index and --peer-gid-index, so that they are chosen for you"),
+            .next_steps(failure.gid_step()),
         Fault::Library { library, error } => {
             Finding::new("TODO", Cause::UNSUPPORTED, format!("{library} cannot be loaded on {who}"))
                 .evidence(error)
@@ -109,18 +121,15 @@ pub(crate) fn fault(fault: &Fault, role: Role, context: &Context<'_>) -> Finding
     }
 }
 
-pub(crate) fn package(library: &str) -> &'static str {
-    match library {
-        _ if library.starts_with("libdat") => "libdapl2",
-        _ if library.starts_with("librdmacm") => "librdmacm1",
-        _ => "libibverbs1 ibverbs-providers",
-    }
-}
-
-fn dial(address: &str, errno: i32, context: &Context<'_>) -> Finding {
+fn dial(
+    address: &str,
+    errno: i32,
+    failure: &FailureContext<'_>,
+    context: &RunContext<'_>,
+) -> Finding {
     let evidence = format!("connecting to {address}: {}", io::Error::from_raw_os_error(errno));
     let finding = match errno {
-        EMFILE | ENFILE => calls::system("socket", Some(errno), &context.scene(Role::Client)),
+        EMFILE | ENFILE => calls::system("socket", Some(errno), failure),
         _ if context.over_ssh => ssh::unreachable(address, context),
         ECONNREFUSED => {
             let finding = Finding::new("TODO", Cause::NO_LISTENER, format!("No server is listening at {address}"));
@@ -155,7 +164,7 @@ fn over_limit(fault: &Fault, limit: Limit, in_use: u64, who: &str) -> Finding {
 }
 
 /// A bare `rdmalens serve` would listen on every address, whatever the user had chosen.
-fn restart_step(context: &Context<'_>) -> String {
+fn restart_step(context: &RunContext<'_>) -> String {
     match context.serve_flags {
         _ if context.over_ssh => "Run this again".to_owned(),
         Some(flags) if flags.open => format!("Start it again: {}", flags.command()),

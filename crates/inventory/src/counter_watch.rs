@@ -1,0 +1,99 @@
+//! Reads counters before a run and after it, to see which of them rose.
+
+use model::machine::{Counters, Port, PortName};
+use model::path::PathEnd;
+use model::{Fault, Path, Role, Via};
+
+/// Watches the counters of one end of a path during a test.
+pub struct CounterWatch<'a> {
+    end: &'a PathEnd,
+    via: Via,
+    before: Counters,
+}
+
+/// The counters of the RDMA port, or of TCP or UDP, together with those of the interface.
+fn read(end: &PathEnd, via: Via) -> Counters {
+    let mut counters = match &end.rdma {
+        Some(rdma) => crate::counters(&rdma.name),
+        None => crate::ip_counters()
+            .into_iter()
+            .filter(|(name, _)| name.starts_with(via.name()))
+            .collect(),
+    };
+    counters.extend(
+        end.address.iter().flat_map(|address| crate::interface_counters(&address.interface)),
+    );
+    counters
+}
+
+impl<'a> CounterWatch<'a> {
+    /// Takes the first reading at the end of `path` that has `role`.
+    pub fn start(path: &'a Path, role: Role) -> Self {
+        let (end, via) = (path.end(role), path.via);
+        Self { end, via, before: read(end, via) }
+    }
+
+    /// Whether the name of any counter begins with `prefix`. Not every kernel has every counter.
+    pub fn has(&self, prefix: &str) -> bool {
+        self.before.keys().any(|name| name.starts_with(prefix))
+    }
+
+    /// Returns how far each counter rose, and a fault if the port itself has one.
+    pub fn finish(&self, has_failed: bool) -> (Counters, Option<Fault>) {
+        let rises = crate::rises(&self.before, &read(self.end, self.via));
+        let cm_failed = has_failed && self.via == Via::Cm;
+        let fault = self.end.rdma.as_ref().and_then(|it| port_fault(&it.name, &rises, cm_failed));
+        (rises, fault)
+    }
+}
+
+/// We have to look at the port, because no completion says that the link went down. On an
+/// unreliable transport, requests do not even fail.
+fn port_fault(name: &PortName, rises: &Counters, cm_failed: bool) -> Option<Fault> {
+    let port = name.to_string();
+    if crate::is_down(name) {
+        Some(Fault::LinkDown { port, state: "is down".into() })
+    } else if rises.contains_key("link_downed") {
+        Some(Fault::LinkDown { port, state: "went down and came up again".into() })
+    } else {
+        let is_dead = cm_failed && crate::is_management_queue_dead(name);
+        is_dead.then_some(Fault::ManagementQueueDead { port })
+    }
+}
+
+/// Watches the counters of several ports. It serves a drop-in or a profiled program, for which we
+/// may not know beforehand which port a library will choose.
+#[derive(Default)]
+pub struct PortsWatch<'a>(Vec<(&'a Port, Counters)>);
+
+impl<'a> PortsWatch<'a> {
+    /// Takes the first reading of each port.
+    pub fn start(ports: impl Iterator<Item = &'a Port>) -> Self {
+        Self(ports.map(|port| (port, crate::port_counters(port))).collect())
+    }
+
+    /// The ports that were given to [`Self::start`].
+    pub fn ports(&self) -> Vec<&'a Port> {
+        self.0.iter().map(|(port, _)| *port).collect()
+    }
+
+    /// How far each counter has risen, added up over the ports of `device`, or over all ports.
+    pub fn changes(&self, device: Option<&str>) -> Counters {
+        let mut sum = Counters::new();
+        for (port, before) in
+            self.0.iter().filter(|(port, _)| device.is_none_or(|name| port.name.device == name))
+        {
+            for (name, rise) in crate::rises(before, &crate::port_counters(port)) {
+                *sum.entry(name).or_default() += rise;
+            }
+        }
+        sum
+    }
+
+    /// The fault of the port, given its `rises`, if only one port is watched. Among several, a port
+    /// that went down may not be the one in use. `cm_failed` says that a run over rdma_cm failed.
+    pub fn fault(&self, rises: &Counters, cm_failed: bool) -> Option<Fault> {
+        let [(port, _)] = self.0[..] else { return None };
+        port_fault(&port.name, rises, cm_failed)
+    }
+}
