@@ -1,11 +1,17 @@
-//! The C layouts of rdma-core and uDAPL, and tables of their functions.
+//! The C layouts of rdma-core and uDAPL, and tables of their functions. Internal to rdmalens.
+//!
+//! [`rdma::Verbs`], [`rdma::Cm`] and [`dat::Dat`] each load one library at run time and hold
+//! pointers to its functions. Everything else has its C name, so the libraries' manual pages are
+//! its documentation.
 //!
 //! `cargo xtask bindings` writes `generated/` from the system's headers, which rdma-core and uDAPL
-//! both offer under a BSD licence. Internal to rdmalens.
+//! both offer under a BSD licence.
 
+#![warn(missing_docs)]
 #![allow(unsafe_code, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
-#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+/// libibverbs and librdmacm.
+#[allow(missing_docs, clippy::all, clippy::undocumented_unsafe_blocks)]
 pub mod rdma {
     use libc::{
         pthread_cond_t, pthread_mutex_t, sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage,
@@ -17,7 +23,8 @@ pub mod rdma {
     include!("generated/librdmacm_since_23.rs");
 }
 
-#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+/// libdat2, the uDAPL library.
+#[allow(missing_docs, clippy::all, clippy::undocumented_unsafe_blocks)]
 pub mod dat {
     use libc::{sockaddr, sockaddr_in6};
 

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use model::placement::Placement;
 use model::{Path, Role};
 
+/// Collects the CPUs on which the threads of the current test were seen.
 #[derive(Default)]
 pub struct CpuLog(Mutex<BTreeSet<u32>>);
 
@@ -16,7 +17,7 @@ impl CpuLog {
         self.0.lock().unwrap().insert(cpu);
     }
 
-    /// Where `role`'s end of the test that has just ended ran. The log is then empty.
+    /// Returns where this end of the last test ran, and empties the log.
     pub fn take(&self, path: &Path, role: Role) -> Placement {
         let device = path.end(role).rdma.as_ref().map(|end| &*end.name.device);
         inventory::placement(std::mem::take(&mut self.0.lock().unwrap()), device)

@@ -1,12 +1,60 @@
-//! The measurement engines and their transports. Internal to rdmalens.
+//! The measuring loops and their transports. They collect figures and faults, and never judge them.
+//! Internal to rdmalens.
+//!
+//! Both ends of a test run the same code. They keep in step through a [`PeerLink`], which the caller
+//! provides. [`StopFlags`] tell every thread when to stop, and [`Progress`] shows another thread how
+//! far the test has come. Nothing is allocated, formatted or locked in a timed loop.
+//!
+//! - [`transfer::run`] measures latency or bandwidth. It takes a [`transfer::TransferSetup`], and
+//!   fills a [`transfer::TransferRun`].
+//! - [`connect::run_client`] and [`connect::run_server`] measure the setting up of connections. Each
+//!   thread is a [`connect::ConnectWorker`] over a [`connect::ConnectTransport`].
+//!
+//! # The traits under a transfer
+//!
+//! There is one set of loops for latency (`transfer/latency.rs`) and one for bandwidth
+//! (`transfer/bandwidth.rs`). They are generic over three traits, all dispatched statically.
+//! [`transfer::run`] is the one place that chooses the implementations.
+//!
+//! | Trait | In `transfer/` | What it decides | Implementations |
+//! |---|---|---|---|
+//! | `TransferTransport` | `transport.rs` | What carries a message | `RdmaTransport`, `TcpTransport`, `UdpTransport` |
+//! | `Posting` | `rdma/posting.rs` | How requests reach an RDMA device | `PostSend` |
+//! | `Memory` | `rdma/memory.rs` | Where its buffers are | `HostMemory` |
+//!
+//! `transfer/rdma/null.rs` implements the last two without a device, for the tests of the loops.
+//!
+//! # From `--size` to a work request
+//!
+//! 1. The sizes are in [`TransferPlan::sizes`](model::transfer::TransferPlan::sizes). The largest
+//!    one decides the [`BufferLayout`](model::transfer::BufferLayout), for which
+//!    `OpenAdapter::transport` (`transfer/rdma/open.rs`) registers memory.
+//! 2. `Engine::each_size` (`transfer/engine.rs`) runs a warm-up pass and a timed pass for each size.
+//!    `TransferTransport::begin` gives the size to the transport, which keeps it as `bytes`.
+//! 3. `RdmaTransport::request` (`transfer/rdma/requests.rs`) builds a [`rdma::verbs::WorkRequest`]
+//!    whose segment has that length. A bandwidth pass builds a list of them once, and posts it again
+//!    and again.
+//! 4. `Posting::post` or `Posting::post_prepared` gives it to the device.
+//!
+//! # From a failed completion to a `Fault`
+//!
+//! 1. `RdmaTransport::poll` (`transfer/rdma/completions.rs`) finds a completion that did not succeed.
+//!    [`rdma::verbs::WorkCompletion::check`] turns it into [`model::Fault::Completion`].
+//! 2. The loop returns that fault. `run_beside` (`threads.rs`) passes it to [`StopFlags::give_up`],
+//!    which stops this end's other threads.
+//! 3. `Engine::run` moves the errors that the device still holds into
+//!    [`TransferRun::pending_faults`](transfer::TransferRun::pending_faults), and sends `Stop` to the
+//!    other end. [`transfer::run`] returns the fault.
+//! 4. The `session` crate gathers the faults of both ends, and `diagnose` finds their cause.
 
+#![warn(missing_docs)]
+
+mod completion_waiter;
 pub mod connect;
 mod cpu_log;
-mod loan;
 pub mod net;
 mod peer;
 mod progress;
-mod sleeper;
 mod sockets;
 mod stop;
 mod threads;
@@ -16,16 +64,17 @@ pub mod transfer;
 pub use peer::PeerLink;
 pub use progress::Progress;
 pub use stop::StopFlags;
-pub use timed::Timed;
+pub use timed::TimedSpans;
 
-/// From the kernel's generator, which cannot fail once the machine has booted.
+/// Returns random bytes from the kernel's generator, which cannot fail once the machine has booted.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the kernel gives random bytes");
     bytes
 }
 
-/// Random, so that a stray packet of an earlier run is out of sequence.
+/// A first packet sequence number. It is random so that a stray packet from an earlier run is out
+/// of sequence.
 fn random_psn() -> u32 {
     u32::from_ne_bytes(random()) & 0xff_ffff
 }

@@ -1,4 +1,4 @@
-//! What every TCP listener of ours does.
+//! Opening TCP listeners.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
@@ -7,7 +7,7 @@ use socket2::{Domain, Socket, Type};
 
 /// Binds and listens, with the longest backlog that the kernel allows. Returns the port.
 pub(crate) fn listen(socket: &Socket, address: SocketAddr) -> Result<u16, Fault> {
-    // A server that is started again must not wait out its last connections.
+    // A restarted server must be able to bind while its old connections are in TIME-WAIT.
     let reuse = socket.set_reuse_address(address.port() != 0);
     reuse.map_err(|error| Fault::call("setsockopt", error))?;
     socket.bind(&address.into()).map_err(|error| Fault::call(&format!("bind {address}"), error))?;
@@ -16,7 +16,8 @@ pub(crate) fn listen(socket: &Socket, address: SocketAddr) -> Result<u16, Fault>
     Ok(bound.as_socket().map_or(0, |bound| bound.port()))
 }
 
-/// A non-blocking listener on `ip` or else on every address, IPv4 and IPv6, and where it is bound.
+/// Opens a non-blocking listener on `ip`, or on every IPv4 and IPv6 address if that is `None`. Also
+/// returns the address to which it is bound.
 pub fn listener(ip: Option<IpAddr>, port: u16) -> Result<(TcpListener, SocketAddr), Fault> {
     let open = |ip: IpAddr| {
         let socket =

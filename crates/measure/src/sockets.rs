@@ -1,4 +1,5 @@
-//! Many non-blocking TCP sockets that exchange records of one size, behind one descriptor.
+//! A set of non-blocking TCP sockets that exchange fixed-size records. One epoll descriptor watches
+//! them all.
 
 use std::io::{self, ErrorKind, Read};
 use std::mem::MaybeUninit;
@@ -10,8 +11,8 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use socket2::{Domain, Socket, Type};
 
-/// Room for connections that turn out not to be the client's.
-pub(crate) const STRANGERS: usize = 256;
+/// Extra room for connections that turn out not to come from the test's client.
+pub(crate) const SPARE_CONNECTIONS: usize = 256;
 /// Marks a listener's key in the epoll set.
 const LISTENER: u64 = 1 << 63;
 
@@ -22,26 +23,29 @@ struct Stream<const N: usize> {
     connecting: bool,
 }
 
-/// What happened to the stream with a given index.
-pub(crate) enum News<const N: usize> {
-    /// Our connect finished.
+/// What has happened to one of the sockets.
+pub(crate) enum SocketEvent<const N: usize> {
+    /// Our `connect` has succeeded.
     Connected,
-    /// A listener gave this new stream.
+    /// A listener has accepted this new socket.
     Accepted,
+    /// A whole record has arrived.
     Record([u8; N]),
-    /// Part of a record came, or nothing after all.
+    /// Only part of a record has arrived, or nothing at all.
     Nothing,
-    /// The stream is no longer watched.
+    /// The other end has closed it, or it has failed. It gives no more events.
     Ended(Option<Fault>),
 }
 
-pub(crate) struct Sockets<const N: usize> {
+/// The sockets, each known by its index. Every record has `N` bytes.
+pub(crate) struct RecordSockets<const N: usize> {
     streams: Vec<Option<Stream<N>>>,
-    /// Indices to use again, so that strangers who come and go take no room.
+    /// The indices of removed sockets. They are reused, so that unwanted connections do not fill
+    /// the table.
     free: Vec<usize>,
     listeners: Vec<Socket>,
     epoll: OwnedFd,
-    /// The most streams that the listeners may bring.
+    /// The listeners close new connections while there are this many.
     most: usize,
 }
 
@@ -50,7 +54,7 @@ pub(crate) fn new_socket(address: SocketAddr) -> Result<Socket, Fault> {
         .map_err(|error| Fault::call("socket", error))
 }
 
-impl<const N: usize> Sockets<N> {
+impl<const N: usize> RecordSockets<N> {
     pub fn new(most: usize) -> Result<Self, Fault> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC);
         let epoll = epoll.map_err(|errno| Fault::call("epoll_create", errno))?;
@@ -71,7 +75,7 @@ impl<const N: usize> Sockets<N> {
         Ok(port)
     }
 
-    /// Takes in a socket that is yet to connect, and returns its index.
+    /// Adds a socket to the set, and returns its index. It gives no events until it is connected.
     pub fn add(&mut self, socket: Socket) -> Result<usize, Fault> {
         socket.set_tcp_nodelay(true).map_err(|error| Fault::call("setsockopt", error))?;
         let index = self.free.pop().unwrap_or_else(|| {
@@ -116,7 +120,8 @@ impl<const N: usize> Sockets<N> {
         Some(stream.socket)
     }
 
-    pub fn next(&mut self) -> Result<Option<(usize, News<N>)>, Fault> {
+    /// Returns the next event and the index of its socket, or `None`. It never waits.
+    pub fn next(&mut self) -> Result<Option<(usize, SocketEvent<N>)>, Fault> {
         let mut room = [MaybeUninit::uninit()];
         let key = match epoll::wait(&self.epoll, &mut room, Some(&Timespec::default())) {
             Ok(([event], _)) => event.data.u64(),
@@ -128,19 +133,19 @@ impl<const N: usize> Sockets<N> {
             return self.accept(index);
         }
         let Some(stream) = &mut self.streams[index] else { return Ok(None) };
-        let news = stream.advance();
-        let changed = match news {
-            News::Connected => {
+        let change = stream.advance();
+        let changed = match change {
+            SocketEvent::Connected => {
                 epoll::modify(&self.epoll, &stream.socket, EventData::new_u64(key), EventFlags::IN)
             }
-            News::Ended(_) => epoll::delete(&self.epoll, &stream.socket),
+            SocketEvent::Ended(_) => epoll::delete(&self.epoll, &stream.socket),
             _ => Ok(()),
         };
         changed.map_err(|errno| Fault::call("epoll_ctl", errno))?;
-        Ok(Some((index, news)))
+        Ok(Some((index, change)))
     }
 
-    fn accept(&mut self, listener: usize) -> Result<Option<(usize, News<N>)>, Fault> {
+    fn accept(&mut self, listener: usize) -> Result<Option<(usize, SocketEvent<N>)>, Fault> {
         let flags = rustix::net::SocketFlags::NONBLOCK | rustix::net::SocketFlags::CLOEXEC;
         let socket = match rustix::net::accept_with(&self.listeners[listener], flags) {
             Ok(_) if self.streams.len() - self.free.len() == self.most => return Ok(None),
@@ -150,7 +155,7 @@ impl<const N: usize> Sockets<N> {
         };
         let index = self.add(socket)?;
         self.watch(self.socket(index)?, index as u64, EventFlags::IN)?;
-        Ok(Some((index, News::Accepted)))
+        Ok(Some((index, SocketEvent::Accepted)))
     }
 
     fn watch(&self, socket: &Socket, key: u64, flags: EventFlags) -> Result<(), Fault> {
@@ -159,32 +164,32 @@ impl<const N: usize> Sockets<N> {
     }
 }
 
-impl<const N: usize> AsFd for Sockets<N> {
+impl<const N: usize> AsFd for RecordSockets<N> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
     }
 }
 
 impl<const N: usize> Stream<N> {
-    fn advance(&mut self) -> News<N> {
-        let failed = |call, error: io::Error| News::Ended(Some(Fault::call(call, error)));
+    fn advance(&mut self) -> SocketEvent<N> {
+        let failed = |call, error: io::Error| SocketEvent::Ended(Some(Fault::call(call, error)));
         if std::mem::take(&mut self.connecting) {
             return match self.socket.take_error() {
-                Ok(None) => News::Connected,
+                Ok(None) => SocketEvent::Connected,
                 Ok(Some(error)) | Err(error) => failed("connect", error),
             };
         }
         match self.socket.read(&mut self.record[self.filled..]) {
-            Ok(0) => News::Ended(None),
+            Ok(0) => SocketEvent::Ended(None),
             Ok(count) if self.filled + count == N => {
                 self.filled = 0;
-                News::Record(self.record)
+                SocketEvent::Record(self.record)
             }
             Ok(count) => {
                 self.filled += count;
-                News::Nothing
+                SocketEvent::Nothing
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => News::Nothing,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => SocketEvent::Nothing,
             Err(error) => failed("recv", error),
         }
     }

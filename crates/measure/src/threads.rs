@@ -7,27 +7,29 @@ use model::Fault;
 
 use crate::stop::StopFlags;
 
-/// Gives each worker a thread until all have finished. The first to fail stops the rest.
-pub(crate) fn on_each<W: Send>(
+/// Runs `phase` on every worker, each on its own thread, and waits for all. The first failure stops
+/// the others. A single worker runs on the calling thread.
+pub(crate) fn run_on_each<W: Send>(
     workers: &mut [W],
-    watch: &StopFlags,
+    stop: &StopFlags,
     phase: impl Fn(&mut W) -> Result<(), Fault> + Sync,
 ) -> Result<(), Fault> {
-    let phase = |worker: &mut W| phase(worker).inspect(|()| watch.cpus.note());
+    let phase = |worker: &mut W| phase(worker).inspect(|()| stop.cpus.note());
     if let [only] = workers {
         return phase(only);
     }
-    beside_each(workers, watch, phase, || Ok(()))
+    run_beside(workers, stop, phase, || Ok(()))
 }
 
-/// As [`on_each`], while the calling thread does `meanwhile`.
-pub(crate) fn beside_each<W: Send>(
+/// Like [`run_on_each`], but every worker gets a new thread, while the calling thread runs
+/// `meanwhile`.
+pub(crate) fn run_beside<W: Send>(
     workers: &mut [W],
-    watch: &StopFlags,
+    stop: &StopFlags,
     phase: impl Fn(&mut W) -> Result<(), Fault> + Sync,
     meanwhile: impl FnOnce() -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let give_up = |fault: &Fault| watch.give_up(fault.clone());
+    let give_up = |fault: &Fault| stop.give_up(fault.clone());
     thread::scope(|scope| {
         let spawn = |worker| {
             thread::Builder::new()
@@ -44,19 +46,19 @@ pub(crate) fn beside_each<W: Send>(
     })
 }
 
-/// Worker `index`'s part of `total`, when `workers` share it as evenly as they can.
-pub(crate) fn share(total: u32, workers: u32, index: u32) -> u32 {
+/// Divides `total` as evenly as possible among `workers`, and returns the share of worker `index`.
+pub(crate) fn even_share(total: u32, workers: u32, index: u32) -> u32 {
     total / workers + u32::from(index < total % workers)
 }
 
-/// Frees `resources` on another thread, and waits no longer than `patience` for that. Soft-RoCE holds
-/// up the destroying of a queue pair for 50 s if its packets are stuck in a dead link's queue.
-pub(crate) fn free_within(resources: impl Send + 'static, patience: Duration, watch: &StopFlags) {
+/// Frees `resources` on another thread, and waits at most `timeout` for that. Soft-RoCE takes 50 s
+/// to destroy a queue pair whose packets are stuck in the queue of a dead link.
+pub(crate) fn free_within(resources: impl Send + 'static, timeout: Duration, stop: &StopFlags) {
     let start = Instant::now();
-    // If no thread can be had, they are freed here with the closure.
+    // If the thread cannot be started, dropping the closure frees them here.
     let Ok(freeing) = thread::Builder::new().spawn(move || drop(resources)) else { return };
-    while !freeing.is_finished() && start.elapsed() < patience {
-        watch.mark_alive();
+    while !freeing.is_finished() && start.elapsed() < timeout {
+        stop.mark_alive();
         thread::sleep(Duration::from_millis(1));
     }
 }

@@ -5,22 +5,29 @@ use serde::{Deserialize, Serialize};
 use crate::limits::Demand;
 use crate::{Cause, Distribution, QpType, Role, Via, units};
 
+/// What a test of connection set-up is to do.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ConnectPlan {
+    /// RC or UD.
     #[serde(rename = "type")]
     pub qp_type: QpType,
+    /// How many connections to make, over all threads.
     pub count: u32,
-    /// Requests in flight, over all threads.
+    /// The most connections being set up at once, over all threads.
     pub burst: u32,
-    /// Over all threads, each of which has at least one.
+    /// How many listeners the server has, over all threads. Each thread has at least one.
     pub listeners: u32,
+    /// How many threads each end has.
     pub threads: u32,
+    /// Whether threads sleep on events instead of polling.
     pub wait: bool,
+    /// How long to keep the connections open before closing them.
     pub hold_ns: u64,
     /// The dat.conf entry for `--via dapl`; by default the one for the chosen port.
     pub provider: Option<String>,
-    /// No round of one connection at a time comes first, since a whole job's wire-up is timed.
+    /// Whether to leave out the first round, which makes connections one at a time. It is left out
+    /// when the set-up of a whole job is timed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skips_alone: bool,
 }
@@ -42,15 +49,19 @@ impl Default for ConnectPlan {
 }
 
 impl ConnectPlan {
+    /// The most connections in one test.
     pub const MAX_COUNT: u32 = 1_000_000;
+    /// The most listeners at the server.
     pub const MAX_LISTENERS: u32 = 1024;
+    /// The most threads at each end.
     pub const MAX_THREADS: u32 = 256;
-    /// Enough connections made one at a time for a steady median.
+    /// The first round makes this many connections, which is enough for a steady median.
     const ALONE: u32 = 50;
-    /// A queue pair's rings and context, the id, and the timings: an estimate, on the high side.
+    /// A generous estimate of the memory for a queue pair, its id and its timings.
     const BYTES_A_CONNECTION: u64 = 16 << 10;
 
-    /// Refuses what cannot work. `via` is `None` until the path has been chosen.
+    /// Fails with a message for the user if the plan cannot work. `via` is `None` until the path
+    /// has been chosen.
     pub fn validate(&self, via: Option<Via>) -> Result<(), String> {
         for (flag, value, most) in [
             ("--count", self.count, Self::MAX_COUNT),
@@ -75,12 +86,13 @@ impl ConnectPlan {
         Err(refusal.to_owned())
     }
 
-    /// The round that goes ahead of this one, with one connection in flight.
+    /// The plan of the first round, which makes a few connections one at a time.
     pub fn alone(&self) -> Self {
         let count = self.count.min(Self::ALONE);
         Self { count, burst: 1, listeners: 1, threads: 1, hold_ns: 0, ..self.clone() }
     }
 
+    /// The resources that one end needs, to check against a server's limits.
     pub fn demand(&self) -> Demand {
         Demand {
             connections: self.count.into(),
@@ -91,48 +103,80 @@ impl ConnectPlan {
 }
 
 named_enum! {
-    /// In the order in which they happen.
+    /// The steps that are timed, in the order in which they happen. Each transport has only some.
     pub enum Step {
+        /// `ibv_open_device`, or `dat_ia_open`.
         OpenDevice,
+        /// `ibv_alloc_pd`, or `dat_pz_create`.
         AllocPd,
+        /// `ibv_create_cq`, or making uDAPL's event dispatchers.
         CreateCq,
+        /// `ibv_reg_mr`, or `dat_lmr_create`.
         RegisterMemory,
+        /// Making one listener.
         Listen,
+        /// `socket`, for TCP.
         CreateSocket,
+        /// `rdma_create_id`.
         CreateId,
+        /// `rdma_bind_addr`, or `bind`.
         BindAddress,
+        /// `ibv_create_qp`, or `dat_ep_create`.
         CreateQp,
+        /// `ibv_modify_qp` to INIT.
         QpToInit,
+        /// From `rdma_resolve_addr` to its event.
         ResolveAddress,
+        /// From `rdma_resolve_route` to its event.
         ResolveRoute,
+        /// From sending a request or an answer until the connection is established.
         Handshake,
+        /// `ibv_modify_qp` to RTR.
         QpToRtr,
+        /// `ibv_modify_qp` to RTS.
         QpToRts,
+        /// Making an address handle, for UD.
         CreateAh,
+        /// At the client, a first message and its echo. At the server, sending the echo.
         FirstMessage,
+        /// `ibv_modify_qp` to ERR.
         QpToError,
+        /// Closing the connection. At the client, this includes the wait for the server's answer.
         Disconnect,
+        /// `ibv_destroy_ah`.
         DestroyAh,
+        /// `ibv_destroy_qp`, or `dat_ep_free`.
         DestroyQp,
+        /// `rdma_destroy_id`.
         DestroyId,
+        /// `close`, for TCP.
         CloseSocket,
+        /// `ibv_dereg_mr`, or `dat_lmr_free`.
         DeregisterMemory,
+        /// `ibv_destroy_cq`, or freeing uDAPL's event dispatchers.
         DestroyCq,
+        /// `ibv_dealloc_pd`, or `dat_pz_free`.
         DeallocPd,
+        /// `ibv_close_device`, or `dat_ia_close`.
         CloseDevice,
     }
 }
 
-/// When in a program's life a step is paid for.
+/// The part of a program's life in which a step happens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
+    /// Once, before any connection is made.
     Open,
+    /// For each connection, before it can be used.
     SetUp,
+    /// For each connection, from its first message until it is freed.
     UseAndTearDown,
+    /// Once, after the last connection is freed.
     Close,
 }
 
 impl Step {
+    /// When in a program's life this step happens.
     pub fn stage(self) -> Stage {
         match self {
             _ if self <= Self::Listen => Stage::Open,
@@ -143,44 +187,57 @@ impl Step {
     }
 }
 
+/// How long one step took at one end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct StepTime {
+    /// The end that took the step.
     pub role: Role,
-    /// Later releases may add steps.
+    /// The step's name, such as `create-qp`. Later releases may add steps.
     pub name: String,
+    /// Its times, over all connections.
     pub ns: Distribution,
 }
 
+/// The result of a test of connection set-up.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ConnectResult {
-    /// The client's port and the server's, as `NAME:PORT`.
+    /// The client's RDMA port, as `NAME:PORT`.
     #[serde(default)]
     pub device: Option<String>,
+    /// The server's RDMA port, as `NAME:PORT`.
     #[serde(default)]
     pub peer_device: Option<String>,
+    /// What was asked for, with the dat.conf entry that was used.
     pub plan: ConnectPlan,
-    /// Connections of the main round that were made, less any that could not carry a message.
+    /// How many connections the main round made, leaving out any that could not carry a message.
     pub established: u64,
     /// Connections that were tried and failed, in either round.
     pub failed: u64,
+    /// The failed connections, by cause.
     pub failures: Vec<FailureCount>,
-    /// From the first address resolution to the last established event. Absent if the run failed.
+    /// Connections a second, from the first address resolution to the last established event.
+    /// Absent if the run failed.
     pub per_second: Option<f64>,
-    /// The same, including the making of ids and queue pairs on both ends.
+    /// The same rate, with the time for making ids and queue pairs at both ends included.
     pub full_per_second: Option<f64>,
-    /// Of the main round, so steps that wait for the other end include time in the queue.
+    /// The steps of the main round. A step that waits for the other end includes its time in the
+    /// queue there.
     pub steps: Vec<StepTime>,
+    /// The first round, in which connections were made one at a time.
     pub alone: Option<Alone>,
     /// Messages that either end's connection manager sent again, where the kernel counts them.
     pub cm_retries: Option<u64>,
 }
 
+/// The connections that failed for one cause.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FailureCount {
+    /// Why they failed.
     pub cause: Cause,
+    /// How many there were.
     pub count: u64,
 }
 
@@ -188,15 +245,19 @@ pub struct FailureCount {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Alone {
-    /// From address resolution to established.
+    /// The time from the address resolution to the established event.
     pub ns: Distribution,
-    /// The same, plus making the client's id and queue pair.
+    /// The same time, plus that for making the client's id and queue pair.
     pub full_ns: Distribution,
+    /// The steps of this round.
     pub steps: Vec<StepTime>,
+    /// The step with the longest median, among those that each connection needs before it can be
+    /// used.
     pub costliest_step: Option<StepTime>,
 }
 
 impl Alone {
+    /// Gathers the figures of the round, and finds its costliest step.
     pub fn new(ns: Distribution, full_ns: Distribution, steps: Vec<StepTime>) -> Self {
         let is_candidate = |time: &&StepTime| match time.name.parse::<Step>() {
             // The server's handshake is only its wait for the client's steps.

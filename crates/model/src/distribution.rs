@@ -2,49 +2,66 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Percentiles are by nearest rank: the smallest sample that at least that share of the samples
-/// does not exceed. `stdev` is the population's.
+/// A summary of many samples. A percentile is by nearest rank: it is the smallest sample such that
+/// at least that share of the samples is no larger.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Distribution {
+    /// How many samples there were.
     pub count: u64,
+    /// The smallest sample.
     pub min: u64,
+    /// The arithmetic mean.
     pub mean: f64,
+    /// The median.
     pub p50: u64,
+    /// The 90th percentile.
     pub p90: u64,
+    /// The 99th percentile.
     pub p99: u64,
+    /// The 99.9th percentile.
     pub p999: u64,
+    /// The largest sample.
     pub max: u64,
+    /// The standard deviation of the population.
     pub stdev: f64,
 }
 
-/// Percentiles of all requests, where one that got no answer counts as endlessly slow. Null is endless.
+/// Percentiles of all requests, where one that got no answer counts as infinitely slow. Null stands
+/// for infinity.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct WithLost {
+    /// The median.
     pub p50: Option<u64>,
+    /// The 99th percentile.
     pub p99: Option<u64>,
 }
 
-/// What is known of a percentile. Infinity stands for a request that got no answer.
+/// The range in which a percentile lies. Infinity stands for a request that got no answer.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Bounds {
+    /// The lowest that it can be.
     pub least: f64,
+    /// An estimate, by interpolation between the two.
     pub likely: f64,
+    /// The highest that it can be.
     pub most: f64,
 }
 
 impl Bounds {
+    /// The percentile falls on a request that got no answer.
     pub const ENDLESS: Self = Self::exactly(f64::INFINITY);
 
+    /// A percentile whose value is known.
     pub const fn exactly(value: f64) -> Self {
         Self { least: value, likely: value, most: value }
     }
 }
 
 impl Distribution {
-    /// A percentile of these samples and `lost` endlessly slow ones together. A summary does not
-    /// hold every rank, so the answer may lie between two of its percentiles.
+    /// A percentile of these samples together with `lost` infinitely slow ones. A summary does not
+    /// hold every rank, so the answer may only be known to lie between two of its percentiles.
     pub fn with_lost(&self, lost: u64, per_mille: u64) -> Bounds {
         let wanted = rank(self.count.saturating_add(lost), per_mille);
         let known =
@@ -64,7 +81,7 @@ impl Distribution {
         Bounds::ENDLESS
     }
 
-    /// The exact summary of `samples`, which it sorts. No samples have no summary.
+    /// Sorts `samples`, and returns their exact summary. Returns `None` if there are none.
     pub fn of(samples: &mut [u64]) -> Option<Self> {
         samples.sort_unstable();
         let (&min, &max) = (samples.first()?, samples.last()?);
@@ -86,7 +103,8 @@ impl Distribution {
     }
 }
 
-/// In whole numbers, since `0.999 * 1000.0` rounds up to the wrong sample.
+/// The position of a percentile among `count` sorted samples, counted from 1. It uses integers,
+/// because rounding up a floating-point product can give the wrong sample.
 pub(crate) fn rank(count: u64, per_mille: u64) -> u64 {
     (u128::from(count) * u128::from(per_mille)).div_ceil(1000) as u64
 }

@@ -1,9 +1,10 @@
-//! Any number of timings, in fixed memory.
+//! Recording any number of timings in fixed memory.
 
 use crate::Distribution;
 use crate::distribution::{WithLost, rank};
 
-/// Percentiles are within 0.1% above the true sample. All else is exact.
+/// Timings in nanoseconds. A percentile is at most 0.1% above the true sample. The count, minimum,
+/// maximum, mean and deviation are exact.
 pub struct Histogram {
     buckets: hdrhistogram::Histogram<u64>,
     min: u64,
@@ -14,7 +15,7 @@ pub struct Histogram {
 
 impl Default for Histogram {
     fn default() -> Self {
-        /// Eighteen minutes, which is past any timeout.
+        /// This is 18 minutes, which is longer than any timeout.
         const LONGEST_NS: u64 = 1 << 40;
         let buckets = hdrhistogram::Histogram::new_with_bounds(1, LONGEST_NS, 3);
         Self {
@@ -28,6 +29,7 @@ impl Default for Histogram {
 }
 
 impl Histogram {
+    /// Adds one timing, without allocating.
     #[inline]
     pub fn record(&mut self, ns: u64) {
         self.buckets.saturating_record(ns);
@@ -36,6 +38,7 @@ impl Histogram {
         self.squares += u128::from(ns) * u128::from(ns);
     }
 
+    /// Adds all the timings of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.buckets.add(&other.buckets).expect("all have the same bounds");
         (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
@@ -43,7 +46,7 @@ impl Histogram {
         self.squares += other.squares;
     }
 
-    /// `None` past the last sample.
+    /// The sample at this position in sorted order, or `None` if there are fewer samples.
     fn at_rank(&self, wanted: u64) -> Option<u64> {
         let mut seen = 0;
         let reached = self.buckets.iter_recorded().find(|bucket| {
@@ -53,16 +56,18 @@ impl Histogram {
         reached.map(|bucket| bucket.value_iterated_to().clamp(self.min, self.max))
     }
 
-    /// With `lost` more samples, each slower than all of these.
+    /// The percentiles if there were `lost` more samples, each slower than all of these.
     pub fn with_lost(&self, lost: u64) -> WithLost {
         let at = |per_mille| self.at_rank(rank(self.buckets.len() + lost, per_mille));
         WithLost { p50: at(500), p99: at(990) }
     }
 
+    /// Returns `None` if nothing was recorded.
     pub fn summary(&self) -> Option<Distribution> {
         let count = Some(self.buckets.len()).filter(|&count| count > 0)?;
         let at = |per_mille| self.at_rank(rank(count, per_mille)).unwrap_or(self.max);
-        // About the whole part of the mean, in whole numbers, so that nothing cancels.
+        // Take the squares about the integer part of the mean, in integers. In floating point, a
+        // small spread would be lost when two large sums are subtracted.
         let (whole, rest) = (self.sum / u128::from(count), self.sum % u128::from(count));
         let spread = (self.squares - whole * (self.sum + rest)) as f64 / count as f64;
         let fraction = rest as f64 / count as f64;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// Empty where it is not known.
+/// The CPUs and NUMA nodes on which one end ran. A field is empty if it is not known.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -18,20 +18,21 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Takes in that of another test on the same port.
+    /// Adds the placement of another test on the same port.
     pub fn add(&mut self, other: &Self) {
         self.cpus.extend(&other.cpus);
         self.numa_nodes.extend(&other.numa_nodes);
         self.device_numa_node = self.device_numa_node.or(other.device_numa_node);
     }
 
-    /// `CPU 2-3,8 of NUMA node 0`, with the adapter's node if that is another.
+    /// Text such as `CPU 2-3,8 of NUMA node 0`. It also names the adapter's node if that is a
+    /// different one.
     pub fn describe(&self) -> Option<String> {
         let nodes = self.describe_nodes().map(|nodes| format!(" of {nodes}")).unwrap_or_default();
         Some(format!("CPU {}{nodes}", ranges(&self.cpus)?))
     }
 
-    /// The same without the CPUs.
+    /// Like [`Self::describe`], without the CPUs.
     pub fn describe_nodes(&self) -> Option<String> {
         let mut text = format!("NUMA node {}", ranges(&self.numa_nodes)?);
         let is_far = |node: &u32| self.numa_nodes.iter().any(|ours| ours != node);
@@ -42,7 +43,7 @@ impl Placement {
     }
 }
 
-/// As the kernel writes a list of CPUs.
+/// Writes numbers as the kernel writes a list of CPUs, such as `2-3,8`.
 fn ranges(numbers: &BTreeSet<u32>) -> Option<String> {
     let numbers: Vec<u32> = numbers.iter().copied().collect();
     let range = |run: &[u32]| match run {
@@ -58,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_far_adapter_is_told() {
+    fn an_adapter_on_another_node_is_named() {
         let on = |device_numa_node| {
             Placement { cpus: [2, 3, 8].into(), numa_nodes: [0].into(), device_numa_node }
                 .describe()

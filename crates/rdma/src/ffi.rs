@@ -1,4 +1,5 @@
-//! What the three libraries' wrappers share: loading, and C's ways of failing.
+//! What the wrappers of the three libraries share: loading a library, and turning the return value
+//! of a C call into a `Fault`.
 
 use std::error::Error;
 use std::ffi::c_int;
@@ -9,8 +10,8 @@ use std::sync::OnceLock;
 
 use model::Fault;
 
-/// Loads a library once and for good. A failure is not remembered, since a long-lived server may
-/// only have been out of files.
+/// Loads a library on the first call, and never unloads it. A failure is not remembered, because a
+/// long-running server may only have been out of file descriptors for a moment.
 pub(crate) fn load<T>(
     loaded: &'static OnceLock<T>,
     soname: &str,
@@ -20,22 +21,29 @@ pub(crate) fn load<T>(
         return Ok(library);
     }
     let library = open(soname).map_err(|error| {
-        let error = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+        let error = loader_message(&error);
+        log::debug!("cannot load {soname}: {error}");
         match error.contains("Too many open files") {
             true => Fault::Call { call: format!("loading {soname}"), errno: libc::EMFILE },
             false => Fault::Library { library: soname.to_owned(), error },
         }
     })?;
+    log::debug!("loaded {soname}");
     Ok(loaded.get_or_init(|| library))
 }
 
-/// For calls that return null and set `errno`.
+/// The text of `dlerror`, which says more than libloading's own message.
+pub(crate) fn loader_message(error: &libloading::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// Checks the result of a call that fails by returning null and setting `errno`.
 pub(crate) fn created<T>(call: &str, pointer: *mut T) -> Result<NonNull<T>, Fault> {
     NonNull::new(pointer).ok_or_else(|| failure(call, -1))
 }
 
-/// For calls that return an error number, or -1 and set `errno`. Providers differ in which, and a
-/// few return the number negated.
+/// Checks the result of a call that fails by returning an error number, or by returning -1 and
+/// setting `errno`. Providers differ in which they do, and a few return the number negated.
 #[inline]
 pub(crate) fn status(call: &str, returned: c_int) -> Result<(), Fault> {
     if returned == 0 { Ok(()) } else { Err(failure(call, returned)) }
@@ -47,13 +55,18 @@ fn failure(call: &str, returned: c_int) -> Fault {
         -1 => model::fault::errno(&io::Error::last_os_error()),
         errno => errno.saturating_abs(),
     };
-    // Out of files, rdma-core reports that the device or the kernel's support is missing.
+    // When the process is out of file descriptors, rdma-core reports that the device or the
+    // kernel's support is missing. Report the real reason instead.
     let is_out_of_files = matches!(errno, libc::ENODEV | libc::ENOSYS | libc::ENOENT)
         && crate::ensure_spare_files().is_err();
-    Fault::Call { call: call.to_owned(), errno: if is_out_of_files { libc::EMFILE } else { errno } }
+    Fault::call(
+        call,
+        io::Error::from_raw_os_error(if is_out_of_files { libc::EMFILE } else { errno }),
+    )
 }
 
-/// For calls that read a non-blocking descriptor: whether there was anything to read.
+/// Checks the result of a call that reads a non-blocking descriptor. Returns whether there was
+/// anything to read.
 pub(crate) fn got_event(call: &str, returned: c_int) -> Result<bool, Fault> {
     if returned != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock {
         return Ok(false);

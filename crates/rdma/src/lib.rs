@@ -1,9 +1,21 @@
-//! The machine: libibverbs, librdmacm and libdat2 behind safe owning types, and its devices,
-//! addresses, counters and limits.
+//! libibverbs, librdmacm and libdat2 behind safe types that own their resources. Internal to
+//! rdmalens.
 //!
-//! The libraries are loaded on first use, so the binary starts where there are none. Each type
-//! keeps alive whatever must outlive it, so any order of dropping frees in the order verbs demands.
-//! Internal to rdmalens.
+//! Each library is loaded when it is first needed, so the binary starts on a machine that has none.
+//! Each type keeps alive whatever must outlive it. Values can therefore be dropped in any order,
+//! and the resources are still freed in the order that verbs requires. A failed call gives a
+//! [`model::Fault`] that names it. This crate measures nothing and judges nothing.
+//!
+//! - [`verbs`] moves data. A [`verbs::DeviceList`] opens a [`verbs::DeviceContext`]. On it you make
+//!   a [`verbs::ProtectionDomain`], a [`verbs::CompletionQueue`], a [`verbs::MemoryRegion`] and a
+//!   [`verbs::QueuePair`]. You post a [`verbs::WorkRequest`], and poll for its
+//!   [`verbs::WorkCompletion`].
+//! - [`cm`] connects queue pairs by IP address. A [`cm::CmId`] is one connection or listener, and
+//!   its [`cm::EventChannel`] reports each step as a [`cm::CmEvent`].
+//! - [`dat`] is uDAPL. A [`dat::conf::DatEntry`] from dat.conf opens a [`dat::DatAdapter`], and
+//!   [`dat::Endpoints`] holds the connections.
+
+#![warn(missing_docs)]
 
 #[allow(unsafe_code)]
 pub mod cm;

@@ -2,8 +2,10 @@
 
 use model::Fault;
 
-/// Out of files, libibverbs loses its providers and sysfs seems empty, and either would be taken
-/// for a machine with no RDMA.
+/// Fails if the process cannot open a few more files.
+///
+/// Without free descriptors, libibverbs finds no providers and sysfs seems empty. Either would be
+/// mistaken for a machine that has no RDMA.
 pub fn ensure_spare_files() -> Result<(), Fault> {
     let spare: Result<Vec<_>, _> = (0..6).map(|_| std::fs::File::open("/dev/null")).collect();
     match spare {

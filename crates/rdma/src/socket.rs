@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use model::Fault;
 
-/// Lets a socket be bound to an address yet get its port only on connecting. Otherwise ports that
+/// Makes the kernel choose a bound socket's port only when it connects. Otherwise ports that
 /// earlier runs left in TIME-WAIT count as taken, and a few runs in a row use them all.
 pub fn defer_port_choice(socket: impl AsFd) -> Result<(), Fault> {
     let (fd, on) = (socket.as_fd().as_raw_fd(), 1i32);

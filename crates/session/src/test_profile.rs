@@ -1,6 +1,6 @@
 //! Our own end of a test, for the timed part alone.
 
-use measure::Timed;
+use measure::TimedSpans;
 use model::profile::{Layer, LayerTime, Part, Time, sum};
 use model::{Path, Role};
 use profile::linux::{PerfAccess, SampleTarget, Sampler, SamplerOptions};
@@ -12,13 +12,13 @@ const MOST_STACKS: usize = 300;
 pub(crate) struct TestProfile {
     sampler: Result<Option<Sampler>, String>,
     access: PerfAccess,
-    timed: Timed,
+    timed: TimedSpans,
     role: Role,
 }
 
 impl TestProfile {
     /// Follows the calling thread, and those that it starts.
-    pub fn start(role: Role, path: &Path, timed: &Timed) -> Self {
+    pub fn start(role: Role, path: &Path, timed: &TimedSpans) -> Self {
         let (access, within) = (PerfAccess::of_this_user(), timed.clone());
         timed.clear();
         let options = SamplerOptions {

@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use diagnose::DropInFailure;
-use measure::connect::transport::{Cm, Dapl};
-use measure::connect::{Tally, Transport, Worker};
+use measure::connect::transport::{CmTransport, DaplTransport};
+use measure::connect::{ConnectTransport, ConnectWorker, ConnectionStats};
 use model::fault::errno::ECONNREFUSED;
 use model::{Fault, Interrupt, units};
 use protocol::dtestcm::{FAREWELL, PORT, RECORD_BYTES, Record};
@@ -39,8 +39,11 @@ pub(super) fn run(
     run.announce(&adapter);
     let (server, client) = (Some(record.address), Client { run, channel, record });
     match adapter.direct {
-        Some(_) => run.measure::<Cm>(&adapter, server, |worker, times| client.test(worker, times)),
-        None => run.measure::<Dapl>(&adapter, server, |worker, times| client.test(worker, times)),
+        Some(_) => {
+            run.measure::<CmTransport>(&adapter, server, |worker, times| client.test(worker, times))
+        }
+        None => run
+            .measure::<DaplTransport>(&adapter, server, |worker, times| client.test(worker, times)),
     }
 }
 
@@ -94,31 +97,32 @@ struct Client<'a, 'r> {
     record: Record,
 }
 
-fn has_faults(tally: &Tally) -> bool {
+fn has_faults(tally: &ConnectionStats) -> bool {
     tally.failed() > 0 || !tally.later_faults.is_empty()
 }
 
 impl<'a> Client<'a, '_> {
-    fn test<T: Transport>(
+    fn test<T: ConnectTransport>(
         &self,
-        worker: &mut Worker<'a, T>,
+        worker: &mut ConnectWorker<'a, T>,
         times: &mut Times,
     ) -> Result<(), DropInFailure> {
         match self.phases(worker, times) {
-            Err(Fault::Stopped) => Err(self.why_stopped(&worker.tally)),
+            Err(Fault::Stopped) => Err(self.why_stopped(&worker.stats)),
             ended => Ok(ended?),
         }
     }
 
-    fn phases<T: Transport>(
+    fn phases<T: ConnectTransport>(
         &self,
-        worker: &mut Worker<'a, T>,
+        worker: &mut ConnectWorker<'a, T>,
         times: &mut Times,
     ) -> Result<(), Fault> {
         let (run, options) = (self.run, self.run.options);
         let (count, window) = (options.count, options.window() as usize);
-        let go_on = |tally: &Tally| if has_faults(tally) { Err(Fault::Stopped) } else { Ok(()) };
-        worker.aim(&run.ports().map(|(_, port)| port).collect::<Vec<_>>())?;
+        let go_on =
+            |tally: &ConnectionStats| if has_faults(tally) { Err(Fault::Stopped) } else { Ok(()) };
+        worker.set_server_ports(&run.ports().map(|(_, port)| port).collect::<Vec<_>>())?;
         if self.record.address.is_ipv4() {
             let ip = self.record.address.ip();
             run.say(&format!(" Connecting to Server: {ip} "));
@@ -127,8 +131,8 @@ impl<'a> Client<'a, '_> {
         run.say(" Connecting...");
         run.progress.begin("connecting", count.into());
         let connected = worker.connect(worker.all(), window);
-        times.polls = worker.tally.empty_polls;
-        connected.and_then(|()| go_on(&worker.tally))?;
+        times.polls = worker.stats.empty_polls;
+        connected.and_then(|()| go_on(&worker.stats))?;
         ["", &format!(" ALL {count} CONNECTED on Client!"), ""]
             .iter()
             .for_each(|line| run.say(line));
@@ -141,14 +145,14 @@ impl<'a> Client<'a, '_> {
         if is_dead() {
             return Err(Fault::Stopped);
         }
-        go_on(&worker.tally)?;
+        go_on(&worker.stats)?;
 
         run.trace(" Disconnect EPs");
         run.progress.begin("disconnecting", count.into());
         let start = Instant::now();
-        let closed = worker.hang_up(window);
+        let closed = worker.disconnect(window);
         times.disconnecting = start.elapsed();
-        closed.and_then(|()| go_on(&worker.tally))?;
+        closed.and_then(|()| go_on(&worker.stats))?;
         if is_ours {
             // The test is over, whether or not the server hears of it.
             let _ = (&self.channel).write_all(&[FAREWELL]);
@@ -163,7 +167,7 @@ impl<'a> Client<'a, '_> {
         }
     }
 
-    fn why_stopped(&self, tally: &Tally) -> DropInFailure {
+    fn why_stopped(&self, tally: &ConnectionStats) -> DropInFailure {
         let (made, count) = (tally.established, self.run.options.count);
         // The kernel refuses and disconnects for a dying process before it closes its sockets.
         std::thread::sleep(TIME_TO_SETTLE);

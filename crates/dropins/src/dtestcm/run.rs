@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use diagnose::{DropInFailure, DropInRun};
 use inventory::PortsWatch;
-use measure::connect::{Greeting, Setup, Steps, Tally, Transport, Worker};
+use measure::connect::{
+    ConnectSetup, ConnectTransport, ConnectWorker, ConnectionStats, HandshakeData, StepTimings,
+};
 use measure::{Progress, StopFlags};
 use model::path::Service;
 use model::{Fault, Finding, Machine};
@@ -38,8 +40,8 @@ pub(super) struct Times {
 }
 
 pub(super) struct Measured {
-    pub steps: Steps,
-    pub tally: Tally,
+    pub steps: StepTimings,
+    pub tally: ConnectionStats,
     pub times: Times,
     pub ended: Result<(), DropInFailure>,
 }
@@ -83,15 +85,16 @@ impl<'a> Run<'a> {
 
     /// Opens the adapter, makes the endpoints, lets `phases` use them, and frees them whatever
     /// happens. An error is one that left nothing measured.
-    pub fn measure<T: Transport>(
+    pub fn measure<T: ConnectTransport>(
         &self,
         adapter: &Adapter<'_>,
         server: Option<SocketAddr>,
-        phases: impl FnOnce(&mut Worker<'a, T>, &mut Times) -> Result<(), DropInFailure>,
+        phases: impl FnOnce(&mut ConnectWorker<'a, T>, &mut Times) -> Result<(), DropInFailure>,
     ) -> Result<Measured, DropInFailure> {
         let (start, mut times, count) = (Instant::now(), Times::default(), self.options.count);
         self.used_cm.set(adapter.direct.is_some());
-        let mut worker = Worker::open(self.setup(adapter, server), self.watch, self.progress)?;
+        let mut worker =
+            ConnectWorker::open(self.setup(adapter, server), self.watch, self.progress)?;
         self.trace(" Opened Interface Adaptor");
         self.say(&lines::local_address(worker.address(), self.options.port));
         self.progress.begin("making endpoints", count.into());
@@ -106,9 +109,9 @@ impl<'a> Run<'a> {
         Ok(Measured { steps, tally, times, ended })
     }
 
-    fn setup(&self, adapter: &Adapter<'_>, server: Option<SocketAddr>) -> Setup {
+    fn setup(&self, adapter: &Adapter<'_>, server: Option<SocketAddr>) -> ConnectSetup {
         let anywhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
-        Setup {
+        ConnectSetup {
             role: self.options.role(),
             qp_type: self.options.qp_type,
             capacity: self.options.count as usize,
@@ -120,23 +123,23 @@ impl<'a> Run<'a> {
             peer_port: None,
             service: Service::default(),
             provider: Some(adapter.name.clone()),
-            greeting: Greeting { request: REQUEST.to_vec(), reply: REPLY.to_vec() },
+            handshake_data: HandshakeData { request: REQUEST.to_vec(), reply: REPLY.to_vec() },
             first_message: None,
         }
     }
 
     /// Keeps the connections open for `time`, unless `is_in_vain` first.
-    pub fn hold<T: Transport>(
+    pub fn hold<T: ConnectTransport>(
         &self,
-        worker: &mut Worker<'a, T>,
+        worker: &mut ConnectWorker<'a, T>,
         time: Duration,
         times: &mut Times,
-        mut is_in_vain: impl FnMut(&Tally) -> bool,
+        mut is_in_vain: impl FnMut(&ConnectionStats) -> bool,
     ) -> Result<(), Fault> {
         const GLANCE: Duration = Duration::from_millis(50);
         let (start, mut held) = (Instant::now(), Ok(()));
         self.progress.begin("holding connections open", 0);
-        while start.elapsed() < time && held.is_ok() && !is_in_vain(&worker.tally) {
+        while start.elapsed() < time && held.is_ok() && !is_in_vain(&worker.stats) {
             held = worker.hold(GLANCE.min(time.saturating_sub(start.elapsed())));
         }
         times.idle += start.elapsed();
@@ -148,7 +151,8 @@ impl<'a> Run<'a> {
         &self,
         measured: Result<Measured, DropInFailure>,
     ) -> Result<Vec<Finding>, Vec<Finding>> {
-        let mut measured = measured.map_err(|failure| self.explain(failure, &Tally::default()))?;
+        let mut measured =
+            measured.map_err(|failure| self.explain(failure, &ConnectionStats::default()))?;
         let had_faults = measured.tally.failed() > 0 || !measured.tally.later_faults.is_empty();
         if had_faults && measured.ended.is_ok() {
             measured.ended = Err(Fault::Stopped.into());
@@ -160,7 +164,7 @@ impl<'a> Run<'a> {
         Ok(self.finished().notes())
     }
 
-    fn explain(&self, failure: DropInFailure, tally: &Tally) -> Vec<Finding> {
+    fn explain(&self, failure: DropInFailure, tally: &ConnectionStats) -> Vec<Finding> {
         let of_connections = tally.failures.iter().chain(&tally.later_faults).cloned();
         self.finished().explain(failure, of_connections.collect())
     }

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use diagnose::DropInFailure;
-use measure::connect::transport::{Cm, Dapl};
-use measure::connect::{Tally, Transport, Worker};
+use measure::connect::transport::{CmTransport, DaplTransport};
+use measure::connect::{ConnectTransport, ConnectWorker, ConnectionStats};
 use model::text::counted;
 use model::{Fault, QpType, units};
 use protocol::dtestcm::{PORT, Record, Terms};
@@ -27,8 +27,11 @@ pub(super) fn run(run: &Run<'_>) -> Result<Measured, DropInFailure> {
     loop {
         let it = &adapter;
         let measured = match adapter.direct {
-            Some(_) => run.measure::<Cm>(it, None, |worker, times| server.test(it, worker, times)),
-            None => run.measure::<Dapl>(it, None, |worker, times| server.test(it, worker, times)),
+            Some(_) => {
+                run.measure::<CmTransport>(it, None, |worker, times| server.test(it, worker, times))
+            }
+            None => run
+                .measure::<DaplTransport>(it, None, |worker, times| server.test(it, worker, times)),
         };
         let Some(better) = server.better.take() else { return measured };
         adapter = better;
@@ -45,10 +48,10 @@ struct Server<'a, 'r> {
 }
 
 impl<'a> Server<'a, '_> {
-    fn test<T: Transport>(
+    fn test<T: ConnectTransport>(
         &self,
         adapter: &Adapter<'a>,
-        worker: &mut Worker<'a, T>,
+        worker: &mut ConnectWorker<'a, T>,
         times: &mut Times,
     ) -> Result<(), DropInFailure> {
         let run = self.run;
@@ -110,17 +113,17 @@ impl<'a> Server<'a, '_> {
     }
 
     /// Returns false if all callers have turned out to be no clients.
-    fn await_first_request<T: Transport>(
+    fn await_first_request<T: ConnectTransport>(
         &self,
-        worker: &mut Worker<'a, T>,
+        worker: &mut ConnectWorker<'a, T>,
         ours: Terms,
         deadline: Option<Instant>,
     ) -> Result<bool, DropInFailure> {
-        let has_begun = |tally: &Tally| tally.established + tally.failed() > 0;
+        let has_begun = |tally: &ConnectionStats| tally.established + tally.failed() > 0;
         let conflict = || self.client(Caller::terms).flatten()?.conflict(ours);
         let patience = self.run.options.silence_while_preparing();
         let is_late = Cell::new(false);
-        let done = |tally: &Tally| {
+        let done = |tally: &ConnectionStats| {
             if !has_begun(tally) && self.door.borrow_mut().glance() {
                 is_late.set(self.door.borrow_mut().show_out_idlers(patience));
             }
@@ -130,7 +133,7 @@ impl<'a> Server<'a, '_> {
         worker.serve(done, None)?;
         if let Some(how) = conflict() {
             Err(DropInFailure::FlagsDiffer(how))
-        } else if has_begun(&worker.tally) {
+        } else if has_begun(&worker.stats) {
             Ok(true)
         } else if self.client(|_| ()).is_some() {
             Err(Fault::peer_lost("it took the server's address, but made no connection").into())
@@ -141,11 +144,14 @@ impl<'a> Server<'a, '_> {
         }
     }
 
-    fn accept_all<T: Transport>(&self, worker: &mut Worker<'a, T>) -> Result<(), DropInFailure> {
+    fn accept_all<T: ConnectTransport>(
+        &self,
+        worker: &mut ConnectWorker<'a, T>,
+    ) -> Result<(), DropInFailure> {
         let count = u64::from(self.run.options.count);
         self.run.progress.begin("accepting", 0);
         let served = self.serve(worker, |tally| tally.established + tally.failed() >= count);
-        let made = worker.tally.established;
+        let made = worker.stats.established;
         let so_far = format!("{made} of {}", counted(count, "connection"));
         match served {
             Ok(()) | Err(Fault::NoAnswer { .. }) if made < count && !self.client_is_ours() => {
@@ -156,16 +162,16 @@ impl<'a> Server<'a, '_> {
         }
     }
 
-    fn await_close<T: Transport>(
+    fn await_close<T: ConnectTransport>(
         &self,
-        worker: &mut Worker<'a, T>,
+        worker: &mut ConnectWorker<'a, T>,
         times: &mut Times,
     ) -> Result<(), DropInFailure> {
         let (run, count) = (self.run, u64::from(self.run.options.count));
         let is_ours = self.client_is_ours();
         let has_finished = || self.client(Caller::has_finished) == Some(true);
         // Our own client has agreed on the count, so its strangers are someone else's.
-        let wants_more = |tally: &Tally| !is_ours && tally.strangers > 0;
+        let wants_more = |tally: &ConnectionStats| !is_ours && tally.rejected > 0;
         let its_delay = self.client(Caller::terms).flatten().map_or(0, |terms| terms.delay_ms);
         let delay = run.options.delay.max(Duration::from_millis(its_delay.into()));
         run.hold(worker, delay, times, |tally| {
@@ -176,33 +182,33 @@ impl<'a> Server<'a, '_> {
         run.trace(" Server waiting for disconnect...");
         run.progress.begin("waiting for the client to disconnect", 0);
         let is_datagram = run.options.qp_type == QpType::Ud;
-        let is_done = |tally: &Tally| match (is_ours, is_datagram) {
+        let is_done = |tally: &ConnectionStats| match (is_ours, is_datagram) {
             (true, _) => has_finished() && (is_datagram || tally.closed >= count),
             (false, false) => tally.closed >= count,
             // It may yet have to ask again for an answer that was lost.
             (false, true) => self.client(|client| !client.has_left) != Some(true),
         };
         self.serve(worker, |tally| is_done(tally) || wants_more(tally))?;
-        if wants_more(&worker.tally) {
+        if wants_more(&worker.stats) {
             return Err(DropInFailure::TooManyRequests {
                 wanted: count,
-                refused: worker.tally.strangers,
+                refused: worker.stats.rejected,
             });
         }
-        match is_done(&worker.tally) || has_finished() {
+        match is_done(&worker.stats) || has_finished() {
             true => Ok(()),
             false => Err(Fault::peer_lost("it left before it had finished").into()),
         }
     }
 
     /// Answers the client until `done`, or until it has gone or been silent for too long.
-    fn serve<T: Transport>(
+    fn serve<T: ConnectTransport>(
         &self,
-        worker: &mut Worker<'a, T>,
-        done: impl Fn(&Tally) -> bool,
+        worker: &mut ConnectWorker<'a, T>,
+        done: impl Fn(&ConnectionStats) -> bool,
     ) -> Result<(), Fault> {
         // Another program may hang up as soon as it has the address, so that alone is no sign.
-        let has_gone = |tally: &Tally| {
+        let has_gone = |tally: &ConnectionStats| {
             self.door.borrow_mut().glance();
             let holds_none = tally.closed >= tally.established;
             self.our_client_has_left()

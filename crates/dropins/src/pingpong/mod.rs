@@ -9,8 +9,8 @@ use std::time::Duration;
 use diagnose::{DropInFailure, explain_fault};
 use inventory::PortsWatch;
 use measure::StopFlags;
-use measure::transfer::pingpong::Endpoint;
-pub use measure::transfer::pingpong::Terms;
+use measure::transfer::pingpong::PingpongEndpoint;
+pub use measure::transfer::pingpong::PingpongSettings;
 use model::{Fault, Finding, Interrupt, Machine, QpType};
 pub use protocol::pingpong::PORT;
 use protocol::pingpong::Record;
@@ -26,7 +26,7 @@ pub struct Options {
     pub device: Option<String>,
     pub device_port: Option<u8>,
     pub gid_index: Option<u8>,
-    pub terms: Terms,
+    pub terms: PingpongSettings,
     /// By default a server waits for its client for ever.
     pub client_timeout: Option<Duration>,
 }
@@ -70,7 +70,7 @@ fn exchange<'a>(
         console.note(&format!("Using {}{gid}.", port.name));
     }
     *in_use = Some(PortsWatch::start(machine.port(&port.name).into_iter()));
-    let mut endpoint = Endpoint::open(terms, port.clone())?;
+    let mut endpoint = PingpongEndpoint::open(terms, port.clone())?;
     let ours = endpoint.record();
     // The stock UD program has a colon here.
     console.line(&address_line(

@@ -7,32 +7,33 @@ use model::path::Negotiated;
 use model::{Distribution, Fault, Observation, Path, Role};
 use protocol::{Message, Outcome, Token, out_of_turn};
 
-use super::round::{Measured, Round};
+use super::round::{Round, RoundResult};
 use super::transport::with_transport;
-use super::{Transport, Worker};
+use super::{ConnectTransport, ConnectWorker};
 use crate::Progress;
 use crate::peer::PeerLink;
-use crate::threads::{on_each, share};
+use crate::threads::{even_share, run_on_each};
 
-/// What the client saw.
+/// What the client measured in the two rounds of a connect test.
 #[derive(Default)]
-pub struct ClientRun {
-    alone: Option<Measured>,
-    main: Option<Measured>,
+pub struct ConnectRun {
+    alone: Option<RoundResult>,
+    main: Option<RoundResult>,
     /// When both ends began to make the main round's ids and queue pairs.
     preparing: Option<Instant>,
     /// When all of the main round's connections were up.
     pub connected: Option<Instant>,
 }
 
-/// Fills `run` with all that was measured, even if the test then fails.
+/// Runs the client's end of a connect test. It fills `run` with all that was measured, even if the
+/// test then fails.
 pub fn run_client(
     link: &dyn PeerLink,
     plan: &ConnectPlan,
     path: &Path,
     token: Token,
     progress: &Progress,
-    run: &mut ClientRun,
+    run: &mut ConnectRun,
 ) -> Result<(), Fault> {
     let round = Round { role: Role::Client, plan, path, token, link, progress };
     if !plan.skips_alone {
@@ -51,10 +52,10 @@ pub fn run_client(
     run.main.insert(measured).ended.clone()
 }
 
-/// Has both ends make their ids and queue pairs, side by side. Returns when that began.
-fn prepare<T: Transport>(
+/// Has both ends make their ids and queue pairs at the same time. Returns when that began.
+fn prepare<T: ConnectTransport>(
     round: &Round<'_>,
-    workers: &mut [Worker<'_, T>],
+    workers: &mut [ConnectWorker<'_, T>],
 ) -> Result<Instant, Fault> {
     let Message::Listening { ports } = round.link.receive()? else {
         return Err(out_of_turn());
@@ -62,44 +63,49 @@ fn prepare<T: Transport>(
     let mut ports = &ports[..];
     for (index, worker) in workers.iter_mut().enumerate() {
         let its = ports.split_off(..round.listeners(index));
-        worker.aim(its.ok_or_else(|| Fault::protocol("it has too few listeners"))?)?;
+        worker.set_server_ports(its.ok_or_else(|| Fault::protocol("it has too few listeners"))?)?;
     }
     round.progress.begin("preparing", round.plan.count.into());
     let start = Instant::now();
     round.link.send(&Message::Prepare)?;
-    on_each(workers, round.link.stop_flags(), Worker::prepare)?;
+    run_on_each(workers, round.link.stop_flags(), ConnectWorker::prepare)?;
     round.link.expect(&Message::Prepared)?;
     Ok(start)
 }
 
-fn one_at_a_time<T: Transport>(round: &Round<'_>, worker: &mut Worker<'_, T>) -> Result<(), Fault> {
+fn one_at_a_time<T: ConnectTransport>(
+    round: &Round<'_>,
+    worker: &mut ConnectWorker<'_, T>,
+) -> Result<(), Fault> {
     round.progress.begin("connecting one at a time", 2 * u64::from(round.plan.count));
-    // Each lost packet costs seconds, which over a lossy link would add up to many minutes.
+    // Limit the whole round. Each lost packet costs seconds, which on a lossy link would add up to
+    // many minutes.
     let deadline = Instant::now() + round.link.timeout();
     for slot in worker.all().take_while(|&slot| slot == 0 || Instant::now() < deadline) {
         worker.connect(slot..slot + 1, 1)?;
-        // Its echo shows that the server has finished with this connection too.
+        // The echo shows that the server has finished with this connection too.
         worker.send_first(slot..slot + 1, 1)?;
-        if worker.tally.failed() > 0 {
-            // What fails alone would only fail a thousand times more in a burst.
+        if worker.stats.failed() > 0 {
+            // If a single connection fails, the main round would only fail in the same way many
+            // more times.
             return Err(Fault::Stopped);
         }
     }
-    worker.hang_up(1)?;
+    worker.disconnect(1)?;
     round.link.send(&Message::Finish)
 }
 
-fn all_at_once<T: Transport>(
+fn all_at_once<T: ConnectTransport>(
     round: &Round<'_>,
-    workers: &mut [Worker<'_, T>],
+    workers: &mut [ConnectWorker<'_, T>],
     connected: &mut Option<Instant>,
 ) -> Result<(), Fault> {
     let plan = round.plan;
-    let window = |index| share(plan.burst, plan.threads, index) as usize;
+    let window = |index| even_share(plan.burst, plan.threads, index) as usize;
     let mut workers: Vec<_> = workers.iter_mut().zip((0..).map(window)).collect();
-    let mut phase = |name, total, work: &(dyn Fn(&mut Worker<'_, T>, usize) -> _ + Sync)| {
+    let mut phase = |name, total, work: &(dyn Fn(&mut ConnectWorker<'_, T>, usize) -> _ + Sync)| {
         round.progress.begin(name, total);
-        on_each(&mut workers, round.link.stop_flags(), |(worker, window)| work(worker, *window))
+        run_on_each(&mut workers, round.link.stop_flags(), |(worker, window)| work(worker, *window))
     };
     let count = plan.count.into();
     phase("connecting", count, &|worker, window| worker.connect(worker.all(), window))?;
@@ -110,56 +116,60 @@ fn all_at_once<T: Transport>(
     phase("holding connections open", 0, &|worker, _| {
         worker.hold(Duration::from_nanos(plan.hold_ns))
     })?;
-    phase("disconnecting", count, &|worker, window| worker.hang_up(window))?;
+    phase("disconnecting", count, &|worker, window| worker.disconnect(window))?;
     round.link.send(&Message::Finish)
 }
 
-impl ClientRun {
-    fn rounds(&self) -> impl Iterator<Item = &Measured> {
+impl ConnectRun {
+    fn rounds(&self) -> impl Iterator<Item = &RoundResult> {
         self.alone.iter().chain(&self.main)
     }
 
     /// Whether any connection was tried.
     pub fn has_begun(&self) -> bool {
-        self.rounds().any(|round| round.tally.established + round.tally.failed() > 0)
+        self.rounds().any(|round| round.stats.established + round.stats.failed() > 0)
     }
 
     /// The connections that failed, by fault.
     pub fn failures(&self) -> impl Iterator<Item = &Observation> {
-        self.rounds().flat_map(|round| &round.tally.failures)
+        self.rounds().flat_map(|round| &round.stats.failures)
     }
 
+    /// The failures, followed by the faults of connections that had been working.
     pub fn faults(&self) -> impl Iterator<Item = &Observation> {
-        self.failures().chain(self.rounds().flat_map(|round| &round.tally.later_faults))
+        self.failures().chain(self.rounds().flat_map(|round| &round.stats.later_faults))
     }
 
+    /// The path settings that the connections really got, where they are known.
     pub fn negotiated(&self) -> Option<Negotiated> {
-        self.rounds().find_map(|round| round.tally.negotiated)
+        self.rounds().find_map(|round| round.stats.negotiated)
     }
 
-    /// Both ends' figures as one. The causes of failures and the retries are for the caller to add.
+    /// Combines the figures of both ends. The caller adds the causes of failures and the count of
+    /// retries.
     pub fn result(mut self, plan: &ConnectPlan, server: &Outcome) -> ConnectResult {
-        let failed = self.rounds().map(|round| round.tally.failed()).sum();
-        let both_ends = |round: &mut Measured, servers: &[_]| {
+        let failed = self.rounds().map(|round| round.stats.failed()).sum();
+        let both_ends = |round: &mut RoundResult, servers: &[_]| {
             [&round.steps.summary(Role::Client), servers].concat()
         };
-        let alone = self.alone.as_mut().filter(|round| round.tally.established > 0);
+        let alone = self.alone.as_mut().filter(|round| round.stats.established > 0);
         let alone = alone.and_then(|round| {
-            let ns = Distribution::of(&mut round.tally.connect_ns)?;
-            let full_ns = Distribution::of(&mut round.tally.full_ns)?;
+            let ns = Distribution::of(&mut round.stats.connect_ns)?;
+            let full_ns = Distribution::of(&mut round.stats.full_ns)?;
             Some(Alone::new(ns, full_ns, both_ends(round, &server.alone_steps)))
         });
-        let established = self.main.as_ref().map_or(0, |round| round.tally.established);
-        let span = self.main.as_ref().and_then(|round| round.tally.span.clone());
-        let is_sound = |round: &Measured| {
+        let established = self.main.as_ref().map_or(0, |round| round.stats.established);
+        let span = self.main.as_ref().and_then(|round| round.stats.span.clone());
+        let is_sound = |round: &RoundResult| {
             matches!(round.ended, Ok(()) | Err(Fault::Interrupted))
-                && round.tally.later_faults.is_empty()
+                && round.stats.later_faults.is_empty()
         };
         let span = span.filter(|_| failed == 0 && self.rounds().all(is_sound));
         let rate = |time: Duration| established as f64 / time.as_secs_f64();
-        // Cut short, the connections made have paid for preparing the rest as well.
+        // If the round was cut short, the time includes preparing connections that were never made.
+        // A rate from it would be too low.
         let preparing = self.preparing.filter(|_| established == u64::from(plan.count));
-        let provider = self.rounds().find_map(|round| round.tally.provider.clone());
+        let provider = self.rounds().find_map(|round| round.stats.provider.clone());
         ConnectResult {
             device: None,
             peer_device: None,

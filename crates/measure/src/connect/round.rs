@@ -1,16 +1,19 @@
-//! One end's workers for one round: making them from the plan, and gathering what they found.
+//! One round at one end: making its workers, and gathering their results.
 
 use model::connect::ConnectPlan;
 use model::{Fault, Path, Role, Via};
 use protocol::{Message, Token};
 
-use super::{Greeting, Setup, Steps, Tally, Transport, Worker};
+use super::{
+    ConnectSetup, ConnectTransport, ConnectWorker, ConnectionStats, HandshakeData, StepTimings,
+};
 use crate::Progress;
 use crate::peer::PeerLink;
-use crate::threads::{on_each, share};
+use crate::threads::{even_share, run_on_each};
 
-/// A program opens its device once. Doing so a few times more gives those steps a distribution.
-const REHEARSALS: usize = 4;
+/// A program opens its device only once. We open and close it a few more times, so that those steps
+/// have a distribution too.
+const EXTRA_OPENS: usize = 4;
 
 /// All that one end needs for a round.
 #[derive(Clone, Copy)]
@@ -24,66 +27,68 @@ pub(super) struct Round<'a> {
 }
 
 /// What a round measured, whether or not it finished.
-pub(super) struct Measured {
-    pub steps: Steps,
-    pub tally: Tally,
+pub(super) struct RoundResult {
+    pub steps: StepTimings,
+    pub stats: ConnectionStats,
     pub ended: Result<(), Fault>,
 }
 
 impl<'a> Round<'a> {
     /// Makes the workers, lets `phases` use them, and frees them whatever happens.
-    pub fn run<T: Transport>(
+    pub fn run<T: ConnectTransport>(
         &self,
-        phases: impl FnOnce(&mut [Worker<'a, T>]) -> Result<(), Fault>,
-    ) -> Measured {
-        let (mut steps, mut tally, mut workers) = (Steps::new(0), Tally::default(), Vec::new());
+        phases: impl FnOnce(&mut [ConnectWorker<'a, T>]) -> Result<(), Fault>,
+    ) -> RoundResult {
+        let (mut steps, mut stats, mut workers) =
+            (StepTimings::new(0), ConnectionStats::default(), Vec::new());
         let mut ended = self.open(&mut workers, &mut steps).and_then(|()| phases(&mut workers));
         if ended == Err(Fault::Stopped) && self.path.via == Via::Dapl {
-            // Out of files, the scm provider says nothing and just stops connecting.
+            // When the scm provider is out of file descriptors, it stops connecting and reports
+            // nothing.
             ended = rdma::ensure_spare_files().and(ended);
         }
         if ended.is_err() {
-            // Ahead of the teardown, which the other end would otherwise take for failures.
+            // Tell the other end before our teardown, which it would otherwise see as failures.
             let _ = self.link.send(&Message::Stop);
         }
         self.progress.begin("tearing down", self.plan.count.into());
-        let _ = on_each(&mut workers, self.link.stop_flags(), |worker| {
+        let _ = run_on_each(&mut workers, self.link.stop_flags(), |worker| {
             worker.tear_down();
             Ok(())
         });
         for worker in workers {
             self.link.stop_flags().mark_alive();
-            let (its_steps, its_tally) = worker.close();
+            let (its_steps, its_stats) = worker.close();
             steps.merge(its_steps);
-            tally.merge(its_tally);
+            stats.merge(its_stats);
         }
-        Measured { steps, tally, ended }
+        RoundResult { steps, stats, ended }
     }
 
     /// How many listeners worker `index` has.
     pub fn listeners(&self, index: usize) -> usize {
-        share(self.plan.listeners, self.plan.threads, index as u32).max(1) as usize
+        even_share(self.plan.listeners, self.plan.threads, index as u32).max(1) as usize
     }
 
-    fn open<T: Transport>(
+    fn open<T: ConnectTransport>(
         &self,
-        workers: &mut Vec<Worker<'a, T>>,
-        steps: &mut Steps,
+        workers: &mut Vec<ConnectWorker<'a, T>>,
+        steps: &mut StepTimings,
     ) -> Result<(), Fault> {
-        let watch = self.link.stop_flags();
+        let stop = self.link.stop_flags();
         self.progress.begin("opening the device", 0);
-        for _ in 0..REHEARSALS {
-            watch.check()?;
+        for _ in 0..EXTRA_OPENS {
+            stop.check()?;
             T::open(&self.setup(0)?, steps)?.close(steps);
         }
         for index in 0..self.plan.threads {
-            watch.check()?;
-            workers.push(Worker::open(self.setup(index)?, watch, self.progress)?);
+            stop.check()?;
+            workers.push(ConnectWorker::open(self.setup(index)?, stop, self.progress)?);
         }
         Ok(())
     }
 
-    fn setup(&self, index: u32) -> Result<Setup, Fault> {
+    fn setup(&self, index: u32) -> Result<ConnectSetup, Fault> {
         let (ours, theirs) = (self.path.end(self.role), self.path.end(self.role.other()));
         let (mut address, mut peer_address) = match self.path.via {
             Via::Verbs => self.link.addresses(),
@@ -91,10 +96,10 @@ impl<'a> Round<'a> {
         };
         address.set_port(0);
         peer_address.set_port(0);
-        Ok(Setup {
+        Ok(ConnectSetup {
             role: self.role,
             qp_type: self.plan.qp_type,
-            capacity: share(self.plan.count, self.plan.threads, index) as usize,
+            capacity: even_share(self.plan.count, self.plan.threads, index) as usize,
             wait: self.plan.wait,
             timeout: self.link.timeout(),
             address,
@@ -103,7 +108,10 @@ impl<'a> Round<'a> {
             peer_port: theirs.rdma.clone(),
             service: self.path.service,
             provider: self.plan.provider.clone(),
-            greeting: Greeting { request: self.token.to_vec(), reply: self.token.to_vec() },
+            handshake_data: HandshakeData {
+                request: self.token.to_vec(),
+                reply: self.token.to_vec(),
+            },
             first_message: Some(self.token),
         })
     }

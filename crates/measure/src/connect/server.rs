@@ -7,12 +7,13 @@ use protocol::{Message, Outcome, Token};
 
 use super::round::Round;
 use super::transport::with_transport;
-use super::{Transport, Worker};
+use super::{ConnectTransport, ConnectWorker};
 use crate::Progress;
 use crate::peer::PeerLink;
-use crate::threads::on_each;
+use crate::threads::run_on_each;
 
-/// Fills `outcome` with all that was measured, even if the test then fails.
+/// Runs the server's end of a connect test. It fills `outcome` with all that was measured, even if
+/// the test then fails.
 pub fn run_server(
     link: &dyn PeerLink,
     plan: &ConnectPlan,
@@ -27,9 +28,9 @@ pub fn run_server(
         let mut measured =
             with_transport!(path.via, T => Ok(round.run::<T>(|workers| phases(&round, workers))))?;
         *steps = measured.steps.summary(Role::Server);
-        outcome.refused_connections += measured.tally.strangers;
-        outcome.negotiated = measured.tally.negotiated.or(outcome.negotiated);
-        for seen in measured.tally.failures {
+        outcome.refused_connections += measured.stats.rejected;
+        outcome.negotiated = measured.stats.negotiated.or(outcome.negotiated);
+        for seen in measured.stats.failures {
             observe(&mut outcome.faults, seen.role, seen.fault, seen.count);
         }
         measured.ended?;
@@ -37,8 +38,11 @@ pub fn run_server(
     Ok(())
 }
 
-fn phases<T: Transport>(round: &Round<'_>, workers: &mut [Worker<'_, T>]) -> Result<(), Fault> {
-    let (link, watch) = (round.link, round.link.stop_flags());
+fn phases<T: ConnectTransport>(
+    round: &Round<'_>,
+    workers: &mut [ConnectWorker<'_, T>],
+) -> Result<(), Fault> {
+    let (link, stop) = (round.link, round.link.stop_flags());
     for (index, worker) in workers.iter_mut().enumerate() {
         (0..round.listeners(index)).try_for_each(|_| worker.listen(0))?;
     }
@@ -46,10 +50,10 @@ fn phases<T: Transport>(round: &Round<'_>, workers: &mut [Worker<'_, T>]) -> Res
     link.send(&Message::Listening { ports })?;
 
     link.expect(&Message::Prepare)?;
-    on_each(workers, watch, Worker::prepare)?;
+    run_on_each(workers, stop, ConnectWorker::prepare)?;
     link.send(&Message::Prepared)?;
 
-    // The client's deadlines and heartbeat bound this wait.
-    on_each(workers, watch, |worker| worker.serve(|_| watch.has_message(), None))?;
+    // This needs no deadline of its own, because the client has deadlines and sends heartbeats.
+    run_on_each(workers, stop, |worker| worker.serve(|_| stop.has_message(), None))?;
     link.expect(&Message::Finish)
 }

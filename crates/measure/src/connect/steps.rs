@@ -1,23 +1,27 @@
-//! Every timing of every step. A round's size is known, so all are kept and summaries are exact.
+//! The time that each step of each connection took.
 
 use std::time::{Duration, Instant};
 
 use model::connect::{Step, StepTime};
 use model::{Distribution, Fault, Role, units};
 
-pub struct Steps([Vec<u64>; Step::ALL.len()]);
+/// Every timing of every step. The size of a round is known in advance, so all are kept and the
+/// summaries are exact.
+pub struct StepTimings([Vec<u64>; Step::ALL.len()]);
 
-impl Steps {
-    /// Room for `connections`, so that timing them allocates nothing. Unused pages stay untouched.
+impl StepTimings {
+    /// Reserves room for `connections` timings of each step, so that recording one allocates
+    /// nothing. Pages that are not used are never touched.
     pub fn new(connections: usize) -> Self {
         Self(std::array::from_fn(|_| Vec::with_capacity(connections)))
     }
 
+    /// Adds one timing of `step`.
     pub fn record(&mut self, step: Step, took: Duration) {
         self.0[step as usize].push(units::nanos(took));
     }
 
-    /// Times a call. One that fails leaves no figure.
+    /// Times a call. A call that fails is not recorded.
     pub fn time<T>(
         &mut self,
         step: Step,
@@ -38,12 +42,14 @@ impl Steps {
         }
     }
 
+    /// Adds another thread's timings.
     pub fn merge(&mut self, other: Self) {
         for (ours, theirs) in self.0.iter_mut().zip(other.0) {
             ours.extend(theirs);
         }
     }
 
+    /// The distribution of each step that has any timings, in the order of the steps.
     pub fn summary(&mut self, role: Role) -> Vec<StepTime> {
         let summary = |(step, samples): (&Step, &mut Vec<u64>)| {
             Some(StepTime { role, name: step.name().to_owned(), ns: Distribution::of(samples)? })

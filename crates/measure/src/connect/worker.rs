@@ -1,4 +1,4 @@
-//! The one loop: a thread's connections, through each phase, over any transport.
+//! The loop that takes one thread's connections through each phase, over any transport.
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -8,39 +8,49 @@ use model::fault::observe;
 use model::path::Negotiated;
 use model::{Fault, Observation, Role, units};
 
-use super::{Event, Setup, Steps, Transport};
+use super::{ConnectSetup, ConnectTransport, ConnectionEvent, StepTimings};
 use crate::Progress;
 use crate::stop::StopFlags;
 
+/// What became of the connections of one thread, or of several after [`Self::merge`].
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct ConnectionStats {
+    /// Connections that were made. At a client, those that then failed to carry a message are left
+    /// out.
     pub established: u64,
+    /// Connections that were closed in good order.
     pub closed: u64,
-    pub strangers: u64,
+    /// Requests and datagrams that were refused, because they were not the test's or were too many.
+    pub rejected: u64,
     /// Connections that could not be made or could not carry a message, by fault.
     pub failures: Vec<Observation>,
     /// Faults of connections that had been working.
     pub later_faults: Vec<Observation>,
-    /// From the first dial to the last established connection.
+    /// The time from starting the first connection until the last one was established.
     pub span: Option<Range<Instant>>,
-    /// For each connection made: from its dial, and with its preparation added.
+    /// For each connection that was made, the time from its start until it was established.
     pub connect_ns: Vec<u64>,
+    /// The same times, each with the time for preparing that connection added.
     pub full_ns: Vec<u64>,
     /// Polls that found nothing.
     pub empty_polls: u64,
+    /// The path settings that the connections really got, where they are known.
     pub negotiated: Option<Negotiated>,
+    /// The dat.conf entry that was used, with uDAPL.
     pub provider: Option<String>,
 }
 
-impl Tally {
+impl ConnectionStats {
+    /// How many connections failed.
     pub fn failed(&self) -> u64 {
         self.failures.iter().map(|seen| seen.count).sum()
     }
 
+    /// Adds another thread's.
     pub fn merge(&mut self, other: Self) {
         self.established += other.established;
         self.closed += other.closed;
-        self.strangers += other.strangers;
+        self.rejected += other.rejected;
         self.empty_polls += other.empty_polls;
         for (ours, theirs) in
             [(&mut self.failures, other.failures), (&mut self.later_faults, other.later_faults)]
@@ -59,7 +69,7 @@ impl Tally {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
     Prepared,
-    Dialing,
+    Connecting,
     Connected,
     Sending,
     Closing,
@@ -70,7 +80,7 @@ impl State {
     /// What a connection in this state is waiting for, if anything.
     fn awaits(self) -> Option<&'static str> {
         match self {
-            Self::Dialing => Some("connecting"),
+            Self::Connecting => Some("connecting"),
             Self::Sending => Some("sending a connection's first message"),
             Self::Closing => Some("disconnecting"),
             _ => None,
@@ -81,26 +91,39 @@ impl State {
 struct Slot {
     state: State,
     preparation: Duration,
-    dialed: Instant,
+    started: Instant,
 }
 
-pub struct Worker<'a, T> {
+/// One thread's connections, at either end.
+///
+/// A client calls `set_server_ports`, `prepare`, `connect`, `send_first` and `disconnect`, in that
+/// order. A server calls `listen`, `prepare` and `serve`. Both end with `close`. The failure of one
+/// connection is counted in [`Self::stats`], and only a fault that ends the whole round is
+/// returned.
+pub struct ConnectWorker<'a, T> {
     transport: T,
-    setup: Setup,
+    setup: ConnectSetup,
     slots: Vec<Slot>,
     in_flight: usize,
-    /// Ours, or at a client the server's.
+    /// The ports on which the server listens.
     pub ports: Vec<u16>,
-    pub steps: Steps,
-    pub tally: Tally,
-    watch: &'a StopFlags,
+    /// The timings so far.
+    pub steps: StepTimings,
+    /// The counts and the faults so far.
+    pub stats: ConnectionStats,
+    stop: &'a StopFlags,
     progress: &'a Progress,
 }
 
-impl<'a, T: Transport> Worker<'a, T> {
-    pub fn open(setup: Setup, watch: &'a StopFlags, progress: &'a Progress) -> Result<Self, Fault> {
+impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
+    /// Opens the transport, and reserves all the memory that the timed phases need.
+    pub fn open(
+        setup: ConnectSetup,
+        stop: &'a StopFlags,
+        progress: &'a Progress,
+    ) -> Result<Self, Fault> {
         let room = setup.capacity;
-        let mut steps = Steps::new(room);
+        let mut steps = StepTimings::new(room);
         let (connect_ns, full_ns) = (Vec::with_capacity(room), Vec::with_capacity(room));
         Ok(Self {
             transport: T::open(&setup, &mut steps)?,
@@ -109,94 +132,101 @@ impl<'a, T: Transport> Worker<'a, T> {
             in_flight: 0,
             ports: Vec::new(),
             steps,
-            tally: Tally { connect_ns, full_ns, ..Tally::default() },
-            watch,
+            stats: ConnectionStats { connect_ns, full_ns, ..ConnectionStats::default() },
+            stop,
             progress,
         })
     }
 
+    /// The slots of all the connections.
     pub fn all(&self) -> Range<usize> {
         0..self.setup.capacity
     }
 
-    /// Where clients reach us, with port 0.
+    /// The address at which clients reach us, with port 0.
     pub fn address(&self) -> SocketAddr {
         self.transport.address().unwrap_or(self.setup.address)
     }
 
+    /// Adds a listener on `port`, or on any free port if that is 0.
     pub fn listen(&mut self, port: u16) -> Result<(), Fault> {
         self.ports.push(self.transport.listen(port, &mut self.steps)?);
         Ok(())
     }
 
-    /// Connections take turns over `ports`, which must not be empty.
-    pub fn aim(&mut self, ports: &[u16]) -> Result<(), Fault> {
+    /// Sets the ports to connect to, which the connections use in turn. There must be at least one.
+    pub fn set_server_ports(&mut self, ports: &[u16]) -> Result<(), Fault> {
         self.ports = ports.to_vec();
-        self.transport.aim(ports, self.watch)
+        self.transport.set_server_ports(ports, self.stop)
     }
 
+    /// Makes the id and the queue pair or socket of every connection.
     pub fn prepare(&mut self) -> Result<(), Fault> {
         for _ in self.all() {
-            self.watch.check()?;
+            self.stop.check()?;
             let start = Instant::now();
             self.transport.prepare(&mut self.steps)?;
             self.slots.push(Slot {
                 state: State::Prepared,
                 preparation: start.elapsed(),
-                dialed: start,
+                started: start,
             });
             self.progress.advance(1);
         }
         Ok(())
     }
 
+    /// Connects `slots`, with at most `window` of them in flight.
     pub fn connect(&mut self, slots: Range<usize>, window: usize) -> Result<(), Fault> {
-        self.drive(slots, window, State::Prepared, State::Dialing, |worker, slot| {
-            worker.slots[slot].dialed = Instant::now();
+        self.drive(slots, window, State::Prepared, State::Connecting, |worker, slot| {
+            worker.slots[slot].started = Instant::now();
             let port = worker.ports[slot % worker.ports.len()];
-            worker.transport.dial(slot, port, &mut worker.steps).map(|()| true)
+            worker.transport.start_connect(slot, port, &mut worker.steps).map(|()| true)
         })
     }
 
+    /// Sends a first message on each connected one of `slots` and waits for its echo, with at most
+    /// `window` in flight.
     pub fn send_first(&mut self, slots: Range<usize>, window: usize) -> Result<(), Fault> {
         self.drive(slots, window, State::Connected, State::Sending, |worker, slot| {
             worker.transport.send_first(slot).map(|()| true)
         })
     }
 
-    pub fn hang_up(&mut self, window: usize) -> Result<(), Fault> {
+    /// Closes every connection that is open, with at most `window` in flight.
+    pub fn disconnect(&mut self, window: usize) -> Result<(), Fault> {
         self.drive(self.all(), window, State::Connected, State::Closing, |worker, slot| {
-            worker.transport.hang_up(slot, &mut worker.steps)
+            worker.transport.disconnect(slot, &mut worker.steps)
         })
     }
 
-    /// Keeps the connections open for a time, asleep, and notices any that are dropped.
+    /// Sleeps for `time` with the connections open, and records any that the other end drops.
     pub fn hold(&mut self, time: Duration) -> Result<(), Fault> {
         let start = Instant::now();
         while start.elapsed() < time {
-            if self.turn()?.is_none() {
-                self.transport.sleep(self.watch)?;
+            if self.handle_event()?.is_none() {
+                self.transport.sleep(self.stop)?;
             }
         }
         Ok(())
     }
 
-    /// Answers the client until `done` and nothing is left to handle. With `patience`, gives up
-    /// after that long without an event.
+    /// Answers the client until `done` returns true and no event is left. With a `timeout`, it
+    /// fails after that long without an event.
     pub fn serve(
         &mut self,
-        done: impl Fn(&Tally) -> bool,
-        patience: Option<Duration>,
+        done: impl Fn(&ConnectionStats) -> bool,
+        timeout: Option<Duration>,
     ) -> Result<(), Fault> {
         let mut quiet_since = None;
         loop {
-            let finished = done(&self.tally);
-            if self.turn()?.is_some() {
+            let finished = done(&self.stats);
+            if self.handle_event()?.is_some() {
                 quiet_since = None;
             } else if finished {
                 return Ok(());
-            } else if patience.is_some_and(|most| quiet_for(&mut quiet_since) >= most) {
-                let ns = units::nanos(patience.unwrap_or_default());
+            } else if timeout.is_some_and(|most| quiet_for(&mut quiet_since) >= most) {
+                let ns = units::nanos(timeout.unwrap_or_default());
                 return Err(Fault::NoAnswer { doing: "waiting for the client".into(), ns });
             } else {
                 self.idle()?;
@@ -204,25 +234,27 @@ impl<'a, T: Transport> Worker<'a, T> {
         }
     }
 
-    /// Frees everything, however the round ended.
+    /// Frees every connection, whatever its state.
     pub fn tear_down(&mut self) {
         for slot in 0..std::mem::take(&mut self.slots).len() {
-            self.watch.mark_alive();
+            self.stop.mark_alive();
             self.transport.destroy(slot, &mut self.steps);
             self.progress.advance(1);
         }
     }
 
-    pub fn close(mut self) -> (Steps, Tally) {
+    /// Frees everything that is left, and returns what was measured.
+    pub fn close(mut self) -> (StepTimings, ConnectionStats) {
         self.tear_down();
-        self.tally.negotiated = self.transport.negotiated();
-        self.tally.provider = self.transport.provider();
+        self.stats.negotiated = self.transport.negotiated();
+        self.stats.provider = self.transport.provider();
         self.transport.close(&mut self.steps);
-        (self.steps, self.tally)
+        (self.steps, self.stats)
     }
 
-    /// Starts each of `slots` that is in state `from`, keeping `window` of them in flight. `start`
-    /// says whether an answer will come.
+    /// Calls `start` for each of `slots` that is in state `from`, and moves it to state `to`. It
+    /// keeps at most `window` in flight, and returns when none is. `start` returns whether an
+    /// answer will come.
     fn drive(
         &mut self,
         slots: Range<usize>,
@@ -234,7 +266,7 @@ impl<'a, T: Transport> Worker<'a, T> {
         let (mut next, mut quiet_since) = (slots.start, None);
         while next < slots.end || self.in_flight > 0 {
             while next < slots.end && self.in_flight < window {
-                self.watch.check()?;
+                self.stop.check()?;
                 if self.slots[next].state == from {
                     self.set(next, to);
                     match start(self, next) {
@@ -245,10 +277,11 @@ impl<'a, T: Transport> Worker<'a, T> {
                 }
                 next += 1;
             }
-            let was_in_flight = (self.in_flight, self.tally.failed());
-            let had_event = self.turn()?.is_some();
-            // Only a success shows that the other end is there: failures alone run the clock down.
-            if self.in_flight < was_in_flight.0 && self.tally.failed() == was_in_flight.1 {
+            let was_in_flight = (self.in_flight, self.stats.failed());
+            let had_event = self.handle_event()?.is_some();
+            // Only a success restarts the deadline, because a failure does not show that the other
+            // end is there.
+            if self.in_flight < was_in_flight.0 && self.stats.failed() == was_in_flight.1 {
                 quiet_since = None;
             } else if self.in_flight > 0 && quiet_for(&mut quiet_since) >= self.setup.timeout {
                 self.time_out();
@@ -271,62 +304,68 @@ impl<'a, T: Transport> Worker<'a, T> {
 
     fn idle(&mut self) -> Result<(), Fault> {
         if self.setup.wait {
-            return self.transport.sleep(self.watch);
+            return self.transport.sleep(self.stop);
         }
-        self.tally.empty_polls += 1;
-        // The kernel's workers do much of a handshake, and may need this very CPU.
+        self.stats.empty_polls += 1;
+        // Kernel threads do much of a handshake, and may need our CPU.
         std::thread::yield_now();
         Ok(())
     }
 
     /// Handles one event, if there is one.
-    fn turn(&mut self) -> Result<Option<()>, Fault> {
-        self.watch.check()?;
+    fn handle_event(&mut self) -> Result<Option<()>, Fault> {
+        self.stop.check()?;
         let Some(event) = self.transport.next_event(&mut self.steps)? else { return Ok(None) };
         match (self.setup.role, event) {
-            (_, Event::Advanced) | (Role::Server, Event::Echoed(_)) => {}
-            (_, Event::Stranger) => self.tally.strangers += 1,
-            (Role::Server, Event::Established(_)) => self.tally.established += 1,
-            (Role::Server, Event::Closed(_)) => self.tally.closed += 1,
-            (Role::Server, Event::Failed(_, fault)) => {
-                observe(&mut self.tally.failures, Role::Server, fault, 1);
+            (_, ConnectionEvent::Advanced) | (Role::Server, ConnectionEvent::Echoed(_)) => {}
+            (_, ConnectionEvent::Rejected) => self.stats.rejected += 1,
+            (Role::Server, ConnectionEvent::Established(_)) => self.stats.established += 1,
+            (Role::Server, ConnectionEvent::Closed(_)) => self.stats.closed += 1,
+            (Role::Server, ConnectionEvent::Failed(_, fault)) => {
+                observe(&mut self.stats.failures, Role::Server, fault, 1);
             }
-            (Role::Client, Event::Established(slot)) => self.establish(slot),
-            (Role::Client, Event::Echoed(slot)) if self.slots[slot].state == State::Sending => {
+            (Role::Client, ConnectionEvent::Established(slot)) => self.establish(slot),
+            (Role::Client, ConnectionEvent::Echoed(slot))
+                if self.slots[slot].state == State::Sending =>
+            {
                 self.set(slot, State::Connected);
             }
-            (Role::Client, Event::Echoed(_)) => {}
-            (Role::Client, Event::Closed(slot)) if self.slots[slot].state == State::Closing => {
-                self.tally.closed += 1;
+            (Role::Client, ConnectionEvent::Echoed(_)) => {}
+            (Role::Client, ConnectionEvent::Closed(slot))
+                if self.slots[slot].state == State::Closing =>
+            {
+                self.stats.closed += 1;
                 self.set(slot, State::Over);
             }
-            (Role::Client, Event::Closed(slot)) => {
+            (Role::Client, ConnectionEvent::Closed(slot)) => {
                 self.fail(slot, Fault::peer_lost("it closed a data connection"));
             }
-            (Role::Client, Event::Failed(slot, fault)) => self.fail(slot, fault),
+            (Role::Client, ConnectionEvent::Failed(slot, fault)) => self.fail(slot, fault),
         }
         Ok(Some(()))
     }
 
     fn establish(&mut self, slot: usize) {
-        let Slot { state: State::Dialing, preparation, dialed } = self.slots[slot] else { return };
+        let Slot { state: State::Connecting, preparation, started } = self.slots[slot] else {
+            return;
+        };
         let now = Instant::now();
-        self.tally.established += 1;
-        self.tally.connect_ns.push(units::nanos(now - dialed));
-        self.tally.full_ns.push(units::nanos(now - dialed + preparation));
-        self.tally.span = Some(self.slots[0].dialed..now);
+        self.stats.established += 1;
+        self.stats.connect_ns.push(units::nanos(now - started));
+        self.stats.full_ns.push(units::nanos(now - started + preparation));
+        self.stats.span = Some(self.slots[0].started..now);
         self.set(slot, State::Connected);
     }
 
     fn fail(&mut self, slot: usize, fault: Fault) {
         let list = match self.slots[slot].state {
             State::Over => return,
-            State::Prepared | State::Dialing => &mut self.tally.failures,
+            State::Prepared | State::Connecting => &mut self.stats.failures,
             State::Sending => {
-                self.tally.established -= 1;
-                &mut self.tally.failures
+                self.stats.established -= 1;
+                &mut self.stats.failures
             }
-            State::Connected | State::Closing => &mut self.tally.later_faults,
+            State::Connected | State::Closing => &mut self.stats.later_faults,
         };
         observe(list, Role::Client, fault, 1);
         self.set(slot, State::Over);
@@ -342,7 +381,122 @@ impl<'a, T: Transport> Worker<'a, T> {
     }
 }
 
-/// How long it has been quiet, starting the clock at the first asking.
+/// The time since `since`, which is set to now if it is empty.
 fn quiet_for(since: &mut Option<Instant>) -> Duration {
     since.get_or_insert_with(Instant::now).elapsed()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+    use crate::connect::transport::HandshakeData;
+
+    /// Answers every request with the next event, except on these two ports.
+    const REFUSING_PORT: u16 = 1;
+    const SILENT_PORT: u16 = 2;
+
+    #[derive(Default)]
+    struct NullTransport {
+        events: VecDeque<ConnectionEvent>,
+        most_in_flight: usize,
+    }
+
+    impl ConnectTransport for NullTransport {
+        fn open(_: &ConnectSetup, _: &mut StepTimings) -> Result<Self, Fault> {
+            Ok(Self::default())
+        }
+
+        fn listen(&mut self, port: u16, _: &mut StepTimings) -> Result<u16, Fault> {
+            Ok(port)
+        }
+
+        fn prepare(&mut self, _: &mut StepTimings) -> Result<(), Fault> {
+            Ok(())
+        }
+
+        fn start_connect(
+            &mut self,
+            slot: usize,
+            port: u16,
+            _: &mut StepTimings,
+        ) -> Result<(), Fault> {
+            self.events.extend(match port {
+                SILENT_PORT => None,
+                REFUSING_PORT => Some(ConnectionEvent::Failed(slot, Fault::protocol("refused"))),
+                _ => Some(ConnectionEvent::Established(slot)),
+            });
+            self.most_in_flight = self.most_in_flight.max(self.events.len());
+            Ok(())
+        }
+
+        fn send_first(&mut self, slot: usize) -> Result<(), Fault> {
+            self.events.push_back(ConnectionEvent::Echoed(slot));
+            Ok(())
+        }
+
+        fn disconnect(&mut self, slot: usize, _: &mut StepTimings) -> Result<bool, Fault> {
+            self.events.push_back(ConnectionEvent::Closed(slot));
+            Ok(true)
+        }
+
+        fn next_event(&mut self, _: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
+            Ok(self.events.pop_front())
+        }
+
+        fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
+            Ok(())
+        }
+
+        fn destroy(&mut self, _: usize, _: &mut StepTimings) {}
+
+        fn close(self, _: &mut StepTimings) {}
+    }
+
+    /// Takes 100 connections through every phase, 7 at a time. Also returns the most in flight.
+    fn run(ports: &[u16], timeout: Duration) -> (Result<(), Fault>, ConnectionStats, usize) {
+        let address = SocketAddr::from(([127, 0, 0, 1], 0));
+        let setup = ConnectSetup {
+            role: Role::Client,
+            qp_type: model::QpType::Rc,
+            capacity: 100,
+            wait: false,
+            timeout,
+            address,
+            peer_address: address,
+            port: None,
+            peer_port: None,
+            service: Default::default(),
+            provider: None,
+            handshake_data: HandshakeData { request: Vec::new(), reply: Vec::new() },
+            first_message: None,
+        };
+        let (stop, progress) = (StopFlags::new(Default::default()).unwrap(), Progress::default());
+        let mut worker = ConnectWorker::<NullTransport>::open(setup, &stop, &progress).unwrap();
+        worker.set_server_ports(ports).and_then(|()| worker.prepare()).unwrap();
+        let ended = worker
+            .connect(0..100, 7)
+            .and_then(|()| worker.send_first(0..100, 7))
+            .and_then(|()| worker.disconnect(7));
+        let most_in_flight = worker.transport.most_in_flight;
+        (ended, worker.close().1, most_in_flight)
+    }
+
+    #[test]
+    fn the_window_is_kept_and_a_refusal_costs_only_its_own_connection() {
+        let (ended, stats, most_in_flight) = run(&[10, 11, 12, REFUSING_PORT], Duration::MAX);
+        assert_eq!((ended, most_in_flight), (Ok(()), 7));
+        assert_eq!(
+            (stats.established, stats.connect_ns.len(), stats.closed, stats.failed()),
+            (75, 75, 75, 25)
+        );
+    }
+
+    #[test]
+    fn silence_fails_the_connections_in_flight_and_starts_no_more() {
+        let (ended, stats, _) = run(&[SILENT_PORT], Duration::from_millis(1));
+        assert_eq!((ended, stats.established, stats.failed()), (Err(Fault::Stopped), 0, 7));
+        assert!(matches!(stats.failures[0].fault, Fault::NoAnswer { .. }));
+    }
 }

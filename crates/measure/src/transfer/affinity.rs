@@ -1,20 +1,21 @@
-//! Keeping a thread, and so the memory that it first touches, on chosen CPUs.
+//! Pinning threads to CPUs. A thread's memory then comes from the NUMA node of those CPUs.
 
 use model::{Fault, Role};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::Setup;
+use super::TransferSetup;
 
 /// Where one end's threads may run.
-pub(super) enum Placement {
-    /// One CPU each, in turn.
+pub(super) enum CpuAffinity {
+    /// The CPUs that the user listed. Each thread gets one, in turn.
     Listed(Vec<usize>),
-    /// Any of those near the device, so that other tests and the kernel can make way.
+    /// Every thread may use any of these, which are near the device if enough are. The scheduler
+    /// can then move a thread away from other tests and from kernel work.
     Near(CpuSet),
 }
 
-impl Placement {
-    pub fn new(setup: &Setup<'_>) -> Result<Self, Fault> {
+impl CpuAffinity {
+    pub fn new(setup: &TransferSetup<'_>) -> Result<Self, Fault> {
         let allowed =
             sched_getaffinity(None).map_err(|errno| Fault::call("sched_getaffinity", errno))?;
         let is_allowed = |&cpu: &usize| cpu < CpuSet::MAX_CPU && allowed.is_set(cpu);
@@ -39,10 +40,16 @@ impl Placement {
             .filter(is_allowed)
             .for_each(|cpu| near.set(cpu));
         let is_enough = u64::from(near.count()) >= setup.plan.demand().threads;
+        log::debug!(
+            "{} usable CPUs are near the device, so threads run on {}",
+            near.count(),
+            if is_enough { "those" } else { "any CPU" }
+        );
         Ok(Self::Near(if is_enough { near } else { allowed }))
     }
 
-    /// Runs `work` on the calling thread as the end's thread number `index`, then lets it go again.
+    /// Runs `work` on the calling thread, pinned as this end's thread number `index`. It restores
+    /// the thread's affinity afterwards.
     pub fn pinned<T>(
         &self,
         index: usize,

@@ -1,4 +1,5 @@
-//! One end of a test: the channels, then for each size a warm-up pass and a timed one.
+//! Runs one end of a test. It connects the transports, and then runs a warm-up pass and a timed
+//! pass for each size.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -11,36 +12,45 @@ use model::{Fault, Role, Via, units};
 use protocol::{Message, out_of_turn};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::affinity::Placement;
-use super::channel::{Channel, Part, Setup};
-use super::pace::{Expected, Idle, Pace, Stopwatch};
-use super::rdma::Rdma;
-use super::sockets::{Tcp, Udp};
-use super::tally::Tally;
-use super::{rally, stream};
+use super::affinity::CpuAffinity;
+use super::loop_control::{IdleMode, LoopControl, PeerSentCount, Stopwatch};
+use super::rdma::{HostMemory, PostSend, RdmaTransport};
+use super::sockets::{TcpTransport, UdpTransport};
+use super::stats::PassStats;
+use super::transport::{ThreadShare, TransferSetup, TransferTransport};
+use super::{bandwidth, latency};
 use crate::Progress;
-use crate::threads::{beside_each, free_within, share};
+use crate::threads::{even_share, free_within, run_beside};
 
-/// A large message may take longer than the timeout on a slow link: this much for each byte.
-const PATIENCE_A_BYTE_NS: u64 = 50;
-/// An unreliable request with no answer for this long is lost.
+/// On a slow link, a large message can take longer than the timeout. So the timeout grows by this
+/// much for each byte.
+const EXTRA_TIMEOUT_NS_PER_BYTE: u64 = 50;
+/// On an unreliable transport, a request is counted as lost after this long without an answer.
 const LOST_AFTER_NS: u64 = 1_000_000_000;
-/// /proc/stat counts in ticks of 10 ms.
+/// /proc/stat counts in ticks of 10 ms, so it says little about a shorter pass.
 const SHORTEST_FOR_MACHINE_CPU: Duration = Duration::from_millis(200);
 
-/// What an end measured, even if the test then failed.
+/// What one end measured. It is filled in even if the test then fails.
 #[derive(Default)]
-pub struct Run {
-    /// At the client: for each size finished, its own figures and the server's.
+pub struct TransferRun {
+    /// The client's figures and the server's, for each size that was finished. It stays empty at
+    /// the server.
     pub finished: Vec<[EndFigures; 2]>,
-    /// Of a timed pass that did not finish.
+    /// This end's figures for a timed pass that did not finish.
     pub cut_short: Option<EndFigures>,
+    /// The path settings that the connections really got, where they are known.
     pub negotiated: Option<Negotiated>,
-    /// Errors that were still waiting to be read when the test failed.
-    pub unread: Vec<Fault>,
+    /// Errors that the device still held when the test failed.
+    pub pending_faults: Vec<Fault>,
 }
 
-pub fn run(setup: &Setup<'_>, progress: &Progress, run: &mut Run) -> Result<(), Fault> {
+/// Runs this end of a latency or bandwidth test, and puts its figures in `run`. The other end must
+/// make the same call with the same plan. Returns the first fault that this end saw.
+pub fn run(
+    setup: &TransferSetup<'_>,
+    progress: &Progress,
+    run: &mut TransferRun,
+) -> Result<(), Fault> {
     if setup.plan.largest() > TransferPlan::MAX_BYTES
         || *setup.plan != setup.plan.settled(setup.path)
     {
@@ -54,18 +64,19 @@ pub fn run(setup: &Setup<'_>, progress: &Progress, run: &mut Run) -> Result<(), 
             setup.role
         )));
     }
-    let engine = Engine { setup, progress, placement: Placement::new(setup)? };
+    let engine = Engine::new(setup, progress)?;
     match setup.path.via {
-        Via::Tcp => engine.run::<Tcp>(run),
-        Via::Udp => engine.run::<Udp>(run),
-        _ => engine.run::<Rdma>(run),
+        Via::Tcp => engine.run(TcpTransport::connect, run),
+        Via::Udp => engine.run(UdpTransport::connect, run),
+        _ => engine.run(RdmaTransport::<PostSend, HostMemory>::connect, run),
     }
 }
 
-struct Engine<'a> {
-    setup: &'a Setup<'a>,
+/// The parts of a test that do not depend on the transport.
+pub(super) struct Engine<'a> {
+    setup: &'a TransferSetup<'a>,
     progress: &'a Progress,
-    placement: Placement,
+    affinity: CpuAffinity,
 }
 
 /// What a pass is to do, over all threads.
@@ -78,56 +89,67 @@ struct Pass {
 }
 
 /// A thread's work for one pass.
-struct Worker<'a, C> {
+struct Worker<'a, T> {
     index: usize,
-    part: Part,
-    channel: &'a mut C,
-    tally: Tally,
+    share: ThreadShare,
+    transport: &'a mut T,
+    stats: PassStats,
     cpu: Duration,
 }
 
-impl Engine<'_> {
-    fn run<C: Channel>(&self, run: &mut Run) -> Result<(), Fault> {
-        let parts = self.parts();
+impl<'a> Engine<'a> {
+    pub fn new(setup: &'a TransferSetup<'a>, progress: &'a Progress) -> Result<Self, Fault> {
+        Ok(Self { setup, progress, affinity: CpuAffinity::new(setup)? })
+    }
+
+    /// Makes the transports with `connect`, runs every pass, and frees them however that ended.
+    pub fn run<T: TransferTransport>(
+        &self,
+        connect: impl FnOnce(&TransferSetup<'_>, &[ThreadShare]) -> Result<Vec<T>, Fault>,
+        run: &mut TransferRun,
+    ) -> Result<(), Fault> {
+        let shares = self.shares();
         self.progress.begin("making the data connections", 0);
-        let mut channels = self.placement.pinned(0, || {
+        let mut transports = self.affinity.pinned(0, || {
             self.setup.link.stop_flags().cpus.note();
-            C::connect(self.setup, &parts)
+            connect(self.setup, &shares)
         })?;
-        run.negotiated = channels.first().and_then(C::negotiated);
-        let (link, ended) = (self.setup.link, self.each_size(&parts, &mut channels, run));
+        run.negotiated = transports.first().and_then(|first| first.properties().negotiated);
+        let (link, ended) = (self.setup.link, self.each_size(&shares, &mut transports, run));
         if let Err(fault) = &ended {
-            // Ahead of telling the other end, whose teardown would make more.
+            // Read them before the other end is told to stop, because its teardown causes more.
             if *fault != Fault::Interrupted {
-                run.unread = channels.iter_mut().flat_map(C::last_words).collect();
+                run.pending_faults =
+                    transports.iter_mut().flat_map(T::take_pending_faults).collect();
             }
-            // Ahead of the teardown, which the other end would otherwise take for failures.
+            // Tell the other end before our teardown, which it would otherwise see as failures.
             let _ = link.send(&Message::Stop);
         }
-        let patience = if ended.is_ok() { link.timeout() } else { Duration::from_secs(1) };
-        free_within(channels, patience, link.stop_flags());
+        let timeout = if ended.is_ok() { link.timeout() } else { Duration::from_secs(1) };
+        free_within(transports, timeout, link.stop_flags());
         ended
     }
 
-    fn each_size<C: Channel>(
+    fn each_size<T: TransferTransport>(
         &self,
-        parts: &[Part],
-        channels: &mut [C],
-        run: &mut Run,
+        shares: &[ThreadShare],
+        transports: &mut [T],
+        run: &mut TransferRun,
     ) -> Result<(), Fault> {
         let (plan, mut number) = (self.setup.plan, 0);
         for (index, &bytes) in plan.sizes.iter().enumerate() {
             let stage =
                 format!("{} via {}, {}", plan.kind, self.setup.path.via, units::size(bytes));
+            log::debug!("measuring {stage}");
             self.progress
                 .begin(stage, if plan.sizes.len() > 1 { plan.sizes.len() as u64 } else { 0 });
             self.progress.advance(index as u64);
             let mut pass = |time_ns, figures: &mut _| {
-                // Higher ones mark probes and greetings.
+                // Higher numbers are reserved for probes and greetings.
                 number = (number + 1) % 127;
                 self.pass(
-                    parts,
-                    channels,
+                    shares,
+                    transports,
                     Pass { number, bytes, count: plan.count, time_ns },
                     figures,
                 )
@@ -136,29 +158,29 @@ impl Engine<'_> {
                 pass(Some(plan.warmup()), &mut None)?;
             }
             self.progress.timed.during(|| pass(plan.time(), &mut run.cut_short))?;
-            self.hand_in(run)?;
+            self.exchange_figures(run)?;
         }
         // Neither end may free what the other is still using.
         self.setup.link.send(&Message::Finish)?;
         self.setup.link.expect(&Message::Finish)
     }
 
-    /// In the same order at both ends.
-    fn parts(&self) -> Vec<Part> {
+    /// Divides the lanes among the threads, for each direction. The order is the same at both ends.
+    fn shares(&self) -> Vec<ThreadShare> {
         let TransferPlan { threads, queue_pairs, direction, .. } = *self.setup.plan;
         let of_direction = |&initiator: &Role| {
             let initiates = initiator == self.setup.role;
-            (0..threads).map(move |thread| Part {
+            (0..threads).map(move |thread| ThreadShare {
                 initiates,
                 thread,
-                lanes: share(queue_pairs, threads, thread) as usize,
+                lanes: even_share(queue_pairs, threads, thread) as usize,
             })
         };
         direction.initiators().iter().flat_map(of_direction).collect()
     }
 
-    /// Gets a finished size's figures to the client.
-    fn hand_in(&self, run: &mut Run) -> Result<(), Fault> {
+    /// After a size is finished, the server sends its figures and the client stores both ends'.
+    fn exchange_figures(&self, run: &mut TransferRun) -> Result<(), Fault> {
         let (link, ours) = (self.setup.link, run.cut_short.take().unwrap_or_default());
         if self.setup.role == Role::Server {
             return link.send(&Message::Measured(Box::new(ours)));
@@ -168,29 +190,33 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn pass<C: Channel>(
+    /// Runs one pass on all threads. It sets `figures` even if the pass fails.
+    fn pass<T: TransferTransport>(
         &self,
-        parts: &[Part],
-        channels: &mut [C],
+        shares: &[ThreadShare],
+        transports: &mut [T],
         pass: Pass,
         figures: &mut Option<EndFigures>,
     ) -> Result<(), Fault> {
-        let Setup { plan, link, role, .. } = *self.setup;
-        // The client's call says that it is ready, and that its last pass is over.
+        let TransferSetup { plan, link, role, .. } = *self.setup;
+        // `Prepare` means that the client is ready, and that its last pass is over.
         if role == Role::Server {
             link.expect(&Message::Prepare)?;
         }
-        channels
+        transports
             .iter_mut()
-            .try_for_each(|channel| channel.begin(pass.number, pass.bytes as usize))?;
-        let inline_bytes = channels.first().map_or(0, C::inline_bytes);
-        let active =
-            parts.iter().zip(channels).filter(|(part, _)| part.initiates || plan.is_two_sided());
-        let worker = |(index, (&part, channel)): (usize, (&Part, _))| {
-            let tally = Tally::new(plan.interval(), part.initiates && plan.kind == Kind::Latency);
-            Worker { index, part, channel, tally, cpu: Duration::ZERO }
+            .try_for_each(|transport| transport.begin(pass.number, pass.bytes as usize))?;
+        let inline_bytes = transports.first().map_or(0, |first| first.properties().inline_bytes);
+        let active = shares
+            .iter()
+            .zip(transports)
+            .filter(|(share, _)| share.initiates || plan.is_two_sided());
+        let worker = |(index, (&share, transport)): (usize, (&ThreadShare, _))| {
+            let stats =
+                PassStats::new(plan.interval(), share.initiates && plan.kind == Kind::Latency);
+            Worker { index, share, transport, stats, cpu: Duration::ZERO }
         };
-        let mut workers: Vec<Worker<'_, C>> = active.enumerate().map(worker).collect();
+        let mut workers: Vec<Worker<'_, T>> = active.enumerate().map(worker).collect();
         let clock = Stopwatch::start();
         match role {
             Role::Client => {
@@ -202,20 +228,20 @@ impl Engine<'_> {
         let (start, machine_before) = (Instant::now(), inventory::busy_time());
         let ended = self.run_workers(&mut workers, pass, clock);
         let (elapsed, machine) = (start.elapsed(), inventory::busy_time().zip(machine_before));
-        let share = |busy: Duration| busy.as_secs_f64() / elapsed.as_secs_f64();
+        let busy_share = |busy: Duration| busy.as_secs_f64() / elapsed.as_secs_f64();
         let cpu = CpuUse {
-            threads: share(workers.iter().map(|worker| worker.cpu).sum()),
+            threads: busy_share(workers.iter().map(|worker| worker.cpu).sum()),
             machine: machine
                 .filter(|_| elapsed >= SHORTEST_FOR_MACHINE_CPU)
-                .map(|(after, before)| share(after.saturating_sub(before))),
+                .map(|(after, before)| busy_share(after.saturating_sub(before))),
         };
         let (initiating, receiving): (Vec<_>, Vec<_>) =
-            workers.into_iter().partition(|w| w.part.initiates);
-        let flow = |workers: Vec<Worker<'_, C>>| {
+            workers.into_iter().partition(|w| w.share.initiates);
+        let flow = |workers: Vec<Worker<'_, T>>| {
             workers
                 .into_iter()
-                .map(|worker| worker.tally)
-                .reduce(Tally::merge)
+                .map(|worker| worker.stats)
+                .reduce(PassStats::merge)
                 .map(|all| all.smoothed().into_flow())
         };
         *figures = Some(EndFigures {
@@ -227,91 +253,107 @@ impl Engine<'_> {
         ended
     }
 
-    /// Each end tells the other how much it sent as soon as all its senders have finished.
-    fn run_workers<C: Channel>(
+    /// Runs each worker's loop. As soon as all of an end's initiators have finished, it tells the
+    /// other end how many messages each sent. That is how the other end's loops know when to stop.
+    fn run_workers<T: TransferTransport>(
         &self,
-        workers: &mut [Worker<'_, C>],
+        workers: &mut [Worker<'_, T>],
         pass: Pass,
         clock: Stopwatch,
     ) -> Result<(), Fault> {
-        let Setup { plan, link, .. } = *self.setup;
-        let expected: Vec<Expected> = (0..plan.threads).map(|_| Expected::unknown()).collect();
-        let senders = workers.iter().filter(|worker| worker.part.initiates).count();
+        let TransferSetup { plan, link, .. } = *self.setup;
+        let peer_sent: Vec<PeerSentCount> =
+            (0..plan.threads).map(|_| PeerSentCount::unknown()).collect();
+        let senders = workers.iter().filter(|worker| worker.share.initiates).count();
         let (sent, unfinished) = (Mutex::new(vec![0; senders]), AtomicU64::new(senders as u64));
-        let say_sent = || link.send(&Message::Sent { messages: sent.lock().unwrap().clone() });
+        let report_sent = || link.send(&Message::Sent { messages: sent.lock().unwrap().clone() });
         if senders == 0 {
-            say_sent()?;
+            report_sent()?;
         }
-        let work = |worker: &mut Worker<'_, C>| {
-            let thread = worker.part.thread as usize;
-            let pace = self.pace(worker.part, pass, clock);
-            self.placement
-                .pinned(worker.index, || worker.run(plan.kind, &pace, &expected[thread]))?;
-            if worker.part.initiates {
-                sent.lock().unwrap()[thread] = worker.tally.sent;
+        let work = |worker: &mut Worker<'_, T>| {
+            let thread = worker.share.thread as usize;
+            let control = self.loop_control(worker, pass, clock);
+            self.affinity
+                .pinned(worker.index, || worker.run(plan.kind, &control, &peer_sent[thread]))?;
+            if worker.share.initiates {
+                sent.lock().unwrap()[thread] = worker.stats.sent;
                 if unfinished.fetch_sub(1, Relaxed) == 1 {
-                    say_sent()?;
+                    report_sent()?;
                 }
             }
             Ok(())
         };
-        beside_each(workers, link.stop_flags(), work, || {
+        run_beside(workers, link.stop_flags(), work, || {
             let Message::Sent { messages } = link.receive()? else {
                 return Err(out_of_turn());
             };
-            for (thread, expected) in expected.iter().enumerate() {
-                expected.set(messages.get(thread).copied().unwrap_or(0));
+            for (thread, peer_sent) in peer_sent.iter().enumerate() {
+                peer_sent.set(messages.get(thread).copied().unwrap_or(0));
             }
             Ok(())
         })
     }
 
-    fn pace(&self, part: Part, pass: Pass, clock: Stopwatch) -> Pace<'_> {
-        let Setup { plan, link, path, role, .. } = *self.setup;
+    fn loop_control<T: TransferTransport>(
+        &self,
+        worker: &Worker<'_, T>,
+        pass: Pass,
+        clock: Stopwatch,
+    ) -> LoopControl<'_> {
+        let share = worker.share;
+        let TransferSetup { plan, link, path, role, .. } = *self.setup;
         let threads = u64::from(plan.threads);
-        let count =
-            pass.count.map(|all| all / threads + u64::from(u64::from(part.thread) < all % threads));
+        let count = pass
+            .count
+            .map(|all| all / threads + u64::from(u64::from(share.thread) < all % threads));
         let bits = (pass.bytes * 8 * threads) as f64;
         let device = path.end(role).rdma.as_ref().map(|end| &*end.name.device);
-        // All lanes share the wire, and each completes nothing until it reaches a signalled message.
-        let unseen = match plan.kind {
+        // This many messages may have to cross the wire before the next completion. All lanes share
+        // the wire, and a lane completes nothing until it reaches a signalled message.
+        let messages_per_completion = match plan.kind {
             Kind::Latency => 2 * threads,
             Kind::Bandwidth => {
                 u64::from(plan.pipeline(pass.bytes).signal_every) * u64::from(plan.queue_pairs)
             }
         };
-        let carrying_ns = (pass.bytes * PATIENCE_A_BYTE_NS).saturating_mul(unseen);
-        Pace {
+        let extra_ns =
+            (pass.bytes * EXTRA_TIMEOUT_NS_PER_BYTE).saturating_mul(messages_per_completion);
+        LoopControl {
             clock,
             count: count.unwrap_or(u64::MAX),
             time_ns: pass.time_ns.unwrap_or(u64::MAX),
             gap_ns: plan.bits_per_second.map(|rate| bits * 1e9 / rate as f64),
-            lanes: part.lanes,
-            reliable: plan.is_reliable(path.via),
-            patience_ns: units::nanos(link.timeout()).saturating_add(carrying_ns),
-            lost_after_ns: LOST_AFTER_NS.saturating_add(carrying_ns),
-            idle: Idle::new(plan.wait, device),
-            watch: link.stop_flags(),
+            lanes: share.lanes,
+            reliable: worker.transport.properties().is_reliable,
+            timeout_ns: units::nanos(link.timeout()).saturating_add(extra_ns),
+            lost_after_ns: LOST_AFTER_NS.saturating_add(extra_ns),
+            idle: IdleMode::new(plan.wait, device),
+            stop: link.stop_flags(),
         }
     }
 }
 
-impl<C: Channel> Worker<'_, C> {
-    fn run(&mut self, kind: Kind, pace: &Pace<'_>, expected: &Expected) -> Result<(), Fault> {
+impl<T: TransferTransport> Worker<'_, T> {
+    fn run(
+        &mut self,
+        kind: Kind,
+        control: &LoopControl<'_>,
+        peer_sent: &PeerSentCount,
+    ) -> Result<(), Fault> {
         let cpu_time =
             || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-        pace.watch.cpus.note();
+        control.stop.cpus.note();
         let before = cpu_time();
-        let ended = match (kind, self.part.initiates) {
-            (Kind::Latency, true) => rally::lead(self.channel, pace, &mut self.tally),
-            (Kind::Latency, false) => rally::follow(self.channel, pace, expected),
-            (Kind::Bandwidth, true) => stream::send(self.channel, pace, &mut self.tally),
+        let ended = match (kind, self.share.initiates) {
+            (Kind::Latency, true) => latency::initiate(self.transport, control, &mut self.stats),
+            (Kind::Latency, false) => latency::respond(self.transport, control, peer_sent),
+            (Kind::Bandwidth, true) => bandwidth::send(self.transport, control, &mut self.stats),
             (Kind::Bandwidth, false) => {
-                stream::receive(self.channel, pace, expected, &mut self.tally)
+                bandwidth::receive(self.transport, control, peer_sent, &mut self.stats)
             }
         };
         self.cpu = cpu_time().saturating_sub(before);
-        pace.watch.cpus.note();
+        control.stop.cpus.note();
         ended
     }
 }

@@ -1,23 +1,24 @@
-//! Latency and bandwidth.
+//! Latency and bandwidth tests.
 //!
-//! Both ends run one [`engine`]. For each direction and thread they hold a channel of one or more
-//! lanes, each a queue pair or a socket, and run a loop of [`rally`] or [`stream`] over it.
+//! Both ends call [`run`]. Each end has one thread for each direction and each of the plan's
+//! threads. Each thread has a *transport* with one or more *lanes*, and a lane is a queue pair or a
+//! socket. The thread runs one loop for each *pass*: a warm-up or a timed run at one message size.
+//! The end that posts the operations is the *initiator*.
 
 mod affinity;
-mod channel;
+mod bandwidth;
 mod engine;
-mod pace;
+mod latency;
+mod loop_control;
 mod pattern;
 pub mod pingpong;
-mod rally;
 mod rdma;
 mod sockets;
-mod stream;
-mod tally;
+mod stats;
+#[cfg(test)]
+mod tests;
 mod timeline;
+mod transport;
 
-pub use channel::Setup;
-pub use engine::{Run, run};
-
-/// The `ibv_wc_status` of a request that was queued when its queue pair failed.
-const FLUSH: u32 = 5;
+pub use engine::{TransferRun, run};
+pub use transport::TransferSetup;

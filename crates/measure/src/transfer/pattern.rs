@@ -1,14 +1,15 @@
-//! What messages hold, and checking it.
+//! The contents of messages, and how they are verified.
 //!
-//! There is one fixed run of bytes, and message number n is the part of it that starts at
-//! `n % VARIANTS`. So a sender never rewrites its buffer, yet no message is like the one before.
+//! There is one fixed pattern of bytes. Message number n is the part of it that starts at offset `n
+//! % VARIANTS`, which is called its variant. So a sender never rewrites its buffer, and yet each
+//! message differs from the one before.
 
 use model::Fault;
 use model::transfer::VARIANTS;
 
-/// The first `len` bytes of the run. None is 0, which is what a buffer is wiped with; and the first
-/// few count up, so that a message's first byte tells its variant.
-pub(super) fn run_of_bytes(len: usize) -> Vec<u8> {
+/// Returns at least the first `len` bytes of the pattern. No byte is 0, because a checked buffer is
+/// wiped with zeros. The first bytes count up from 1, so a message's first byte shows its variant.
+pub(super) fn pattern_bytes(len: usize) -> Vec<u8> {
     let mut state = 0x9e37_79b9_7f4a_7c15u64;
     let mut bytes = vec![0; len.max(VARIANTS).next_multiple_of(8)];
     for word in bytes.as_chunks_mut::<8>().0 {
@@ -25,12 +26,14 @@ pub(super) fn variant(number: u32) -> usize {
     number as usize % VARIANTS
 }
 
-/// The variant that begins with this byte. A damaged byte gives one that it then fails to match.
+/// The variant that begins with this byte. A damaged byte gives the wrong variant, so the check
+/// then fails as it should.
 pub(super) fn variant_starting(first: u8) -> usize {
     usize::from(first.wrapping_sub(1)) % VARIANTS
 }
 
-/// Checks the piece of a message of `bytes` that starts at `offset`.
+/// Compares one piece of a message. `offset` is where the piece starts and `bytes` is the message's
+/// size, for the fault's text.
 pub(super) fn check(got: &[u8], wanted: &[u8], offset: usize, bytes: usize) -> Result<(), Fault> {
     if got == wanted {
         return Ok(());
@@ -60,8 +63,8 @@ mod tests {
 
     #[test]
     fn variants_differ_from_their_first_byte_and_hold_no_zero() {
-        let run = run_of_bytes(100_000);
-        assert!(!run.contains(&0) && run.starts_with(&run_of_bytes(24)));
+        let run = pattern_bytes(100_000);
+        assert!(!run.contains(&0) && run.starts_with(&pattern_bytes(24)));
         for number in 0..40 {
             assert_eq!(variant_starting(run[variant(number)]), variant(number));
         }

@@ -1,4 +1,4 @@
-//! The queue pair of rdma-core's pingpong programs, on the latency loops.
+//! One end of rdma-core's pingpong programs, such as `ibv_rc_pingpong`, built on the latency loops.
 
 use std::net::Ipv6Addr;
 use std::sync::Arc;
@@ -15,102 +15,119 @@ use rdma::verbs::{
     QueuePairConfig, RemoteQueuePair, UD_HEADER_BYTES, WorkCompletion, WorkRequest,
 };
 
-use super::channel::{Rally, Sleep};
-use super::pace::{Idle, Pace, Stopwatch};
-use super::rally;
-use super::tally::Tally;
-use crate::sleeper::Sleeper;
+use super::latency;
+use super::loop_control::{IdleMode, LoopControl, Stopwatch};
+use super::stats::PassStats;
+use super::transport::{RoundTrip, Sleep};
+use crate::completion_waiter::CompletionWaiter;
 use crate::stop::StopFlags;
 
 const FILL: u8 = 0x7b;
 const PAGE: usize = 4096;
 const SEND: u64 = 2;
 const RECEIVE: u64 = 1;
-/// Our send may be unacknowledged while the next few are posted.
+/// The next few sends may be posted before an earlier one has been acknowledged.
 const SEND_DEPTH: u32 = 16;
-/// For the acknowledgement of the last message to leave before the queue pair goes.
+/// The queue pair is kept for this long at the end, so that it can acknowledge the last message.
 const LINGER: Duration = Duration::from_millis(20);
 
-/// The `ibv_wc_status` of a message that is longer than its receive: at the receiver on hardware and
-/// on Soft-RoCE, then likewise at the sender.
+/// The values of `ibv_wc_status` for a message that is longer than its receive. The first two are
+/// seen at the receiver, on hardware and on Soft-RoCE. The last two are seen at the sender, in the
+/// same order.
 const LOC_LEN_ERR: u32 = 1;
 const LOC_QP_OP_ERR: u32 = 2;
 const REM_INV_REQ_ERR: u32 = 9;
 const REM_OP_ERR: u32 = 11;
 
+/// The options of one end. The two ends do not exchange them, so the user must make them match.
 #[derive(Debug, Clone, Copy)]
-pub struct Terms {
+pub struct PingpongSettings {
+    /// The client sends first.
     pub role: Role,
+    /// Which of the programs this is.
     pub qp_type: QpType,
+    /// The size of each message.
     pub bytes: usize,
+    /// The path MTU, for RC and UC.
     pub mtu_bytes: u32,
+    /// How many receives are kept posted.
     pub receives: u32,
+    /// How many round trips to make.
     pub iterations: u64,
+    /// The service level.
     pub sl: u8,
+    /// Whether to sleep on completion events instead of polling.
     pub wait: bool,
-    /// The client zeroes the first byte of each page, and the server looks at those.
+    /// Whether the client sets the first byte of each page to zero, and the server checks that.
     pub check: bool,
+    /// How long to wait for each message.
     pub timeout: Duration,
 }
 
-pub struct Endpoint {
+/// A queue pair with its buffer. Open it, swap its [`record`](Self::record) with the other end's,
+/// connect it, and run it.
+pub struct PingpongEndpoint {
     qp: QueuePair,
     destination: Option<Destination>,
     completions: Arc<CompletionQueue>,
     region: MemoryRegion,
     domain: Arc<ProtectionDomain>,
-    sleeper: Sleeper,
-    terms: Terms,
+    waiter: CompletionWaiter,
+    settings: PingpongSettings,
     port: RdmaEnd,
     first_psn: u32,
     is_inline: bool,
     is_software: bool,
-    /// Where messages land, behind the one that we send.
+    /// Where in the buffer messages are received. The message to send comes before it.
     landing: std::ops::Range<usize>,
     unacknowledged: u32,
     has_arrival: bool,
 }
 
-impl Endpoint {
-    pub fn open(terms: Terms, port: RdmaEnd) -> Result<Self, Fault> {
+impl PingpongEndpoint {
+    /// Makes the queue pair on `port`, and posts its receives.
+    pub fn open(settings: PingpongSettings, port: RdmaEnd) -> Result<Self, Fault> {
         let device = DeviceList::new()?.open(&port.name.device)?;
         let limits = device.capabilities()?;
         let most = limits.queue_depth.min(limits.completion_queue_depth.saturating_sub(SEND_DEPTH));
-        if terms.receives > most {
+        if settings.receives > most {
             return Err(Fault::unsupported(format!(
                 "{} allows an --rx-depth of {most}",
                 port.name.device
             )));
         }
         let domain = ProtectionDomain::new(&device)?;
-        let completions = CompletionQueue::new(&device, terms.receives + SEND_DEPTH, terms.wait)?;
-        // A UD message that does not fit may vanish without a trace, so make room for any.
-        let room = if terms.qp_type == QpType::Ud { UD_HEADER_BYTES + PAGE } else { terms.bytes };
-        let start = terms.bytes.next_multiple_of(PAGE);
+        let completions =
+            CompletionQueue::new(&device, settings.receives + SEND_DEPTH, settings.wait)?;
+        // A UD message that does not fit may be dropped silently, so make room for the largest.
+        let room =
+            if settings.qp_type == QpType::Ud { UD_HEADER_BYTES + PAGE } else { settings.bytes };
+        let start = settings.bytes.next_multiple_of(PAGE);
         let mut buffer = HostBuffer::new(start + room)?;
         for offset in (0..start + room).step_by(PAGE) {
             buffer.write(offset, &[FILL; PAGE][..PAGE.min(start + room - offset)]);
-            if terms.check && offset < start {
+            if settings.check && offset < start {
                 buffer.write(offset, &[0]);
             }
         }
         let region = MemoryRegion::new(&domain, buffer, MemoryAccess::Local)?;
         let make = |inline_bytes| {
-            let (qp_type, receive_depth) = (terms.qp_type, terms.receives);
-            let shape = QueuePairConfig {
+            let (qp_type, receive_depth) = (settings.qp_type, settings.receives);
+            let config = QueuePairConfig {
                 qp_type,
                 send_depth: SEND_DEPTH,
                 receive_depth,
                 inline_bytes,
                 shared_queue: None,
             };
-            QueuePair::new(&domain, &completions, shape).map(|qp| (qp, inline_bytes > 0))
+            QueuePair::new(&domain, &completions, config).map(|qp| (qp, inline_bytes > 0))
         };
-        let (qp, is_inline) =
-            make(if terms.bytes <= 220 { terms.bytes as u32 } else { 0 }).or_else(|_| make(0))?;
-        qp.modify(&QpTransition::init(terms.qp_type, &port, MemoryAccess::Local, QKEY))?;
+        let (qp, is_inline) = make(if settings.bytes <= 220 { settings.bytes as u32 } else { 0 })
+            .or_else(|_| make(0))?;
+        qp.modify(&QpTransition::init(settings.qp_type, &port, MemoryAccess::Local, QKEY))?;
         let landing = start..start + room;
-        (0..terms.receives).try_for_each(|_| qp.receive(RECEIVE, &region, landing.clone()))?;
+        (0..settings.receives)
+            .try_for_each(|_| qp.receive(RECEIVE, region.segment(landing.clone())))?;
         Ok(Self {
             is_software: inventory::is_software(&port.name.device),
             qp,
@@ -118,8 +135,8 @@ impl Endpoint {
             completions,
             region,
             domain,
-            sleeper: Sleeper::default(),
-            terms,
+            waiter: CompletionWaiter::default(),
+            settings,
             port,
             first_psn: crate::random_psn(),
             is_inline,
@@ -129,11 +146,13 @@ impl Endpoint {
         })
     }
 
+    /// What the other end needs in order to connect to us.
     pub fn record(&self) -> Record {
         let gid = self.port.gid.as_ref().map_or(Ipv6Addr::UNSPECIFIED, |gid| gid.value);
         Record { lid: self.port.lid, qpn: self.qp.number(), first_psn: self.first_psn, gid }
     }
 
+    /// Connects to the other end's queue pair, and makes ours ready to send.
     pub fn connect(&mut self, theirs: &Record) -> Result<(), Fault> {
         let gid = |ours: Gid| {
             Some(Gid { value: theirs.gid, ..ours }).filter(|_| !theirs.gid.is_unspecified())
@@ -144,55 +163,58 @@ impl Endpoint {
             ..self.port.clone()
         };
         let route = AddressVector::between(&self.port, &remote)
-            .with_service(Service { sl: Some(self.terms.sl), ..Service::default() });
-        if self.terms.qp_type == QpType::Ud {
+            .with_service(Service { sl: Some(self.settings.sl), ..Service::default() });
+        if self.settings.qp_type == QpType::Ud {
             self.qp.modify(&QpTransition::to(QpState::ReadyToReceive))?;
             let handle = AddressHandle::new(&self.domain, route)?;
             self.destination = Some(Destination { handle, qpn: theirs.qpn, qkey: QKEY });
         } else {
             let peer = RemoteQueuePair { route, qpn: theirs.qpn, first_psn: theirs.first_psn };
-            self.qp.modify(&QpTransition::ready_to_receive(&peer, self.terms.mtu_bytes, 1))?;
+            self.qp.modify(&QpTransition::ready_to_receive(&peer, self.settings.mtu_bytes, 1))?;
         }
         self.qp.modify(&QpTransition::ready_to_send(self.first_psn, 1).with_long_retries())
     }
 
-    /// Returns the exchanges made and the time that they took, even if it then failed.
-    pub fn run(&mut self, watch: &StopFlags) -> (u64, Duration, Result<(), Fault>) {
-        let terms = self.terms;
-        let pace = Pace {
+    /// Returns how many round trips were made, how long they took, and how the run ended.
+    pub fn run(&mut self, stop: &StopFlags) -> (u64, Duration, Result<(), Fault>) {
+        let settings = self.settings;
+        let control = LoopControl {
             clock: Stopwatch::start(),
-            count: terms.iterations,
+            count: settings.iterations,
             time_ns: u64::MAX,
             gap_ns: None,
             lanes: 1,
-            // The stock programs never send again, so a lost message ends the run.
+            // The original programs never send a message again, so a lost one ends the run.
             reliable: true,
-            patience_ns: units::nanos(terms.timeout),
+            timeout_ns: units::nanos(settings.timeout),
             lost_after_ns: u64::MAX,
-            idle: Idle::new(terms.wait, Some(&self.port.name.device)),
-            watch,
+            idle: IdleMode::new(settings.wait, Some(&self.port.name.device)),
+            stop,
         };
-        let mut tally = Tally::new(u64::MAX, false);
-        let ended = match terms.role {
-            Role::Client => rally::lead(self, &pace, &mut tally),
-            Role::Server => rally::follow_counted(self, &pace, &mut tally),
+        let mut stats = PassStats::new(u64::MAX, false);
+        let ended = match settings.role {
+            Role::Client => latency::initiate(self, &control, &mut stats),
+            Role::Server => latency::respond_counted(self, &control, &mut stats),
         };
         let ended = ended
-            .and_then(|()| self.finish(watch))
-            .map_err(|fault| self.domain.underlying_fault(fault));
-        let flow = tally.into_flow();
+            .and_then(|()| self.finish(stop))
+            .map_err(|fault| self.completions.device().underlying_fault(fault));
+        let flow = stats.into_flow();
         (flow.messages, Duration::from_nanos(flow.ns), ended)
     }
 
-    fn finish(&mut self, watch: &StopFlags) -> Result<(), Fault> {
-        watch.await_within(self.terms.timeout, "waiting for the last send to complete", || {
+    fn finish(&mut self, stop: &StopFlags) -> Result<(), Fault> {
+        stop.await_within(self.settings.timeout, "waiting for the last send to complete", || {
             std::thread::yield_now();
             self.receive().map(|_| (self.unacknowledged == 0).then_some(()))
         })?;
         std::thread::sleep(LINGER);
         let data = self.landing.start + self.header_bytes();
-        let checked =
-            if self.terms.check && self.terms.role == Role::Server { self.terms.bytes } else { 0 };
+        let checked = if self.settings.check && self.settings.role == Role::Server {
+            self.settings.bytes
+        } else {
+            0
+        };
         let firsts: Vec<u8> =
             (0..checked).step_by(PAGE).map(|at| self.region.buffer().byte(data + at)).collect();
         match firsts.iter().position(|&first| first != 0) {
@@ -207,10 +229,11 @@ impl Endpoint {
     }
 
     fn header_bytes(&self) -> usize {
-        if self.terms.qp_type == QpType::Ud { UD_HEADER_BYTES } else { 0 }
+        if self.settings.qp_type == QpType::Ud { UD_HEADER_BYTES } else { 0 }
     }
 
-    /// The sizes are not exchanged, so a difference shows only as one of these.
+    /// Recognises the completions which mean that the two ends use different sizes. The sizes are
+    /// not exchanged, so nothing else shows that.
     fn interpret(&self, fault: Fault) -> Fault {
         let Fault::Completion { status, side, .. } = fault else { return fault };
         let theirs_is_larger = match (side, status) {
@@ -221,7 +244,7 @@ impl Endpoint {
             _ => return fault,
         };
         Fault::SizesDiffer {
-            ours: self.terms.bytes as u64,
+            ours: self.settings.bytes as u64,
             theirs: None,
             theirs_is_larger,
             status: Some(status),
@@ -229,16 +252,19 @@ impl Endpoint {
     }
 }
 
-impl Sleep for Endpoint {
-    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
-        self.sleeper.sleep(&self.completions, None, watch)
+impl Sleep for PingpongEndpoint {
+    fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
+        self.waiter.sleep(&self.completions, None, stop)
     }
 }
 
-impl Rally for Endpoint {
+impl RoundTrip for PingpongEndpoint {
     fn send(&mut self, _: usize) -> Result<(), Fault> {
-        let send =
-            WorkRequest::send(SEND, &self.region, 0..self.terms.bytes, self.destination.as_ref());
+        let send = WorkRequest::send(
+            SEND,
+            self.region.segment(0..self.settings.bytes),
+            self.destination.as_ref(),
+        );
         self.unacknowledged += 1;
         self.qp.post(&WorkRequest { inline: self.is_inline, ..send })
     }
@@ -253,7 +279,7 @@ impl Rally for Endpoint {
                 continue;
             }
             let (ours, theirs) = (
-                self.terms.bytes as u64,
+                self.settings.bytes as u64,
                 completion.bytes().saturating_sub(self.header_bytes()) as u64,
             );
             if theirs != ours {
@@ -264,10 +290,10 @@ impl Rally for Endpoint {
                     status: None,
                 });
             }
-            self.qp.receive(RECEIVE, &self.region, self.landing.clone())?;
+            self.qp.receive(RECEIVE, self.region.segment(self.landing.clone()))?;
             self.has_arrival = true;
         }
-        // The next send needs room.
+        // Report an arrival only when the send queue has room for the next send.
         let is_ready = self.unacknowledged < SEND_DEPTH && std::mem::take(&mut self.has_arrival);
         Ok(is_ready.then_some(0))
     }

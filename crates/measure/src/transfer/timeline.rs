@@ -1,16 +1,18 @@
-//! Some of a thread's round trips in their order, to show how the median moved during a run.
+//! A sample of one thread's round trips in their order, to show how the median changed during a
+//! run.
 
-/// Enough for a steady median in each slice.
+/// This is enough for a steady median in each slice.
 const MOST_KEPT: usize = 4096;
 const SLICES: usize = 10;
 /// The median of fewer samples says little.
 const LEAST_IN_SLICE: usize = 3;
 
-/// Keeps every sample at first, then every second, then every fourth, in fixed memory.
+/// Keeps every round trip at first. Each time it is full, it drops every second one and halves its
+/// rate of sampling, so its memory is fixed.
 pub(super) struct Timeline {
     kept: Vec<u64>,
     seen: u64,
-    /// A power of two.
+    /// One in this many round trips is kept. It is a power of two.
     stride: u64,
 }
 

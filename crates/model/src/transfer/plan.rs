@@ -1,36 +1,58 @@
-//! What to move, and which combinations can work.
+//! The plan of a latency or bandwidth test, and the checks that it can work.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Path, QpType, Role, Via, units};
 
 named_enum! {
-    pub enum Kind { Latency, Bandwidth }
+    /// What a transfer test measures.
+    pub enum Kind {
+        /// The time for one message and its answer.
+        Latency,
+        /// The rate with many messages in flight.
+        Bandwidth,
+    }
 }
 
 named_enum! {
+    /// The operation that carries each message.
     pub enum Op {
+        /// A send, which the other end must receive. Sockets have only this.
         Send,
+        /// An RDMA write into the other end's memory.
         Write,
+        /// An RDMA read from the other end's memory.
         Read,
+        /// An atomic fetch-and-add.
         FetchAdd,
+        /// An atomic compare-and-swap.
         CompareSwap,
     }
 }
 
 impl Op {
+    /// Whether it is an atomic operation, which always has 8 bytes.
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::FetchAdd | Self::CompareSwap)
     }
 
-    /// Whether the other end's device answers by itself, so that one request is a round trip.
+    /// Whether it is a read or an atomic. The other end's device answers those by itself, so one
+    /// request is a whole round trip.
     pub fn fetches(self) -> bool {
         !matches!(self, Self::Send | Self::Write)
     }
 }
 
 named_enum! {
-    pub enum Direction { Forward, Reverse, Both }
+    /// Which ends post the operations.
+    pub enum Direction {
+        /// The client.
+        Forward,
+        /// The server.
+        Reverse,
+        /// Both ends at once.
+        Both,
+    }
 }
 
 impl Direction {
@@ -44,35 +66,56 @@ impl Direction {
     }
 }
 
-/// Whatever is `None` or empty is chosen for the user.
+/// What a latency or bandwidth test is to do. The client sends it to the server. A field that is
+/// `None` or empty is chosen for the user.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TransferPlan {
+    /// Whether to measure latency or bandwidth.
     pub kind: Kind,
+    /// The type of queue pair. It is RC over sockets.
     #[serde(rename = "type")]
     pub qp_type: QpType,
+    /// The operation that carries each message.
     pub op: Option<Op>,
+    /// Whether sends and writes carry immediate data.
     pub immediate: bool,
+    /// The message sizes in bytes. Each is measured in turn.
     pub sizes: Vec<u64>,
-    /// For each size and direction, over all threads.
+    /// How many messages to send for each size and direction, over all threads.
     pub count: Option<u64>,
+    /// How long to measure each size. With a count too, the first to be reached ends it.
     pub time_ns: Option<u64>,
+    /// How long to send, without counting, before each size.
     pub warmup_ns: Option<u64>,
+    /// The length of each interval in a bandwidth result.
     pub interval_ns: Option<u64>,
+    /// Which ends post the operations.
     pub direction: Direction,
-    /// Or sockets. For each direction, over all threads.
+    /// How many queue pairs or sockets each direction has, over all threads.
     pub queue_pairs: u32,
+    /// How many threads each direction has at each end.
     pub threads: u32,
+    /// The most requests in flight on each queue pair.
     pub depth: Option<u32>,
+    /// How many requests are posted with one call.
     pub batch: Option<u32>,
+    /// One in this many requests asks for a completion.
     pub signal_every: Option<u32>,
+    /// The size of the largest message to send inline.
     pub inline_bytes: Option<u32>,
+    /// Whether each thread's queue pairs share a receive queue.
     pub srq: bool,
+    /// Whether the buffers are in pages of 2 MiB.
     pub huge_pages: bool,
+    /// The CPUs for the client's threads.
     pub cpus: Vec<usize>,
+    /// The CPUs for the server's threads.
     pub peer_cpus: Vec<usize>,
-    /// For each direction.
+    /// The rate limit for each direction.
     pub bits_per_second: Option<u64>,
+    /// Whether threads sleep on events instead of polling.
     pub wait: bool,
+    /// Whether the data of every message is checked.
     pub verify: bool,
 }
 
@@ -80,14 +123,20 @@ const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MILLISECOND;
 
 impl TransferPlan {
+    /// The most sizes in one test.
     pub const MAX_SIZES: usize = 256;
+    /// The most queue pairs in one direction.
     pub const MAX_QUEUE_PAIRS: u32 = 4096;
+    /// The most threads in one direction.
     pub const MAX_THREADS: u32 = 256;
+    /// The largest depth, batch or signalling period.
     pub const MAX_DEPTH: u32 = 65_536;
-    /// The most that a work request can name.
+    /// The largest message that one work request can carry.
     pub const MAX_BYTES: u64 = 1 << 31;
+    /// The largest payload of a UDP datagram over IPv4.
     pub const MAX_UDP_BYTES: u64 = 65_507;
 
+    /// A plan that leaves every choice to the defaults.
     pub fn new(kind: Kind) -> Self {
         Self {
             kind,
@@ -116,7 +165,8 @@ impl TransferPlan {
         }
     }
 
-    /// With the choices that depend on the path made.
+    /// Returns the plan with the choices that depend on the path filled in: the operation, the size
+    /// and immediate data.
     pub fn settled(&self, path: &Path) -> Self {
         let mut plan = self.clone();
         let can_write = path.via.is_rdma() && self.qp_type != QpType::Ud;
@@ -125,7 +175,8 @@ impl TransferPlan {
         if plan.sizes.is_empty() {
             plan.sizes.push(self.usual_size(op, path));
         }
-        // A write can be noticed by watching memory only if it has a last byte and we do not sleep.
+        // Watching memory for a write needs a last byte to watch, and a thread that does not sleep.
+        // Otherwise the write needs immediate data.
         let unseen =
             self.kind == Kind::Latency && op == Op::Write && (self.wait || plan.sizes.contains(&0));
         plan.immediate |= path.via.is_rdma() && (unseen || self.qp_type != QpType::Rc);
@@ -133,7 +184,7 @@ impl TransferPlan {
     }
 
     fn usual_size(&self, op: Op, path: &Path) -> u64 {
-        /// IPv6's header and UDP's, so that no datagram is fragmented.
+        /// The IPv6 and UDP headers. Leaving room for them keeps a datagram from being fragmented.
         const HEADERS: u32 = 48;
         let interface_mtu = Role::ALL
             .iter()
@@ -151,10 +202,12 @@ impl TransferPlan {
         }
     }
 
+    /// The operation. Before the plan is settled, an unset one reads as a send.
     pub fn op(&self) -> Op {
         self.op.unwrap_or(Op::Send)
     }
 
+    /// The largest of the sizes, or 0 if there are none yet.
     pub fn largest(&self) -> u64 {
         self.sizes.iter().copied().max().unwrap_or(0)
     }
@@ -164,27 +217,31 @@ impl TransferPlan {
         via != Via::Udp && self.qp_type == QpType::Rc
     }
 
-    /// How long each size runs, unless it runs by count.
+    /// How long each size runs, in nanoseconds. It is `None` if only the count ends it.
     pub fn time(&self) -> Option<u64> {
         let usual = if self.sizes.len() > 1 { SECOND } else { 2 * SECOND };
         self.time_ns.or(self.count.is_none().then_some(usual))
     }
 
+    /// How long the warm-up of each size may run, in nanoseconds. The count also limits it.
     pub fn warmup(&self) -> u64 {
         self.warmup_ns
             .unwrap_or(self.time().map_or(u64::MAX, |time| time / 5).min(100 * MILLISECOND))
     }
 
+    /// The length of a result's intervals, in nanoseconds.
     pub fn interval(&self) -> u64 {
         let tenth = self.time().map_or(0, |time| time / 10);
         self.interval_ns.unwrap_or(tenth.clamp(100 * MILLISECOND, SECOND))
     }
 
+    /// The planned time for all the sizes together, or 0 if only the count ends them.
     pub fn least_ns(&self) -> u64 {
         self.time().unwrap_or(0).saturating_mul(self.sizes.len().max(1) as u64)
     }
 
-    /// Refuses what cannot work. `via` is `None` until the path has been chosen.
+    /// Fails with a message for the user if the plan cannot work. `via` is `None` until the path
+    /// has been chosen.
     pub fn validate(&self, via: Option<Via>) -> Result<(), String> {
         self.check_ranges()?;
         self.check_operation()?;

@@ -1,4 +1,4 @@
-//! What each end counted, and the rows that the two make together.
+//! What each end counted, and the result rows that are made from both ends' counts.
 
 use std::fmt;
 
@@ -12,22 +12,29 @@ use crate::{Distribution, QpType, Role, Via, units};
 /// One direction of one size, as one end saw it, over all its threads.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Flow {
-    /// Completed or answered at the end that initiates; arrived at the other.
+    /// At the initiator, the messages that completed or were answered. At the other end, those that
+    /// arrived.
     pub messages: u64,
-    /// From the first post to the last completion; or from the first arrival to the last.
+    /// At the initiator, the time from the first post to the last completion. At the other end, the
+    /// time from the first arrival to the last.
     pub ns: u64,
+    /// The length of each interval.
     pub interval_ns: u64,
     /// Messages in each interval.
     pub intervals: Vec<u64>,
+    /// In a latency test, the times of the requests that were answered.
     pub round_trip_ns: Option<Distribution>,
+    /// The percentiles of all requests, if any got no answer.
     #[serde(default)]
     pub with_lost_ns: Option<WithLost>,
+    /// The median of each tenth of the round trips, in their order.
     #[serde(default)]
     pub slice_medians_ns: Vec<u64>,
+    /// How many requests got no answer.
     pub unanswered: u64,
 }
 
-/// In CPUs kept busy, so 1.0 is all of one.
+/// CPU use, as a number of CPUs that were kept busy: 1.0 is one whole CPU.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CpuUse {
@@ -37,55 +44,79 @@ pub struct CpuUse {
     pub machine: Option<f64>,
 }
 
-/// One end's side of one size.
+/// What one end measured for one size.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct EndFigures {
+    /// The direction in which this end posted the operations.
     pub initiated: Option<Flow>,
+    /// The direction in which it received, if it saw the messages arrive.
     pub received: Option<Flow>,
+    /// Its CPU use during the timed pass.
     pub cpu: CpuUse,
-    /// The most that was sent inline.
+    /// The size of the largest message that it would send inline.
     pub inline_bytes: u32,
 }
 
-/// What a row measured. Whatever sockets do not have is null for them.
+/// The conditions under which a row was measured. Fields that only RDMA has are null for sockets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Setting {
+    /// How the two ends were connected.
     pub via: Via,
+    /// The type of queue pair.
     #[serde(rename = "type")]
     pub qp_type: Option<QpType>,
+    /// The operation that carried each message.
     pub op: Op,
+    /// The size of each message.
     pub bytes: u64,
+    /// The end that posted the operations.
     pub initiator: Role,
-    /// The client's and the server's, as `NAME:PORT`.
+    /// The client's RDMA port, as `NAME:PORT`.
     pub device: Option<String>,
+    /// The server's RDMA port, as `NAME:PORT`.
     pub peer_device: Option<String>,
+    /// The path MTU.
     pub mtu_bytes: Option<u32>,
+    /// The service level.
     pub sl: Option<u8>,
+    /// The traffic class.
     pub tclass: Option<u8>,
+    /// How many queue pairs or sockets this direction had.
     pub queue_pairs: u32,
+    /// How many threads this direction had at each end.
     pub threads: u32,
+    /// Whether messages carried immediate data.
     pub immediate: bool,
+    /// Whether messages were sent inline.
     pub inline: bool,
+    /// Whether a shared receive queue was used.
     pub srq: bool,
+    /// Whether threads slept on events instead of polling.
     pub wait: bool,
+    /// Whether the data of every message was checked.
     pub verified: bool,
+    /// The client's CPU use.
     pub client_cpu: CpuUse,
+    /// The server's CPU use.
     pub server_cpu: CpuUse,
 }
 
+/// The latency of one size in one direction.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LatencyRow {
+    /// What was measured.
     #[serde(flatten)]
     pub setting: Setting,
-    /// Of the requests that were answered.
+    /// The times of the requests that were answered.
     pub round_trip_ns: Distribution,
-    /// Half the median, for send and write: what perftest and vendors quote.
+    /// Half the median, for send and write. This is the figure that perftest and vendors quote.
     pub half_round_trip_ns: Option<f64>,
     /// Requests that got no answer. Null where none can be lost.
     pub lost: Option<u64>,
-    /// What limits judge, where any request got no answer.
+    /// The percentiles of all requests, if any got no answer. Limits are then checked against
+    /// these.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub with_lost_ns: Option<WithLost>,
     /// The median of each tenth of the round trips, in their order. Absent if there were too few.
@@ -97,12 +128,14 @@ pub struct LatencyRow {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Unanswered {
+    /// How many got no answer.
     pub lost: u64,
-    /// All that were sent.
+    /// How many were sent.
     pub of: u64,
 }
 
 impl Unanswered {
+    /// The part that got no answer, from 0 to 1.
     pub fn share(self) -> f64 {
         self.lost as f64 / self.of.max(1) as f64
     }
@@ -114,36 +147,51 @@ impl fmt::Display for Unanswered {
     }
 }
 
+/// The bandwidth of one size in one direction.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BandwidthRow {
+    /// What was measured.
     #[serde(flatten)]
     pub setting: Setting,
-    /// Of payload that arrived.
+    /// The rate of payload that arrived. Headers are not counted.
     pub bits_per_second: f64,
+    /// The rate of messages that arrived.
     pub messages_per_second: f64,
+    /// How many messages arrived.
     pub messages: u64,
+    /// How long that took.
     pub ns: u64,
-    /// Sent, and never arrived. Null where none can be lost, or the run was cut short.
+    /// Messages that were sent and never arrived. Null if none can be lost, or the run was cut
+    /// short.
     pub lost: Option<u64>,
-    /// Of the slower port's nominal rate, from 0 to 1. Null unless real ports and a wire were used.
+    /// The rate as a part of the slower port's nominal rate, from 0 to 1. Null unless real ports
+    /// and a wire were used.
     pub link_share: Option<f64>,
+    /// How requests were posted. Null for sockets.
     pub pipeline: Option<Pipeline>,
+    /// The limit that the user set, if any.
     pub rate_limit_bits_per_second: Option<u64>,
+    /// The rate over time. Together the intervals cover the whole run.
     pub intervals: Vec<Interval>,
 }
 
+/// The rate during one part of a bandwidth run.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Interval {
+    /// When it began, counted from the start of the run.
     pub start_ns: u64,
+    /// Its length.
     pub ns: u64,
+    /// The rate of payload in it.
     pub bits_per_second: f64,
+    /// The rate of messages in it.
     pub messages_per_second: f64,
 }
 
 impl LatencyRow {
-    /// There is no row without an answered request.
+    /// Makes the row from the initiator's flow. Returns `None` if no request was answered.
     pub fn new(setting: Setting, flow: &Flow, reliable: bool) -> Option<Self> {
         let round_trip_ns = flow.round_trip_ns?;
         let half_round_trip_ns = (!setting.op.fetches()).then_some(round_trip_ns.p50 as f64 / 2.0);
@@ -157,12 +205,12 @@ impl LatencyRow {
         })
     }
 
-    /// Of all requests: one that got no answer counts as endlessly slow.
+    /// The median of all requests. One that got no answer counts as infinitely slow.
     pub fn median(&self) -> Bounds {
         self.percentile(500, |it| it.p50)
     }
 
-    /// Of all requests, as the median is.
+    /// The 99th percentile of all requests, counted as for the median.
     pub fn p99(&self) -> Bounds {
         self.percentile(990, |it| it.p99)
     }
@@ -174,19 +222,21 @@ impl LatencyRow {
         }
     }
 
-    /// Null where none can be lost.
+    /// How many requests got no answer. It is `None` if none can be lost.
     pub fn unanswered(&self) -> Option<Unanswered> {
         self.lost.map(|lost| Unanswered { lost, of: lost.saturating_add(self.round_trip_ns.count) })
     }
 }
 
 impl BandwidthRow {
-    /// `arrived` is the receiver's count, for transports where a completion does not prove arrival.
-    /// There is no row if nothing arrived.
+    /// Makes the row from the sender's flow. `arrived` is the receiver's flow, for transports on
+    /// which a completion does not prove that the message arrived. Returns `None` if nothing
+    /// arrived.
     pub fn new(setting: Setting, sent: &Flow, arrived: Option<&Flow>) -> Option<Self> {
         let counted = arrived.unwrap_or(sent);
-        // The sender alone would count what is still in a queue, and the receiver alone misses the
-        // time that its first message took: of n messages it sees only n - 1 gaps.
+        // Use the longer of the two times. The sender's leaves out messages that are still in a
+        // queue. The receiver's leaves out its first message, since n arrivals have only n - 1
+        // gaps, so one gap is added.
         let gaps = counted.messages.saturating_sub(1).max(1);
         let arriving = arrived.map_or(0, |flow| flow.ns.saturating_add(flow.ns / gaps));
         let ns = sent.ns.max(arriving);
@@ -220,8 +270,8 @@ impl Interval {
         }
     }
 
-    /// They cover all `ns` of the run. What is left over at the end joins the last whole interval:
-    /// alone it could look like a dip.
+    /// Makes intervals that cover all `ns` of the run. The remainder at the end joins the last
+    /// whole interval, because alone it could look like a dip.
     fn all(flow: &Flow, ns: u64, bytes: u64) -> Vec<Self> {
         const MOST: u64 = 2048;
         let width = flow.interval_ns.max(1);

@@ -1,4 +1,4 @@
-//! The queue depths and memory that a plan comes to. Both ends work them out alike.
+//! The queue depths and the memory that follow from a plan. Both ends must compute the same values.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,22 +8,25 @@ use crate::limits::Demand;
 use crate::machine::LinkKind;
 use crate::path::Negotiated;
 
-/// Successive checked messages differ, and come round again after this many. A prime, so that a
-/// ring of buffers never holds the same one twice running.
+/// Verified messages have this many different contents, which are used in turn. It is a prime, so
+/// that a slot never gets the same content twice in a row.
 pub const VARIANTS: usize = 13;
 
 const CACHE_LINE: usize = 64;
 const PAGE: usize = 4096;
-/// A UD receive's header, and the token that opens a connection.
+/// The header at the start of a UD receive.
 const HEADER_BYTES: usize = 40;
+/// Every slot must have room for the token that opens a connection.
 const LEAST_BYTES: usize = 16;
 
-/// What tells the other end, beyond a send's own completion, that a message has landed.
+/// How the other end learns that a message has arrived.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ArrivalSignal {
+    /// Nothing is added: a send has its own completion, or the other end need not know.
     None,
-    /// It watches the write's last byte.
+    /// The other end watches the last byte of the write.
     LastByte,
+    /// The message carries immediate data, which gives the other end a completion.
     Immediate,
     /// An empty send follows the write.
     Send,
@@ -33,33 +36,41 @@ pub enum ArrivalSignal {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Pipeline {
+    /// The most requests in flight.
     pub depth: u32,
+    /// How many requests are posted with one call.
     pub batch: u32,
+    /// One in this many requests asks for a completion.
     pub signal_every: u32,
 }
 
 impl Pipeline {
-    /// The requests after which posting and signalling both begin again.
+    /// The number of requests after which the pattern of batches and signals repeats.
     pub fn period(&self) -> u32 {
         self.batch.max(self.signal_every)
     }
 }
 
-/// One thread's registered memory: what it sends, then where each queue pair's messages land.
+/// The layout of one thread's registered memory. The bytes to send come first. Each queue pair's
+/// slots follow, and a slot receives one message.
 #[derive(Debug, Clone, Copy)]
 pub struct BufferLayout {
+    /// The size of the part that is sent.
     pub outgoing_bytes: usize,
-    /// Room for the largest message.
+    /// The size of a slot, which has room for the largest message.
     pub slot_bytes: usize,
-    /// For each queue pair; a power of two.
+    /// How many slots each queue pair has. It is a power of two.
     pub slots: usize,
 }
 
 impl BufferLayout {
+    /// The offset of the slot for message number `index` on queue pair `lane`. Messages use the
+    /// slots in turn.
     pub fn slot(&self, lane: usize, index: usize) -> usize {
         self.outgoing_bytes + (lane * self.slots + (index & (self.slots - 1))) * self.slot_bytes
     }
 
+    /// The size of the whole layout, for this many queue pairs.
     pub fn bytes(&self, lanes: usize) -> usize {
         self.slot(lanes, 0)
     }
@@ -71,8 +82,10 @@ fn fitting(bytes: u64, each: u64, least: u32, most: u32) -> u32 {
 }
 
 impl TransferPlan {
+    /// The depth, batch and signalling for messages of `bytes`. The user's own values are kept.
     pub fn pipeline(&self, bytes: u64) -> Pipeline {
-        // Enough to fill any link, yet not so much that a timed run overstays by seconds.
+        // This is deep enough to fill any link, but does not make a timed run take seconds to
+        // drain.
         let usual_depth = fitting((128 << 20) / u64::from(self.queue_pairs.max(8)), bytes, 4, 128);
         if self.verify {
             let slots = self.layout().slots as u32;
@@ -82,7 +95,8 @@ impl TransferPlan {
                 signal_every: 1,
             };
         }
-        // Batches pay only for small messages, and the queue must stay fed while one is reaped.
+        // Batches help only small messages. A batch is at most a quarter of the depth, so that the
+        // queue stays busy while one completes.
         let room = self.depth.unwrap_or(usual_depth);
         let usual = fitting(256 << 10, bytes, 1, 32).min(fitting(room.into(), 4, 1, 32));
         let (batch, signal_every) = match (self.batch, self.signal_every) {
@@ -98,23 +112,25 @@ impl TransferPlan {
         Pipeline { depth, batch, signal_every }
     }
 
+    /// The layout of each thread's buffer, which serves every size of the plan.
     pub fn layout(&self) -> BufferLayout {
         let largest = self.largest().min(Self::MAX_BYTES) as usize;
         let slot_bytes = (largest.max(LEAST_BYTES) + HEADER_BYTES).next_multiple_of(CACHE_LINE);
         let slots = match (self.kind, self.verify) {
             (Kind::Latency, false) => 1,
-            // A checked message keeps its slot until it has been checked.
+            // A verified message keeps its slot until it has been checked.
             (_, true) => {
                 fitting((64 << 20) / u64::from(self.queue_pairs.max(1)), slot_bytes as u64, 1, 64)
             }
-            // Small writes to one cache line would queue behind each other.
+            // Small writes are spread over several slots, because writes to one cache line wait for
+            // each other.
             (_, false) => fitting(PAGE as u64, slot_bytes as u64, 1, 64),
         };
         let outgoing_bytes = (largest + VARIANTS).next_multiple_of(PAGE);
         BufferLayout { outgoing_bytes, slot_bytes, slots: slots as usize }
     }
 
-    /// Whether the end that does not initiate sees each message, and so needs a thread.
+    /// Whether the end that does not initiate must handle each message, and so needs a thread.
     pub fn is_two_sided(&self) -> bool {
         match self.op() {
             Op::Send => true,
@@ -123,7 +139,8 @@ impl TransferPlan {
         }
     }
 
-    /// A device may place a write's packets in any order, so only a write of one packet is watched.
+    /// How the arrival of a message of `bytes` is noticed. A device may place the packets of a
+    /// write in any order, so the last byte is watched only if the write is a single packet.
     pub fn arrival_signal(
         &self,
         bytes: u64,
@@ -143,14 +160,14 @@ impl TransferPlan {
         }
     }
 
-    /// For one end.
+    /// The resources that one end needs, to check against a server's limits.
     pub fn demand(&self) -> Demand {
-        /// The device's own rings for each request that a queue pair can hold: an estimate.
+        /// An estimate of the device's queue memory for each request that a queue pair can hold.
         const BYTES_A_REQUEST: u64 = 512;
         let ways = self.direction.initiators().len() as u64;
         let (threads, lanes) = (ways * u64::from(self.threads), ways * u64::from(self.queue_pairs));
         let layout = self.layout();
-        // Checking needs a true copy to compare with.
+        // Verifying needs a second copy of the data to compare with.
         let copies = if self.verify { 2 } else { 1 };
         let rings = u64::from(self.pipeline(0).depth) * BYTES_A_REQUEST;
         let memory_bytes = threads * copies * layout.outgoing_bytes as u64

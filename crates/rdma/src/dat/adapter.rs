@@ -8,13 +8,14 @@ use abi::dat::*;
 use model::Fault;
 
 use super::conf::DatEntry;
-use super::environment::EnvironmentVariable;
-use super::registry::{DatHandle, Registration, call, exclusively, library};
+use super::environment::{self, EnvironmentVariable};
+use super::registry::{DatHandle, Registration, call, library};
 use crate::verbs::HostBuffer;
 
 /// The header's `DAT_IA_FIELD_ALL`, a macro that bindgen cannot evaluate.
 const ALL_FIELDS: DAT_IA_ATTR_MASK = 0x3f_ffff_ffff;
 
+/// An open interface adapter, which is uDAPL's name for a device and port.
 pub struct DatAdapter {
     pub(super) dat: &'static Dat,
     pub(super) raw: DAT_IA_HANDLE,
@@ -26,13 +27,13 @@ pub struct DatAdapter {
 unsafe impl Send for DatAdapter {}
 
 impl DatAdapter {
-    /// `settings` are variables for the provider to find in its environment.
+    /// Opens the adapter that `entry` describes. The provider sees `settings` in its environment.
     pub fn open(entry: &DatEntry, settings: &[EnvironmentVariable]) -> Result<Self, Fault> {
         let (dat, registration) = (library()?, Registration::new(entry)?);
         let (mut raw, mut errors) = (ptr::null_mut(), ptr::null_mut());
         let (name, major, minor) = (registration.name(), DAT_VERSION_MAJOR, DAT_VERSION_MINOR);
         // SAFETY: the name ends in NUL, and the two handles are only written.
-        exclusively(settings, || unsafe {
+        environment::with(settings, || unsafe {
             call!(dat, dat_ia_openv(name, 8, &mut errors, &mut raw, major, minor, DAT_FALSE))
         })?;
         let mut adapter =
@@ -45,8 +46,8 @@ impl DatAdapter {
         Ok(adapter)
     }
 
-    /// What a client connects to. The ucm provider's is IPv6 in form only: its port is a LID, and
-    /// its flow label a queue pair number in network order.
+    /// The address that a client connects to. The ucm provider's only looks like IPv6: its port is
+    /// a LID, and its flow label is a queue pair number in network byte order.
     pub fn address(&self) -> Option<SocketAddr> {
         let address = self.attributes.ia_address_ptr;
         // SAFETY: it is null or lives as long as the adapter, and its family gives its type.
@@ -71,17 +72,20 @@ impl Drop for DatAdapter {
     fn drop(&mut self) {
         // SAFETY: we own the adapter. The call ends with an error, having closed it, because the
         // name is not one from libdat2's own reading of dat.conf.
-        exclusively(&[], || unsafe { self.dat.dat_ia_close(self.raw, DAT_CLOSE_ABRUPT_FLAG) });
+        environment::with(&[], || unsafe {
+            self.dat.dat_ia_close(self.raw, DAT_CLOSE_ABRUPT_FLAG)
+        });
     }
 }
 
-/// A protection zone: uDAPL's protection domain.
+/// uDAPL's equivalent of a protection domain.
 pub struct ProtectionZone {
     pub(super) handle: DatHandle,
     pub(super) adapter: DatAdapter,
 }
 
 impl ProtectionZone {
+    /// Makes the adapter's one zone, which then owns the adapter.
     pub fn new(adapter: DatAdapter) -> Result<Self, Fault> {
         let dat = adapter.dat;
         // SAFETY: the handle is dropped ahead of the adapter.
@@ -91,12 +95,13 @@ impl ProtectionZone {
         Ok(Self { handle, adapter })
     }
 
+    /// Frees the zone, and returns the adapter still open.
     pub fn free(self) -> DatAdapter {
         self.adapter
     }
 }
 
-/// A local memory region, which no peer can reach.
+/// Registered memory that the other end cannot reach.
 pub(super) struct LocalRegion {
     _handle: DatHandle,
     context: DAT_LMR_CONTEXT,

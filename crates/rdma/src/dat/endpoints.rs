@@ -16,32 +16,37 @@ use super::registry::{DatHandle, call, status};
 use super::{DatAdapter, EventDispatchers};
 use crate::verbs::HostBuffer;
 
-/// The header's `DAT_TIMEOUT_INFINITE`. Callers keep their own deadlines, and a provider's would
-/// start a thread that changes endpoints without locking them.
+/// The header's `DAT_TIMEOUT_INFINITE`. Callers keep their own deadlines. Given a timeout, a
+/// provider would start a thread that changes endpoints without locking them.
 const NO_TIMEOUT: DAT_TIMEOUT = !0;
-/// Fits the smallest MTU, as a UD endpoint's messages must.
+/// A UD message must fit in one packet, and this fits the smallest MTU.
 const MOST_MESSAGE_BYTES: u32 = 256;
-/// Reads in flight, as dtestcm asks for.
+/// The number of reads in flight that dtestcm asks for.
 const READS: DAT_COUNT = 4;
 /// A transfer's cookie is its endpoint's number, with this bit set for a send.
 const SEND: u64 = 1 << 63;
 
+/// Something that happened to a listener, or to the endpoint with the given number.
 #[derive(Debug)]
 pub enum EndpointEvent {
-    /// [`Endpoints::accept`] it before asking for another event, or it is rejected.
+    /// A client asks for a connection. Call [`Endpoints::accept`] before asking for another event,
+    /// or the request is rejected.
     Request,
+    /// The endpoint is connected.
     Established(usize),
+    /// Its connection was closed in good order.
     Disconnected(usize),
+    /// Its connection could not be made, or broke.
     Failed(usize, Fault),
-    /// A send or receive is over, with so many bytes.
+    /// One of its sends or receives has finished, with this many bytes or with a fault.
     Transfer(usize, Side, Result<usize, Fault>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum EndpointState {
-    /// Unused, over, or for UD with nothing to undo.
+    /// There is nothing to disconnect: the endpoint is unused, is closed, or is UD.
     Idle,
-    Dialing,
+    Connecting,
     /// Accepted or established.
     Open,
     Closing,
@@ -54,7 +59,7 @@ struct Endpoint {
     peer: Option<DAT_IB_ADDR_HANDLE>,
 }
 
-/// A request that has not been answered.
+/// A connection request that has not been answered. Dropping it rejects it.
 struct PendingRequest {
     dat: &'static Dat,
     raw: DAT_CR_HANDLE,
@@ -67,9 +72,11 @@ impl Drop for PendingRequest {
     }
 }
 
+/// The connections and listeners of one thread. An endpoint is uDAPL's queue pair. No method waits
+/// for the other end: answers come from [`Self::next_event`].
 pub struct Endpoints {
     request: Option<PendingRequest>,
-    table: Table,
+    table: EndpointTable,
     listeners: Vec<DatHandle>,
     region: Option<LocalRegion>,
     queues: EventDispatchers,
@@ -80,23 +87,24 @@ pub struct Endpoints {
 // SAFETY: each pointer is to something of this adapter's, and they all move together.
 unsafe impl Send for Endpoints {}
 
-struct Table {
+struct EndpointTable {
     dat: &'static Dat,
     endpoints: Vec<Option<Endpoint>>,
     numbers: HashMap<DAT_EP_HANDLE, usize>,
     /// The cma provider leaves a freed endpoint's completions in the queue, and follows their
-    /// pointers when it is next read. So from the first free on, nothing may read it.
+    /// pointers when the queue is next read. So nothing may read it once the first endpoint is
+    /// freed.
     freeing: bool,
 }
 
-impl Table {
+impl EndpointTable {
     fn get(&mut self, number: usize) -> Result<&mut Endpoint, Fault> {
         let endpoint = self.endpoints.get_mut(number).and_then(Option::as_mut);
         let endpoint = endpoint.filter(|_| !self.freeing);
         endpoint.ok_or_else(|| Fault::protocol("it named a connection that does not exist"))
     }
 
-    /// Freeing a busy endpoint reads the queue, so all are cut off before any is freed.
+    /// Freeing a connected endpoint reads the queue, so all are disconnected before any is freed.
     fn begin_freeing(&mut self) {
         if !std::mem::replace(&mut self.freeing, true) {
             for endpoint in
@@ -109,15 +117,16 @@ impl Table {
     }
 }
 
-impl Drop for Table {
+impl Drop for EndpointTable {
     fn drop(&mut self) {
         self.begin_freeing();
     }
 }
 
 impl Endpoints {
+    /// Makes an empty set, with room for `capacity` endpoints.
     pub fn new(queues: EventDispatchers, qp_type: QpType, capacity: usize) -> Self {
-        let table = Table {
+        let table = EndpointTable {
             dat: queues.zone.adapter.dat,
             endpoints: Vec::with_capacity(capacity),
             numbers: HashMap::with_capacity(capacity),
@@ -127,25 +136,30 @@ impl Endpoints {
         Self { request: None, table, listeners, region: None, queues, qp_type, private_data }
     }
 
+    /// The adapter that the endpoints are on.
     pub fn adapter(&self) -> &DatAdapter {
         &self.queues.zone.adapter
     }
 
+    /// The event queues, for sleeping on.
     pub fn queues(&self) -> &EventDispatchers {
         &self.queues
     }
 
-    /// Makes the first `bytes` of `buffer` the memory that messages come from and land in.
+    /// Registers the first `bytes` of `buffer`. All messages are sent from there and received
+    /// there.
     pub fn register(&mut self, buffer: HostBuffer, bytes: usize) -> Result<(), Fault> {
         // SAFETY: the region's field comes before the queues', which hold the zone.
         self.region = Some(unsafe { LocalRegion::new(&self.queues.zone, buffer, bytes) }?);
         Ok(())
     }
 
+    /// The registered memory, if there is any.
     pub fn buffer(&self) -> Option<&HostBuffer> {
         self.region.as_ref().map(|region| &region.buffer)
     }
 
+    /// Listens on a connection qualifier, which is uDAPL's port number.
     pub fn listen(&mut self, qualifier: u16) -> Result<(), Fault> {
         let (dat, adapter, requests) = (self.table.dat, self.adapter().raw, &self.queues.requests);
         let (qualifier, flags) = (qualifier.into(), DAT_PSP_CONSUMER_FLAG);
@@ -162,7 +176,7 @@ impl Endpoints {
     pub fn add(&mut self) -> Result<(), Fault> {
         let (dat, adapter) = (self.table.dat, self.adapter());
         let limits = &adapter.attributes;
-        let mut shape = DAT_EP_ATTR {
+        let mut attributes = DAT_EP_ATTR {
             service_type: DAT_IB_SERVICE_TYPE_UD,
             max_message_size: MOST_MESSAGE_BYTES,
             max_recv_dtos: 1,
@@ -172,16 +186,19 @@ impl Endpoints {
             ..Default::default()
         };
         if self.qp_type != QpType::Ud {
-            shape.service_type = DAT_SERVICE_TYPE_RC;
-            shape.max_rdma_read_in = READS.min(limits.max_rdma_read_per_ep_in);
-            shape.max_rdma_read_out = READS.min(limits.max_rdma_read_per_ep_out);
+            attributes.service_type = DAT_SERVICE_TYPE_RC;
+            attributes.max_rdma_read_in = READS.min(limits.max_rdma_read_per_ep_in);
+            attributes.max_rdma_read_out = READS.min(limits.max_rdma_read_per_ep_out);
         }
         let (adapter, zone) = (adapter.raw, self.queues.zone.handle.raw);
         let (transfers, events) = (self.queues.transfers.raw, self.queues.connections.raw);
         // SAFETY: endpoints are dropped before the queues.
         let handle = unsafe {
             DatHandle::new(dat.dat_ep_free, |made| {
-                call!(dat, dat_ep_create(adapter, zone, transfers, transfers, events, &shape, made))
+                call!(
+                    dat,
+                    dat_ep_create(adapter, zone, transfers, transfers, events, &attributes, made)
+                )
             })?
         };
         self.table.numbers.insert(handle.raw, self.table.endpoints.len());
@@ -193,7 +210,8 @@ impl Endpoints {
         Ok(())
     }
 
-    /// `peer` is as its [`DatAdapter::address`] gives it.
+    /// Starts to connect an endpoint, with `data` as the private data. `peer` is what the server's
+    /// [`DatAdapter::address`] returned.
     pub fn connect(
         &mut self,
         number: usize,
@@ -211,25 +229,25 @@ impl Endpoints {
                     peer.as_ptr().cast_mut().cast(),
                     qualifier.into(),
                     NO_TIMEOUT,
-                    short(data),
+                    private_data_length(data),
                     data.as_ptr().cast_mut().cast(),
                     DAT_QOS_BEST_EFFORT,
                     DAT_CONNECT_DEFAULT_FLAG,
                 )
             )?;
         }
-        endpoint.state = EndpointState::Dialing;
+        endpoint.state = EndpointState::Connecting;
         Ok(())
     }
 
-    /// Gives the last [`EndpointEvent::Request`] to an endpoint.
+    /// Accepts the last [`EndpointEvent::Request`] on an endpoint, with `data` as the private data.
     pub fn accept(&mut self, number: usize, data: &[u8]) -> Result<(), Fault> {
         let (dat, endpoint) = (self.table.dat, self.table.get(number)?);
         let request = self.request.take().expect("a request has just come");
-        let (length, data) = (short(data), data.as_ptr().cast_mut().cast());
+        let (length, data) = (private_data_length(data), data.as_ptr().cast_mut().cast());
         // SAFETY: both are live, and the data is copied before it returns.
         let code = unsafe { dat.dat_cr_accept(request.raw, endpoint.handle.raw, length, data) };
-        // After a failure too: some providers have freed half of the request by then.
+        // Do not reject it even after a failure: some providers have already freed part of it.
         std::mem::forget(request);
         status(dat, "dat_cr_accept", code)?;
         endpoint.state =
@@ -237,7 +255,7 @@ impl Endpoints {
         Ok(())
     }
 
-    /// Starts a disconnect, without the sleeps of an abrupt one.
+    /// Starts a graceful disconnect. An abrupt one would sleep inside the provider.
     pub fn disconnect(&mut self, number: usize) -> Result<(), Fault> {
         let (dat, endpoint) = (self.table.dat, self.table.get(number)?);
         if endpoint.state == EndpointState::Open {
@@ -247,9 +265,11 @@ impl Endpoints {
         unsafe { call!(dat, dat_ep_disconnect(endpoint.handle.raw, DAT_CLOSE_GRACEFUL_FLAG)) }
     }
 
-    /// Discards all events and disconnects all that is open, without waiting. Returns how many
-    /// endpoints still await the other end. Free none until that is 0: cma would sleep a quarter of
-    /// a second for each, and scm aborts if it redials one that is being freed.
+    /// Discards all events and starts to disconnect every open endpoint. Returns how many endpoints
+    /// are still waiting for the other end.
+    ///
+    /// Free no endpoint until that is 0. The cma provider would sleep for a quarter of a second on
+    /// each. The scm provider aborts if it retries a connection whose endpoint is being freed.
     pub fn wind_down(&mut self) -> usize {
         self.discard_events();
         for number in 0..self.table.endpoints.len() {
@@ -262,12 +282,13 @@ impl Endpoints {
         self.table.endpoints.iter().flatten().filter(|it| it.state != EndpointState::Idle).count()
     }
 
-    /// Stops at some point even under a flood of requests.
+    /// The number of events is bounded, so that a flood of requests cannot keep us here.
     fn discard_events(&mut self) {
         let most = 4 * self.table.endpoints.len() + 1024;
         (0..most).find(|_| !matches!(self.next_event(), Ok(Some(_))));
     }
 
+    /// Posts a send from, or a receive into, this range of the registered memory.
     pub fn post(&mut self, number: usize, side: Side, range: Range<usize>) -> Result<(), Fault> {
         let region = self.region.as_ref();
         let region = region.ok_or_else(|| Fault::unsupported("no memory is registered"))?;
@@ -290,11 +311,13 @@ impl Endpoints {
         }
     }
 
-    /// What came with the last `Request` or `Established`. Fabrics pad it.
+    /// The private data of the last `Request` or `Established` event. It may have padding at its
+    /// end.
     pub fn private_data(&self) -> &[u8] {
         &self.private_data
     }
 
+    /// Returns the next event, or `None` if there is none yet.
     pub fn next_event(&mut self) -> Result<Option<EndpointEvent>, Fault> {
         self.request = None;
         if self.table.freeing {
@@ -302,7 +325,7 @@ impl Endpoints {
         }
         let queues = &self.queues;
         if let Some(event) = queues.take(&queues.connections)? {
-            return Ok(self.of_connection(&event));
+            return Ok(self.connection_event(&event));
         }
         if let Some(event) = queues.take(&queues.transfers)? {
             // SAFETY: this queue has no other kind of event, and we set the cookie as a number.
@@ -325,18 +348,22 @@ impl Endpoints {
             let raw = event.event_data.cr_arrival_event_data.cr_handle;
             self.request = Some(PendingRequest { dat, raw });
             call!(dat, dat_cr_query(raw, wanted, &mut request))?;
-            keep(&mut self.private_data, request.private_data, request.private_data_size);
+            copy_private_data(
+                &mut self.private_data,
+                request.private_data,
+                request.private_data_size,
+            );
         }
         Ok(Some(EndpointEvent::Request))
     }
 
-    fn of_connection(&mut self, event: &DAT_EVENT) -> Option<EndpointEvent> {
+    fn connection_event(&mut self, event: &DAT_EVENT) -> Option<EndpointEvent> {
         // SAFETY: the connection queue has no other kind of event.
         let data = unsafe { event.event_data.connect_event_data };
         let number = *self.table.numbers.get(&data.ep_handle)?;
         let endpoint = self.table.get(number).ok()?;
         match event.event_number {
-            DAT_CONNECTION_EVENT_ESTABLISHED if endpoint.state == EndpointState::Dialing => {
+            DAT_CONNECTION_EVENT_ESTABLISHED if endpoint.state == EndpointState::Connecting => {
                 endpoint.state = EndpointState::Open;
             }
             DAT_CONNECTION_EVENT_ESTABLISHED => {}
@@ -356,34 +383,39 @@ impl Endpoints {
             }
         }
         // SAFETY: the data lives as long as the endpoint.
-        unsafe { keep(&mut self.private_data, data.private_data, data.private_data_size) };
+        unsafe {
+            copy_private_data(&mut self.private_data, data.private_data, data.private_data_size)
+        };
         Some(EndpointEvent::Established(number))
     }
 
-    /// Frees an endpoint, and says whether there was one. No endpoint can be used after this.
+    /// Frees an endpoint, and returns whether it existed. After this, the other endpoints can only
+    /// be freed too.
     pub fn remove(&mut self, number: usize) -> bool {
         self.request = None;
         self.table.begin_freeing();
         self.table.endpoints.get_mut(number).and_then(Option::take).is_some()
     }
 
+    /// Frees the registered memory.
     pub fn deregister(&mut self) {
         self.region = None;
     }
 
+    /// Frees the endpoints and listeners, and returns the event queues.
     pub fn free(self) -> EventDispatchers {
         self.queues
     }
 }
 
-fn short(data: &[u8]) -> DAT_COUNT {
+fn private_data_length(data: &[u8]) -> DAT_COUNT {
     assert!(data.len() <= 56, "more private data than a request holds on every fabric");
     data.len() as DAT_COUNT
 }
 
 /// # Safety
 /// `data` is null, or `length` bytes can be read there.
-unsafe fn keep(kept: &mut Vec<u8>, data: DAT_PVOID, length: DAT_COUNT) {
+unsafe fn copy_private_data(kept: &mut Vec<u8>, data: DAT_PVOID, length: DAT_COUNT) {
     kept.clear();
     if let (false, Ok(length)) = (data.is_null(), usize::try_from(length)) {
         // SAFETY: as the caller has promised.

@@ -1,7 +1,8 @@
-//! uDAPL takes its settings only from the environment, which other threads may be reading.
+//! Passing settings to uDAPL, which reads them only from the environment.
 //!
-//! `setenv` can free the list under such a reader. So the process is pointed for a moment at an
-//! amended copy that is never freed, and a reader is safe whichever list it has found.
+//! `setenv` can free the list of variables while another thread reads it. So for the length of one
+//! call, we point the process at a changed copy of the list, and never free that copy. A reader is
+//! then safe whichever list it has found.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsString, c_char};
@@ -11,23 +12,27 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::SeqCst;
 
+/// The name and value of a setting for a provider.
 pub type EnvironmentVariable = (&'static str, String);
 
 unsafe extern "C" {
     static mut environ: *mut *mut c_char;
 }
 
-/// One copy for each set of settings, so that a long-lived server does not grow.
+/// Each set of settings is copied only once, so that a long-running server does not grow.
 static COPIES: Mutex<BTreeMap<Vec<EnvironmentVariable>, AtomicPtr<*mut c_char>>> =
     Mutex::new(BTreeMap::new());
 
-/// A variable as the user set it, whatever another thread is doing in [`with`].
+/// Reads a variable as the user set it, even while another thread is inside [`with`].
 pub(super) fn variable(name: &str) -> Option<OsString> {
     let _unamended = COPIES.lock().unwrap();
     std::env::var_os(name)
 }
 
-/// Runs `call`, which must not panic or use this module, with `settings` in the environment.
+/// Runs `call` with `settings` in the environment. `call` must not panic or use this module.
+///
+/// Only one such call runs at a time. That also protects a provider's list of adapter names, which
+/// has no lock of its own, so calls that use the list come here even with no settings.
 pub(super) fn with<T>(settings: &[EnvironmentVariable], call: impl FnOnce() -> T) -> T {
     let mut copies = COPIES.lock().unwrap();
     let copy = copies.entry(settings.to_vec()).or_insert_with(|| amended(settings).into());

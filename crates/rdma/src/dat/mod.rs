@@ -1,7 +1,9 @@
 //! uDAPL: dat.conf, and libdat2 with the provider libraries that it calls.
 //!
-//! Providers are not thread-safe, so an adapter and all that is made on it have one owner: each of
-//! [`DatAdapter`], [`ProtectionZone`], [`EventDispatchers`] and [`Endpoints`] takes the one before, and `free` returns it.
+//! Providers are not thread-safe, so an adapter and everything made on it have one owner.
+//! [`ProtectionZone`] takes the [`DatAdapter`], [`EventDispatchers`] takes the zone, and
+//! [`Endpoints`] takes the dispatchers. Each has a `free` method that returns what it took, so that
+//! every step of a teardown can be timed.
 
 #[allow(unsafe_code)]
 mod adapter;

@@ -9,21 +9,23 @@ use model::{Fault, units};
 use super::ProtectionZone;
 use super::registry::{DatHandle, call, status};
 
-/// Room for requests that are not the client's.
+/// Extra room for connection requests that do not come from the test's client.
 const SPARE_REQUESTS: usize = 256;
 
+/// The three event queues of an adapter: for transfers, for changes to connections, and for
+/// connection requests.
 pub struct EventDispatchers {
     pub(super) transfers: DatHandle,
     pub(super) connections: DatHandle,
     pub(super) requests: DatHandle,
-    /// The notification object: the only way to sleep on several dispatchers.
+    /// uDAPL's notification object (CNO), which is the only way to sleep on several dispatchers.
     notifier: Option<DatHandle>,
     pub(super) zone: ProtectionZone,
 }
 
 impl EventDispatchers {
-    /// For so many endpoints. `messages` is whether they will carry any, and `wait` whether
-    /// [`Self::sleep`] is to end at an event.
+    /// Makes queues that are deep enough for this many `endpoints`. `messages` says whether they
+    /// will carry any messages. `wait` says whether an event should end [`Self::sleep`].
     pub fn new(
         zone: ProtectionZone,
         endpoints: usize,
@@ -33,7 +35,7 @@ impl EventDispatchers {
         let (dat, adapter) = (zone.adapter.dat, zone.adapter.raw);
         let most = usize::try_from(zone.adapter.attributes.max_evd_qlen).unwrap_or(0);
         if endpoints > most {
-            // A provider spins for ever on a flush that finds the queue full.
+            // A provider loops for ever if it flushes a request into a full queue.
             let most = units::grouped(most as u64);
             return Err(Fault::unsupported(format!(
                 "this uDAPL adapter's event queues hold {most} connections for each thread"
@@ -85,12 +87,13 @@ impl EventDispatchers {
         unsafe { self.zone.adapter.dat.dat_cno_wait(notifier.raw, micros, &mut notified) };
     }
 
+    /// Frees the queues, and returns the zone.
     pub fn free(self) -> ProtectionZone {
         self.zone
     }
 }
 
-/// What to call an event that ends a connection.
+/// The fault for an event that ends a connection.
 pub(super) fn event_fault(number: DAT_EVENT_NUMBER) -> Fault {
     named(
         number,

@@ -1,12 +1,11 @@
-//! Loading libdat2 and its providers, and telling it of an entry.
+//! Loading libdat2 and its providers, and registering a dat.conf entry with them.
 //!
-//! Left alone, libdat2 reads dat.conf once, as it is loaded. It prints what it dislikes, loses
-//! every entry of a CRLF file, and has one error for whatever was wrong. So it is shown an empty
-//! file, and each entry is registered as its own reader would: through the provider's
-//! `dat_provider_init`.
+//! libdat2 normally reads dat.conf once, when it is loaded. It prints its complaints, loses every
+//! entry of a file with CRLF line ends, and returns the same error whatever was wrong. So we give
+//! it an empty file and read dat.conf ourselves. We register each entry as libdat2 would, by
+//! calling the provider's `dat_provider_init`.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 use std::sync::atomic::AtomicU64;
@@ -18,7 +17,7 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use model::Fault;
 
 use super::conf::DatEntry;
-use super::environment::{self, EnvironmentVariable};
+use super::environment;
 
 pub(super) fn library() -> Result<&'static Dat, Fault> {
     static LOADED: OnceLock<Dat> = OnceLock::new();
@@ -37,7 +36,7 @@ struct Provider {
     fini: unsafe extern "C" fn(*const DAT_PROVIDER_INFO),
 }
 
-/// Loads an entry's library once and for good, as it may leave a thread running.
+/// Loads an entry's library. It is never unloaded, because it may leave a thread running.
 fn provider(entry: &DatEntry) -> Result<Provider, Fault> {
     static LOADED: Mutex<BTreeMap<String, Provider>> = Mutex::new(BTreeMap::new());
     library()?;
@@ -46,7 +45,8 @@ fn provider(entry: &DatEntry) -> Result<Provider, Fault> {
         return Ok(provider);
     }
     crate::ensure_spare_files()?;
-    // Providers log to standard output, where results go. Only someone who asks gets that.
+    // Providers log to standard output, where our results go. Turn that off unless the user asked
+    // for it.
     let logs = ["DAPL_DBG_TYPE", "DAPL_DBG_DEST"].map(environment::variable) != [None, None];
     let quiet = [("DAPL_DBG_DEST", "0".into())];
     // SAFETY: whoever wrote dat.conf vouches for the library, as for any uDAPL program, and the
@@ -58,19 +58,18 @@ fn provider(entry: &DatEntry) -> Result<Provider, Fault> {
         std::mem::forget(library);
         Ok(Provider { init, fini })
     });
-    let provider = found.map_err(|error: libloading::Error| {
-        entry.unloadable(&error.source().map_or_else(|| error.to_string(), ToString::to_string))
-    })?;
+    let provider = found.map_err(|error| entry.unloadable(&crate::ffi::loader_message(&error)))?;
+    log::debug!("loaded the uDAPL provider {}", entry.library);
     Ok(*loaded.entry(entry.library.clone()).or_insert(provider))
 }
 
-/// Whether libdat2 and the entry's library can be loaded.
+/// Fails unless libdat2 and the entry's library can both be loaded.
 pub fn loadable(entry: &DatEntry) -> Result<(), Fault> {
     provider(entry).map(drop)
 }
 
-/// An entry that libdat2 knows, under a name of its own. Adapters of one name would share state
-/// that "nonthreadsafe" providers do not guard.
+/// An entry that is registered with libdat2 under a unique name. Adapters with the same name would
+/// share state that "nonthreadsafe" providers do not lock.
 pub(super) struct Registration {
     info: DAT_PROVIDER_INFO,
     provider: Provider,
@@ -90,7 +89,7 @@ impl Registration {
         info.ia_name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte as c_char);
         let parameters = CString::new(&*entry.parameters).expect("an entry holds no NUL");
         // SAFETY: both strings end in NUL, and the provider copies what it keeps.
-        exclusively(&[], || unsafe { (provider.init)(&info, parameters.as_ptr()) });
+        environment::with(&[], || unsafe { (provider.init)(&info, parameters.as_ptr()) });
         Ok(Self { info, provider })
     }
 
@@ -102,13 +101,8 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         // SAFETY: the adapter that had this name is closed.
-        exclusively(&[], || unsafe { (self.provider.fini)(&self.info) });
+        environment::with(&[], || unsafe { (self.provider.fini)(&self.info) });
     }
-}
-
-/// For calls that use a provider's list of names, which has no lock of its own.
-pub(super) fn exclusively<T>(settings: &[EnvironmentVariable], call: impl FnOnce() -> T) -> T {
-    environment::with(settings, call)
 }
 
 /// Calls libdat2's function of that name. The caller gives the reason why that is safe.
@@ -130,7 +124,8 @@ fn failure(dat: &Dat, call: &str, code: DAT_RETURN) -> Fault {
     if code & DAT_TYPE_MASK == DAT_CONN_QUAL_IN_USE {
         return Fault::Call { call, errno: libc::EADDRINUSE };
     }
-    // Providers report a lack of files as anything from a bad address to an internal error.
+    // A provider that is out of file descriptors reports anything from a bad address to an internal
+    // error. Report the real reason instead.
     if let Err(Fault::Call { errno, .. }) = crate::ensure_spare_files() {
         return Fault::Call { call, errno };
     }
@@ -144,7 +139,7 @@ fn failure(dat: &Dat, call: &str, code: DAT_RETURN) -> Fault {
     Fault::DatCall { call, code, text: parts.join(" ").trim().to_owned() }
 }
 
-/// Something of uDAPL's, with the call that frees it.
+/// Owns any uDAPL object, and holds the function that frees it.
 pub(super) struct DatHandle {
     pub raw: DAT_HANDLE,
     free: unsafe extern "C" fn(DAT_HANDLE) -> DAT_RETURN,

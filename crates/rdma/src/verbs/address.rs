@@ -7,18 +7,19 @@ use abi::rdma::*;
 use model::Fault;
 use model::path::{Negotiated, RdmaEnd, Service};
 
-use super::{MemoryRegion, ProtectionDomain, UD_HEADER_BYTES, WorkCompletion};
+use super::{ProtectionDomain, UD_HEADER_BYTES, WorkCompletion};
 use crate::ffi::created;
 
-/// Enough for routed RoCE; 1 would keep it on the link.
+/// High enough for routed RoCE. With 1, packets would not cross a router.
 const HOP_LIMIT: u8 = 64;
 
-/// An address vector.
+/// The path to the other end's port: its LID or GID, the service level and the traffic class.
 #[derive(Clone, Copy)]
 pub struct AddressVector(pub(crate) ibv_ah_attr);
 
 impl AddressVector {
-    /// By GID where both ends have one, which RoCE demands; else by LID alone.
+    /// Addresses the other end by GID if both ends have one, as RoCE requires. Otherwise it uses
+    /// the LID alone.
     pub fn between(local: &RdmaEnd, remote: &RdmaEnd) -> Self {
         let mut attr =
             ibv_ah_attr { dlid: remote.lid, port_num: local.name.port, ..Default::default() };
@@ -31,13 +32,14 @@ impl AddressVector {
         Self(attr)
     }
 
-    /// With the service level and traffic class that the user asked for, if any.
+    /// Sets the service level and the traffic class, where the user chose them.
     pub fn with_service(mut self, service: Service) -> Self {
         self.0.sl = service.sl.unwrap_or(self.0.sl);
         self.0.grh.traffic_class = service.tclass.unwrap_or(self.0.grh.traffic_class);
         self
     }
 
+    /// The settings of this path, for the result. An address vector has no MTU.
     pub fn negotiated(&self) -> Negotiated {
         let global = (self.0.is_global != 0).then_some(self.0.grh);
         Negotiated {
@@ -49,6 +51,7 @@ impl AddressVector {
     }
 }
 
+/// An address vector that the device has taken in, for UD sends.
 pub struct AddressHandle {
     pub(super) raw: NonNull<ibv_ah>,
     domain: Arc<ProtectionDomain>,
@@ -60,6 +63,7 @@ unsafe impl Send for AddressHandle {}
 unsafe impl Sync for AddressHandle {}
 
 impl AddressHandle {
+    /// Calls `ibv_create_ah`. On RoCE this may wait while the kernel looks up the neighbour.
     pub fn new(
         domain: &Arc<ProtectionDomain>,
         mut route: AddressVector,
@@ -77,25 +81,30 @@ impl Drop for AddressHandle {
     }
 }
 
-/// Where a UD message goes. It must be kept until the sends that name it have completed.
+/// Where a UD message goes. Keep it until the sends that use it have completed.
 pub struct Destination {
+    /// The other end's port.
     pub handle: Arc<AddressHandle>,
+    /// The queue pair on that port.
     pub qpn: u32,
+    /// The Q_Key which that queue pair expects.
     pub qkey: u32,
 }
 
 impl Destination {
-    /// The sender of the datagram that `completion` put at `offset` of `region`.
+    /// The sender of the datagram that `completion` reports. `header` is a copy of the first bytes
+    /// of its receive buffer.
     pub fn of_sender(
         domain: &Arc<ProtectionDomain>,
         port: u8,
         qkey: u32,
         completion: &WorkCompletion,
-        (region, offset): (&MemoryRegion, usize),
+        header: [u8; UD_HEADER_BYTES],
     ) -> Result<Self, Fault> {
-        let header = region.buffer().at(&(offset..offset + UD_HEADER_BYTES)).cast();
+        // SAFETY: the header is plain data, for which any bytes are valid.
+        let header = &mut unsafe { std::mem::transmute::<[u8; UD_HEADER_BYTES], ibv_grh>(header) };
         let (verbs, mut wc) = (domain.device.verbs, completion.0);
-        // SAFETY: the domain is live, and the header lies inside the region.
+        // SAFETY: the domain is live, and both pointers are to locals.
         let raw =
             unsafe { verbs.ibv_create_ah_from_wc(domain.raw.as_ptr(), &mut wc, header, port) };
         let raw = created("ibv_create_ah_from_wc", raw)?;

@@ -11,11 +11,24 @@ use model::fault::Side;
 use super::DeviceContext;
 use crate::ffi::{created, got_event, set_nonblocking, status};
 
+/// The device's report that a request has finished. After a failure, only the id, the status and
+/// the queue pair number are valid.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub struct WorkCompletion(pub(super) ibv_wc);
 
 impl WorkCompletion {
+    /// A completion with this id and `ibv_wc_status`, for a simulated device.
+    pub fn simulated(id: u64, status: u32) -> Self {
+        Self(ibv_wc { wr_id: id, status, ..Default::default() })
+    }
+
+    /// Whether the request failed only because it was still queued when its queue pair failed.
+    pub fn was_flushed(&self) -> bool {
+        self.0.status == IBV_WC_WR_FLUSH_ERR
+    }
+
+    /// The id that the request was posted with.
     #[inline]
     pub fn id(&self) -> u64 {
         self.0.wr_id
@@ -27,11 +40,13 @@ impl WorkCompletion {
         self.0.byte_len as usize
     }
 
+    /// The number of the local queue pair.
     #[inline]
     pub fn qpn(&self) -> u32 {
         self.0.qp_num
     }
 
+    /// The immediate data that came with a received message, if any.
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
         // SAFETY: both members of the union are a plain `u32`.
@@ -39,12 +54,14 @@ impl WorkCompletion {
         (self.0.wc_flags & IBV_WC_WITH_IMM != 0).then_some(u32::from_be(data))
     }
 
+    /// Whether the status is `IBV_WC_SUCCESS`.
     #[inline]
     pub fn succeeded(&self) -> bool {
         self.0.status == IBV_WC_SUCCESS
     }
 
-    /// A failed completion does not say which queue it is from, so the caller must.
+    /// Turns a failed completion into [`Fault::Completion`]. A failed completion does not say
+    /// whether it was a send or a receive, so the caller gives `side`.
     #[inline]
     pub fn check(&self, side: Side) -> Result<(), Fault> {
         let ibv_wc { status, vendor_err, qp_num: qpn, .. } = self.0;
@@ -85,11 +102,12 @@ impl Drop for CompletionChannel {
 
 type PollCq = unsafe extern "C" fn(*mut ibv_cq, i32, *mut ibv_wc) -> i32;
 
+/// The queue in which the device reports finished requests, for any number of queue pairs.
 pub struct CompletionQueue {
     pub(super) raw: NonNull<ibv_cq>,
     poll: PollCq,
     channel: Option<CompletionChannel>,
-    pub(super) device: Arc<DeviceContext>,
+    device: Arc<DeviceContext>,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -98,7 +116,8 @@ unsafe impl Send for CompletionQueue {}
 unsafe impl Sync for CompletionQueue {}
 
 impl CompletionQueue {
-    /// Only a queue made `for_sleeping` costs a file descriptor.
+    /// Makes a queue that holds `depth` completions. `for_sleeping` adds a completion channel,
+    /// which costs a file descriptor.
     pub fn new(
         device: &Arc<DeviceContext>,
         depth: u32,
@@ -117,7 +136,7 @@ impl CompletionQueue {
         Ok(Arc::new(Self { raw, poll, channel, device: device.clone() }))
     }
 
-    /// The completions that are ready, as many as fit in `room`.
+    /// Takes the completions that are ready, as many as fit in `room`. It never waits.
     #[inline]
     pub fn poll<'a>(&self, room: &'a mut [WorkCompletion]) -> Result<&'a [WorkCompletion], Fault> {
         // SAFETY: `WorkCompletion` is an `ibv_wc`, and the provider fills no more than it is told.
@@ -127,12 +146,19 @@ impl CompletionQueue {
             .ok_or_else(|| Fault::Call { call: "ibv_poll_cq".into(), errno: libc::EIO })
     }
 
-    /// Readable after `arm`, once a completion has been added.
+    /// The device that the queue was made on.
+    pub fn device(&self) -> &DeviceContext {
+        &self.device
+    }
+
+    /// A descriptor that becomes readable when a completion is added after [`Self::arm`]. It is
+    /// `None` unless the queue was made for sleeping.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.channel.as_ref().map(CompletionChannel::fd)
     }
 
-    /// Asks for one event. Completions already there cause none, so poll again before sleeping.
+    /// Asks for one event at the next completion. Completions that are already in the queue cause
+    /// no event, so poll again before sleeping.
     pub fn arm(&self) -> Result<(), Fault> {
         // SAFETY: the context is open.
         let notify = unsafe { (*self.device.raw.as_ptr()).ops.req_notify_cq };
@@ -141,7 +167,7 @@ impl CompletionQueue {
         status("ibv_req_notify_cq", unsafe { notify(self.raw.as_ptr(), 0) })
     }
 
-    /// Whether the event that `arm` asked for has come.
+    /// Takes the event that [`Self::arm`] asked for, and returns whether it had come.
     pub fn take_event(&self) -> Result<bool, Fault> {
         let Some(channel) = &self.channel else { return Ok(false) };
         let (verbs, mut queue, mut context) = (self.device.verbs, ptr::null_mut(), ptr::null_mut());

@@ -11,6 +11,7 @@ use model::machine::LinkKind;
 
 use crate::ffi::{created, status};
 
+/// The devices for which libibverbs has a provider. sysfs may list more.
 pub struct DeviceList {
     verbs: &'static Verbs,
     list: NonNull<*mut ibv_device>,
@@ -18,6 +19,7 @@ pub struct DeviceList {
 }
 
 impl DeviceList {
+    /// Asks libibverbs for its devices. This loads the library if needed.
     pub fn new() -> Result<Self, Fault> {
         let verbs = super::library()?;
         let mut count = 0;
@@ -37,10 +39,12 @@ impl DeviceList {
         })
     }
 
+    /// The kernel's names for the devices, such as `mlx5_0`.
     pub fn names(&self) -> Vec<String> {
         self.devices().map(|(name, _)| name).collect()
     }
 
+    /// Opens the device called `name`. The result may outlive the list.
     pub fn open(&self, name: &str) -> Result<Arc<DeviceContext>, Fault> {
         let Some((_, device)) = self.devices().find(|(listed, _)| listed == name) else {
             return Err(Fault::NoDevice { reason: format!("there is no RDMA device {name}") });
@@ -69,35 +73,51 @@ unsafe impl Send for DeviceContext {}
 // SAFETY: as above.
 unsafe impl Sync for DeviceContext {}
 
+/// A device's limits, from `ibv_query_device`.
 #[derive(Debug, Clone, Copy)]
 pub struct DeviceCapabilities {
+    /// How many ports it has. They are numbered from 1.
     pub ports: u8,
+    /// The most queue pairs, over all processes.
     pub queue_pairs: u32,
+    /// The most requests in one send or receive queue.
     pub queue_depth: u32,
+    /// The most requests in a shared receive queue, or 0 if it has no such queues.
     pub shared_queue_depth: u32,
+    /// Whether it can do fetch-and-add and compare-and-swap.
     pub has_atomics: bool,
+    /// The most completions in one completion queue.
     pub completion_queue_depth: u32,
-    /// Reads and atomics in flight on a queue pair, in whichever direction allows fewer.
+    /// The most reads and atomics in flight on a queue pair. It is the smaller of the limits as
+    /// initiator and as target.
     pub reads_in_flight: u8,
 }
 
+/// A port's state and limits, from `ibv_query_port`.
 #[derive(Debug, Clone, Copy)]
 pub struct PortAttributes {
+    /// InfiniBand, RoCE or iWARP.
     pub kind: LinkKind,
+    /// `active`, `armed`, `init` or `down`.
     pub state: &'static str,
+    /// The active MTU.
     pub mtu_bytes: u32,
+    /// The LID that the subnet manager gave it. It is 0 on Ethernet.
     pub lid: u16,
+    /// The size of the largest message.
     pub max_message_bytes: u32,
+    /// Whether packets need a global route header even inside the subnet.
     pub needs_grh: bool,
 }
 
 impl DeviceContext {
+    /// Asks the device for its limits.
     pub fn capabilities(&self) -> Result<DeviceCapabilities, Fault> {
         let mut attr = ibv_device_attr::default();
         // SAFETY: the context is open and `attr` is writable.
         let returned = unsafe { self.verbs.ibv_query_device(self.raw.as_ptr(), &mut attr) };
         status("ibv_query_device", returned)?;
-        // rdma_cm keeps 255 to mean "the most".
+        // Stay below 255, which rdma_cm takes to mean the device's maximum.
         let reads = attr.max_qp_rd_atom.min(attr.max_qp_init_rd_atom).clamp(0, 254);
         Ok(DeviceCapabilities {
             ports: attr.phys_port_cnt,
@@ -110,6 +130,7 @@ impl DeviceContext {
         })
     }
 
+    /// Asks the device about one of its ports, numbered from 1.
     pub fn port(&self, port: u8) -> Result<PortAttributes, Fault> {
         let mut attr = ibv_port_attr::default();
         // SAFETY: the exported call fills an older prefix of the zeroed struct.
@@ -129,8 +150,8 @@ impl DeviceContext {
             IBV_PORT_ARMED => "armed",
             _ => "down",
         };
-        let mtu_bytes = super::transition::mtu_bytes(attr.active_mtu);
-        /// `IBV_QPF_GRH_REQUIRED`, which a library too old to know it leaves zero.
+        let mtu_bytes = mtu_bytes(attr.active_mtu);
+        /// `IBV_QPF_GRH_REQUIRED`. A library that is too old to know this flag leaves it zero.
         const GRH_REQUIRED: u8 = 1;
         let needs_grh = attr.flags & GRH_REQUIRED != 0;
         Ok(PortAttributes {
@@ -143,6 +164,7 @@ impl DeviceContext {
         })
     }
 
+    /// Reads one entry of a port's GID table. An unused entry is all zeros.
     pub fn gid(&self, port: u8, index: u8) -> Result<Ipv6Addr, Fault> {
         let mut gid = ibv_gid::default();
         // SAFETY: the context is open and `gid` is writable.
@@ -161,6 +183,7 @@ impl Drop for DeviceContext {
     }
 }
 
+/// A group of queue pairs and memory regions that may be used together.
 pub struct ProtectionDomain {
     pub(super) device: Arc<DeviceContext>,
     pub(super) raw: NonNull<ibv_pd>,
@@ -172,10 +195,16 @@ unsafe impl Send for ProtectionDomain {}
 unsafe impl Sync for ProtectionDomain {}
 
 impl ProtectionDomain {
+    /// Calls `ibv_alloc_pd`. The domain keeps the device open.
     pub fn new(device: &Arc<DeviceContext>) -> Result<Arc<Self>, Fault> {
         // SAFETY: the context is open.
         let raw = unsafe { device.verbs.ibv_alloc_pd(device.raw.as_ptr()) };
         Ok(Arc::new(Self { raw: created("ibv_alloc_pd", raw)?, device: device.clone() }))
+    }
+
+    /// The device that the domain was made on.
+    pub fn device(&self) -> &Arc<DeviceContext> {
+        &self.device
     }
 }
 
@@ -184,4 +213,8 @@ impl Drop for ProtectionDomain {
         // SAFETY: everything made in the domain holds an `Arc` of it, so is gone.
         unsafe { self.device.verbs.ibv_dealloc_pd(self.raw.as_ptr()) };
     }
+}
+
+pub(super) fn mtu_bytes(code: ibv_mtu) -> u32 {
+    128 << code.clamp(IBV_MTU_256, IBV_MTU_4096)
 }

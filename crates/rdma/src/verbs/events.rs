@@ -7,9 +7,10 @@ use abi::rdma::*;
 use model::Fault;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::ProtectionDomain;
+use super::DeviceContext;
 
-/// A queue that overruns may post one for every completion that it loses.
+/// Bounds the reading, because a queue that overflows may post an event for every completion that
+/// it loses.
 const MOST_EVENTS: usize = 1000;
 
 const ERRORS: [ibv_event_type; 6] = [
@@ -21,25 +22,26 @@ const ERRORS: [ibv_event_type; 6] = [
     IBV_EVENT_DEVICE_FATAL,
 ];
 
-impl ProtectionDomain {
-    /// A silence or a flush may be only the symptom of an error that the device has posted.
+impl DeviceContext {
+    /// Returns the asynchronous error that caused `fault`, or `fault` itself if there is none. A
+    /// timeout or a flushed request is often only the result of such an error.
     pub fn underlying_fault(&self, fault: Fault) -> Fault {
         match fault {
             Fault::NoAnswer { .. } | Fault::Completion { status: IBV_WC_WR_FLUSH_ERR, .. } => {
-                self.take_errors().into_iter().next().unwrap_or(fault)
+                self.take_async_errors().into_iter().next().unwrap_or(fault)
             }
             _ => fault,
         }
     }
 
-    /// The errors that the device has posted about itself and its queues. Each test opens the
-    /// device anew, so they are all that test's.
-    pub fn take_errors(&self) -> Vec<Fault> {
-        // The read blocks, so nobody may take an event between the poll and it.
+    /// Takes the errors that the device has posted about itself and its queues. Each test opens the
+    /// device for itself, so all of them belong to that test.
+    pub fn take_async_errors(&self) -> Vec<Fault> {
+        // The read blocks, so no other thread may take the event between our poll and our read.
         static READING: Mutex<()> = Mutex::new(());
         let _reading = READING.lock();
         let next = || {
-            let context = self.device.raw.as_ptr();
+            let context = self.raw.as_ptr();
             // SAFETY: the device is open, and keeps its descriptor open.
             let fd = unsafe { BorrowedFd::borrow_raw((*context).async_fd) };
             poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default()))
@@ -48,8 +50,8 @@ impl ProtectionDomain {
             let mut event = ibv_async_event::default();
             // SAFETY: `event` is writable, and is acknowledged at once, as destroying its object demands.
             unsafe {
-                (self.device.verbs.ibv_get_async_event(context, &mut event) == 0).then_some(())?;
-                self.device.verbs.ibv_ack_async_event(&mut event);
+                (self.verbs.ibv_get_async_event(context, &mut event) == 0).then_some(())?;
+                self.verbs.ibv_ack_async_event(&mut event);
             }
             Some(event)
         };

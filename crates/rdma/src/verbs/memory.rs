@@ -8,12 +8,12 @@ use abi::rdma::*;
 use model::Fault;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use super::{ProtectionDomain, RemoteAddress};
+use super::device::ProtectionDomain;
 use crate::ffi::created;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
-/// Owns the pages. It is shared only to keep them mapped.
+/// Owns the pages of a buffer. Others share it only to keep the pages mapped.
 pub(super) struct Mapping {
     start: NonNull<u8>,
     len: usize,
@@ -31,9 +31,10 @@ impl Drop for Mapping {
     }
 }
 
-/// Zeroed pages of their own, so that a peer can reach nothing but what we put there.
+/// Zeroed host memory in pages of its own, so that the other end can reach only what we put there.
 ///
-/// A device changes them behind the compiler's back, so they are only ever copied in and out.
+/// A device changes these bytes without the compiler's knowledge. They are therefore copied in and
+/// out, and never borrowed. A method panics if it is given bytes outside the buffer.
 pub struct HostBuffer {
     start: NonNull<u8>,
     len: usize,
@@ -46,10 +47,12 @@ unsafe impl Send for HostBuffer {}
 unsafe impl Sync for HostBuffer {}
 
 impl HostBuffer {
+    /// Maps `len` bytes in ordinary pages.
     pub fn new(len: usize) -> Result<Self, Fault> {
         Self::map(len.max(1), MapFlags::empty())
     }
 
+    /// Maps at least `len` bytes in pages of 2 MiB, which the administrator must have reserved.
     pub fn in_huge_pages(len: usize) -> Result<Self, Fault> {
         let len = len.max(1).next_multiple_of(HUGE_PAGE_BYTES);
         Self::map(len, MapFlags::HUGETLB | MapFlags::HUGE_2MB).map_err(|_| {
@@ -69,24 +72,21 @@ impl HostBuffer {
         Ok(Self { start, len, mapping: Arc::new(Mapping { start, len }) })
     }
 
-    pub(super) fn mapping(&self) -> Arc<Mapping> {
-        self.mapping.clone()
-    }
-
-    /// Read afresh each time, for a loop that waits for a device to write it.
+    /// Reads one byte from memory on every call, for a loop that waits for a device to write it.
     #[inline]
     pub fn byte(&self, offset: usize) -> u8 {
         // SAFETY: `at` checked the range.
         unsafe { self.at(&(offset..offset + 1)).read_volatile() }
     }
 
-    /// The address of `range`, which must lie inside.
+    /// The address at which `range` starts.
     #[inline]
     pub(crate) fn at(&self, range: &Range<usize>) -> *mut u8 {
         assert!(range.start <= range.end && range.end <= self.len, "outside the buffer");
         self.start.as_ptr().wrapping_add(range.start)
     }
 
+    /// Copies `bytes` into the buffer at `offset`.
     #[inline]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         let target = self.at(&(offset..offset + bytes.len()));
@@ -94,6 +94,7 @@ impl HostBuffer {
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
     }
 
+    /// Fills `bytes` from the buffer at `offset`.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
         let source = self.at(&(offset..offset + bytes.len()));
         // SAFETY: as in `write`.
@@ -101,12 +102,16 @@ impl HostBuffer {
     }
 }
 
-/// What the other end may do, on top of our own device's right to write.
+/// What the other end may do with our memory. Our own device may always read and write it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MemoryAccess {
+    /// The other end has no access.
     Local,
+    /// It may write with RDMA.
     RemoteWrite,
+    /// It may read with RDMA.
     RemoteRead,
+    /// It may do atomic operations.
     RemoteAtomic,
 }
 
@@ -122,7 +127,8 @@ impl MemoryAccess {
     }
 }
 
-/// A registered buffer. Dropping it under a posted request is safe: the request then fails.
+/// A registered [`HostBuffer`]. It is safe to drop it while a request is posted: the request then
+/// fails.
 pub struct MemoryRegion {
     raw: NonNull<ibv_mr>,
     buffer: HostBuffer,
@@ -133,6 +139,8 @@ pub struct MemoryRegion {
 unsafe impl Send for MemoryRegion {}
 
 impl MemoryRegion {
+    /// Registers the whole buffer. Its pages are pinned, and count against the limit on locked
+    /// memory.
     pub fn new(
         domain: &Arc<ProtectionDomain>,
         buffer: HostBuffer,
@@ -142,8 +150,9 @@ impl MemoryRegion {
         Ok(Self { raw, buffer, domain: domain.clone() })
     }
 
-    /// Lets PCIe reorder writes where the stack allows it, without which some hosts cannot fill a
-    /// fast link. Only a completion then tells that a message has landed.
+    /// Like [`Self::new`], but lets PCIe reorder writes where the driver allows that. Some hosts
+    /// cannot fill a fast link without it. Only a completion then shows that a whole message has
+    /// arrived.
     pub fn unordered(
         domain: &Arc<ProtectionDomain>,
         buffer: HostBuffer,
@@ -151,7 +160,10 @@ impl MemoryRegion {
     ) -> Result<Self, Fault> {
         match Self::register(domain, &buffer, access.flags() | IBV_ACCESS_RELAXED_ORDERING) {
             Ok(raw) => Ok(Self { raw, buffer, domain: domain.clone() }),
-            Err(_) => Self::new(domain, buffer, access),
+            Err(fault) => {
+                log::debug!("registering again without relaxed ordering: {fault}");
+                Self::new(domain, buffer, access)
+            }
         }
     }
 
@@ -168,31 +180,35 @@ impl MemoryRegion {
         created("ibv_reg_mr", raw)
     }
 
-    /// How the other end names its start.
+    /// The address and key with which the other end reaches the region's first byte.
     pub fn remote(&self) -> RemoteAddress {
         // SAFETY: the registration is live.
         let key = unsafe { (*self.raw.as_ptr()).rkey };
         RemoteAddress { address: self.buffer.start.as_ptr() as u64, key }
     }
 
+    /// The memory, for the CPU to write.
     #[inline]
     pub fn buffer_mut(&mut self) -> &mut HostBuffer {
         &mut self.buffer
     }
 
+    /// The memory, for the CPU to read.
     #[inline]
     pub fn buffer(&self) -> &HostBuffer {
         &self.buffer
     }
 
+    /// The bytes in `range`, for a work request. Panics if they are not all inside the region.
     #[inline]
-    pub(super) fn segment(&self, range: &Range<usize>) -> ibv_sge {
-        ibv_sge {
-            addr: self.buffer.at(range) as u64,
+    pub fn segment(&self, range: Range<usize>) -> Segment<'_> {
+        let raw = ibv_sge {
+            addr: self.buffer.at(&range) as u64,
             length: range.len().try_into().expect("a message is under 4 GiB"),
             // SAFETY: the registration is live.
             lkey: unsafe { (*self.raw.as_ptr()).lkey },
-        }
+        };
+        Segment { raw, host_pages: Some(&self.buffer.mapping) }
     }
 }
 
@@ -201,4 +217,34 @@ impl Drop for MemoryRegion {
         // SAFETY: we own the registration.
         unsafe { self.domain.device.verbs.ibv_dereg_mr(self.raw.as_ptr()) };
     }
+}
+
+/// The local bytes that a work request sends or fills: one scatter/gather entry.
+#[derive(Clone, Copy)]
+pub struct Segment<'a> {
+    pub(super) raw: ibv_sge,
+    /// The pages, if the CPU can read them. Other segments are never sent inline.
+    pub(super) host_pages: Option<&'a Arc<Mapping>>,
+}
+
+impl Segment<'_> {
+    /// A segment that has a length but names no memory, for a simulated device. A real device
+    /// fails a request that uses it.
+    pub fn unregistered(bytes: u32) -> Self {
+        Self { raw: ibv_sge { length: bytes, ..Default::default() }, host_pages: None }
+    }
+
+    /// The segment's length.
+    pub fn bytes(&self) -> u32 {
+        self.raw.length
+    }
+}
+
+/// A place in the other end's registered memory.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RemoteAddress {
+    /// The virtual address in the other end's process.
+    pub address: u64,
+    /// The `rkey` of the region that holds it.
+    pub key: u32,
 }

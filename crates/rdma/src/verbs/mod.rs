@@ -1,4 +1,4 @@
-//! libibverbs.
+//! libibverbs: devices, memory, queue pairs, work requests and completions.
 
 mod address;
 mod completion;
@@ -16,16 +16,18 @@ use abi::rdma::Verbs;
 pub use address::{AddressHandle, AddressVector, Destination};
 pub use completion::{CompletionQueue, WorkCompletion};
 pub use device::{DeviceCapabilities, DeviceContext, DeviceList, PortAttributes, ProtectionDomain};
-pub use memory::{HostBuffer, MemoryAccess, MemoryRegion};
+pub use memory::{HostBuffer, MemoryAccess, MemoryRegion, RemoteAddress, Segment};
 use model::Fault;
 pub use queue_pair::{QueuePair, QueuePairConfig};
-pub use request::{RemoteAddress, RequestList, Verb, WorkRequest};
+pub use request::{RequestList, Verb, WorkRequest};
 pub use shared_queue::SharedReceiveQueue;
 pub use transition::{QpState, QpTransition, RemoteQueuePair};
 
-/// Every UD receive begins with room for a global route header, whether or not one came.
+/// Every UD receive begins with this much room for a global route header, even if the packet had
+/// none.
 pub const UD_HEADER_BYTES: usize = 40;
 
+/// Loads libibverbs, unless it is loaded already.
 pub fn library() -> Result<&'static Verbs, Fault> {
     static LOADED: OnceLock<Verbs> = OnceLock::new();
     // SAFETY: this soname has the signatures that the bindings were generated from.

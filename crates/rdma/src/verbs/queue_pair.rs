@@ -1,6 +1,5 @@
 //! Queue pairs, and posting to them.
 
-use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -8,34 +7,43 @@ use abi::rdma::*;
 use model::path::Negotiated;
 use model::{Fault, QpType};
 
+use super::request::post_receive;
 use super::{
-    CompletionQueue, MemoryRegion, ProtectionDomain, QpState, QpTransition, RequestList,
+    CompletionQueue, ProtectionDomain, QpState, QpTransition, RequestList, Segment,
     SharedReceiveQueue, WorkRequest,
 };
 use crate::ffi::{created, status};
 
+/// The type and sizes of a new queue pair.
 #[derive(Clone, Copy)]
 pub struct QueuePairConfig<'a> {
+    /// RC, UC or UD.
     pub qp_type: QpType,
+    /// How many requests the send queue holds.
     pub send_depth: u32,
+    /// How many requests the receive queue holds. It is ignored with a shared queue.
     pub receive_depth: u32,
+    /// The size of the largest message that can be sent inline.
     pub inline_bytes: u32,
+    /// The queue to take receives from, in place of a receive queue of its own.
     pub shared_queue: Option<&'a Arc<SharedReceiveQueue>>,
 }
 
 type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32;
 type PostRecv = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32;
 
+/// A send queue and a receive queue. Every request has at most one segment.
 pub struct QueuePair {
     pub(super) raw: NonNull<ibv_qp>,
     post_send: PostSend,
     post_recv: PostRecv,
     qp_type: QpType,
-    pub(crate) owner: Arc<Owner>,
+    pub(crate) owner: Arc<QueuePairOwner>,
 }
 
-/// Destroys the queue pair, once no connection id has it on loan.
-pub(crate) struct Owner {
+/// Destroys the queue pair when it is dropped. It is shared because a connection id may also point
+/// to the queue pair.
+pub(crate) struct QueuePairOwner {
     pub raw: NonNull<ibv_qp>,
     _completions: Arc<CompletionQueue>,
     _shared_queue: Option<Arc<SharedReceiveQueue>>,
@@ -45,15 +53,16 @@ pub(crate) struct Owner {
 // SAFETY: libibverbs is thread-safe.
 unsafe impl Send for QueuePair {}
 // SAFETY: as above.
-unsafe impl Send for Owner {}
+unsafe impl Send for QueuePairOwner {}
 // SAFETY: as above.
-unsafe impl Sync for Owner {}
+unsafe impl Sync for QueuePairOwner {}
 
 impl QueuePair {
+    /// Makes a queue pair in the RESET state. Both of its queues report to `completions`.
     pub fn new(
         domain: &Arc<ProtectionDomain>,
         completions: &Arc<CompletionQueue>,
-        shape: QueuePairConfig<'_>,
+        config: QueuePairConfig<'_>,
     ) -> Result<Self, Fault> {
         // SAFETY: the context is open.
         let ops = unsafe { &(*domain.device.raw.as_ptr()).ops };
@@ -63,15 +72,15 @@ impl QueuePair {
         let mut attr = ibv_qp_init_attr {
             send_cq: completions.raw.as_ptr(),
             recv_cq: completions.raw.as_ptr(),
-            srq: shape.shared_queue.map_or(ptr::null_mut(), |queue| queue.raw.as_ptr()),
+            srq: config.shared_queue.map_or(ptr::null_mut(), |queue| queue.raw.as_ptr()),
             cap: ibv_qp_cap {
-                max_send_wr: shape.send_depth,
-                max_recv_wr: if shape.shared_queue.is_some() { 0 } else { shape.receive_depth },
+                max_send_wr: config.send_depth,
+                max_recv_wr: if config.shared_queue.is_some() { 0 } else { config.receive_depth },
                 max_send_sge: 1,
-                max_recv_sge: shape.shared_queue.is_none().into(),
-                max_inline_data: shape.inline_bytes,
+                max_recv_sge: config.shared_queue.is_none().into(),
+                max_inline_data: config.inline_bytes,
             },
-            qp_type: match shape.qp_type {
+            qp_type: match config.qp_type {
                 QpType::Rc => IBV_QPT_RC,
                 QpType::Uc => IBV_QPT_UC,
                 QpType::Ud => IBV_QPT_UD,
@@ -81,24 +90,26 @@ impl QueuePair {
         // SAFETY: the domain and the completion queue outlive the queue pair.
         let raw = unsafe { domain.device.verbs.ibv_create_qp(domain.raw.as_ptr(), &mut attr) };
         let raw = created("ibv_create_qp", raw)?;
-        let owner = Arc::new(Owner {
+        let owner = Arc::new(QueuePairOwner {
             raw,
             _completions: completions.clone(),
-            _shared_queue: shape.shared_queue.cloned(),
+            _shared_queue: config.shared_queue.cloned(),
             domain: domain.clone(),
         });
-        Ok(Self { raw, post_send, post_recv, qp_type: shape.qp_type, owner })
+        Ok(Self { raw, post_send, post_recv, qp_type: config.qp_type, owner })
     }
 
-    pub fn qp_type(&self) -> QpType {
+    pub(crate) fn qp_type(&self) -> QpType {
         self.qp_type
     }
 
+    /// The queue pair number (QPN), by which the other end addresses it.
     pub fn number(&self) -> u32 {
         // SAFETY: the queue pair is live.
         unsafe { (*self.raw.as_ptr()).qp_num }
     }
 
+    /// Changes the state. Attributes that this type of queue pair lacks are left out.
     pub fn modify(&self, transition: &QpTransition) -> Result<(), Fault> {
         let (mut attr, mask) = (transition.attr, transition.mask_for(self.qp_type));
         let verbs = self.owner.domain.device.verbs;
@@ -108,30 +119,33 @@ impl QueuePair {
         status(transition.state.call(), returned)
     }
 
-    /// What the device says that a connected queue pair was given.
-    pub fn negotiated(&self) -> Result<Option<Negotiated>, Fault> {
+    /// Asks the device which path settings a connected queue pair has.
+    pub(crate) fn negotiated(&self) -> Result<Option<Negotiated>, Fault> {
         let mut rtr = QpTransition::to(QpState::ReadyToReceive);
         rtr.mask = IBV_QP_AV | IBV_QP_PATH_MTU;
-        let (verbs, mut shape) = (self.owner.domain.device.verbs, ibv_qp_init_attr::default());
+        let (verbs, mut config) = (self.owner.domain.device.verbs, ibv_qp_init_attr::default());
         // SAFETY: the queue pair is live, and both structures are writable.
         let returned = unsafe {
-            verbs.ibv_query_qp(self.raw.as_ptr(), &mut rtr.attr, rtr.mask.cast_signed(), &mut shape)
+            verbs.ibv_query_qp(
+                self.raw.as_ptr(),
+                &mut rtr.attr,
+                rtr.mask.cast_signed(),
+                &mut config,
+            )
         };
         status("ibv_query_qp", returned).map(|()| rtr.negotiated())
     }
 
+    /// Posts a receive. The next message lands in `segment`, and its completion carries `id`.
     #[inline]
-    pub fn receive(
-        &self,
-        id: u64,
-        region: &MemoryRegion,
-        range: Range<usize>,
-    ) -> Result<(), Fault> {
+    pub fn receive(&self, id: u64, segment: Segment<'_>) -> Result<(), Fault> {
         // SAFETY: the queue pair is live, and `post_receive` keeps both pointers valid for the call.
         let post = |request, bad| unsafe { (self.post_recv)(self.raw.as_ptr(), request, bad) };
-        post_receive("ibv_post_recv", post, id, region, range)
+        post_receive("ibv_post_recv", post, id, segment)
     }
 
+    /// Posts one request with `ibv_post_send`. Panics unless the request has a destination exactly
+    /// when the queue pair is UD.
     #[inline]
     pub fn post(&self, request: &WorkRequest<'_>) -> Result<(), Fault> {
         assert_eq!(request.destination().is_some(), self.qp_type == QpType::Ud);
@@ -141,12 +155,12 @@ impl QueuePair {
         status("ibv_post_send", unsafe { (self.post_send)(self.raw.as_ptr(), &mut raw, &mut bad) })
     }
 
-    /// Posts the chain so many `times`, with one call for each of its batches.
+    /// Posts the whole list `times` times, with one `ibv_post_send` for each of its batches.
     #[inline]
-    pub fn post_list(&self, chain: &mut RequestList, times: u32) -> Result<(), Fault> {
-        assert!(chain.all_addressed || self.qp_type != QpType::Ud);
+    pub fn post_list(&self, list: &mut RequestList, times: u32) -> Result<(), Fault> {
+        assert!(list.all_addressed || self.qp_type != QpType::Ud);
         let (post, qp, mut bad) = (self.post_send, self.raw.as_ptr(), ptr::null_mut());
-        let heads = &chain.heads[..];
+        let heads = &list.heads[..];
         for _ in 0..times {
             for &head in heads {
                 // SAFETY: the chain owns its requests, and keeps alive all that they name.
@@ -160,22 +174,7 @@ impl QueuePair {
     }
 }
 
-#[inline]
-pub(super) fn post_receive(
-    call: &str,
-    post: impl FnOnce(*mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32,
-    id: u64,
-    region: &MemoryRegion,
-    range: Range<usize>,
-) -> Result<(), Fault> {
-    let (mut segment, mut bad) = (region.segment(&range), ptr::null_mut());
-    let num_sge = (!range.is_empty()).into();
-    let mut request =
-        ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &mut segment, num_sge };
-    status(call, post(&mut request, &mut bad))
-}
-
-impl Drop for Owner {
+impl Drop for QueuePairOwner {
     fn drop(&mut self) {
         // SAFETY: we own the queue pair.
         unsafe { self.domain.device.verbs.ibv_destroy_qp(self.raw.as_ptr()) };

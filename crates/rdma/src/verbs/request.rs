@@ -1,79 +1,71 @@
-//! Work requests, singly and as lists made once and posted many times.
+//! Work requests: single ones, and lists that are built once and posted many times.
 
-use std::ops::Range;
+use std::ptr;
 use std::sync::Arc;
 
 use abi::rdma::*;
+use model::Fault;
 
-use super::memory::Mapping;
-use super::{AddressHandle, Destination, MemoryRegion};
+use super::address::{AddressHandle, Destination};
+use super::memory::{Mapping, RemoteAddress, Segment};
+use crate::ffi::status;
 
-/// A place in the other end's memory.
-#[derive(Debug, Clone, Copy)]
-pub struct RemoteAddress {
-    pub address: u64,
-    pub key: u32,
-}
-
+/// The operation of a work request, with its target.
 #[derive(Clone, Copy)]
 pub enum Verb<'a> {
-    /// UD needs a destination, and nothing else may have one.
+    /// A send. It must have a destination on UD, and must have none on other types.
     Send(Option<&'a Destination>),
+    /// An RDMA write to this address.
     Write(RemoteAddress),
+    /// An RDMA read from this address.
     Read(RemoteAddress),
-    /// Adds 1.
+    /// Adds 1 to the 8 bytes at this address, and fetches their old value.
     FetchAdd(RemoteAddress),
-    /// Adds 1 if it finds this value.
+    /// Adds 1 to the 8 bytes at this address if they hold this value, and fetches their old value.
     CompareSwap(RemoteAddress, u64),
 }
 
-#[derive(Clone)]
+/// One request for a send queue.
+#[derive(Clone, Copy)]
 pub struct WorkRequest<'a> {
+    /// The request's completion carries this.
     pub id: u64,
+    /// What to do.
     pub verb: Verb<'a>,
-    pub region: &'a MemoryRegion,
-    pub range: Range<usize>,
-    /// For a send or a write.
+    /// The bytes to send or write, or the place for what a read or an atomic fetches.
+    pub segment: Segment<'a>,
+    /// Immediate data, for a send or a write.
     pub immediate: Option<u32>,
+    /// Whether success gives a completion. A failure always gives one.
     pub signalled: bool,
+    /// Whether the CPU copies the data into the queue entry, which saves the device a read.
     pub inline: bool,
 }
 
 impl<'a> WorkRequest<'a> {
-    /// A plain signalled send.
-    pub fn send(
-        id: u64,
-        region: &'a MemoryRegion,
-        range: Range<usize>,
-        to: Option<&'a Destination>,
-    ) -> Self {
-        Self {
-            id,
-            verb: Verb::Send(to),
-            region,
-            range,
-            immediate: None,
-            signalled: true,
-            inline: false,
-        }
+    /// A signalled send that is not inline and has no immediate data.
+    pub fn send(id: u64, segment: Segment<'a>, to: Option<&'a Destination>) -> Self {
+        Self { id, verb: Verb::Send(to), segment, immediate: None, signalled: true, inline: false }
     }
 
     pub(super) fn destination(&self) -> Option<&Destination> {
         if let Verb::Send(to) = self.verb { to } else { None }
     }
 
-    /// `segment` is filled in, and must stay where it is until the request has been posted.
+    /// Builds the C request. It points to `segment`, which must not move until the request has been
+    /// posted.
     #[inline]
     pub(super) fn raw(&self, segment: &mut ibv_sge) -> ibv_send_wr {
-        *segment = self.region.segment(&self.range);
+        *segment = self.segment.raw;
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let mut raw = ibv_send_wr {
             wr_id: self.id,
             sg_list: segment,
-            // To some devices a segment of length 0 means 2 GiB.
-            num_sge: (!self.range.is_empty()).into(),
+            // An empty message has no segment, because some devices take a length of 0 to mean 2
+            // GiB.
+            num_sge: (self.segment.raw.length > 0).into(),
             send_flags: flag(self.signalled, IBV_SEND_SIGNALED)
-                | flag(self.inline, IBV_SEND_INLINE),
+                | flag(self.inline && self.segment.host_pages.is_some(), IBV_SEND_INLINE),
             ..Default::default()
         };
         raw.__bindgen_anon_1.imm_data = self.immediate.unwrap_or(0).to_be();
@@ -109,7 +101,7 @@ impl<'a> WorkRequest<'a> {
     }
 }
 
-/// Requests linked into batches ahead of time, so that posting them costs only the calls.
+/// Requests that are linked into batches in advance, so that posting them costs only the calls.
 #[derive(Default)]
 pub struct RequestList {
     requests: Vec<ibv_send_wr>,
@@ -117,7 +109,8 @@ pub struct RequestList {
     pub(super) heads: Vec<*mut ibv_send_wr>,
     pub(super) all_addressed: bool,
     _segments: Vec<ibv_sge>,
-    /// A provider reads inline data and address handles as it posts, so they must outlive us.
+    /// A provider reads inline data and address handles while it posts, so the list keeps both
+    /// alive.
     _memory: Vec<Arc<Mapping>>,
     _handles: Vec<Arc<AddressHandle>>,
 }
@@ -126,9 +119,10 @@ pub struct RequestList {
 unsafe impl Send for RequestList {}
 
 impl RequestList {
+    /// Copies `requests`, and links each `batch` of them for one `ibv_post_send`.
     pub fn new(requests: &[WorkRequest<'_>], batch: usize) -> Self {
         let mut segments = vec![ibv_sge::default(); requests.len()];
-        let mut chain = Self {
+        let mut list = Self {
             requests: requests
                 .iter()
                 .zip(&mut segments)
@@ -137,21 +131,38 @@ impl RequestList {
             heads: Vec::new(),
             all_addressed: requests.iter().all(|request| request.destination().is_some()),
             _segments: segments,
-            _memory: requests.iter().map(|request| request.region.buffer().mapping()).collect(),
+            _memory: requests
+                .iter()
+                .filter_map(|request| request.segment.host_pages.cloned())
+                .collect(),
             _handles: requests
                 .iter()
                 .filter_map(|r| Some(r.destination()?.handle.clone()))
                 .collect(),
         };
-        let first = chain.requests.as_mut_ptr();
+        let first = list.requests.as_mut_ptr();
         for index in 0..requests.len() {
             if index.is_multiple_of(batch) {
-                chain.heads.push(first.wrapping_add(index));
+                list.heads.push(first.wrapping_add(index));
             } else {
                 // SAFETY: both indices are inside the vector, which never grows.
                 unsafe { (*first.add(index - 1)).next = first.add(index) }
             }
         }
-        chain
+        list
     }
+}
+
+/// Builds a receive request and gives it to `post`, which is the provider's function named `call`.
+#[inline]
+pub(super) fn post_receive(
+    call: &str,
+    post: impl FnOnce(*mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32,
+    id: u64,
+    mut segment: Segment<'_>,
+) -> Result<(), Fault> {
+    let (num_sge, mut bad) = ((segment.raw.length > 0).into(), ptr::null_mut());
+    let mut request =
+        ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &mut segment.raw, num_sge };
+    status(call, post(&mut request, &mut bad))
 }

@@ -1,19 +1,19 @@
-//! A receive queue that several queue pairs draw on.
+//! Shared receive queues.
 
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use abi::rdma::*;
 use model::Fault;
 
-use super::queue_pair::post_receive;
-use super::{MemoryRegion, ProtectionDomain};
+use super::request::post_receive;
+use super::{ProtectionDomain, Segment};
 use crate::ffi::created;
 
 type PostSrqRecv =
     unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32;
 
+/// A receive queue from which several queue pairs take their receives.
 pub struct SharedReceiveQueue {
     pub(super) raw: NonNull<ibv_srq>,
     post: PostSrqRecv,
@@ -26,6 +26,7 @@ unsafe impl Send for SharedReceiveQueue {}
 unsafe impl Sync for SharedReceiveQueue {}
 
 impl SharedReceiveQueue {
+    /// Makes a queue that holds `depth` receives.
     pub fn new(domain: &Arc<ProtectionDomain>, depth: u32) -> Result<Arc<Self>, Fault> {
         // SAFETY: the context is open.
         let post = unsafe { (*domain.device.raw.as_ptr()).ops.post_srq_recv };
@@ -38,16 +39,12 @@ impl SharedReceiveQueue {
         Ok(Arc::new(Self { raw: created("ibv_create_srq", raw)?, post, domain: domain.clone() }))
     }
 
+    /// Posts a receive, which any of the queue pairs may use. Its completion carries `id`.
     #[inline]
-    pub fn receive(
-        &self,
-        id: u64,
-        region: &MemoryRegion,
-        range: Range<usize>,
-    ) -> Result<(), Fault> {
+    pub fn receive(&self, id: u64, segment: Segment<'_>) -> Result<(), Fault> {
         // SAFETY: the queue is live, and `post_receive` keeps both pointers valid for the call.
         let post = |request, bad| unsafe { (self.post)(self.raw.as_ptr(), request, bad) };
-        post_receive("ibv_post_srq_recv", post, id, region, range)
+        post_receive("ibv_post_srq_recv", post, id, segment)
     }
 }
 

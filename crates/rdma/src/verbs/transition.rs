@@ -4,26 +4,34 @@ use abi::rdma::*;
 use model::QpType;
 use model::path::{Negotiated, RdmaEnd, Service};
 
+use super::device::mtu_bytes;
 use super::{AddressVector, MemoryAccess};
 
-/// 4.096 us times 2 to this power: 67 ms before a packet is sent again.
+/// A packet is sent again after 4.096 us times 2 to this power, which is 67 ms.
 const ACK_TIMEOUT: u8 = 14;
-/// Soft-RoCE takes 7 to mean for ever, as every device does for receiver-not-ready retries.
+/// The largest number of retries that is finite everywhere. Soft-RoCE takes 7 to mean no limit.
 pub(crate) const RETRIES: u8 = 6;
+/// As a count of receiver-not-ready retries, 7 means no limit on every device.
 pub(crate) const FOR_EVER: u8 = 7;
-/// 0.64 ms. rdma_cm's own choice is 655 ms, so one late receive would wreck a run.
-const RNR_TIMER: u8 = 12;
+/// A sender that finds no receive tries again after 0.64 ms. rdma_cm's own choice is 655 ms, with
+/// which one late receive would ruin a run.
+pub(crate) const RNR_TIMER: u8 = 12;
 
+/// The states to which we move a queue pair.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum QpState {
+    /// INIT: receives can be posted.
     Init,
+    /// RTR: messages can arrive.
     ReadyToReceive,
+    /// RTS: messages can also be sent.
     ReadyToSend,
+    /// ERR: every queued request is flushed.
     Error,
 }
 
 impl QpState {
-    pub(crate) fn raw(self) -> ibv_qp_state {
+    fn raw(self) -> ibv_qp_state {
         match self {
             Self::Init => IBV_QPS_INIT,
             Self::ReadyToReceive => IBV_QPS_RTR,
@@ -42,14 +50,18 @@ impl QpState {
     }
 }
 
-/// The other end's queue pair.
+/// The other end's queue pair, as ours must know it in order to connect.
 #[derive(Clone, Copy)]
 pub struct RemoteQueuePair {
+    /// The path to its port.
     pub route: AddressVector,
+    /// Its number.
     pub qpn: u32,
+    /// The sequence number of the first packet that it will send.
     pub first_psn: u32,
 }
 
+/// A change of state and its attributes, for [`QueuePair::modify`](super::QueuePair::modify).
 #[derive(Clone, Copy)]
 pub struct QpTransition {
     pub(crate) state: QpState,
@@ -64,6 +76,7 @@ impl QpTransition {
         Self { state, attr, mask: IBV_QP_STATE }
     }
 
+    /// The change to INIT on the port `local`. UD uses `qkey`, and the other types use `access`.
     pub fn init(qp_type: QpType, local: &RdmaEnd, access: MemoryAccess, qkey: u32) -> Self {
         let mut init = Self::to(QpState::Init);
         init.attr.port_num = local.name.port;
@@ -75,7 +88,8 @@ impl QpTransition {
         init
     }
 
-    /// For RC and UC. `reads` is how many reads and atomics the peer may have in flight.
+    /// The change to RTR, for RC and UC. `reads` is how many reads and atomics the other end may
+    /// have in flight.
     pub fn ready_to_receive(peer: &RemoteQueuePair, mtu_bytes: u32, reads: u8) -> Self {
         let mut rtr = Self::to(QpState::ReadyToReceive);
         rtr.attr.ah_attr = peer.route.0;
@@ -87,6 +101,7 @@ impl QpTransition {
         rtr.with_reads(reads)
     }
 
+    /// The change to RTS. `reads` is how many reads and atomics we may have in flight.
     pub fn ready_to_send(first_psn: u32, reads: u8) -> Self {
         let mut rts = Self::to(QpState::ReadyToSend);
         rts.attr.sq_psn = first_psn;
@@ -98,15 +113,8 @@ impl QpTransition {
         rts.with_reads(reads)
     }
 
-    /// Our own receiver-not-ready timer, for an RC queue pair that librdmacm made ready to send.
-    pub fn retimed() -> Self {
-        let mut rts = Self::to(QpState::ReadyToSend);
-        rts.attr.min_rnr_timer = RNR_TIMER;
-        rts.mask |= IBV_QP_MIN_RNR_TIMER;
-        rts
-    }
-
-    /// With our own read depth and receiver-not-ready timer, wherever the mask has them.
+    /// Sets the number of reads in flight, and our receiver-not-ready timer. Each takes effect only
+    /// if this change of state includes that attribute.
     pub fn with_reads(mut self, reads: u8) -> Self {
         self.attr.max_dest_rd_atomic = reads;
         self.attr.max_rd_atomic = reads;
@@ -114,8 +122,9 @@ impl QpTransition {
         self
     }
 
-    /// For a long run at full speed, which a busy receiver or a deep queue must not end: waits for a
-    /// receive for ever, and 268 ms for an acknowledgement. The test's own deadline is the limit.
+    /// Retries without limit when the other end has no receive, and waits at least 268 ms for an
+    /// acknowledgement. A busy receiver or a deep queue then cannot end a long run at full speed.
+    /// The test's own deadline still applies.
     pub fn with_long_retries(mut self) -> Self {
         self.attr.rnr_retry = FOR_EVER;
         self.attr.retry_cnt = RETRIES;
@@ -123,7 +132,7 @@ impl QpTransition {
         self
     }
 
-    /// With the user's service level and traffic class, and no more than the path's MTU.
+    /// Sets the user's service level and traffic class, and lowers the MTU to the path's.
     pub fn with_service(mut self, service: Service) -> Self {
         self.attr.ah_attr = AddressVector(self.attr.ah_attr).with_service(service).0;
         if let Some(bytes) = service.mtu_bytes {
@@ -132,14 +141,14 @@ impl QpTransition {
         self
     }
 
-    /// What a change to ready-to-receive fixes. On iWARP it fixes nothing.
+    /// The path settings that a change to RTR sets. It is `None` on iWARP, which has none.
     pub fn negotiated(&self) -> Option<Negotiated> {
         let mtu_bytes = Some(mtu_bytes(self.attr.path_mtu));
         (self.mask & IBV_QP_AV != 0)
             .then(|| Negotiated { mtu_bytes, ..AddressVector(self.attr.ah_attr).negotiated() })
     }
 
-    /// The kernel refuses attributes that a type does not have.
+    /// Leaves out the attributes that only RC has, because the kernel refuses them for other types.
     pub(super) fn mask_for(&self, qp_type: QpType) -> u32 {
         const RELIABLE: u32 = IBV_QP_MAX_DEST_RD_ATOMIC
             | IBV_QP_MIN_RNR_TIMER
@@ -149,10 +158,6 @@ impl QpTransition {
             | IBV_QP_MAX_QP_RD_ATOMIC;
         if qp_type == QpType::Rc { self.mask } else { self.mask & !RELIABLE }
     }
-}
-
-pub(super) fn mtu_bytes(code: ibv_mtu) -> u32 {
-    128 << code.clamp(IBV_MTU_256, IBV_MTU_4096)
 }
 
 fn mtu_code(bytes: u32) -> ibv_mtu {

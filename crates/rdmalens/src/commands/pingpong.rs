@@ -5,7 +5,7 @@ use anyhow::bail;
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use dropins::Console;
-use dropins::pingpong::{self, Options, PORT, Terms};
+use dropins::pingpong::{self, Options, PORT, PingpongSettings};
 use model::transfer::TransferPlan;
 use model::{QpType, Role, units};
 
@@ -110,7 +110,7 @@ impl Pingpong {
         if self.new_send {
             streams.note("--new_send changes nothing on the wire, and is ignored.");
         }
-        let terms = Terms {
+        let terms = PingpongSettings {
             role: if self.host.is_some() { Role::Client } else { Role::Server },
             qp_type: self.qp_type,
             bytes: self.size.unwrap_or(if self.qp_type == QpType::Ud { 1024 } else { 4096 }),

@@ -1,8 +1,8 @@
 //! One test, from asking for it to the server's outcome.
 
 use inventory::CounterWatch;
-use measure::connect::ClientRun;
-use measure::transfer::{Run, Setup};
+use measure::connect::ConnectRun;
+use measure::transfer::{TransferRun, TransferSetup};
 use measure::{PeerLink, Progress};
 use model::check::Subject;
 use model::connect::ConnectPlan;
@@ -86,7 +86,7 @@ impl Tester<'_> {
         path: &Path,
         record: &mut Record<'_>,
     ) -> Result<(), Fault> {
-        let (mut run, counters) = (ClientRun::default(), CounterWatch::start(path, Role::Client));
+        let (mut run, counters) = (ConnectRun::default(), CounterWatch::start(path, Role::Client));
         let (outcome, ended) =
             self.exchange(Test::Connect(plan.clone()), path, &counters, record, |token| {
                 self.progress.timed.during(|| {
@@ -119,14 +119,14 @@ impl Tester<'_> {
         path: &Path,
         record: &mut Record<'_>,
     ) -> Result<(), Fault> {
-        let (mut run, counters) = (Run::default(), CounterWatch::start(path, Role::Client));
+        let (mut run, counters) = (TransferRun::default(), CounterWatch::start(path, Role::Client));
         let test = Test::Transfer(Box::new(plan.clone()));
         let (outcome, ended) = self.exchange(test, path, &counters, record, |token| {
-            let setup = Setup { role: Role::Client, plan, path, token, link: self.link };
+            let setup = TransferSetup { role: Role::Client, plan, path, token, link: self.link };
             measure::transfer::run(&setup, self.progress, &mut run)
         });
         record.negotiated(run.negotiated, outcome.negotiated);
-        run.unread.drain(..).for_each(|fault| record.fault(Role::Client, fault));
+        run.pending_faults.drain(..).for_each(|fault| record.fault(Role::Client, fault));
         let maker = RowMaker { plan, path, sites: self.sites, negotiated: run.negotiated };
         let mut sizes = plan.sizes.iter();
         for (figures, &bytes) in run.finished.iter().zip(sizes.by_ref()) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use inventory::CounterWatch;
 use measure::PeerLink;
-use measure::transfer::{Run, Setup};
+use measure::transfer::{TransferRun, TransferSetup};
 use model::fault::observe;
 use model::machine::Address;
 use model::path::PathEnd;
@@ -147,11 +147,12 @@ impl ClientConnection<'_> {
                 .timed
                 .during(|| measure::connect::run_server(self.link, plan, path, token, outcome)),
             Test::Transfer(plan) => {
-                let setup = Setup { role: Role::Server, plan, path, token, link: self.link };
-                let mut run = Run::default();
+                let setup =
+                    TransferSetup { role: Role::Server, plan, path, token, link: self.link };
+                let mut run = TransferRun::default();
                 let ended = measure::transfer::run(&setup, &progress, &mut run);
                 (outcome.negotiated, outcome.cut_short) = (run.negotiated, run.cut_short);
-                for fault in run.unread {
+                for fault in run.pending_faults {
                     observe(&mut outcome.faults, Role::Server, fault, 1);
                 }
                 ended

@@ -134,7 +134,7 @@ impl Server {
                     is_tidy = false;
                     continue;
                 }
-                measure::connect::transport::Dapl::free_abandoned();
+                measure::connect::transport::DaplTransport::free_abandoned();
                 if !is_tidy && self.pending.is_empty() && self.admission.is_empty() {
                     inventory::return_free_memory();
                     is_tidy = true;

@@ -1,4 +1,4 @@
-//! Connections through rdma_cm: one event channel and one completion queue for them all.
+//! Connections through rdma_cm.
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
@@ -12,34 +12,38 @@ use model::{Fault, Role};
 use rdma::cm::{self, CmEventKind, CmId, ConnectParams, EventChannel, PrivateData};
 
 use super::queue_pairs::QueuePairs;
-use super::{Event, Setup, Transport};
-use crate::connect::Steps;
+use super::{ConnectSetup, ConnectTransport, ConnectionEvent};
+use crate::connect::steps::StepTimings;
 use crate::stop::StopFlags;
 
-/// The tag of ids that are no connection.
+/// The tag of an id that is not a connection.
 const LISTENER: usize = usize::MAX;
-/// Requests past the backlog are dropped unanswered and come again only seconds later. The kernel
-/// lowers this to `net.rdma_ucm.max_backlog`.
+/// Requests beyond the backlog are dropped, and come again only seconds later. The kernel lowers
+/// this value to `net.rdma_ucm.max_backlog`.
 const BACKLOG: u32 = 65_536;
-/// Reads in flight, as uDAPL asks for.
+/// The number of reads in flight that uDAPL asks for.
 const READS: u8 = 4;
-/// If the answer to a disconnect is lost, the kernel ignores the repeats for as long as the id
-/// lives, and answers them once it is gone. So a server that has been idle for this long destroys
-/// the ids that it has closed. Sooner, that would be timed as part of the other disconnects.
+/// A server that has been idle for this long destroys the ids of its closed connections.
+///
+/// If its answer to a disconnect was lost, the kernel ignores the client's retries while the id
+/// exists, and answers them once it is gone. Destroying ids sooner would add to the times of the
+/// other disconnects.
 const LINGER: Duration = Duration::from_secs(2);
 
 struct Connection {
     id: CmId,
-    /// When the step now awaited began.
+    /// When the current step began.
     since: Instant,
-    hung_up: bool,
+    disconnecting: bool,
 }
 
-pub struct Cm {
+/// Connects queue pairs through rdma_cm. All of a thread's connections share one event channel and
+/// one completion queue.
+pub struct CmTransport {
     connections: Vec<Option<Connection>>,
-    /// UD server: the slot given to each of the client's ports.
+    /// At a UD server, the slot that was given to each of the client's ports.
     answered: HashMap<u16, usize>,
-    /// Server: slots that are closed but still have their ids, and when the last of them closed.
+    /// At a server, the slots that are closed but still have their ids.
     closed: Vec<usize>,
     last_closed: Instant,
     listeners: Vec<CmId>,
@@ -47,11 +51,12 @@ pub struct Cm {
     pairs: QueuePairs,
 }
 
-impl Transport for Cm {
-    fn open(setup: &Setup, steps: &mut Steps) -> Result<Self, Fault> {
+impl ConnectTransport for CmTransport {
+    fn open(setup: &ConnectSetup, steps: &mut StepTimings) -> Result<Self, Fault> {
         let pairs = QueuePairs::open(setup, steps)?;
         let channel = EventChannel::new()?;
-        // librdmacm opens the device for itself at the first bind: keep that out of the timings.
+        // librdmacm opens the device for itself at the first bind. Do that now, outside the
+        // timings.
         CmId::new(&channel, setup.qp_type, LISTENER)?.bind(setup.address)?;
         let connections = Vec::with_capacity(setup.capacity);
         let answered = HashMap::with_capacity(if pairs.is_datagram() { setup.capacity } else { 0 });
@@ -67,7 +72,7 @@ impl Transport for Cm {
         })
     }
 
-    fn listen(&mut self, port: u16, steps: &mut Steps) -> Result<u16, Fault> {
+    fn listen(&mut self, port: u16, steps: &mut StepTimings) -> Result<u16, Fault> {
         let setup = &self.pairs.setup;
         steps.time(Step::Listen, || {
             let id = CmId::new(&self.channel, setup.qp_type, LISTENER)?;
@@ -78,7 +83,7 @@ impl Transport for Cm {
         })
     }
 
-    fn prepare(&mut self, steps: &mut Steps) -> Result<(), Fault> {
+    fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault> {
         let setup = &self.pairs.setup;
         if setup.role == Role::Client {
             let slot = self.connections.len();
@@ -88,12 +93,16 @@ impl Transport for Cm {
                 id.set_traffic_class(class)?;
             }
             steps.time(Step::BindAddress, || id.bind(setup.address))?;
-            self.connections.push(Some(Connection { id, since: Instant::now(), hung_up: false }));
+            self.connections.push(Some(Connection {
+                id,
+                since: Instant::now(),
+                disconnecting: false,
+            }));
         }
         self.pairs.prepare(steps)
     }
 
-    fn dial(&mut self, slot: usize, port: u16, _: &mut Steps) -> Result<(), Fault> {
+    fn start_connect(&mut self, slot: usize, port: u16, _: &mut StepTimings) -> Result<(), Fault> {
         let (peer, timeout) = (self.pairs.setup.peer_with(port), self.resolve_timeout());
         let connection = live(&mut self.connections, slot)?;
         connection.since = Instant::now();
@@ -104,21 +113,22 @@ impl Transport for Cm {
         self.pairs.send(slot)
     }
 
-    fn hang_up(&mut self, slot: usize, steps: &mut Steps) -> Result<bool, Fault> {
+    fn disconnect(&mut self, slot: usize, steps: &mut StepTimings) -> Result<bool, Fault> {
         if self.pairs.is_datagram() {
             return Ok(false);
         }
-        // On iWARP the error state would reset the connection; its manager closes the queue pair.
+        // On iWARP, the error state would reset the connection. Its connection manager closes the
+        // queue pair instead.
         match self.pairs.port.kind {
             LinkKind::Iwarp => self.pairs.mark_closing(slot)?,
             _ => self.pairs.stop(slot, steps)?,
         }
         let connection = live(&mut self.connections, slot)?;
-        (connection.since, connection.hung_up) = (Instant::now(), true);
+        (connection.since, connection.disconnecting) = (Instant::now(), true);
         connection.id.disconnect().map(|()| true)
     }
 
-    fn next_event(&mut self, steps: &mut Steps) -> Result<Option<Event>, Fault> {
+    fn next_event(&mut self, steps: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
         if let Some(event) = self.pairs.next_event(steps)? {
             return Ok(Some(event));
         }
@@ -135,27 +145,27 @@ impl Transport for Cm {
                 (self.connections.len(), self.accept(id, reads, &data, steps))
             }
             CmEventKind::Failed(fault) if tag == LISTENER => return Err(fault),
-            _ if tag == LISTENER => return Ok(Some(Event::Advanced)),
+            _ if tag == LISTENER => return Ok(Some(ConnectionEvent::Advanced)),
             kind => (tag, self.advance(tag, kind, &data, steps)),
         };
         Ok(Some(handled.unwrap_or_else(|fault| {
             // Destroying the id tells the other end, which would otherwise wait for its timeout.
             self.connections.get_mut(slot).and_then(Option::take);
             let _ = self.pairs.mark_closing(slot);
-            Event::Failed(slot, fault)
+            ConnectionEvent::Failed(slot, fault)
         })))
     }
 
-    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
-        self.pairs.sleep(self.channel.as_fd(), watch)
+    fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
+        self.pairs.sleep(self.channel.as_fd(), stop)
     }
 
-    fn destroy(&mut self, slot: usize, steps: &mut Steps) {
+    fn destroy(&mut self, slot: usize, steps: &mut StepTimings) {
         self.pairs.destroy(slot, steps);
         steps.time_drop(Step::DestroyId, self.connections.get_mut(slot).and_then(Option::take));
     }
 
-    fn close(self, steps: &mut Steps) {
+    fn close(self, steps: &mut StepTimings) {
         self.pairs.close(steps);
     }
 
@@ -164,8 +174,8 @@ impl Transport for Cm {
     }
 }
 
-fn offer(qpn: u32, reads: u8, data: &[u8]) -> ConnectParams<'_> {
-    ConnectParams { qpn, reads, waits_for_receives: false, data }
+fn params(reads: u8, data: &[u8]) -> ConnectParams<'_> {
+    ConnectParams { reads, waits_for_receives: false, data }
 }
 
 fn live(connections: &mut [Option<Connection>], slot: usize) -> Result<&mut Connection, Fault> {
@@ -174,15 +184,15 @@ fn live(connections: &mut [Option<Connection>], slot: usize) -> Result<&mut Conn
 }
 
 impl Connection {
-    /// Ends `step` and begins the next.
-    fn lap(&mut self, step: Step, steps: &mut Steps) {
+    /// Records the time of `step`, and starts the clock for the next one.
+    fn end_step(&mut self, step: Step, steps: &mut StepTimings) {
         let now = Instant::now();
         steps.record(step, now - std::mem::replace(&mut self.since, now));
     }
 }
 
-impl Cm {
-    /// Short enough that the kernel's own verdict comes before our deadline.
+impl CmTransport {
+    /// It is short enough for the kernel to report its own error before our deadline passes.
     fn resolve_timeout(&self) -> Duration {
         self.pairs.setup.timeout / 2
     }
@@ -192,44 +202,37 @@ impl Cm {
         mut id: CmId,
         reads: u8,
         data: &PrivateData,
-        steps: &mut Steps,
-    ) -> Result<Event, Fault> {
+        steps: &mut StepTimings,
+    ) -> Result<ConnectionEvent, Fault> {
         let slot = self.connections.len();
-        let is_greeted = data.starts_with(&self.pairs.setup.greeting.request);
-        // If our reply is lost the request comes again, and the kernel takes it for a new one.
-        if let Some(&slot) = self.answered.get(&id.peer_port()).filter(|_| is_greeted) {
-            let qpn = self.pairs.number(slot)?;
-            id.accept(&offer(qpn, 0, &self.pairs.setup.greeting.reply))?;
-            return Ok(Event::Advanced);
+        let has_handshake_data = data.starts_with(&self.pairs.setup.handshake_data.request);
+        // If our answer to a UD request was lost, the kernel reports the repeated request as a new
+        // one.
+        if let Some(&slot) = self.answered.get(&id.peer_port()).filter(|_| has_handshake_data) {
+            id.accept_again(self.pairs.qp(slot)?.number(), &self.pairs.setup.handshake_data.reply)?;
+            return Ok(ConnectionEvent::Advanced);
         }
-        if slot == self.pairs.prepared() || !is_greeted {
+        if slot == self.pairs.prepared() || !has_handshake_data {
             // A requester that has already gone needs no answer.
             let _ = id.reject();
-            return Ok(Event::Stranger);
+            return Ok(ConnectionEvent::Rejected);
         }
         id.set_tag(slot);
-        let connection = Connection { id, since: Instant::now(), hung_up: false };
+        let connection = Connection { id, since: Instant::now(), disconnecting: false };
         self.connections.push(Some(connection));
         let connection = live(&mut self.connections, slot)?;
         let reads = reads.min(self.pairs.most_reads);
-        if connection.id.needs_loan() {
-            self.pairs.lend(slot, &mut connection.id)?;
-        } else if !self.pairs.is_datagram() {
-            self.pairs.join(
-                slot,
-                |state| Ok(connection.id.transition(state)?.with_reads(reads)),
-                steps,
-            )?;
-        }
-        let qpn = self.pairs.number(slot)?;
+        self.pairs.join_from(slot, &connection.id, reads, steps)?;
         connection.since = Instant::now();
-        connection.id.accept(&offer(qpn, reads, &self.pairs.setup.greeting.reply))?;
+        connection
+            .id
+            .accept(self.pairs.qp(slot)?, &params(reads, &self.pairs.setup.handshake_data.reply))?;
         if !self.pairs.is_datagram() {
-            return Ok(Event::Advanced);
+            return Ok(ConnectionEvent::Advanced);
         }
-        connection.lap(Step::Handshake, steps);
+        connection.end_step(Step::Handshake, steps);
         self.answered.insert(connection.id.peer_port(), slot);
-        Ok(Event::Established(slot))
+        Ok(ConnectionEvent::Established(slot))
     }
 
     fn advance(
@@ -237,8 +240,8 @@ impl Cm {
         slot: usize,
         kind: CmEventKind,
         data: &PrivateData,
-        steps: &mut Steps,
-    ) -> Result<Event, Fault> {
+        steps: &mut StepTimings,
+    ) -> Result<ConnectionEvent, Fault> {
         let timeout = self.resolve_timeout();
         let (connection, pairs) = (live(&mut self.connections, slot)?, &mut self.pairs);
         let is_reply = matches!(
@@ -249,60 +252,54 @@ impl Cm {
         );
         if is_reply
             && pairs.setup.role == Role::Client
-            && !data.starts_with(&pairs.setup.greeting.reply)
+            && !data.starts_with(&pairs.setup.handshake_data.reply)
         {
             return Err(Fault::protocol("it accepted a connection with the wrong private data"));
         }
         match kind {
             CmEventKind::AddressResolved => {
-                connection.lap(Step::ResolveAddress, steps);
+                connection.end_step(Step::ResolveAddress, steps);
                 connection.id.resolve_route(timeout)?;
             }
             CmEventKind::RouteResolved => {
-                let (qpn, reads) = (pairs.number(slot)?, READS.min(pairs.most_reads));
-                if connection.id.needs_loan() {
-                    pairs.lend(slot, &mut connection.id)?;
-                }
-                connection.lap(Step::ResolveRoute, steps);
-                connection.id.connect(&offer(qpn, reads, &pairs.setup.greeting.request))?;
+                connection.end_step(Step::ResolveRoute, steps);
+                let params =
+                    params(READS.min(pairs.most_reads), &pairs.setup.handshake_data.request);
+                connection.id.connect(pairs.qp(slot)?, &params)?;
             }
             CmEventKind::Response { reads } => {
                 let waited = connection.since.elapsed();
-                let reads = reads.min(pairs.most_reads);
-                pairs.join(
-                    slot,
-                    |state| Ok(connection.id.transition(state)?.with_reads(reads)),
-                    steps,
-                )?;
+                pairs.join_from(slot, &connection.id, reads.min(pairs.most_reads), steps)?;
                 let establishing = Instant::now();
                 connection.id.establish()?;
                 steps.record(Step::Handshake, waited + establishing.elapsed());
-                return Ok(Event::Established(slot));
+                return Ok(ConnectionEvent::Established(slot));
             }
             CmEventKind::DatagramReply { route, qpn, qkey } => {
-                connection.lap(Step::Handshake, steps);
+                connection.end_step(Step::Handshake, steps);
                 pairs.address(slot, route, qpn, qkey, steps)?;
-                return Ok(Event::Established(slot));
+                return Ok(ConnectionEvent::Established(slot));
             }
             CmEventKind::Established => {
-                connection.lap(Step::Handshake, steps);
-                pairs.take_back(slot, &mut connection.id)?;
-                return Ok(Event::Established(slot));
+                connection.end_step(Step::Handshake, steps);
+                pairs.finish_handshake(slot, &mut connection.id)?;
+                return Ok(ConnectionEvent::Established(slot));
             }
             CmEventKind::Disconnected => {
-                // The other end waits for our answer. On iWARP none is due, and the call may fail.
-                if connection.hung_up || self.hang_up(slot, steps).is_ok() {
-                    live(&mut self.connections, slot)?.lap(Step::Disconnect, steps);
+                // If the other end began the disconnect, it waits for our answer. iWARP needs no
+                // answer, and the call may fail there.
+                if connection.disconnecting || self.disconnect(slot, steps).is_ok() {
+                    live(&mut self.connections, slot)?.end_step(Step::Disconnect, steps);
                 }
                 if self.pairs.setup.role == Role::Server {
                     self.closed.push(slot);
                     self.last_closed = Instant::now();
                 }
-                return Ok(Event::Closed(slot));
+                return Ok(ConnectionEvent::Closed(slot));
             }
             CmEventKind::Failed(fault) => return Err(fault),
             CmEventKind::Request { .. } | CmEventKind::Other => {}
         }
-        Ok(Event::Advanced)
+        Ok(ConnectionEvent::Advanced)
     }
 }

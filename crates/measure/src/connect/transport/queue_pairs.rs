@@ -1,7 +1,5 @@
-//! The half of the rdma_cm and verbs transports that is the same: the device, the queue pairs and
-//! the first message.
+//! What the rdma_cm and verbs transports share: the device, the queue pairs and the first message.
 
-use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,19 +13,16 @@ use protocol::Token;
 use rdma::cm::{CmId, UDP_QKEY};
 use rdma::verbs::{
     AddressHandle, AddressVector, CompletionQueue, Destination, DeviceContext, DeviceList,
-    HostBuffer, MemoryAccess, MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair,
+    MemoryAccess, MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair,
     QueuePairConfig, UD_HEADER_BYTES, WorkCompletion, WorkRequest,
 };
 
-use super::{Event, Setup};
-use crate::connect::Steps;
-use crate::loan;
-use crate::sleeper::Sleeper;
+use super::first_message::{self, MESSAGE, landing};
+use super::{ConnectSetup, ConnectionEvent};
+use crate::completion_waiter::CompletionWaiter;
+use crate::connect::steps::StepTimings;
 use crate::stop::StopFlags;
 
-/// The region begins with the message to send; a landing place for each slot follows.
-const MESSAGE: Range<usize> = 0..size_of::<Token>();
-const LANDING_BYTES: usize = 64;
 /// A request's id is its slot, with this bit set for a send.
 const SEND: u64 = 1 << 63;
 
@@ -35,7 +30,7 @@ struct Pair {
     qp: QueuePair,
     destination: Option<Destination>,
     sent: Instant,
-    /// From here on its completions are only flushes.
+    /// The connection is being closed, so a failed completion is only a flush.
     closing: bool,
 }
 
@@ -45,19 +40,19 @@ pub(super) struct QueuePairs {
     completions: Arc<CompletionQueue>,
     domain: Arc<ProtectionDomain>,
     device: Arc<DeviceContext>,
-    sleeper: Sleeper,
-    pub setup: Setup,
+    waiter: CompletionWaiter,
+    pub setup: ConnectSetup,
     pub port: RdmaEnd,
     pub most_reads: u8,
     pub negotiated: Option<Negotiated>,
 }
 
-fn landing(slot: usize) -> Range<usize> {
-    (slot + 1) * LANDING_BYTES..(slot + 2) * LANDING_BYTES
+fn no_such_connection() -> Fault {
+    Fault::protocol("it named a connection that does not exist")
 }
 
 impl QueuePairs {
-    pub fn open(setup: &Setup, steps: &mut Steps) -> Result<Self, Fault> {
+    pub fn open(setup: &ConnectSetup, steps: &mut StepTimings) -> Result<Self, Fault> {
         let port =
             setup.port.clone().ok_or_else(|| Fault::protocol("the path has no RDMA port"))?;
         if port.kind == LinkKind::Iwarp && setup.qp_type != QpType::Rc {
@@ -79,8 +74,7 @@ impl QueuePairs {
         let completions =
             steps.time(Step::CreateCq, || CompletionQueue::new(&device, depth, setup.wait))?;
         let register = |message: Token| {
-            let mut buffer = HostBuffer::new(landing(setup.capacity).start)?;
-            buffer.write(MESSAGE.start, &message);
+            let buffer = first_message::buffer(message, setup.capacity)?;
             steps.time(Step::RegisterMemory, || {
                 MemoryRegion::new(&domain, buffer, MemoryAccess::Local)
             })
@@ -91,7 +85,7 @@ impl QueuePairs {
             completions,
             domain,
             device,
-            sleeper: Sleeper::default(),
+            waiter: CompletionWaiter::default(),
             setup: setup.clone(),
             port,
             most_reads: capabilities.reads_in_flight,
@@ -107,10 +101,10 @@ impl QueuePairs {
         self.setup.qp_type == QpType::Ud
     }
 
-    /// Makes the next queue pair. UD needs no peer, so goes all the way to ready-to-send.
-    pub fn prepare(&mut self, steps: &mut Steps) -> Result<(), Fault> {
+    /// Makes the next slot's queue pair. A UD one needs no peer, so it goes straight to RTS.
+    pub fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault> {
         let (slot, qp_type) = (self.pairs.len(), self.setup.qp_type);
-        let shape = QueuePairConfig {
+        let config = QueuePairConfig {
             qp_type,
             send_depth: 1,
             receive_depth: 1,
@@ -118,11 +112,11 @@ impl QueuePairs {
             shared_queue: None,
         };
         let qp = steps
-            .time(Step::CreateQp, || QueuePair::new(&self.domain, &self.completions, shape))?;
+            .time(Step::CreateQp, || QueuePair::new(&self.domain, &self.completions, config))?;
         let init = QpTransition::init(qp_type, &self.port, MemoryAccess::Local, UDP_QKEY);
         steps.time(Step::QpToInit, || qp.modify(&init))?;
         if let Some(region) = &self.region {
-            qp.receive(slot as u64, region, landing(slot))?;
+            qp.receive(slot as u64, region.segment(landing(slot)))?;
         }
         if self.is_datagram() {
             steps.time(Step::QpToRtr, || qp.modify(&QpTransition::to(QpState::ReadyToReceive)))?;
@@ -133,20 +127,24 @@ impl QueuePairs {
     }
 
     fn pair(&mut self, slot: usize) -> Result<&mut Pair, Fault> {
-        let pair = self.pairs.get_mut(slot).and_then(Option::as_mut);
-        pair.ok_or_else(|| Fault::protocol("it named a connection that does not exist"))
+        self.pairs.get_mut(slot).and_then(Option::as_mut).ok_or_else(no_such_connection)
     }
 
-    pub fn number(&mut self, slot: usize) -> Result<u32, Fault> {
-        Ok(self.pair(slot)?.qp.number())
+    pub fn qp(&self, slot: usize) -> Result<&QueuePair, Fault> {
+        self.pairs
+            .get(slot)
+            .and_then(Option::as_ref)
+            .map(|pair| &pair.qp)
+            .ok_or_else(no_such_connection)
     }
 
-    /// Takes a connected queue pair to ready-to-send. Getting the attributes is part of each step.
+    /// Takes an RC queue pair to RTR and then to RTS. The time for getting the attributes is part
+    /// of each step.
     pub fn join(
         &mut self,
         slot: usize,
         attributes: impl Fn(QpState) -> Result<QpTransition, Fault>,
-        steps: &mut Steps,
+        steps: &mut StepTimings,
     ) -> Result<(), Fault> {
         let service = self.setup.service;
         let qp = &self.pair(slot)?.qp;
@@ -159,16 +157,21 @@ impl QueuePairs {
         Ok(())
     }
 
-    /// In place of `join`, where only librdmacm can do that. Its time is then the handshake's.
-    pub fn lend(&mut self, slot: usize, id: &mut CmId) -> Result<(), Fault> {
-        id.lend(&self.pair(slot)?.qp)
+    /// Takes a queue pair to RTS with the attributes from rdma_cm, if that is left for us to do.
+    pub fn join_from(
+        &mut self,
+        slot: usize,
+        id: &CmId,
+        reads: u8,
+        steps: &mut StepTimings,
+    ) -> Result<(), Fault> {
+        let Some(transition) = id.qp_transitions() else { return Ok(()) };
+        self.join(slot, |state| Ok(transition(state)?.with_reads(reads)), steps)
     }
 
-    pub fn take_back(&mut self, slot: usize, id: &mut CmId) -> Result<(), Fault> {
-        if id.take_back() {
-            let (link, service) = (self.port.kind, self.setup.service);
-            self.negotiated = loan::settle(&self.pair(slot)?.qp, link, service)?;
-        }
+    pub fn finish_handshake(&mut self, slot: usize, id: &mut CmId) -> Result<(), Fault> {
+        let negotiated = id.finish_handshake(self.qp(slot)?, self.port.kind, self.setup.service)?;
+        self.negotiated = negotiated.or(self.negotiated);
         Ok(())
     }
 
@@ -179,7 +182,7 @@ impl QueuePairs {
         route: AddressVector,
         qpn: u32,
         qkey: u32,
-        steps: &mut Steps,
+        steps: &mut StepTimings,
     ) -> Result<(), Fault> {
         let route = route.with_service(self.setup.service);
         let handle = steps.time(Step::CreateAh, || AddressHandle::new(&self.domain, route))?;
@@ -195,108 +198,102 @@ impl QueuePairs {
         pair.sent = Instant::now();
         pair.qp.post(&WorkRequest::send(
             slot as u64 | SEND,
-            region,
-            MESSAGE,
+            region.segment(MESSAGE),
             pair.destination.as_ref(),
         ))
     }
 
-    /// Notes that the connection is going, so that its flushes are not taken for failures.
+    /// Records that the connection is being closed, so that its flushes are not counted as
+    /// failures.
     pub fn mark_closing(&mut self, slot: usize) -> Result<(), Fault> {
         self.pair(slot).map(|pair| pair.closing = true)
     }
 
-    pub fn stop(&mut self, slot: usize, steps: &mut Steps) -> Result<(), Fault> {
+    /// Moves the queue pair to the error state, which flushes its requests.
+    pub fn stop(&mut self, slot: usize, steps: &mut StepTimings) -> Result<(), Fault> {
         self.mark_closing(slot)?;
         let qp = &self.pair(slot)?.qp;
         steps.time(Step::QpToError, || qp.modify(&QpTransition::to(QpState::Error)))
     }
 
-    pub fn next_event(&mut self, steps: &mut Steps) -> Result<Option<Event>, Fault> {
+    pub fn next_event(
+        &mut self,
+        steps: &mut StepTimings,
+    ) -> Result<Option<ConnectionEvent>, Fault> {
         let mut room = [WorkCompletion::default()];
         let Some(completion) = self.completions.poll(&mut room)?.first() else { return Ok(None) };
         let slot = (completion.id() & !SEND) as usize;
         let event = self.complete(slot, completion, steps);
-        Ok(Some(
-            event.unwrap_or_else(|fault| Event::Failed(slot, self.domain.underlying_fault(fault))),
-        ))
+        Ok(Some(event.unwrap_or_else(|fault| {
+            ConnectionEvent::Failed(slot, self.device.underlying_fault(fault))
+        })))
     }
 
     fn complete(
         &mut self,
         slot: usize,
         completion: &WorkCompletion,
-        steps: &mut Steps,
-    ) -> Result<Event, Fault> {
+        steps: &mut StepTimings,
+    ) -> Result<ConnectionEvent, Fault> {
         let Ok(&mut Pair { sent, closing, .. }) = self.pair(slot) else {
-            return Ok(Event::Advanced);
+            return Ok(ConnectionEvent::Advanced);
         };
         let side = if completion.id() & SEND != 0 { Side::Send } else { Side::Recv };
         match completion.check(side) {
-            Err(_) if closing => return Ok(Event::Advanced),
+            Err(_) if closing => return Ok(ConnectionEvent::Advanced),
             status => status?,
         }
+        let buffer = self.region.as_ref().map(MemoryRegion::buffer);
         match (self.setup.role, side) {
-            (Role::Client, Side::Send) => Ok(Event::Advanced),
-            (_, Side::Recv) if !self.holds_token(slot, completion) => self.ignore_stranger(slot),
+            (Role::Client, Side::Send) => Ok(ConnectionEvent::Advanced),
+            (_, Side::Recv)
+                if !first_message::is_ours(&self.setup, buffer, slot, completion.bytes())? =>
+            {
+                self.post_receive(slot).map(|()| ConnectionEvent::Rejected)
+            }
             (Role::Server, Side::Recv) => self.echo(slot, completion, steps),
             (Role::Client, Side::Recv) | (Role::Server, Side::Send) => {
                 steps.record(Step::FirstMessage, sent.elapsed());
-                Ok(Event::Echoed(slot))
+                Ok(ConnectionEvent::Echoed(slot))
             }
         }
     }
 
-    fn holds_token(&self, slot: usize, completion: &WorkCompletion) -> bool {
-        let header = if self.is_datagram() { UD_HEADER_BYTES } else { 0 };
-        let mut got = Token::default();
-        if let Some(region) = &self.region {
-            region.buffer().read(landing(slot).start + header, &mut got);
-        }
-        completion.bytes() == header + got.len() && Some(got) == self.setup.first_message
-    }
-
-    /// Anyone may send to a UD queue pair, but only the peer to a connected one.
-    fn ignore_stranger(&self, slot: usize) -> Result<Event, Fault> {
-        match (&self.pairs[slot], &self.region) {
-            (Some(pair), Some(region)) if self.is_datagram() => {
-                pair.qp.receive(slot as u64, region, landing(slot)).map(|()| Event::Stranger)
-            }
-            _ => Err(Fault::Corrupt {
-                what: "a connection's first message is not what was sent".into(),
-            }),
-        }
+    fn post_receive(&self, slot: usize) -> Result<(), Fault> {
+        let Some(region) = &self.region else { return Ok(()) };
+        self.qp(slot)?.receive(slot as u64, region.segment(landing(slot)))
     }
 
     fn echo(
         &mut self,
         slot: usize,
         completion: &WorkCompletion,
-        steps: &mut Steps,
-    ) -> Result<Event, Fault> {
+        steps: &mut StepTimings,
+    ) -> Result<ConnectionEvent, Fault> {
         if let (true, Some(region)) = (self.is_datagram(), &self.region) {
-            let (port, header) = (self.port.name.port, (region, landing(slot).start));
+            let (port, mut header) = (self.port.name.port, [0; UD_HEADER_BYTES]);
+            region.buffer().read(landing(slot).start, &mut header);
             let sender = steps.time(Step::CreateAh, || {
                 Destination::of_sender(&self.domain, port, UDP_QKEY, completion, header)
             })?;
             self.pair(slot)?.destination = Some(sender);
         }
-        self.send(slot).map(|()| Event::Advanced)
+        self.send(slot).map(|()| ConnectionEvent::Advanced)
     }
 
     /// Sleeps on the completion queue and on `other`.
-    pub fn sleep(&mut self, other: BorrowedFd<'_>, watch: &StopFlags) -> Result<(), Fault> {
-        self.sleeper.sleep(&self.completions, Some(other), watch)
+    pub fn sleep(&mut self, other: BorrowedFd<'_>, stop: &StopFlags) -> Result<(), Fault> {
+        self.waiter.sleep(&self.completions, Some(other), stop)
     }
 
-    pub fn destroy(&mut self, slot: usize, steps: &mut Steps) {
+    pub fn destroy(&mut self, slot: usize, steps: &mut StepTimings) {
         if let Some(pair) = self.pairs.get_mut(slot).and_then(Option::take) {
             steps.time_drop(Step::DestroyQp, Some(pair.qp));
             steps.time_drop(Step::DestroyAh, pair.destination);
         }
     }
 
-    pub fn close(self, steps: &mut Steps) {
+    pub fn close(self, steps: &mut StepTimings) {
         drop(self.pairs);
         steps.time_drop(Step::DeregisterMemory, self.region);
         steps.time_drop(Step::DestroyCq, Some(self.completions));

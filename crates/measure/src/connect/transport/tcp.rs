@@ -1,4 +1,4 @@
-//! Plain TCP connections, as the figure to compare with and for machines with no RDMA.
+//! Connections by TCP.
 
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -8,40 +8,41 @@ use model::connect::Step;
 use model::{Fault, Role};
 use protocol::Token;
 
-use super::{Event, Setup, Transport};
-use crate::connect::Steps;
-use crate::sockets::{News, STRANGERS, Sockets, new_socket};
+use super::{ConnectSetup, ConnectTransport, ConnectionEvent};
+use crate::connect::steps::StepTimings;
+use crate::sockets::{RecordSockets, SPARE_CONNECTIONS, SocketEvent, new_socket};
 use crate::stop::StopFlags;
 
-pub struct Tcp {
-    sockets: Sockets<{ size_of::<Token>() }>,
-    /// When the step now awaited began, for each socket.
+/// Makes plain TCP connections, for comparison and for machines that have no RDMA.
+pub struct TcpConnectTransport {
+    sockets: RecordSockets<{ size_of::<Token>() }>,
+    /// For each socket, when its current step began.
     since: Vec<Instant>,
-    /// Server: which sockets have presented the token.
+    /// At a server, which sockets have sent the token.
     known: Vec<bool>,
-    hung_up: Vec<bool>,
+    disconnecting: Vec<bool>,
     token: Token,
-    setup: Setup,
+    setup: ConnectSetup,
 }
 
-impl Transport for Tcp {
-    fn open(setup: &Setup, _: &mut Steps) -> Result<Self, Fault> {
-        let most = setup.capacity + STRANGERS;
+impl ConnectTransport for TcpConnectTransport {
+    fn open(setup: &ConnectSetup, _: &mut StepTimings) -> Result<Self, Fault> {
+        let most = setup.capacity + SPARE_CONNECTIONS;
         Ok(Self {
-            sockets: Sockets::new(most)?,
+            sockets: RecordSockets::new(most)?,
             since: vec![Instant::now(); most],
             known: vec![false; most],
-            hung_up: vec![false; most],
+            disconnecting: vec![false; most],
             token: setup.first_message.ok_or_else(|| Fault::unsupported("TCP needs a token"))?,
             setup: setup.clone(),
         })
     }
 
-    fn listen(&mut self, port: u16, steps: &mut Steps) -> Result<u16, Fault> {
+    fn listen(&mut self, port: u16, steps: &mut StepTimings) -> Result<u16, Fault> {
         steps.time(Step::Listen, || self.sockets.listen(self.setup.address_with(port)))
     }
 
-    fn prepare(&mut self, steps: &mut Steps) -> Result<(), Fault> {
+    fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault> {
         if self.setup.role == Role::Client {
             let address = self.setup.address;
             let socket = steps.time(Step::CreateSocket, || new_socket(address))?;
@@ -53,7 +54,7 @@ impl Transport for Tcp {
         Ok(())
     }
 
-    fn dial(&mut self, slot: usize, port: u16, _: &mut Steps) -> Result<(), Fault> {
+    fn start_connect(&mut self, slot: usize, port: u16, _: &mut StepTimings) -> Result<(), Fault> {
         self.since[slot] = Instant::now();
         self.sockets.connect(slot, self.setup.peer_with(port))
     }
@@ -63,46 +64,55 @@ impl Transport for Tcp {
         self.sockets.send(slot, &self.token)
     }
 
-    fn hang_up(&mut self, slot: usize, _: &mut Steps) -> Result<bool, Fault> {
-        (self.since[slot], self.hung_up[slot]) = (Instant::now(), true);
+    fn disconnect(&mut self, slot: usize, _: &mut StepTimings) -> Result<bool, Fault> {
+        (self.since[slot], self.disconnecting[slot]) = (Instant::now(), true);
         let closed = self.sockets.socket(slot)?.shutdown(Shutdown::Write);
         closed.map(|()| true).map_err(|error| Fault::call("shutdown", error))
     }
 
-    fn next_event(&mut self, steps: &mut Steps) -> Result<Option<Event>, Fault> {
+    fn next_event(&mut self, steps: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
         let start = Instant::now();
-        let Some((slot, news)) = self.sockets.next()? else { return Ok(None) };
+        let Some((slot, change)) = self.sockets.next()? else { return Ok(None) };
         let event = match self.setup.role {
-            Role::Client => self.as_client(slot, news, steps),
-            Role::Server => self.as_server(slot, news, start, steps),
+            Role::Client => self.as_client(slot, change, steps),
+            Role::Server => self.as_server(slot, change, start, steps),
         };
-        Ok(Some(event.unwrap_or_else(|fault| Event::Failed(slot, fault))))
+        Ok(Some(event.unwrap_or_else(|fault| ConnectionEvent::Failed(slot, fault))))
     }
 
-    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
-        watch.sleep(&[self.sockets.as_fd()]);
+    fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
+        stop.sleep(&[self.sockets.as_fd()]);
         Ok(())
     }
 
-    fn destroy(&mut self, slot: usize, steps: &mut Steps) {
+    fn destroy(&mut self, slot: usize, steps: &mut StepTimings) {
         steps.time_drop(Step::CloseSocket, self.sockets.remove(slot));
     }
 
-    fn close(self, _: &mut Steps) {}
+    fn close(self, _: &mut StepTimings) {}
 }
 
-impl Tcp {
-    fn as_client(&self, slot: usize, news: News<16>, steps: &mut Steps) -> Result<Event, Fault> {
-        let (step, event) = match news {
-            News::Connected => (Step::Handshake, Event::Established(slot)),
-            News::Record(echo) if echo == self.token => (Step::FirstMessage, Event::Echoed(slot)),
-            News::Record(_) => return Err(Fault::protocol("it answered with the wrong token")),
-            News::Ended(None) => (Step::Disconnect, Event::Closed(slot)),
-            News::Ended(Some(fault)) => return Err(fault),
-            News::Accepted | News::Nothing => return Ok(Event::Advanced),
+impl TcpConnectTransport {
+    fn as_client(
+        &self,
+        slot: usize,
+        change: SocketEvent<16>,
+        steps: &mut StepTimings,
+    ) -> Result<ConnectionEvent, Fault> {
+        let (step, event) = match change {
+            SocketEvent::Connected => (Step::Handshake, ConnectionEvent::Established(slot)),
+            SocketEvent::Record(echo) if echo == self.token => {
+                (Step::FirstMessage, ConnectionEvent::Echoed(slot))
+            }
+            SocketEvent::Record(_) => {
+                return Err(Fault::protocol("it answered with the wrong token"));
+            }
+            SocketEvent::Ended(None) => (Step::Disconnect, ConnectionEvent::Closed(slot)),
+            SocketEvent::Ended(Some(fault)) => return Err(fault),
+            SocketEvent::Accepted | SocketEvent::Nothing => return Ok(ConnectionEvent::Advanced),
         };
-        // A close that we did not ask for is a failure, and leaves no figure.
-        if step != Step::Disconnect || self.hung_up[slot] {
+        // A close that we did not ask for is a failure, so its time is not recorded.
+        if step != Step::Disconnect || self.disconnecting[slot] {
             steps.record(step, self.since[slot].elapsed());
         }
         Ok(event)
@@ -111,31 +121,32 @@ impl Tcp {
     fn as_server(
         &mut self,
         slot: usize,
-        news: News<16>,
+        change: SocketEvent<16>,
         start: Instant,
-        steps: &mut Steps,
-    ) -> Result<Event, Fault> {
-        match news {
-            News::Accepted => steps.record(Step::Handshake, start.elapsed()),
-            News::Record(token) if token == self.token => {
+        steps: &mut StepTimings,
+    ) -> Result<ConnectionEvent, Fault> {
+        match change {
+            SocketEvent::Accepted => steps.record(Step::Handshake, start.elapsed()),
+            SocketEvent::Record(token) if token == self.token => {
                 self.known[slot] = true;
                 steps.time(Step::FirstMessage, || self.sockets.send(slot, &token))?;
-                return Ok(Event::Established(slot));
+                return Ok(ConnectionEvent::Established(slot));
             }
-            News::Record(_) => {
+            SocketEvent::Record(_) => {
                 self.sockets.remove(slot);
-                return Ok(Event::Stranger);
+                return Ok(ConnectionEvent::Rejected);
             }
-            // The client ends the test this way too, so it is not counted as a stranger.
-            News::Ended(_) if !self.known[slot] => drop(self.sockets.remove(slot)),
-            News::Ended(Some(fault)) => return Err(fault),
-            News::Ended(None) => {
-                self.hang_up(slot, steps)?;
+            // A client that stops early also closes sockets before it has sent the token, so this
+            // is not counted as a rejection.
+            SocketEvent::Ended(_) if !self.known[slot] => drop(self.sockets.remove(slot)),
+            SocketEvent::Ended(Some(fault)) => return Err(fault),
+            SocketEvent::Ended(None) => {
+                self.disconnect(slot, steps)?;
                 steps.record(Step::Disconnect, self.since[slot].elapsed());
-                return Ok(Event::Closed(slot));
+                return Ok(ConnectionEvent::Closed(slot));
             }
-            News::Connected | News::Nothing => {}
+            SocketEvent::Connected | SocketEvent::Nothing => {}
         }
-        Ok(Event::Advanced)
+        Ok(ConnectionEvent::Advanced)
     }
 }

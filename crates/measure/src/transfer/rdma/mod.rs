@@ -1,41 +1,64 @@
-//! A channel of queue pairs, for every operation and type.
+//! The RDMA transport: one thread's queue pairs, for every operation and type of queue pair.
+//!
+//! `open` makes the queues and the memory, and `join` connects them to the other end's. `requests`
+//! builds and posts the work requests, and `completions` handles what comes back. All four reach the
+//! device only through [`Posting`], and the buffers only through [`Memory`].
+//!
+//! Three kinds of control message travel beside the measured ones:
+//! - A *greeting* carries the test's token. It is the client's first message on a lane.
+//! - A *credit* tells the sender of a verified stream that a slot has been checked and is free.
+//! - A *probe* asks for a new credit, on UC and UD, where credits can be lost.
 
-mod arrivals;
+mod completions;
 mod join;
+mod memory;
+#[cfg(test)]
+pub(super) mod null;
 mod open;
 mod posting;
+mod requests;
 
 use std::sync::Arc;
 
+pub(super) use memory::HostMemory;
+use memory::Memory;
 use model::fault::Side;
 use model::path::Negotiated;
 use model::transfer::{ArrivalSignal, BufferLayout, Kind, Op, Pipeline, TransferPlan};
 use model::{Fault, Path, QpType};
-use rdma::cm;
+pub(super) use posting::PostSend;
+use posting::{Poller, Posting};
+use rdma::cm::CmId;
 use rdma::verbs::{
-    CompletionQueue, Destination, MemoryRegion, ProtectionDomain, QueuePair, RemoteAddress,
-    RequestList, SharedReceiveQueue, WorkCompletion,
+    Destination, RemoteAddress, SharedReceiveQueue, UD_HEADER_BYTES, WorkCompletion,
 };
 
-use super::channel::{Channel, Part, Rally, Setup, Sleep, Stream};
-use crate::sleeper::Sleeper;
+use super::pattern;
+use super::transport::{
+    MessageStream, RoundTrip, Sleep, ThreadShare, TransferSetup, TransferTransport,
+    TransportProperties,
+};
 use crate::stop::StopFlags;
 
-/// Immediate data holds the pass's number above this many bits of the message's, so that a
-/// straggler is not counted in a later pass.
+/// The size of each of the two areas for control messages, which follow the slots in the buffer.
+const CONTROL_BYTES: usize = 64;
+
+/// Immediate data holds the message's number in this many low bits, and the pass's number above
+/// them. A late message is then not counted in a later pass.
 const NUMBER_BITS: u32 = 24;
 const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
-/// In place of a pass's number.
+/// A greeting has this in place of the pass's number.
 const GREETING: u32 = 255;
-/// Added to a pass's number: no message, but a request for the credits that may have been lost.
+/// A probe has this added to the pass's number.
 const PROBE: u32 = 128;
 
-/// A request's id: its lane in the high half; below it a receive's index, or how many requests a
-/// completion accounts for; and these flags.
+/// The flag of a receive, in a request's id.
 const RECEIVE: u64 = 1 << 63;
-/// A greeting or a credit, which is no message.
-const ASIDE: u64 = 1 << 62;
+/// The flag of a control message, in a request's id.
+const CONTROL: u64 = 1 << 62;
 
+/// Makes a request's id. For a receive, `low` is its index in the lane. For a send, it is the
+/// number of messages that its completion stands for.
 fn id(lane: usize, low: u32) -> u64 {
     (lane as u64) << 32 | u64::from(low)
 }
@@ -44,36 +67,62 @@ fn lane_and_low(id: u64) -> (usize, u32) {
     ((id >> 32) as u16 as usize, id as u32)
 }
 
-struct Lane {
-    qp: QueuePair,
-    cm_id: Option<cm::CmId>,
+/// One queue pair and the state of its messages. Message numbers continue from pass to pass.
+struct Lane<P: Posting> {
+    poster: P,
+    /// Held only to keep the connection open, if rdma_cm made it.
+    cm_id: Option<CmId>,
+    /// Where a UD lane sends.
     destination: Option<Destination>,
-    /// The start of the other end's region, which is laid out like ours.
+    /// The start of the other end's buffer, which has the same layout as ours.
     remote: RemoteAddress,
-    /// One period of the pipeline.
-    chain: RequestList,
+    /// One period of the pipeline: see [`Pipeline::period`].
+    prepared: P::Prepared,
+    /// Messages that were posted, and whose completion has not been polled.
     in_flight: u32,
+    /// Messages that were posted since the last signalled one.
     unsignalled: u32,
-    /// Message numbers, which run on from pass to pass: the next to send, to check and to
-    /// arrive, and the first whose slot the other end may still be checking.
+    /// The number of the next message to send.
     sent: u32,
+    /// The number of the next read or atomic whose result will be verified.
     checked: u64,
+    /// The number of the next message to arrive.
     arrived: u32,
+    /// The number of the first message whose slot the other end may still be checking.
     credited: u32,
     greeted: bool,
 }
 
-pub(super) struct Rdma {
-    lanes: Vec<Lane>,
-    /// Sorted by queue pair number, for a shared receive queue's completions.
+impl<P: Posting> Lane<P> {
+    fn new(poster: P) -> Self {
+        Self {
+            poster,
+            cm_id: None,
+            destination: None,
+            remote: RemoteAddress::default(),
+            prepared: P::Prepared::default(),
+            in_flight: 0,
+            unsignalled: 0,
+            sent: 0,
+            checked: 0,
+            arrived: 0,
+            credited: 0,
+            greeted: false,
+        }
+    }
+}
+
+/// One thread's queue pairs, with the completion queue and the buffer that they share.
+pub(super) struct RdmaTransport<P: Posting, M> {
+    lanes: Vec<Lane<P>>,
+    /// Each queue pair's number and lane, sorted. It finds the lane that used a shared receive.
     by_number: Vec<(u32, usize)>,
     shared_queue: Option<Arc<SharedReceiveQueue>>,
-    completions: Arc<CompletionQueue>,
-    region: MemoryRegion,
-    domain: Arc<ProtectionDomain>,
-    sleeper: Sleeper,
+    poller: P::Poller,
+    memory: M,
+    /// The completions of the last poll.
     room: Box<[WorkCompletion; 16]>,
-    /// What messages should hold; empty unless they are checked.
+    /// What messages should hold. It is empty unless the plan verifies them.
     wanted: Vec<u8>,
     plan: TransferPlan,
     path: Path,
@@ -83,118 +132,170 @@ pub(super) struct Rdma {
     inline_bytes: u32,
     negotiated: Option<Negotiated>,
 
+    // The remaining fields are the state of the current pass.
     pass: u8,
+    /// The size of each message.
     bytes: usize,
     pipeline: Pipeline,
     arrival_signal: ArrivalSignal,
     /// The lane whose turn it is.
-    turn: usize,
+    next_lane: usize,
+    /// How often memory was polled since the last send.
     polls: u32,
-    /// Since when nothing could be pushed, or since the last probe.
-    starved: Option<std::time::Instant>,
+    /// Since when nothing could be posted. It restarts after each probe.
+    stalled_since: Option<std::time::Instant>,
 }
 
-/// What a look at the completion queue found.
+/// What one poll of the completion queue found.
 #[derive(Default)]
-struct News {
+struct Polled {
     completed: u64,
     arrived: u64,
-    /// The lane of the last of each.
+    /// The lanes of the last completion and of the last arrival.
     completed_on: usize,
     arrived_on: usize,
 }
 
-impl Rdma {
+impl<P: Posting, M: Memory> RdmaTransport<P, M> {
+    /// Fills `memory` with the pattern to send and with the token. The caller then adds the lanes.
+    fn new(
+        setup: &TransferSetup<'_>,
+        share: ThreadShare,
+        poller: P::Poller,
+        mut memory: M,
+    ) -> Result<Self, Fault> {
+        let (plan, layout) = (setup.plan, setup.plan.layout());
+        let pattern = pattern::pattern_bytes(layout.outgoing_bytes);
+        memory.write(0, &pattern)?;
+        memory.write(layout.bytes(share.lanes), &setup.token)?;
+        Ok(Self {
+            lanes: Vec::with_capacity(share.lanes),
+            by_number: Vec::new(),
+            shared_queue: None,
+            poller,
+            memory,
+            room: Box::default(),
+            wanted: if plan.verify { pattern } else { Vec::new() },
+            plan: plan.clone(),
+            path: setup.path.clone(),
+            op: plan.op(),
+            layout,
+            initiates: share.initiates,
+            inline_bytes: 0,
+            negotiated: None,
+            pass: 0,
+            bytes: 0,
+            pipeline: plan.pipeline(0),
+            arrival_signal: ArrivalSignal::None,
+            next_lane: 0,
+            polls: 0,
+            stalled_since: None,
+        })
+    }
+
+    #[inline]
+    fn watches_memory(&self) -> bool {
+        M::CPU_CAN_ACCESS && self.arrival_signal == ArrivalSignal::LastByte
+    }
+
+    /// How many bytes come before the data in a receive buffer.
+    fn header_bytes(&self) -> usize {
+        if self.plan.qp_type == QpType::Ud { UD_HEADER_BYTES } else { 0 }
+    }
+
     fn is_reliable(&self) -> bool {
         self.plan.qp_type == QpType::Rc
     }
 
+    /// The immediate data of message `number` in this pass.
     #[inline]
     fn tag(&self, number: u32) -> u32 {
         u32::from(self.pass) << NUMBER_BITS | number
     }
 
-    /// The checker says when each slot is free. Else a write could land on one that is being checked,
-    /// and sends would outrun it.
+    /// Whether the sender must wait for credits. Without them, a write could overwrite a slot that
+    /// is being verified, and sends would come faster than they can be verified.
     fn uses_credits(&self) -> bool {
         self.plan.verify && self.plan.kind == Kind::Bandwidth && !self.op.fetches()
     }
 
-    /// Where the token is kept, and behind it where whatever is no message lands.
-    fn mailbox(&self) -> usize {
+    /// Where in the buffer the token is. Control messages are received `CONTROL_BYTES` after it.
+    fn control_offset(&self) -> usize {
         self.layout.bytes(self.lanes.len())
     }
 }
 
-impl Channel for Rdma {
-    fn connect(setup: &Setup<'_>, parts: &[Part]) -> Result<Vec<Self>, Fault> {
-        let adapter = open::Adapter::open(setup)?;
-        let channels = parts.iter().map(|&part| adapter.channel(setup, part));
-        let mut channels = channels.collect::<Result<Vec<_>, _>>()?;
-        join::join(setup, &adapter, &mut channels)?;
-        Ok(channels)
+impl<P: Posting, M: Memory> TransferTransport for RdmaTransport<P, M> {
+    fn connect(setup: &TransferSetup<'_>, shares: &[ThreadShare]) -> Result<Vec<Self>, Fault> {
+        let adapter = open::OpenAdapter::open::<P>(setup)?;
+        let transports = shares.iter().map(|&share| adapter.transport(setup, share));
+        let mut transports = transports.collect::<Result<Vec<_>, _>>()?;
+        join::join(setup, &adapter, &mut transports)?;
+        Ok(transports)
     }
 
-    fn last_words(&mut self) -> Vec<Fault> {
-        // The other end may still be sending.
+    fn take_pending_faults(&mut self) -> Vec<Fault> {
+        // The polls are bounded because the other end may still be sending.
         const MOST_POLLS: usize = 4096;
-        let mut faults = self.domain.take_errors();
+        let mut faults = self.poller.take_async_errors();
         for _ in 0..MOST_POLLS {
-            let Ok(taken @ [_, ..]) = self.completions.poll(&mut self.room[..]) else { break };
+            let Ok(taken @ [_, ..]) = self.poller.poll(&mut self.room[..]) else { break };
             let side =
                 |it: &WorkCompletion| if it.id() & RECEIVE != 0 { Side::Recv } else { Side::Send };
-            let failed = taken.iter().filter_map(|it| it.check(side(it)).err());
-            faults.extend(
-                failed.filter(|it| !matches!(it, Fault::Completion { status: super::FLUSH, .. })),
-            );
+            let unflushed = taken.iter().filter(|it| !it.was_flushed());
+            faults.extend(unflushed.filter_map(|it| it.check(side(it)).err()));
         }
         faults
     }
 
     fn begin(&mut self, number: u8, bytes: usize) -> Result<(), Fault> {
-        (self.pass, self.bytes, self.turn) = (number, bytes, 0);
+        (self.pass, self.bytes, self.next_lane) = (number, bytes, 0);
         self.pipeline = self.plan.pipeline(bytes as u64);
         self.arrival_signal = self.plan.arrival_signal(bytes as u64, &self.path, self.negotiated);
+        if self.arrival_signal == ArrivalSignal::LastByte && !M::CPU_CAN_ACCESS {
+            return Err(Fault::unsupported(
+                "the CPU cannot watch this memory for a write: add --imm",
+            ));
+        }
         for lane in 0..self.lanes.len() {
             if !self.is_reliable() {
-                // The other end has finished with the last pass, whatever became of its credits.
+                // The other end has finished the last pass, so every slot is free even if credits
+                // were lost.
                 self.lanes[lane].credited = self.lanes[lane].sent;
             }
             if self.watches_memory() {
                 let last = self.layout.slot(lane, 0) + bytes - 1;
-                self.region.buffer_mut().write(last, &[0]);
+                self.memory.write(last, &[0])?;
             } else if self.initiates && self.plan.kind == Kind::Bandwidth && !self.plan.verify {
-                self.lanes[lane].chain = self.chain(lane);
+                self.lanes[lane].prepared = self.prepare_period(lane);
             }
         }
         Ok(())
     }
 
-    fn inline_bytes(&self) -> u32 {
-        self.inline_bytes
-    }
-
-    fn negotiated(&self) -> Option<Negotiated> {
-        self.negotiated
+    fn properties(&self) -> TransportProperties {
+        let Self { inline_bytes, negotiated, .. } = *self;
+        TransportProperties { is_reliable: self.is_reliable(), inline_bytes, negotiated }
     }
 }
 
-impl Sleep for Rdma {
-    fn sleep(&mut self, watch: &StopFlags) -> Result<(), Fault> {
-        self.sleeper.sleep(&self.completions, None, watch)
+impl<P: Posting, M: Memory> Sleep for RdmaTransport<P, M> {
+    fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
+        self.poller.sleep(stop)
     }
 }
 
-impl Rally for Rdma {
+impl<P: Posting, M: Memory> RoundTrip for RdmaTransport<P, M> {
     #[inline]
     fn send(&mut self, lane: usize) -> Result<(), Fault> {
-        /// Often enough to keep the send queue from filling.
+        /// This is often enough to keep the send queue from filling.
         const SIGNAL_EVERY: u32 = 16;
         let state = &self.lanes[lane];
         let number = if self.initiates { state.sent } else { state.arrived.wrapping_sub(1) };
-        let signalled = self.op.fetches() || state.unsignalled + 1 >= SIGNAL_EVERY;
+        let signalled =
+            self.op.fetches() || state.unsignalled + 1 >= SIGNAL_EVERY.min(P::MAX_SIGNAL_EVERY);
         if self.watches_memory() {
-            self.region.buffer_mut().write(self.bytes - 1, &[arrivals::marker(number)]);
+            self.memory.write(self.bytes - 1, &[completions::marker(number)])?;
         }
         self.polls = 0;
         self.post(lane, number, signalled)
@@ -205,27 +306,27 @@ impl Rally for Rdma {
         if self.watches_memory() {
             return self.watch_memory();
         }
-        let news = self.poll()?;
+        let polled = self.poll()?;
         Ok(match self.op.fetches() {
-            true => (news.completed > 0).then_some(news.completed_on),
-            false => (news.arrived > 0).then_some(news.arrived_on),
+            true => (polled.completed > 0).then_some(polled.completed_on),
+            false => (polled.arrived > 0).then_some(polled.arrived_on),
         })
     }
 }
 
-impl Stream for Rdma {
+impl<P: Posting, M: Memory> MessageStream for RdmaTransport<P, M> {
     #[inline]
     fn push(&mut self, most: u64) -> Result<u64, Fault> {
         let (depth, period) = (self.pipeline.depth, self.pipeline.period());
-        // An even share, so that a short count still uses every lane.
+        // Each lane gets the same number of periods, so that a small count still uses every lane.
         let share = most / u64::from(period) / self.lanes.len() as u64;
         if share == 0 || self.plan.verify {
-            return self.push_singly(most);
+            return self.post_singly(most);
         }
         let mut pushed = 0;
         for lane in &mut self.lanes {
             let periods = share.min(((depth - lane.in_flight) / period).into()) as u32;
-            lane.qp.post_list(&mut lane.chain, periods)?;
+            lane.poster.post_prepared(&mut lane.prepared, periods)?;
             lane.in_flight += periods * period;
             pushed += u64::from(periods * period);
         }
@@ -233,8 +334,8 @@ impl Stream for Rdma {
     }
 
     #[inline]
-    fn reap(&mut self) -> Result<u64, Fault> {
-        let news = self.poll()?;
-        Ok(if self.initiates { news.completed } else { news.arrived })
+    fn poll_completed(&mut self) -> Result<u64, Fault> {
+        let polled = self.poll()?;
+        Ok(if self.initiates { polled.completed } else { polled.arrived })
     }
 }

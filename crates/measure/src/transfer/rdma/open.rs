@@ -1,37 +1,36 @@
-//! Making a channel's queues and memory, as deep as the plan wants and the device allows.
+//! Making a transport's queues and memory, within the limits of the device.
 
 use std::sync::Arc;
 
 use model::fault::errno;
 use model::machine::LinkKind;
 use model::path::RdmaEnd;
-use model::transfer::{ArrivalSignal, Kind, Op, TransferPlan};
+use model::transfer::{Kind, Op, TransferPlan};
 use model::{Fault, QpType, units};
 use rdma::cm::UDP_QKEY;
 use rdma::verbs::{
-    CompletionQueue, DeviceCapabilities, DeviceContext, DeviceList, HostBuffer, MemoryAccess,
-    MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair, QueuePairConfig,
-    RemoteAddress, RequestList, SharedReceiveQueue,
+    DeviceCapabilities, DeviceList, MemoryAccess, ProtectionDomain, QpState, QpTransition,
+    QueuePairConfig, SharedReceiveQueue,
 };
 
-use super::arrivals::MAILBOX_BYTES;
-use super::{Lane, Rdma};
-use crate::sleeper::Sleeper;
-use crate::transfer::channel::{Part, Setup};
-use crate::transfer::pattern;
+use super::memory::Memory;
+use super::posting::{Poller, Posting};
+use super::{CONTROL_BYTES, Lane, RdmaTransport};
+use crate::transfer::transport::{ThreadShare, TransferSetup};
 
-/// A device does not say how much it can send inline, so these are tried in turn. For bandwidth,
-/// more than fits in one 64-byte queue entry would make every entry larger.
+/// A device does not say how much it can send inline, so these sizes are tried in turn.
 const INLINE_FOR_LATENCY: &[u32] = &[220, 64, 0];
+/// More than 28 bytes would not fit in a 64-byte queue entry, and every entry would become larger.
 const INLINE_FOR_BANDWIDTH: &[u32] = &[28, 0];
-/// Room for greetings beside the messages: a device frees a slot only when its completion is polled.
+/// Extra room in a send queue for control messages. A device frees an entry only when its
+/// completion is polled.
 const SPARE_SENDS: u32 = 4;
-/// A latency test's send queue: a few signalling periods, of which a notice doubles the length.
-const RALLY_DEPTH: u32 = 80;
+/// Room for a few signalling periods. A period has twice the requests if a send follows each write.
+const LATENCY_SEND_DEPTH: u32 = 80;
 
-pub(super) struct Adapter {
-    device: Arc<DeviceContext>,
-    domain: Arc<ProtectionDomain>,
+/// The device and the protection domain that all of an end's threads share.
+pub(super) struct OpenAdapter {
+    pub domain: Arc<ProtectionDomain>,
     pub capabilities: DeviceCapabilities,
     pub port: RdmaEnd,
 }
@@ -41,8 +40,10 @@ struct Depths {
     receive: u32,
 }
 
-impl Adapter {
-    pub fn open(setup: &Setup<'_>) -> Result<Self, Fault> {
+impl OpenAdapter {
+    /// Opens this end's device. Fails if the device or the way of posting cannot do what the plan
+    /// asks.
+    pub fn open<P: Posting>(setup: &TransferSetup<'_>) -> Result<Self, Fault> {
         let port = setup.path.end(setup.role).rdma.clone();
         let port = port.ok_or_else(|| Fault::protocol("the path has no RDMA port"))?;
         let device = DeviceList::new()?.open(&port.name.device)?;
@@ -71,6 +72,17 @@ impl Adapter {
             _ if plan.srq && capabilities.shared_queue_depth == 0 => {
                 Some("shared receive queues: leave out --srq")
             }
+            _ if !P::OPERATIONS.contains(&plan.op()) => {
+                Some("way to post this operation: choose another --op")
+            }
+            _ if plan.kind == Kind::Bandwidth
+                && plan
+                    .sizes
+                    .iter()
+                    .any(|&bytes| plan.pipeline(bytes).signal_every > P::MAX_SIGNAL_EVERY) =>
+            {
+                Some("way to signal so seldom: lower --signal-every")
+            }
             _ => None,
         };
         if let Some(what) = lacking {
@@ -79,90 +91,75 @@ impl Adapter {
                 setup.role, port.name.device
             )));
         }
-        Ok(Self { domain: ProtectionDomain::new(&device)?, device, capabilities, port })
+        log::debug!("opened {}: {capabilities:?}", port.name.device);
+        Ok(Self { domain: ProtectionDomain::new(&device)?, capabilities, port })
     }
 
-    pub fn channel(&self, setup: &Setup<'_>, part: Part) -> Result<Rdma, Fault> {
-        let (plan, layout) = (setup.plan, setup.plan.layout());
-        let (lanes, depths) = (part.lanes as u32, self.depths(plan, part)?);
-        let access = access(plan, part, self.port.kind);
-        let completions =
-            CompletionQueue::new(&self.device, lanes * (depths.send + depths.receive), plan.wait)?;
+    /// Makes one thread's transport, with its receives posted. Its queue pairs are not connected
+    /// yet.
+    pub fn transport<P: Posting, M: Memory>(
+        &self,
+        setup: &TransferSetup<'_>,
+        share: ThreadShare,
+    ) -> Result<RdmaTransport<P, M>, Fault> {
+        let (plan, stop) = (setup.plan, setup.link.stop_flags());
+        let (lanes, depths) = (share.lanes as u32, self.depths(plan, share)?);
+        let access = access(plan, share, self.port.kind);
+        let poller =
+            P::Poller::create(&self.domain, lanes * (depths.send + depths.receive), plan.wait)?;
         let shared_queue = plan
             .srq
             .then(|| SharedReceiveQueue::new(&self.domain, lanes * depths.receive))
             .transpose()?;
-
-        let run = pattern::run_of_bytes(layout.outgoing_bytes);
-        let mailbox = layout.bytes(part.lanes);
-        let make = if plan.huge_pages { HostBuffer::in_huge_pages } else { HostBuffer::new };
-        let mut buffer = make(mailbox + 2 * MAILBOX_BYTES)?;
-        buffer.write(0, &run);
-        buffer.write(mailbox, &setup.token);
-        setup.link.stop_flags().check()?;
-        let is_stream = plan.kind == Kind::Bandwidth && !plan.verify;
-        let register = if is_stream { MemoryRegion::unordered } else { MemoryRegion::new };
-        let mut channel = Rdma {
-            lanes: Vec::with_capacity(part.lanes),
-            by_number: Vec::new(),
-            region: register(&self.domain, buffer, access)?,
-            domain: self.domain.clone(),
-            shared_queue,
-            completions,
-            sleeper: Sleeper::default(),
-            room: Box::default(),
-            wanted: if plan.verify { run } else { Vec::new() },
-            plan: plan.clone(),
-            path: setup.path.clone(),
-            op: plan.op(),
-            layout,
-            initiates: part.initiates,
-            inline_bytes: 0,
-            negotiated: None,
-            pass: 0,
-            bytes: 0,
-            pipeline: plan.pipeline(0),
-            arrival_signal: ArrivalSignal::None,
-            turn: 0,
-            polls: 0,
-            starved: None,
-        };
-        for index in 0..part.lanes {
-            setup.link.stop_flags().check()?;
-            let qp = self.queue_pair(&mut channel, &depths)?;
+        let bytes = plan.layout().bytes(share.lanes) + 2 * CONTROL_BYTES;
+        let memory = M::register(&self.domain, bytes, access, plan)?;
+        // Registering and filling a large buffer can each take seconds.
+        stop.check()?;
+        let mut transport = RdmaTransport::<P, M>::new(setup, share, poller, memory)?;
+        transport.shared_queue = shared_queue;
+        for index in 0..share.lanes {
+            stop.check()?;
+            let poster = self.queue_pair(&mut transport, &depths)?;
+            let qp = poster.queue_pair();
             qp.modify(&QpTransition::init(plan.qp_type, &self.port, access, UDP_QKEY))?;
             if plan.qp_type == QpType::Ud {
                 qp.modify(&QpTransition::to(QpState::ReadyToReceive))?;
                 qp.modify(&QpTransition::ready_to_send(0, 0))?;
             }
-            channel.by_number.push((qp.number(), index));
-            channel.lanes.push(Lane::new(qp));
+            transport.by_number.push((qp.number(), index));
+            transport.lanes.push(Lane::new(poster));
         }
-        channel.by_number.sort_unstable();
-        for lane in 0..part.lanes {
-            (0..depths.receive).try_for_each(|index| channel.post_receive(lane, index))?;
+        log::debug!(
+            "made {lanes} queue pairs for {} sends, {} receives and {} bytes inline, and registered {bytes} bytes",
+            depths.send,
+            depths.receive,
+            transport.inline_bytes
+        );
+        transport.by_number.sort_unstable();
+        for lane in 0..share.lanes {
+            (0..depths.receive).try_for_each(|index| transport.post_receive(lane, index))?;
         }
-        Ok(channel)
+        Ok(transport)
     }
 
-    fn depths(&self, plan: &TransferPlan, part: Part) -> Result<Depths, Fault> {
-        let (slots, lanes) = (plan.layout().slots as u32, part.lanes as u32);
+    fn depths(&self, plan: &TransferPlan, share: ThreadShare) -> Result<Depths, Fault> {
+        let (slots, lanes) = (plan.layout().slots as u32, share.lanes as u32);
         let in_flight =
             plan.sizes.iter().map(|&bytes| plan.pipeline(bytes).depth).max().unwrap_or(1);
         let send = match plan.kind {
-            Kind::Latency => RALLY_DEPTH,
-            // A notice follows each checked write.
+            Kind::Latency => LATENCY_SEND_DEPTH,
+            // An empty send follows each verified write.
             _ if plan.verify => 2 * slots + SPARE_SENDS,
-            _ if part.initiates => in_flight + SPARE_SENDS,
+            _ if share.initiates => in_flight + SPARE_SENDS,
             _ => SPARE_SENDS,
         };
         let (least, wanted) = match plan.kind {
-            // Each checked send needs a slot to itself.
+            // Each verified send needs a slot of its own.
             _ if plan.verify && plan.op() == Op::Send => (slots, slots),
             Kind::Latency => (2, 16),
             _ if plan.verify => (slots, 2 * slots),
-            // Deep, so that a receiver that is held up for a moment stops nobody.
-            _ if plan.is_two_sided() && !part.initiates => {
+            // The queue is deep, so that a short delay at the receiver does not stop the sender.
+            _ if plan.is_two_sided() && !share.initiates => {
                 (in_flight.min(16), (8 * in_flight).max(1024))
             }
             _ => (1, 1),
@@ -188,23 +185,30 @@ impl Adapter {
         Ok(Depths { send, receive })
     }
 
-    fn queue_pair(&self, channel: &mut Rdma, depths: &Depths) -> Result<QueuePair, Fault> {
-        let plan = &channel.plan;
-        let make_of_depth = |send_depth, inline_bytes| {
-            let shape = QueuePairConfig {
+    /// Makes the next queue pair. The first one finds the inline size, and the others use the same.
+    fn queue_pair<P: Posting, M: Memory>(
+        &self,
+        transport: &mut RdmaTransport<P, M>,
+        depths: &Depths,
+    ) -> Result<P, Fault> {
+        let plan = &transport.plan;
+        let mut make = |send_depth, inline_bytes| {
+            let config = QueuePairConfig {
                 qp_type: plan.qp_type,
                 send_depth,
                 receive_depth: depths.receive,
                 inline_bytes,
-                shared_queue: channel.shared_queue.as_ref(),
+                shared_queue: transport.shared_queue.as_ref(),
             };
-            QueuePair::new(&self.domain, &channel.completions, shape).map(|qp| (qp, inline_bytes))
+            P::create(&self.domain, &mut transport.poller, config)
+                .map(|poster| (poster, inline_bytes))
         };
-        let make = |inline_bytes| make_of_depth(depths.send, inline_bytes);
-        let settled = [plan.inline_bytes.unwrap_or(channel.inline_bytes)];
-        let choices = match plan.kind {
+
+        let settled = [plan.inline_bytes.unwrap_or(transport.inline_bytes)];
+        let choices: &[u32] = match plan.kind {
+            _ if !M::CPU_CAN_ACCESS => &[0],
             _ if plan.inline_bytes.is_some()
-                || !channel.lanes.is_empty()
+                || !transport.lanes.is_empty()
                 || plan.op().fetches() =>
             {
                 &settled
@@ -212,60 +216,43 @@ impl Adapter {
             Kind::Latency => INLINE_FOR_LATENCY,
             Kind::Bandwidth => INLINE_FOR_BANDWIDTH,
         };
-        let mut made = make(choices[0]);
+        let mut made = make(depths.send, choices[0]);
         for &smaller in &choices[1..] {
-            made = made.or_else(|_| make(smaller));
+            made = made.or_else(|_| make(depths.send, smaller));
         }
         if let (Err(_), Some(bytes @ 1..)) = (&made, plan.inline_bytes)
-            && make(0).is_ok()
+            && make(depths.send, 0).is_ok()
         {
             let name = &self.port.name.device;
             return Err(Fault::unsupported(format!(
                 "{name} cannot send --inline {bytes}: ask for less, or leave it out"
             )));
         }
-        // mlx5 states its limit in blocks of 64 bytes, and a request takes several.
+        // mlx5 states its limit in blocks of 64 bytes, and one request can take several. So a depth
+        // under the limit can still be refused.
         if matches!(made, Err(Fault::Call { errno: errno::EINVAL, .. }))
-            && make_of_depth(SPARE_SENDS, 0).is_ok()
+            && make(SPARE_SENDS, 0).is_ok()
         {
             let (name, depth) = (&self.port.name.device, units::grouped(depths.send.into()));
             return Err(Fault::unsupported(format!(
                 "{name} cannot make a send queue of {depth} requests: lower --depth"
             )));
         }
-        let (qp, inline_bytes) = made?;
-        channel.inline_bytes = inline_bytes;
-        Ok(qp)
+        let (poster, inline_bytes) = made?;
+        transport.inline_bytes = inline_bytes;
+        Ok(poster)
     }
 }
 
-/// The other end gets only the right that the operation needs, and only where it is the target.
-fn access(plan: &TransferPlan, part: Part, link: LinkKind) -> MemoryAccess {
+/// The other end gets only the right that the operation needs, and only if it must reach this
+/// memory.
+fn access(plan: &TransferPlan, share: ThreadShare, link: LinkKind) -> MemoryAccess {
     match plan.op() {
-        Op::Write if !part.initiates || plan.kind == Kind::Latency => MemoryAccess::RemoteWrite,
-        Op::Read if !part.initiates => MemoryAccess::RemoteRead,
+        Op::Write if !share.initiates || plan.kind == Kind::Latency => MemoryAccess::RemoteWrite,
+        Op::Read if !share.initiates => MemoryAccess::RemoteRead,
         // iWARP delivers a read's answer as a write.
         Op::Read if link == LinkKind::Iwarp => MemoryAccess::RemoteWrite,
-        Op::FetchAdd | Op::CompareSwap if !part.initiates => MemoryAccess::RemoteAtomic,
+        Op::FetchAdd | Op::CompareSwap if !share.initiates => MemoryAccess::RemoteAtomic,
         _ => MemoryAccess::Local,
-    }
-}
-
-impl Lane {
-    fn new(qp: QueuePair) -> Self {
-        Self {
-            qp,
-            cm_id: None,
-            destination: None,
-            remote: RemoteAddress { address: 0, key: 0 },
-            chain: RequestList::default(),
-            in_flight: 0,
-            unsignalled: 0,
-            sent: 0,
-            checked: 0,
-            arrived: 0,
-            credited: 0,
-            greeted: false,
-        }
     }
 }

@@ -1,133 +1,151 @@
-//! The requests that carry messages.
+//! The ways of giving requests to an RDMA device and of reading its completions.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use model::Fault;
-use model::transfer::{ArrivalSignal, Op};
-use rdma::verbs::{RemoteAddress, RequestList, Verb, WorkRequest};
+use model::transfer::Op;
+use rdma::verbs::{
+    CompletionQueue, ProtectionDomain, QueuePair, QueuePairConfig, RequestList, Segment,
+    WorkCompletion, WorkRequest,
+};
 
-use super::{ASIDE, NUMBER_BITS, NUMBER_MASK, PROBE, Rdma, id};
-use crate::transfer::pattern;
+use crate::completion_waiter::CompletionWaiter;
+use crate::stop::StopFlags;
 
-const PROBE_AFTER: Duration = Duration::from_millis(100);
+/// One queue pair, and a way of posting to it.
+///
+/// The transport decides what to post and which requests to signal, and it never overfills a queue.
+/// The `post` methods run in timed loops, so they must not wait, allocate or lock. Only one thread
+/// calls them at a time, so an implementation may keep its counters in `Cell`s.
+pub(in crate::transfer) trait Posting: Sized + Send + 'static {
+    /// Reads the completions of the queue pairs that post in this way.
+    type Poller: Poller;
 
-impl Rdma {
-    /// Message `number` of a lane, unsignalled and with no id.
+    /// Requests in the form that is cheapest to post many times. The default value has none.
+    type Prepared: Default + Send;
+
+    /// The operations that it can post. A plan with another one is refused.
+    const OPERATIONS: &[Op];
+
+    /// At least one in this many requests must be signalled. The latency loops keep to it, and a
+    /// bandwidth plan that signals less often is refused.
+    const MAX_SIGNAL_EVERY: u32;
+
+    /// Makes a queue pair in the RESET state, whose sends and receives both complete on `poller`.
+    /// It must fail if it cannot meet `config`. The caller may then try again with smaller sizes.
+    fn create(
+        domain: &Arc<ProtectionDomain>,
+        poller: &mut Self::Poller,
+        config: QueuePairConfig<'_>,
+    ) -> Result<Self, Fault>;
+
+    /// The queue pair, which the caller connects. The caller never posts to it directly.
+    fn queue_pair(&self) -> &QueuePair;
+
+    /// Posts one request. When this returns, the device knows of it and needs no further call.
+    fn post(&self, request: &WorkRequest<'_>) -> Result<(), Fault>;
+
+    /// Converts `requests` for [`Self::post_prepared`], before a pass. Their number is a multiple of
+    /// `batch`. The result must keep alive whatever posting them will read.
+    fn prepare(&self, requests: &[WorkRequest<'_>], batch: usize) -> Self::Prepared;
+
+    /// Posts all the prepared requests in order, `times` times, which may be 0. It tells the device
+    /// once for each batch. Calls of [`Self::post`] may come in between.
+    fn post_prepared(&self, prepared: &mut Self::Prepared, times: u32) -> Result<(), Fault>;
+
+    /// Posts a receive into `segment`, whose completion carries `id`. It is not called if the queue
+    /// pair has a shared receive queue.
+    fn post_receive(&self, id: u64, segment: Segment<'_>) -> Result<(), Fault>;
+}
+
+/// One thread's completion queue, and a way of reading it.
+pub(in crate::transfer) trait Poller: Sized + Send + 'static {
+    /// Makes a queue that holds `depth` completions. [`Self::sleep`] is called only if `for_sleeping`.
+    fn create(
+        domain: &Arc<ProtectionDomain>,
+        depth: u32,
+        for_sleeping: bool,
+    ) -> Result<Self, Fault>;
+
+    /// Moves the completions that are ready into the start of `room`, and returns that part. Failed
+    /// completions are returned like the others. It must not wait, allocate or lock.
+    fn poll<'a>(&mut self, room: &'a mut [WorkCompletion]) -> Result<&'a [WorkCompletion], Fault>;
+
+    /// Sleeps until a completion may be ready, and for no longer than [`StopFlags::sleep`]. It may
+    /// return early, since the caller polls after each call.
+    fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault>;
+
+    /// Takes the asynchronous errors that the device has posted. It must not wait.
+    fn take_async_errors(&self) -> Vec<Fault>;
+}
+
+/// Posts with `ibv_post_send`. A batch is one linked list of requests.
+pub(in crate::transfer) struct PostSend(QueuePair);
+
+impl Posting for PostSend {
+    type Poller = PollCq;
+    type Prepared = RequestList;
+    const OPERATIONS: &[Op] = Op::ALL;
+    const MAX_SIGNAL_EVERY: u32 = u32::MAX;
+
+    fn create(
+        domain: &Arc<ProtectionDomain>,
+        poller: &mut PollCq,
+        config: QueuePairConfig<'_>,
+    ) -> Result<Self, Fault> {
+        QueuePair::new(domain, &poller.queue, config).map(Self)
+    }
+
+    fn queue_pair(&self) -> &QueuePair {
+        &self.0
+    }
+
     #[inline]
-    fn request(&self, index: usize, number: u32) -> WorkRequest<'_> {
-        let (lane, number) = (&self.lanes[index], number & NUMBER_MASK);
-        let content = if self.plan.verify { pattern::variant(number) } else { 0 };
-        let slot = self.layout.slot(index, number as usize);
-        let at = |offset: usize| RemoteAddress {
-            address: lane.remote.address.wrapping_add(offset as u64),
-            ..lane.remote
-        };
-        let word = at(self.layout.slot(index, 0));
-        let (verb, local) = match self.op {
-            Op::Send => (Verb::Send(lane.destination.as_ref()), content),
-            Op::Write => (Verb::Write(at(slot)), content),
-            Op::Read => (Verb::Read(at(content)), slot),
-            Op::FetchAdd => (Verb::FetchAdd(word), slot),
-            // The word holds the number of operations before this one.
-            Op::CompareSwap => {
-                (Verb::CompareSwap(word, lane.checked + u64::from(lane.in_flight)), slot)
-            }
-        };
-        WorkRequest {
-            id: 0,
-            verb,
-            region: &self.region,
-            range: local..local + self.bytes,
-            immediate: (self.arrival_signal == ArrivalSignal::Immediate)
-                .then_some(self.tag(number)),
-            signalled: false,
-            inline: !self.op.fetches() && (1..=self.inline_bytes as usize).contains(&self.bytes),
-        }
+    fn post(&self, request: &WorkRequest<'_>) -> Result<(), Fault> {
+        self.0.post(request)
     }
 
-    pub(super) fn chain(&self, lane: usize) -> RequestList {
-        let every = self.pipeline.signal_every;
-        let request = |number: u32| WorkRequest {
-            id: id(lane, every),
-            signalled: (number + 1).is_multiple_of(every),
-            ..self.request(lane, number)
-        };
-        let requests: Vec<_> = (0..self.pipeline.period()).map(request).collect();
-        RequestList::new(&requests, self.pipeline.batch as usize)
+    fn prepare(&self, requests: &[WorkRequest<'_>], batch: usize) -> RequestList {
+        RequestList::new(requests, batch)
     }
 
-    /// Posts one message by itself.
     #[inline]
-    pub(super) fn post(&mut self, index: usize, number: u32, signalled: bool) -> Result<(), Fault> {
-        let lane = &self.lanes[index];
-        let (id, message) = (id(index, lane.unsignalled + 1), self.request(index, number));
-        if self.arrival_signal == ArrivalSignal::Send {
-            lane.qp.post(&WorkRequest { id, ..message })?;
-            lane.qp.post(&WorkRequest {
-                signalled,
-                ..WorkRequest::send(id, &self.region, 0..0, None)
-            })?;
-        } else {
-            lane.qp.post(&WorkRequest { id, signalled, ..message })?;
-        }
-        let lane = &mut self.lanes[index];
-        lane.sent = lane.sent.wrapping_add(1);
-        lane.in_flight += 1;
-        lane.unsignalled = if signalled { 0 } else { lane.unsignalled + 1 };
-        Ok(())
+    fn post_prepared(&self, prepared: &mut RequestList, times: u32) -> Result<(), Fault> {
+        self.0.post_list(prepared, times)
     }
 
-    /// Sends what is no message: `bytes` of the token, and on UC and UD a tag.
-    pub(super) fn post_aside(&self, index: usize, bytes: usize, tag: u32) -> Result<(), Fault> {
-        let (lane, start) = (&self.lanes[index], self.mailbox());
-        let send = WorkRequest::send(
-            ASIDE | id(index, 0),
-            &self.region,
-            start..start + bytes,
-            lane.destination.as_ref(),
-        );
-        lane.qp.post(&WorkRequest { immediate: (!self.is_reliable()).then_some(tag), ..send })
+    #[inline]
+    fn post_receive(&self, id: u64, segment: Segment<'_>) -> Result<(), Fault> {
+        self.0.receive(id, segment)
+    }
+}
+
+/// Polls with `ibv_poll_cq`.
+pub(in crate::transfer) struct PollCq {
+    queue: Arc<CompletionQueue>,
+    waiter: CompletionWaiter,
+}
+
+impl Poller for PollCq {
+    fn create(
+        domain: &Arc<ProtectionDomain>,
+        depth: u32,
+        for_sleeping: bool,
+    ) -> Result<Self, Fault> {
+        let queue = CompletionQueue::new(domain.device(), depth, for_sleeping)?;
+        Ok(Self { queue, waiter: CompletionWaiter::default() })
     }
 
-    /// For what does not fill a chain: the end of a count, a paced stream, and a checked one.
-    #[inline(never)]
-    pub(super) fn push_singly(&mut self, most: u64) -> Result<u64, Fault> {
-        let (mut pushed, mut full) = (0, 0);
-        while pushed < most && full < self.lanes.len() {
-            let index = self.turn;
-            self.turn = (index + 1) % self.lanes.len();
-            full += 1;
-            if self.has_room_for_one(index) {
-                self.post(index, self.lanes[index].sent, true)?;
-                (pushed, full) = (pushed + 1, 0);
-            }
-        }
-        if self.uses_credits() && !self.is_reliable() {
-            self.probe_if_starved(pushed)?;
-        }
-        Ok(pushed)
+    #[inline]
+    fn poll<'a>(&mut self, room: &'a mut [WorkCompletion]) -> Result<&'a [WorkCompletion], Fault> {
+        self.queue.poll(room)
     }
 
-    fn has_room_for_one(&self, index: usize) -> bool {
-        let lane = &self.lanes[index];
-        let unchecked = lane.sent.wrapping_sub(lane.credited) & NUMBER_MASK;
-        lane.in_flight < self.pipeline.depth
-            && (!self.uses_credits() || unchecked < self.pipeline.depth)
+    fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
+        self.waiter.sleep(&self.queue, None, stop)
     }
 
-    /// A lost message or credit would hold a lane up for ever. A probe comes behind all that was
-    /// sent, so its answer frees every slot, however slow the other end has been.
-    fn probe_if_starved(&mut self, pushed: u64) -> Result<(), Fault> {
-        if pushed == 0 && self.starved.get_or_insert_with(Instant::now).elapsed() < PROBE_AFTER {
-            return Ok(());
-        }
-        self.starved = None;
-        for (index, lane) in
-            self.lanes.iter().enumerate().filter(|(_, lane)| pushed == 0 && lane.in_flight == 0)
-        {
-            let last = lane.sent.wrapping_sub(1) & NUMBER_MASK;
-            self.post_aside(index, 0, (PROBE + u32::from(self.pass)) << NUMBER_BITS | last)?;
-        }
-        Ok(())
+    fn take_async_errors(&self) -> Vec<Fault> {
+        self.queue.device().take_async_errors()
     }
 }

@@ -1,4 +1,4 @@
-//! Channels of TCP and UDP sockets.
+//! The TCP and UDP transports.
 
 mod tcp;
 mod udp;
@@ -12,12 +12,12 @@ use model::transfer::TransferPlan;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use socket2::Socket;
-pub(super) use tcp::Tcp;
-pub(super) use udp::Udp;
+pub(super) use tcp::TcpTransport;
+pub(super) use udp::UdpTransport;
 
-use super::channel::Part;
+use super::transport::ThreadShare;
 
-/// What a call on a non-blocking socket moved, or `None` if it would have had to wait.
+/// How many bytes a call on a non-blocking socket moved, or `None` if it would have had to wait.
 #[inline]
 fn moved(call: &str, result: io::Result<usize>) -> Result<Option<usize>, Fault> {
     match result {
@@ -29,33 +29,37 @@ fn moved(call: &str, result: io::Result<usize>) -> Result<Option<usize>, Fault> 
     }
 }
 
-/// Deals `sockets` out to the parts, in order.
-fn deal(sockets: Vec<Socket>, parts: &[Part]) -> impl Iterator<Item = (Part, Vec<Socket>)> {
+/// Gives each thread's share its number of sockets, in order.
+fn split_by_share(
+    sockets: Vec<Socket>,
+    shares: &[ThreadShare],
+) -> impl Iterator<Item = (ThreadShare, Vec<Socket>)> {
     let mut sockets = sockets.into_iter();
-    parts.iter().map(move |&part| (part, sockets.by_ref().take(part.lanes).collect()))
+    shares.iter().map(move |&share| (share, sockets.by_ref().take(share.lanes).collect()))
 }
 
-/// Wakes when any of a channel's sockets has changed since it last would have had to wait.
-struct Doorbell(Option<OwnedFd>);
+/// Sleeps until any of a transport's sockets becomes ready, after a call on it would have had to
+/// wait.
+struct SocketWaiter(Option<OwnedFd>);
 
-impl Doorbell {
-    /// Only for a plan that sleeps: being watched slows every packet a little.
+impl SocketWaiter {
+    /// Watches the sockets only if the plan sleeps, because epoll slows every packet a little.
     fn new(plan: &TransferPlan, sockets: &[Socket], interest: EventFlags) -> Result<Self, Fault> {
-        let watch = || {
+        let create = || {
             let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             let add = |socket| {
                 epoll::add(&epoll, socket, EventData::new_u64(0), interest | EventFlags::ET)
             };
             sockets.iter().try_for_each(add).map(|()| epoll)
         };
-        plan.wait.then(watch).transpose().map(Self).map_err(|errno| Fault::call("epoll", errno))
+        plan.wait.then(create).transpose().map(Self).map_err(|errno| Fault::call("epoll", errno))
     }
 
     fn sleep(&self) {
-        const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+        const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
         if let Some(epoll) = &self.0 {
-            // Being woken early by a signal is harmless: the caller loops.
-            let _ = epoll::wait(epoll, &mut [MaybeUninit::uninit(); 16], Some(&NAP));
+            // A signal may end the sleep early. That is harmless, since the caller loops.
+            let _ = epoll::wait(epoll, &mut [MaybeUninit::uninit(); 16], Some(&LONGEST_SLEEP));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! TCP, where a message is so many bytes of the stream, written with one call if it can be.
+//! The TCP transport. A message is a fixed number of bytes of the stream, and is written with one
+//! call if possible.
 
 use std::io::Read;
 use std::os::fd::AsFd;
@@ -11,80 +12,90 @@ use protocol::message::DataOffer;
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
-use super::{Doorbell, deal, moved};
-use crate::sockets::{News, STRANGERS, Sockets, new_socket};
+use super::{SocketWaiter, moved, split_by_share};
+use crate::sockets::{RecordSockets, SPARE_CONNECTIONS, SocketEvent, new_socket};
 use crate::stop::StopFlags;
-use crate::transfer::channel::{Channel, Part, Rally, Setup, Sleep, Stream};
 use crate::transfer::pattern;
+use crate::transfer::transport::{
+    MessageStream, RoundTrip, Sleep, ThreadShare, TransferSetup, TransferTransport,
+    TransportProperties,
+};
 
-/// The most read with one call. Larger would fall out of the cache.
+/// The most that one call reads. A larger buffer would not stay in the CPU's cache.
 const READ_BYTES: usize = 256 << 10;
 
 struct Lane {
     socket: Socket,
-    /// Whole messages, and how far the one under way has got.
+    /// How many whole messages have been written.
     written: u32,
+    /// How many bytes of the current message have been written, if one is under way.
     writing: Option<usize>,
+    /// How many whole messages have been read.
     read: u32,
+    /// How many bytes of the next message have been read.
     reading: usize,
 }
 
-pub(in crate::transfer) struct Tcp {
+pub(in crate::transfer) struct TcpTransport {
     lanes: Vec<Lane>,
-    doorbell: Doorbell,
+    waiter: SocketWaiter,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
     kind: Kind,
     verify: bool,
     initiates: bool,
     bytes: usize,
-    turn: usize,
-    /// Written in full since the last reaping.
+    next_lane: usize,
+    /// How many messages were written in full since the last `poll_completed`.
     finished: u64,
 }
 
-impl Channel for Tcp {
-    fn connect(setup: &Setup<'_>, parts: &[Part]) -> Result<Vec<Self>, Fault> {
-        let (plan, count) = (setup.plan, parts.iter().map(|part| part.lanes).sum());
+impl TransferTransport for TcpTransport {
+    fn connect(setup: &TransferSetup<'_>, shares: &[ThreadShare]) -> Result<Vec<Self>, Fault> {
+        let (plan, count) = (setup.plan, shares.iter().map(|share| share.lanes).sum());
         let sockets =
             if setup.role == Role::Client { dial(setup, count)? } else { accept(setup, count)? };
-        let channel = |(part, sockets): (Part, Vec<Socket>)| {
+        let transport = |(share, sockets): (ThreadShare, Vec<Socket>)| {
             let lane = |socket| Lane { socket, written: 0, writing: None, read: 0, reading: 0 };
             Ok(Self {
-                doorbell: Doorbell::new(plan, &sockets, EventFlags::IN | EventFlags::OUT)?,
+                waiter: SocketWaiter::new(plan, &sockets, EventFlags::IN | EventFlags::OUT)?,
                 lanes: sockets.into_iter().map(lane).collect(),
-                outgoing: pattern::run_of_bytes(plan.layout().outgoing_bytes),
+                outgoing: pattern::pattern_bytes(plan.layout().outgoing_bytes),
                 incoming: vec![1; READ_BYTES],
                 kind: plan.kind,
                 verify: plan.verify,
-                initiates: part.initiates,
+                initiates: share.initiates,
                 bytes: 1,
-                turn: 0,
+                next_lane: 0,
                 finished: 0,
             })
         };
-        deal(sockets, parts).map(channel).collect()
+        split_by_share(sockets, shares).map(transport).collect()
+    }
+
+    fn properties(&self) -> TransportProperties {
+        TransportProperties { is_reliable: true, ..Default::default() }
     }
 
     fn begin(&mut self, _: u8, bytes: usize) -> Result<(), Fault> {
-        (self.bytes, self.turn) = (bytes, 0);
+        (self.bytes, self.next_lane) = (bytes, 0);
         self.set_nodelay(self.kind == Kind::Latency)
     }
 }
 
-/// One at a time, each presenting the token and its number.
-fn dial(setup: &Setup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
+/// Connects the sockets one at a time. Each sends the token and its lane's number.
+fn dial(setup: &TransferSetup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
     let (ours, mut theirs) = setup.path.addresses(setup.role)?;
     theirs.set_port(setup.receive_offer()?.ports.first().copied().unwrap_or(0));
-    let mut sockets = Sockets::<RECORD_BYTES>::new(count)?;
+    let mut sockets = RecordSockets::<RECORD_BYTES>::new(count)?;
     for slot in 0..count as u32 {
         let socket = new_socket(ours)?;
         socket.bind(&ours.into()).map_err(|error| Fault::call("bind", error))?;
         let index = sockets.add(socket)?;
         sockets.connect(index, theirs)?;
-        setup.await_joining(|| match sockets.next()? {
-            Some((_, News::Connected)) => Ok(Some(())),
-            Some((_, News::Ended(fault))) => Err(fault.unwrap_or_else(closed)),
+        setup.await_connecting(|| match sockets.next()? {
+            Some((_, SocketEvent::Connected)) => Ok(Some(())),
+            Some((_, SocketEvent::Ended(fault))) => Err(fault.unwrap_or_else(closed)),
             _ => Ok(None).inspect(|_| _ = setup.link.stop_flags().sleep(&[sockets.as_fd()])),
         })?;
         sockets
@@ -94,28 +105,30 @@ fn dial(setup: &Setup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
     Ok((0..count).filter_map(|index| sockets.remove(index)).collect())
 }
 
-fn accept(setup: &Setup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
-    let mut sockets = Sockets::<RECORD_BYTES>::new(count + STRANGERS)?;
+/// Accepts a socket for each lane, and closes any that does not send the token.
+fn accept(setup: &TransferSetup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
+    let mut sockets = RecordSockets::<RECORD_BYTES>::new(count + SPARE_CONNECTIONS)?;
     let port = sockets.listen(setup.path.addresses(setup.role)?.0)?;
     setup.send_offer(DataOffer { ports: vec![port], ..DataOffer::default() })?;
     let mut lanes: Vec<Option<usize>> = vec![None; count];
     for _ in 0..count {
-        setup.await_joining(|| {
+        setup.await_connecting(|| {
             match sockets.next()? {
-                Some((index, News::Record(bytes))) => match JoinRecord::parse(&bytes, &setup.token)
-                {
-                    Some(JoinRecord::Join { slot, .. })
-                        if lanes.get(slot as usize) == Some(&None) =>
-                    {
-                        lanes[slot as usize] = Some(index);
-                        return Ok(Some(()));
+                Some((index, SocketEvent::Record(bytes))) => {
+                    match JoinRecord::parse(&bytes, &setup.token) {
+                        Some(JoinRecord::Join { slot, .. })
+                            if lanes.get(slot as usize) == Some(&None) =>
+                        {
+                            lanes[slot as usize] = Some(index);
+                            return Ok(Some(()));
+                        }
+                        _ => drop(sockets.remove(index)),
                     }
-                    _ => drop(sockets.remove(index)),
-                },
-                Some((index, News::Ended(_))) if lanes.contains(&Some(index)) => {
+                }
+                Some((index, SocketEvent::Ended(_))) if lanes.contains(&Some(index)) => {
                     return Err(closed());
                 }
-                Some((index, News::Ended(_))) => drop(sockets.remove(index)),
+                Some((index, SocketEvent::Ended(_))) => drop(sockets.remove(index)),
                 Some(_) => {}
                 None => _ = setup.link.stop_flags().sleep(&[sockets.as_fd()]),
             }
@@ -132,13 +145,13 @@ fn closed() -> Fault {
     Fault::peer_lost("it closed a data connection")
 }
 
-impl Tcp {
+impl TcpTransport {
     fn set_nodelay(&self, on: bool) -> Result<(), Fault> {
         let set = |lane: &Lane| lane.socket.set_tcp_nodelay(on);
         self.lanes.iter().try_for_each(set).map_err(|error| Fault::call("setsockopt", error))
     }
 
-    /// Goes on with the lane's message until it is all written or the socket is full.
+    /// Continues the lane's message until it is all written or the socket is full.
     #[inline]
     fn write(&mut self, index: usize) -> Result<(), Fault> {
         let lane = &mut self.lanes[index];
@@ -155,7 +168,7 @@ impl Tcp {
         Ok(())
     }
 
-    /// Reads until at least one message is whole or the socket is empty, and returns how many are.
+    /// Reads until a message is complete or the socket is empty. Returns how many were completed.
     #[inline]
     fn read(&mut self, index: usize) -> Result<u64, Fault> {
         let lane = &mut self.lanes[index];
@@ -181,40 +194,41 @@ impl Tcp {
     }
 }
 
-impl Sleep for Tcp {
+impl Sleep for TcpTransport {
     fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
-        self.doorbell.sleep();
+        self.waiter.sleep();
         Ok(())
     }
 }
 
-impl Rally for Tcp {
+impl RoundTrip for TcpTransport {
     fn send(&mut self, lane: usize) -> Result<(), Fault> {
         self.lanes[lane].writing = Some(0);
         self.write(lane)
     }
 
-    /// Lanes take turns, so only one can be next, and only it or the one before can be half sent.
+    /// The lanes take turns, so only one can receive next. Only that lane, or at the responder the
+    /// one before it, can have a half-written message.
     fn receive(&mut self) -> Result<Option<usize>, Fault> {
-        let (index, count) = (self.turn, self.lanes.len());
+        let (index, count) = (self.next_lane, self.lanes.len());
         self.write(if self.initiates { index } else { (index + count - 1) % count })?;
         if self.read(index)? == 0 {
             return Ok(None);
         }
-        self.turn = (index + 1) % count;
+        self.next_lane = (index + 1) % count;
         Ok(Some(index))
     }
 }
 
-impl Stream for Tcp {
+impl MessageStream for TcpTransport {
     fn push(&mut self, most: u64) -> Result<u64, Fault> {
         let mut pushed = 0;
         for _ in 0..self.lanes.len() {
             if pushed == most {
                 break;
             }
-            let index = self.turn;
-            self.turn = (index + 1) % self.lanes.len();
+            let index = self.next_lane;
+            self.next_lane = (index + 1) % self.lanes.len();
             if self.lanes[index].writing.is_none() {
                 self.send(index)?;
                 pushed += 1;
@@ -223,7 +237,7 @@ impl Stream for Tcp {
         Ok(pushed)
     }
 
-    fn reap(&mut self) -> Result<u64, Fault> {
+    fn poll_completed(&mut self) -> Result<u64, Fault> {
         let mut lanes = 0..self.lanes.len();
         if !self.initiates {
             return lanes.map(|index| self.read(index)).sum();
@@ -232,7 +246,8 @@ impl Stream for Tcp {
         Ok(std::mem::take(&mut self.finished))
     }
 
-    /// Nagle's rule would hold the last few bytes back until an acknowledgement came.
+    /// Turns off Nagle's algorithm, which would hold the last few bytes back until an
+    /// acknowledgement came.
     fn flush(&mut self) -> Result<(), Fault> {
         self.set_nodelay(true)
     }

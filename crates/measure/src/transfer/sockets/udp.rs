@@ -1,4 +1,5 @@
-//! UDP, where a message is a datagram whose first byte tells which variant it is.
+//! The UDP transport. A message is one datagram, and its first byte shows which variant of the
+//! pattern it is.
 
 use std::io::Read;
 use std::net::{SocketAddr, UdpSocket};
@@ -11,34 +12,38 @@ use protocol::{Message, Token};
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
-use super::{Doorbell, deal, moved};
+use super::{SocketWaiter, moved, split_by_share};
 use crate::stop::StopFlags;
-use crate::transfer::channel::{Channel, Part, Rally, Setup, Sleep, Stream};
 use crate::transfer::pattern;
+use crate::transfer::transport::{
+    MessageStream, RoundTrip, Sleep, ThreadShare, TransferSetup, TransferTransport,
+    TransportProperties,
+};
 
 /// The kernel lowers this to `net.core.rmem_max`.
 const RECEIVE_BUFFER_BYTES: usize = 4 << 20;
 const GREET_AGAIN: Duration = Duration::from_millis(250);
-const GLANCE: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-pub(in crate::transfer) struct Udp {
+pub(in crate::transfer) struct UdpTransport {
     sockets: Vec<Socket>,
-    doorbell: Doorbell,
+    waiter: SocketWaiter,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
-    /// A late greeting could otherwise pass for a message of its size.
+    /// The token and the challenge. A late copy of either must not be counted as a message of that
+    /// size.
     greetings: [Token; 2],
     verify: bool,
     initiates: bool,
     bytes: usize,
-    turn: usize,
-    /// Of the last message sent or, at the end that answers, received.
+    next_lane: usize,
+    /// The variant of the last message sent or, at the responding end, received.
     variant: usize,
     finished: u64,
 }
 
-impl Channel for Udp {
-    fn connect(setup: &Setup<'_>, parts: &[Part]) -> Result<Vec<Self>, Fault> {
+impl TransferTransport for UdpTransport {
+    fn connect(setup: &TransferSetup<'_>, shares: &[ThreadShare]) -> Result<Vec<Self>, Fault> {
         let (plan, (ours, theirs)) = (setup.plan, setup.path.addresses(setup.role)?);
         let open = |_| {
             let socket = UdpSocket::bind(ours).map_err(|error| Fault::call("bind", error))?;
@@ -49,34 +54,40 @@ impl Channel for Udp {
             .map_err(|error| Fault::call("setsockopt", error))?;
             Ok(socket)
         };
-        let sockets = (0..parts.iter().map(|part| part.lanes).sum())
+        let sockets = (0..shares.iter().map(|share| share.lanes).sum())
             .map(open)
             .collect::<Result<Vec<_>, Fault>>()?;
         let challenge = match setup.role {
             Role::Client => greet(setup, &sockets, theirs)?,
             Role::Server => await_greetings(setup, &sockets)?,
         };
-        let channel = |(part, sockets): (Part, Vec<Socket>)| {
-            let streams_out = part.initiates && plan.kind == Kind::Bandwidth;
+        let transport = |(share, sockets): (ThreadShare, Vec<Socket>)| {
+            let streams_out = share.initiates && plan.kind == Kind::Bandwidth;
             Ok(Self {
-                doorbell: Doorbell::new(
+                waiter: SocketWaiter::new(
                     plan,
                     &sockets,
                     if streams_out { EventFlags::OUT } else { EventFlags::IN },
                 )?,
                 sockets,
-                outgoing: pattern::run_of_bytes(plan.layout().outgoing_bytes),
+                outgoing: pattern::pattern_bytes(plan.layout().outgoing_bytes),
                 incoming: vec![1; TransferPlan::MAX_UDP_BYTES as usize + 32],
                 greetings: [setup.token, challenge],
                 verify: plan.verify,
-                initiates: part.initiates,
+                initiates: share.initiates,
                 bytes: 1,
-                turn: 0,
+                next_lane: 0,
                 variant: 0,
                 finished: 0,
             })
         };
-        deal(sockets.into_iter().map(Socket::from).collect(), parts).map(channel).collect()
+        split_by_share(sockets.into_iter().map(Socket::from).collect(), shares)
+            .map(transport)
+            .collect()
+    }
+
+    fn properties(&self) -> TransportProperties {
+        TransportProperties { is_reliable: false, ..Default::default() }
     }
 
     fn begin(&mut self, _: u8, bytes: usize) -> Result<(), Fault> {
@@ -85,9 +96,16 @@ impl Channel for Udp {
     }
 }
 
-/// Sends the token on each socket until the server's challenge comes back on it, and returns that
-/// over the control connection. A forged source address could not, so cannot draw a stream.
-fn greet(setup: &Setup<'_>, sockets: &[UdpSocket], mut server: SocketAddr) -> Result<Token, Fault> {
+/// Sends the token on each socket until the server's challenge comes back on it. It then returns
+/// the challenge over the control connection.
+///
+/// A client with a forged source address never sees the challenge, so it cannot make the server
+/// send a stream to someone else.
+fn greet(
+    setup: &TransferSetup<'_>,
+    sockets: &[UdpSocket],
+    mut server: SocketAddr,
+) -> Result<Token, Fault> {
     let ports = setup.receive_offer()?.ports;
     if ports.len() != sockets.len() {
         return Err(Fault::protocol("it offered the wrong number of ports"));
@@ -97,12 +115,12 @@ fn greet(setup: &Setup<'_>, sockets: &[UdpSocket], mut server: SocketAddr) -> Re
         server.set_port(port);
         socket.connect(server).map_err(|error| Fault::call("connect", error))?;
         let mut last = None::<Instant>;
-        setup.await_joining(|| {
+        setup.await_connecting(|| {
             if last.is_none_or(|last| last.elapsed() >= GREET_AGAIN) {
                 moved("send", socket.send(&setup.token))?;
                 last = Some(Instant::now());
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
             moved("recv", socket.recv(&mut challenge))
         })?;
     }
@@ -110,7 +128,7 @@ fn greet(setup: &Setup<'_>, sockets: &[UdpSocket], mut server: SocketAddr) -> Re
     setup.link.expect(&Message::Prepared).map(|()| challenge)
 }
 
-fn await_greetings(setup: &Setup<'_>, sockets: &[UdpSocket]) -> Result<Token, Fault> {
+fn await_greetings(setup: &TransferSetup<'_>, sockets: &[UdpSocket]) -> Result<Token, Fault> {
     let port = |socket: &UdpSocket| socket.local_addr().map(|address| address.port());
     let ports = sockets.iter().map(port).collect::<Result<_, _>>();
     let ports = ports.map_err(|error| Fault::call("getsockname", error))?;
@@ -118,11 +136,11 @@ fn await_greetings(setup: &Setup<'_>, sockets: &[UdpSocket]) -> Result<Token, Fa
     let (challenge, mut client) = (crate::random(), None);
     let mut greeted = vec![false; sockets.len()];
     while !setup.link.stop_flags().has_message() {
-        setup.await_joining(|| {
+        setup.await_connecting(|| {
             let mut token = [0; 17];
             for (socket, greeted) in sockets.iter().zip(&mut greeted) {
                 let Ok((16, from)) = socket.recv_from(&mut token) else { continue };
-                // All lanes must lead to one host, since one challenge vouches for them all.
+                // All lanes must lead to one host, because they share one challenge.
                 if token.starts_with(&setup.token) && *client.get_or_insert(from.ip()) == from.ip()
                 {
                     socket.connect(from).map_err(|error| Fault::call("connect", error))?;
@@ -131,7 +149,7 @@ fn await_greetings(setup: &Setup<'_>, sockets: &[UdpSocket]) -> Result<Token, Fa
                     return Ok(Some(()));
                 }
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
             Ok(setup.link.stop_flags().has_message().then_some(()))
         })?;
     }
@@ -141,13 +159,13 @@ fn await_greetings(setup: &Setup<'_>, sockets: &[UdpSocket]) -> Result<Token, Fa
     setup.link.send(&Message::Prepared).map(|()| challenge)
 }
 
-impl Udp {
-    /// Whether the socket took it.
+impl UdpTransport {
+    /// Sends one message, and returns whether the socket accepted it.
     #[inline]
     fn write(&mut self, lane: usize) -> Result<bool, Fault> {
         let message = &self.outgoing[self.variant..][..self.bytes];
         match self.sockets[lane].send(message) {
-            // A full queue on the interface, which is a loss like any other.
+            // The interface's queue is full. The message counts as sent and lost.
             Err(error)
                 if error.raw_os_error() == Some(rustix::io::Errno::NOBUFS.raw_os_error()) =>
             {
@@ -157,12 +175,13 @@ impl Udp {
         }
     }
 
-    /// The lane and variant of the next message of this pass, from whichever socket has one.
+    /// Returns the lane and the variant of the next message of this pass, from any socket that has
+    /// one.
     #[inline]
     fn read(&mut self) -> Result<Option<(usize, usize)>, Fault> {
         for _ in 0..self.sockets.len() {
-            let lane = self.turn;
-            self.turn = (lane + 1) % self.sockets.len();
+            let lane = self.next_lane;
+            self.next_lane = (lane + 1) % self.sockets.len();
             while let Some(bytes) = moved("recv", self.sockets[lane].read(&mut self.incoming))? {
                 let got = &self.incoming[..bytes];
                 if bytes != self.bytes || self.greetings.iter().any(|greeting| greeting == got) {
@@ -183,14 +202,14 @@ impl Udp {
     }
 }
 
-impl Sleep for Udp {
+impl Sleep for UdpTransport {
     fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
-        self.doorbell.sleep();
+        self.waiter.sleep();
         Ok(())
     }
 }
 
-impl Rally for Udp {
+impl RoundTrip for UdpTransport {
     fn send(&mut self, lane: usize) -> Result<(), Fault> {
         if self.initiates {
             self.next_variant();
@@ -209,12 +228,12 @@ impl Rally for Udp {
     }
 }
 
-impl Stream for Udp {
+impl MessageStream for UdpTransport {
     fn push(&mut self, _: u64) -> Result<u64, Fault> {
         self.next_variant();
         for _ in 0..self.sockets.len() {
-            let lane = self.turn;
-            self.turn = (lane + 1) % self.sockets.len();
+            let lane = self.next_lane;
+            self.next_lane = (lane + 1) % self.sockets.len();
             if self.write(lane)? {
                 self.finished += 1;
                 return Ok(1);
@@ -223,7 +242,7 @@ impl Stream for Udp {
         Ok(0)
     }
 
-    fn reap(&mut self) -> Result<u64, Fault> {
+    fn poll_completed(&mut self) -> Result<u64, Fault> {
         match self.initiates {
             true => Ok(std::mem::take(&mut self.finished)),
             false => Ok(self.read()?.is_some().into()),

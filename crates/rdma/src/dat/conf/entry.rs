@@ -7,7 +7,8 @@ use model::machine::{Port, PortName};
 use model::text::printable;
 use model::{Fault, Machine};
 
-/// How a provider makes connections, as its library's name tells. In order of preference.
+/// How a provider makes connections. The name of its library shows which it is. The variants are in
+/// our order of preference.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ProviderKind {
     /// Through librdmacm.
@@ -16,16 +17,20 @@ pub enum ProviderKind {
     Scm,
     /// Over a UD queue pair of its own.
     Ucm,
+    /// A library that we do not know.
     Other,
 }
 
+/// One usable line of dat.conf.
 #[derive(Debug, Clone, PartialEq)]
 pub struct DatEntry {
+    /// The name by which programs open the adapter.
     pub name: String,
+    /// The provider's shared library.
     pub library: String,
     /// `"INTERFACE 0"` or `"ADDRESS 0"` for cma; `"DEVICE PORT"` for the others.
     pub parameters: String,
-    /// The file and line.
+    /// The file and the line number, for messages.
     pub place: String,
 }
 
@@ -36,6 +41,7 @@ impl fmt::Display for DatEntry {
 }
 
 impl DatEntry {
+    /// Recognises the provider by the file name of its library.
     pub fn kind(&self) -> ProviderKind {
         let file = self.library.rsplit('/').next().unwrap_or_default();
         match file.split('.').next() {
@@ -46,7 +52,7 @@ impl DatEntry {
         }
     }
 
-    /// A fault of this entry; `what` follows its name.
+    /// Makes a fault about this entry. In the message, `what` follows the entry's name.
     pub fn fault(&self, what: &str, fix: impl Into<String>) -> Fault {
         Fault::DatConf { problem: format!("{self} {}", printable(what)), fix: fix.into() }
     }
@@ -59,7 +65,8 @@ impl DatEntry {
         )
     }
 
-    /// Providers cut the parameters at the first space, and silently give up if there is none.
+    /// Providers split the parameters at the first space. If there is none, they fail without a
+    /// message.
     pub(super) fn check_parameters(&self) -> Result<(), Fault> {
         let example = match self.kind() {
             ProviderKind::Cma if self.parameters.find(' ').is_none_or(|at| at == 0) => "ib0 0",
@@ -82,7 +89,8 @@ impl DatEntry {
         Some(PortName { device: device.to_owned(), port })
     }
 
-    /// The address that a cma entry means: an interface's first, a number, or this host's name.
+    /// The address that a cma entry stands for. The entry may give an interface (meaning its first
+    /// address), an address, or this host's name.
     pub fn address(&self) -> Option<Ipv4Addr> {
         let target = self.target();
         let of_own_name = || {
@@ -93,7 +101,7 @@ impl DatEntry {
         first_address(target).or_else(|| target.parse().ok()).or_else(of_own_name)
     }
 
-    /// Whether it opens this port, and for cma this address of it.
+    /// Whether the entry opens this port. A cma entry must also use this address.
     pub fn fits(&self, port: &PortName, address: IpAddr) -> bool {
         let by_address = || self.address().map(IpAddr::V4) == Some(address);
         let by_name = || self.port_name().as_ref() == Some(port);
@@ -104,7 +112,8 @@ impl DatEntry {
         }
     }
 
-    /// The active port that it opens. For a library that we do not know there is no telling.
+    /// Finds the port that the entry opens, and fails unless it is active. Returns `None` for a
+    /// library that we do not know.
     pub fn port<'a>(&self, machine: &'a Machine) -> Result<Option<&'a Port>, Fault> {
         let target = self.target();
         let fault = |what: String| {
@@ -151,7 +160,8 @@ fn first_address(interface: &str) -> Option<Ipv4Addr> {
     all.iter().filter(|each| each.name == interface).find_map(|each| ipv4(each.ip()))
 }
 
-/// The name by which a provider would find this very address, if there is one.
+/// The name of the interface that has `address`. A provider uses an interface's first address, so
+/// this is `None` if `address` is not the first.
 pub fn interface_of(address: IpAddr) -> Option<String> {
     let name = if_addrs::get_if_addrs().ok()?.into_iter().find(|each| each.ip() == address)?.name;
     (first_address(&name)? == address).then_some(name)

@@ -16,7 +16,7 @@ const FIELDS: [&str; 8] = [
 /// Why a line cannot be used.
 #[derive(Debug, PartialEq)]
 pub(super) struct LineError {
-    /// Follows the entry's name.
+    /// In the message, this follows the entry's name.
     pub problem: String,
     pub fix: String,
 }
@@ -25,11 +25,11 @@ fn line_error<T>(problem: impl Into<String>, fix: impl Into<String>) -> Result<T
     Err(LineError { problem: problem.into(), fix: fix.into() })
 }
 
-/// The fields of a line, and whether its last quote was left open.
+/// Splits a line into its fields. Also returns whether its last quote was left open.
 pub(super) fn split(line: &str) -> (Vec<String>, bool) {
     let (mut fields, mut rest) = (Vec::new(), line.chars().peekable());
     loop {
-        // Beyond libdat2's blanks, the no-break spaces of a line pasted from a web page.
+        // Unlike libdat2, also skip the no-break spaces of a line that was pasted from a web page.
         while rest.next_if(|c| c.is_whitespace()).is_some() {}
         let mut field = String::new();
         match rest.next() {
@@ -52,8 +52,8 @@ pub(super) fn split(line: &str) -> (Vec<String>, bool) {
     }
 }
 
-/// The library and the adapter parameters, if libdat2 would give this line to a program built for
-/// uDAPL 2.0 without threads, as dtestcm is.
+/// Returns the library and the adapter parameters. Fails unless libdat2 would give this line to a
+/// program that is built for uDAPL 2.0 without threads, as dtestcm is.
 pub(super) fn check(fields: &[String], open_quote: bool) -> Result<(&str, &str), LineError> {
     if open_quote {
         return line_error("has a quote that is never closed", "Close the quote on the same line.");
@@ -131,7 +131,7 @@ fn wrong_count<T>(fields: &[String]) -> Result<T, LineError> {
     }
 }
 
-/// `2.0`.
+/// Parses a version such as `2.0`.
 fn pair(text: &str) -> Option<(u32, u32)> {
     let number = |digits: &str| digits.parse().ok().filter(|_| !digits.starts_with('+'));
     let (major, minor) = text.split_once('.')?;

@@ -16,19 +16,22 @@ use model::machine::PortName;
 use model::text::printable;
 use model::{Fault, QpType};
 
-/// Debian's, then Red Hat's.
+/// Where Debian keeps the file, and then where Red Hat does.
 pub const USUAL_PLACES: [&str; 2] = ["/etc/dat.conf", "/etc/rdma/dat.conf"];
-/// The stock file has 6 KiB.
+/// The largest file that is read. The one that comes with uDAPL has 6 KiB.
 const MOST_BYTES: u64 = 1 << 20;
 
+/// A parsed dat.conf. A line that is wrong does not affect the other lines.
 pub struct DatConf {
     file: String,
-    /// Each line that is no comment: its first field, and what it amounts to.
+    /// For each line that is not a comment: its first field, and its entry or what is wrong with
+    /// it.
     lines: Vec<(String, Result<DatEntry, Fault>)>,
 }
 
 impl DatConf {
-    /// The file that libdat2 would read. `None` if DAT_OVERRIDE is not set and there is none.
+    /// Reads the file that libdat2 would read. Returns `None` if DAT_OVERRIDE is not set and no
+    /// file is in the usual places.
     pub fn find() -> Result<Option<Self>, Fault> {
         let named = super::environment::variable("DAT_OVERRIDE").filter(|path| !path.is_empty());
         Self::find_in(named.as_deref().map(Path::new), &USUAL_PLACES.map(Path::new))
@@ -36,8 +39,10 @@ impl DatConf {
 
     fn find_in(named: Option<&Path>, usual: &[&Path]) -> Result<Option<Self>, Fault> {
         let Some(path) = named.or_else(|| usual.iter().copied().find(|path| path.exists())) else {
+            log::debug!("{}", missing());
             return Ok(None);
         };
+        log::debug!("reading {}", path.display());
         let file = printable(&path.to_string_lossy()).into_owned();
         let (problem, fix) = match read(path) {
             Ok(bytes) => return Ok(Some(Self::parse(&file, &bytes))),
@@ -56,6 +61,7 @@ impl DatConf {
         Err(Fault::DatConf { problem, fix: fix.into() })
     }
 
+    /// Parses `bytes`. `file` is the name to use in messages.
     pub fn parse(file: &str, bytes: &[u8]) -> Self {
         let line = |(text, number): (&str, u32)| {
             let (fields, open_quote) = line::split(text);
@@ -77,16 +83,19 @@ impl DatConf {
         Self { file: file.to_owned(), lines }
     }
 
+    /// The usable lines, in the file's order.
     pub fn entries(&self) -> impl Iterator<Item = &DatEntry> {
         self.lines.iter().filter_map(|(_, entry)| entry.as_ref().ok())
     }
 
+    /// What is wrong with each of the other lines.
     pub fn flaws(&self) -> impl Iterator<Item = &Fault> {
         self.lines.iter().filter_map(|(_, entry)| entry.as_ref().err())
     }
 
-    /// The first entry of this name that `loads`, as libdat2 tries duplicates in order. If there is
-    /// none, the fault is of the line that came nearest.
+    /// Returns the first entry of this name for which `loads` succeeds, since libdat2 also tries
+    /// duplicates in order. If there is none, the fault is about the line that came nearest to
+    /// working.
     pub fn named(
         &self,
         name: &str,
@@ -94,7 +103,7 @@ impl DatConf {
     ) -> Result<&DatEntry, Fault> {
         let mut flaws = self.lines.iter().filter(|(its, _)| its == name);
         let line_error = || flaws.find_map(|(_, entry)| entry.clone().err());
-        first_that(self.entries().filter(|entry| entry.name == name), loads)
+        first_that_loads(self.entries().filter(|entry| entry.name == name), loads)
             .map_err(|fault| fault.or_else(line_error).unwrap_or_else(|| self.no_such(name)))
     }
 
@@ -117,7 +126,8 @@ impl DatConf {
     }
 }
 
-/// The entry with which to reach `address` of `port`: the one `named`, or the best that fits.
+/// Chooses the entry for `address` on `port`. That is the one `named`, or else the best one that
+/// fits. A fault includes the line to add.
 pub fn entry_for(
     conf: Option<&DatConf>,
     named: Option<&str>,
@@ -141,7 +151,7 @@ pub fn entry_for(
             fix: format!("Make {} with this line: {line}", USUAL_PLACES[0]),
         });
     };
-    // cma has no UD, and a ucm client needs more of the server than its IP address.
+    // cma has no UD. A ucm client needs to know more about the server than its IP address.
     let suits = |entry: &&DatEntry| match entry.kind() {
         ProviderKind::Cma => qp_type != QpType::Ud,
         ProviderKind::Scm => true,
@@ -153,7 +163,7 @@ pub fn entry_for(
     let add = format!("Add this line to {}: {line}", conf.file);
     let Some(name) = named else {
         let problem = format!("{} has no entry for {port} ({address})", conf.file);
-        let found = first_that(fitting.into_iter(), loads).cloned();
+        let found = first_that_loads(fitting.into_iter(), loads).cloned();
         return found.map_err(|fault| fault.unwrap_or(Fault::DatConf { problem, fix: add }));
     };
     let entry = conf.named(name, loads)?;
@@ -177,16 +187,19 @@ fn cma_line(name: &str, target: &str) -> String {
     format!("{name} u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 \"{target} 0\" \"\"")
 }
 
-/// The first that passes, or else the first fault.
-fn first_that<'a>(
+/// Returns the first entry that loads. If none does, returns the first one's fault.
+fn first_that_loads<'a>(
     entries: impl Iterator<Item = &'a DatEntry>,
-    passes: impl Fn(&DatEntry) -> Result<(), Fault>,
+    loads: impl Fn(&DatEntry) -> Result<(), Fault>,
 ) -> Result<&'a DatEntry, Option<Fault>> {
     let mut first_fault = None;
     for entry in entries {
-        match passes(entry) {
+        match loads(entry) {
             Ok(()) => return Ok(entry),
-            Err(fault) => _ = first_fault.get_or_insert(fault),
+            Err(fault) => {
+                log::debug!("passing over a dat.conf entry: {fault}");
+                first_fault.get_or_insert(fault);
+            }
         }
     }
     Err(first_fault)

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use dropins::pingpong::{Options, Terms};
+use dropins::pingpong::{Options, PingpongSettings};
 use model::{QpType, Role};
 
 use super::drop_in::{both_ends, is_on};
@@ -14,7 +14,7 @@ fn options(role: Role, qp_type: QpType, bytes: usize, wait: bool, tcp_port: u16)
         device: Some(if is_client { "strict0" } else { "strict1" }.into()),
         device_port: None,
         gid_index: None,
-        terms: Terms {
+        terms: PingpongSettings {
             role,
             qp_type,
             bytes,

@@ -1,4 +1,4 @@
-//! Which dat.conf entry a test opens, and what its provider must be told.
+//! Choosing the dat.conf entry for a test, and the settings for its provider.
 
 use model::machine::LinkKind;
 use model::path::{Negotiated, RdmaEnd};
@@ -6,17 +6,18 @@ use model::{Fault, QpType};
 use rdma::dat::conf::{self, DatConf, DatEntry, ProviderKind};
 use rdma::dat::{EnvironmentVariable, loadable};
 
-use crate::connect::Setup;
+use crate::connect::transport::ConnectSetup;
 
 pub(super) struct ProviderChoice {
     pub entry: DatEntry,
     pub settings: Vec<EnvironmentVariable>,
-    /// What every connection will get, where the provider leaves no doubt.
+    /// The path settings that every connection will get, if we know them for certain.
     pub negotiated: Option<Negotiated>,
 }
 
-/// With a port, the entry must fit it. With none, it is the one named, wherever that is.
-pub(super) fn choose(setup: &Setup) -> Result<ProviderChoice, Fault> {
+/// If the setup has an RDMA port, the entry must be for that port. Otherwise it is the entry that
+/// the user named, on any port.
+pub(super) fn choose(setup: &ConnectSetup) -> Result<ProviderChoice, Fault> {
     let (found, named) = (DatConf::find()?, setup.provider.as_deref());
     let Some(port) = &setup.port else {
         let (found, name) = found.zip(named).ok_or_else(|| Fault::unsupported(conf::missing()))?;
@@ -54,7 +55,8 @@ pub(super) fn choose(setup: &Setup) -> Result<ProviderChoice, Fault> {
     Err(Fault::unsupported(format!("in {entry} {refusal}")))
 }
 
-/// The providers that have UD make address handles from a LID alone.
+/// Refuses UD on anything but InfiniBand. The providers that have UD make address handles from a
+/// LID alone.
 pub fn check_datagrams(qp_type: QpType, link: LinkKind) -> Result<(), Fault> {
     match qp_type == QpType::Ud && link != LinkKind::InfiniBand {
         true => Err(Fault::unsupported(format!(
@@ -65,8 +67,9 @@ pub fn check_datagrams(qp_type: QpType, link: LinkKind) -> Result<(), Fault> {
     }
 }
 
-/// Left alone, scm listens on the machine's first interface, where the client will not look.
-fn over_sockets(entry: DatEntry, setup: &Setup, port: &RdmaEnd) -> ProviderChoice {
+/// Makes the settings for the scm provider. Without them it listens on the machine's first
+/// interface, and the client would not find it there.
+fn over_sockets(entry: DatEntry, setup: &ConnectSetup, port: &RdmaEnd) -> ProviderChoice {
     let (sl, tclass) = (setup.service.sl.unwrap_or(0), setup.service.tclass.unwrap_or(0));
     let mtu_bytes = setup.service.mtu_bytes;
     let mut settings = vec![("DAPL_IB_SL", sl.to_string()), ("DAPL_TCLASS", tclass.to_string())];
@@ -75,7 +78,7 @@ fn over_sockets(entry: DatEntry, setup: &Setup, port: &RdmaEnd) -> ProviderChoic
     if port.pkey.index != 0 {
         settings.push(("DAPL_IB_PKEY", port.pkey.value.to_string()));
     }
-    // It has no setting for the GID.
+    // scm has no setting for the GID, and always uses index 0.
     let gid_index = (port.kind == LinkKind::Roce).then_some(0);
     ProviderChoice {
         entry,

@@ -1,5 +1,4 @@
-//! Connections through uDAPL. Its calls each hide several steps: making an endpoint counts as
-//! `create-qp`, and all from `dat_ep_connect` or `dat_cr_accept` to the event as `handshake`.
+//! Connections through uDAPL.
 
 mod choice;
 
@@ -13,66 +12,67 @@ use model::connect::Step;
 use model::fault::{Side, errno};
 use model::path::Negotiated;
 use model::{Fault, QpType, Role};
-use protocol::Token;
 use rdma::dat::{self, DatAdapter, Endpoints, EventDispatchers, ProtectionZone};
-use rdma::verbs::{HostBuffer, UD_HEADER_BYTES};
 
-use super::{Event, Setup, Transport};
-use crate::connect::Steps;
+use super::first_message::{self, MESSAGE, landing};
+use super::{ConnectSetup, ConnectTransport, ConnectionEvent};
+use crate::connect::steps::StepTimings;
 use crate::stop::StopFlags;
 
-/// The region begins with the message to send; a landing place for each slot follows.
-const MESSAGE: Range<usize> = 0..size_of::<Token>();
-const LANDING_BYTES: usize = 64;
-/// Where to look for a free qualifier. scm adds 1,000, and so stays below the ephemeral ports.
-/// `dat_psp_create_any` is of no use, as it loops for ever on any error but a taken port.
+/// Where to look for a free connection qualifier. The scm provider listens on the qualifier plus
+/// 1,000, which is still below the ephemeral ports. We avoid `dat_psp_create_any`, because it loops
+/// for ever on any error other than a port in use.
 const QUALIFIERS: Range<u16> = 20_000..31_000;
 const QUALIFIER_TRIES: usize = 64;
-/// As long as [`StopFlags::sleep`]: uDAPL has no descriptor to give it.
-const NAP: Duration = Duration::from_millis(20);
+/// The same as in [`StopFlags::sleep`]. We cannot use that, because uDAPL has no descriptor to wait
+/// on.
+const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 /// How long a teardown waits for the other end's next answer.
-const GRACE: Duration = Duration::from_secs(1);
+const TEARDOWN_WAIT: Duration = Duration::from_secs(1);
 
-/// Endpoints whose peer has stopped answering, which cannot be freed quickly or safely. They are
-/// kept until the kernel has given up on that peer, and a later test frees them.
+/// Endpoints whose peer has stopped answering. They cannot be freed quickly or safely until the
+/// kernel has given up on that peer, so a later test frees them.
 static ABANDONED: Mutex<Vec<Endpoints>> = Mutex::new(Vec::new());
 
 struct Connection {
-    /// When the step now awaited began.
+    /// When the current step began.
     since: Instant,
     established: bool,
-    /// Server: the first message has come, which it can before the connection is announced.
+    /// At a server, the first message has arrived. That can happen before the connection is
+    /// reported as established.
     received: bool,
-    /// From here on its completions are only flushes.
+    /// The connection is being closed, so a failed completion is only a flush.
     closing: bool,
 }
 
-pub struct Dapl {
+/// Connects endpoints through uDAPL.
+///
+/// Each of its calls hides several steps. Making an endpoint is recorded as `create-qp`. The time
+/// from `dat_ep_connect` or `dat_cr_accept` until its event is recorded as `handshake`.
+pub struct DaplTransport {
     endpoints: Endpoints,
     connections: Vec<Connection>,
     accepted: usize,
-    /// Whether the endpoints may be freed, once teardown has begun.
+    /// Whether the endpoints may be freed. It is `None` until the teardown begins.
     wound_down: Option<bool>,
     negotiated: Option<Negotiated>,
     provider: String,
-    setup: Setup,
+    setup: ConnectSetup,
 }
 
-fn landing(slot: usize) -> Range<usize> {
-    (slot + 1) * LANDING_BYTES..(slot + 2) * LANDING_BYTES
-}
-
-impl Dapl {
-    /// Frees what earlier tests had to leave, as far as the provider has let go of it.
+impl DaplTransport {
+    /// Frees the endpoints that earlier tests had to leave behind, if the provider has finished
+    /// with them. A long-running server calls this from time to time.
     pub fn free_abandoned() {
         ABANDONED.lock().unwrap().retain_mut(|endpoints| endpoints.wind_down() > 0);
     }
 }
 
-impl Transport for Dapl {
-    fn open(setup: &Setup, steps: &mut Steps) -> Result<Self, Fault> {
+impl ConnectTransport for DaplTransport {
+    fn open(setup: &ConnectSetup, steps: &mut StepTimings) -> Result<Self, Fault> {
         Self::free_abandoned();
         let choice::ProviderChoice { entry, settings, negotiated } = choice::choose(setup)?;
+        log::debug!("opening {entry} with the settings {settings:?}");
         let adapter = steps.time(Step::OpenDevice, || DatAdapter::open(&entry, &settings))?;
         if setup.port.is_some() && adapter.address() != Some(setup.address) {
             let wanted = setup.address.ip();
@@ -85,8 +85,7 @@ impl Transport for Dapl {
         let mut endpoints = Endpoints::new(queues, setup.qp_type, capacity);
         if let Some(message) = setup.first_message {
             let bytes = landing(capacity).start;
-            let mut buffer = HostBuffer::new(bytes)?;
-            buffer.write(MESSAGE.start, &message);
+            let buffer = first_message::buffer(message, capacity)?;
             steps.time(Step::RegisterMemory, || endpoints.register(buffer, bytes))?;
         }
         let (connections, setup) = (Vec::with_capacity(capacity), setup.clone());
@@ -101,7 +100,7 @@ impl Transport for Dapl {
         })
     }
 
-    fn listen(&mut self, port: u16, steps: &mut Steps) -> Result<u16, Fault> {
+    fn listen(&mut self, port: u16, steps: &mut StepTimings) -> Result<u16, Fault> {
         let mut tries = if port == 0 { QUALIFIER_TRIES } else { 1 };
         loop {
             let any = u16::from_ne_bytes(crate::random()) % QUALIFIERS.len() as u16;
@@ -114,7 +113,7 @@ impl Transport for Dapl {
         }
     }
 
-    fn prepare(&mut self, steps: &mut Steps) -> Result<(), Fault> {
+    fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault> {
         steps.time(Step::CreateQp, || self.endpoints.add())?;
         let (slot, since) = (self.connections.len(), Instant::now());
         self.connections.push(Connection {
@@ -129,9 +128,13 @@ impl Transport for Dapl {
         }
     }
 
-    fn dial(&mut self, slot: usize, port: u16, _: &mut Steps) -> Result<(), Fault> {
+    fn start_connect(&mut self, slot: usize, port: u16, _: &mut StepTimings) -> Result<(), Fault> {
         self.connections[slot].since = Instant::now();
-        self.endpoints.connect(slot, (self.setup.peer_address, port), &self.setup.greeting.request)
+        self.endpoints.connect(
+            slot,
+            (self.setup.peer_address, port),
+            &self.setup.handshake_data.request,
+        )
     }
 
     fn send_first(&mut self, slot: usize) -> Result<(), Fault> {
@@ -139,7 +142,7 @@ impl Transport for Dapl {
         self.endpoints.post(slot, Side::Send, MESSAGE)
     }
 
-    fn hang_up(&mut self, slot: usize, _: &mut Steps) -> Result<bool, Fault> {
+    fn disconnect(&mut self, slot: usize, _: &mut StepTimings) -> Result<bool, Fault> {
         if self.is_datagram() {
             return Ok(false);
         }
@@ -148,7 +151,7 @@ impl Transport for Dapl {
         self.endpoints.disconnect(slot).map(|()| true)
     }
 
-    fn next_event(&mut self, steps: &mut Steps) -> Result<Option<Event>, Fault> {
+    fn next_event(&mut self, steps: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
         let Some(event) = self.endpoints.next_event()? else { return Ok(None) };
         let (slot, handled) = match event {
             dat::EndpointEvent::Request => (self.accepted, self.accept()),
@@ -163,18 +166,18 @@ impl Transport for Dapl {
                 if std::mem::replace(&mut connection.closing, true) {
                     steps.record(Step::Disconnect, connection.since.elapsed());
                 }
-                (slot, Ok(Event::Closed(slot)))
+                (slot, Ok(ConnectionEvent::Closed(slot)))
             }
         };
-        Ok(Some(handled.unwrap_or_else(|fault| Event::Failed(slot, fault))))
+        Ok(Some(handled.unwrap_or_else(|fault| ConnectionEvent::Failed(slot, fault))))
     }
 
     fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
-        self.endpoints.queues().sleep(NAP);
+        self.endpoints.queues().sleep(LONGEST_SLEEP);
         Ok(())
     }
 
-    fn destroy(&mut self, slot: usize, steps: &mut Steps) {
+    fn destroy(&mut self, slot: usize, steps: &mut StepTimings) {
         let may_free = self.wind_down();
         let start = Instant::now();
         if may_free && self.endpoints.remove(slot) {
@@ -182,7 +185,7 @@ impl Transport for Dapl {
         }
     }
 
-    fn close(mut self, steps: &mut Steps) {
+    fn close(mut self, steps: &mut StepTimings) {
         if !self.wind_down() {
             return ABANDONED.lock().unwrap().push(self.endpoints);
         }
@@ -208,24 +211,28 @@ impl Transport for Dapl {
     }
 }
 
-impl Dapl {
+impl DaplTransport {
     fn is_datagram(&self) -> bool {
         self.setup.qp_type == QpType::Ud
     }
 
-    fn accept(&mut self) -> Result<Event, Fault> {
-        let (slot, greeting) = (self.accepted, &self.setup.greeting);
-        let is_welcome = self.endpoints.private_data().starts_with(&greeting.request);
-        let Some(connection) = self.connections.get_mut(slot).filter(|_| is_welcome) else {
-            return Ok(Event::Stranger);
+    fn accept(&mut self) -> Result<ConnectionEvent, Fault> {
+        let (slot, handshake_data) = (self.accepted, &self.setup.handshake_data);
+        let has_handshake_data = self.endpoints.private_data().starts_with(&handshake_data.request);
+        let Some(connection) = self.connections.get_mut(slot).filter(|_| has_handshake_data) else {
+            return Ok(ConnectionEvent::Rejected);
         };
         self.accepted += 1;
         connection.since = Instant::now();
-        self.endpoints.accept(slot, &greeting.reply).map(|()| Event::Advanced)
+        self.endpoints.accept(slot, &handshake_data.reply).map(|()| ConnectionEvent::Advanced)
     }
 
-    fn establish(&mut self, slot: usize, steps: &mut Steps) -> Result<Event, Fault> {
-        let is_right = self.endpoints.private_data().starts_with(&self.setup.greeting.reply);
+    fn establish(
+        &mut self,
+        slot: usize,
+        steps: &mut StepTimings,
+    ) -> Result<ConnectionEvent, Fault> {
+        let is_right = self.endpoints.private_data().starts_with(&self.setup.handshake_data.reply);
         if self.setup.role == Role::Client && !is_right {
             return Err(Fault::protocol("it accepted a connection with the wrong private data"));
         }
@@ -235,7 +242,7 @@ impl Dapl {
         if connection.received {
             self.send_first(slot)?;
         }
-        Ok(Event::Established(slot))
+        Ok(ConnectionEvent::Established(slot))
     }
 
     fn complete(
@@ -243,50 +250,38 @@ impl Dapl {
         slot: usize,
         side: Side,
         bytes: Result<usize, Fault>,
-        steps: &mut Steps,
-    ) -> Result<Event, Fault> {
+        steps: &mut StepTimings,
+    ) -> Result<ConnectionEvent, Fault> {
         let Connection { since, established, closing, .. } = self.connections[slot];
         let bytes = match bytes {
             Ok(bytes) => bytes,
-            Err(_) if closing => return Ok(Event::Advanced),
+            Err(_) if closing => return Ok(ConnectionEvent::Advanced),
             // The provider flushes first, and only then tells how the connection ended.
             Err(Fault::DatEvent { event }) if event == "DAT_DTO_ERR_FLUSHED" => {
-                return Ok(Event::Advanced);
+                return Ok(ConnectionEvent::Advanced);
             }
             Err(fault) => return Err(fault),
         };
         match (self.setup.role, side) {
             (Role::Client, Side::Send) => {}
-            (_, Side::Recv) if !self.holds_token(slot, bytes) => return self.ignore_stranger(slot),
+            (_, Side::Recv)
+                if !first_message::is_ours(&self.setup, self.endpoints.buffer(), slot, bytes)? =>
+            {
+                self.endpoints.post(slot, Side::Recv, landing(slot))?;
+                return Ok(ConnectionEvent::Rejected);
+            }
             (Role::Server, Side::Recv) if established => self.send_first(slot)?,
             (Role::Server, Side::Recv) => self.connections[slot].received = true,
             (Role::Client, Side::Recv) | (Role::Server, Side::Send) => {
                 steps.record(Step::FirstMessage, since.elapsed());
-                return Ok(Event::Echoed(slot));
+                return Ok(ConnectionEvent::Echoed(slot));
             }
         }
-        Ok(Event::Advanced)
+        Ok(ConnectionEvent::Advanced)
     }
 
-    fn holds_token(&self, slot: usize, bytes: usize) -> bool {
-        let header = if self.is_datagram() { UD_HEADER_BYTES } else { 0 };
-        let mut got = Token::default();
-        if let Some(buffer) = self.endpoints.buffer() {
-            buffer.read(landing(slot).start + header, &mut got);
-        }
-        bytes == header + got.len() && Some(got) == self.setup.first_message
-    }
-
-    /// Anyone may send to a UD endpoint, but only the peer to a connected one.
-    fn ignore_stranger(&mut self, slot: usize) -> Result<Event, Fault> {
-        if self.is_datagram() {
-            return self.endpoints.post(slot, Side::Recv, landing(slot)).map(|()| Event::Stranger);
-        }
-        Err(Fault::Corrupt { what: "a connection's first message is not what was sent".into() })
-    }
-
-    /// Ends all that a failed round has left, at once rather than one by one as freeing would.
-    /// Returns whether the other end answered for all.
+    /// Disconnects everything that a failed round has left open, all at once. Freeing would do that
+    /// one at a time. Returns whether the other end answered every disconnect.
     fn wind_down(&mut self) -> bool {
         let endpoints = &mut self.endpoints;
         *self.wound_down.get_or_insert_with(|| {
@@ -295,15 +290,15 @@ impl Dapl {
                 match endpoints.wind_down() {
                     0 => return true,
                     fewer if fewer < left => (left, since) = (fewer, Instant::now()),
-                    _ if since.elapsed() >= GRACE => return false,
-                    _ => endpoints.queues().sleep(NAP),
+                    _ if since.elapsed() >= TEARDOWN_WAIT => return false,
+                    _ => endpoints.queues().sleep(LONGEST_SLEEP),
                 }
             }
         })
     }
 }
 
-fn timed<T>(steps: &mut Steps, step: Step, call: impl FnOnce() -> T) -> T {
+fn timed<T>(steps: &mut StepTimings, step: Step, call: impl FnOnce() -> T) -> T {
     let start = Instant::now();
     let result = call();
     steps.record(step, start.elapsed());

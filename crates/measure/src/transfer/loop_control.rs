@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use model::Fault;
 
-use super::channel::Sleep;
+use super::transport::Sleep;
 use crate::stop::StopFlags;
 
-/// The CPU's own counter where that is steady, calibrated once; else the system's monotonic clock.
+/// The CPU's own counter if that is steady, and otherwise the system's monotonic clock. It is
+/// calibrated once.
 static CLOCK: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
 
+/// Measures time cheaply enough for a timed loop.
 #[derive(Clone, Copy)]
 pub(super) struct Stopwatch {
     clock: &'static quanta::Clock,
@@ -30,10 +32,11 @@ impl Stopwatch {
     }
 }
 
-/// How many messages the other end's thread sent, once it has said.
-pub(super) struct Expected(AtomicU64);
+/// How many messages the other end's thread sent in this pass. It is unknown until that end has
+/// finished.
+pub(super) struct PeerSentCount(AtomicU64);
 
-impl Expected {
+impl PeerSentCount {
     pub fn unknown() -> Self {
         Self(u64::MAX.into())
     }
@@ -48,36 +51,40 @@ impl Expected {
     }
 }
 
-/// One thread's terms for one pass. Times are on `clock`, which all of an end's threads share.
+/// The limits of one thread's loop in one pass.
 #[derive(Clone, Copy)]
-pub(super) struct Pace<'a> {
+pub(super) struct LoopControl<'a> {
+    /// All the threads of an end share this clock.
     pub clock: Stopwatch,
-    /// The pass ends at whichever comes first.
+    /// The pass ends after this many messages or after `time_ns`, whichever comes first.
     pub count: u64,
     pub time_ns: u64,
-    /// Between messages, under a rate limit.
+    /// The time from one message to the next, if there is a rate limit.
     pub gap_ns: Option<f64>,
     pub lanes: usize,
+    /// Whether a missing message is a failure. If not, it is counted as lost.
     pub reliable: bool,
-    /// The longest that nothing may happen while something should.
-    pub patience_ns: u64,
+    /// The loop fails if it waits this long without progress.
+    pub timeout_ns: u64,
+    /// An unreliable request is lost after this long without an answer.
     pub lost_after_ns: u64,
-    pub idle: Idle,
-    pub watch: &'a StopFlags,
+    pub idle: IdleMode,
+    pub stop: &'a StopFlags,
 }
 
+/// What a loop does when a poll finds nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Idle {
+pub(super) enum IdleMode {
     Sleep,
-    /// Poll, and offer the CPU to others after this many empty polls in a row.
+    /// Poll again, but yield the CPU after this many empty polls in a row. It is a power of two.
     Poll {
         yield_after: u32,
     },
 }
 
-impl Idle {
-    /// A software device's work is done by kernel threads, which may need this very CPU. With an
-    /// adapter, a yield would only add to a round trip.
+impl IdleMode {
+    /// A software device does its work in kernel threads, which may need our CPU, so we yield at
+    /// once. With a real adapter, a yield would only lengthen the round trip.
     pub fn new(wait: bool, device: Option<&str>) -> Self {
         match device.map(inventory::is_software) {
             _ if wait => Self::Sleep,
@@ -88,40 +95,44 @@ impl Idle {
     }
 }
 
-impl Pace<'_> {
+impl LoopControl<'_> {
     /// How many messages may have been started `ns` into the pass.
     #[inline]
-    pub fn allowance(&self, ns: u64) -> u64 {
+    pub fn allowed_by_rate(&self, ns: u64) -> u64 {
         self.gap_ns.map_or(u64::MAX, |gap| ((ns as f64 / gap) as u64).saturating_add(1))
     }
 
-    /// After the `misses`-th empty poll in a row.
+    /// Sleeps or yields as the idle mode says. `misses` counts the empty polls in a row.
     #[inline]
-    pub fn rest(&self, channel: &mut impl Sleep, misses: u32) -> Result<(), Fault> {
-        self.watch.check()?;
+    pub fn wait_after_empty_poll(
+        &self,
+        transport: &mut impl Sleep,
+        misses: u32,
+    ) -> Result<(), Fault> {
+        self.stop.check()?;
         match self.idle {
-            Idle::Sleep => return channel.sleep(self.watch),
-            Idle::Poll { yield_after } if misses & (yield_after - 1) == 0 => {
+            IdleMode::Sleep => return transport.sleep(self.stop),
+            IdleMode::Poll { yield_after } if misses & (yield_after - 1) == 0 => {
                 std::thread::yield_now()
             }
-            Idle::Poll { .. } => {}
+            IdleMode::Poll { .. } => {}
         }
         Ok(())
     }
 
-    /// While the rate limit holds the next message back.
-    pub fn dawdle(&self) -> Result<(), Fault> {
+    /// Waits briefly, while the rate limit holds the next message back.
+    pub fn wait_for_rate_limit(&self) -> Result<(), Fault> {
         match self.idle {
-            Idle::Sleep => {
+            IdleMode::Sleep => {
                 let quarter = self.gap_ns.unwrap_or(0.0) / 4.0;
                 std::thread::sleep(Duration::from_nanos(quarter.min(1e7) as u64));
             }
-            Idle::Poll { .. } => std::thread::yield_now(),
+            IdleMode::Poll { .. } => std::thread::yield_now(),
         }
-        self.watch.check()
+        self.stop.check()
     }
 
     pub fn no_answer(&self, doing: &str) -> Fault {
-        Fault::NoAnswer { doing: doing.into(), ns: self.patience_ns }
+        Fault::NoAnswer { doing: doing.into(), ns: self.timeout_ns }
     }
 }

@@ -1,71 +1,71 @@
-//! Completions and arrivals, and checking what they brought.
+//! Handling completions and arriving messages, and verifying their data.
 
 use std::ops::Range;
 
+use model::Fault;
 use model::fault::Side;
 use model::transfer::{ArrivalSignal, Op};
-use model::{Fault, QpType};
-use rdma::verbs::{UD_HEADER_BYTES, WorkCompletion};
+use rdma::verbs::WorkCompletion;
 
-use super::{ASIDE, NUMBER_BITS, NUMBER_MASK, News, PROBE, RECEIVE, Rdma, id, lane_and_low};
+use super::memory::Memory;
+use super::posting::{Poller, Posting};
+use super::{
+    CONTROL, CONTROL_BYTES, NUMBER_BITS, NUMBER_MASK, PROBE, Polled, RECEIVE, RdmaTransport, id,
+    lane_and_low,
+};
 use crate::transfer::pattern;
 
-pub(super) const MAILBOX_BYTES: usize = 64;
-/// Polls of memory between polls of the completion queue.
-const POLLS_A_REAPING: u32 = 64;
+/// A loop that watches memory must still poll the completion queue, to free its sends and to see
+/// errors.
+const MEMORY_POLLS_PER_QUEUE_POLL: u32 = 64;
 
-/// The last byte of a write that is noticed by watching memory. Never 0, and never as before.
+/// The last byte of a write whose arrival is seen by watching memory. It is never 0, and always
+/// differs from the previous message's.
 pub(super) fn marker(number: u32) -> u8 {
     (number % 128) as u8 + 1
 }
 
-impl Rdma {
-    #[inline]
-    pub(super) fn watches_memory(&self) -> bool {
-        self.arrival_signal == ArrivalSignal::LastByte
-    }
-
-    /// Lanes take turns, so only one can be next.
+impl<P: Posting, M: Memory> RdmaTransport<P, M> {
+    /// Returns the lane whose next write has arrived. The lanes take turns, so only one needs
+    /// watching.
     #[inline]
     pub(super) fn watch_memory(&mut self) -> Result<Option<usize>, Fault> {
-        if self.polls.is_multiple_of(POLLS_A_REAPING) {
+        if self.polls.is_multiple_of(MEMORY_POLLS_PER_QUEUE_POLL) {
             self.poll()?;
         }
         self.polls = self.polls.wrapping_add(1);
-        let index = self.turn;
-        let last = self.region.buffer().byte(self.layout.slot(index, 0) + self.bytes - 1);
+        let index = self.next_lane;
+        let last = self.memory.poll_byte(self.layout.slot(index, 0) + self.bytes - 1);
         let lane = &mut self.lanes[index];
         if last != marker(lane.arrived) {
             return Ok(None);
         }
         lane.arrived = lane.arrived.wrapping_add(1);
-        self.turn = (index + 1) % self.lanes.len();
+        self.next_lane = (index + 1) % self.lanes.len();
         Ok(Some(index))
     }
 
-    /// Where a lane's receive number `index` puts what it gets.
+    /// Where in the buffer a lane's receive number `index` puts its data.
     pub(super) fn landing(&self, lane: usize, index: u32) -> Range<usize> {
         let (start, bytes) = match self.op {
             Op::Send => (self.layout.slot(lane, index as usize), self.layout.slot_bytes),
-            _ => (self.mailbox() + MAILBOX_BYTES, MAILBOX_BYTES),
+            _ => (self.control_offset() + CONTROL_BYTES, CONTROL_BYTES),
         };
         start..start + bytes
     }
 
     #[inline]
     pub(super) fn post_receive(&self, lane: usize, index: u32) -> Result<(), Fault> {
-        let (id, range) = (RECEIVE | id(lane, index), self.landing(lane, index));
+        let (id, segment) =
+            (RECEIVE | id(lane, index), self.memory.segment(self.landing(lane, index)));
         match &self.shared_queue {
-            Some(queue) => queue.receive(id, &self.region, range),
-            None => self.lanes[lane].qp.receive(id, &self.region, range),
+            Some(queue) => queue.receive(id, segment),
+            None => self.lanes[lane].poster.post_receive(id, segment),
         }
     }
 
-    pub(super) fn header_bytes(&self) -> usize {
-        if self.plan.qp_type == QpType::Ud { UD_HEADER_BYTES } else { 0 }
-    }
-
-    /// A shared queue's receive may be taken by any lane, not only the one that it was posted for.
+    /// The lane on which a message arrived. With a shared queue, that need not be the lane for
+    /// which the receive was posted.
     pub(super) fn lane_of(&self, completion: &WorkCompletion) -> usize {
         let posted_for = lane_and_low(completion.id()).0;
         if self.shared_queue.is_none() {
@@ -75,59 +75,66 @@ impl Rdma {
         found.map_or(posted_for, |at| self.by_number[at].1)
     }
 
+    /// Polls the completion queue once. A failed completion is returned as a fault.
     #[inline(always)]
-    pub(super) fn poll(&mut self) -> Result<News, Fault> {
-        let ready = self.completions.poll(&mut self.room[..])?;
-        let mut news = News::default();
+    pub(super) fn poll(&mut self) -> Result<Polled, Fault> {
+        let ready = self.poller.poll(&mut self.room[..])?;
+        let mut polled = Polled::default();
         if self.plan.verify {
             let count = ready.len();
-            return self.take_each(0..count, news);
+            return self.take_each(0..count, polled);
         }
-        // The whole of a stream's work at the sender, so kept to a few instructions.
+        // This is the fast path, for successful sends. It is most of a bandwidth sender's work, so
+        // keep it to a few instructions.
         for (at, completion) in ready.iter().enumerate() {
-            if completion.id() & (RECEIVE | ASIDE) != 0 || !completion.succeeded() {
+            if completion.id() & (RECEIVE | CONTROL) != 0 || !completion.succeeded() {
                 let count = ready.len();
-                return self.take_each(at..count, news);
+                return self.take_each(at..count, polled);
             }
             let (lane, covered) = lane_and_low(completion.id());
             self.lanes[lane].in_flight -= covered;
-            news.completed += u64::from(covered);
-            news.completed_on = lane;
+            polled.completed += u64::from(covered);
+            polled.completed_on = lane;
         }
-        Ok(news)
+        Ok(polled)
     }
 
-    /// Completions of any kind, by their places in `room`.
+    /// The slow path, which handles completions of any kind. `places` are their indices in `room`.
     #[inline(never)]
-    fn take_each(&mut self, places: Range<usize>, mut news: News) -> Result<News, Fault> {
+    fn take_each(&mut self, places: Range<usize>, mut polled: Polled) -> Result<Polled, Fault> {
         for at in places {
             let completion = self.room[at];
             if completion.id() & RECEIVE != 0 {
-                self.take_receive(completion, &mut news)?;
+                self.take_receive(completion, &mut polled)?;
                 continue;
             }
             completion.check(Side::Send)?;
-            if completion.id() & ASIDE == 0 {
+            if completion.id() & CONTROL == 0 {
                 let (lane, covered) = lane_and_low(completion.id());
                 if self.plan.verify && self.op.fetches() {
                     self.check_fetched(lane)?;
                     self.lanes[lane].checked += 1;
                 }
                 self.lanes[lane].in_flight -= covered;
-                news.completed += u64::from(covered);
-                news.completed_on = lane;
+                polled.completed += u64::from(covered);
+                polled.completed_on = lane;
             }
         }
-        Ok(news)
+        Ok(polled)
     }
 
-    fn take_receive(&mut self, completion: WorkCompletion, news: &mut News) -> Result<(), Fault> {
+    fn take_receive(
+        &mut self,
+        completion: WorkCompletion,
+        polled: &mut Polled,
+    ) -> Result<(), Fault> {
         completion.check(Side::Recv)?;
         let (index, (posted_for, receive)) =
             (self.lane_of(&completion), lane_and_low(completion.id()));
         let (is_reliable, is_credit) = (self.is_reliable(), self.initiates && self.uses_credits());
         let lane = &mut self.lanes[index];
-        // On RC everything comes, and in order; otherwise each says what it is.
+        // On RC every message arrives, and in order. On UC and UD, the immediate data gives each
+        // message's pass and number.
         let (is_current, number) = match completion.immediate() {
             _ if is_reliable => {
                 (true, if is_credit { lane.credited } else { lane.arrived } & NUMBER_MASK)
@@ -152,12 +159,12 @@ impl Rdma {
                     self.landing(posted_for, receive).start,
                 )?;
             }
-            news.arrived += 1;
-            news.arrived_on = index;
+            polled.arrived += 1;
+            polled.arrived_on = index;
         }
         self.post_receive(posted_for, receive)?;
         match (is_current || is_probe) && !self.initiates && self.uses_credits() {
-            true => self.post_aside(index, 0, self.tag(number)),
+            true => self.post_control(index, 0, self.tag(number)),
             false => Ok(()),
         }
     }
@@ -187,7 +194,8 @@ impl Rdma {
         self.check_and_wipe(start, number)
     }
 
-    /// Checked requests are all signalled, and complete in order.
+    /// Verifies what a read or an atomic fetched. Verified requests are all signalled, and complete
+    /// in order.
     fn check_fetched(&mut self, lane: usize) -> Result<(), Fault> {
         let before = self.lanes[lane].checked;
         let number = before as u32 & NUMBER_MASK;
@@ -196,22 +204,23 @@ impl Rdma {
             return self.check_and_wipe(start, number);
         }
         let mut found = [0; 8];
-        self.region.buffer().read(start, &mut found);
-        // Not zeros: those are the first operation's right answer.
-        self.region.buffer_mut().write(start, &[0xff; 8]);
+        self.memory.read(start, &mut found)?;
+        // Wipe it with ones, because zero is the right answer to the first operation.
+        self.memory.write(start, &[0xff; 8])?;
         pattern::check(&found, &before.to_ne_bytes(), 0, 8)
     }
 
-    /// Wiped, so that a later message that never lands cannot pass for this one.
+    /// Verifies a slot and then wipes it. Otherwise its old data could pass for a later message
+    /// that never arrived.
     fn check_and_wipe(&mut self, start: usize, number: u32) -> Result<(), Fault> {
         const PIECE: usize = 4096;
         let (mut got, zeros) = ([0; PIECE], &[0; PIECE]);
         let wanted = &self.wanted[pattern::variant(number)..][..self.bytes];
         for (offset, wanted) in (0..).step_by(PIECE).zip(wanted.chunks(PIECE)) {
             let got = &mut got[..wanted.len()];
-            self.region.buffer().read(start + offset, got);
+            self.memory.read(start + offset, got)?;
             pattern::check(got, wanted, offset, self.bytes)?;
-            self.region.buffer_mut().write(start + offset, &zeros[..wanted.len()]);
+            self.memory.write(start + offset, &zeros[..wanted.len()])?;
         }
         Ok(())
     }

@@ -7,29 +7,31 @@ use rdma::verbs::CompletionQueue;
 
 use crate::stop::StopFlags;
 
+/// Remembers whether one completion queue has been asked for an event.
 #[derive(Default)]
-pub(crate) struct Sleeper {
+pub(crate) struct CompletionWaiter {
     armed: bool,
 }
 
-impl Sleeper {
-    /// Sleeps on the queue, if it can be slept on, and on `other`. The caller polls after each call.
+impl CompletionWaiter {
+    /// Sleeps until the queue has an event or `other` is readable. A queue that was not made for
+    /// sleeping is left out. It may return early, so the caller must poll after each call.
     pub fn sleep(
         &mut self,
         queue: &CompletionQueue,
         other: Option<BorrowedFd<'_>>,
-        watch: &StopFlags,
+        stop: &StopFlags,
     ) -> Result<(), Fault> {
         let Some(fd) = queue.fd() else {
-            watch.sleep(other.as_slice());
+            stop.sleep(other.as_slice());
             return Ok(());
         };
         if !self.armed {
-            // Not yet asleep: what came before the arming causes no event.
+            // Return without sleeping: a completion that came before the arming causes no event.
             self.armed = true;
             return queue.arm();
         }
-        if watch.sleep(&[fd, other.unwrap_or(fd)]) && queue.take_event()? {
+        if stop.sleep(&[fd, other.unwrap_or(fd)]) && queue.take_event()? {
             queue.arm()?;
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! What a thread counts during a pass, in memory that does not grow with it.
+//! What a thread counts during a pass. The memory for this does not grow with the length of the
+//! pass.
 
 use std::ops::Range;
 
@@ -7,28 +8,30 @@ use model::transfer::Flow;
 
 use super::timeline::{self, Timeline};
 
-/// A run with more intervals than this gets longer ones.
+/// When a pass reaches this many intervals, neighbouring ones are merged in pairs.
 const MOST_INTERVALS: usize = 1024;
 
-pub(super) struct Tally {
-    /// Started, at the end that initiates.
+pub(super) struct PassStats {
+    /// Messages that this end has started.
     pub sent: u64,
+    /// Messages that have completed, been answered or arrived.
     pub messages: u64,
     pub unanswered: u64,
     /// From the first post or arrival to the last message counted.
     pub span: Option<Range<u64>>,
     round_trips: Option<Histogram>,
-    /// One for each thread that timed round trips.
+    /// One timeline for each thread that timed round trips.
     timelines: Vec<Timeline>,
-    /// Times that anything was counted: one completion may stand for many messages.
+    /// How many times messages were counted. One completion may stand for many messages.
     events: u64,
     interval_ns: u64,
+    /// The number of messages in each interval.
     intervals: Vec<u64>,
     /// When the last of `intervals` ends, counted from the start of `span`.
     covered_ns: u64,
 }
 
-impl Tally {
+impl PassStats {
     pub fn new(interval_ns: u64, with_round_trips: bool) -> Self {
         Self {
             sent: 0,
@@ -48,6 +51,7 @@ impl Tally {
         self.span = Some(now..now);
     }
 
+    /// Counts `messages` at the time `now`, and extends the span to then.
     #[inline]
     pub fn count(&mut self, messages: u64, now: u64) {
         let span = self.span.get_or_insert(now..now);
@@ -80,6 +84,7 @@ impl Tally {
         self.covered_ns = self.interval_ns.saturating_mul(self.intervals.len() as u64);
     }
 
+    /// Merges the intervals in pairs, which doubles their length.
     fn widen(&mut self) {
         let halved = self.intervals.len().div_ceil(2);
         for index in 0..halved {
@@ -89,7 +94,7 @@ impl Tally {
         self.interval_ns *= 2;
     }
 
-    /// Adds another thread's.
+    /// Adds the counts of another thread.
     pub fn merge(mut self, mut other: Self) -> Self {
         while self.interval_ns != other.interval_ns {
             if self.interval_ns < other.interval_ns { self.widen() } else { other.widen() }
@@ -108,7 +113,8 @@ impl Tally {
         self
     }
 
-    /// With only a few events in each, intervals would show dips and peaks that the link never had.
+    /// Lengthens the intervals until each has enough completions. With only a few in each, they
+    /// would show dips and peaks that the link never had.
     pub fn smoothed(mut self) -> Self {
         const EVENTS_AN_INTERVAL: u64 = 10;
         while self.intervals.len() > 1
@@ -138,26 +144,26 @@ impl Tally {
 mod tests {
     use super::*;
 
-    fn steady(from: u64, to: u64) -> Tally {
-        let mut tally = Tally::new(10, false);
-        (from..to).for_each(|now| tally.count(1, now));
-        tally
+    fn steady(from: u64, to: u64) -> PassStats {
+        let mut stats = PassStats::new(10, false);
+        (from..to).for_each(|now| stats.count(1, now));
+        stats
     }
 
     #[test]
     fn a_silence_leaves_empty_intervals() {
-        let mut tally = steady(100, 115);
-        tally.count(7, 141);
-        let flow = tally.into_flow();
+        let mut stats = steady(100, 115);
+        stats.count(7, 141);
+        let flow = stats.into_flow();
         assert_eq!((flow.messages, flow.ns, flow.intervals), (22, 41, vec![10, 5, 0, 0, 7]));
     }
 
     #[test]
     fn every_threads_lost_requests_count_in_the_percentiles() {
         let thread = |unanswered| {
-            let mut tally = Tally { unanswered, ..Tally::new(10, true) };
-            (1..=50).for_each(|ns| tally.time_round_trip(ns));
-            tally
+            let mut stats = PassStats { unanswered, ..PassStats::new(10, true) };
+            (1..=50).for_each(|ns| stats.time_round_trip(ns));
+            stats
         };
         let with_lost = thread(0).merge(thread(3)).into_flow().with_lost_ns.unwrap();
         assert_eq!((with_lost.p50, with_lost.p99), (Some(26), None));
@@ -166,9 +172,9 @@ mod tests {
 
     #[test]
     fn rare_completions_get_longer_intervals() {
-        let mut tally = Tally::new(10, false);
-        (0..32).for_each(|event| tally.count(4, event * 10));
-        let flow = tally.smoothed().into_flow();
+        let mut stats = PassStats::new(10, false);
+        (0..32).for_each(|event| stats.count(4, event * 10));
+        let flow = stats.smoothed().into_flow();
         assert_eq!((flow.interval_ns, flow.intervals), (160, vec![64, 64]));
     }
 

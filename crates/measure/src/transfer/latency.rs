@@ -1,0 +1,111 @@
+//! The latency loops.
+
+use model::Fault;
+
+use super::loop_control::{IdleMode, LoopControl, PeerSentCount};
+use super::stats::PassStats;
+use super::transport::RoundTrip;
+
+/// While it waits, a loop reads the clock only once in this many polls.
+const CLOCK_EVERY: u32 = 64;
+
+/// Sends one message at a time, and records the time until its answer.
+pub(super) fn initiate(
+    transport: &mut impl RoundTrip,
+    control: &LoopControl<'_>,
+    stats: &mut PassStats,
+) -> Result<(), Fault> {
+    let start = control.clock.ns();
+    stats.start(start);
+    let (mut now, mut silent_ns, mut lane) = (start, 0, 0);
+    while stats.sent < control.count && (now - start < control.time_ns || stats.sent == 0) {
+        if stats.sent >= control.allowed_by_rate(now - start) {
+            control.wait_for_rate_limit()?;
+            now = control.clock.ns().max(now);
+            continue;
+        }
+        control.stop.check()?;
+        stats.sent += 1;
+        let sent = control.clock.ns();
+        transport.send(lane)?;
+        let came = await_answer(transport, control, sent)?;
+        now = control.clock.ns().max(sent).max(now);
+        silent_ns = if came { 0 } else { silent_ns + now - sent };
+        if came {
+            stats.count(1, now);
+            stats.time_round_trip(now - sent);
+        } else if control.reliable || silent_ns >= control.timeout_ns {
+            return Err(control.no_answer("waiting for a round trip"));
+        } else {
+            stats.unanswered += 1;
+        }
+        lane = if lane + 1 == control.lanes { 0 } else { lane + 1 };
+    }
+    Ok(())
+}
+
+/// Polls until a message arrives, and returns whether it did so before the deadline.
+#[inline]
+fn await_answer(
+    transport: &mut impl RoundTrip,
+    control: &LoopControl<'_>,
+    sent: u64,
+) -> Result<bool, Fault> {
+    let longest = if control.reliable {
+        control.timeout_ns
+    } else {
+        control.lost_after_ns.min(control.timeout_ns)
+    };
+    let mut misses = 0u32;
+    while transport.receive()?.is_none() {
+        misses = misses.wrapping_add(1);
+        let reads_clock = misses.is_multiple_of(CLOCK_EVERY) || control.idle == IdleMode::Sleep;
+        if reads_clock && control.clock.ns().saturating_sub(sent) >= longest {
+            return Ok(false);
+        }
+        control.wait_after_empty_poll(transport, misses)?;
+    }
+    Ok(true)
+}
+
+/// Answers each message until the other end says that it has finished. This needs no deadline of
+/// its own, because the other end has one.
+pub(super) fn respond(
+    transport: &mut impl RoundTrip,
+    control: &LoopControl<'_>,
+    peer_sent: &PeerSentCount,
+) -> Result<(), Fault> {
+    let mut misses = 0u32;
+    while peer_sent.get().is_none() {
+        if let Some(lane) = transport.receive()? {
+            transport.send(lane)?;
+            control.stop.check()?;
+            misses = 0;
+        } else {
+            misses = misses.wrapping_add(1);
+            control.wait_after_empty_poll(transport, misses)?;
+        }
+    }
+    Ok(())
+}
+
+/// Answers `control.count` messages from a program that has no control connection. Nothing else
+/// shows whether that program is alive, so each wait has a deadline.
+pub(super) fn respond_counted(
+    transport: &mut impl RoundTrip,
+    control: &LoopControl<'_>,
+    stats: &mut PassStats,
+) -> Result<(), Fault> {
+    let mut now = control.clock.ns();
+    stats.start(now);
+    while stats.messages < control.count {
+        control.stop.check()?;
+        if !await_answer(transport, control, now)? {
+            return Err(control.no_answer("waiting for a message"));
+        }
+        transport.send(0)?;
+        now = control.clock.ns();
+        stats.count(1, now);
+    }
+    Ok(())
+}
