@@ -1,109 +1,99 @@
-//! Nodes that the user lists: servers that are running, or that ssh starts.
+//! Nodes that the user lists. Their servers are already running, or ssh starts them.
 
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
+use diagnose::cluster::{Dropout, NodeFacts};
 use model::hostlist::split_port;
 use model::text::user_and_host;
 use model::{Fault, Interrupt, Job};
-use protocol::Key;
 use session::control::dial;
-
-use super::member::{self, Member};
 use session::ssh::{self, OneTimeKey, Ssh, SshProcess};
 
-/// Dead nodes each take a timeout, and logins take CPU here.
+use crate::join::{JoinedNode, greet};
+
+/// Many nodes are dialled at once, because each dead one takes a whole timeout.
 const DIALS_AT_ONCE: usize = 256;
+/// Fewer logins run at once, because each takes CPU time on this machine.
 const LOGINS_AT_ONCE: usize = 32;
 
-fn each(hosts: &[String], at_once: usize, enlist: impl Fn(&str) -> Member + Sync) -> Vec<Member> {
-    let (next, members) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let work = || {
-        while let Some(place) = Some(next.fetch_add(1, Relaxed)).filter(|&it| it < hosts.len()) {
-            let member = enlist(&hosts[place]);
-            members.lock().unwrap().push((place, member));
-        }
-    };
+/// Calls `join` for each host, on up to `at_once` threads. The nodes are in the order of `hosts`.
+fn join_all(
+    hosts: &[String],
+    at_once: usize,
+    join: impl Fn(&str) -> JoinedNode + Sync,
+) -> Vec<JoinedNode> {
+    let mut nodes: Vec<Option<JoinedNode>> = hosts.iter().map(|_| None).collect();
+    let queue = Mutex::new(hosts.iter().zip(&mut nodes));
+    let next = || queue.lock().unwrap().next();
+    let work = || std::iter::from_fn(next).for_each(|(host, node)| *node = Some(join(host)));
     thread::scope(|scope| {
-        // With no thread to spare, this one does it all.
+        // This thread works too, so all hosts are tried even if no other thread can be started.
         (1..at_once.min(hosts.len()))
             .for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
         work();
     });
-    let mut members = members.into_inner().unwrap();
-    members.sort_by_key(|(place, _)| *place);
-    members.into_iter().map(|(_, member)| member).collect()
+    nodes.into_iter().flatten().collect()
 }
 
-pub(super) fn running(
+/// Connects to the `rdmalens serve` on each host. It fails only if our own key cannot be loaded.
+pub(crate) fn join_running(
     hosts: &[String],
     job: &Job,
     interrupt: &Interrupt,
-) -> Result<Vec<Member>, Fault> {
+) -> Result<Vec<JoinedNode>, Fault> {
     let key = session::key::load()?;
-    Ok(each(hosts, DIALS_AT_ONCE, |name| {
+    Ok(join_all(hosts, DIALS_AT_ONCE, |name| {
         let (host, port) = split_port(user_and_host(name).1);
         let port = port.unwrap_or(job.port);
         let stream = dial(host, port, Duration::from_nanos(job.timeout_ns), interrupt);
-        Member::enlist(
+        JoinedNode::new(
             name,
             host,
             port,
-            stream.and_then(|it| member::greet(it, &key, job, interrupt)),
+            stream.and_then(|it| greet(it, &key, job, interrupt)),
             job,
         )
     }))
 }
 
-/// The servers end when it is dropped.
+/// The ssh processes of a run. Dropping this ends the servers that they started.
 #[derive(Default)]
-pub(super) struct Logins(Mutex<Vec<SshProcess>>);
+pub(crate) struct Logins(Mutex<Vec<SshProcess>>);
 
 impl Logins {
+    /// Starts a server on each host, with a key that is made for this run, and connects to it.
     pub fn start(
         &self,
         ssh: &Ssh,
         hosts: &[String],
         job: &Job,
         interrupt: &Interrupt,
-    ) -> Vec<Member> {
-        let one_time = OneTimeKey::random();
-        let key: (Key, String) = (one_time.key().clone(), "this run".to_owned());
-        each(hosts, LOGINS_AT_ONCE, |name| {
+    ) -> Vec<JoinedNode> {
+        let (one_time, timeout) = (OneTimeKey::random(), Duration::from_nanos(job.timeout_ns));
+        let key = (one_time.key().clone(), "this run".to_owned());
+        join_all(hosts, LOGINS_AT_ONCE, |name| {
             let (login, port) = split_port(name);
             let (host, port) = (user_and_host(login).1, port.unwrap_or(job.port));
-            if interrupt.load(Relaxed) {
-                return Member::enlist(name, host, port, Err(Fault::Interrupted), job);
+            if interrupt.load(std::sync::atomic::Ordering::Relaxed) {
+                return JoinedNode::new(name, host, port, Err(Fault::Interrupted), job);
             }
             let arguments = ["serve", "--for-ssh", "--for-cluster", "--port", &port.to_string()];
-            let started = ssh.start(login, &arguments, &one_time).and_then(|mut remote| {
-                let listening = remote.listening(interrupt)?;
-                self.0.lock().unwrap().push(remote);
+            let started = ssh.start(login, &arguments, &one_time).and_then(|mut process| {
+                let listening = process.listening(interrupt)?;
+                self.0.lock().unwrap().push(process);
                 Ok(listening)
             });
             match started {
-                Err(seen) => {
-                    let (server, ssh_command) = (Some((login, port)), job.ssh_command.as_deref());
-                    let context =
-                        diagnose::RunContext { server, ssh_command, ..Default::default() };
-                    Member::absent(
-                        name,
-                        host,
-                        diagnose::explain_fault_in(&context, seen.role, seen.fault),
-                    )
-                }
                 Ok(listening) => {
-                    let stream = ssh::dial(
-                        login,
-                        listening,
-                        Duration::from_nanos(job.timeout_ns),
-                        interrupt,
-                    );
-                    let link = stream.and_then(|it| member::greet(it, &key, job, interrupt));
-                    Member::enlist(name, host, listening.port, link, job)
+                    let stream = ssh::dial(login, listening, timeout, interrupt);
+                    let link = stream.and_then(|it| greet(it, &key, job, interrupt));
+                    JoinedNode::new(name, host, listening.port, link, job)
+                }
+                Err(seen) => {
+                    let why = Dropout::NotStarted(login.to_owned(), seen);
+                    JoinedNode::absent(NodeFacts::new(name, host, port), why)
                 }
             }
         })

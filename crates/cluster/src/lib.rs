@@ -1,48 +1,62 @@
-//! Many nodes. Each is a server; a coordinator has them measure each other, and finds the fault.
+//! Measures many nodes pair by pair, for `rdmalens cluster`.
+//!
+//! Every node runs a server. One process, the *coordinator*, holds a control connection to each
+//! and tells them which other nodes to test. The test traffic goes directly from node to node.
+//!
+//! - [`run`] is the coordinator. It takes a [`ClusterPlan`], which says what each pair runs, and
+//!   whose [`Schedule`] says which pairs run in each round.
+//! - [`NodeSource`] says where the servers come from: they are already running, ssh starts them, or
+//!   they are the ranks of a [`LaunchedJob`]. Every rank but the first calls [`serve_as_rank`].
+//!
+//! This crate only collects. [`diagnose::cluster`] decides what to retest and makes every finding.
 
-mod casebook;
+#![warn(missing_docs)]
+
 mod coordinator;
-mod fleet;
 mod hosts;
-mod member;
+mod join;
 mod plan;
-mod port_findings;
+mod pool;
+mod progress;
+mod rail_runner;
 mod rails;
 mod ranks;
 mod rendezvous;
 mod schedule;
-mod sweep;
 mod typical;
 
 use model::{Interrupt, Report, Role};
-pub use plan::Plan;
-pub use ranks::be_node;
-pub use rendezvous::Launch;
-pub use schedule::Layout;
-
+pub use plan::ClusterPlan;
+pub use ranks::serve_as_rank;
+pub use rendezvous::LaunchedJob;
+pub use schedule::Schedule;
 use session::ssh::Ssh;
 
-use protocol::cluster::MAX_TASKS_AT_ONCE;
-
-pub enum Nodes<'a> {
-    /// `rdmalens serve` runs on each.
+/// Where the nodes' servers come from.
+pub enum NodeSource<'a> {
+    /// `rdmalens serve` is already running on each of these hosts.
     Running(&'a [String]),
+    /// ssh starts a server on each of these hosts, for this run only.
     OverSsh(&'a [String], &'a Ssh),
-    /// We are rank 0.
-    Ranks(&'a Launch),
+    /// The nodes are the ranks of this job, and this process is rank 0.
+    Ranks(&'a LaunchedJob),
 }
 
-/// A failure is a report too. `say` takes a line of progress.
-pub fn run(plan: &Plan, nodes: Nodes<'_>, interrupt: &Interrupt, say: &dyn Fn(&str)) -> Report {
+/// Measures the cluster and returns the report. A run that fails returns a report too.
+///
+/// `show_progress` is called with a line for the user from time to time.
+pub fn run(
+    plan: &ClusterPlan,
+    source: NodeSource<'_>,
+    interrupt: &Interrupt,
+    show_progress: &dyn Fn(&str),
+) -> Report {
     let (started, job, logins) = (Some(model::report::now()), &plan.job, hosts::Logins::default());
-    let coordinate =
-        |members| coordinator::run(plan, fleet::open_local_nodes(members, job), interrupt, say);
-    let report = match nodes {
-        Nodes::Running(hosts) => hosts::running(hosts, job, interrupt).map(coordinate),
-        Nodes::OverSsh(hosts, ssh) => Ok(coordinate(logins.start(ssh, hosts, job, interrupt))),
-        Nodes::Ranks(launch) => ranks::serving(|server, key| {
-            ranks::gather(launch, server, key, job, interrupt).map(coordinate)
-        }),
+    let coordinate = |nodes| coordinator::run(plan, nodes, interrupt, show_progress);
+    let report = match source {
+        NodeSource::Running(hosts) => hosts::join_running(hosts, job, interrupt).map(coordinate),
+        NodeSource::OverSsh(hosts, ssh) => Ok(coordinate(logins.start(ssh, hosts, job, interrupt))),
+        NodeSource::Ranks(launch) => ranks::serve_as_rank_zero(launch, job, interrupt, coordinate),
     };
     let failed = |fault| Report {
         findings: vec![diagnose::explain_fault(Role::Client, fault)],

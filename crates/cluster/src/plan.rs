@@ -1,31 +1,38 @@
-//! What a cluster's run is asked for, and what follows from that alone. No I/O.
+//! What the user asked a cluster run to do, and what follows from that alone. No I/O.
 
 use std::time::Duration;
 
-use diagnose::cluster::Expected;
+use diagnose::cluster::{ClusterRail, RailLimits};
+use itertools::Itertools;
+use model::cluster::{ClusterResult, Workload};
 use model::gate::Floor;
+use model::text::counted;
 use model::transfer::{Direction, Kind, TransferPlan};
 use model::{Job, QpType, Test, units};
 
-use super::rails::Rail;
-use super::schedule::Layout;
+use crate::schedule::Schedule;
 
-/// Of its port's rate. A sound pair with one queue pair and large messages is far above it.
-const LEAST_SHARE: f64 = 0.5;
-/// For a round whose length a count sets.
+/// Without `--expect-rate`, each pair must reach this share of its port's rate. A healthy pair with
+/// one queue pair and large messages is far above it.
+const DEFAULT_SHARE: f64 = 0.5;
+/// The time allowed for a round whose length is set by a count and not by a time.
 const LONGEST_COUNTED: Duration = Duration::from_secs(1800);
-/// For a test's own set-up.
+/// An estimate of what a test needs to set itself up.
 const SET_UP: Duration = Duration::from_millis(50);
 
-pub struct Plan {
-    /// What each pair runs. It has no host.
+/// Everything about a cluster run except its nodes.
+pub struct ClusterPlan {
+    /// The tests that each pair runs. Its `host` is not set, because that differs for each pair.
     pub job: Job,
-    pub layout: Layout,
+    /// Which pairs run together.
+    pub schedule: Schedule,
+    /// `--expect-rate`: the bandwidth that every pair must reach alone.
     pub expect_rate: Option<Floor>,
+    /// `--max-latency`: the longest median round trip that a pair may have alone.
     pub max_latency_ns: Option<u64>,
 }
 
-impl Plan {
+impl ClusterPlan {
     fn transfers(&self) -> impl Iterator<Item = &TransferPlan> {
         self.job.tests.iter().filter_map(|test| match test {
             Test::Transfer(plan) => Some(&**plan),
@@ -33,48 +40,37 @@ impl Plan {
         })
     }
 
-    /// None where a count of messages sets it.
-    pub(super) fn round_time(&self) -> Option<Duration> {
+    /// An estimate of how long one round takes. `None` if a count of messages sets its length.
+    pub(crate) fn round_time(&self) -> Option<Duration> {
         let timed = self
             .transfers()
             .map(|plan| Some(Duration::from_nanos(plan.time()?.saturating_add(plan.warmup()))));
         Some(timed.sum::<Option<Duration>>()? + SET_UP * self.job.tests.len() as u32)
     }
 
-    /// Generous, since every wait within a test has a deadline of its own.
-    pub(super) fn patience(&self) -> Duration {
+    /// How long a round may take before its nodes count as stuck. This can be generous, because
+    /// every wait within a test has a deadline of its own.
+    pub(crate) fn longest_round(&self) -> Duration {
         let timeouts = Duration::from_nanos(self.job.timeout_ns) * 4 * self.job.tests.len() as u32;
         let is_counted = self.job.tests.iter().any(|test| matches!(test, Test::Connect(_)));
         let timed = self.round_time().filter(|_| !is_counted);
         timed.map_or(LONGEST_COUNTED, |time| time * 2 + Duration::from_secs(120)) + timeouts
     }
 
-    pub(super) fn titles(&self) -> Vec<String> {
-        let title = |test: &Test| match test {
-            Test::Transfer(plan) => {
-                let length = match plan.time() {
-                    Some(ns) => units::round_time(ns),
-                    None => model::text::counted(plan.count.unwrap_or(0), "message"),
-                };
-                let words = [
-                    Some(plan.kind.to_string()),
-                    plan.op.map(|op| op.to_string()),
-                    plan.sizes.first().map(|&bytes| units::size(bytes)),
-                    (plan.direction != Direction::Forward).then(|| plan.direction.to_string()),
-                    plan.verify.then(|| "verified".to_owned()),
-                ];
-                format!("{} ({length})", words.into_iter().flatten().collect::<Vec<_>>().join(" "))
-            }
-            Test::Connect(plan) => {
-                format!("connect ({})", model::text::counted(plan.count.into(), "connection"))
-            }
-            Test::Unknown => test.title(),
-        };
-        self.job.tests.iter().map(title).collect()
+    /// A result that says what is going to be run, and has no figures yet.
+    pub(crate) fn empty_result(&self) -> ClusterResult {
+        let (tests, workloads) = self.job.tests.iter().map(describe).unzip();
+        ClusterResult {
+            pattern: self.schedule.pattern,
+            tests,
+            workloads,
+            ..ClusterResult::default()
+        }
     }
 
-    /// It has no bandwidth if `--expect-rate` is a share of a rate that is not known.
-    pub(super) fn expected(&self, rail: &Rail, crosses_wires: bool) -> Expected {
+    /// The limits for the pairs on a rail. There is none on bandwidth if `--expect-rate` is a share
+    /// of a rate that is not known, or if the test is not one that should fill the link.
+    pub(crate) fn limits(&self, rail: &ClusterRail, crosses_wires: bool) -> RailLimits {
         let port_rate = rail.bits_per_second.filter(|_| crosses_wires);
         let of_port = |share: f64, source: &str| {
             port_rate.map(|rate| {
@@ -90,24 +86,24 @@ impl Plan {
                 plan.sizes.iter().all(|&bytes| bytes >= 64 << 10) && !plan.op().is_atomic();
             is_plain && is_large && plan.bits_per_second.is_none()
         };
-        let is_fair = rail.is_hardware
+        let should_fill_link = rail.is_hardware
             && self.transfers().filter(|it| it.kind == Kind::Bandwidth).all(fills_a_link);
         let bits_per_second = match self.expect_rate {
             Some(Floor::BitsPerSecond(bits)) => Some((bits as f64, "--expect-rate".to_owned())),
             Some(Floor::Share(share)) => of_port(share, &units::round_percent(share)),
-            None if !is_fair || self.layout.pattern.is_loaded() => None,
+            None if !should_fill_link || self.schedule.pattern.is_loaded() => None,
             None => match rail.usable_bits_per_second.filter(|&it| Some(it) < port_rate) {
                 Some(ceiling) => {
                     let most = units::bit_rate(ceiling as f64);
                     let source = format!("half of the {most} that PCIe or a bond's member allows");
-                    Some((LEAST_SHARE * ceiling as f64, source))
+                    Some((DEFAULT_SHARE * ceiling as f64, source))
                 }
-                None => of_port(LEAST_SHARE, "half"),
+                None => of_port(DEFAULT_SHARE, "half"),
             },
         };
         let is_software = !rail.is_hardware || !crosses_wires;
-        let is_loaded = self.layout.pattern.is_loaded();
-        Expected {
+        let is_loaded = self.schedule.pattern.is_loaded();
+        RailLimits {
             bits_per_second,
             is_rate_given: self.expect_rate.is_some(),
             round_trip_ns: self.max_latency_ns,
@@ -115,4 +111,29 @@ impl Plan {
             is_loaded,
         }
     }
+}
+
+/// A test's title, such as `bandwidth 64 KiB (400 ms)`, and the same for programs to read.
+fn describe(test: &Test) -> (String, Workload) {
+    let plan = match test {
+        Test::Transfer(plan) => plan,
+        Test::Connect(plan) => {
+            let title = format!("connect ({})", counted(plan.count.into(), "connection"));
+            return (title, Workload::default());
+        }
+        Test::Unknown => return (test.title(), Workload::default()),
+    };
+    let TransferPlan { kind, op, verify, .. } = **plan;
+    let bytes = plan.sizes.first().copied();
+    let direction = Some(plan.direction).filter(|it| *it != Direction::Forward);
+    let words = [
+        Some(kind.to_string()),
+        op.map(|it| it.to_string()),
+        bytes.map(units::size),
+        direction.map(|it| it.to_string()),
+        verify.then(|| "verified".to_owned()),
+    ];
+    let length = plan.time().map_or(counted(plan.count.unwrap_or(0), "message"), units::round_time);
+    let title = format!("{} ({length})", words.iter().flatten().join(" "));
+    (title, Workload { kind: Some(kind), op, bytes, direction, verify })
 }

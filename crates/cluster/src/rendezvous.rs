@@ -1,4 +1,7 @@
-//! Where rank 0 listens, and how the other ranks learn of it.
+//! Where rank 0 listens, and how the other ranks find it.
+//!
+//! Rank 0 writes its addresses into a file in a shared folder. In case there is no such folder, it
+//! also picks its port from a short list that every rank can work out from the job's id.
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpListener};
@@ -10,47 +13,52 @@ use model::hostlist::split_port;
 use model::{Fault, Machine};
 use sha2::{Digest, Sha256};
 
-/// Below the range from which Linux gives out ports, so that few are taken.
+/// These lie below the range from which Linux gives out ports, so few of them are in use.
 const PORTS: std::ops::Range<u16> = 20_000..32_000;
+/// How many of those ports a job tries.
 const CANDIDATES: u16 = 8;
-/// A shared folder is the surer way, so it gets this long to show the file.
+/// The file is more reliable than a guess, so ranks wait this long for it before they also guess.
 const HEAD_START: Duration = Duration::from_secs(2);
 
-/// Our place in a job that a launcher started.
-pub struct Launch {
+/// What srun or mpirun tells a process about its job.
+pub struct LaunchedJob {
+    /// This process's rank, counted from 0.
     pub rank: u32,
+    /// How many ranks the job has.
     pub size: u32,
-    /// The same in all its ranks, and in no other job's.
+    /// A text that is the same in all ranks of this job, and different in any other job.
     pub job: String,
-    /// `--coordinator`.
+    /// `--coordinator`: rank 0's host, perhaps with a port.
     pub coordinator: Option<String>,
-    /// Each rank's host, as far as the launcher tells.
+    /// Each rank's host, if the launcher lists them.
     pub hosts: Vec<String>,
     /// The launcher's name for this rank's host.
     pub own_host: Option<String>,
-    /// Where rank 0 probably is.
+    /// The host on which rank 0 most likely runs.
     pub first_host: Option<String>,
+    /// A folder that all ranks may be able to see.
     pub shared_folder: Option<PathBuf>,
-    /// Rank 0's, or 0 for any.
+    /// `--port`: where rank 0 listens. With 0, the port is chosen from the job.
     pub port: u16,
 }
 
-/// The file that says where rank 0 is, until dropped.
-pub(super) struct Notice(PathBuf);
+/// The file that says where rank 0 is. Dropping this removes it.
+pub(crate) struct AddressFile(PathBuf);
 
-impl Drop for Notice {
+impl Drop for AddressFile {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.0);
     }
 }
 
-impl Launch {
-    /// Hashed, since the launcher's own words for a job may be secret.
-    pub(super) fn id(&self) -> String {
+impl LaunchedJob {
+    /// Identifies the job in messages and file names. It is a hash, because the launcher's own id
+    /// may be a secret.
+    pub(crate) fn id(&self) -> String {
         Sha256::digest(&self.job).iter().take(10).map(|byte| format!("{byte:02x}")).collect()
     }
 
-    /// With no file to read, both sides work out the same few from the job.
+    /// The ports on which rank 0 may be. Every rank works out the same list.
     fn ports(&self) -> Vec<u16> {
         let given = self.coordinator.as_deref().and_then(|it| split_port(it).1);
         if let Some(port) = given.or(Some(self.port)).filter(|&it| it != 0) {
@@ -62,8 +70,8 @@ impl Launch {
         (first..first + CANDIDATES).collect()
     }
 
-    /// The one address that all ranks will dial, if that is certain. A name is not enough, since
-    /// it may stand for another address here than on the other hosts.
+    /// The address that all ranks will dial, if that is certain. A host name is not certain,
+    /// because it may resolve to another address here than on the other hosts.
     fn address(&self) -> Option<IpAddr> {
         match &self.coordinator {
             Some(host) => split_port(host).0.trim_matches(['[', ']']).parse().ok(),
@@ -71,7 +79,9 @@ impl Launch {
         }
     }
 
-    pub(super) fn listen(&self) -> Result<(TcpListener, u16), Fault> {
+    /// Listens on the first of the ports that is free. If the user gave no port and all are taken,
+    /// any port will do, since the file can name it.
+    pub(crate) fn listen(&self) -> Result<(TcpListener, u16), Fault> {
         let mut ports = self.ports();
         ports.extend((ports.len() > 1).then_some(0));
         let mut bound = Err(Fault::Stopped);
@@ -85,56 +95,66 @@ impl Launch {
         bound.map(|(listener, address)| (listener, address.port()))
     }
 
-    pub(super) fn file(&self) -> Option<PathBuf> {
+    pub(crate) fn address_file(&self) -> Option<PathBuf> {
         Some(self.shared_folder.as_ref()?.join(format!(".rdmalens-cluster-{}", self.id())))
     }
 
-    /// A line for the port, then one for each way to name this machine.
-    pub(super) fn post(&self, machine: &Machine, port: u16) -> std::io::Result<Option<Notice>> {
-        let Some((folder, file)) = self.shared_folder.as_ref().zip(self.file()) else {
+    /// Writes the port on the first line, and then the name and each address of this machine. It
+    /// does nothing if there is no shared folder.
+    pub(crate) fn write_address_file(
+        &self,
+        machine: &Machine,
+        port: u16,
+    ) -> std::io::Result<Option<AddressFile>> {
+        let Some((folder, file)) = self.shared_folder.as_ref().zip(self.address_file()) else {
             return Ok(None);
         };
-        let addresses =
+        let mut addresses =
             machine.addresses.iter().filter(|it| !it.ip.is_loopback() && !it.is_link_local());
         let mut draft = tempfile::NamedTempFile::new_in(folder).map_err(|error| error.kind())?;
         writeln!(draft, "{port}\n{}", machine.name)?;
-        addresses.into_iter().try_for_each(|address| writeln!(draft, "{}", address.ip))?;
+        addresses.try_for_each(|address| writeln!(draft, "{}", address.ip))?;
         draft.as_file().sync_all()?;
         draft.persist(&file)?;
-        Ok(Some(Notice(file)))
+        Ok(Some(AddressFile(file)))
     }
 
-    fn read(&self) -> Option<(u16, Vec<String>)> {
+    fn read_address_file(&self) -> Option<(u16, Vec<String>)> {
         // Opening the folder makes NFS forget that the file was not there.
         let _ = std::fs::read_dir(self.shared_folder.as_ref()?).map(|mut it| it.next());
         let mut text = String::new();
-        std::fs::File::open(self.file()?).ok()?.take(1 << 16).read_to_string(&mut text).ok()?;
+        std::fs::File::open(self.address_file()?)
+            .ok()?
+            .take(1 << 16)
+            .read_to_string(&mut text)
+            .ok()?;
         let mut lines = text.lines();
         Some((lines.next()?.parse().ok()?, lines.map(String::from).collect()))
     }
 
-    /// Where to look for rank 0 now, `waited` after the start.
-    pub(super) fn places(&self, waited: Duration) -> Vec<(String, u16)> {
+    /// The hosts and ports at which to look for rank 0, after this rank has `waited` so long.
+    pub(crate) fn addresses_to_try(&self, waited: Duration) -> Vec<(String, u16)> {
         let on = |host: &str, ports: &[u16]| {
             ports.iter().map(|&port| (host.to_owned(), port)).collect::<Vec<_>>()
         };
-        let posted = self.read();
+        let from_file = self.read_address_file();
         if let Some(host) = &self.coordinator {
-            let ports: Vec<u16> = posted.iter().map(|it| it.0).chain(self.ports()).collect();
+            let ports: Vec<u16> = from_file.iter().map(|it| it.0).chain(self.ports()).collect();
             return on(split_port(host).0, &ports);
         }
-        let mut places = Vec::new();
-        if let Some((port, hosts)) = posted {
-            // A machine's own name need not resolve.
+        let mut addresses = Vec::new();
+        if let Some((port, hosts)) = from_file {
+            // If rank 0 is on this machine, loopback is tried first, because the machine's own name
+            // may not resolve.
             let own =
                 (hosts.first() == Some(&inventory::host_name())).then(|| "127.0.0.1".to_owned());
-            places.extend(own.into_iter().chain(hosts).map(|host| (host, port)));
+            addresses.extend(own.into_iter().chain(hosts).map(|host| (host, port)));
         }
         let guess = self
             .first_host
             .as_ref()
             .filter(|_| waited >= HEAD_START || self.shared_folder.is_none());
-        places.extend(guess.iter().flat_map(|host| on(host, &self.ports())));
-        places
+        addresses.extend(guess.iter().flat_map(|host| on(host, &self.ports())));
+        addresses
     }
 }

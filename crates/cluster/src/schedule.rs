@@ -1,27 +1,34 @@
 //! Which pairs run in which round. No I/O.
 
-use diagnose::cluster::Ends;
-use model::cluster::Pattern;
+use diagnose::cluster::NodePair;
+use itertools::Itertools;
+use model::cluster::{Pattern, without_rank};
 use model::units::grouped;
+use protocol::cluster::MAX_TASKS_AT_ONCE;
 
-use super::MAX_TASKS_AT_ONCE;
-
-/// All pairs of 2,048 nodes.
+/// The most pairs on one rail. This is enough for all pairs of 2,048 nodes.
 const MOST_PAIRS: usize = 2_100_000;
 const QUICK_ROUNDS: usize = 3;
 
-/// The pattern, with the nodes that it singles out by their names.
+/// A pattern, with the nodes that it gives a special role.
 #[derive(Debug, Clone)]
-pub struct Layout {
+pub struct Schedule {
+    /// `--pattern`, which decides whether the other fields apply.
     pub pattern: Pattern,
+    /// `--from`: the names of the sources. If it is empty, every node is one.
     pub from: Vec<String>,
+    /// `--to`: the names of the targets.
     pub to: Vec<String>,
-    /// Each set of so many sources talks to the next so many targets.
+    /// `--distribute S:T`: each S sources in turn talk to the next T targets.
     pub distribute: (usize, usize),
 }
 
-impl Layout {
-    pub fn rounds(&self, names: &[&str]) -> Result<Vec<Vec<Ends>>, String> {
+impl Schedule {
+    /// The pairs of each round, as indexes into `names`. The pairs of a round run at the same time.
+    ///
+    /// It fails with words for the user if the pattern does not fit these nodes.
+    pub fn rounds(&self, names: &[impl AsRef<str>]) -> Result<Vec<Vec<NodePair>>, String> {
+        let names = &names.iter().map(AsRef::as_ref).collect_vec();
         let nodes = names.len();
         let all = nodes * nodes.saturating_sub(1) / 2;
         match self.pattern {
@@ -42,17 +49,17 @@ impl Layout {
         }
         let count = nodes.next_multiple_of(2) - 1;
         let rounds = match self.pattern {
-            Pattern::AllPairs => (0..count).map(|round| disjoint(nodes, round)).collect(),
+            Pattern::AllPairs => (0..count).map(|round| round_robin(nodes, round)).collect(),
             Pattern::Quick => {
                 let few = QUICK_ROUNDS.min(count);
-                (0..few).map(|round| disjoint(nodes, round * count / few)).collect()
+                (0..few).map(|round| round_robin(nodes, round * count / few)).collect()
             }
             Pattern::Ring => vec![(0..nodes).map(|node| [node, (node + 1) % nodes]).collect()],
             Pattern::AllToAll => {
-                vec![(0..count).flat_map(|round| disjoint(nodes, round)).collect()]
+                vec![(0..count).flat_map(|round| round_robin(nodes, round)).collect()]
             }
             Pattern::ManyToOne => {
-                let target = match places(&self.to, names, "--to")?[..] {
+                let target = match indexes_of(&self.to, names, "--to")?[..] {
                     [] => 0,
                     [target, ..] if self.to.len() == 1 => target,
                     _ => return Err("many-to-one takes one node in --to".into()),
@@ -60,10 +67,12 @@ impl Layout {
                 vec![self.sources(names)?.into_iter().map(|node| [node, target]).collect()]
             }
             Pattern::Groups => {
-                vec![self.distributed(&self.sources(names)?, &places(&self.to, names, "--to")?)?]
+                vec![
+                    self.distributed(&self.sources(names)?, &indexes_of(&self.to, names, "--to")?)?,
+                ]
             }
         };
-        let without_self = |mut round: Vec<Ends>| {
+        let without_self = |mut round: Vec<NodePair>| {
             round.retain(|[from, to]| from != to);
             Some(round).filter(|it| !it.is_empty()).ok_or("no node has another to talk to".into())
         };
@@ -74,12 +83,12 @@ impl Layout {
         if self.from.is_empty() {
             Ok((0..names.len()).collect())
         } else {
-            places(&self.from, names, "--from")
+            indexes_of(&self.from, names, "--from")
         }
     }
 
-    /// As lnet selftest does it.
-    fn distributed(&self, sources: &[usize], targets: &[usize]) -> Result<Vec<Ends>, String> {
+    /// Pairs sources with targets as Lustre's lnet selftest does.
+    fn distributed(&self, sources: &[usize], targets: &[usize]) -> Result<Vec<NodePair>, String> {
         let (set, span) = self.distribute;
         if span > targets.len().min(MAX_TASKS_AT_ONCE) || sources.len() * span > MOST_PAIRS {
             return Err(format!(
@@ -87,49 +96,37 @@ impl Layout {
                 targets.len()
             ));
         }
-        let of_source = |(place, &source): (usize, &usize)| {
+        let of_source = |(index, &source): (usize, &usize)| {
             (0..span)
-                .map(move |step| [source, targets[(place / set * span + step) % targets.len()]])
+                .map(move |step| [source, targets[(index / set * span + step) % targets.len()]])
         };
         Ok(sources.iter().enumerate().flat_map(of_source).collect())
     }
 }
 
-/// A host's name stands for all the ranks on it.
-fn places(wanted: &[String], names: &[&str], flag: &str) -> Result<Vec<usize>, String> {
-    let mut by_name = std::collections::HashMap::<&str, Vec<usize>>::new();
-    for (place, name) in names.iter().enumerate() {
-        by_name.entry(name).or_default().push(place);
-        let host = model::cluster::without_rank(name);
-        if host != *name {
-            by_name.entry(host).or_default().push(place);
-        }
-    }
+/// Finds the `wanted` nodes. The name of a host stands for all ranks on it.
+fn indexes_of<'a>(wanted: &[String], names: &[&'a str], flag: &str) -> Result<Vec<usize>, String> {
+    let aliases = |(index, name): (usize, &&'a str)| [(*name, index), (without_rank(name), index)];
+    let by_name = names.iter().enumerate().flat_map(aliases).dedup().into_group_map();
     let of_name = |name: &String| {
-        by_name
-            .get(name.as_str())
-            .ok_or(format!("{flag} names {name}, which is not one of the nodes"))
+        let found = by_name.get(name.as_str()).cloned();
+        found.ok_or(format!("{flag} names {name}, which is not one of the nodes"))
     };
-    Ok(wanted
-        .iter()
-        .map(of_name)
-        .collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .flatten()
-        .copied()
-        .collect())
+    wanted.iter().map(of_name).flatten_ok().collect()
 }
 
-/// A round of a round-robin tournament: one seat stays, and the others turn about it.
-fn disjoint(nodes: usize, round: usize) -> Vec<Ends> {
+/// One round of a round-robin tournament, in which no node is used twice. The last node keeps its
+/// seat, and all others move on by one seat each round. With an odd number of nodes, that seat is
+/// empty, and one node rests.
+fn round_robin(nodes: usize, round: usize) -> Vec<NodePair> {
     let turning = nodes.next_multiple_of(2) - 1;
-    let pair = |step: usize| {
+    let pair_at = |step: usize| {
         let other = if step == 0 { turning } else { (round + turning - step) % turning };
-        let ends = [(round + step) % turning, other];
+        let pair = [(round + step) % turning, other];
         // Every node is the client about half of the time.
-        if step == 0 && round % 2 == 1 { [ends[1], ends[0]] } else { ends }
+        if step == 0 && round % 2 == 1 { [pair[1], pair[0]] } else { pair }
     };
-    (0..=turning / 2).map(pair).filter(|ends| ends.iter().all(|&node| node < nodes)).collect()
+    (0..=turning / 2).map(pair_at).filter(|pair| pair.iter().all(|&node| node < nodes)).collect()
 }
 
 #[cfg(test)]
@@ -143,12 +140,10 @@ mod tests {
         nodes: usize,
         groups: [&[usize]; 2],
         distribute: (usize, usize),
-    ) -> Vec<Vec<Ends>> {
+    ) -> Vec<Vec<NodePair>> {
         let names: Vec<String> = (0..nodes).map(|it| it.to_string()).collect();
         let [from, to] = groups.map(|group| group.iter().map(usize::to_string).collect());
-        Layout { pattern, from, to, distribute }
-            .rounds(&names.iter().map(String::as_str).collect::<Vec<_>>())
-            .unwrap()
+        Schedule { pattern, from, to, distribute }.rounds(&names).unwrap()
     }
 
     #[test]

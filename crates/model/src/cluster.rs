@@ -1,21 +1,31 @@
-//! Many nodes, measured pair by pair.
+//! The result of `rdmalens cluster`, which measures many nodes pair by pair.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Cause;
+use crate::cause::Cause;
 use crate::machine::Counters;
-use crate::transfer::Unanswered;
+use crate::transfer::{Direction, Kind, Op, Unanswered};
+use crate::units;
 
 named_enum! {
+    /// Which pairs are measured, and which of them run at the same time.
+    #[derive(Default)]
     pub enum Pattern {
+        /// Every pair, in rounds in which no node is used twice.
+        #[default]
         AllPairs,
+        /// Three of the rounds of `all-pairs`.
         Quick,
+        /// Each node with the next one, all at once.
         Ring,
+        /// Many nodes with one target, all at once.
         ManyToOne,
+        /// Every pair, all at once.
         AllToAll,
+        /// One list of nodes with another, all at once.
         Groups,
     }
 }
@@ -27,33 +37,86 @@ impl Pattern {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What a cluster run measured, and which nodes or pairs are at fault.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ClusterResult {
+    /// How the nodes were paired.
     pub pattern: Pattern,
-    /// What each pair ran, in words.
+    /// The title of each test that a pair ran, such as `bandwidth 64 KiB (400 ms)`.
     pub tests: Vec<String>,
-    /// Why the figures are not those of hardware and a wire.
+    /// The same tests, for programs to read. Results of version 0.1.0 may lack them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<Workload>,
+    /// Says so if the figures are not those of real adapters and a real wire.
     pub remark: Option<String>,
+    /// How many rounds were planned, over all rails.
     pub rounds: u32,
+    /// How many of them ran. It is fewer if the run was interrupted.
     pub rounds_done: u32,
-    /// As the user listed them.
+    /// In the order in which the user listed them.
     pub nodes: Vec<ClusterNode>,
-    /// The accused hosts, as Slurm writes a list.
+    /// The hosts to take out of service, as a list that `scontrol` accepts.
     pub bad_nodes: String,
+    /// Each fault that was traced to a node, a pair or the whole cluster.
     #[serde(rename = "accusations")]
     pub faults: Vec<ClusterFault>,
-    /// Nodes that are set up alike, the largest group first.
+    /// The nodes, grouped by how they are set up. The largest group comes first.
     pub groups: Vec<SetupGroup>,
-    /// For all-to-all connect: from the signal to start until the last connection was up.
+    /// For all-to-all connect, the time from the start signal until the last connection was up.
     pub wire_up_ns: Option<u64>,
+    /// The pairs of the pattern, rail by rail, in the order in which they ran.
     pub pairs: Vec<Pair>,
-    /// Of suspects, and of sound pairs to judge them by. Those of one `round` ran together.
+    /// The retests of pairs that stood out, and of the healthy pairs that they were compared with.
+    /// Those with the same `round` ran together.
     pub retests: Vec<Pair>,
 }
 
+impl ClusterResult {
+    /// The tests that each pair ran. An older result has only their titles, which are read back.
+    pub fn workloads(&self) -> Vec<Workload> {
+        match self.workloads[..] {
+            [] => self.tests.iter().map(|title| Workload::from_old_title(title)).collect(),
+            _ => self.workloads.clone(),
+        }
+    }
+}
+
+/// What one of a pair's tests measures. Its length is left out, because tests of different lengths
+/// can still be compared.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Workload {
+    /// Null for a test of connections.
+    pub kind: Option<Kind>,
+    /// The operation, if the user chose one.
+    pub op: Option<Op>,
+    /// The size of a message, if the test has one.
+    pub bytes: Option<u64>,
+    /// Null if the client sends to the server, as it does by default.
+    pub direction: Option<Direction>,
+    /// Whether the data was checked on arrival.
+    pub verify: bool,
+}
+
+impl Workload {
+    /// Reads a title such as `bandwidth read 64 KiB reverse verified (400 ms)`.
+    fn from_old_title(title: &str) -> Self {
+        let words: Vec<&str> = title.split(' ').take_while(|it| !it.starts_with('(')).collect();
+        Self {
+            kind: words.iter().find_map(|it| it.parse().ok()),
+            op: words.iter().find_map(|it| it.parse().ok()),
+            bytes: words.windows(2).find_map(|it| units::parse_size(&it.concat()).ok()),
+            direction: words.iter().find_map(|it| it.parse().ok()),
+            verify: words.contains(&"verified"),
+        }
+    }
+}
+
 named_enum! {
+    /// Whether a node took part until the end.
     pub enum NodeState {
+        /// It still answered when the run ended.
         Up,
         /// It could not be reached, or could not take part.
         Absent,
@@ -62,54 +125,63 @@ named_enum! {
     }
 }
 
+/// One node of the cluster, at the end of the run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ClusterNode {
+    /// As the user listed it. Ranks that share a host are named `HOST#RANK`.
     pub name: String,
-    /// False if it is accused.
+    /// False if the node is at fault, or if the whole cluster is too slow.
     pub ok: bool,
+    /// Whether it took part until the end.
     pub state: NodeState,
-    /// Its counters of loss, errors and congestion that rose, by how much.
+    /// How much its counters of loss, errors and congestion rose. Those that did not are left out.
     pub counters: Counters,
-    /// The CPUs on which its ends of the tests ran, and their NUMA nodes.
+    /// The CPUs on which its ends of the tests ran.
     #[serde(default)]
     pub cpus: BTreeSet<u32>,
+    /// The NUMA nodes of those CPUs.
     #[serde(default)]
     pub numa_nodes: BTreeSet<u32>,
 }
 
+/// What two nodes measured with each other on one rail.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Pair {
+    /// The name of the node that was the client.
     pub from: Arc<str>,
+    /// The name of the node that was the server.
     pub to: Arc<str>,
-    /// False if it failed, or is part of an accusation.
+    /// False if the pair failed, or if it stood out because of a fault that was confirmed.
     pub ok: bool,
-    /// From 1.
+    /// Counted from 1. Pairs with the same number ran at the same time.
     pub round: u32,
-    /// The port's name, where nodes have several.
+    /// The rail's name, if several rails were measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rail: Option<Arc<str>>,
+    /// The figures, or why there are none.
     #[serde(flatten)]
     pub reading: Reading,
 }
 
-/// What was not measured is left out.
+/// The figures of one pair. A figure that was not measured is left out.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Reading {
-    /// The median, where a request that got no answer counts as endlessly slow.
+    /// The median round trip. A request that got no answer counts as endlessly slow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub round_trip_ns: Option<u64>,
-    /// Counted in the same way, and left out if it is endless.
+    /// The 99th percentile, counted in the same way. It is left out if it is endless.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub p99_ns: Option<u64>,
-    /// Of the latency test, where requests can be lost.
+    /// How many requests of the latency test got no answer, on a transport that can lose them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unanswered: Option<Unanswered>,
-    /// Of data that went from `from` to `to`.
+    /// The bandwidth from the client to the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bits_per_second: Option<f64>,
+    /// The bandwidth from the server to the client.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reverse_bits_per_second: Option<f64>,
     /// The size of the bandwidth test's messages.
@@ -118,19 +190,24 @@ pub struct Reading {
     /// The slower port's nominal rate, if a wire was crossed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_bits_per_second: Option<u64>,
+    /// How fast the client set up connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections_per_second: Option<f64>,
-    /// Messages that never arrived, where some can be lost.
+    /// How many messages of all the tests never arrived, on a transport that can lose them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<u64>,
+    /// Why a test of the pair failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Box<PairFailure>>,
 }
 
+/// Why a pair's test failed, in short.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PairFailure {
+    /// The cause of the most important finding.
     pub cause: Cause,
+    /// That finding's summary.
     pub summary: String,
 }
 
@@ -146,26 +223,31 @@ impl Pair {
 }
 
 impl Reading {
+    /// The median round trip, in nanoseconds.
     pub fn median(&self) -> Option<f64> {
         self.round_trip_ns.map(|ns| ns as f64)
     }
 
-    /// Infinite where so many requests got no answer that it is one of them.
+    /// The 99th percentile of the round trips, in nanoseconds. It is infinite if over 1% of the
+    /// requests got no answer.
     pub fn p99(&self) -> Option<f64> {
         self.p99_ns.map(|ns| ns as f64).or(self.unanswered.map(|_| f64::INFINITY))
     }
 
-    /// Whether messages were lost, with no telling whether the round trips count them.
+    /// Whether messages were lost, and the node did not say how many were timed requests. The round
+    /// trips may then look better than they were.
     pub fn hides_unanswered(&self) -> bool {
         self.lost.is_some_and(|lost| lost > 0) && self.unanswered.is_none()
     }
 
+    /// A reading that has a failure and no figures.
     pub fn failed(cause: Cause, summary: impl Into<String>) -> Self {
         let failure = Some(Box::new(PairFailure { cause, summary: summary.into() }));
         Self { failure, ..Self::default() }
     }
 
-    /// With the figures of another test of the same pair.
+    /// Adds the figures of another test of the same pair. Lost messages are summed, and for
+    /// anything else that both have, this one is kept.
     pub fn and(self, other: Self) -> Self {
         Self {
             round_trip_ns: self.round_trip_ns.or(other.round_trip_ns),
@@ -183,49 +265,59 @@ impl Reading {
 }
 
 named_enum! {
-    /// What a fault goes with.
+    /// What a fault belongs to: the part that was bad with whatever else it was tested.
     pub enum Follows {
+        /// One node, in both directions.
         Node,
-        /// Only data that leaves the node.
+        /// One node, but only the data that leaves it.
         Sending,
+        /// One node, but only the data that arrives there.
         Receiving,
+        /// Two nodes with each other, although each does well with other partners.
         Pair,
-        /// Even the best pair misses what was expected.
+        /// The whole cluster: even the best pair misses the expected figure.
         All,
     }
 }
 
+/// A fault in a form for scripts. A finding tells the same in words.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ClusterFault {
+    /// What the fault belongs to.
     pub follows: Follows,
-    /// One node or two; none for `all`.
+    /// One node, the two of a pair, or none for `all`.
     pub nodes: Vec<String>,
+    /// The rail's name, if the fault is on one of several rails.
     pub rail: Option<String>,
+    /// The cause of the finding.
     pub cause: Cause,
 }
 
+/// Nodes that have the same kernel, firmware, ports and limits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SetupGroup {
-    /// As Slurm writes a list.
+    /// Their names, as Slurm writes a list.
     pub nodes: String,
+    /// How many nodes that list names.
     pub count: u32,
+    /// Each setting by its name, such as `kernel` or `mlx5_0 port 1 MTU`.
     pub setup: BTreeMap<String, String>,
 }
 
 impl SetupGroup {
-    /// `MTU 1024, not 4096`, for each fact in which it is unlike `usual`.
+    /// Describes each setting that is not as in `usual`, such as `MTU 1024, not 4096`.
     pub fn differences(&self, usual: &Self) -> Vec<String> {
-        let names: std::collections::BTreeSet<_> =
-            self.setup.keys().chain(usual.setup.keys()).collect();
+        let names: BTreeSet<_> = self.setup.keys().chain(usual.setup.keys()).collect();
         let line = |name: &String| match (self.setup.get(name), usual.setup.get(name)) {
             (own, others) if own == others => None,
             (Some(own), Some(others)) => Some(format!("{name} {own}, not {others}")),
             (Some(own), None) => Some(format!("{name} {own}")),
             (None, _) => Some(format!("no {}", name.trim_end_matches(" state"))),
         };
-        // Of a port that is down or missing, that is all there is to say.
+        // If a port's state differs, its MTU and rate differ too, and listing those would add
+        // nothing.
         let follows_from_state = |name: &String| {
             let state = format!("{} state", name.rsplit_once(' ').unwrap_or_default().0);
             *name != state && self.setup.get(&state) != usual.setup.get(&state)
@@ -234,7 +326,41 @@ impl SetupGroup {
     }
 }
 
-/// A rank is named `HOST#RANK`. Any other node's name is returned whole.
+/// Removes the rank from a name of the form `HOST#RANK`. Any other name is returned whole.
 pub fn without_rank(name: &str) -> &str {
     name.split_once('#').map_or(name, |(host, _)| host)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn the_titles_of_an_older_result_are_read_as_workloads() {
+        let read = Workload::from_old_title;
+        assert_eq!(read("connect (50 connections)"), Workload::default());
+        let latency = Workload { kind: Some(Kind::Latency), bytes: Some(8), ..Workload::default() };
+        assert_eq!(read("latency 8 B (100 ms)"), latency);
+        let bandwidth = Workload {
+            kind: Some(Kind::Bandwidth),
+            op: Some(Op::Read),
+            bytes: Some(64 << 10),
+            direction: Some(Direction::Reverse),
+            verify: true,
+        };
+        assert_eq!(read("bandwidth read 64 KiB reverse verified (20 messages)"), bandwidth);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_titles_size_is_read_exactly_whatever_its_length_says(bytes in 1..1u64 << 32, length in ".{0,12}") {
+            let title = format!("bandwidth {} ({length})", units::size(bytes));
+            prop_assert_eq!(Workload::from_old_title(&title).bytes, Some(bytes));
+        }
+    }
 }

@@ -1,26 +1,36 @@
-//! The limits that make a measurement a gate.
+//! The limits that a user can put on a measurement, so that a run which misses one exits with 1.
 
 use crate::units;
 
+/// The limits that the user gave. The default value has none.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Gates {
+    /// `--max-latency`: the longest median round trip.
     pub max_latency_ns: Option<u64>,
+    /// `--max-p99`: the longest 99th percentile of the round trips.
     pub max_p99_ns: Option<u64>,
+    /// `--min-bandwidth`: the least rate at which data must arrive.
     pub min_bandwidth: Option<Floor>,
+    /// `--min-message-rate`, in messages a second.
     pub min_message_rate: Option<f64>,
+    /// `--max-connect-time`: the longest median set-up of one connection.
     pub max_connect_ns: Option<u64>,
+    /// `--min-connect-rate`, in connections a second.
     pub min_connect_rate: Option<f64>,
 }
 
+/// The least bandwidth that is acceptable.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Floor {
+    /// A fixed rate, such as `90Gb/s`.
     BitsPerSecond(u64),
-    /// Of the slower port's rate, from 0 to 1.
+    /// A share of the slower port's rate, from 0 to 1.
     Share(f64),
 }
 
 impl Floor {
-    /// A bare number is refused: `90` taken as bits a second would pass any link.
+    /// Reads `90Gb/s` or `90%`. A bare number is refused, because any link would pass a limit of 90
+    /// bits a second.
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.trim().parse::<f64>().is_ok() {
             return Err(
@@ -37,7 +47,8 @@ impl Floor {
     }
 }
 
-/// A bare number is refused: `5` taken as seconds would pass any link.
+/// Reads a time such as `5us`, in nanoseconds. A bare number is refused, because any link would
+/// pass a limit of 5 seconds.
 pub fn parse_time(text: &str) -> Result<u64, String> {
     match text.trim().parse::<f64>() {
         Ok(_) => Err("give it a unit, like 5us or 2ms".into()),
@@ -45,13 +56,13 @@ pub fn parse_time(text: &str) -> Result<u64, String> {
     }
 }
 
-/// `10%` or `10`, as 0.1.
+/// Reads both `10%` and `10` as 0.1.
 pub fn parse_percent(text: &str) -> Result<f64, String> {
     let digits = text.trim().strip_suffix('%').unwrap_or(text.trim());
     positive(digits).map(|it| it / 100.0).ok_or_else(|| "write a percentage like 10%".into())
 }
 
-/// Events a second: `5000`, `2.5M` or `10k/s`.
+/// Reads a number of events a second, such as `5000`, `2.5M` or `10k/s`.
 pub fn parse_rate(text: &str) -> Result<f64, String> {
     let text = text.trim().strip_suffix("/s").unwrap_or(text.trim());
     let scaled = |(letters, scale): ([char; 2], f64)| Some((text.strip_suffix(letters)?, scale));

@@ -1,12 +1,14 @@
-//! Lists of hosts as Slurm writes them, `node[01-64],login`, and as host files hold them.
+//! Reads and writes lists of hosts in Slurm's form, such as `node[01-64],login`, and reads host
+//! files.
 
 use std::collections::HashSet;
 
-/// Above the largest machines, and low enough to refuse a slip at once.
+/// The most hosts in a list. It is above the size of the largest clusters, and low enough that a
+/// mistyped range is refused at once.
 pub const MOST_HOSTS: usize = 65_536;
 const LONGEST_NAME: usize = 300;
 
-/// In order, and each name once.
+/// Returns the names in a list, in order and without repeats. The error says what is wrong with it.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
     let mut hosts = Vec::new();
     for item in items(list)? {
@@ -15,13 +17,14 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
     Ok(distinct(hosts))
 }
 
-fn distinct(mut hosts: Vec<String>) -> Vec<String> {
+/// Removes repeated names, and keeps the order.
+pub fn distinct(mut hosts: Vec<String>) -> Vec<String> {
     let mut seen = HashSet::new();
     hosts.retain(|host| seen.insert(host.clone()));
     hosts
 }
 
-/// Parted by commas and blanks outside brackets.
+/// Splits a list at the commas and blanks that are outside brackets.
 fn items(list: &str) -> Result<Vec<&str>, String> {
     let (mut depth, mut is_balanced) = (0, true);
     let items = list.split(|c: char| {
@@ -33,6 +36,7 @@ fn items(list: &str) -> Result<Vec<&str>, String> {
     (is_balanced && depth == 0).then_some(items).ok_or_else(|| "its brackets do not match".into())
 }
 
+/// Expands one item, such as `r[1-2]n[1-8]`, to at most `room` names.
 fn of_item(item: &str, room: usize) -> Result<Vec<String>, String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:%@[],#".contains(c);
     let not_a_name = || format!("'{}' is not a host's name", start_of(item));
@@ -44,7 +48,7 @@ fn of_item(item: &str, room: usize) -> Result<Vec<String>, String> {
     while !rest.is_empty() {
         let bracketed = rest.strip_prefix('[').and_then(|it| it.split_once(']'));
         let (parts, after) = match bracketed {
-            // An IPv6 address.
+            // These brackets hold an IPv6 address and not a range.
             Some((inside, after)) if inside.contains(':') => (vec![format!("[{inside}]")], after),
             Some((inside, after)) => (numbers(inside, room).ok_or_else(too_many)??, after),
             None => {
@@ -72,17 +76,18 @@ fn of_item(item: &str, room: usize) -> Result<Vec<String>, String> {
     }
 }
 
-/// Enough to find it by, in a message.
+/// Shortens a bad name for an error message.
 fn start_of(text: &str) -> String {
     text.chars().take(40).collect()
 }
 
-/// More than a user and a port.
+/// Whether anything is left of the name without its user and its port.
 fn has_host(name: &str) -> bool {
     !crate::text::user_and_host(split_port(name).0).1.is_empty()
 }
 
-/// `01-03,7`. A range is as wide as its first number. `None` past `room`.
+/// Expands ranges such as `01-03,7`. Numbers are padded to the width of the first in their range.
+/// Returns `None` if there are more than `room`.
 fn numbers(ranges: &str, room: usize) -> Option<Result<Vec<String>, String>> {
     let mut all = Vec::new();
     for range in ranges.split(',') {
@@ -100,12 +105,19 @@ fn numbers(ranges: &str, room: usize) -> Option<Result<Vec<String>, String>> {
     Some(Ok(all))
 }
 
-/// A file for mpirun, pdsh or PBS. `NAME:N` counts slots there, so a port must be 1,024 or more.
+/// Reads the text of a host file for mpirun, pdsh or PBS.
+///
+/// In such files, `NAME:N` can give a number of slots. So N is taken as a port only if it is 1,024
+/// or more.
 pub fn of_file(text: &str) -> Result<Vec<String>, String> {
     let mut hosts = Vec::new();
-    for (index, line) in text.split(['\n', '\r']).enumerate().filter(|(_, line)| !line.is_empty()) {
+    let lines = (1..).zip(text.split('\n'));
+    // A carriage return alone ends a line too, but editors do not count it as one.
+    for (number, line) in lines.flat_map(|(number, it)| it.split('\r').map(move |it| (number, it)))
+    {
         let words = line.split('#').next().unwrap_or_default().split_whitespace();
-        // `slots=4`, `slots = 4`, and Grid Engine's `node1 4 all.q@node1 UNDEFINED`.
+        // The names end where options begin, as in `slots=4`, `slots = 4`, or Grid Engine's `node1
+        // 4 all.q@node1 UNDEFINED`.
         let words: Vec<&str> = words.collect();
         let is_option = |at: usize| {
             words[at].contains('=')
@@ -113,11 +125,7 @@ pub fn of_file(text: &str) -> Result<Vec<String>, String> {
                 || (at > 0 && words[at].bytes().all(|byte| byte.is_ascii_digit()))
         };
         let names = &words[..(0..words.len()).find(|&at| is_option(at)).unwrap_or(words.len())];
-        let place =
-            || text.split(['\n', '\r']).take(index + 1).map(|it| it.len() + 1).sum::<usize>() - 1;
-        let named = expand(&names.join(" ")).map_err(|flaw| {
-            format!("line {}: {flaw}", text[..place()].matches('\n').count() + 1)
-        })?;
+        let named = expand(&names.join(" ")).map_err(|flaw| format!("line {number}: {flaw}"))?;
         hosts.extend(named.into_iter().map(|host| match split_port(&host) {
             (name, Some(..1024)) => name.to_owned(),
             _ => host,
@@ -134,7 +142,7 @@ pub fn of_file(text: &str) -> Result<Vec<String>, String> {
     (hosts.len() <= MOST_HOSTS).then_some(hosts).ok_or_else(|| "it names too many hosts".into())
 }
 
-/// `node1:18600` or `[::1]:18600`.
+/// Splits the port off `node1:18600` or `[::1]:18600`. A name without one is returned whole.
 pub fn split_port(host: &str) -> (&str, Option<u16>) {
     match host.rsplit_once(':').map(|(name, port)| (name, port.parse())) {
         Some((name, Ok(port))) if !name.contains(':') || name.ends_with(']') => (name, Some(port)),
@@ -142,7 +150,8 @@ pub fn split_port(host: &str) -> (&str, Option<u16>) {
     }
 }
 
-/// The shortest form that Slurm reads, in the order of first mention.
+/// Writes hosts as a short list that Slurm reads, such as `n[9-10,12],login`. Names with different
+/// stems stay in the order in which they first appear.
 pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     let mut stems: Vec<(&str, Vec<(usize, u32)>)> = Vec::new();
     let mut places = std::collections::HashMap::new();
@@ -167,7 +176,7 @@ pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
         .join(",")
 }
 
-/// Each number comes with its width.
+/// Writes `stem[01-03,7]`. Each of `numbers` is a count of digits and a value.
 fn with_ranges(stem: &str, mut numbers: Vec<(usize, u32)>) -> String {
     numbers.sort_unstable();
     numbers.dedup();

@@ -244,6 +244,12 @@ pub struct Ipoib {
     pub mode: String,
 }
 
+/// Whether the address is a link-local IPv6 one, which cannot be bound or dialled without naming an
+/// interface as its scope.
+pub fn needs_scope(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
 impl Address {
     pub fn is_link_local(&self) -> bool {
         match self.ip {

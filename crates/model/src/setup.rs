@@ -1,9 +1,9 @@
-//! An end's set-up as named facts, to show and to compare.
+//! The settings of one end of a run, as a list that can be shown or compared.
 
 use crate::{Host, units};
 
 impl Host {
-    /// Those that are known.
+    /// The name and the value of each setting that is known, in the order in which they are shown.
     pub fn setup(&self) -> Vec<(String, String)> {
         fn text(value: Option<impl ToString>) -> Option<String> {
             value.map(|it| it.to_string())

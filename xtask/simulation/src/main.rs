@@ -1,4 +1,5 @@
-//! The real coordinator against simulated nodes, which speak the protocol and answer at once.
+//! Measures the cost of the real coordinator with 1,024 simulated nodes. They speak the control
+//! protocol, and answer at once with made-up figures.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -29,8 +30,8 @@ fn main() -> Result<()> {
     for node in 0..NODES {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         hosts.push(listener.local_addr()?.to_string());
-        // An error there is a lost node to the coordinator, which fails the check below.
-        thread::spawn(move || be_node(listener.accept()?.0, format!("sim{node:04}")));
+        // If this thread fails, the coordinator loses the node, and the check below fails.
+        thread::spawn(move || simulate_node(listener.accept()?.0, format!("sim{node:04}")));
     }
     let folder = tempfile::tempdir()?;
     let [result, page, memory] =
@@ -47,9 +48,9 @@ fn main() -> Result<()> {
 
     let report: model::Report = serde_json::from_slice(&std::fs::read(&result)?)?;
     let found = report.cluster.context("there is no result")?;
-    let accused: Vec<_> = found.faults.iter().map(|it| &it.nodes[..]).collect();
+    let bad_nodes: Vec<_> = found.faults.iter().map(|it| &it.nodes[..]).collect();
     ensure!(
-        found.pairs.len() == NODES * (NODES - 1) / 2 && accused == [&hosts[700..=700]],
+        found.pairs.len() == NODES * (NODES - 1) / 2 && bad_nodes == [&hosts[700..=700]],
         "{screen}"
     );
     let kibibytes: f64 =
@@ -73,7 +74,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn be_node(mut stream: TcpStream, name: String) -> Result<()> {
+fn simulate_node(mut stream: TcpStream, name: String) -> Result<()> {
     stream.set_nodelay(true)?;
     let (mut greeting, mut proof) = ([0; GREETING_BYTES], [0; PROOF_BYTES]);
     stream.read_exact(&mut greeting)?;
@@ -118,7 +119,8 @@ fn be_node(mut stream: TcpStream, name: String) -> Result<()> {
     Ok(())
 }
 
-/// Synthetic: 100 Gb/s and 3 us, within 5%, but for the one node that sends at a quarter of that.
+/// Made-up figures: 100 Gb/s and 3 us, less up to 5%. The slow node sends at a quarter of that
+/// rate.
 fn outcome(name: &str, task: &PairTask, random: &mut fastrand::Rng) -> TaskOutcome {
     let mut about = |figure: f64| (figure * (0.95 + 0.05 * random.f64())).round();
     let rate = |sender: &str| if sender == SLOW_NODE { 25e9 } else { 100e9 };

@@ -1,54 +1,55 @@
-//! Which node or pair of a cluster is at fault.
+//! Finds the node or the pair of nodes that is at fault in a cluster.
+//!
+//! A test always involves two nodes, so a bad result does not say which of them is to blame. It
+//! may also be chance. [`isolate_faults`] goes from the results of one rail to a named node in
+//! these steps:
+//!
+//! 1. **Work out what is usual.** For bandwidth, round trip and connection rate, the usual figure
+//!    is the median of the better half of the pairs.
+//! 2. **Check the rail as a whole.** If every pair failed, no node stands out and the search ends.
+//!    If even the best pair misses the [`RailLimits`], also when it runs alone, the whole cluster
+//!    is reported as slow.
+//! 3. **List the outliers**, the worst first. These are the pairs that failed, missed a limit, or
+//!    are far from the usual figure.
+//! 4. **Retest each outlier alone**, up to four times, in turn with healthy pairs. One good try
+//!    clears it. If a third or more of a node's pairs are outliers, that node is retested with up
+//!    to three other partners. When it is bad with all of them, the fault is in the node.
+//!    Otherwise the pair is retested by itself, and a fault that remains is on the path between
+//!    the two.
+//! 5. **Look for a shared link.** Pairs that were slow in the same round and healthy alone are run
+//!    together again. If they slow each other and other pairs do not, they share a link.
+//!
+//! This module sends no traffic. It asks a [`PairRunner`] for each retest.
+//!
+//! The coordinator collects [`ClusterFacts`] about the nodes, a [`ClusterRail`] for each rail and a
+//! [`PairTest`] for each pair. [`ClusterReportBuilder`] turns these and each rail's
+//! [`FaultIsolation`] into the findings and the report.
 
-mod attachment;
-mod inquiry;
+mod dropouts;
+mod facts;
+mod fault_findings;
+mod health;
+mod isolation;
 mod limits;
-mod norms;
+mod metric;
+mod outliers;
+mod pairs;
+mod port_findings;
+mod rail;
+mod rail_nodes;
+mod report;
+mod retest;
 mod setup;
-mod sharing;
+mod shared_link;
 #[cfg(test)]
 mod tests;
-mod trial;
-mod words;
+mod thresholds;
+mod unconfirmed;
 
-pub use attachment::{OffRail, doubtful_rail, off_rail, passed_over, slower_links};
-pub use inquiry::{Inquiry, Verdict, inquire};
-pub use limits::unknown_round_trips;
-use model::cluster::Reading;
-pub use setup::{Setups, health};
-pub use words::{Cast, absent, no_pair_works};
-
-/// Two nodes, by their places in the list: the client, then the server.
-pub type Ends = [usize; 2];
-
-/// One pair of the pattern.
-#[derive(Debug, Clone)]
-pub struct Swept {
-    pub ends: Ends,
-    pub round: u32,
-    pub reading: Reading,
-}
-
-/// What a rail's pairs are held to.
-#[derive(Debug, Clone, Default)]
-pub struct Expected {
-    /// With where the figure is from.
-    pub bits_per_second: Option<(f64, String)>,
-    /// Whether the user asked for that rate. A limit on the round trip is always the user's.
-    pub is_rate_given: bool,
-    pub round_trip_ns: Option<u64>,
-    /// Sockets and software devices, whose figures move with the CPUs' load.
-    pub is_software: bool,
-    /// The pattern's pairs shared nodes, so they say nothing of a pair alone.
-    pub is_loaded: bool,
-}
-
-/// The cluster, for retests.
-pub trait Bench {
-    /// Runs these pairs at once, and nothing else. `None` once the run has been interrupted.
-    fn run(&mut self, pairs: &[Ends]) -> Option<Vec<Reading>>;
-    /// Whether it can take part, on this rail.
-    fn is_up(&self, node: usize) -> bool;
-    /// Such a pair crosses no wire, and is no measure of those that do.
-    fn is_one_machine(&self, ends: Ends) -> bool;
-}
+pub use dropouts::{rank_cannot_join, rank_zero_not_found};
+pub use facts::{ClusterFacts, Dropout, MissingRank, NodeFacts};
+pub use isolation::{FaultIsolation, isolate_faults};
+pub use limits::RailLimits;
+pub use pairs::{NodePair, PairRunner, PairTest};
+pub use rail::{Attachment, ClusterRail};
+pub use report::{ClusterReportBuilder, RailTests};

@@ -1,37 +1,42 @@
-//! The change in each figure, set against its noise and against the limit.
+//! Works out the change in each figure, and judges it against the noise and against the limit.
 
 use std::collections::HashMap;
 
 use model::compare::{Change, ChangeVerdict, LimitOutcome, Unit};
 
-use super::figures::{Figure, Judged};
+use super::figure::{Judged, RunFigure};
 use super::noise;
 
-/// For a layer's share, in parts of the whole.
+/// A layer's share always has at least this much noise, which is 3 percentage points.
 const LEAST_SHARE_NOISE: f64 = 0.03;
-/// Noise that could hide a threefold change says nothing.
+/// Noise of over +200% could hide a threefold change. It is then shown as unknown.
 const MOST_NOISE: f64 = 2.0;
-/// Chance adds less than this many standard errors 95 times in 100.
+/// In 95 runs of 100, the true figure is less than this many standard errors worse than the
+/// measured one.
 const ERRORS_TO_PASS: f64 = 1.645;
-/// A pass must rule out a regression of this many times the limit.
+/// A figure passes only if the noise could not hide a regression of this many times the limit. With
+/// a limit of 10%, a regression of 30% must be ruled out.
 const LIMITS_RULED_OUT: f64 = 3.0;
 
-/// Leaves out a figure that is endless in either result.
-pub(super) fn all(both: &[[Figure; 2]], limit: Option<f64>) -> Vec<Change> {
+/// The change in each pair of an old and a new figure. A figure that is endless in either result is
+/// left out.
+pub(super) fn all(both: &[[RunFigure; 2]], limit: Option<f64>) -> Vec<Change> {
     let mut groups: HashMap<_, Vec<f64>> = HashMap::new();
     for [old, new] in both.iter().filter(|[old, _]| old.judged == Judged::Always) {
         let log_ratio = (new.value / old.value).ln();
         groups.entry(old.group).or_default().extend(Some(log_ratio).filter(|it| it.is_finite()));
     }
     let judged: usize = groups.values().map(Vec::len).sum();
-    // These stand for a whole run, as a cluster's medians do, so the number of pairs is no matter.
+    // The more figures are judged, the further chance takes one of them, so each is allowed more
+    // noise. Figures outside a group, such as a cluster's medians, stand for the whole run. They
+    // are counted apart, so that the number of pairs does not affect them.
     let ungrouped = groups.remove(&None).map_or(0, |ratios| ratios.len());
     let scatters: HashMap<_, f64> =
         groups.into_iter().map(|(group, ratios)| (group, noise::scatter(ratios))).collect();
-    let change = |[old, new]: &[Figure; 2]| {
+    let change = |[old, new]: &[RunFigure; 2]| {
         let (count, scatter) =
             scatters.get(&old.group).map_or((ungrouped, 0.0), |&it| (judged, it));
-        // Not `hypot`, whose last digit differs from one system to another.
+        // This avoids `hypot`, whose last digit differs from one system to another.
         let error = old.error.zip(new.error).map(|(a, b)| (a * a + b * b).sqrt().max(scatter));
         let mut change = match old.unit {
             Unit::Share => of_share(old, new, error),
@@ -48,7 +53,8 @@ pub(super) fn all(both: &[[Figure; 2]], limit: Option<f64>) -> Vec<Change> {
     both.iter().filter_map(change).collect()
 }
 
-fn unjudged(old: &Figure, new: &Figure, change: f64, noise: Option<f64>) -> Change {
+/// A change that has not been held to the limit yet.
+fn unjudged(old: &RunFigure, new: &RunFigure, change: f64, noise: Option<f64>) -> Change {
     let verdict = match noise {
         None if change != 0.0 => ChangeVerdict::NoiseUnknown,
         _ if change.abs() <= noise.unwrap_or(0.0) => ChangeVerdict::WithinNoise,
@@ -69,17 +75,17 @@ fn unjudged(old: &Figure, new: &Figure, change: f64, noise: Option<f64>) -> Chan
     }
 }
 
-fn of_share(old: &Figure, new: &Figure, error: Option<f64>) -> Change {
+fn of_share(old: &RunFigure, new: &RunFigure, error: Option<f64>) -> Change {
     unjudged(old, new, new.value - old.value, error.map(|it| (2.0 * it).max(LEAST_SHARE_NOISE)))
 }
 
 /// `band` is the logarithm of the factor by which chance could raise or lower the figure.
-fn of_ratio(old: &Figure, new: &Figure, band: Option<f64>) -> Change {
+fn of_ratio(old: &RunFigure, new: &RunFigure, band: Option<f64>) -> Change {
     let ratio = new.value / old.value;
     let band = band.filter(|it| it.exp() - 1.0 <= MOST_NOISE || ratio.ln().abs() > *it);
-    // Noise that could double a figure could halve it, but not take it to nothing.
+    // Noise is a factor. If it could double a figure (+100%), it could only halve it (-50%).
     let noise = band.map(|it| if ratio < 1.0 { 1.0 - (-it).exp() } else { it.exp() - 1.0 });
-    // Rounded, since the last digits of `exp` differ from one system to another.
+    // The noise is rounded, because the last digits of `exp` differ from one system to another.
     unjudged(old, new, ratio - 1.0, noise.map(|it| (it * 1e6).round() / 1e6))
 }
 
@@ -97,9 +103,9 @@ fn outcome(change: &Change, error: Option<f64>, limit: f64) -> LimitOutcome {
     }
 }
 
-/// A line for a round trip that is endless in either result, and so has no ratio.
-pub(super) fn endless([old, new]: &[Figure; 2]) -> Option<String> {
-    let show = |it: &Figure| match it.unanswered.filter(|_| it.value.is_infinite()) {
+/// Describes a round trip that is endless in either result, and so has no ratio.
+pub(super) fn endless([old, new]: &[RunFigure; 2]) -> Option<String> {
+    let show = |it: &RunFigure| match it.unanswered.filter(|_| it.value.is_infinite()) {
         Some(unanswered) => format!("endless ({unanswered})"),
         None => it.unit.show(it.value),
     };
@@ -107,9 +113,10 @@ pub(super) fn endless([old, new]: &[Figure; 2]) -> Option<String> {
         .then(|| format!("{}: {} to {}", old.name, show(old), show(new)))
 }
 
-/// For a figure that is endless in the new result.
-pub(super) fn outcome_of_endless([old, new]: &[Figure; 2]) -> Option<LimitOutcome> {
-    let lost = |it: &Figure| it.unanswered.map_or(0.0, |it| it.share());
+/// Judges a figure that is endless in the new result. It is a regression if the share of lost
+/// requests has more than doubled. Returns `None` if the figure is not endless or is not judged.
+pub(super) fn outcome_of_endless([old, new]: &[RunFigure; 2]) -> Option<LimitOutcome> {
+    let lost = |it: &RunFigure| it.unanswered.map_or(0.0, |it| it.share());
     match old.judged {
         _ if !new.is_endless() => None,
         Judged::Never => None,

@@ -6,15 +6,17 @@ use model::compare::Unit;
 use model::profile::{Layer, Part, Phase, Time};
 use model::{Report, Role};
 
-use super::figures::{Figure, Judged};
+use super::figure::{Judged, RunFigure};
 
+/// The recordings of one end of a test, or with no `role`, those of a profiled program.
 pub(super) fn parts(report: &Report, role: Option<Role>) -> impl Iterator<Item = &Part> {
     let all = report.profile.iter().flat_map(|profile| &profile.parts);
     all.filter(move |part| part.role == role && !part.layers.is_empty())
 }
 
-/// A layer that only `other` has is listed too, at zero.
-pub(super) fn shares(report: &Report, other: &Report) -> Vec<Figure> {
+/// The shares in `report`. A layer that only `other` has is listed with a share of zero, so that it
+/// shows as a change.
+pub(super) fn shares(report: &Report, other: &Report) -> Vec<RunFigure> {
     let mut figures = Vec::new();
     for role in [None, Some(Role::Client), Some(Role::Server)] {
         let [own, others] = [report, other]
@@ -23,7 +25,8 @@ pub(super) fn shares(report: &Report, other: &Report) -> Vec<Figure> {
         let wall_ns: f64 = parts(report, role).map(|part| part.main_phase().wall_ns as f64).sum();
         let both = || own.layers.iter().chain(&others.layers);
         let names: BTreeSet<_> = both().map(|it| (Layer::order(&it.name), &*it.name)).collect();
-        // Time that one run could not record has not changed to zero.
+        // If one run could not record a kind of time, that kind is left out. It must not look as if
+        // it had dropped to zero.
         let is_seen = |time| {
             parts(report, role).chain(parts(other, role)).all(|part| match time {
                 Time::Cpu => true,
@@ -44,18 +47,13 @@ pub(super) fn shares(report: &Report, other: &Report) -> Vec<Figure> {
                 if both().all(|it| it.name != name || it.ns(time) == 0) {
                     continue;
                 }
-                let value = own
-                    .layers
-                    .iter()
-                    .filter(|it| it.name == name)
-                    .map(|it| it.ns(time) as f64)
-                    .fold(0.0, |sum, ns| sum + ns)
-                    / whole;
+                let layer = own.layers.iter().find(|it| it.name == name);
+                let value = layer.map_or(0, |it| it.ns(time)) as f64 / whole;
                 let variance = value.min(1.0) * (1.0 - value.min(1.0));
                 let end = role.map_or(String::new(), |it| format!("{it}: "));
                 let error = (samples > 0.0).then(|| (variance / samples).sqrt());
                 let name = format!("{end}{name} {title}");
-                figures.push(Figure::new(name, Unit::Share, value, error, Judged::Never));
+                figures.push(RunFigure::new(name, Unit::Share, value, error, Judged::Never));
             }
         }
     }

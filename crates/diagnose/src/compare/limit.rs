@@ -1,4 +1,4 @@
-//! The findings of `--max-regression`. With none, the comparison passes.
+//! The findings of `--max-regression`. The comparison passes if there are none.
 
 use model::compare::{Change, Comparison, LimitOutcome};
 use model::rail_result::RailState;
@@ -6,34 +6,36 @@ use model::text::counted;
 use model::units::round_percent;
 use model::{Cause, Confidence, Finding, Report};
 
-use super::figures::{Figure, Judged};
-use super::pairing::Paired;
-use super::{Named, change};
+use super::figure::{Judged, RunFigure};
+use super::pairing::PairedFigures;
+use super::{SavedReport, change};
 use crate::evidence::first_lines;
 
-/// Whether a baseline's figures can be judged by. One bad node or rail does not spoil the others'.
-pub(super) fn has_sound_figures(old: &Report) -> bool {
+/// Whether other results can be judged against this one. A run that failed can still be used if it
+/// has many paths, because one bad node or rail does not spoil the figures of the others.
+pub(super) fn is_usable_baseline(old: &Report) -> bool {
     let has_many_paths = old.cluster.is_some() || old.has_several_rails();
     !old.is_read_in_part() && (old.failure().is_none() || (has_many_paths && !old.partial))
 }
 
 pub(super) fn findings(
     limit: f64,
-    [old, new]: [Named<'_>; 2],
+    [old, new]: [SavedReport<'_>; 2],
     mismatch: Option<Finding>,
-    figures: &Paired,
+    figures: &PairedFigures,
     comparison: &Comparison,
 ) -> Vec<Finding> {
     let is_interrupted = new.1.findings.iter().any(|it| it.cause == Cause::INTERRUPTED);
-    // What such a run lacks says nothing about the network.
+    // If the new run did not finish, or cannot be read whole, its missing figures are no
+    // regression.
     let is_whole = !is_interrupted && !is_only_cut_short(new.1) && !new.1.is_read_in_part();
-    let baseline = unsound(old, Cause::INCONCLUSIVE);
+    let baseline = unusable(old, Cause::INCONCLUSIVE);
     let cause_of_failure = match baseline {
         None if is_whole => Cause::REGRESSION,
         _ => Cause::INCONCLUSIVE,
     };
     let mut findings = Vec::new();
-    if has_sound_figures(old.1) {
+    if is_usable_baseline(old.1) {
         if mismatch.is_none() && is_whole {
             findings.extend(missing(old, new, &figures.gone));
         }
@@ -42,11 +44,14 @@ pub(super) fn findings(
         findings.extend(regressions(comparison, limit));
         findings.extend(too_noisy(comparison, limit));
     }
-    findings.splice(..0, unsound(new, cause_of_failure).into_iter().chain(baseline));
+    findings.splice(..0, unusable(new, cause_of_failure).into_iter().chain(baseline));
     // A gate must not pass because there was nothing to judge.
     if findings.is_empty() && figures.both.iter().all(|[it, _]| it.judged != Judged::Always) {
         let summary = "The two results have no figure for --max-regression to judge";
-        findings.push(Finding::new("TODO", Cause::INCONCLUSIVE, summary).next(SAME_COMMAND));
+        findings.push(
+            Finding::new("compare.nothing-to-judge", Cause::INCONCLUSIVE, summary)
+                .next(SAME_COMMAND),
+        );
     }
     findings.sort_by_key(|it| it.cause != Cause::REGRESSION);
     findings.dedup();
@@ -55,28 +60,36 @@ pub(super) fn findings(
 
 const SAME_COMMAND: &str = "Measure both with the same command.";
 
-/// Nothing failed, but the result lacks the end, as where a program's children outlived it.
+/// Whether nothing failed, but the end of the run is missing. This happens, for example, when a
+/// profiled program's children outlive it.
 fn is_only_cut_short(report: &Report) -> bool {
     report.partial && report.ok
 }
 
-fn unsound((file, report): Named<'_>, cause: Cause) -> Option<Finding> {
+/// A finding if the run failed, is incomplete or cannot be read whole.
+fn unusable((file, report): SavedReport<'_>, cause: Cause) -> Option<Finding> {
     if report.is_read_in_part() {
         let summary = format!("{file} cannot be judged, since only part of it can be read");
-        return Some(Finding::new("TODO", cause, summary));
+        return Some(Finding::new("compare.unreadable", cause, summary));
     }
     let what = if is_only_cut_short(report) { "is incomplete" } else { "failed" };
-    let finding = Finding::new("TODO", cause, format!("The run in {file} {what}"));
-    let command = format!("See why: rdmalens report {}", model::shell::file(file));
-    Some(finding.evidence(report.failure()?).next(command))
+    let finding = Finding::new("compare.failed-run", cause, format!("The run in {file} {what}"));
+    let command = format!("rdmalens report {}", model::shell::file(file));
+    Some(finding.evidence(report.failure()?).next_command("See why", command))
 }
 
-/// The rails that no longer work, and then any other figures that are gone.
-fn missing((old_file, _): Named<'_>, (new_file, new): Named<'_>, gone: &[Figure]) -> Vec<Finding> {
+/// A finding for each rail that has stopped working, and one for all other figures that are `gone`.
+fn missing(
+    (old_file, _): SavedReport<'_>,
+    (new_file, new): SavedReport<'_>,
+    gone: &[RunFigure],
+) -> Vec<Finding> {
     let gone = || gone.iter().filter(|it| it.judged == Judged::Always);
-    let is_of = |figure: &Figure, rail: &str| figure.rail.as_deref() == Some(rail);
-    let has_stopped =
-        |state| matches!(state, RailState::Down | RailState::Failed | RailState::Unpaired);
+    let is_of = |figure: &RunFigure, rail: &str| figure.rail.as_deref() == Some(rail);
+    let has_stopped = |state| match state {
+        RailState::Down | RailState::NoAddress | RailState::Failed | RailState::Unpaired => true,
+        RailState::Ok | RailState::Degraded | RailState::Slow | RailState::Skipped => false,
+    };
     let lost: Vec<(&str, &str)> = new
         .rails
         .iter()
@@ -85,7 +98,7 @@ fn missing((old_file, _): Named<'_>, (new_file, new): Named<'_>, gone: &[Figure]
         .collect();
     let of_rail = |(name, why): &(&str, &str)| {
         let summary = format!("Rail {name} worked in {old_file}, and in {new_file} it {why}");
-        Finding::new("TODO", Cause::REGRESSION, summary)
+        Finding::new("compare.rail-stopped", Cause::REGRESSION, summary)
     };
     let mut findings: Vec<Finding> = lost.iter().map(of_rail).collect();
     let others = gone().filter(|it| lost.iter().all(|(rail, _)| !is_of(it, rail)));
@@ -93,39 +106,37 @@ fn missing((old_file, _): Named<'_>, (new_file, new): Named<'_>, gone: &[Figure]
         let summary =
             format!("{new_file} lacks {} that {old_file} has", counted(count as u64, "figure"));
         let evidence = first_lines(others.map(|it| it.name.clone()));
-        let finding = Finding { evidence, ..Finding::new("TODO", Cause::REGRESSION, summary) };
+        let finding = Finding {
+            evidence,
+            ..Finding::new("compare.figures-missing", Cause::REGRESSION, summary)
+        };
         findings.push(if new.failure().is_some() { finding } else { finding.next(SAME_COMMAND) });
     }
     findings
 }
 
-fn unanswered(figures: &Paired) -> Vec<Finding> {
-    let finding = |(outcome, cause, summary): (LimitOutcome, Cause, &str)| {
+fn unanswered(figures: &PairedFigures) -> Vec<Finding> {
+    let finding = |outcome, finding: Finding| {
         let these =
             figures.both.iter().filter(|it| change::outcome_of_endless(it) == Some(outcome));
         let evidence = first_lines(these.filter_map(change::endless));
         (!evidence.is_empty()).then(|| {
-            Finding { evidence, ..Finding::new("TODO", cause, summary) }
+            Finding { evidence, ..finding }
                 .evidence("A request that got no answer counts as endlessly slow.")
                 .next("Look for drops at both ends and on the switches between.")
         })
     };
-    let kinds = [
-        (
-            LimitOutcome::Regression,
-            Cause::REGRESSION,
-            "Many more requests get no answer than before",
-        ),
-        (
-            LimitOutcome::Inconclusive,
-            Cause::INCONCLUSIVE,
-            "Both runs lost too many requests to be compared",
-        ),
-    ];
-    kinds.into_iter().filter_map(finding).collect()
+    let more = "Many more requests get no answer than before";
+    let more = Finding::new("compare.more-unanswered", Cause::REGRESSION, more);
+    let both = "Both runs lost too many requests to be compared";
+    let both = Finding::new("compare.both-unanswered", Cause::INCONCLUSIVE, both);
+    finding(LimitOutcome::Regression, more)
+        .into_iter()
+        .chain(finding(LimitOutcome::Inconclusive, both))
+        .collect()
 }
 
-/// The worst first.
+/// The changes that have this outcome, the worst first.
 fn with_outcome(comparison: &Comparison, outcome: LimitOutcome) -> Vec<&Change> {
     let mut changes: Vec<&Change> =
         comparison.figures.iter().filter(|it| it.outcome == Some(outcome)).collect();
@@ -148,7 +159,8 @@ fn regressions(comparison: &Comparison, limit: f64) -> Option<Finding> {
     };
     let summary = format!("{figures} worse by more than {}", round_percent(limit));
     let evidence = first_lines(past.into_iter().map(line));
-    let finding = Finding { evidence, ..Finding::new("TODO", Cause::REGRESSION, summary) };
+    let finding =
+        Finding { evidence, ..Finding::new("compare.regression", Cause::REGRESSION, summary) };
     Some(
         finding
             .confidence(Confidence::Likely)
@@ -165,7 +177,8 @@ fn too_noisy(comparison: &Comparison, limit: f64) -> Option<Finding> {
         round_percent(limit)
     );
     let evidence = first_lines(unclear.into_iter().map(line));
-    let finding = Finding { evidence, ..Finding::new("TODO", Cause::INCONCLUSIVE, summary) };
+    let finding =
+        Finding { evidence, ..Finding::new("compare.too-noisy", Cause::INCONCLUSIVE, summary) };
     Some(
         finding
             .next("Measure both on quiet machines, and for longer: --time for latency and bandwidth, --count for connect.")

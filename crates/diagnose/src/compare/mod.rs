@@ -1,41 +1,49 @@
-//! What changed between two results, and whether that is more than noise.
+//! Says what changed between two saved results, and whether that is more than noise.
+//!
+//! Each result is turned into a list of named figures (`two_hosts`, `cluster`, `layers`), each with
+//! an estimate of its own noise (`noise`). Figures with the same name are paired (`pairing`), and
+//! each pair becomes a change (`change`). With `--max-regression`, the changes then give findings
+//! (`limit`).
 
 mod change;
 mod cluster;
-mod figures;
+mod figure;
 mod layers;
 mod limit;
 mod noise;
 mod pairing;
 mod setup;
+mod two_hosts;
 
-use figures::Figure;
+use figure::RunFigure;
 use model::Report;
 use model::compare::{Compared, Comparison};
-use pairing::Paired;
+use pairing::PairedFigures;
 
-/// A result, and its file's name.
-type Named<'a> = (&'a str, &'a Report);
+/// The name of a file, and the result in it.
+type SavedReport<'a> = (&'a str, &'a Report);
 
-/// `max_regression` of 0.1 is 10%.
-pub fn compare(old: Named<'_>, new: Named<'_>, max_regression: Option<f64>) -> Report {
+/// Compares `new` with the baseline `old`. Each is a file's name and the result in it.
+///
+/// `max_regression` is a share, so 0.1 is 10%. Without it, the report has no findings.
+pub fn compare(old: SavedReport<'_>, new: SavedReport<'_>, max_regression: Option<f64>) -> Report {
     let (before, after) = (old.1, new.1);
     let mismatch = pairing::mismatch(old, new);
     let pair = |old, new| match mismatch {
-        Some(_) => Paired { both: Vec::new(), gone: old, added: new },
+        Some(_) => PairedFigures { both: Vec::new(), gone: old, added: new },
         None => pairing::pair(old, new),
     };
     // With one rail in each, the two are compared whatever their ports are called.
     let by_rail = before.has_several_rails() || after.has_several_rails();
     let headline = |report: &Report| match &report.cluster {
         Some(result) => cluster::figures(report, result),
-        None => figures::headline(report, by_rail),
+        None => two_hosts::headline(report, by_rail),
     };
     let figures = pair(headline(before), headline(after));
-    let steps = pair(figures::steps(before, by_rail), figures::steps(after, by_rail));
+    let steps = pair(two_hosts::steps(before, by_rail), two_hosts::steps(after, by_rail));
     let layers = pair(layers::shares(before, after), layers::shares(after, before));
-    let judged_by = max_regression.filter(|_| limit::has_sound_figures(before));
-    let names = |figures: &[Figure]| figures.iter().map(|it| it.name.clone()).collect();
+    let judged_by = max_regression.filter(|_| limit::is_usable_baseline(before));
+    let names = |figures: &[RunFigure]| figures.iter().map(|it| it.name.clone()).collect();
     let comparison = Comparison {
         old: compared(old),
         new: compared(new),
@@ -56,7 +64,7 @@ pub fn compare(old: Named<'_>, new: Named<'_>, max_regression: Option<f64>) -> R
     Report { ok: findings.is_empty(), findings, compare: Some(comparison), ..Report::default() }
 }
 
-fn compared((file, report): Named<'_>) -> Compared {
+fn compared((file, report): SavedReport<'_>) -> Compared {
     let (ok, partial) = (report.failure().is_none(), report.partial);
     let (version, started) = (report.version.clone(), report.started.clone());
     Compared {

@@ -1,30 +1,37 @@
-//! How much a figure differs between like runs, told from one run.
+//! Estimates, from one run, how much a figure would differ if the same test were run again.
 //!
-//! An error here is the standard deviation of a figure's logarithm, so 0.03 is about 3%. The
-//! samples of one run share its CPUs, caches and neighbours, and more of them do not make the next
-//! run more like it. So the constants for one machine were fitted to the spread between repeated
-//! runs over loopback TCP, and `cargo xtask bench noise` scores them on new runs. Those for adapters,
-//! for connections between two machines and for a program's wall time are assumptions.
+//! Each estimate is called an *error*. It is the standard deviation of the figure's logarithm, so
+//! 0.03 is about 3%.
+//!
+//! The spread of the samples within one run is not enough for this. They all share the same CPUs,
+//! caches and neighbours, and the next run may not. So the constants for one machine were fitted to
+//! repeated runs over loopback TCP, and `cargo xtask bench noise` checks them against new runs. The
+//! constants for adapters, for connections between two machines and for a program's wall time are
+//! assumptions.
 
 use model::connect::ConnectResult;
 use model::transfer::{BandwidthRow, LatencyRow, Setting};
 use model::{Distribution, Host, Report};
 
-/// Like runs differ by this much even when each is steady: where a link or `--rate` sets the pace,
+/// The error of a steady run whose pace is set by the link or by `--rate`.
 const PACED: f64 = 0.005;
-/// where adapters do the work,
+/// The error of a steady run in which adapters do the work.
 const ON_ADAPTERS: f64 = 0.018;
-/// and where the CPUs do it, whose speed changes with what shares their cores and caches.
+/// The error of a steady run in which CPUs do the work. Their speed depends on what else uses their
+/// cores and caches.
 const IN_SOFTWARE: f64 = 0.045;
-/// A run too short to show its own spread, where the CPUs do the work.
+/// The error of a run in which CPUs do the work, and which is too short to show its own spread.
 const BRIEF_IN_SOFTWARE: f64 = 0.12;
-/// The part of the spread among a run's slices of time that is also seen between runs.
+/// A run is cut into slices of time. This share of the spread between the slices is also seen
+/// between runs.
 const OF_SLICES: f64 = 0.7;
-/// The same for the spread of single samples, where there are no slices.
+/// For a run without slices, this share of the spread between single samples is used instead.
 const OF_SAMPLES: f64 = 0.3;
-/// Traffic at this share of its link or of `--rate` is held by that, and not by a CPU.
+/// Traffic that reaches this share of the link rate or of `--rate` is limited by that, not by a
+/// CPU.
 const PACED_SHARE: f64 = 0.9;
 
+/// The total of errors that are independent of each other.
 fn combined<const N: usize>(errors: [f64; N]) -> f64 {
     errors.iter().map(|it| it * it).sum::<f64>().sqrt()
 }
@@ -42,11 +49,12 @@ fn is_one_machine(report: &Report) -> bool {
     report.path.as_ref().is_some_and(|path| path.same_machine)
 }
 
+/// The error of a run that is completely steady.
 fn least(setting: &Setting, report: &Report) -> f64 {
     if is_on_adapters(setting, report) { ON_ADAPTERS } else { IN_SOFTWARE }
 }
 
-/// The standard deviation over the mean, of three values or more.
+/// The standard deviation divided by the mean. It needs at least three values.
 fn spread(values: &[f64]) -> Option<f64> {
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;
@@ -54,13 +62,14 @@ fn spread(values: &[f64]) -> Option<f64> {
     Some((squares / (count - 1.0)).sqrt()).filter(|it| values.len() >= 3 && it.is_finite())
 }
 
-/// From p90 and not the deviation, which one stall would swamp. In a normal curve p90 is 1.28 of it.
+/// Estimates the spread from p90, because a single stall would dominate the real standard
+/// deviation. In a normal distribution, p90 is 1.28 deviations above the median.
 fn spread_of_samples(ns: &Distribution) -> f64 {
     (ns.p90.max(ns.p50).max(1) as f64 / ns.p50.max(1) as f64).ln() / 1.28
 }
 
-/// The part of its time for which a polling thread had no CPU, beyond what interrupts take. A run
-/// that shares its CPUs can be steady in itself and still far from the next one.
+/// The share of the time for which a polling thread had no CPU, beyond the 5% that interrupts may
+/// take. A run that shares its CPUs can be steady and still be far from the next run.
 fn cpu_shortage(setting: &Setting, report: &Report) -> f64 {
     // A thread that sleeps, or that yields to a software device, is without a CPU on purpose.
     if setting.wait || has_software_device(setting, report) {
@@ -70,13 +79,14 @@ fn cpu_shortage(setting: &Setting, report: &Report) -> f64 {
     (0.95 - cpu.threads / f64::from(setting.threads.max(1))).clamp(0.0, 0.5)
 }
 
-/// What a shortage of CPU adds to a time in which the two ends wait for each other.
+/// The error that a shortage of CPU adds to a test in which the two ends wait for each other.
 fn of_short_waits(setting: &Setting, report: &Report) -> f64 {
     // A busy machine that holds both ends may put them on one CPU, which is several times slower.
     cpu_shortage(setting, report) * if is_one_machine(report) { 2.0 } else { 0.3 }
 }
 
-/// A test of connections records no CPU time, so the latency test of the same run speaks for it.
+/// The same for a test of connections. That records no CPU time, so the figure is taken from the
+/// run's latency test.
 fn of_busy_machine(report: &Report) -> f64 {
     report.latency.iter().map(|row| of_short_waits(&row.setting, report)).fold(0.0, f64::max)
 }
@@ -96,7 +106,7 @@ pub(super) fn of_median_round_trip(row: &LatencyRow, report: &Report) -> f64 {
     combined([least(setting, report), within, shortage, unknown_rank])
 }
 
-/// Not known with fewer than three samples above it.
+/// Returns `None` if there are fewer than 300 samples, because fewer than three are then above p99.
 pub(super) fn of_p99(row: &LatencyRow, report: &Report) -> Option<f64> {
     let ns = &row.round_trip_ns;
     let tail = (ns.p999.max(ns.p90).max(1) as f64 / ns.p90.max(1) as f64).ln() / 2.0;
@@ -115,7 +125,8 @@ pub(super) fn of_bandwidth(row: &BandwidthRow, report: &Report) -> f64 {
     combined([least(setting, report), within.unwrap_or(brief), 0.6 * cpu_shortage(setting, report)])
 }
 
-/// What a test of connections adds by being brief, so that the CPUs' state of the moment decides.
+/// The error that a test of connections has because it lasts only `ns`. The shorter it is, the more
+/// it depends on the state of the CPUs at that moment.
 fn of_briefness(ns: f64, report: &Report) -> f64 {
     const MOST: f64 = 0.5;
     let is_software = report.hosts.iter().any(Host::is_software_device);
@@ -137,30 +148,34 @@ pub(super) fn of_connect_time(ns: &Distribution, report: &Report) -> f64 {
     ])
 }
 
-/// The rate is one reading, so it borrows the spread of the connections made alone.
+/// The rate is a single reading with no spread of its own. So this uses the spread of the
+/// connections that were made one at a time.
 pub(super) fn of_connect_rate(result: &ConnectResult, per_second: f64, report: &Report) -> f64 {
     let borrowed = result.alone.as_ref().map_or(0.0, |alone| spread_of_samples(&alone.ns));
     let briefness = of_briefness(result.established as f64 / per_second * 1e9, report);
     combined([IN_SOFTWARE, OF_SAMPLES * borrowed, briefness, of_busy_machine(report)])
 }
 
-/// It is one reading, of which starting the program takes a varying part.
+/// A program's wall time is a single reading. The time to start the program is taken to vary by 5
+/// ms.
 pub(super) fn of_wall_time(ns: u64) -> f64 {
     const START_NS: f64 = 5e6;
     combined([IN_SOFTWARE, START_NS / ns as f64])
 }
 
-/// A cluster's pair records no spread. Where there are enough pairs, their [`scatter`] tells more.
+/// A cluster's pair records no spread, so its error is a constant. With enough pairs, their
+/// [`scatter`] may raise it.
 pub(super) fn of_pair(is_on_adapters: bool) -> f64 {
     if is_on_adapters { ON_ADAPTERS } else { BRIEF_IN_SOFTWARE }
 }
 
-/// A pair makes few connections.
+/// A pair makes only a few connections, so its connection rate has twice the error of a brief run.
 pub(super) fn of_pairs_connections() -> f64 {
     2.0 * BRIEF_IN_SOFTWARE
 }
 
-/// Many pairs steady a median, but not against what moves them all together.
+/// The median of many pairs averages out the differences between them. It keeps the error `of_one`
+/// pair, because whatever causes that may move all pairs together.
 pub(super) fn of_median_of_pairs(
     of_one: Option<f64>,
     values: impl Iterator<Item = f64>,
@@ -170,8 +185,9 @@ pub(super) fn of_median_of_pairs(
     Some(combined([of_one?, 1.25 * scatter(logarithms) / count.sqrt()]))
 }
 
-/// The standard deviation of values of which up to half may be faults. It is told from the
-/// narrowest range that holds half of them, which in a normal curve is 1.35 deviations wide.
+/// Estimates the standard deviation of values of which up to half may be faulty. It uses the
+/// narrowest range that holds half of the values, which in a normal distribution is 1.35 deviations
+/// wide.
 pub(super) fn scatter(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     let half = values.windows(values.len().div_ceil(2).max(3));
@@ -182,8 +198,8 @@ pub(super) fn scatter(mut values: Vec<f64>) -> f64 {
         / 1.35
 }
 
-/// How many standard errors a change must exceed, so that chance takes any of `count` figures that
-/// far for the worse in only one comparison of forty.
+/// How many standard errors a change must exceed to be more than noise, when `count` figures are
+/// judged. It is chosen so that only one comparison in 40 shows any figure as worse by chance.
 pub(super) fn errors_of_chance(count: usize) -> f64 {
     (4.0 + 2.0 * (count.max(1) as f64).ln()).sqrt()
 }

@@ -1,27 +1,28 @@
-//! Which figure of one result is set against which of the other.
+//! Pairs each figure of the baseline with one of the new result, if the two can be compared at all.
 
 use std::collections::{HashMap, VecDeque};
 
 use model::cluster::ClusterResult;
 use model::{Cause, Finding, Report, Via};
 
-use super::Named;
-use super::figures::Figure;
+use super::SavedReport;
+use super::figure::RunFigure;
 
-pub(super) struct Paired {
-    /// The old figure and the new.
-    pub both: Vec<[Figure; 2]>,
-    pub gone: Vec<Figure>,
-    pub added: Vec<Figure>,
+pub(super) struct PairedFigures {
+    /// Each is the old figure and then the new one.
+    pub both: Vec<[RunFigure; 2]>,
+    pub gone: Vec<RunFigure>,
+    pub added: Vec<RunFigure>,
 }
 
-/// A figure that a result holds twice, as of a size that was given twice, is paired turn by turn.
-pub(super) fn pair(old: Vec<Figure>, new: Vec<Figure>) -> Paired {
+/// Pairs figures by name. A name can occur twice, for example if a size was given twice. The first
+/// is then paired with the first, and the second with the second.
+pub(super) fn pair(old: Vec<RunFigure>, new: Vec<RunFigure>) -> PairedFigures {
     let mut places: HashMap<String, VecDeque<usize>> = HashMap::new();
     for (place, figure) in new.iter().enumerate() {
         places.entry(figure.name.clone()).or_default().push_back(place);
     }
-    let mut unused: Vec<Option<Figure>> = new.into_iter().map(Some).collect();
+    let mut unused: Vec<Option<RunFigure>> = new.into_iter().map(Some).collect();
     let (mut both, mut gone) = (Vec::new(), Vec::new());
     for figure in old {
         let Some(places) = places.get_mut(&figure.name) else {
@@ -30,22 +31,29 @@ pub(super) fn pair(old: Vec<Figure>, new: Vec<Figure>) -> Paired {
         };
         both.extend(places.pop_front().and_then(|it| unused[it].take()).map(|new| [figure, new]));
     }
-    Paired { both, gone, added: unused.into_iter().flatten().collect() }
+    PairedFigures { both, gone, added: unused.into_iter().flatten().collect() }
 }
 
-/// Why no figure of one may be set against a figure of the other, even if it has the same name.
-pub(super) fn mismatch((old_file, old): Named<'_>, (new_file, new): Named<'_>) -> Option<Finding> {
+/// A finding if the two runs measured different things. No figures are compared then, even if they
+/// have the same name.
+pub(super) fn mismatch(
+    (old_file, old): SavedReport<'_>,
+    (new_file, new): SavedReport<'_>,
+) -> Option<Finding> {
     let transport = |via: Via| if via.is_rdma() { "RDMA" } else { via.title() };
     if let Some((before, after)) = old.via.zip(new.via)
-        && transport(before) != transport(after)
+        && before != after
+        && !(before.is_rdma() && after.is_rdma())
     {
         let [was, is] = [before, after].map(transport);
         let summary = format!("{new_file} measured {is}, and {old_file} measured {was}");
         return Some(match before.is_rdma() {
-            true => Finding::new("TODO", Cause::REGRESSION, summary).next(
-                "Unless --via asked for that, see why there is no RDMA, on both machines: rdmalens doctor",
+            true => Finding::new("compare.rdma-lost", Cause::REGRESSION, summary).next_command(
+                "Unless --via asked for that, see why there is no RDMA, on both machines",
+                "rdmalens doctor",
             ),
-            false => Finding::new("TODO", Cause::INCONCLUSIVE, summary).next(NEW_BASELINE),
+            false => Finding::new("compare.other-transport", Cause::INCONCLUSIVE, summary)
+                .next(NEW_BASELINE),
         });
     }
     let summary = match (&old.cluster, &new.cluster) {
@@ -57,7 +65,7 @@ pub(super) fn mismatch((old_file, old): Named<'_>, (new_file, new): Named<'_>) -
         (Some(before), Some(after)) => format!("{new_file} {} {old_file}", unlike(before, after)?),
         _ => format!("Only one of {old_file} and {new_file} is a cluster's result"),
     };
-    Some(Finding::new("TODO", Cause::INCONCLUSIVE, summary).next(NEW_BASELINE))
+    Some(Finding::new("compare.other-test", Cause::INCONCLUSIVE, summary).next(NEW_BASELINE))
 }
 
 const NEW_BASELINE: &str = "Save a baseline with the command that made the newer result.";
@@ -71,15 +79,14 @@ fn has_rail(report: &Report, port: &str) -> bool {
         || report.hosts.iter().step_by(2).any(|host| host.port_name().as_deref() == Some(port))
 }
 
-/// In words that stand between the new file's name and the old one's.
+/// How two cluster runs differ, if that prevents a comparison. The words go between the name of the
+/// new file and that of the old one.
 fn unlike(old: &ClusterResult, new: &ClusterResult) -> Option<&'static str> {
-    // A title ends with the test's length in brackets, which does not change what it measures.
-    let without_length = |title: &str| title.split(" (").next().unwrap_or_default().to_owned();
-    let ran: Vec<String> = new.tests.iter().map(|it| without_length(it)).collect();
+    let ran = new.workloads();
     let names_rails = |it: &ClusterResult| it.pairs.first().map(|pair| pair.rail.is_some());
     if old.pattern != new.pattern && (old.pattern.is_loaded() || new.pattern.is_loaded()) {
         Some("loaded the links with another pattern than")
-    } else if old.tests.iter().any(|it| !ran.contains(&without_length(it))) {
+    } else if old.workloads().iter().any(|it| !ran.contains(it)) {
         Some("did not run all the tests of")
     } else if (names_rails(old), names_rails(new)) == (Some(false), Some(true)) {
         Some("has several rails, and none can be matched to the one unnamed rail of")

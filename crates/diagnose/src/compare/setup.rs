@@ -1,14 +1,16 @@
-//! What differs in the machines, and in how they were measured.
+//! Lists the settings that differ between two runs: those of the machines, and those of the tests.
 
 use model::compare::SetupChange;
 use model::transfer::Setting;
 use model::{Host, Report, units};
 
-type Facts = Vec<(String, String)>;
+/// The name and the value of each of some settings.
+type NamedValues = Vec<(String, String)>;
 
 pub(super) fn changes(old: &Report, new: &Report) -> Vec<SetupChange> {
     let mut changes: Vec<SetupChange> = Vec::new();
-    // The ends of rails are told apart by the client's port, and only those in both have changed.
+    // `hosts` holds the client and the server of each rail in turn. A rail is identified by the
+    // client's port, and only rails that are in both results are compared.
     let by_rail = old.has_several_rails() || new.has_several_rails();
     let has =
         |report: &Report, port| report.hosts.iter().step_by(2).any(|it| it.port_name() == port);
@@ -20,7 +22,7 @@ pub(super) fn changes(old: &Report, new: &Report) -> Vec<SetupChange> {
         ends(report, rails.filter(|(port, _)| shared(port)))
     };
     for facts in [
-        &ends as &dyn Fn(&Report) -> Facts,
+        &ends as &dyn Fn(&Report) -> NamedValues,
         &cluster,
         &machines,
         &connect,
@@ -29,12 +31,13 @@ pub(super) fn changes(old: &Report, new: &Report) -> Vec<SetupChange> {
         &program,
     ] {
         let (before, after) = (facts(old), facts(new));
-        // What one result does not hold at all has not changed.
+        // If one result has no such section at all, that is not a change of its settings.
         if before.is_empty() || after.is_empty() {
             continue;
         }
         for (name, _) in before.iter().chain(&after) {
-            let of = |facts: &Facts| facts.iter().find(|it| it.0 == *name).map(|it| it.1.clone());
+            let of =
+                |facts: &NamedValues| facts.iter().find(|it| it.0 == *name).map(|it| it.1.clone());
             let (old, new) = (of(&before), of(&after));
             if old != new && changes.iter().all(|known| known.name != *name) {
                 changes.push(SetupChange { name: name.clone(), old, new });
@@ -47,13 +50,17 @@ pub(super) fn changes(old: &Report, new: &Report) -> Vec<SetupChange> {
 fn prefixed<Name: std::fmt::Display>(
     prefix: &str,
     facts: impl IntoIterator<Item = (Name, String)>,
-) -> Facts {
+) -> NamedValues {
     facts.into_iter().map(|(name, value)| (format!("{prefix} {name}"), value)).collect()
 }
 
-/// `rails` are each a name, if it needs one, and its two ends.
-fn ends<'a>(report: &Report, rails: impl Iterator<Item = (Option<String>, &'a [Host])>) -> Facts {
-    let mut facts: Facts = Vec::new();
+/// The settings of both ends of each rail. Each of `rails` is a name, if there are several rails,
+/// and the two ends.
+fn ends<'a>(
+    report: &Report,
+    rails: impl Iterator<Item = (Option<String>, &'a [Host])>,
+) -> NamedValues {
+    let mut facts: NamedValues = Vec::new();
     for (port, hosts) in rails {
         let rail = port.map_or(String::new(), |port| format!("{port}: "));
         for host in hosts {
@@ -66,8 +73,8 @@ fn ends<'a>(report: &Report, rails: impl Iterator<Item = (Option<String>, &'a [H
     facts
 }
 
-/// How it was run, and how most of its nodes are set up.
-fn cluster(report: &Report) -> Facts {
+/// How a cluster was tested, and how most of its nodes are set up.
+fn cluster(report: &Report) -> NamedValues {
     let Some(result) = &report.cluster else { return Vec::new() };
     let run = [
         ("nodes", Some(model::hostlist::compress(result.nodes.iter().map(|it| &*it.name)))),
@@ -82,7 +89,7 @@ fn cluster(report: &Report) -> Facts {
 }
 
 /// What `doctor` saw of every device, used or not.
-fn machines(report: &Report) -> Facts {
+fn machines(report: &Report) -> NamedValues {
     let mut facts = Vec::new();
     for examined in report.doctor.iter().flat_map(|it| &it.machines) {
         let (role, snapshot) = (examined.role.name(), &examined.snapshot);
@@ -108,7 +115,7 @@ fn yes(is_so: bool) -> String {
     if is_so { "yes" } else { "no" }.to_owned()
 }
 
-fn connect(report: &Report) -> Facts {
+fn connect(report: &Report) -> NamedValues {
     let Some(plan) = report.connect.as_ref().map(|it| &it.plan) else { return Vec::new() };
     let facts = [
         ("--count", plan.count.to_string()),
@@ -120,7 +127,7 @@ fn connect(report: &Report) -> Facts {
     prefixed("connect", facts)
 }
 
-fn shape(setting: &Setting) -> Vec<(&'static str, String)> {
+fn transfer_settings(setting: &Setting) -> Vec<(&'static str, String)> {
     vec![
         ("queue pairs", setting.queue_pairs.to_string()),
         ("threads", setting.threads.to_string()),
@@ -131,13 +138,16 @@ fn shape(setting: &Setting) -> Vec<(&'static str, String)> {
     ]
 }
 
-fn latency(report: &Report) -> Facts {
-    prefixed("latency", report.latency.first().map(|row| shape(&row.setting)).unwrap_or_default())
+fn latency(report: &Report) -> NamedValues {
+    prefixed(
+        "latency",
+        report.latency.first().map(|row| transfer_settings(&row.setting)).unwrap_or_default(),
+    )
 }
 
-fn bandwidth(report: &Report) -> Facts {
+fn bandwidth(report: &Report) -> NamedValues {
     let Some(row) = report.bandwidth.first() else { return Vec::new() };
-    let mut facts = shape(&row.setting);
+    let mut facts = transfer_settings(&row.setting);
     facts.extend(row.rate_limit_bits_per_second.map(|it| ("rate limit", units::link_rate(it))));
     if let Some(pipeline) = row.pipeline {
         facts.push(("--depth", pipeline.depth.to_string()));
@@ -147,7 +157,7 @@ fn bandwidth(report: &Report) -> Facts {
     prefixed("bandwidth", facts)
 }
 
-fn program(report: &Report) -> Facts {
+fn program(report: &Report) -> NamedValues {
     let parts = report.profile.iter().flat_map(|it| &it.parts).filter(|it| it.role.is_none());
     let Some(first) = parts.clone().next() else { return Vec::new() };
     let facts = [

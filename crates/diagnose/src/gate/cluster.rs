@@ -7,10 +7,10 @@ use model::distribution::Bounds;
 use model::text::counted;
 use model::{Cause, Report, Severity, hostlist};
 
-use super::figures::{Figures, Quantity};
+use super::figures::{GateFigures, Quantity};
 
-pub(super) fn figures(quantity: Quantity, report: &Report, result: &ClusterResult) -> Figures {
-    let mut figures = Figures::default();
+pub(super) fn figures(quantity: Quantity, report: &Report, result: &ClusterResult) -> GateFigures {
+    let mut figures = GateFigures::default();
     let any_has = |figure: fn(&Reading) -> Option<f64>| {
         result.pairs.iter().any(|pair| figure(&pair.reading).is_some())
     };
@@ -27,15 +27,16 @@ pub(super) fn figures(quantity: Quantity, report: &Report, result: &ClusterResul
     let explains_itself = readings().all(|it| it.failure.is_some())
         || (quantity == Quantity::Median && readings().any(Reading::hides_unanswered));
     if figures.measured.is_empty() && !explains_itself {
-        // No pair ran that test, so a list of them all would add nothing.
-        return Figures::default();
+        // No pair ran this test, so there is no point in listing each pair as a gap.
+        return GateFigures::default();
     }
     figures.gaps.extend(pairs_not_run(report, result));
     figures
 }
 
-/// `directions` says whether the run measured bandwidth from `from` to `to`, and back.
-fn add_pair(figures: &mut Figures, quantity: Quantity, pair: &Pair, directions: [bool; 2]) {
+/// `directions` says whether the run measured bandwidth from client to server, and from server to
+/// client.
+fn add_pair(figures: &mut GateFigures, quantity: Quantity, pair: &Pair, directions: [bool; 2]) {
     let reading = &pair.reading;
     let mut add_each_way = |divisor: Option<f64>| {
         let ways = [(false, reading.bits_per_second), (true, reading.reverse_bits_per_second)];
@@ -49,14 +50,14 @@ fn add_pair(figures: &mut Figures, quantity: Quantity, pair: &Pair, directions: 
         Quantity::LinkShare => add_each_way(reading.link_bits_per_second.map(|it| it as f64)),
         Quantity::MessageRate => add_each_way(reading.message_bytes.map(|it| it as f64 * 8.0)),
         Quantity::ConnectRate => figures.add(pair.title(false), reading.connections_per_second),
-        // A cluster makes no connection alone.
+        // A cluster does not time single connections.
         Quantity::ConnectTime => {}
         Quantity::Median => add_round_trip(figures, pair, reading.median()),
         Quantity::P99 => add_round_trip(figures, pair, reading.p99()),
     }
 }
 
-fn add_round_trip(figures: &mut Figures, pair: &Pair, ns: Option<f64>) {
+fn add_round_trip(figures: &mut GateFigures, pair: &Pair, ns: Option<f64>) {
     let (name, reading) = (pair.title(false), &pair.reading);
     match ns {
         Some(_) if reading.hides_unanswered() => figures.gaps.push(format!(
@@ -68,7 +69,8 @@ fn add_round_trip(figures: &mut Figures, pair: &Pair, ns: Option<f64>) {
 }
 
 fn pairs_not_run(report: &Report, result: &ClusterResult) -> Vec<String> {
-    // These are a rail that some nodes are not on, and pairs skipped after a node kept failing.
+    // Errors with these causes say that pairs were left out: some nodes are not on a rail, or a
+    // node kept failing and its pairs were skipped.
     let causes = [Cause::LINK_DOWN, Cause::GID_UNUSABLE, Cause::UNCONFIRMED];
     let left_out = report.of_severity(Severity::Error).filter(|it| causes.contains(&it.cause));
     let mut gaps: Vec<String> = left_out.map(|it| it.summary.clone()).collect();

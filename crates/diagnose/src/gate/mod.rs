@@ -1,9 +1,13 @@
-//! Whether a result is within the limits that the user gave.
+//! Judges a result against the limits that the user gave, such as `--max-latency`.
+//!
+//! A limit is met only if every test, rail and pair has the figure, and the worst of them is within
+//! it.
 
 mod cluster;
 mod figures;
+mod two_hosts;
 
-use figures::{Figure, Figures, Quantity};
+use figures::{GateFigure, GateFigures, Quantity};
 use model::compare::Unit;
 use model::distribution::Bounds;
 use model::gate::{Floor, Gates};
@@ -17,19 +21,21 @@ struct Gate {
     limit: f64,
 }
 
-/// Adds a finding for each limit, in the place of those that an earlier judgement left. It judges
-/// the figures that are there, even those of a run that fell back to TCP.
+/// Adds a finding for each limit, and sets `report.ok` to match.
+///
+/// Findings about earlier limits are removed, so a saved result can be judged again. The figures
+/// are taken as they are, even if the run fell back to TCP.
 pub fn judge(gates: &Gates, report: &mut Report) {
     if *gates == Gates::default() {
         return;
     }
-    let is_sound = report.failure().is_none();
+    let has_run_well = report.failure().is_none();
     crate::fallback::accept_tcp_fallback(report);
     let mut findings = std::mem::take(&mut report.findings);
     findings.retain(|it| it.cause != Cause::LIMIT_MET && !report.is_missed_limit(it));
     report.findings = findings;
     let judged: Vec<Finding> = all(gates).map(|gate| gate.finding(report)).collect();
-    report.ok = is_sound && judged.iter().all(|it| it.severity != Severity::Error);
+    report.ok = has_run_well && judged.iter().all(|it| it.severity != Severity::Error);
     report.findings.extend(judged);
     report.findings.sort_by_key(|finding| finding.severity);
 }
@@ -56,32 +62,40 @@ impl Gate {
         if report.is_read_in_part() {
             let summary =
                 format!("{flag} cannot be judged, since only part of the result can be read");
-            return Finding::new("TODO", Cause::LIMIT_NOT_MET, summary);
+            return Finding::new("gate.unreadable", Cause::LIMIT_NOT_MET, summary);
         }
-        let Figures { mut measured, gaps } = match &report.cluster {
+        let GateFigures { mut measured, gaps } = match &report.cluster {
             Some(result) => cluster::figures(self.quantity, report, result),
-            None => figures::of_two_hosts(self.quantity, report),
+            None => two_hosts::figures(self.quantity, report),
         };
         measured.sort_by(|a, b| self.excess(b).total_cmp(&self.excess(a)));
         let Some(worst) = measured.first() else { return self.unmeasured(report, gaps) };
-        let told = self.tell(worst, measured.len() > 1 || !gaps.is_empty());
+        let summary = self.summary(worst, measured.len() > 1 || !gaps.is_empty());
         let missed = &measured[..measured.partition_point(|it| self.excess(it) > 0.0)];
         match (missed, &gaps[..]) {
-            ([], []) => Finding::new("TODO", Cause::LIMIT_MET, told).severity(Severity::Info),
+            ([], []) => {
+                Finding::new("gate.met", Cause::LIMIT_MET, summary).severity(Severity::Info)
+            }
             ([], [first, ..]) => {
-                let summary =
+                let incomplete =
                     format!("{what} is not known everywhere, so {flag} is not met: {first}");
                 let evidence = first_lines(gaps.into_iter().skip(1));
-                Finding { evidence, ..Finding::new("TODO", Cause::LIMIT_NOT_MET, summary) }
-                    .evidence(format!("Where it is known: {told}"))
+                Finding {
+                    evidence,
+                    ..Finding::new("gate.incomplete", Cause::LIMIT_NOT_MET, incomplete)
+                }
+                .evidence(format!("Where it is known: {summary}"))
             }
             _ => {
                 let named = missed.iter().filter(|it| !it.name.is_empty());
                 let mut evidence =
                     first_lines(named.map(|it| format!("{}: {}", it.name, self.describe(it))));
                 evidence.extend(first_lines(gaps));
-                advised(
-                    Finding { evidence, ..Finding::new("TODO", Cause::LIMIT_NOT_MET, told) },
+                with_advice(
+                    Finding {
+                        evidence,
+                        ..Finding::new("gate.missed", Cause::LIMIT_NOT_MET, summary)
+                    },
                     worst,
                     report,
                 )
@@ -89,12 +103,13 @@ impl Gate {
         }
     }
 
-    /// Positive if it misses the limit, or may do so.
-    fn excess(&self, figure: &Figure) -> f64 {
+    /// How far the figure is past the limit. It is positive if the figure misses the limit, or if
+    /// it is only known as a range and may miss it.
+    fn excess(&self, figure: &GateFigure) -> f64 {
         self.quantity.unit().regression(figure.value.most - self.limit)
     }
 
-    fn tell(&self, worst: &Figure, is_one_of_many: bool) -> String {
+    fn summary(&self, worst: &GateFigure, is_one_of_many: bool) -> String {
         let place = match is_one_of_many {
             true if worst.name.is_empty() => " at worst".to_owned(),
             true => format!(" at worst ({})", worst.name),
@@ -111,7 +126,7 @@ impl Gate {
         )
     }
 
-    fn describe(&self, figure: &Figure) -> String {
+    fn describe(&self, figure: &GateFigure) -> String {
         self.show_bounds(figure.value) + &losses(figure)
     }
 
@@ -123,7 +138,8 @@ impl Gate {
         }
     }
 
-    /// With every digit where the rounded figure would look like the limit itself.
+    /// Writes a figure. If rounding would make it look like the limit itself, more digits are
+    /// shown.
     fn show(&self, value: f64) -> String {
         let unit = self.quantity.unit();
         let rounded = unit.show(value);
@@ -148,7 +164,7 @@ impl Gate {
     fn unmeasured(&self, report: &Report, gaps: Vec<String>) -> Finding {
         let summary =
             format!("{} was not measured, so {} is not met", self.quantity.title(), self.flag);
-        let finding = Finding::new("TODO", Cause::LIMIT_NOT_MET, summary);
+        let finding = Finding::new("gate.not-measured", Cause::LIMIT_NOT_MET, summary);
         let mut readings = report.cluster.iter().flat_map(|it| &it.pairs).map(|it| &it.reading);
         let has_bandwidth = !report.bandwidth.is_empty()
             || readings.any(|it| it.bits_per_second.or(it.reverse_bits_per_second).is_some());
@@ -163,7 +179,7 @@ impl Gate {
     }
 }
 
-fn losses(figure: &Figure) -> String {
+fn losses(figure: &GateFigure) -> String {
     match figure.unanswered {
         Some(it) if figure.value.most.is_infinite() => format!(", since {it}"),
         Some(it) => format!(", counting that {it}"),
@@ -171,7 +187,7 @@ fn losses(figure: &Figure) -> String {
     }
 }
 
-fn advised(finding: Finding, worst: &Figure, report: &Report) -> Finding {
+fn with_advice(finding: Finding, worst: &GateFigure, report: &Report) -> Finding {
     if worst.unanswered.is_some() {
         return finding
             .evidence("A request that got no answer counts as endlessly slow.")

@@ -120,7 +120,7 @@ fn the_run_goes_on_without_a_node_that_hangs() {
 }
 
 #[test]
-fn ctrl_c_keeps_the_finished_rounds_and_accuses_nobody() {
+fn ctrl_c_keeps_the_finished_rounds_and_finds_no_bad_node() {
     let (servers, names) = servers(6);
     let cluster = under_way(&names);
     cluster.signal(Signal::INT);

@@ -230,6 +230,11 @@ fn rails_are_compared_one_by_one() {
     let report = gate(&rails(8), &with_last_rail_down(rails(8)));
     assert_eq!(causes(&report), ["regression"]);
     assert!(told(&report).contains("Rail rxe7:1 worked in old, and in new it is down on node2"));
+    let no_address =
+        [("/rails/7/state", json!("no-address")), ("/rails/7/why", json!("has no IP address"))];
+    let report = gate(&rails(8), &edited(with_last_rail_down(rails(8)), &no_address));
+    assert_eq!(causes(&report), ["regression"]);
+    assert!(told(&report).contains("Rail rxe7:1 worked in old, and in new it has no IP address"));
 
     // The baseline has only rxe0.
     assert_eq!(causes(&gate(&steady(), &slow(5))), [""; 0]);

@@ -39,7 +39,7 @@ fn a_lossy_node_and_a_delayed_pair_are_named_on_soft_roce() {
             lab.node(3).run("tc qdisc add dev eth0 root netem loss 5%").success();
             let lossy = cluster(lab, "--test bandwidth --size 16KiB --depth 8");
             assert_eq!(lossy["cluster"]["bad_nodes"], "node3", "{:#}", lossy["findings"]);
-            assert_eq!(accusations(&lossy).len(), 1);
+            assert_eq!(faults(&lossy).len(), 1);
             assert!(
                 lossy["findings"][0]["evidence"].to_string().contains("counters of node3"),
                 "{:#}",
@@ -52,7 +52,7 @@ fn a_lossy_node_and_a_delayed_pair_are_named_on_soft_roce() {
             lab.node(2).run(delay).success();
             let delayed = cluster(lab, "--test latency --time 300ms");
             assert_eq!(
-                accusations(&delayed),
+                faults(&delayed),
                 ["pair node2+node4 slow-pair"],
                 "{:#}",
                 delayed["findings"]
@@ -65,7 +65,7 @@ fn a_lossy_node_and_a_delayed_pair_are_named_on_soft_roce() {
                 .iter()
                 .for_each(|node| _ = node.run("rdma link add rxe1 type rxe netdev eth1").success());
             let rails = cluster(lab, "--test latency --time 100ms");
-            assert_eq!(accusations(&rails), ["node node4 link-down"], "{:#}", rails["findings"]);
+            assert_eq!(faults(&rails), ["node node4 link-down"], "{:#}", rails["findings"]);
             let on = |rail: &str| {
                 rails["cluster"]["pairs"]
                     .as_array()

@@ -17,7 +17,7 @@ fn under_mpirun_two_jobs_share_a_node_and_a_rank_with_another_key_is_named() {
     let Some(reports) = isolated(&["bash", "-ec", &script]) else { return };
     reports[..2].iter().for_each(|report| assert_healthy(report, 3));
     assert_eq!(reports[0]["cluster"]["nodes"][2]["name"], "login1#2");
-    assert_eq!(accusations(&reports[2]), ["node rank#3 wrong-key"]);
+    assert_eq!(faults(&reports[2]), ["node rank#3 wrong-key"]);
     assert_eq!(reports[2]["cluster"]["pairs"].as_array().unwrap().len(), 3);
 }
 
@@ -37,5 +37,5 @@ fn under_srun_ranks_meet_with_or_without_a_shared_folder() {
     assert_eq!(reports[0]["cluster"]["nodes"][3]["name"], "batch1#3");
     assert_healthy(&reports[1], 3);
     assert!(reports[1]["cluster"]["wire_up_ns"].as_u64() > Some(0));
-    assert_eq!(accusations(&reports[2]), ["all  slow-cluster"]);
+    assert_eq!(faults(&reports[2]), ["all  slow-cluster"]);
 }

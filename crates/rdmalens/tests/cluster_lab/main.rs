@@ -48,7 +48,7 @@ fn isolated(program: &[&str]) -> Option<Vec<Value>> {
 }
 
 /// Each as `follows nodes cause`.
-fn accusations(report: &Value) -> Vec<String> {
+fn faults(report: &Value) -> Vec<String> {
     let line = |it: &Value| {
         let mut nodes: Vec<_> =
             it["nodes"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
@@ -63,7 +63,7 @@ fn accusations(report: &Value) -> Vec<String> {
 
 #[track_caller]
 fn assert_healthy(report: &Value, nodes: usize) {
-    assert!(report["ok"] == true && accusations(report).is_empty(), "{:#}", report["findings"]);
+    assert!(report["ok"] == true && faults(report).is_empty(), "{:#}", report["findings"]);
     assert_eq!(report["cluster"]["nodes"].as_array().unwrap().len(), nodes);
     let pairs = report["cluster"]["pairs"].as_array().unwrap();
     assert!(!pairs.is_empty() && pairs.iter().all(|pair| pair["ok"] == true), "{pairs:#?}");

@@ -16,7 +16,7 @@ fn of_32_nodes_the_killed_one_and_the_one_with_a_slow_link_are_named() {
     let Some(reports) = on_nodes("32", script) else { return };
     let (report, cluster) = (&reports[0], &reports[0]["cluster"]);
     assert_eq!(
-        accusations(report),
+        faults(report),
         ["node n20 peer-lost", "sending n7 slow-node"],
         "{:#}",
         report["findings"]
@@ -29,7 +29,7 @@ fn of_32_nodes_the_killed_one_and_the_one_with_a_slow_link_are_named() {
 }
 
 #[test]
-fn ten_healthy_runs_in_a_row_accuse_nobody() {
+fn ten_healthy_runs_in_a_row_find_no_bad_node() {
     let script = "for run in {1..10}; do rdmalens cluster --hosts 'n[1-8]' --via tcp --time 50ms --json || true; done";
     let Some(reports) = on_nodes("8", script) else { return };
     assert_eq!(reports.len(), 10);
@@ -37,7 +37,7 @@ fn ten_healthy_runs_in_a_row_accuse_nobody() {
 }
 
 #[test]
-fn pairs_that_cross_a_thin_uplink_share_a_link_and_are_not_accused() {
+fn pairs_that_cross_a_thin_uplink_share_a_link_and_are_not_at_fault() {
     // n3 and n4 move to a second bridge. One pair alone fills its own ports, and the uplink too.
     let script = r"
         ip link add far up type bridge

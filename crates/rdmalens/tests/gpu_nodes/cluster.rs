@@ -1,4 +1,4 @@
-//! Which ports `cluster` runs on, and whom it accuses.
+//! Which ports `cluster` runs on, and which nodes it finds at fault.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +22,7 @@ fn rails(run: &Run) -> Vec<String> {
 }
 
 /// Each as `node on rail: cause`.
-fn accusations(run: &Run) -> Vec<String> {
+fn faults(run: &Run) -> Vec<String> {
     let list = &run.report()["cluster"]["accusations"];
     let (nodes, rails, causes) =
         (each(list, "/nodes/0"), each(list, "/rail"), each(list, "/cause"));
@@ -30,7 +30,7 @@ fn accusations(run: &Run) -> Vec<String> {
 }
 
 #[test]
-fn sound_nodes_are_measured_on_their_rails_only_and_nobody_is_accused() {
+fn sound_nodes_are_measured_on_their_rails_only_and_none_is_at_fault() {
     let scenarios = [
         "healthy",
         "management-bond",
@@ -53,30 +53,30 @@ fn sound_nodes_are_measured_on_their_rails_only_and_nobody_is_accused() {
 }
 
 #[test]
-fn a_dead_rail_accuses_its_node_alone_though_a_spare_port_is_up_there() {
+fn a_dead_rail_is_a_fault_of_its_node_alone_though_a_spare_port_is_up_there() {
     for node in [1, 3] {
         let run = cluster(&format!("dead-rail --odd-node {node} --odd-rails 2"), "", "");
         assert_eq!(run.status, 1, "{run}");
-        assert_eq!(accusations(&run), [format!("127.0.0.{node} on mlx5_2:1: link-down")]);
+        assert_eq!(faults(&run), [format!("127.0.0.{node} on mlx5_2:1: link-down")]);
         assert_eq!(run.report()["cluster"]["bad_nodes"], format!("127.0.0.{node}"));
     }
 }
 
 #[test]
-fn a_rail_without_its_address_or_its_adapter_accuses_its_node() {
+fn a_rail_without_its_address_or_its_adapter_is_a_fault_of_its_node() {
     let run = cluster("routed-roce", &remove_address(2, "rail1"), "");
-    assert_eq!(accusations(&run), ["127.0.0.2 on mlx5_1:1: gid-unusable"], "{run}");
+    assert_eq!(faults(&run), ["127.0.0.2 on mlx5_1:1: gid-unusable"], "{run}");
     for scenario in ["routed-roce", "healthy --rails 4"] {
         let run = cluster(scenario, &remove_device(1, 1), "");
-        assert_eq!(accusations(&run), ["127.0.0.1 on mlx5_1:1: link-down"], "{run}");
+        assert_eq!(faults(&run), ["127.0.0.1 on mlx5_1:1: link-down"], "{run}");
     }
 }
 
 #[test]
-fn a_rail_that_is_down_on_every_node_fails_the_run_and_accuses_nobody() {
+fn a_rail_that_is_down_on_every_node_fails_the_run_and_finds_no_bad_node() {
     let down = [1, 2, 3].map(|node| take_down(node, "mlx5_1")).join("; ");
     let run = cluster("healthy --rails 3", &down, "");
-    assert_eq!((run.status, accusations(&run)), (1, vec![]), "{run}");
+    assert_eq!((run.status, faults(&run)), (1, vec![]), "{run}");
     assert!(run.stdout.contains("--device '^mlx5_1:1'"), "{run}");
     let run = cluster("healthy --rails 3", &down, "--device '^mlx5_1:1'");
     assert_eq!((run.status, rails(&run)), (0, vec!["mlx5_0".into(), "mlx5_2".into()]), "{run}");
@@ -96,9 +96,9 @@ fn each_slow_link_is_named_with_its_node() {
 }
 
 #[test]
-fn a_node_with_fewer_rails_is_accused_only_if_it_has_lost_one() {
+fn a_node_with_fewer_rails_is_at_fault_only_if_it_has_lost_one() {
     let run = cluster("healthy --rails 4", &remove_switch(2, 3), "");
-    assert_eq!(accusations(&run), ["127.0.0.2 on mlx5_3:1: link-down"], "{run}");
+    assert_eq!(faults(&run), ["127.0.0.2 on mlx5_3:1: link-down"], "{run}");
     let run = cluster("healthy --rails 3", &withhold(2, 1), "");
     assert!(run.status == 0 && run.alarms().is_empty(), "{run}");
     assert!(run.stdout.contains("fewer rails on 127.0.0.2"), "{run}");
@@ -118,7 +118,7 @@ fn a_rail_that_is_down_on_most_nodes_is_never_dropped_in_silence() {
     assert_eq!(run.report()["cluster"]["bad_nodes"], "127.0.0.2,127.0.0.3", "{run}");
     // With no GPU it may be a spare port.
     let run = cluster("healthy --rails 2 --gpus 0", &down, "");
-    assert_eq!((run.status, accusations(&run)), (0, vec![]), "{run}");
+    assert_eq!((run.status, faults(&run)), (0, vec![]), "{run}");
     assert!(run.alarms()[0]["summary"].as_str().unwrap().starts_with("mlx5_1:1 is down"), "{run}");
 }
 
@@ -148,5 +148,16 @@ fn a_node_is_held_to_the_others_where_all_its_rails_are_alike() {
 #[test]
 fn a_spare_port_hides_no_dead_rail_where_no_gpu_tells_them_apart() {
     let run = cluster("dead-rail --rails 2 --gpus 0", "", "");
-    assert_eq!(accusations(&run), ["127.0.0.3 on mlx5_1:1: link-down"], "{run}");
+    assert_eq!(faults(&run), ["127.0.0.3 on mlx5_1:1: link-down"], "{run}");
+}
+
+#[test]
+fn a_port_on_a_subnet_of_its_own_is_a_rail_only_among_several_that_share_theirs() {
+    let share =
+        |rails| format!("sed -i '/^rail[{rails}] /s,/31,/16,' $FAKE_CONNECTX/../node*/addresses");
+    let run = cluster("routed-roce --rails 3 --gpus 0", &share("01"), "");
+    assert_eq!(rails(&run), ["mlx5_0", "mlx5_1", "mlx5_2"], "{run}");
+    let run = cluster("routed-roce --rails 2 --gpus 0", &share("0"), "-v");
+    assert_eq!(run.report()["cluster"]["pairs"].as_array().unwrap().len(), 3, "{run}");
+    assert!(run.stderr.contains("left out mlx5_1 port 1, because it is on a subnet"), "{run}");
 }

@@ -170,19 +170,25 @@ pub fn rail_pairs<'a>(client: &'a Machine, server: &'a Machine) -> Vec<RailEnds<
         false => ours.iter().any(|other| share_subnet(port, other)),
     };
     let joined = ours.iter().filter(|port| meets(port)).count();
-    // Where rails share subnets, the network is not routed. A second port on a subnet of its own then
-    // leads elsewhere, such as to storage. Beside a GPU, or among several rails, its address is wrong.
-    let leads_elsewhere = |ends: &RailEnds<'a>| {
+    pairs.retain(|ends| {
         let present =
-            || ends.iter().zip([client, server]).filter_map(|(it, at)| Some(((*it)?, at)));
-        let unready = || present().map(|(port, machine)| machine.unready(port, None));
-        let is_second = |port: &Port| joined == 1 || port.adapter.card_ports > Some(1);
-        present().all(|(port, _)| !port.adapter.beside_gpu && !meets(port) && is_second(port))
-            && (unready().all(|it| it.is_none())
-                || unready().all(|it| it == Some(Unready::NoAddress)))
-    };
-    if joined > 0 {
-        pairs.retain(|ends| !leads_elsewhere(ends));
-    }
+            [client, server].into_iter().zip(ends).filter_map(|(at, it)| Some((at, (*it)?)));
+        let present: Vec<_> = present.collect();
+        present.iter().any(|(_, port)| meets(port)) || !leads_elsewhere(&present, joined)
+    });
     pairs
+}
+
+/// Whether ports that were matched with each other, but share no subnet, lead to another network,
+/// such as that of storage. `joined` is the number of rails whose ports do share a subnet.
+///
+/// If no rail shares one, the network is routed, and the subnets say nothing. Otherwise a second
+/// port on a subnet of its own leads elsewhere. But a port beside a GPU, or the only port of a card
+/// among several rails, is a rail whose address is wrong.
+pub fn leads_elsewhere(ports: &[(&Machine, &Port)], joined: usize) -> bool {
+    let unready = || ports.iter().map(|(machine, port)| machine.unready(port, None));
+    let is_second = |port: &Port| joined == 1 || port.adapter.card_ports > Some(1);
+    joined > 0
+        && ports.iter().all(|(_, port)| !port.adapter.beside_gpu && is_second(port))
+        && (unready().all(|it| it.is_none()) || unready().all(|it| it == Some(Unready::NoAddress)))
 }

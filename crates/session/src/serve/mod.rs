@@ -106,10 +106,7 @@ impl Server {
     /// Only a temporary server on loopback does so. Any other keeps to what its user chose.
     fn listen_also(&self, addresses: &[IpAddr]) -> Result<(), Fault> {
         if self.started_with.is_none() && self.address.ip().is_loopback() {
-            // A link-local address cannot be bound without its scope.
-            let has_scope =
-                |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
-            for &address in addresses.iter().filter(|it| !has_scope(it)) {
+            for &address in addresses.iter().filter(|it| !model::machine::needs_scope(**it)) {
                 let (listener, _) = measure::net::listener(Some(address), self.address.port())?;
                 self.new_listeners.lock().unwrap().push(listener);
             }

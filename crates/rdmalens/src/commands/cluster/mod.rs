@@ -1,3 +1,5 @@
+//! `rdmalens cluster`: turns the flags into a plan, and runs it on the nodes.
+
 mod nodes;
 mod traffic;
 
@@ -5,13 +7,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use cluster::{Layout, Nodes, Plan};
+use cluster::{ClusterPlan, NodeSource, Schedule};
 use model::cluster::Pattern;
 use model::gate::{Floor, parse_time};
 use model::job::DEFAULT_PORT;
 use model::transfer::Kind;
 use model::{Job, PathRequest, Test, hostlist, units};
-use nodes::{NodeFlags, Source};
+use nodes::{NodeFlags, RequestedNodes};
 use render::Detail;
 use session::ssh::Ssh;
 use traffic::TrafficFlags;
@@ -20,7 +22,8 @@ use crate::flags::{PathFlags, one_of};
 use crate::output::{self, Output};
 use crate::{launcher, signals};
 
-/// Spelled in full so that clap takes each list as one value.
+/// clap treats a field of type `Vec` as a flag that can repeat. With this alias it parses a whole
+/// list as one value.
 type List<T> = std::vec::Vec<T>;
 
 #[derive(clap::Args)]
@@ -81,7 +84,7 @@ fn distribution(text: &str) -> Result<(usize, usize), &'static str> {
 }
 
 impl Cluster {
-    fn layout(&self) -> anyhow::Result<Layout> {
+    fn schedule(&self) -> anyhow::Result<Schedule> {
         let pattern = match (self.pattern, self.quick, &self.to) {
             (Some(pattern), ..) => pattern,
             (_, true, _) => Pattern::Quick,
@@ -98,15 +101,15 @@ impl Cluster {
             ),
         }
         let [from, to] = [&self.from, &self.to].map(|it| it.clone().unwrap_or_default());
-        Ok(Layout { pattern, from, to, distribute: self.distribute.unwrap_or((1, 1)) })
+        Ok(Schedule { pattern, from, to, distribute: self.distribute.unwrap_or((1, 1)) })
     }
 
     pub fn run(mut self) -> anyhow::Result<ExitCode> {
-        let layout = self.layout()?;
-        let source = self.nodes.source(&layout)?;
+        let schedule = self.schedule()?;
+        let source = self.nodes.source(&schedule)?;
         let ports = self.path.take_ports();
         let path = on_every_node(self.path.into())?;
-        let tests = self.traffic.tests(layout.pattern, path.via)?;
+        let tests = self.traffic.tests(schedule.pattern, path.via)?;
         let has = |kind| {
             tests.iter().any(|test| matches!(test, Test::Transfer(plan) if plan.kind == kind))
         };
@@ -143,26 +146,34 @@ impl Cluster {
         job.validate().map_err(anyhow::Error::msg)?;
         let interrupt = &signals::interrupt()?;
         let nodes = match &source {
-            Source::Launched(launch) if launch.rank > 0 => {
-                let Err(why) = cluster::be_node(launch, self.timeout, interrupt) else {
+            RequestedNodes::Launched(launch) if launch.rank > 0 => {
+                let Err(why) = cluster::serve_as_rank(launch, self.timeout, interrupt) else {
                     return Ok(ExitCode::SUCCESS);
                 };
-                let failed = output::fail(&[why]);
-                // mpirun would end the whole job, and with it the report that names this rank.
+                let failed = output::fail(&[*why]);
+                // If this rank failed, mpirun would end the whole job, and the report that names
+                // this rank would be lost.
                 return Ok(if launcher::is_slurm() { failed } else { ExitCode::SUCCESS });
             }
-            Source::Launched(launch) => Nodes::Ranks(launch),
-            Source::Listed(hosts) if self.nodes.is_over_ssh() => Nodes::OverSsh(hosts, &ssh),
-            Source::Listed(hosts) => Nodes::Running(hosts),
+            RequestedNodes::Launched(launch) => NodeSource::Ranks(launch),
+            RequestedNodes::Listed(hosts) if self.nodes.is_over_ssh() => {
+                NodeSource::OverSsh(hosts, &ssh)
+            }
+            RequestedNodes::Listed(hosts) => NodeSource::Running(hosts),
         };
         self.output.check(self.nodes.hostfile.as_slice())?;
-        let plan =
-            Plan { job, layout, expect_rate: self.expect_rate, max_latency_ns: self.max_latency };
+        let plan = ClusterPlan {
+            job,
+            schedule,
+            expect_rate: self.expect_rate,
+            max_latency_ns: self.max_latency,
+        };
         self.output.deliver(&cluster::run(&plan, nodes, interrupt, &output::complain), Detail::Full)
     }
 }
 
-/// Every node is both ends in turn, so one choice holds for both.
+/// Every node is a client in some pairs and a server in others, so one choice of port holds for
+/// both ends.
 fn on_every_node(mut path: PathRequest) -> anyhow::Result<PathRequest> {
     ensure!(
         path.server == Default::default(),

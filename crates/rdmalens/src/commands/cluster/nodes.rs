@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
-use cluster::{Launch, Layout};
+use cluster::{LaunchedJob, Schedule};
 use model::hostlist;
 
 use super::List;
@@ -39,12 +39,13 @@ pub struct NodeFlags {
     pub port: Option<u16>,
 }
 
-pub enum Source {
+/// The nodes that the flags or the launcher name.
+pub enum RequestedNodes {
     Listed(Vec<String>),
-    Launched(Launch),
+    Launched(LaunchedJob),
 }
 
-impl Source {
+impl RequestedNodes {
     /// Whether the servers end with the run, so that a later command must start its own.
     pub fn has_temporary_servers(&self, flags: &NodeFlags) -> bool {
         flags.is_over_ssh() || matches!(self, Self::Launched(_))
@@ -56,8 +57,9 @@ impl NodeFlags {
         self.ssh || self.ssh_command.is_some()
     }
 
-    pub fn source(&self, layout: &Layout) -> anyhow::Result<Source> {
+    pub fn source(&self, schedule: &Schedule) -> anyhow::Result<RequestedNodes> {
         let is_listed = self.hosts.is_some() || self.hostfile.is_some();
+        // A shell from `srun --pty` looks like rank 0. If the user lists hosts there, the list counts.
         let is_typed = is_listed && launcher::may_be_a_shell();
         if let Some(rank) = launcher::rank().filter(|rank| rank.of > 1 && !is_typed) {
             ensure!(
@@ -71,7 +73,7 @@ impl NodeFlags {
                 rank.of
             );
             let (first_host, hosts) = launcher::hosts(rank);
-            return Ok(Source::Launched(Launch {
+            return Ok(RequestedNodes::Launched(LaunchedJob {
                 rank: rank.number,
                 size: rank.of,
                 job: launcher::job(rank),
@@ -89,7 +91,7 @@ impl NodeFlags {
             ensure!(!hosts.is_empty(), "--hostfile {} names no host", path.display());
         }
         if !is_listed {
-            hosts.extend(layout.from.iter().chain(&layout.to).cloned());
+            hosts.extend(schedule.from.iter().chain(&schedule.to).cloned());
         }
         if hosts.is_empty() && !is_listed {
             bail!(
@@ -100,12 +102,10 @@ impl NodeFlags {
             self.coordinator.is_none() && self.shared.is_none(),
             "--coordinator and --shared are for the ranks of srun or mpirun"
         );
-        let mut seen = std::collections::HashSet::new();
-        hosts.retain(|host| seen.insert(host.clone()));
-        layout
-            .rounds(&hosts.iter().map(String::as_str).collect::<Vec<_>>())
-            .map_err(anyhow::Error::msg)?;
-        Ok(Source::Listed(hosts))
+        let hosts = hostlist::distinct(hosts);
+        // This refuses a pattern that does not fit the nodes before any of them is contacted.
+        schedule.rounds(&hosts).map_err(anyhow::Error::msg)?;
+        Ok(RequestedNodes::Listed(hosts))
     }
 
     fn of_file(&self) -> anyhow::Result<Vec<String>> {

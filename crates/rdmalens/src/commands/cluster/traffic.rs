@@ -10,18 +10,18 @@ use model::{Test, Via};
 use crate::transfer_flags::{TUNING, TransferFlags};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum What {
+enum TestName {
     Connect,
     Latency,
     Bandwidth,
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "What each pair runs")]
+#[command(next_help_heading = "TestName each pair runs")]
 pub struct TrafficFlags {
     /// One test or several [default: latency,bandwidth]
     #[arg(long = "test", value_name = "TESTS", value_delimiter = ',', ignore_case = true)]
-    tests: Vec<What>,
+    tests: Vec<TestName>,
     /// Requests in flight in each pair: for bandwidth on each queue pair, for connect in all
     #[arg(long, visible_aliases = ["depth", "burst"], value_name = "N", value_parser = value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
@@ -35,6 +35,7 @@ pub struct TrafficFlags {
     signal_every: Option<u32>,
 }
 
+/// The default length of each test. They are short, because all pairs of N nodes take N rounds.
 const LATENCY_NS: u64 = 100_000_000;
 const BANDWIDTH_NS: u64 = 400_000_000;
 const CONNECTIONS: u32 = 50;
@@ -42,13 +43,13 @@ const CONNECTIONS: u32 = 50;
 impl TrafficFlags {
     pub fn tests(self, pattern: Pattern, via: Option<Via>) -> anyhow::Result<Vec<Test>> {
         let wanted = match &self.tests[..] {
-            [] if via == Some(Via::Dapl) => &[What::Connect][..],
-            [] => &[What::Latency, What::Bandwidth],
+            [] if via == Some(Via::Dapl) => &[TestName::Connect][..],
+            [] => &[TestName::Latency, TestName::Bandwidth],
             given => given,
         };
         let asked = self.transfer.clone().plan(Kind::Bandwidth);
         ensure!(asked.sizes.len() <= 1 && asked.sizes != [0], "cluster takes one --size, above 0");
-        if wanted == [What::Connect]
+        if wanted == [TestName::Connect]
             && (asked.verify
                 || asked.time_ns.is_some()
                 || asked.op.is_some()
@@ -61,8 +62,9 @@ impl TrafficFlags {
             ..plan
         };
         let mut tests = Vec::new();
-        if wanted.contains(&What::Connect) {
-            // A job wires up with one connection between each two ranks.
+        if wanted.contains(&TestName::Connect) {
+            // All-to-all imitates the start of a job, which makes one connection between each two
+            // ranks.
             let usual = if pattern == Pattern::AllToAll { 1 } else { CONNECTIONS };
             let count = asked.count.map_or(usual, |it| it.try_into().unwrap_or(u32::MAX));
             let TransferPlan { qp_type, threads, wait, .. } = asked;
@@ -77,10 +79,11 @@ impl TrafficFlags {
                 ..ConnectPlan::default()
             }));
         }
-        if wanted.contains(&What::Latency) {
+        if wanted.contains(&TestName::Latency) {
             let mut plan = timed(self.transfer.plan(Kind::Latency), LATENCY_NS);
-            // Beside bandwidth, the size and the rest are that test's, and latency stays one small message.
-            if wanted.contains(&What::Bandwidth) {
+            // If both tests run, the size and most other flags apply to bandwidth. Latency keeps to
+            // one small message at a time.
+            if wanted.contains(&TestName::Bandwidth) {
                 let first = |cpus: Vec<_>| cpus.into_iter().take(1).collect();
                 plan = TransferPlan {
                     qp_type: plan.qp_type,
@@ -96,7 +99,7 @@ impl TrafficFlags {
             }
             tests.push(Test::Transfer(Box::new(plan)));
         }
-        if wanted.contains(&What::Bandwidth) {
+        if wanted.contains(&TestName::Bandwidth) {
             let directions = match (asked.direction, pattern) {
                 (Direction::Forward, Pattern::AllToAll) => &[Direction::Both][..],
                 (Direction::Forward, Pattern::AllPairs | Pattern::Quick) => {

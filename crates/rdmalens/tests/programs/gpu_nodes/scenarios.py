@@ -52,13 +52,13 @@ def routed_roce(node: Node) -> None:
 
 @scenario(nodes=3, rails=4, odd_node=3)
 def spare_unplugged(node: Node) -> None:
-    """Healthy; a spare 25G port is unplugged on the odd node only. Right: no accusation and no warning."""
+    """Healthy; a spare 25G port is unplugged on the odd node only. Right: no fault and no warning."""
     node.add(slow_port("ens2np0", f"127.30.0.{node.number}", up=not node.is_odd))
 
 
 @scenario(nodes=3, rails=4, odd_node=3, odd_rails=(1,))
 def dead_rail(node: Node) -> None:
-    """The odd node has a rail down, and a spare port up that is down elsewhere. Right: cluster accuses it alone."""
+    """The odd node has a rail down, and a spare port up that is down elsewhere. Right: cluster names it alone."""
     for rail in node.odd_rails:
         rail.up = False
     node.add(Port("", up=node.is_odd))

@@ -1,0 +1,188 @@
+//! The findings about faults that the tests on a rail have confirmed.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use model::cluster::{Follows, Reading};
+use model::text::counted;
+use model::{Cause, Confidence, Finding, Severity, units};
+
+use super::isolation::ConfirmedFault;
+use super::metric::Metric;
+use super::pairs::PairTest;
+use super::rail_nodes::{RAISE_SERVER_LIMIT, RailNodes, short_list};
+use super::shared_link::SharedLink;
+
+impl RailNodes<'_> {
+    /// Names a bad node, a bad pair or a slow cluster, with the evidence of its retest.
+    pub fn confirmed(&self, fault: &ConfirmedFault) -> Finding {
+        let ConfirmedFault { follows, nodes, retest, in_pattern } = fault;
+        let mut finding = self.conclusion(fault).confidence(Confidence::Likely);
+        let evidence = &mut finding.evidence;
+        evidence.extend(retest.bad.iter().filter_map(|&metric| self.figures(metric, fault)));
+        let failures: Vec<_> = retest.tries.iter().filter_map(|it| it.1.failure.as_ref()).collect();
+        if let Some(first) = failures.first() {
+            let (failed, tries) = (failures.len(), retest.tries.len());
+            evidence.push(format!("{failed} of {tries} tries alone failed: {}", first.summary));
+        }
+        if let [node] = nodes[..] {
+            let partners: BTreeSet<&str> =
+                retest.tries.iter().map(|([_, partner], _)| self.name(*partner)).collect();
+            evidence.push(format!(
+                "{} of its {} stood out; it was retested alone with {}",
+                units::grouped(in_pattern.outliers as u64),
+                counted(in_pattern.pairs as u64, "pair"),
+                partners.iter().join(", ")
+            ));
+            evidence.extend(self.setups.describe(node));
+        }
+        evidence.extend(nodes.iter().filter_map(|&node| self.risen_counters(node)));
+        let pair = retest.tries[0].0;
+        match follows {
+            _ if finding.cause == Cause::SERVER_LIMIT => finding.next(RAISE_SERVER_LIMIT),
+            Follows::All => finding.next(self.check_step("Look at one pair closely", pair)),
+            Follows::Pair => finding
+                .next("Look at the switches and cables between the two, which their other pairs do not cross.")
+                .next(self.check_step("Look at the pair closely", pair)),
+            _ => finding.next_command(
+                format!("Check its cable, switch port and PCIe slot; and on {}, run", self.shell_name(pair[0])),
+                "rdmalens doctor",
+            ),
+        }
+    }
+
+    fn conclusion(
+        &self,
+        ConfirmedFault { follows, nodes, retest, .. }: &ConfirmedFault,
+    ) -> Finding {
+        let failure = retest.tries.iter().find_map(|(_, reading)| reading.failure.as_ref());
+        let cause = failure.filter(|_| retest.bad == [Metric::Failure]).map(|it| it.cause.clone());
+        let (who, on) = (nodes.iter().map(|&node| self.name(node)).join(" and "), &self.on_rail);
+        let slow_node = |summary| ("cluster.slow-node", Cause::SLOW_NODE, summary);
+        let (rule, cause, summary) = match (follows, cause) {
+            (Follows::All, _) => (
+                "cluster.all-slow",
+                Cause::SLOW_CLUSTER,
+                format!("Even the best pair is too slow{on}"),
+            ),
+            (Follows::Pair, Some(cause)) => {
+                ("cluster.failing-pair", cause, format!("{who} fail with each other{on}"))
+            }
+            (Follows::Pair, None) => (
+                "cluster.slow-pair",
+                Cause::SLOW_PAIR,
+                format!("{who} are slow with each other{on}, and the fault follows neither"),
+            ),
+            (_, Some(cause)) => {
+                ("cluster.failing-node", cause, format!("{who} fails with every partner{on}"))
+            }
+            (Follows::Sending, _) => {
+                slow_node(format!("{who} sends slowly{on}, and receives well"))
+            }
+            (Follows::Receiving, _) => {
+                slow_node(format!("{who} receives slowly{on}, and sends well"))
+            }
+            (Follows::Node, _) => slow_node(format!("{who} is slow with every partner{on}")),
+        };
+        Finding::new(rule, cause, summary)
+    }
+
+    /// A line with the best try in this metric, the controls, and the limit if it was missed.
+    fn figures(&self, metric: Metric, fault: &ConfirmedFault) -> Option<String> {
+        let (tries, controls) = (&fault.retest.tries, &fault.retest.controls);
+        let (least, most) = range(metric, tries.iter().map(|it| &it.1))?;
+        let best = if metric == Metric::RoundTrip { least } else { most };
+        let [from, to] = tries[0].0;
+        let what = match (metric, fault.nodes.len() == 1) {
+            (Metric::RoundTrip, _) => "round trip".to_owned(),
+            (Metric::Connecting, _) => "connecting".to_owned(),
+            (Metric::Sending, true) => "sending".to_owned(),
+            (Metric::Sending, false) => self.pair_name([from, to]),
+            (_, true) => "receiving".to_owned(),
+            (_, false) => self.pair_name([to, from]),
+        };
+        let show = |figure: f64| match metric {
+            Metric::RoundTrip => units::time(figure as u64),
+            Metric::Connecting => format!("{} connections/s", units::rate(figure)),
+            _ => units::bit_rate(figure),
+        };
+        let mut line = format!("{what}: {} at best in {} tries alone", show(best), tries.len());
+        if let Some((least, most)) = range(metric, controls.iter()) {
+            line += &format!("; other pairs {} to {}", show(least), show(most));
+        }
+        match (metric, self.limits.round_trip_ns, &self.limits.bits_per_second) {
+            (Metric::RoundTrip, Some(ns), _) if best > ns as f64 => {
+                line += &format!("; --max-latency is {}", units::round_time(ns));
+            }
+            (Metric::Sending | Metric::Receiving, _, Some((bits, source))) if best < *bits => {
+                line += &format!("; {source} is {}", show(*bits));
+            }
+            _ => {}
+        }
+        Some(line)
+    }
+
+    /// Lists the counters that rose more on this node than the median of the other nodes. That
+    /// median is shown too, because the counters of a bad node's partners also rise.
+    fn risen_counters(&self, node: usize) -> Option<String> {
+        let nodes = &self.facts.nodes;
+        let item = |(name, &rise): (&String, &u64)| {
+            let others = nodes.iter().enumerate().filter(|it| it.0 != node);
+            let rises = others.map(|(_, it)| it.counters.get(name).copied().unwrap_or(0));
+            let usual = rises.sorted().nth(nodes.len().saturating_sub(2) / 2).unwrap_or(0);
+            (rise > usual).then(|| {
+                format!("{name} +{} (usual +{})", units::grouped(rise), units::grouped(usual))
+            })
+        };
+        let list = short_list(nodes[node].counters.iter().filter_map(item));
+        (!list.is_empty()).then(|| format!("counters of {}: {list}", self.name(node)))
+    }
+
+    pub fn shared_link(&self, SharedLink { pairs, alone, together }: &SharedLink) -> Finding {
+        let summary = format!(
+            "{} are slow together and not alone{}, so they share a link",
+            counted(pairs.len() as u64, "pair"),
+            self.on_rail
+        );
+        Finding::new("cluster.shared-link", Cause::SHARED_LINK, summary)
+            .severity(Severity::Warning)
+            .confidence(Confidence::Likely)
+            .evidence(short_list(pairs.iter().map(|&pair| self.pair_name(pair))))
+            .evidence(format!(
+                "each has {} alone and {} together; as many other pairs together do not slow each other",
+                units::bit_rate(*alone),
+                units::bit_rate(*together)
+            ))
+            .next("Unless the fabric is meant to be oversubscribed there, look for a missing uplink or uneven routing.")
+    }
+
+    /// Every pair failed, as `test` did. If there are other rails and this one has no path at all,
+    /// it may be a spare port that is not cabled to the others, which is only a warning.
+    pub fn no_pair_works(&self, test: &PairTest, has_other_rails: bool) -> Option<Finding> {
+        let failure = test.failure()?;
+        let has_no_path = [Cause::NO_RDMA_PATH, Cause::GID_UNUSABLE].contains(&failure.cause);
+        let summary = format!("No pair could be measured{}", self.on_rail);
+        let finding = Finding::new("cluster.all-pairs-fail", failure.cause.clone(), summary)
+            .evidence(&failure.summary)
+            .next(self.check_step("See all that one pair has to say", test.pair));
+        Some(if has_other_rails && has_no_path {
+            finding.severity(Severity::Warning)
+        } else {
+            finding
+        })
+    }
+
+    /// Wrong data is reported wherever it appears. Any other failure of a retest only counts
+    /// towards the fault that was being checked.
+    pub fn wrong_data(&self, retest: &PairTest) -> Option<Finding> {
+        let failure = retest.failure().filter(|it| it.cause == Cause::DATA_CORRUPT)?;
+        let summary = format!("A retest of {} brought wrong data", self.pair_name(retest.pair));
+        let finding = Finding::new("cluster.wrong-data", Cause::DATA_CORRUPT, summary);
+        Some(finding.evidence(&failure.summary))
+    }
+}
+
+/// The least and the greatest figure.
+fn range<'a>(metric: Metric, readings: impl Iterator<Item = &'a Reading>) -> Option<(f64, f64)> {
+    readings.filter_map(|it| metric.figure(it)).minmax().into_option()
+}

@@ -1,0 +1,68 @@
+//! What the findings about one rail have in common: the names of its nodes and pairs, and advice.
+
+use model::cluster::without_rank;
+use model::hostlist::split_port;
+use model::{NextStep, shell, units};
+
+use super::facts::ClusterFacts;
+use super::limits::RailLimits;
+use super::pairs::{NodePair, PairTest};
+use super::setup::Setups;
+
+/// The most pairs or counters in one line of evidence.
+const MOST_LISTED: usize = 4;
+
+pub(super) const RAISE_SERVER_LIMIT: &str = "Raise that limit of `rdmalens serve`, such as --max-clients, or use --ssh, whose servers have none.";
+
+/// The nodes of one rail and their tests, from which findings are written.
+pub(super) struct RailNodes<'a> {
+    pub facts: &'a ClusterFacts,
+    pub setups: &'a Setups,
+    /// ` on mlx5_0:1`, or nothing if it is the only rail.
+    pub on_rail: String,
+    pub limits: &'a RailLimits,
+    /// The tests of the pattern.
+    pub tests: &'a [PairTest],
+}
+
+impl RailNodes<'_> {
+    pub fn name(&self, node: usize) -> &str {
+        &self.facts.nodes[node].name
+    }
+
+    pub fn pair_name(&self, [from, to]: NodePair) -> String {
+        format!("{} to {}", self.name(from), self.name(to))
+    }
+
+    /// The node's name for a command line: without its rank or port, and safe to paste.
+    pub fn shell_name(&self, node: usize) -> String {
+        shell::name(split_port(without_rank(self.name(node))).0, "NODE").to_string()
+    }
+
+    /// A step that has the user run `rdmalens check` between the two nodes.
+    pub fn check_step(&self, text: &str, pair: NodePair) -> NextStep {
+        let job = &self.facts.job;
+        let [from, to] = pair.map(|node| self.shell_name(node));
+        let [from_port, port] = pair.map(|node| split_port(self.name(node)).1.unwrap_or(job.port));
+        let flags = shell::server_flags(job.ssh_command.as_deref(), port);
+        // `--port` applies to both servers, so `--from` works only if they use the same port.
+        if from_port == port {
+            NextStep::with_command(text, format!("rdmalens check {to} --from {from}{flags}"))
+        } else {
+            NextStep::with_command(
+                format!("{text}, on {from}"),
+                format!("rdmalens check {to}{flags}"),
+            )
+        }
+    }
+}
+
+/// The first few items, and a count of the rest.
+pub(super) fn short_list(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = items.into_iter();
+    let mut first: Vec<String> = items.by_ref().take(MOST_LISTED).collect();
+    if let more @ 1.. = items.count() {
+        first.push(format!("and {} more", units::grouped(more as u64)));
+    }
+    first.join(", ")
+}

@@ -1,0 +1,262 @@
+//! Turns what the coordinator collected into the findings and the report of a cluster run.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use model::cluster::{ClusterFault, ClusterNode, ClusterResult, Follows, NodeState, Pair};
+use model::text::counted;
+use model::{Cause, Fault, Finding, Report, Role, Severity, Via, hostlist};
+
+use super::facts::{ClusterFacts, NodeFacts};
+use super::isolation::FaultIsolation;
+use super::limits::{self, RailLimits};
+use super::pairs::{NodePair, PairTest};
+use super::rail::ClusterRail;
+use super::rail_nodes::RailNodes;
+use super::setup::Setups;
+use super::{dropouts, health, port_findings};
+use crate::fallback::tcp_fallback;
+use crate::run::explain_fault;
+
+/// Everything that was run on one rail.
+pub struct RailTests {
+    /// The pairs of the pattern, in the order in which they ran.
+    pub pattern: Vec<PairTest>,
+    /// The pairs of the pattern that were not run, because one of their nodes kept failing.
+    pub skipped: Vec<NodePair>,
+    /// The retests and their controls, in the order in which they ran.
+    pub retests: Vec<PairTest>,
+}
+
+/// Builds the report of a cluster run while the run goes on.
+///
+/// Each step is given the facts as they are at that time. So a finding about one rail does not
+/// show counters that rose on a later rail.
+pub struct ClusterReportBuilder {
+    /// The coordinator fills in the rounds, the remark and the wire-up time. The builder adds the
+    /// nodes, the pairs and the faults.
+    pub result: ClusterResult,
+    findings: Vec<Finding>,
+    setups: Setups,
+    is_tcp_fallback: bool,
+    /// The nodes that have a fault of their own. A bad pair puts neither of its nodes here.
+    bad_nodes: BTreeSet<usize>,
+    /// The bad nodes whose fault is more than a limit of their `rdmalens serve`.
+    to_drain: BTreeSet<usize>,
+}
+
+impl ClusterReportBuilder {
+    /// Call this once all nodes have joined. `result` says what is going to be run.
+    pub fn new(result: ClusterResult, facts: &ClusterFacts) -> Self {
+        Self {
+            result,
+            findings: Vec::new(),
+            setups: Setups::new(facts),
+            is_tcp_fallback: false,
+            bad_nodes: BTreeSet::new(),
+            to_drain: BTreeSet::new(),
+        }
+    }
+
+    /// Fails the run because no node has RDMA and TCP is measured instead. `reason` is one node's.
+    pub fn add_tcp_fallback(&mut self, reason: &str) {
+        self.findings
+            .push(tcp_fallback(&format!("no node has an active RDMA port: {reason}"), true));
+        self.is_tcp_fallback = true;
+    }
+
+    /// Fails the run because these nodes cannot do what the flags ask for.
+    pub fn add_refusal(&mut self, reason: String) {
+        self.findings.push(Finding::new("cluster.refused", Cause::UNSUPPORTED, reason));
+    }
+
+    /// Reports the nodes and ports that are left out, so that nobody takes them for healthy.
+    /// `rails` are going to be measured, and `spares` are not.
+    pub fn add_plan(
+        &mut self,
+        facts: &ClusterFacts,
+        rounds: &[Vec<NodePair>],
+        rails: &[ClusterRail],
+        spares: &[ClusterRail],
+    ) {
+        let mut is_used = vec![false; facts.nodes.len()];
+        rounds.iter().flatten().flatten().for_each(|&node| is_used[node] = true);
+        let unused = facts.list((0..is_used.len()).filter(|&node| !is_used[node]));
+        if !unused.is_empty() {
+            let summary =
+                format!("The pattern has no pair with {unused}, so nothing is known there");
+            self.findings.push(
+                Finding::new("cluster.unused-nodes", Cause::UNCONFIRMED, summary)
+                    .severity(Severity::Warning)
+                    .next("Name more sources, or give each more targets with --distribute."),
+            );
+        }
+        self.findings.extend(port_findings::notes(facts, rails, spares));
+    }
+
+    /// Reports the nodes whose port on `rail` is down, has no address or is missing.
+    pub fn add_ports(
+        &mut self,
+        facts: &ClusterFacts,
+        rail: &ClusterRail,
+        all_rails: &[ClusterRail],
+    ) {
+        for (finding, nodes) in port_findings::nodes_off_rail(facts, rail, all_rails) {
+            for node in nodes {
+                self.add_fault(facts, Follows::Node, &[node], rail.label(), &finding.cause);
+            }
+            self.findings.push(finding);
+        }
+    }
+
+    /// Fails the run if the user asked for a share of a port rate that is not known.
+    pub fn add_limits(&mut self, limits: &RailLimits, crosses_wires: bool) {
+        if limits.is_rate_given && limits.bits_per_second.is_none() {
+            self.findings.push(limits::unknown_port_rate(crosses_wires));
+        }
+    }
+
+    /// Adds the figures of one rail, and the findings for what [`isolate_faults`] `found` there.
+    ///
+    /// [`isolate_faults`]: super::isolation::isolate_faults
+    pub fn add_tests(
+        &mut self,
+        facts: &ClusterFacts,
+        rail: &ClusterRail,
+        limits: &RailLimits,
+        RailTests { pattern, skipped, retests }: RailTests,
+        found: &FaultIsolation,
+    ) {
+        let (setups, on_rail) = (&self.setups, rail.on_label());
+        let nodes = RailNodes { facts, setups, on_rail, limits, tests: &pattern };
+        let findings = &mut self.findings;
+        findings.extend(retests.iter().find_map(|it| nodes.wrong_data(it)));
+        let has_other_rails = rail.label().is_some();
+        let common_failure = found.common_failure.map(|index| &pattern[index]);
+        findings.extend(common_failure.and_then(|it| nodes.no_pair_works(it, has_other_rails)));
+        let confirmed: Vec<Finding> = found.faults.iter().map(|it| nodes.confirmed(it)).collect();
+        findings.extend(confirmed.iter().cloned());
+        findings.extend(found.shared_link.iter().map(|it| nodes.shared_link(it)));
+        findings.extend(nodes.unconfirmed(found));
+        for (fault, finding) in found.faults.iter().zip(confirmed) {
+            self.add_fault(facts, fault.follows, &fault.nodes, rail.label(), &finding.cause);
+        }
+        if common_failure.is_none() {
+            self.add_skipped(facts, &skipped);
+        }
+
+        let label: Option<Arc<str>> = rail.label().map(Arc::from);
+        let pair = |test: PairTest, is_at_fault: bool| Pair {
+            from: facts.nodes[test.pair[0]].name.clone(),
+            to: facts.nodes[test.pair[1]].name.clone(),
+            ok: test.failure().is_none() && !is_at_fault,
+            round: test.round,
+            rail: label.clone(),
+            reading: test.reading,
+        };
+        let are_all_slow = found.faults.iter().any(|it| it.follows == Follows::All);
+        let of_pattern =
+            |(index, test)| pair(test, are_all_slow || found.explained.contains(&index));
+        self.result.pairs.extend(pattern.into_iter().enumerate().map(of_pattern));
+        self.result.retests.extend(retests.into_iter().map(|test| pair(test, false)));
+    }
+
+    /// Skipped pairs need no finding of their own if the node that kept failing has one.
+    fn add_skipped(&mut self, facts: &ClusterFacts, skipped: &[NodePair]) {
+        let is_healthy =
+            |node: &usize| facts.nodes[*node].is_up() && !self.bad_nodes.contains(node);
+        if let count @ 1.. = skipped.iter().filter(|pair| pair.iter().all(is_healthy)).count() {
+            let pairs = counted(count as u64, "pair");
+            let summary = format!("{pairs} had no test, since a node kept failing for a while");
+            let finding = Finding::new("cluster.skipped-pairs", Cause::UNCONFIRMED, summary);
+            self.findings.push(finding.next("Run it again."));
+        }
+    }
+
+    /// Call this after the last rail if the user gave `--max-latency`. It fails the run if any
+    /// median round trip may leave out lost requests.
+    pub fn require_known_round_trips(&mut self) {
+        self.findings.extend(limits::unknown_round_trips(&self.result));
+    }
+
+    fn add_fault(
+        &mut self,
+        facts: &ClusterFacts,
+        follows: Follows,
+        nodes: &[usize],
+        rail: Option<String>,
+        cause: &Cause,
+    ) {
+        if let [node] = *nodes {
+            self.bad_nodes.insert(node);
+            self.to_drain.extend((*cause != Cause::SERVER_LIMIT).then_some(node));
+        }
+        let nodes = nodes.iter().map(|&node| facts.nodes[node].name.to_string()).collect();
+        self.result.faults.push(ClusterFault { follows, nodes, rail, cause: cause.clone() });
+    }
+
+    /// Puts the findings about the nodes in this state at the top.
+    fn add_dropouts(&mut self, facts: &ClusterFacts, state: NodeState, what_happened: &str) {
+        let nodes = facts.nodes.iter().enumerate().filter(|(_, it)| it.state() == state);
+        let gone: Vec<(usize, Finding)> = nodes
+            .filter_map(|(node, it)| Some((node, dropouts::why_not_up(it, &facts.job)?)))
+            .collect();
+        let named: Vec<_> =
+            gone.iter().map(|(node, why)| (&*facts.nodes[*node].name, why)).collect();
+        self.findings.splice(..0, dropouts::merged(&named, what_happened));
+        // If most nodes could not be reached, or the coordinator itself ran out of something, the
+        // nodes are probably healthy. The user must not be told to take them out of service.
+        let are_most_gone = 2 * gone.len() > facts.nodes.len();
+        for (node, why) in gone {
+            self.add_fault(facts, Follows::Node, &[node], None, &why.cause);
+            let is_ours = [Cause::OPEN_FILE_LIMIT, Cause::CALL_FAILED].contains(&why.cause);
+            if state == NodeState::Absent && (are_most_gone || is_ours) {
+                self.to_drain.remove(&node);
+            }
+        }
+    }
+
+    /// Adds the findings about the run as a whole, and makes the report.
+    pub fn finish(mut self, facts: ClusterFacts, is_interrupted: bool) -> Report {
+        self.add_dropouts(&facts, NodeState::Lost, "died or hung during the run");
+        // After an interrupt before the first round, an absent node may never have been tried.
+        if !is_interrupted || self.result.rounds_done > 0 {
+            self.add_dropouts(&facts, NodeState::Absent, "could not take part");
+        }
+        let Self { mut result, mut findings, setups, bad_nodes, to_drain, .. } = self;
+        findings.extend(is_interrupted.then(|| explain_fault(Role::Client, Fault::Interrupted)));
+        let has_error = |all: &[Finding]| all.iter().any(|it| it.severity == Severity::Error);
+        if !has_error(&findings) && result.pairs.iter().all(|it| it.reading.failure.is_some()) {
+            let summary = "No pair could be measured";
+            findings.push(Finding::new("cluster.nothing-measured", Cause::NO_RDMA_PATH, summary));
+        }
+        // Trouble with RDMA does not matter to a run over sockets.
+        if facts.job.path.via.is_none_or(Via::is_rdma) {
+            findings.extend(health::warnings(&facts.nodes));
+        }
+        findings.sort_by_key(|finding| finding.severity);
+
+        let hosts = to_drain.into_iter().map(|node| &*facts.nodes[node].host);
+        result.bad_nodes = hostlist::compress(hosts.filter(|host| !host.is_empty()));
+        result.groups = setups.groups;
+        let are_all_slow = result.faults.iter().any(|it| it.follows == Follows::All);
+        let node = |(node, it): (usize, NodeFacts)| ClusterNode {
+            name: it.name.to_string(),
+            ok: !are_all_slow && !bad_nodes.contains(&node),
+            state: it.state(),
+            counters: it.counters,
+            cpus: it.placement.cpus,
+            numa_nodes: it.placement.numa_nodes,
+        };
+        result.nodes = facts.nodes.into_iter().enumerate().map(node).collect();
+        Report {
+            ok: !has_error(&findings),
+            partial: is_interrupted,
+            via: facts.via.or(facts.job.path.via),
+            tcp_fallback: self.is_tcp_fallback,
+            findings,
+            cluster: Some(result),
+            ..Report::default()
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The figures of a run between two hosts, or of a profiled program.
+
+use model::Report;
+use model::compare::Unit;
+use model::connect::{ConnectResult, Stage, Step};
+use model::transfer::Setting;
+
+use super::figure::{FigureKind, Judged, RunFigure};
+use super::{layers, noise};
+
+/// The main figures. With `by_rail`, each name begins with the client's port.
+pub(super) fn headline(report: &Report, by_rail: bool) -> Vec<RunFigure> {
+    let mut figures = Vec::new();
+    for result in report.connects() {
+        figures.extend(of_connect(result, report, port_of(result, report).filter(|_| by_rail)));
+    }
+    let of_row = |setting: &Setting, what: FigureKind, value, error, judged| {
+        let title = report.title_of(&Setting { device: None, ..setting.clone() });
+        let judged = if report.is_main(setting) { judged } else { Judged::Never };
+        RunFigure::new(format!("{what}, {title}"), what.unit(), value, error, judged)
+            .on(report.rail_name(&setting.device, &setting.peer_device).filter(|_| by_rail))
+            .grouped(what)
+    };
+    for row in &report.latency {
+        let of_round_trip = |what, value, error, judged| RunFigure {
+            unanswered: row.unanswered(),
+            ..of_row(&row.setting, what, value, error, judged)
+        };
+        let error = Some(noise::of_median_round_trip(row, report));
+        figures.push(of_round_trip(
+            FigureKind::RoundTrip,
+            row.median().likely,
+            error,
+            Judged::Always,
+        ));
+        figures.push(of_round_trip(
+            FigureKind::P99,
+            row.p99().likely,
+            noise::of_p99(row, report),
+            Judged::IfEndless,
+        ));
+    }
+    for row in &report.bandwidth {
+        let (what, value) = match row.setting.bytes {
+            0 => (FigureKind::MessageRate, row.messages_per_second),
+            _ => (FigureKind::Bandwidth, row.bits_per_second),
+        };
+        let error = Some(noise::of_bandwidth(row, report));
+        figures.push(of_row(&row.setting, what, value, error, Judged::Always));
+    }
+    if let Some(ns @ 1..) = layers::parts(report, None).map(|part| part.wall_ns).max() {
+        let error = Some(noise::of_wall_time(ns));
+        figures.push(RunFigure::new(
+            "wall time".to_owned(),
+            Unit::Ns,
+            ns as f64,
+            error,
+            Judged::Always,
+        ));
+    }
+    figures
+}
+
+/// The client's port. A result with only one rail may name it only in `hosts`.
+fn port_of(result: &ConnectResult, report: &Report) -> Option<String> {
+    report
+        .rail_name(&result.device, &result.peer_device)
+        .or_else(|| report.hosts.first()?.port_name())
+}
+
+fn of_connect(
+    result: &ConnectResult,
+    report: &Report,
+    rail: Option<String>,
+) -> impl Iterator<Item = RunFigure> {
+    let kind = match report.via {
+        Some(via) if via.is_rdma() => result.plan.qp_type.title(),
+        _ => "TCP".to_owned(),
+    };
+    let figure = |what: FigureKind, value, error| {
+        let figure = RunFigure::new(
+            format!("{what}, {kind}"),
+            what.unit(),
+            value,
+            Some(error),
+            Judged::Always,
+        );
+        RunFigure { is_brief: report.check.is_some(), ..figure }.on(rail.clone()).grouped(what)
+    };
+    let alone = result.alone.as_ref().map(|alone| {
+        figure(
+            FigureKind::ConnectTime,
+            alone.ns.p50 as f64,
+            noise::of_connect_time(&alone.ns, report),
+        )
+    });
+    let rate = result.per_second.map(|rate| {
+        figure(FigureKind::ConnectRate, rate, noise::of_connect_rate(result, rate, report))
+    });
+    alone.into_iter().chain(rate)
+}
+
+/// The time of each step that every connection goes through. Steps that happen only once in a run
+/// are left out.
+pub(super) fn steps(report: &Report, by_rail: bool) -> Vec<RunFigure> {
+    let is_paid = |step: Step| matches!(step.stage(), Stage::SetUp | Stage::UseAndTearDown);
+    let mut figures = Vec::new();
+    for result in report.connects() {
+        let rail = port_of(result, report).filter(|_| by_rail);
+        let steps = result.alone.iter().flat_map(|alone| &alone.steps);
+        for step in steps.filter(|it| it.name.parse().is_ok_and(is_paid)) {
+            let name = format!("{}, {}", step.name, step.role);
+            let error = Some(noise::of_connect_time(&step.ns, report));
+            let figure = RunFigure::new(name, Unit::Ns, step.ns.p50 as f64, error, Judged::Never);
+            figures.push(figure.on(rail.clone()));
+        }
+    }
+    figures
+}
