@@ -1,6 +1,25 @@
-//! Plans, results and their JSON. No I/O.
+//! The types that the other crates hand to each other, and their JSON. Nothing here opens a file,
+//! a socket or a device.
 //!
-//! Internal to rdmalens: the public surface is the command line and the JSON, not this crate.
+//! In the order in which a run meets them:
+//!
+//! - A [`Job`] is what the user asked for: some [`Test`]s, and a [`PathRequest`].
+//! - A [`Machine`] lists one end's ports and addresses. From two of them a [`Path`] is chosen.
+//! - Collectors record what they see, and judge nothing. A [`Fault`] is a failure of our own run.
+//!   [`symptom`] has what a run or a log reported, [`snapshot`] what a machine looks like, and
+//!   [`recording`] what the profiler saw.
+//! - The figures are in [`connect`], [`transfer`], [`profile`] and [`cluster`]. Many timings are
+//!   summed up as a [`Distribution`].
+//! - The crate `diagnose` turns all that into [`Finding`]s. Each has a [`Cause`] for scripts, the
+//!   [`Rule`] that made it, and [`NextStep`]s for the user.
+//! - A [`Report`] holds the figures and the findings. It is what `--json` prints.
+//!
+//! [`units`] reads and writes sizes, times and rates. [`text`] and [`shell`] make text from peers
+//! and logs safe to print, and to paste into a shell.
+//!
+//! This crate is internal to rdmalens, but its JSON is public: saved results and older peers must
+//! still be read. So a field may be added, with a default, but never renamed or removed. The doc
+//! comments of a report's fields become `docs/result.schema.json`.
 
 #[macro_use]
 mod names;

@@ -22,49 +22,63 @@ use crate::{Cause, Finding, Machine, Path, Role, Severity, Via};
 /// The version of the JSON. Adding fields does not change it.
 pub const SCHEMA: u32 = 1;
 
+/// The result of one command. Each section is present only if the command made it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Report {
+    /// The version of this JSON format. Adding fields does not change it.
     pub schema: u32,
-    /// Of rdmalens.
+    /// The release of rdmalens that made the result.
     pub version: String,
     /// When the run began, in RFC 3339 and UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started: Option<String>,
+    /// Whether the run worked, and met every limit that was given.
     pub ok: bool,
     /// Whether the run was cut short.
     pub partial: bool,
-    /// Absent if the run ended before a path was chosen.
+    /// How the two ends were connected. Absent if the run ended before a path was chosen.
     pub via: Option<Via>,
     /// Whether TCP was measured only because RDMA could not be.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tcp_fallback: bool,
+    /// The client and then the server. With several rails there is such a pair for each rail.
     pub hosts: Vec<Host>,
+    /// Why these ports were chosen. Absent if no path was chosen.
     pub path: Option<PathSummary>,
-    /// Where the run covers several rails or ports.
+    /// What became of each rail, if the run covered several rails or ports.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rails: Vec<RailResult>,
-    /// The most important first.
+    /// The conclusions, the most important first.
     pub findings: Vec<Finding>,
+    /// Which parts of `check` ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<CheckResult>,
+    /// The connection test. With several rails it is the first rail's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connect: Option<ConnectResult>,
-    /// With several rails, `connect` is of the first, and these are of the others.
+    /// The connection tests of the rails after the first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_connects: Vec<ConnectResult>,
+    /// A row for each size, direction and rail whose round trip was measured.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub latency: Vec<LatencyRow>,
+    /// A row for each size, direction and rail whose bandwidth was measured.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bandwidth: Vec<BandwidthRow>,
+    /// The set-up of each machine that was examined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doctor: Option<DoctorResult>,
+    /// What `explain` read from logs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explain: Option<Explanation>,
+    /// Which layers of the stack the time went to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<ProfileResult>,
+    /// What changed between two saved results.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compare: Option<Comparison>,
+    /// The nodes and pairs of a cluster run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterResult>,
 }
@@ -98,14 +112,17 @@ impl Default for Report {
 }
 
 impl Report {
+    /// The first host with this role. With several rails it is the end of the first rail.
     pub fn host(&self, role: Role) -> Option<&Host> {
         self.hosts.iter().find(|host| host.role == role)
     }
 
+    /// The findings of exactly this severity.
     pub fn of_severity(&self, severity: Severity) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(move |finding| finding.severity == severity)
     }
 
+    /// Whether the run covered more than one pair of ports, so that output must name the rail.
     pub fn has_several_rails(&self) -> bool {
         self.hosts.len() > 2 || self.rails.len() > 1
     }
@@ -130,14 +147,15 @@ impl Report {
         self.connect.iter().chain(&self.other_connects)
     }
 
-    /// Whether a row is of the transport that was asked for, and not the TCP set beside it. One
-    /// rail may go through rdma_cm, and another that has no address through verbs.
+    /// Whether a row is of the run's own transport, and not the TCP that `check` adds for
+    /// comparison. All RDMA transports count as one here, since one rail may use rdma_cm while
+    /// another, which has no address, uses verbs.
     pub fn is_main(&self, setting: &Setting) -> bool {
         self.via.is_some_and(|via| via == setting.via || (via.is_rdma() && setting.via.is_rdma()))
     }
 
-    /// What makes the run's figures unsound. A limit that it missed does not, and nor does having
-    /// measured TCP for want of RDMA.
+    /// Why the run's figures cannot be trusted, if they cannot. A missed limit is no such failure.
+    /// Nor is measuring TCP because there was no RDMA.
     pub fn failure(&self) -> Option<String> {
         let has_missed_limit = self.findings.iter().any(|it| self.is_missed_limit(it));
         let is_failure = |it: &&Finding| match it.severity {
@@ -155,21 +173,22 @@ impl Report {
         }
     }
 
-    /// Whether the finding is of a limit that was missed, or that a cluster's retests left open.
+    /// Whether the finding says that a limit was missed, or that a cluster's retests could not
+    /// decide it.
     pub fn is_missed_limit(&self, finding: &Finding) -> bool {
         finding.cause == Cause::LIMIT_NOT_MET
             || (finding.cause == Cause::INCONCLUSIVE && self.cluster.is_some())
     }
 
-    /// Marks a run that measured sockets though none were `asked` for. The process that made a
-    /// relayed report is not relied on for this.
+    /// Sets `tcp_fallback` if the run measured sockets though the user `asked` for none. With
+    /// `--from` another process makes the report, and it is not trusted to have set this.
     pub fn with_fallback_noted(self, asked: Option<Via>) -> Self {
         let is_fallback =
             asked.is_none_or(Via::is_rdma) && self.via.is_some_and(|via| !via.is_rdma());
         Self { tcp_fallback: self.tcp_fallback || is_fallback, ..self }
     }
 
-    /// Whether a later release saved it, and some of it could not be read.
+    /// Whether a later release saved the result, and some of it could not be read.
     pub fn is_read_in_part(&self) -> bool {
         self.findings.iter().any(|it| it.cause == Cause::NEWER_RESULT && !it.evidence.is_empty())
     }
@@ -224,8 +243,11 @@ impl Report {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PathSummary {
+    /// Why the ports were chosen, in words.
     pub reason: String,
+    /// Whether both ends ran on one machine.
     pub same_machine: bool,
+    /// The other RDMA ports of both ends.
     pub unused_ports: Vec<UnusedPort>,
 }
 
@@ -239,45 +261,69 @@ impl From<&Path> for PathSummary {
     }
 }
 
-/// One end, as it was used. What does not apply or is not known is null.
+/// One end of a run, as it was used. A field is null if it does not apply or is not known.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Host {
+    /// Which end this is.
     pub role: Role,
+    /// The host name.
     pub name: String,
+    /// The kernel's release, as `uname -r` gives it.
     pub kernel: String,
+    /// The RDMA device, such as `mlx5_0`.
     pub device: Option<String>,
+    /// The device's port, counted from 1.
     pub port: Option<u8>,
+    /// Whether the port is InfiniBand, RoCE or iWARP.
     pub link: Option<LinkKind>,
+    /// The device's kernel driver.
     pub driver: Option<String>,
+    /// The version of the adapter's firmware.
     pub firmware: Option<String>,
+    /// The IP address of this end of the path.
     pub address: Option<IpAddr>,
+    /// The network interface that has that address.
     pub interface: Option<String>,
+    /// That interface's MTU, which is not the RDMA path MTU.
     pub interface_mtu_bytes: Option<u32>,
     /// `datagram` or `connected`, on an IPoIB interface.
     pub ipoib_mode: Option<String>,
+    /// The GID that was used.
     pub gid: Option<Ipv6Addr>,
+    /// Its place in the port's GID table.
     pub gid_index: Option<u8>,
+    /// 1 or 2, if that is a RoCE GID.
     pub roce_version: Option<u8>,
+    /// The port's LID, on InfiniBand.
     pub lid: Option<u16>,
+    /// The partition key that was used, on InfiniBand.
     pub pkey: Option<u16>,
+    /// The service level that the connection got.
     pub sl: Option<u8>,
+    /// The traffic class that the connection got.
     pub tclass: Option<u8>,
     /// The RDMA path MTU, or for sockets the interface's.
     pub mtu_bytes: Option<u32>,
+    /// The port's nominal rate.
     pub link_bits_per_second: Option<u64>,
     /// The most that one queue pair can move, where PCIe or a bond's member allows less than the link.
     #[serde(default)]
     pub ceiling_bits_per_second: Option<u64>,
+    /// Where this end's threads ran, and where its device is.
     #[serde(flatten)]
     pub placement: Placement,
+    /// The version of each RDMA library, by name.
     pub libraries: BTreeMap<String, String>,
+    /// The process's limits on locked memory and open files.
     pub limits: ProcessLimits,
     /// The counters that changed during the run, by how much. They cover the whole port.
     pub counters: Counters,
 }
 
 impl Host {
+    /// Describes one end of `path`. What was `negotiated` for the connection overrides what the
+    /// path asked for.
     pub fn new(
         role: Role,
         machine: &Machine,
@@ -331,7 +377,7 @@ impl Host {
         }
     }
 
-    /// `NAME:PORT`, as rows name it.
+    /// The port as `NAME:PORT`, which is how rows name it.
     pub fn port_name(&self) -> Option<String> {
         Some(format!("{}:{}", self.device.as_ref()?, self.port?))
     }

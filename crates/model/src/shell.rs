@@ -1,5 +1,5 @@
-//! Words for the commands that we print. Whatever a log, a peer or a file name holds, it stays one
-//! argument when the command is pasted into a shell.
+//! Quoting for the commands that we print. Whatever a log, a peer or a file name holds, it stays
+//! one argument when the command is pasted into a shell.
 
 use std::borrow::Cow;
 
@@ -9,7 +9,8 @@ fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_./:%@=,+".contains(c)
 }
 
-/// Any text as one word. For a name that a command might take for a flag, see [`name`] and [`file`].
+/// Quotes any text as one word, if it needs quotes. For a name that a command might take for a
+/// flag, see [`name`] and [`file()`].
 pub fn word(text: &str) -> Cow<'_, str> {
     // zsh expands a word that begins with `=`.
     if !text.is_empty() && !text.starts_with('=') && text.chars().all(is_plain) {
@@ -28,16 +29,17 @@ pub fn word(text: &str) -> Cow<'_, str> {
     Cow::Owned(format!("'{}'", text.chars().map(escape).collect::<String>()))
 }
 
-/// The name of a host, a device or an interface. No usable one begins with `-`, and any command
-/// would read that as a flag, so `placeholder` stands for it.
+/// Quotes the name of a host, a device or an interface. A name that is empty or begins with `-` is
+/// replaced by `placeholder`: no real one does, and a command would read it as a flag.
 pub fn name<'a>(text: &'a str, placeholder: &'a str) -> Cow<'a, str> {
     if text.is_empty() || text.starts_with('-') { Cow::Borrowed(placeholder) } else { word(text) }
 }
 
-/// A file of this machine, as the last argument of a command.
+/// Quotes a path on this machine, to be the last argument of a command. `--` goes before one that
+/// begins with `-`.
 pub fn file(path: &str) -> String {
     let end_of_flags = if path.starts_with('-') { "-- " } else { "" };
-    // cmd has no single quotes. Other names are quoted for PowerShell.
+    // cmd knows only double quotes. A name that is not safe in those is quoted for PowerShell.
     let quoted = match cfg!(windows) {
         true if path.chars().all(|c| c.is_alphanumeric() || r"-_./:\".contains(c)) => path.into(),
         true if !path.contains(['"', '$', '`', '%', '!']) => format!("\"{path}\""),
@@ -47,8 +49,8 @@ pub fn file(path: &str) -> String {
     format!("{end_of_flags}{quoted}")
 }
 
-/// The flags of a command that starts its server as a run did, each after a space. `ssh_command` is
-/// `None` if the server runs already.
+/// The flags with which a suggested command reaches its server as this run did, each after a space.
+/// `ssh_command` is `None` if the server was running already.
 pub fn server_flags(ssh_command: Option<&str>, port: u16) -> String {
     let (ssh, default_port) = match ssh_command {
         None => (String::new(), crate::job::DEFAULT_PORT),

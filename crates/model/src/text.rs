@@ -1,8 +1,9 @@
-//! Text from peers and files stays text.
+//! Helpers for text that is shown to the user.
 
 use std::borrow::Cow;
 
-/// Escapes whatever could move a terminal's cursor or reorder a line.
+/// Escapes whatever could move a terminal's cursor or reorder a line. All text from a peer or a
+/// file must pass through here before it is shown.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_unsafe) {
         return Cow::Borrowed(text);
@@ -11,17 +12,18 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(text.chars().map(escape).collect())
 }
 
+/// Control characters, line separators, and the marks that change the direction of text.
 pub(crate) fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `user@node2` as `user@` and `node2`, without the brackets of an IPv6 address.
+/// Splits `user@node2` into `user@` and `node2`. It drops the brackets around an IPv6 address.
 pub fn user_and_host(destination: &str) -> (&str, &str) {
     let (user, host) = destination.split_at(destination.rfind('@').map_or(0, |at| at + 1));
     (user, host.trim_start_matches('[').trim_end_matches(']'))
 }
 
-/// `1 connection`, `2,000 connections`.
+/// A count with its noun, in the plural if needed: `1 connection`, `2,000 connections`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", crate::units::grouped(count), if count == 1 { "" } else { "s" })
 }

@@ -18,7 +18,8 @@ fn scaled(number: &str, scale: u64) -> Option<u64> {
     product.is_multiple_of(divisor).then(|| (product / divisor).try_into().ok())?
 }
 
-/// `4096`, `64KiB`, `1M`. K, M and G are powers of 1024 however they are spelled.
+/// Reads a number of bytes, such as `4096`, `64KiB` or `1M`. K, M, G and T are powers of 1024
+/// however they are spelled.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let hint = || format!("'{text}' is not a size; write it like 4096, 64KiB or 1M");
     let (number, unit) = number_and_unit(text).ok_or_else(hint)?;
@@ -34,8 +35,8 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| format!("'{text}' is too large, or not a whole number of bytes"))
 }
 
-/// One size, a list `8,4096`, a doubling range `2..8MiB`, or a list of those. A range from 0 goes on
-/// with 1, and a range includes its end even if doubling would miss it.
+/// Reads one size, a list `8,4096`, a doubling range `2..8MiB`, or a list of those. A range from 0
+/// goes on with 1, and a range includes its end even if doubling would miss it.
 pub fn parse_sizes(text: &str) -> Result<Vec<u64>, String> {
     let mut sizes = Vec::new();
     for item in text.split(',') {
@@ -50,7 +51,8 @@ pub fn parse_sizes(text: &str) -> Result<Vec<u64>, String> {
     Ok(sizes)
 }
 
-/// Bits a second: `500M`, `10Gbit`, `2.5Gb/s`. As for all link rates, these are powers of 1000.
+/// Reads bits a second, such as `500M`, `10Gbit` or `2.5Gb/s`. As in all link rates, the prefixes
+/// are powers of 1000.
 pub fn parse_bit_rate(text: &str) -> Result<u64, String> {
     let hint = || format!("'{text}' is not a rate in bits a second; write it like 500M or 10Gb/s");
     let (number, unit) = number_and_unit(text).ok_or_else(hint)?;
@@ -61,13 +63,14 @@ pub fn parse_bit_rate(text: &str) -> Result<u64, String> {
     scaled(number, 1000u64.pow(power.ok_or_else(hint)? as u32)).ok_or_else(hint)
 }
 
-/// CPUs as the kernel lists them: `3`, `0,2` or `8-15`.
+/// Reads a list of CPUs as the kernel writes it: `3`, `0,2` or `8-15`.
 pub fn parse_cpus(text: &str) -> Result<Vec<usize>, String> {
     /// The most that an affinity mask holds.
     const CPUS: usize = 1024;
     parse_cpus_below(text, CPUS)
 }
 
+/// Like [`parse_cpus`], for a list whose numbers must be below `most`.
 pub fn parse_cpus_below(text: &str, most: usize) -> Result<Vec<usize>, String> {
     let mut cpus = Vec::new();
     for item in text.trim().split(',') {
@@ -86,7 +89,7 @@ pub fn parse_cpus_below(text: &str, most: usize) -> Result<Vec<usize>, String> {
     Ok(cpus)
 }
 
-/// `500ms`, `10s`, `2m`. A bare number is seconds.
+/// Reads a time such as `500ms`, `10s` or `2m`. A number without a unit is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let hint = || format!("'{text}' is not a time; write it like 500ms, 10s or 2m");
     let (number, unit) = number_and_unit(text).ok_or_else(hint)?;
@@ -104,11 +107,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| format!("'{text}' is too long, or finer than a nanosecond"))
 }
 
+/// The time in nanoseconds, or `u64::MAX` if it is longer than that.
 pub fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// `12,345`.
+/// A number with commas between the thousands: `12,345`.
 pub fn grouped(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
@@ -132,6 +136,7 @@ fn three_digits(mut value: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[index])
 }
 
+/// A measured time, to three digits: `1.23 us`.
 pub fn time(ns: u64) -> String {
     three_digits(ns as f64, &["ns", "us", "ms", "s"])
 }
@@ -141,6 +146,7 @@ pub fn round_time(ns: u64) -> String {
     trimmed(&time(ns))
 }
 
+/// A measured rate, to three digits: `97.5 Gb/s`.
 pub fn bit_rate(bits_per_second: f64) -> String {
     three_digits(bits_per_second, &["b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"])
 }
@@ -155,6 +161,7 @@ pub fn round_percent(share: f64) -> String {
     format!("{}%", (share * 1e8).round() / 1e6)
 }
 
+/// Drops the zeros that end the fraction of a number with a unit.
 fn trimmed(text: &str) -> String {
     match text.split_once(' ') {
         Some((number, unit)) if number.contains('.') => {
@@ -173,7 +180,7 @@ pub fn rate(per_second: f64) -> String {
     }
 }
 
-/// Exact, in the largest unit that divides it: `64 KiB`, `4097 B`.
+/// An exact size, in the largest unit that divides it: `64 KiB`, `4097 B`.
 pub fn size(bytes: u64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
     match units.iter().find(|(shift, _)| bytes != 0 && bytes.trailing_zeros() >= *shift) {
@@ -182,7 +189,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// To three digits, where `size` would be exact.
+/// A size rounded to about three digits: `1.5 MiB`. [`size`] is exact.
 pub fn rough_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(4);
     let value = bytes as f64 / f64::from(1u32 << (power * 5)).powi(2);

@@ -43,7 +43,8 @@ fn commands_in(line: &str) -> Vec<(String, bool)> {
     line.match_indices("rdmalens ").filter_map(command).collect()
 }
 
-/// With a value in the place of each `{...}`. One that follows a word stands for further flags.
+/// Puts a value in the place of each `{...}`. One with no space before it is for more flags, and
+/// is dropped.
 fn filled_in(template: &str) -> String {
     let mut pieces = template.split('{');
     let mut line = pieces.next().unwrap().to_owned();
@@ -87,8 +88,10 @@ fn values(findings: &[Finding], argument: &str) -> Vec<String> {
 
 #[test]
 fn any_file_name_comes_back_as_it_was() {
-    let failed =
-        Report { findings: vec![Finding::new("TODO", Cause::PEER_LOST, "")], ..Report::default() };
+    let failed = Report {
+        findings: vec![Finding::new("test.failed", Cause::PEER_LOST, "")],
+        ..Report::default()
+    };
     let sound = Report { ok: true, ..Report::default() };
     for name in ["-bad.json", "--help", "my run: $(echo x).json", "it's\nnew!", "=x", "*"] {
         let report = diagnose::compare(("old", &sound), (name, &failed), Some(0.1));

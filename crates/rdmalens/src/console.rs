@@ -9,16 +9,17 @@ use model::Finding;
 use crate::{output, progress};
 
 #[derive(Default)]
-pub struct Streams {
-    /// The other end's test goes on even if our output is lost.
+pub struct DropInConsole {
+    /// A failure to print. It is reported at the end, so that the other end can finish its test.
     failure: Cell<Option<anyhow::Error>>,
 }
 
-impl Streams {
-    /// Says what bears on the figures, or why the run failed.
+impl DropInConsole {
+    /// Prints the findings, which are warnings after a run that worked and else say why it failed.
+    /// Returns the exit status.
     pub fn conclude(self, ended: Result<Vec<Finding>, Vec<Finding>>) -> ExitCode {
         let (Ok(findings) | Err(findings)) = &ended;
-        output::tell(findings);
+        output::print_findings(findings);
         let status = if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         let Some(error) = self.failure.take() else { return status };
         output::complain(&format!("error: {error:#}"));
@@ -26,7 +27,7 @@ impl Streams {
     }
 }
 
-impl Console for Streams {
+impl Console for DropInConsole {
     fn line(&self, text: &str) {
         if let Err(error) = progress::hidden(|| output::print(&format!("{text}\n"))) {
             self.failure.set(Some(error));

@@ -1,49 +1,20 @@
-//! The flags that mean the same in every measuring command, and running the job that they describe.
+//! The flags that choose a path, and the parsers of values that several commands share.
 
-use std::process::ExitCode;
 use std::str::FromStr;
-use std::time::Duration;
 
-use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
-use model::gate::Gates;
-use model::job::DEFAULT_PORT;
 use model::path::{DeviceRequest, EndRequest, Service};
 use model::port_list::PortList;
-use model::{Job, PathRequest, Test, Via, units};
-use render::Detail;
-use session::client::OverSsh;
-use session::ssh::Ssh;
-
-use crate::gates::GateFlags;
-use crate::output::Output;
-use crate::{progress, signals};
-
-#[derive(clap::Args)]
-pub struct Measurement {
-    /// Where `rdmalens serve` runs; the RDMA path is chosen apart from it [default: this machine]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    host: Option<String>,
-    /// Show the layers that both ends' time goes to, in the timed part
-    #[arg(long)]
-    profile: bool,
-    #[command(flatten)]
-    path: PathFlags,
-    #[command(flatten)]
-    control: ControlFlags,
-    #[command(flatten)]
-    gates: GateFlags,
-    #[command(flatten)]
-    output: Output,
-}
+use model::{PathRequest, Via, units};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Path (chosen for you unless given)")]
 pub struct PathFlags {
-    /// rdma_cm, queue pairs joined by hand, uDAPL, or sockets
+    /// How to connect: cm is rdma_cm, verbs is without a connection manager, dapl is uDAPL
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = via())]
-    via: std::option::Option<Via>,
-    /// This end's port; or several, each in turn: A,B or `all` (the rails) or '^A,B' (the rails but these)
+    pub via: std::option::Option<Via>,
+    /// This end's port. To test several in turn: A,B, or `all` for every rail, or '^A,B' for every rail but these
     #[arg(long, value_name = "NAME[:PORT],...")]
     device: Option<PortList>,
     /// The other end's device
@@ -69,85 +40,8 @@ pub struct PathFlags {
     tclass: Option<u8>,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Control connection")]
-struct ControlFlags {
-    /// Start the other end through ssh, for this run only; HOST may be user@host or an alias
-    #[arg(long, requires = "host")]
-    ssh: bool,
-    /// The same, with this program and options [default: $RDMALENS_SSH, or ssh]
-    #[arg(long, value_name = "CMD", requires = "host", value_parser = NonEmptyStringValueParser::new())]
-    ssh_command: Option<String>,
-    /// The server's TCP port [default: 18520, or with --ssh a free one]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
-    port: Option<u16>,
-    /// The longest silence from the other end
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::parse_duration)]
-    timeout: Duration,
-    /// Measure from this node's server to HOST, instead of from here
-    #[arg(long, value_name = "NODE", requires = "host", value_parser = NonEmptyStringValueParser::new())]
-    from: Option<String>,
-}
-
-impl ControlFlags {
-    fn ssh(&self) -> Option<Ssh> {
-        (self.ssh || self.ssh_command.is_some())
-            .then(|| Ssh::attended(self.ssh_command.clone(), self.timeout, crate::output::complain))
-    }
-}
-
-impl Measurement {
-    pub fn via(&self) -> Option<Via> {
-        self.path.via
-    }
-
-    /// A brief run is `check`'s, which shows TCP beside RDMA. One with no tests is `doctor`'s.
-    pub fn run(mut self, tests: Vec<Test>, detail: Detail) -> anyhow::Result<ExitCode> {
-        let ports = self.path.take_ports();
-        let examine =
-            tests.is_empty() || (detail == Detail::Brief && self.path.via.is_none_or(Via::is_rdma));
-        let ssh = self.control.ssh();
-        let job = Job {
-            host: self.host,
-            port: self.control.port.unwrap_or(if ssh.is_some() { 0 } else { DEFAULT_PORT }),
-            ssh: None,
-            ssh_command: None,
-            from: None,
-            timeout_ns: units::nanos(self.control.timeout),
-            path: self.path.into(),
-            tests,
-            every_rail: false,
-            named_ports: Vec::new(),
-            excluded_ports: Vec::new(),
-            beside_tcp: detail == Detail::Brief,
-            examine,
-            profile: self.profile,
-        }
-        .with_ports(ports);
-        job.validate().map_err(anyhow::Error::msg)?;
-        self.gates.check(&job.tests)?;
-        self.output.check(&[])?;
-        let interrupt = &signals::interrupt()?;
-        // Ahead of the progress line, which would write over ssh's prompts.
-        let over_ssh =
-            ssh.map(|ssh| OverSsh::start(&ssh, &job, self.control.from.as_deref(), interrupt));
-        let mut report = progress::shown(|progress| {
-            if let Some(over_ssh) = over_ssh {
-                return over_ssh.run(interrupt, progress);
-            }
-            session::run(&job, self.control.from.as_deref(), interrupt, progress)
-        });
-        let gates = self.gates.gates();
-        diagnose::judge(&gates, &mut report);
-        if gates != Gates::default() {
-            diagnose::refuse_tcp_fallback(&mut report);
-        }
-        self.output.deliver(&report, detail)
-    }
-}
-
 impl PathFlags {
-    /// `--device`, which is the job's to hold since it may stand for several paths.
+    /// Takes `--device` out. It may name several ports, so it belongs to the job and not to one path.
     pub fn take_ports(&mut self) -> PortList {
         self.device.take().unwrap_or_default()
     }
@@ -165,7 +59,7 @@ impl From<PathFlags> for PathRequest {
     }
 }
 
-/// One of `names`, which the help then lists.
+/// A parser that takes one of `names`. The help lists them.
 pub fn one_of<T>(names: impl IntoIterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
 where
     T: FromStr<Err = String> + Clone + Send + Sync + 'static,
@@ -173,7 +67,8 @@ where
     PossibleValuesParser::new(names).try_map(|name| name.parse())
 }
 
-/// `auto` is `None`. The field's type is spelled in full so that clap does not take it as optional.
+/// Reads `auto` as `None`. The field spells out `std::option::Option`, since clap would take a plain
+/// `Option` to mean that the flag may be absent.
 fn via() -> impl TypedValueParser<Value = Option<Via>> {
     let names = ["auto"].into_iter().chain(Via::ALL.iter().map(|via| via.name()));
     PossibleValuesParser::new(names).map(|name| name.parse().ok())

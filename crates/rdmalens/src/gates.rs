@@ -1,4 +1,4 @@
-//! The flags that make a measurement a gate.
+//! The flags that set limits on the figures, so that a script can use a run as a pass-or-fail gate.
 
 use anyhow::ensure;
 use model::Test;
@@ -20,7 +20,7 @@ pub struct GateFlags {
     /// The fewest messages a second: 5M
     #[arg(long, value_name = "N", value_parser = parse_rate)]
     min_message_rate: Option<f64>,
-    /// The longest median set-up of one connection alone: 2ms
+    /// The longest median time to set up one connection, with no others in flight: 2ms
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     max_connect_time: Option<u64>,
     /// The fewest connections a second
@@ -32,14 +32,14 @@ const LATENCY: [&str; 2] = ["max_latency", "max_p99"];
 const BANDWIDTH: [&str; 2] = ["min_bandwidth", "min_message_rate"];
 const CONNECT: [&str; 2] = ["max_connect_time", "min_connect_rate"];
 
-/// Leaves in a command's help only the limits on what it measures.
+/// Hides from a command's help the limits on figures that it does not measure.
 pub fn shown_for(command: &'static str) -> impl FnMut(clap::Arg) -> clap::Arg {
     move |flag| {
         let groups = [("latency", LATENCY), ("bandwidth", BANDWIDTH), ("connect", CONNECT)];
-        let is_anothers = |(owner, ids): &(&str, [&str; 2])| {
+        let is_for_another_command = |(owner, ids): &(&str, [&str; 2])| {
             *owner != command && ids.contains(&flag.get_id().as_str())
         };
-        if groups.iter().any(is_anothers) { flag.hide(true) } else { flag }
+        if groups.iter().any(is_for_another_command) { flag.hide(true) } else { flag }
     }
 }
 

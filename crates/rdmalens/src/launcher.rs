@@ -1,17 +1,21 @@
-//! Our place in a job that mpirun or srun started.
+//! Reads from the environment which rank this process is, in a job that mpirun or srun started.
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
+/// This process's place in a job.
 #[derive(Clone, Copy)]
 pub struct Rank {
+    /// Counted from 0.
     pub number: u32,
+    /// How many ranks the job has.
     pub of: u32,
 }
 
-/// Slurm's come last: an mpirun inside an allocation inherits those of its daemon.
+/// Each launcher's variables for the rank and the job's size. Slurm's come last, because the ranks
+/// of an mpirun inside a Slurm job inherit Slurm's variables from mpirun's daemon.
 const VARIABLES: [[&str; 2]; 4] = [
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
     ["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
@@ -19,14 +23,18 @@ const VARIABLES: [[&str; 2]; 4] = [
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
 ];
 
+/// `None` if no launcher started this process.
 pub fn rank() -> Option<Rank> {
     let number = |name| std::env::var(name).ok()?.parse().ok();
-    VARIABLES
-        .iter()
-        .find_map(|[rank, size]| Some(Rank { number: number(rank)?, of: number(size)? }))
+    VARIABLES.iter().find_map(|[rank, size]| {
+        let found = Rank { number: number(rank)?, of: number(size)? };
+        log::debug!("rank {} of {}, according to {rank} and {size}", found.number, found.of);
+        Some(found)
+    })
 }
 
-/// A shell from `srun --pty` passes for rank 0 of a step whose other ranks are long gone.
+/// Whether this may be a shell from `srun --pty`. Its variables say that it is rank 0 of a job, but
+/// no other rank is running.
 pub fn may_be_a_shell() -> bool {
     is_slurm() && rank().is_some_and(|rank| rank.number == 0) && std::io::stdin().is_terminal()
 }
@@ -34,7 +42,8 @@ pub fn may_be_a_shell() -> bool {
 /// Whether the launcher is srun, which lets a job go on when a rank exits with an error.
 pub fn is_slurm() -> bool {
     let value = |name| std::env::var(name).ok();
-    // With --mpi=pmi2 or cray_shasta, srun sets PMI's variables too. Hydra's ranks may inherit them.
+    // With --mpi=pmi2 or cray_shasta, srun sets PMI's variables too. MPICH's launcher, Hydra, may
+    // pass those on to its own ranks, but it also sets MPI_LOCALNRANKS.
     let job = value("SLURM_JOB_ID");
     let step = job.clone().zip(value("SLURM_STEP_ID")).map(|(job, step)| format!("{job}.{step}"));
     let is_its_pmi = step.is_some()
@@ -44,7 +53,7 @@ pub fn is_slurm() -> bool {
     others.iter().all(|[rank, _]| std::env::var_os(rank).is_none())
 }
 
-/// All that a job's ranks have in common, and that another job's would not.
+/// A text that is the same for all ranks of this job, and differs for any other job.
 pub fn job(rank: Rank) -> String {
     // Open MPI passes no other variables to the ranks that it starts through ssh.
     let own = ["OMPI_MCA_ess_base_jobid", "PMIX_NAMESPACE"].into_iter().find_map(std::env::var_os);
@@ -66,11 +75,12 @@ pub fn job(rank: Rank) -> String {
     format!("{} {values:?}", rank.of)
 }
 
-/// The name that `scontrol` takes, which need not be the host's own.
+/// This node's name in Slurm, which `scontrol` takes. It may differ from the host name.
 pub fn own_host() -> Option<String> {
     std::env::var("SLURMD_NODENAME").ok().filter(|_| is_slurm())
 }
 
+/// How many ranks run on this host, if mpirun says so.
 fn ranks_here() -> Option<u32> {
     ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"]
         .iter()
@@ -85,7 +95,8 @@ fn shares_a_host(rank: Rank) -> bool {
     }
 }
 
-/// Where rank 0 probably is, and each rank's host if there is no doubt of it.
+/// The host where rank 0 probably runs, and the host of each rank. The list is empty unless the
+/// launcher's variables leave no doubt.
 pub fn hosts(rank: Rank) -> (Option<String>, Vec<String>) {
     let list = |name| model::hostlist::expand(&std::env::var(name).ok()?).ok();
     match list("SLURM_STEP_NODELIST").filter(|_| is_slurm()) {
@@ -93,7 +104,7 @@ pub fn hosts(rank: Rank) -> (Option<String>, Vec<String>) {
         Some(hosts) if hosts.len() == 1 => {
             (Some("127.0.0.1".to_owned()), vec![hosts[0].clone(); rank.of as usize])
         }
-        // Slurm deals ranks out in the list's order, unless it is told each one's place.
+        // Slurm places the ranks in the order of the list, unless the distribution is arbitrary.
         Some(hosts)
             if hosts.len() == rank.of as usize
                 && !std::env::var("SLURM_DISTRIBUTION")
@@ -108,7 +119,8 @@ pub fn hosts(rank: Rank) -> (Option<String>, Vec<String>) {
     }
 }
 
-/// With `%r` as the rank, `%h` as the host and `%%` as `%`.
+/// Fills in an output's name: `%r` is the rank, `%h` the host, and `%%` is `%`. It fails if several
+/// ranks would write the same file.
 pub fn own_path(pattern: &Path, rank: Option<Rank>) -> anyhow::Result<PathBuf> {
     let (mut path, mut rest, mut is_own) =
         (Vec::new(), pattern.as_os_str().as_encoded_bytes(), false);

@@ -37,6 +37,7 @@ cfg_if::cfg_if! {
         mod console;
         mod flags;
         mod linux;
+        mod measurement;
         mod transfer_flags;
         use linux as os;
     }

@@ -1,4 +1,4 @@
-//! Where a result goes: standard output, and a file if asked.
+//! Where a result goes: standard output, and the files that flags name. All printing is done here.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use model::{Report, Severity};
 use render::Detail;
 use terminal_size::{Height, Width, terminal_size_of};
 
-use crate::files::{self, Kind, OutputFile};
+use crate::files::{self, OutputFile, OutputKind};
 use crate::{os, progress};
 
 #[derive(clap::Args)]
@@ -29,9 +29,9 @@ pub struct Output {
     /// Write the result as a page with charts, which needs no other file and no network
     #[arg(long, value_name = "FILE", value_parser = OutputFile::parser(), value_hint = clap::ValueHint::FilePath)]
     html: Option<OutputFile>,
-    /// What a flag such as `--save /dev/stdout` sends to standard output.
+    /// Set by `check`: the output, if any, that a flag such as `--save /dev/stdout` prints.
     #[arg(skip)]
-    printed_by_flag: OnceLock<Option<Kind>>,
+    printed_by_flag: OnceLock<Option<OutputKind>>,
 }
 
 type Format = fn(&Report) -> String;
@@ -42,30 +42,35 @@ impl Output {
         self.json || self.csv
     }
 
+    /// Whether `--save` or `--html` was given.
     pub fn is_saved(&self) -> bool {
         self.files().next().is_some()
     }
 
-    fn files(&self) -> impl Iterator<Item = (Kind, &OutputFile, Format)> {
-        let all =
-            [(Kind::Result, &self.save, json as Format), (Kind::Page, &self.html, render::html)];
+    fn files(&self) -> impl Iterator<Item = (OutputKind, &OutputFile, Format)> {
+        let all = [
+            (OutputKind::Result, &self.save, json as Format),
+            (OutputKind::Page, &self.html, render::html),
+        ];
         all.into_iter().filter_map(|(kind, file, format)| Some((kind, file.as_ref()?, format)))
     }
 
+    /// The files' names, so that `profile` can put the rank into them.
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         self.save.iter_mut().chain(&mut self.html).map(|file| &mut file.path)
     }
 
-    /// Ahead of the run: that the files can be written, and would replace none of `inputs`.
+    /// Checks that the files can be written, and would replace none of `inputs`. Call it before the
+    /// run, so that a mistake in a name does not cost the result.
     pub fn check(&self, inputs: &[PathBuf]) -> anyhow::Result<()> {
         self.check_with(inputs, Vec::new())
     }
 
-    /// `more` are other files that the command writes.
+    /// Like [`Self::check`], for a command that also writes the files in `more`.
     pub fn check_with<'a>(
         &'a self,
         inputs: &[PathBuf],
-        more: Vec<(Kind, &'a OutputFile)>,
+        more: Vec<(OutputKind, &'a OutputFile)>,
     ) -> anyhow::Result<()> {
         let outputs: Vec<_> =
             self.files().map(|(kind, file, _)| (kind, file)).chain(more).collect();
@@ -75,7 +80,8 @@ impl Output {
         Ok(())
     }
 
-    /// The result of a run, whose failure is ours.
+    /// Delivers the report of a run that was just made. The exit status is 1 if the run failed, or
+    /// if any output was lost.
     pub fn deliver(&self, report: &Report, detail: Detail) -> anyhow::Result<ExitCode> {
         let is_kept = self.deliver_saved(report, detail);
         // Whoever sent the report elsewhere must still see that the run failed.
@@ -89,13 +95,13 @@ impl Output {
         Ok(if report.ok && is_kept { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    /// Returns whether all was written.
+    /// Writes the files and prints the report. Returns whether all was written.
     pub fn deliver_saved(&self, report: &Report, detail: Detail) -> bool {
         let is_written = self.write_files(report);
         let shown = match self.printed_by_flag.get().copied().flatten() {
-            // A closed standard output loses nothing that a file holds.
+            // If a file has the result, a closed standard output is no failure.
             _ if self.is_saved() && os::streams::is_stdout_closed() => return is_written,
-            Some(Kind::Result) if self.json => return is_written,
+            Some(OutputKind::Result) if self.json => return is_written,
             _ if self.json => json(report),
             _ if self.csv => render::csv(report),
             // The text would spoil the JSON or the page for the program that reads it.
@@ -105,7 +111,8 @@ impl Output {
         is_written & succeeded(vec![print(&shown)])
     }
 
-    /// To standard error, since standard output is another program's.
+    /// Like [`Self::deliver_saved`], but prints on standard error, since standard output belongs to
+    /// a profiled program. With `is_quiet`, a report that holds a profile is only saved.
     pub fn deliver_aside(&self, report: &Report, is_quiet: bool) -> bool {
         let is_written = self.write_files(report);
         if is_quiet && report.profile.is_some() {
@@ -143,15 +150,15 @@ fn json(report: &Report) -> String {
     serde_json::to_string_pretty(report).expect("a report is plain data") + "\n"
 }
 
-/// Tells of each error, so that one does not hide the next.
+/// Prints every error among `results`, and returns whether there was none.
 pub fn succeeded(results: Vec<anyhow::Result<()>>) -> bool {
     let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
     errors.iter().for_each(|error| complain(&format!("error: {error:#}")));
     errors.is_empty()
 }
 
-/// To standard output, with colour only on a terminal. A reader such as `head` may stop early,
-/// which is no error.
+/// Prints on standard output, with colour only on a terminal. It is no error if a reader such as
+/// `head` stops early.
 pub fn print(text: &str) -> anyhow::Result<()> {
     ensure!(!os::streams::is_stdout_closed(), "cannot print: standard output is closed");
     let mut stdout = anstream::stdout().lock();
@@ -163,21 +170,23 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// One line to standard error, which may be gone too.
+/// Prints one line on standard error, with control characters escaped. A failure is ignored, since
+/// there is nowhere left to report it.
 pub fn complain(line: &str) {
-    // In one write, so that lines from several threads or ranks do not mix.
+    // One write, so that lines from several threads or ranks do not mix.
     let line = format!("{}\n", printable(line));
     let _ = progress::hidden(|| io::stderr().write_all(line.as_bytes()));
 }
 
-/// Findings to standard error, for a command that has no report.
+/// Prints findings on standard error, for a command that has no report.
 #[cfg(target_os = "linux")]
-pub fn tell(findings: &[model::Finding]) {
+pub fn print_findings(findings: &[model::Finding]) {
     let _ = anstream::stderr().write_all(render::findings(findings, stderr_columns()).as_bytes());
 }
 
+/// Prints the findings, and returns the exit status of a failed run.
 #[cfg(target_os = "linux")]
 pub fn fail(findings: &[model::Finding]) -> ExitCode {
-    tell(findings);
+    print_findings(findings);
     ExitCode::FAILURE
 }

@@ -6,7 +6,7 @@ use model::Report;
 use model::profile::Part;
 use profile::{export, trim};
 
-use crate::files::{Kind, OutputFile};
+use crate::files::{OutputFile, OutputKind};
 use crate::output;
 
 /// More than a flame graph can show.
@@ -26,10 +26,10 @@ pub struct Exports {
 type Format = fn(&[Part]) -> String;
 
 impl Exports {
-    fn wanted(&self) -> impl Iterator<Item = (Kind, &OutputFile, Format)> {
+    fn wanted(&self) -> impl Iterator<Item = (OutputKind, &OutputFile, Format)> {
         let all = [
-            (Kind::Folded, &self.folded, export::folded as Format),
-            (Kind::Firefox, &self.firefox, export::firefox),
+            (OutputKind::Folded, &self.folded, export::folded as Format),
+            (OutputKind::Firefox, &self.firefox, export::firefox),
         ];
         all.into_iter().filter_map(|(kind, file, format)| Some((kind, file.as_ref()?, format)))
     }
@@ -38,7 +38,7 @@ impl Exports {
         self.folded.iter_mut().chain(&mut self.firefox).map(|file| &mut file.path)
     }
 
-    pub fn files(&self) -> Vec<(Kind, &OutputFile)> {
+    pub fn files(&self) -> Vec<(OutputKind, &OutputFile)> {
         self.wanted().map(|(kind, file, _)| (kind, file)).collect()
     }
 

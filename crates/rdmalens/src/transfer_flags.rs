@@ -7,7 +7,7 @@ use model::{QpType, units};
 
 use crate::flags::one_of;
 
-/// Spelled in full so that clap takes each list as one value.
+/// clap treats a `Vec` as a flag that can repeat. With this alias it parses a list as one value.
 type List<T> = std::vec::Vec<T>;
 
 #[derive(clap::Args, Clone)]
@@ -23,19 +23,19 @@ pub struct TransferFlags {
     #[arg(long = "type", value_name = "TYPE", default_value = "rc", ignore_case = true)]
     #[arg(value_parser = one_of::<QpType>(QpType::ALL.iter().map(|it| it.name())))]
     qp_type: QpType,
-    /// Messages of each size
+    /// Stop after this many messages of each size
     #[arg(long, value_name = "N", conflicts_with = "time")]
     count: Option<u64>,
     /// How long each size runs [default: 2s, or 1s for several sizes]
     #[arg(long, value_parser = units::parse_duration)]
     time: Option<Duration>,
-    /// Traffic that is not measured, ahead of each size [default: up to 100ms]
+    /// Traffic that is not measured, before each size [default: up to 100ms]
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     warmup: Option<Duration>,
-    /// The server initiates
+    /// The server posts the requests, and not the client
     #[arg(long)]
     reverse: bool,
-    /// Both ends initiate at once
+    /// Both ends post requests at once
     #[arg(long, visible_alias = "bidirectional", conflicts_with = "reverse")]
     both: bool,
     /// Check every byte that arrives
@@ -69,14 +69,16 @@ pub struct TransferFlags {
     /// Pin this end's threads, one to each of these CPUs [default: any near the device]
     #[arg(long, value_name = "LIST", value_parser = units::parse_cpus, help_heading = TUNING)]
     cpu: Option<List<usize>>,
-    /// The same for the other end
+    /// Like --cpu, for the other end
     #[arg(long, value_name = "LIST", value_parser = units::parse_cpus, help_heading = TUNING)]
     peer_cpu: Option<List<usize>>,
 }
 
+/// The heading of the flags that few users need.
 pub const TUNING: &str = "Tuning";
 
 impl TransferFlags {
+    /// The plan that the flags describe. It is validated later, as part of the job.
     pub fn plan(self, kind: Kind) -> TransferPlan {
         TransferPlan {
             qp_type: self.qp_type,

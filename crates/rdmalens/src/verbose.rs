@@ -34,7 +34,7 @@ pub fn add_flag(command: Command) -> Command {
 pub fn start_if_asked(matches: &ArgMatches) {
     let has_flag = |it: &ArgMatches| matches!(it.try_get_one(FLAG), Ok(Some(&true)));
     if has_flag(matches) || matches.subcommand().is_some_and(|(_, it)| has_flag(it)) {
-        _ = log::set_logger(Box::leak(Box::new(Logger { started: Instant::now() })));
+        _ = log::set_logger(Box::leak(Box::new(StderrLogger { started: Instant::now() })));
         log::set_max_level(LevelFilter::Debug);
         // The arguments are left out, since those of a profiled command may hold passwords.
         log::debug!(
@@ -45,11 +45,11 @@ pub fn start_if_asked(matches: &ArgMatches) {
     }
 }
 
-struct Logger {
+struct StderrLogger {
     started: Instant,
 }
 
-impl Log for Logger {
+impl Log for StderrLogger {
     /// Other people's crates log too, and their lines mean nothing to our users.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.target().starts_with("rdmalens")

@@ -187,17 +187,3 @@ pub(crate) fn shortened(text: &str, most: usize) -> String {
         None => text.to_owned(),
     }
 }
-
-/// Collects the values that share a key, and keeps the order in which the keys first appear.
-pub(crate) fn group_by_key<K: PartialEq, V>(
-    pairs: impl IntoIterator<Item = (K, V)>,
-) -> Vec<(K, Vec<V>)> {
-    let mut groups: Vec<(K, Vec<V>)> = Vec::new();
-    for (key, value) in pairs {
-        match groups.iter_mut().find(|(known, _)| *known == key) {
-            Some((_, values)) => values.push(value),
-            None => groups.push((key, vec![value])),
-        }
-    }
-    groups
-}

@@ -1,11 +1,12 @@
+//! `rdmalens bandwidth`: measures throughput and message rate.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
 use model::transfer::{Kind, TransferPlan};
 use model::{Test, units};
-use render::Detail;
 
-use crate::flags::Measurement;
+use crate::measurement::{MeasurementFlags, Purpose};
 use crate::transfer_flags::{TUNING, TransferFlags};
 
 #[derive(clap::Args)]
@@ -14,7 +15,7 @@ use crate::transfer_flags::{TUNING, TransferFlags};
 pub struct Bandwidth {
     #[command(flatten)]
     transfer: TransferFlags,
-    /// The length of each interval [default: a tenth of the run, from 100ms to 1s]
+    /// Also give the bandwidth for each interval of this length [default: a tenth of the run, from 100ms to 1s]
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     interval: Option<Duration>,
     /// Requests in flight on each queue pair [default: 128, fewer for large messages]
@@ -27,7 +28,7 @@ pub struct Bandwidth {
     #[arg(long, value_name = "N", help_heading = TUNING)]
     signal_every: Option<u32>,
     #[command(flatten)]
-    measurement: Measurement,
+    measurement: MeasurementFlags,
 }
 
 const EXAMPLES: &str = "\
@@ -47,6 +48,6 @@ impl Bandwidth {
             interval_ns,
             ..self.transfer.plan(Kind::Bandwidth)
         };
-        self.measurement.run(vec![Test::Transfer(Box::new(plan))], Detail::Full)
+        self.measurement.resolve(Purpose::Measure(Test::Transfer(Box::new(plan))))?.run()
     }
 }

@@ -1,18 +1,19 @@
+//! `rdmalens check`: a short run of every test that applies to the path.
+
 use std::process::ExitCode;
 
 use model::connect::ConnectPlan;
 use model::transfer::{Kind, TransferPlan};
 use model::{Test, Via};
-use render::Detail;
 
-use crate::flags::Measurement;
+use crate::measurement::{MeasurementFlags, Purpose};
 
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES)]
 #[command(allow_negative_numbers = true)]
 pub struct Check {
     #[command(flatten)]
-    measurement: Measurement,
+    measurement: MeasurementFlags,
 }
 
 const EXAMPLES: &str = "\
@@ -23,7 +24,7 @@ Examples:
 
 impl Check {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        // Few enough for the usual limits on files and locked memory.
+        // 200 connections stay within the usual limits on open files and locked memory.
         let connect = ConnectPlan { count: 200, ..ConnectPlan::default() };
         let transfer = |kind, time_ns| {
             Test::Transfer(Box::new(TransferPlan {
@@ -33,10 +34,10 @@ impl Check {
         };
         let mut tests =
             vec![transfer(Kind::Latency, 500_000_000), transfer(Kind::Bandwidth, 1_000_000_000)];
-        // uDAPL is only ever asked to connect, and UDP has no connections.
-        let via = self.measurement.via();
+        // Over uDAPL we only test connection set-up, and UDP has no connections to test.
+        let via = self.measurement.path.via;
         tests.retain(|_| via != Some(Via::Dapl));
         tests.splice(..0, (via != Some(Via::Udp)).then_some(Test::Connect(connect)));
-        self.measurement.run(tests, Detail::Brief)
+        self.measurement.resolve(Purpose::Check(tests))?.run()
     }
 }

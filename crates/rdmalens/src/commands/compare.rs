@@ -1,3 +1,5 @@
+//! `rdmalens compare`: says what changed between two saved results.
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,11 +14,11 @@ use crate::saved;
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Compare {
-    /// What --save or --json wrote before the change
+    /// The result from before the change, as --save or --json wrote it
     old: PathBuf,
-    /// The same, after it
+    /// The result from after the change
     new: PathBuf,
-    /// Exit 1 if a median or a rate is worse by more than this, or gone, or the noise is too large to say
+    /// Exit 1 if a median or a rate is worse by more than this, is missing, or is too noisy to judge
     #[arg(long, value_name = "N%", value_parser = parse_percent)]
     max_regression: Option<f64>,
     #[command(flatten)]

@@ -1,11 +1,13 @@
+//! `rdmalens connect`: times the steps of connection set-up, and its rate.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
 use model::connect::ConnectPlan;
 use model::{QpType, Test, units};
-use render::Detail;
 
-use crate::flags::{Measurement, one_of};
+use crate::flags::one_of;
+use crate::measurement::{MeasurementFlags, Purpose};
 
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES, mut_args = crate::gates::shown_for("connect"))]
@@ -14,7 +16,7 @@ pub struct Connect {
     /// Connections to make
     #[arg(long, value_name = "N", default_value_t = ConnectPlan::default().count)]
     count: u32,
-    /// Connection requests in flight
+    /// Connection requests in flight at once
     #[arg(long, value_name = "N", default_value_t = ConnectPlan::default().burst)]
     burst: u32,
     /// Queue pair type
@@ -24,7 +26,7 @@ pub struct Connect {
     /// Ports that the server listens on
     #[arg(long, value_name = "N", default_value_t = 1)]
     listeners: u32,
-    /// Threads at each end, which share the count and the burst
+    /// Threads at each end, which divide --count and --burst among them
     #[arg(long, value_name = "N", default_value_t = 1)]
     threads: u32,
     /// Sleep on events instead of polling
@@ -37,7 +39,7 @@ pub struct Connect {
     #[arg(long, value_name = "NAME")]
     provider: Option<String>,
     #[command(flatten)]
-    measurement: Measurement,
+    measurement: MeasurementFlags,
 }
 
 const EXAMPLES: &str = "\
@@ -61,6 +63,6 @@ impl Connect {
             provider,
             skips_alone: false,
         };
-        self.measurement.run(vec![Test::Connect(plan)], Detail::Full)
+        self.measurement.resolve(Purpose::Measure(Test::Connect(plan)))?.run()
     }
 }

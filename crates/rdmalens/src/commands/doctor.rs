@@ -1,8 +1,9 @@
+//! `rdmalens doctor`: examines one machine's RDMA set-up, or two machines and the path between
+//! them.
+
 use std::process::ExitCode;
 
-use render::Detail;
-
-use crate::flags::Measurement;
+use crate::measurement::{MeasurementFlags, Purpose};
 
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES, mut_args = crate::gates::shown_for("doctor"))]
@@ -10,7 +11,7 @@ use crate::flags::Measurement;
 #[command(mut_arg("profile", |profile| profile.hide(true)))]
 pub struct Doctor {
     #[command(flatten)]
-    measurement: Measurement,
+    measurement: MeasurementFlags,
 }
 
 const EXAMPLES: &str = "\
@@ -20,6 +21,6 @@ Examples:
 
 impl Doctor {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        self.measurement.run(Vec::new(), Detail::Full)
+        self.measurement.resolve(Purpose::Examine)?.run()
     }
 }

@@ -1,3 +1,5 @@
+//! `rdmalens dtestcm`: a drop-in for uDAPL's dtestcm, with that program's flags.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -7,7 +9,7 @@ use dropins::dtestcm::{self, DEFAULT_PROVIDER, MOST_NAME_BYTES, Options};
 use model::connect::ConnectPlan;
 use model::{QpType, units};
 
-use crate::console::Streams;
+use crate::console::DropInConsole;
 use crate::{progress, signals};
 
 const MOST: i64 = ConnectPlan::MAX_COUNT as i64;
@@ -25,10 +27,10 @@ pub struct Dtestcm {
     /// Be the server, which is the default
     #[arg(short = 's', overrides_with = "host")]
     server: bool,
-    /// Be the client of this server; the RDMA path is chosen apart from it
+    /// Be the client of this server. The RDMA traffic may take another network
     #[arg(short = 'h', value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
     host: Option<String>,
-    /// The entry of dat.conf; a client takes the server's, if it has that too
+    /// The entry of dat.conf. A client uses the server's entry instead, if it has one of that name
     #[arg(short = 'P', value_name = "NAME", default_value = DEFAULT_PROVIDER, value_parser = provider)]
     provider: String,
     /// Connections; the same at both ends
@@ -55,8 +57,8 @@ pub struct Dtestcm {
     /// Also print each phase, and the time of each step
     #[arg(short = 'v')]
     verbose: bool,
-    /// The longest silence from the other end [default: 10s], and the longest that a server waits
-    /// for a client [default: for ever]
+    /// Give up if the other end is silent for this long [default: 10s], or if no client comes in
+    /// this time [default: wait for ever]
     #[arg(long, value_name = "TIME", value_parser = timeout)]
     timeout: Option<Duration>,
     /// Print help
@@ -97,9 +99,9 @@ impl Dtestcm {
             timeout: self.timeout,
         };
         options.validate().map_err(anyhow::Error::msg)?;
-        let (interrupt, streams) = (signals::interrupt()?, Streams::default());
+        let (interrupt, console) = (signals::interrupt()?, DropInConsole::default());
         let ended =
-            progress::shown(|progress| dtestcm::run(&options, interrupt, progress, &streams));
-        Ok(streams.conclude(ended))
+            progress::shown(|progress| dtestcm::run(&options, interrupt, progress, &console));
+        Ok(console.conclude(ended))
     }
 }

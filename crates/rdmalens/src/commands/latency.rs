@@ -1,10 +1,11 @@
+//! `rdmalens latency`: times the round trip of one message at a time.
+
 use std::process::ExitCode;
 
 use model::Test;
 use model::transfer::Kind;
-use render::Detail;
 
-use crate::flags::Measurement;
+use crate::measurement::{MeasurementFlags, Purpose};
 use crate::transfer_flags::TransferFlags;
 
 #[derive(clap::Args)]
@@ -14,7 +15,7 @@ pub struct Latency {
     #[command(flatten)]
     transfer: TransferFlags,
     #[command(flatten)]
-    measurement: Measurement,
+    measurement: MeasurementFlags,
 }
 
 const EXAMPLES: &str = "\
@@ -26,6 +27,6 @@ Examples:
 impl Latency {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let plan = self.transfer.plan(Kind::Latency);
-        self.measurement.run(vec![Test::Transfer(Box::new(plan))], Detail::Full)
+        self.measurement.resolve(Purpose::Measure(Test::Transfer(Box::new(plan))))?.run()
     }
 }

@@ -1,4 +1,4 @@
-//! Man pages and shell completions, made from the same flags as `--help`.
+//! `rdmalens manuals`: writes man pages and shell completions from the same flags as `--help`.
 
 use std::fs;
 use std::io;
@@ -13,7 +13,7 @@ use clap_mangen::roff::{Roff, roman};
 
 use crate::files;
 
-/// Where each shell looks under a `share` folder.
+/// Where each shell looks for completions, under a `share` folder.
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/rdmalens"),
     (Shell::Fish, "fish/vendor_completions.d/rdmalens.fish"),
@@ -43,7 +43,8 @@ impl Manuals {
     }
 }
 
-/// clap_complete would offer them, and clap cannot remove a command.
+/// A copy of `program` without its hidden commands. clap_complete would offer those, and clap has no
+/// way to remove a command.
 fn without_hidden_commands(program: Command) -> Command {
     Command::new("rdmalens")
         .version(env!("CARGO_PKG_VERSION"))
@@ -59,8 +60,8 @@ fn examples(command: &Command) -> String {
     texts.map(|text| format!("{text}\n")).collect()
 }
 
-/// By sections, because clap_mangen's whole page drops the examples or runs their lines together,
-/// and its synopsis leaves out the flags' values.
+/// The page is built section by section. clap_mangen's whole page would drop the examples or run
+/// their lines together, and its synopsis leaves out the flags' values.
 fn man_page(command: &Command) -> io::Result<Vec<u8>> {
     let man = Man::new(command.clone())
         .source(concat!("rdmalens ", env!("CARGO_PKG_VERSION")))
@@ -107,7 +108,8 @@ fn write(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// An earlier release's page or script begins with the same line as this release's.
+/// Whether `path` is absent, empty, or written by rdmalens. Every release's page or script begins
+/// with the same line.
 fn is_replaceable(path: &Path, contents: &[u8]) -> bool {
     let Ok(metadata) = path.metadata() else { return true };
     let first_line = contents.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();

@@ -66,15 +66,15 @@ pub enum Command {
     Cluster(Box<Cluster>),
     /// Which layer of the RDMA stack takes what share of a program's time, and why
     Profile(profile::Profile),
-    /// What is wrong with this machine's RDMA set-up, or with a pair's. It changes nothing
+    /// What is wrong with the RDMA set-up of one machine, or of two. It changes nothing
     Doctor(Doctor),
-    /// What failed and why, from logs or a bare code
+    /// What failed and why, from logs or an error code
     Explain(explain::Explain),
     /// Show a saved result, or merge ranks' profiles
     Report(report::Report),
     /// What changed between two saved results, and whether that is more than noise
     Compare(compare::Compare),
-    /// Be the other end, for any number of clients
+    /// Be the other end of measurements, for any number of clients
     Serve(Serve),
     Dtestcm(Dtestcm),
     Pingpong(Pingpong),

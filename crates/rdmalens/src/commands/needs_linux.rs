@@ -1,4 +1,4 @@
-//! What stands for each command that Windows lacks, so that it is refused with the reason.
+//! Stands in for each command that Windows lacks, so that the user learns why it is refused.
 
 use std::ffi::OsString;
 use std::process::ExitCode;

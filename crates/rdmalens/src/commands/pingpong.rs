@@ -1,3 +1,5 @@
+//! `rdmalens pingpong`: a drop-in for rdma-core's `ibv_*_pingpong`, with those programs' flags.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,7 +11,7 @@ use dropins::pingpong::{self, Options, PORT, PingpongSettings};
 use model::transfer::TransferPlan;
 use model::{QpType, Role, units};
 
-use crate::console::Streams;
+use crate::console::DropInConsole;
 use crate::flags::{mtu, one_of};
 use crate::signals;
 
@@ -64,8 +66,8 @@ pub struct Pingpong {
     /// Check the first byte of each page received; give it to both ends
     #[arg(short, long)]
     chk: bool,
-    /// The longest silence from the other end [default: 10s], and the longest that a server waits
-    /// for a client [default: for ever]
+    /// Give up if the other end is silent for this long [default: 10s], or if no client comes in
+    /// this time [default: wait for ever]
     #[arg(long, value_name = "TIME", value_parser = super::dtestcm::timeout)]
     timeout: Option<Duration>,
 
@@ -106,9 +108,9 @@ impl Pingpong {
                 "{flag} is not supported here; it concerns one end only, so run the stock program at that end"
             );
         }
-        let streams = Streams::default();
+        let console = DropInConsole::default();
         if self.new_send {
-            streams.note("--new_send changes nothing on the wire, and is ignored.");
+            console.note("--new_send changes nothing on the wire, and is ignored.");
         }
         let terms = PingpongSettings {
             role: if self.host.is_some() { Role::Client } else { Role::Server },
@@ -131,7 +133,7 @@ impl Pingpong {
             terms,
             client_timeout: self.timeout,
         };
-        let ended = pingpong::run(&options, signals::interrupt()?, &streams);
-        Ok(streams.conclude(ended))
+        let ended = pingpong::run(&options, signals::interrupt()?, &console);
+        Ok(console.conclude(ended))
     }
 }

@@ -1,3 +1,5 @@
+//! `rdmalens serve`: the other end of the measuring commands. `--ssh` starts it with hidden flags.
+
 use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -26,16 +28,17 @@ pub struct Serve {
     /// Let anyone in, without the key
     #[arg(long)]
     open: bool,
-    /// Be the other end of `--ssh`: the key comes on standard input, and its end is ours
+    /// Be the other end of `--ssh`: read the key from standard input, and exit when that closes
     #[arg(long, hide = true, conflicts_with_all = ["open", "bind"])]
     for_ssh: bool,
     /// Listen on every address, and not only the one that ssh came in by
     #[arg(long, hide = true, requires = "for_ssh")]
     every_address: bool,
+    /// Be a node of `cluster --ssh`, which the other nodes connect to
     #[arg(long, hide = true, requires = "for_ssh")]
     for_cluster: bool,
 
-    /// SshClients at once
+    /// Clients at once
     #[arg(long, value_name = "N", help_heading = "Limits", value_parser = value_parser!(u64).range(1..))]
     #[arg(default_value_t = Limits::DEFAULT.clients)]
     max_clients: u64,
@@ -62,7 +65,7 @@ Examples:
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        // Ahead of the signals, which have a thread.
+        // This must happen before any thread starts, and the handling of signals starts one.
         inventory::share_one_heap();
         if self.for_ssh {
             let clients = match (self.for_cluster, self.every_address) {

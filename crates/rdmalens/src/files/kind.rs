@@ -6,21 +6,22 @@ use std::path::Path;
 
 use input::saved::{LARGEST_BYTES, is_result};
 use model::profile::{Layer, Time};
+use strum::IntoEnumIterator;
 
-/// A page's title and a Firefox profile's `meta` lie within this.
+/// This much of a file's start holds a page's title, or a Firefox profile's `meta`.
 const START_BYTES: usize = 4096;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Result,
+/// What an output flag writes. A file's kind is tried in this order. `Result` is last, because a
+/// Firefox profile starts as JSON too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumIter)]
+pub enum OutputKind {
     Page,
     Folded,
     Firefox,
+    Result,
 }
 
-impl Kind {
-    const ALL: [Self; 4] = [Self::Page, Self::Folded, Self::Firefox, Self::Result];
-
+impl OutputKind {
     pub fn flag(self) -> &'static str {
         match self {
             Self::Result => "--save",
@@ -39,12 +40,13 @@ impl Kind {
         }
     }
 
-    /// `None` unless the whole file is one output of ours. A job's log may well begin with one.
+    /// The kind of output that the file holds. It is `None` unless all of the file is one output,
+    /// since a job's log may begin with a result and go on with more.
     pub fn of_file(path: &Path) -> io::Result<Option<Self>> {
         let (mut file, mut bytes) = (File::open(path)?, Vec::new());
         file.by_ref().take(START_BYTES as u64).read_to_end(&mut bytes)?;
         let start = input::text(&bytes);
-        let Some(kind) = Self::ALL.into_iter().find(|kind| kind.begins(&start)) else {
+        let Some(kind) = Self::iter().find(|kind| kind.begins(&start)) else {
             return Ok(None);
         };
         file.take(LARGEST_BYTES).read_to_end(&mut bytes)?;
@@ -61,7 +63,7 @@ impl Kind {
                     && start.contains("<title>rdmalens: ")
             }
             Self::Folded => begins_with_a_time(start),
-            // samply names the product after the program that it recorded, which may be this one.
+            // samply's profile of rdmalens has the same `product`, so look for one of our layers too.
             Self::Firefox => {
                 start.starts_with(r#"{"meta":"#)
                     && start.contains(r#""product":"rdmalens""#)

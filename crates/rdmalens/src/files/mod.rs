@@ -1,7 +1,7 @@
 //! The files that output flags name.
 //!
 //! An output replaces only an empty file, or an earlier output of its own kind. That is checked
-//! ahead of the run, and again when the output is written. A stream is only added to.
+//! before the run, and again when the output is written. A pipe or a device is only appended to.
 
 mod kind;
 mod replace;
@@ -16,9 +16,9 @@ use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-pub use kind::Kind;
+pub use kind::OutputKind;
 pub use replace::replace;
-use stream::Stream;
+use stream::OutputStream;
 
 use crate::os;
 
@@ -26,24 +26,24 @@ use crate::os;
 #[derive(Clone)]
 pub struct OutputFile {
     pub path: PathBuf,
-    /// The contents that the check ahead of the run agreed to replace, if there were any.
-    replaceable: OnceLock<Option<Version>>,
+    /// The version that the check before the run agreed to replace. `None` if there was no file.
+    replaceable: OnceLock<Option<FileVersion>>,
 }
 
 /// A file's length, and when it was last written.
-type Version = (u64, Option<SystemTime>);
+type FileVersion = (u64, Option<SystemTime>);
 
 /// `None` for a file that is absent or empty.
-fn version(path: &Path) -> Option<Version> {
+fn version(path: &Path) -> Option<FileVersion> {
     let metadata = path.metadata().ok().filter(|it| it.len() > 0)?;
     Some((metadata.len(), metadata.modified().ok()))
 }
 
-/// Finds, ahead of the run, any output that cannot be written or that would destroy something.
-pub fn check_all(outputs: &[(Kind, &OutputFile)], inputs: &[PathBuf]) -> anyhow::Result<()> {
+/// Fails if any output cannot be written, or would destroy a file. Call it before the run.
+pub fn check_all(outputs: &[(OutputKind, &OutputFile)], inputs: &[PathBuf]) -> anyhow::Result<()> {
     for (index, &(kind, file)) in outputs.iter().enumerate() {
         let (flag, path) = (kind.flag(), &file.path);
-        if let Some(stream) = Stream::at(path) {
+        if let Some(stream) = OutputStream::at(path) {
             stream.check().with_context(|| file.cannot_write(kind))?;
             continue;
         }
@@ -62,7 +62,7 @@ pub fn check_all(outputs: &[(Kind, &OutputFile)], inputs: &[PathBuf]) -> anyhow:
 
 /// Whether `path` names a pipe, a device or an open descriptor, which many writers can share.
 pub fn is_stream(path: &Path) -> bool {
-    Stream::at(path).is_some()
+    OutputStream::at(path).is_some()
 }
 
 impl OutputFile {
@@ -71,14 +71,14 @@ impl OutputFile {
     }
 
     pub fn is_standard_output(&self) -> bool {
-        Stream::at(&self.path) == Some(Stream::Descriptor(1))
+        OutputStream::at(&self.path) == Some(OutputStream::Descriptor(1))
     }
 
-    fn cannot_write(&self, kind: Kind) -> String {
+    fn cannot_write(&self, kind: OutputKind) -> String {
         format!("cannot write {} {}", kind.flag(), self.path.display())
     }
 
-    fn check(&self, kind: Kind, inputs: &[PathBuf]) -> anyhow::Result<()> {
+    fn check(&self, kind: OutputKind, inputs: &[PathBuf]) -> anyhow::Result<()> {
         let (path, named) = (&self.path, format!("{} {}", kind.flag(), self.path.display()));
         let slashed = path.to_string_lossy().ends_with(std::path::is_separator);
         ensure!(!path.is_dir() && !slashed, "{named} is a folder");
@@ -90,7 +90,7 @@ impl OutputFile {
         for (stream, is_there) in [("output", stdout), ("error", stderr)] {
             ensure!(!is_there, "{named} would replace the file that standard {stream} goes to");
         }
-        // Opening it tells of a name that is too long, and of a file that is not ours to replace.
+        // Opening the file finds a name that is too long, and a file that we may not write.
         match File::options().append(true).open(path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => replace::check_folder(path),
@@ -99,7 +99,7 @@ impl OutputFile {
         if self.replaceable.get_or_init(|| version(path)).is_none() {
             return Ok(());
         }
-        match Kind::of_file(path).with_context(|| format!("cannot see what {named} holds"))? {
+        match OutputKind::of_file(path).with_context(|| format!("cannot see what {named} holds"))? {
             Some(found) if found == kind => wildcard::check(kind, path, inputs),
             Some(found) => bail!(
                 "{named} would replace {} with {}: name another file, or remove that one first",
@@ -114,12 +114,12 @@ impl OutputFile {
     }
 
     /// Writes all of `text`, or leaves the file as it was.
-    pub fn save(&self, kind: Kind, text: &str) -> anyhow::Result<()> {
+    pub fn save(&self, kind: OutputKind, text: &str) -> anyhow::Result<()> {
         log::debug!("writing {} bytes for {} {}", text.len(), kind.flag(), self.path.display());
-        if let Some(stream) = Stream::at(&self.path) {
+        if let Some(stream) = OutputStream::at(&self.path) {
             return stream.write(text).with_context(|| self.cannot_write(kind));
         }
-        // It may be the profiled program's own output, or another rank's result.
+        // A file that changed since the check may be a profiled program's or another rank's.
         let now = version(&self.path);
         let saved = if now.is_some() && Some(&now) != self.replaceable.get() {
             let why = "something else wrote that file during the run";
@@ -131,7 +131,7 @@ impl OutputFile {
     }
 }
 
-/// However the two paths are spelled or linked, and even if the file is yet to be made.
+/// Whether two paths lead to one file, by any spelling or link, even if it does not exist yet.
 fn is_same_file(one: &Path, other: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().and_then(|it| os::identity(&it));
     place(one) == place(other) || identity(one).is_some_and(|it| Some(it) == identity(other))

@@ -14,14 +14,15 @@ pub(super) fn check_folder(path: &Path) -> io::Result<()> {
     draft_beside(&place(path), &[]).map(drop)
 }
 
-/// Named like `rdmalens-Xy12ab.json`, since it is kept if it cannot take the file's place.
+/// Writes a temporary file in the folder of `path`. It has a name like `rdmalens-Xy12ab.json`,
+/// because the user gets this file if it cannot be moved to `path`.
 fn draft_beside(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
     let folder = folder_of(path);
     folder.metadata()?;
     let extension = path.extension().and_then(|it| it.to_str()).filter(|it| it.len() <= 8);
     let suffix = extension.map(|it| format!(".{it}")).unwrap_or_default();
     let draft = os::draft().prefix("rdmalens-").suffix(&suffix).tempfile_in(folder);
-    // Its own message would name the draft, which means nothing to the user.
+    // The full error would name the draft, which means nothing to the user.
     let mut draft = draft.map_err(|error| error.kind())?;
     if let Some(earlier) = path.metadata().ok().filter(|it| it.is_file()) {
         draft.as_file().set_permissions(earlier.permissions())?;
@@ -33,13 +34,13 @@ fn draft_beside(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
     Ok(draft)
 }
 
-/// A symbolic link stays, and the file that it leads to is replaced.
+/// Replaces the file at `path` in one step. A symbolic link stays, and its target is replaced.
 pub fn replace(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
     let path = place(path);
     let Err(failure) = draft_beside(&path, contents)?.persist(&path) else { return Ok(()) };
     let written = match failure.error.kind() {
         // Another user's file in a folder such as /tmp, or one file that is mounted into a
-        // container, may be written and not replaced.
+        // container, can be written to but not renamed over.
         io::ErrorKind::PermissionDenied | io::ErrorKind::ResourceBusy => {
             std::fs::write(&path, contents)
         }

@@ -1,4 +1,4 @@
-//! Outputs that are added to and never replaced.
+//! Outputs that are appended to and never replaced: pipes, devices and open descriptors.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
@@ -8,15 +8,17 @@ use super::{folder_of, link_chain};
 use crate::os;
 
 #[derive(PartialEq, Eq)]
-pub(super) enum Stream {
-    /// One of our own, such as /dev/stdout. If the shell opened a file for it, opening that name
-    /// again would give a second position in the file, and one writer would overwrite the other.
+pub(super) enum OutputStream {
+    /// A descriptor of this process, such as /dev/stdout. It is duplicated and not opened again. If
+    /// it leads to a file, opening it would give a second position there, and one writer would
+    /// overwrite the other.
     Descriptor(i32),
     /// A pipe, a device, or another process's descriptor such as a container's /proc/1/fd/1.
     Named(PathBuf),
 }
 
-impl Stream {
+impl OutputStream {
+    /// `None` if `path` is an ordinary file, or does not exist.
     pub fn at(path: &Path) -> Option<Self> {
         let descriptor = |link: PathBuf| {
             let number = link.file_name()?.to_str()?.parse().ok().filter(|&it| it >= 0)?;
@@ -34,7 +36,7 @@ impl Stream {
         link_chain(path).find_map(descriptor).or_else(special)
     }
 
-    /// A pipe is not opened yet, since its reader would take the close for the end.
+    /// Checks that it can be written. A pipe is not opened, since closing it would end its reader.
     pub fn check(&self) -> io::Result<()> {
         match self {
             Self::Descriptor(number) => os::streams::writer(*number).map(drop),

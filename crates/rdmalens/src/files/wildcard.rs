@@ -1,16 +1,18 @@
-//! `report --save rank-*.json`: the shell gives the first match to the flag and the rest to the
-//! command. The first is a result, and is no input, so no other check would protect it.
+//! Protects a result from a forgotten file name, as in `report --save rank-*.json`.
+//!
+//! The shell gives the first match to the flag and the rest to the command. That file is a result
+//! and is not among the inputs, so every other check would let it be replaced.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use model::Report;
 
-use super::Kind;
+use super::OutputKind;
 use crate::{os, saved};
 
-/// `path` holds an earlier output of this kind.
-pub(super) fn check(kind: Kind, path: &Path, inputs: &[PathBuf]) -> anyhow::Result<()> {
+/// Fails if `path`, which holds an output of this kind, looks like the first match of a wildcard.
+pub(super) fn check(kind: OutputKind, path: &Path, inputs: &[PathBuf]) -> anyhow::Result<()> {
     let arguments: Vec<PathBuf> = os::arguments().into_iter().map(PathBuf::from).collect();
     let next = arguments.iter().skip_while(|word| *word != path).nth(1);
     let Some(next) = next.filter(|it| inputs.contains(it) && it.extension() == path.extension())
@@ -20,7 +22,8 @@ pub(super) fn check(kind: Kind, path: &Path, inputs: &[PathBuf]) -> anyhow::Resu
     let [first, second] = [path, next].map(|it| it.to_string_lossy().to_lowercase());
     let is_in_order = first < second;
     let [first, second] = [first, second].map(|it| it.replace(|c: char| c.is_ascii_digit(), ""));
-    // A run's own result is an earlier output only if it is a copy of the one input.
+    // This command writes merged or compared results. It can have written a single run's result
+    // only as a copy of its one input.
     let is_copy = |old: &Report| {
         inputs.len() == 1 && saved::read(next).is_ok_and(|new| is_same_run(old, &new))
     };
@@ -41,7 +44,7 @@ fn is_of_one_run(report: &Report) -> bool {
     !is_merged && report.compare.is_none() && report.explain.is_none()
 }
 
-/// Limits that were judged since may have changed its findings.
+/// Findings and `ok` are ignored, because `report` with limits changes them.
 fn is_same_run(old: &Report, new: &Report) -> bool {
     let figures = |it: &Report| Report { findings: Vec::new(), ok: true, ..it.clone() };
     figures(old) == figures(new)

@@ -20,6 +20,7 @@ Examples:
   rdmalens profile -- ./job   Where a program's time goes
   rdmalens explain job.log    Why a job failed";
 
+/// The keys that end pasted input.
 pub const END_OF_INPUT: &str = "Enter and Ctrl-D";
 
 pub fn arguments() -> Vec<OsString> {
@@ -30,18 +31,19 @@ pub fn path_of(bytes: Vec<u8>) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
-/// Makes a file that others may read, as far as the umask lets them.
+/// Builds temporary files with the permissions of an ordinary new file, and not for the owner alone.
 pub fn draft() -> tempfile::Builder<'static, 'static> {
     let mut draft = tempfile::Builder::new();
     draft.permissions(Permissions::from_mode(0o666));
     draft
 }
 
-/// The same for all the hard links of one file.
+/// The device and inode, which all hard links of a file share.
 pub fn identity(file: &Metadata) -> Option<(u64, u64)> {
     Some((file.dev(), file.ino()))
 }
 
+/// A profiled program's exit status, as our own.
 pub fn exit_code(status: i32) -> ExitCode {
     ExitCode::from(status as u8)
 }

@@ -33,7 +33,7 @@ pub fn shown<T>(work: impl FnOnce(&Progress) -> T) -> T {
     }
     let (running, finished) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
-        // With no thread to spare, the run goes on without the line.
+        // If no thread can be started, the run goes on without the line.
         let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
             while finished.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
                 draw(progress);

@@ -10,11 +10,12 @@ use profile::linux::{keep_childrens_statuses, was_ignored};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
-/// `timeout` and job launchers signal both a process and its group, which is one request, not two.
-const ECHO: Duration = Duration::from_millis(250);
+/// Signals within this time count as one, since `timeout` and job launchers signal both a process
+/// and its group.
+const REPEAT_WINDOW: Duration = Duration::from_millis(250);
 
 /// The first signal asks the run to stop and report; a later one ends the process at once. A signal
-/// that we were started ignoring, as under nohup, stays ignored.
+/// that was ignored at the start, as under nohup, stays ignored.
 pub fn interrupt() -> anyhow::Result<Interrupt> {
     keep_childrens_statuses();
     let (interrupt, fatal) = (Interrupt::default(), Interrupt::default());
@@ -28,12 +29,12 @@ pub fn interrupt() -> anyhow::Result<Interrupt> {
         flag::register(signal, interrupt.clone()).context("cannot handle signals")?;
     }
     let first = interrupt.clone();
-    // With no thread to spare, a second signal only repeats the first.
+    // If no thread can be started, a second signal does no more than the first.
     let _ = thread::Builder::new().spawn(move || {
         while !first.load(Relaxed) {
-            thread::sleep(ECHO);
+            thread::sleep(REPEAT_WINDOW);
         }
-        thread::sleep(ECHO);
+        thread::sleep(REPEAT_WINDOW);
         fatal.store(true, Relaxed);
     });
     Ok(interrupt)

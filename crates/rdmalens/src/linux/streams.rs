@@ -31,7 +31,7 @@ fn descriptor(number: i32) -> BorrowedFd<'static> {
 }
 
 fn check_writable(number: i32) -> io::Result<()> {
-    // All that we open ourselves is closed on exec, and what we inherited cannot have been.
+    // Every descriptor that we open has CLOEXEC, and one that we inherited cannot have it.
     let is_inherited =
         fcntl_getfd(descriptor(number)).is_ok_and(|it| !it.contains(FdFlags::CLOEXEC));
     let is_writable = fcntl_getfl(descriptor(number))
@@ -42,12 +42,13 @@ fn check_writable(number: i32) -> io::Result<()> {
     }
 }
 
-/// Rust reports success for a write to a standard output that is closed or read-only.
+/// Whether standard output is closed or read-only. Rust reports success for a write to it even
+/// then.
 pub fn is_stdout_closed() -> bool {
     check_writable(1).is_err()
 }
 
-/// It shares its position with the descriptor.
+/// A copy of an inherited descriptor. The two share their position in the file.
 pub fn writer(number: i32) -> io::Result<File> {
     check_writable(number)?;
     Ok(descriptor(number).try_clone_to_owned()?.into())
@@ -62,6 +63,7 @@ pub fn leads_to(number: i32, path: &Path) -> bool {
     (open.st_dev, open.st_ino) == (named.st_dev, named.st_ino)
 }
 
+/// Checks that a pipe or a device may be written. A disk is refused, since writing would destroy it.
 pub fn check_named(path: &Path) -> io::Result<()> {
     match path.metadata()?.file_type() {
         kind if kind.is_block_device() => Err(io::Error::other("it is a disk")),

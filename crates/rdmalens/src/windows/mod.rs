@@ -20,7 +20,8 @@ The commands that measure a network need Linux.";
 
 pub const END_OF_INPUT: &str = "Enter, Ctrl-Z and Enter";
 
-/// cmd and PowerShell leave wildcards to the program. Those of `profile` are not ours to expand.
+/// The arguments with wildcards expanded, since cmd and PowerShell leave that to the program. Those
+/// of `profile` are left alone, because they belong to the profiled command.
 pub fn arguments() -> Vec<OsString> {
     let command = std::env::args_os().skip(1).find(|it| !it.to_string_lossy().starts_with('-'));
     match command.is_some_and(|name| name == "profile") {
@@ -29,7 +30,7 @@ pub fn arguments() -> Vec<OsString> {
     }
 }
 
-/// Windows has none.
+/// Does nothing: Windows has no soft limits.
 pub fn raise_soft_limits() {}
 
 pub fn path_of(bytes: Vec<u8>) -> PathBuf {

@@ -12,7 +12,7 @@ pub fn writer(_number: i32) -> io::Result<File> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// cmd shares a file that it has redirected to or from only with readers, so opening it fails.
+/// Always false. cmd locks a redirected file against other writers, so opening it fails anyway.
 pub fn leads_to(_number: i32, _path: &Path) -> bool {
     false
 }

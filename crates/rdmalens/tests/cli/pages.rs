@@ -127,6 +127,20 @@ fn rows(csv: &str) -> Vec<std::collections::BTreeMap<String, String>> {
 }
 
 #[test]
+fn a_steps_command_is_code_in_a_page_and_no_column_of_a_csv() {
+    let mut result = sample("explain");
+    result["findings"][0]["next_steps"] = serde_json::json!(["Look: here", "Run: cat <a"]);
+    result["findings"][0]["commands"] = serde_json::json!(["cat <a"]);
+    let folder = Folder::with(&[("a", &result)]);
+    let rows = rows(&folder.run("report a --csv --html page.html").stdout);
+    let finding = rows.iter().find(|row| row["table"] == "findings").unwrap();
+    assert_eq!(finding["next_steps"], "Look: here | Run: cat <a");
+    assert!(!finding.contains_key("commands"));
+    let page = std::fs::read_to_string(folder.path("page.html")).unwrap();
+    assert!(page.contains("<li>Look: here</li><li>Run: <code>cat &lt;a</code></li>"), "{page}");
+}
+
+#[test]
 fn csv_has_the_figures_of_the_json() {
     let result = sample("check-parts");
     let rows = rows(&Folder::with(&[("a", &result)]).run("report a --csv").stdout);

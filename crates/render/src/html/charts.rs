@@ -1,11 +1,11 @@
 //! Latency and bandwidth as charts.
 
 use maud::{Markup, html};
+use model::grouping::group_in_order;
 use model::transfer::{BandwidthRow, LatencyRow, Setting};
 use model::{Report, units};
 
 use super::plot::{self, Axis, PlotLine};
-use crate::page::group_by_key;
 
 /// More lines than this cannot be told apart. The tables have every row.
 const MOST_LINES: usize = 12;
@@ -20,7 +20,7 @@ fn sweeps<'a, Row>(
     rows: &'a [Row],
     setting: fn(&Row) -> &Setting,
 ) -> Vec<(String, Vec<&'a Row>)> {
-    let mut sweeps = group_by_key(rows.iter().map(|row| (report.sweep_title(setting(row)), row)));
+    let mut sweeps = group_in_order(rows.iter().map(|row| (report.sweep_title(setting(row)), row)));
     sweeps.iter_mut().for_each(|(_, sweep)| sweep.sort_by_key(|row| setting(row).bytes));
     sweeps.truncate(MOST_LINES);
     sweeps

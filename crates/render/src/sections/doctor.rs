@@ -1,13 +1,14 @@
 //! What `doctor` looked at. The user can take whatever is listed here, and has no finding, as sound.
 
 use itertools::Itertools;
+use model::grouping::group_in_order;
 use model::machine::{LinkKind, Port};
 use model::snapshot::{DeviceSnapshot, DoctorResult, FlowControl, Snapshot};
 use model::text::counted;
 use model::units;
 use unicode_width::UnicodeWidthStr;
 
-use crate::page::{Page, Table, TableColumn, group_by_key};
+use crate::page::{Page, Table, TableColumn};
 
 const LABEL: usize = 9;
 /// The kernel's limit on a device's name. Only a damaged result has a longer one.
@@ -69,7 +70,7 @@ fn joined(facts: impl IntoIterator<Item = Option<String>>) -> String {
 
 /// Takes a text for each device, and makes one line of the devices that have the same text.
 fn shared<'a>(facts: impl Iterator<Item = (&'a str, String)>) -> impl Iterator<Item = String> {
-    let groups = group_by_key(facts.map(|(name, text)| (text, name))).into_iter();
+    let groups = group_in_order(facts.map(|(name, text)| (text, name))).into_iter();
     groups.map(|(text, names)| format!("{}: {text}", names.iter().unique().join(", ")))
 }
 

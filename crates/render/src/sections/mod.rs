@@ -12,12 +12,13 @@ mod rails;
 mod transfer;
 
 use model::check::{PartState, Subject};
+use model::grouping::group_in_order;
 use model::rail_result::RailState;
 use model::transfer::Setting;
 use model::{Cause, Report, Severity};
 
 use crate::Detail;
-use crate::page::{Page, group_by_key, shortened, tag};
+use crate::page::{Page, shortened, tag};
 
 /// Writes the errors and warnings first, then the figures, and last the notes.
 pub(crate) fn write(page: &mut dyn Page, report: &Report, detail: Detail) {
@@ -139,7 +140,7 @@ fn not_measured(page: &mut dyn Page, report: &Report) {
     if !lines.is_empty() {
         page.heading("Not measured");
     }
-    for (why, names) in group_by_key(lines) {
+    for (why, names) in group_in_order(lines) {
         page.note(&format!("{}: {why}", names.join(", ")));
     }
 }

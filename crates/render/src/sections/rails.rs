@@ -1,12 +1,13 @@
 //! A run over several rails: which of them are bad, and each one's connection test.
 
 use model::Report;
+use model::grouping::group_in_order;
 use model::rail_result::{RailResult, RailState};
 use model::text::counted;
 use model::units::{grouped, rate, time};
 
 use crate::Detail;
-use crate::page::{Page, Table, group_by_key};
+use crate::page::{Page, Table};
 
 /// The most reasons that the headline gives.
 const MOST_NAMED: usize = 4;
@@ -15,7 +16,7 @@ const MOST_NAMED: usize = 4;
 pub(super) fn headline(report: &Report, place: &str) -> Option<String> {
     let bad: Vec<&RailResult> = report.rails.iter().filter(|rail| rail.is_bad()).collect();
     let alike =
-        group_by_key(bad.iter().map(|it| (it.why.as_deref().unwrap_or_default(), &*it.name)));
+        group_in_order(bad.iter().map(|it| (it.why.as_deref().unwrap_or_default(), &*it.name)));
     let describe = |(why, names): &(&str, Vec<&str>)| match &names[..] {
         [only] => format!("{only} {why}"),
         _ if names.len() == report.rails.len() => format!("each {why}"),

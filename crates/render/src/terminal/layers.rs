@@ -38,7 +38,7 @@ pub(super) fn write(page: &mut Terminal, stack: &LayerStack<'_>) {
     let whole = stack.whole();
     page.verbatim(DIM, &figures(&stack.total(), if is_wide { &whole } else { "" }));
     if !is_wide {
-        let more = if title == stack.outside_title() { "" } else { "; outside, one CPU" };
+        let more = if title == stack.outside_title() { "" } else { "; outside, 100% is one CPU" };
         page.styled(DIM, "  ", &format!("{whole}{more}"));
     }
     page.gap();

@@ -1,7 +1,8 @@
 //! Tables as aligned columns.
 //!
-//! No cell is ever cut. If a table is too wide for the terminal, long names move to lines of their
-//! own. If it is still too wide, it is written in parts, and each part repeats the rows' names.
+//! No cell is ever cut. A table that is too wide for the terminal is written in parts, and each
+//! part repeats the rows' names. If the names are long, each row takes several lines instead: its
+//! name, and then its figures.
 
 use std::ops::Range;
 
@@ -32,30 +33,33 @@ pub(super) fn write(page: &mut Terminal, table: &Table) {
     spans.extend((first..widths.len()).map(|column| ("", column..column + 1)));
 
     let room = page.room_after(0);
-    let names_stand_alone = total(&widths) > room && widths[0] > room / 3;
-    if names_stand_alone {
+    let has_long_names = total(&widths) > room && widths[0] > room / 3 && table.groups.is_empty();
+    if has_long_names {
         widths[0] = 0;
     }
-    for (index, part) in
-        parts(&spans, &widths, page.room_after(total(&widths[..names]))).enumerate()
-    {
+    let parts: Vec<_> = parts(&spans, &widths, page.room_after(total(&widths[..names]))).collect();
+    for (index, block) in parts.chunks(if has_long_names { usize::MAX } else { 1 }).enumerate() {
         if index > 0 {
             page.gap();
         }
         if !table.groups.is_empty() {
             let titles =
-                part.iter().map(|(title, it)| on_right(title, total(&widths[it.clone()]) - 2));
+                block[0].iter().map(|(title, it)| on_right(title, total(&widths[it.clone()]) - 2));
             page.verbatim(DIM, &(on_right("", widths[0]) + &titles.collect::<String>()));
         }
         for (index, row) in lines().enumerate() {
             let style = if index == 0 { DIM } else { Style::new() };
-            let name = if names_stand_alone { "" } else { &row[0] };
+            let name = if has_long_names { "" } else { &row[0] };
             if name != row[0] {
                 page.styled(style, "  ", &row[0]);
             }
-            let columns = (1..names).chain(part.iter().flat_map(|(_, columns)| columns.clone()));
-            let cells: String = columns.map(|it| on_right(&row[it], widths[it])).collect();
-            page.verbatim(style, &format!("  {name}{}{cells}", padding(name, widths[0])));
+            for part in block {
+                let columns = (1..names).chain(part.iter().flat_map(|(_, it)| it.clone()));
+                let cells: String = columns.map(|it| on_right(&row[it], widths[it])).collect();
+                if !(name.is_empty() && cells.trim().is_empty()) {
+                    page.verbatim(style, &format!("  {name}{}{cells}", padding(name, widths[0])));
+                }
+            }
         }
     }
 }

@@ -1,0 +1,135 @@
+//! What `check`, `connect`, `latency`, `bandwidth` and `doctor` have in common: their shared flags,
+//! the one place where those become a plan, and the run of that plan.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::value_parser;
+use model::gate::Gates;
+use model::job::DEFAULT_PORT;
+use model::{Job, Test, Via, units};
+use render::Detail;
+use session::client::OverSsh;
+use session::ssh::Ssh;
+
+use crate::flags::PathFlags;
+use crate::gates::GateFlags;
+use crate::output::{self, Output};
+use crate::{progress, signals};
+
+#[derive(clap::Args)]
+pub struct MeasurementFlags {
+    /// Where `rdmalens serve` runs. The RDMA traffic may take another network [default: this machine]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    host: Option<String>,
+    /// Show which layers of the stack take each end's time during the test
+    #[arg(long)]
+    profile: bool,
+    #[command(flatten)]
+    pub path: PathFlags,
+    #[command(flatten)]
+    control: ControlFlags,
+    #[command(flatten)]
+    gates: GateFlags,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Control connection")]
+struct ControlFlags {
+    /// Start the other end through ssh, for this run only; HOST may be user@host or an alias
+    #[arg(long, requires = "host")]
+    ssh: bool,
+    /// Like --ssh, with this program and its options in place of ssh [default: $RDMALENS_SSH, or ssh]
+    #[arg(long, value_name = "CMD", requires = "host", value_parser = NonEmptyStringValueParser::new())]
+    ssh_command: Option<String>,
+    /// The server's TCP port [default: 18520, or with --ssh a free one]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// Give up if the other end is silent for this long
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::parse_duration)]
+    timeout: Duration,
+    /// Measure between NODE and HOST, and not from here; both run `rdmalens serve`, or use --ssh
+    #[arg(long, value_name = "NODE", requires = "host", value_parser = NonEmptyStringValueParser::new())]
+    from: Option<String>,
+}
+
+/// What a command asks for, apart from the shared flags.
+pub enum Purpose {
+    /// One test, shown in full.
+    Measure(Test),
+    /// `check`: examine both ends, run these tests, and measure TCP on the same path to compare.
+    Check(Vec<Test>),
+    /// `doctor`: only examine.
+    Examine,
+}
+
+/// A run whose flags have been checked, and whose defaults have been filled in.
+pub struct MeasurementPlan {
+    job: Job,
+    /// How to start the server, with `--ssh`.
+    ssh: Option<Ssh>,
+    /// The node that runs the client, with `--from`.
+    from: Option<String>,
+    gates: Gates,
+    output: Output,
+}
+
+impl MeasurementFlags {
+    /// Makes the plan. All bad usage is refused here, before anything is sent or written.
+    pub fn resolve(mut self, purpose: Purpose) -> anyhow::Result<MeasurementPlan> {
+        let (tests, examine, beside_tcp) = match purpose {
+            Purpose::Measure(test) => (vec![test], false, false),
+            Purpose::Check(tests) => (tests, self.path.via.is_none_or(Via::is_rdma), true),
+            Purpose::Examine => (Vec::new(), true, false),
+        };
+        let ports = self.path.take_ports();
+        let ControlFlags { ssh, ssh_command, port, timeout, from } = self.control;
+        let ssh = (ssh || ssh_command.is_some())
+            .then(|| Ssh::attended(ssh_command, timeout, output::complain));
+        let job = Job {
+            host: self.host,
+            port: port.unwrap_or(if ssh.is_some() { 0 } else { DEFAULT_PORT }),
+            ssh: None,
+            ssh_command: None,
+            from: None,
+            timeout_ns: units::nanos(timeout),
+            path: self.path.into(),
+            tests,
+            every_rail: false,
+            named_ports: Vec::new(),
+            excluded_ports: Vec::new(),
+            beside_tcp,
+            examine,
+            profile: self.profile,
+        }
+        .with_ports(ports);
+        job.validate().map_err(anyhow::Error::msg)?;
+        self.gates.check(&job.tests)?;
+        self.output.check(&[])?;
+        Ok(MeasurementPlan { job, ssh, from, gates: self.gates.gates(), output: self.output })
+    }
+}
+
+impl MeasurementPlan {
+    /// Runs the job, holds its figures to the limits, and delivers the report.
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { job, ssh, from, gates, output } = self;
+        let interrupt = &signals::interrupt()?;
+        // ssh starts before the progress line does, which would write over its prompts.
+        let over_ssh = ssh.map(|ssh| OverSsh::start(&ssh, &job, from.as_deref(), interrupt));
+        let mut report = progress::shown(|progress| {
+            if let Some(over_ssh) = over_ssh {
+                return over_ssh.run(interrupt, progress);
+            }
+            session::run(&job, from.as_deref(), interrupt, progress)
+        });
+        diagnose::judge(&gates, &mut report);
+        if gates != Gates::default() {
+            diagnose::refuse_tcp_fallback(&mut report);
+        }
+        output.deliver(&report, if job.is_check() { Detail::Brief } else { Detail::Full })
+    }
+}
