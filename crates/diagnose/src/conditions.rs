@@ -1,14 +1,16 @@
-//! What did not fail a run, but bears on its figures.
+//! Findings about conditions that did not fail a run, but may have changed its figures.
 
 use model::machine::{LinkKind, Port};
 use model::text::counted;
-use model::{Cause, Finding, Host, PathRequest, Severity, units};
+use model::{Cause, Finding, Host, NextStep, PathRequest, Severity, units};
 
+/// The note for a server that was started with `--open`, and so has no key.
 pub fn open_server() -> Finding {
     let summary = "The server is open to anyone, and did not prove that it holds the key";
-    Finding::new("TODO", Cause::OPEN_SERVER, summary).severity(Severity::Info)
+    Finding::new("server.open", Cause::OPEN_SERVER, summary).severity(Severity::Info)
 }
 
+/// The note for a test that waited for the server, or ran beside `shared_with` other tests there.
 pub fn shared_server(shared_with: u64, waited_ns: u64) -> Option<Finding> {
     let waited = format!("waited {} for other tests on the server", units::time(waited_ns));
     let summary = match (shared_with, waited_ns) {
@@ -20,39 +22,46 @@ pub fn shared_server(shared_with: u64, waited_ns: u64) -> Option<Finding> {
             format!("This test {waited}shared the server with {others}, which may have slowed it")
         }
     };
-    Some(Finding::new("TODO", Cause::SHARED_SERVER, summary).severity(Severity::Info))
+    Some(Finding::new("server.shared", Cause::SHARED_SERVER, summary).severity(Severity::Info))
 }
 
+/// The note for data connections that reached the server without this test's token.
 pub fn refused_connections(count: u64) -> Option<Finding> {
     let summary = format!(
         "The server refused {} without this test's token",
         counted(count, "data connection")
     );
-    (count > 0)
-        .then(|| Finding::new("TODO", Cause::STRANGER_REFUSED, summary).severity(Severity::Info))
+    (count > 0).then(|| {
+        Finding::new("server.refused-connections", Cause::STRANGER_REFUSED, summary)
+            .severity(Severity::Info)
+    })
 }
 
+/// Warns if the two ports of a path have different MTUs. Our tests use the lower one.
 pub fn mtu_mismatch(client: &Port, server: &Port) -> Option<Finding> {
     let (ours, theirs) = (client.mtu_bytes, server.mtu_bytes);
     let summary =
         format!("The two ports' MTUs differ, so the path can use at most {}", ours.min(theirs));
     let (role, lower) = if ours < theirs { ("client", client) } else { ("server", server) };
+    let risk = "Programs that do not compare MTUs may fail here";
     let remedy = match lower.kind {
-        LinkKind::InfiniBand => "The subnet manager sets them: see its configuration".to_owned(),
-        _ => format!(
-            "If the switches allow it, on the {role}: ip link set {} mtu 9000",
-            lower.interface_for_shell()
+        LinkKind::InfiniBand => {
+            format!("{risk}. The subnet manager sets them: see its configuration").into()
+        }
+        _ => NextStep::with_command(
+            format!("{risk}. If the switches allow it, on the {role}"),
+            format!("ip link set {} mtu 9000", lower.interface_for_shell()),
         ),
     };
-    let finding = Finding::new("TODO", Cause::MTU_MISMATCH, summary)
+    let finding = Finding::new("run.mtus-differ", Cause::MTU_MISMATCH, summary)
         .severity(Severity::Warning)
         .evidence(format!("client: {} has MTU {ours}", client.name))
         .evidence(format!("server: {} has MTU {theirs}", server.name))
-        .next(format!("Programs that do not compare MTUs may fail here. {remedy}"));
+        .next(remedy);
     (ours != theirs).then_some(finding)
 }
 
-/// The settings that were asked for and not got.
+/// Warns if an end used another GID index, MTU, service level or traffic class than was asked for.
 pub fn ignored_settings(request: &PathRequest, host: &Host) -> Option<Finding> {
     let service = request.service;
     let settings = [
@@ -71,7 +80,7 @@ pub fn ignored_settings(request: &PathRequest, host: &Host) -> Option<Finding> {
     };
     let evidence: Vec<String> = settings.into_iter().filter_map(differs).collect();
     let summary = format!("The {} did not get a setting that was asked for", host.role);
-    let finding = Finding::new("TODO", Cause::SETTING_IGNORED, summary)
+    let finding = Finding::new("run.setting-ignored", Cause::SETTING_IGNORED, summary)
         .severity(Severity::Warning)
         .next("rdma_cm picks the RoCE version and path itself: --via verbs sets them by hand");
     (!evidence.is_empty()).then_some(Finding { evidence, ..finding })

@@ -179,3 +179,46 @@ impl DropInRun<'_> {
         findings
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use model::fault::{Side, errno};
+    use model::{Machine, Role};
+
+    use super::*;
+
+    /// The next steps for a failure on Soft-RoCE, while some counters rose.
+    fn advice(failure: DropInFailure) -> String {
+        let mut host = Host::new(Role::Client, &Machine::default(), None, None);
+        host.driver = Some("rxe".into());
+        let rises = ["out_of_buffer", "cm_tx_retries/req"].map(|name| (name.to_owned(), 3)).into();
+        let run = DropInRun { host, ports: Vec::new(), rises, port_fault: None, used_cm: true };
+        let steps = run.explain(failure, Vec::new()).into_iter().flat_map(|it| it.next_steps);
+        steps.map(|step| format!("{step}\n")).collect()
+    }
+
+    #[test]
+    fn advice_names_no_flag_of_our_own_commands() {
+        for fault in [
+            Fault::call_with_errno("rdma_bind_addr", errno::EADDRNOTAVAIL),
+            Fault::call_with_errno("rdma_create_event_channel", errno::ENODEV),
+            Fault::call_with_errno("ibv_modify_qp to RTR", errno::ENODATA),
+            Fault::Completion { status: 5, vendor_err: 0, qpn: 1, side: Side::Send },
+            Fault::UnknownHost { host: "a".into(), error: "no such name".into() },
+            Fault::NoPath { reason: "no route".into(), ports: Vec::new() },
+            Fault::BadGid { reason: "it is empty".into(), usable: Vec::new() },
+        ] {
+            let advice = advice(fault.into());
+            assert!(!advice.is_empty() && !advice.contains("--"), "{advice}");
+        }
+    }
+
+    #[test]
+    fn silence_in_pingpong_points_first_to_its_flags() {
+        let silence = Fault::NoAnswer { doing: "waiting".into(), ns: 1 };
+        assert!(
+            advice(DropInFailure::Pingpong(silence.clone())).starts_with("Read the other end's")
+        );
+        assert!(advice(silence.into()).starts_with("See whether the other end still runs"));
+    }
+}

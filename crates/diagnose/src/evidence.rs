@@ -1,8 +1,8 @@
-//! Keeping a finding short where a cluster could give it thousands of lines.
+//! Keeps a finding's evidence short, where a cluster could give it thousands of lines.
 
 const MOST_LINES: usize = 10;
 
-/// The first few, and a count of the others.
+/// Returns the first few lines, followed by one that counts the others.
 pub(crate) fn first_lines(lines: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut lines = lines.into_iter();
     let mut first: Vec<String> = lines.by_ref().take(MOST_LINES).collect();

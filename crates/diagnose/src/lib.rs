@@ -1,6 +1,39 @@
-//! Evidence in, findings out. It opens no file and asks no device.
+//! Judges what the other crates have collected. Every [`Finding`](model::Finding) is made here.
 //!
-//! Internal to rdmalens.
+//! Symptoms, snapshots and figures go in, and findings come out. The crate opens no file and asks
+//! no device, so one rule serves a live machine, a log and a saved result alike. Rules match on
+//! types, never on the text of a summary or of advice. Each has an id, such as `call.memlock`,
+//! which is in the finding's JSON: search the source for it to find the rule.
+//!
+//! # Where the rules are
+//!
+//! | Input | Start at | Module |
+//! |---|---|---|
+//! | One [`Symptom`](model::symptom::Symptom): a failed call, a completion or an event | Used by the next four rows | `rules` |
+//! | The faults of one of our runs, with its [`RunContext`] | [`explain_faults`] | `run` |
+//! | A run of dtestcm or pingpong | [`DropInRun`] | `drop_in` |
+//! | Logs, and codes that the user typed | [`LogReader`], [`explain_codes`] | `log`, `bare` |
+//! | A profile | [`profile::findings`] | [`profile`] |
+//! | Counters that rose, and messages that were lost | [`counter_findings`] | `losses` |
+//! | What may have changed a run's figures | [`mtu_mismatch`], [`tcp_fallback`] | `conditions`, `fallback` |
+//! | Snapshots of machines | [`judge_machines`] | `doctor`, `port_faults` |
+//! | The rails of two machines | | [`rails`] |
+//! | The pairs of a cluster | | [`cluster`] |
+//! | Figures, against the user's limits or an older result | [`judge`], [`compare()`] | `gate`, `compare` |
+//!
+//! # How a failed completion becomes a finding
+//!
+//! 1. A measuring loop polls a completion with status 12, and returns a
+//!    [`Fault::Completion`](model::Fault::Completion). The client gathers the faults of both ends.
+//! 2. [`explain_faults`] turns the fault into a symptom, the same type that a log's line becomes.
+//!    It also builds a `FailureContext`: what is known about both ends, and their other symptoms.
+//! 3. `rules::judge` passes the symptom to `rules::completions`, where the status chooses the rule.
+//!    For status 12, that is `completion.retries-exceeded`. It gets its next steps from
+//!    `rules::silence`, which weighs the possible reasons for a peer that does not answer.
+//! 4. [`explain_faults`] adds the decoded status as evidence and ranks the findings. Those that are
+//!    only effects of another, such as the flushes that follow, become its evidence.
+//!
+//! The crate is internal to rdmalens.
 
 mod advice;
 mod bare;
@@ -42,7 +75,7 @@ pub use run::{cause_of_fault, explain_fault, explain_fault_in, explain_faults};
 pub use run_context::RunContext;
 pub use saved::warn_of_newer_result;
 
-/// Begins a sentence, unless with a name such as `mlx5_0` or `uDAPL`.
+/// Gives a sentence its capital letter, unless it begins with a name such as `mlx5_0` or `uDAPL`.
 fn capital(text: &str) -> String {
     if !text.split(' ').next().unwrap_or_default().chars().all(|c| c.is_ascii_lowercase()) {
         return text.to_owned();

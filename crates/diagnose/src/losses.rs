@@ -1,9 +1,10 @@
-//! Loss, retries, late receives and congestion, from counters and from what did not arrive.
+//! Finds packet loss, retries, late receives and congestion, from the counters that rose and from
+//! the messages that did not arrive.
 
 use model::machine::Counters;
 use model::text::counted;
 use model::transfer::{BandwidthRow, LatencyRow};
-use model::{Cause, Confidence, Finding, Host, NextStep, Severity, units};
+use model::{Cause, Confidence, Finding, Host, NextStep, Rule, Severity, units};
 
 use crate::advice::Audience;
 use crate::counter_table::{Meaning, meaning};
@@ -17,28 +18,38 @@ const CM_RETRIES: [&str; 4] =
 
 /// What to say when counters of one meaning rise.
 pub(crate) struct CounterRule {
+    rule: Rule,
     pub meaning: Meaning,
     cause: Cause,
     severity: Severity,
     summary: &'static str,
     /// Absent where the advice depends on whose program ran, so that the caller adds it.
     next: Option<&'static str>,
+    /// The command that ends that step, if it has one.
+    command: Option<&'static str>,
 }
 
 impl CounterRule {
-    /// The counters cover the whole port, so another program may be the cause.
+    /// The finding, without its evidence. It is never certain, because counters cover the whole
+    /// port and another program may have raised them.
     pub fn finding(&self) -> Finding {
-        Finding::new("TODO", self.cause.clone(), self.summary)
+        Finding::new(self.rule.clone(), self.cause.clone(), self.summary)
             .severity(self.severity)
             .confidence(Confidence::Likely)
-            .next_steps(self.next)
+            .next_steps(
+                self.next.map(|text| NextStep {
+                    text: text.into(),
+                    command: self.command.map(Into::into),
+                }),
+            )
     }
 }
 
-const DAMAGE: &str = "The link or the interface damaged packets";
+const DAMAGE: Rule = Rule::new("counters.damage");
 
 pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     CounterRule {
+        rule: Rule::new("counters.loss"),
         meaning: Meaning::Loss,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
@@ -46,24 +57,28 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
         next: Some(
             "On RoCE, check flow control and ECN for this traffic class at every hop; on any link, the switch ports' drop counters",
         ),
+        command: None,
     },
     CounterRule {
+        rule: DAMAGE,
         meaning: Meaning::Damage,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
-        summary: DAMAGE,
-        next: Some(
-            "Reseat or swap the cable, and check the interface's own counters: ethtool -S NAME",
-        ),
+        summary: "The link or the interface damaged packets",
+        next: Some("Reseat or swap the cable, and check the interface's own counters"),
+        command: Some("ethtool -S NAME"),
     },
     CounterRule {
+        rule: Rule::new("counters.link-downed"),
         meaning: Meaning::LinkDowned,
         cause: Cause::LINK_FLAPPING,
         severity: Severity::Warning,
         summary: "A link went down while it was watched",
         next: Some("Reseat or swap the cable, and read the switch's log for that port"),
+        command: None,
     },
     CounterRule {
+        rule: Rule::new("counters.host-drop"),
         meaning: Meaning::HostDrop,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Info,
@@ -71,15 +86,19 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
         next: Some(
             "For sockets, try larger rings (ethtool -G) and buffers (sysctl net.core.rmem_max)",
         ),
+        command: None,
     },
     CounterRule {
+        rule: Rule::new("counters.receiver-not-ready"),
         meaning: Meaning::NotReady,
         cause: Cause::RECEIVER_NOT_READY,
         severity: Severity::Warning,
         summary: "Messages arrived before a receive had been posted for them",
         next: None,
+        command: None,
     },
     CounterRule {
+        rule: Rule::new("counters.pause"),
         meaning: Meaning::Pause,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
@@ -87,25 +106,30 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
         next: Some(
             "Pauses that a port sends mean that its host is too slow (PCIe, NUMA); those that it gets, a busy switch",
         ),
+        command: None,
     },
     CounterRule {
+        rule: Rule::new("counters.congestion-notice"),
         meaning: Meaning::CongestionNotice,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Switches marked packets as congested, and the sender was told to slow down",
         next: Some("Look for other traffic on this path, or a slower link in it"),
+        command: None,
     },
     CounterRule {
+        rule: Rule::new("counters.tcp-retry"),
         meaning: Meaning::TcpRetry,
         cause: Cause::PACKET_LOSS,
-        // TCP finds a path's speed by losing packets, and this count is the whole machine's.
+        // TCP finds a path's speed by losing packets, and this counter covers the whole machine.
         severity: Severity::Info,
         summary: "TCP sent segments again, as it often does while finding a path's speed",
-        next: Some("If it is slower than it should be, look for drops: ip -s link; tc -s qdisc"),
+        next: Some("If it is slower than it should be, look for drops"),
+        command: Some("ip -s link; tc -s qdisc"),
     },
 ];
 
-/// Whether a counter is one of loss, errors or congestion.
+/// Whether a rise of this counter means loss, errors or congestion.
 pub fn is_trouble_counter(counter: &str) -> bool {
     meaning(counter).is_some() || CM_RETRIES.contains(&counter)
 }
@@ -149,41 +173,45 @@ pub fn cm_retries(hosts: &[Host], run: &RunContext<'_>) -> (u64, Option<Finding>
     (total, (total > 0).then_some(Finding { evidence, ..finding }))
 }
 
-/// Packets for a dead peer or link are sent again too, and that is no sign of a lossy network.
-/// Damaged ones are.
+/// Where a peer or a link has died, turns the findings about retries into evidence for that.
+/// Packets for a dead peer are sent again too, which does not mean that the network loses any.
+/// Damaged packets do mean that, so their finding stays.
 pub fn fold_retries(findings: &mut Vec<Finding>) {
-    let dead_ends = [Cause::PEER_LOST, Cause::LINK_DOWN, Cause::MANAGEMENT_QUEUE_DEAD];
-    let is_dead_end = |it: &Finding| dead_ends.contains(&it.cause);
+    let fatal_causes = [Cause::PEER_LOST, Cause::LINK_DOWN, Cause::MANAGEMENT_QUEUE_DEAD];
+    let is_fatal = |it: &Finding| fatal_causes.contains(&it.cause);
     let is_retry = |it: &mut Finding| {
-        it.cause == Cause::PACKET_LOSS && it.severity != Severity::Error && it.summary != DAMAGE
+        it.cause == Cause::PACKET_LOSS && it.severity != Severity::Error && it.rule != DAMAGE
     };
-    if findings.iter().any(is_dead_end) {
+    if findings.iter().any(is_fatal) {
         let retries: Vec<_> =
             findings.extract_if(.., is_retry).flat_map(|it| it.evidence).collect();
         findings
             .iter_mut()
-            .filter(|it| is_dead_end(it))
+            .filter(|it| is_fatal(it))
             .take(1)
             .for_each(|it| it.evidence.extend_from_slice(&retries));
     }
 }
 
-/// Each with the largest rise behind it. `rises` are by whose they are.
+/// Gives a finding for each kind of trouble, with the largest rise among its counters. `rises` pairs
+/// the name of a host or rank with how far its counters rose.
 pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)> {
     const MOST_LINES: usize = 12;
-    let finding = |sign: CounterRule| {
+    let finding = |rule: CounterRule| {
         let all = rises.iter().flat_map(|(whose, counters)| {
             counters.iter().map(move |(name, rise)| (whose, name, *rise))
         });
-        let risen = all.filter(|(_, name, _)| meaning(name) == Some(sign.meaning));
+        let risen = all.filter(|(_, name, _)| meaning(name) == Some(rule.meaning));
         let line =
             |(whose, name, rise)| format!("{whose}: {name} rose by {}", units::grouped(rise));
         let evidence = risen.clone().take(MOST_LINES).map(line).collect();
-        Some((Finding { evidence, ..sign.finding() }, risen.map(|(.., rise)| rise).max()?))
+        Some((Finding { evidence, ..rule.finding() }, risen.map(|(.., rise)| rise).max()?))
     };
     COUNTER_RULES.into_iter().filter_map(finding).collect()
 }
 
+/// Reports the messages of an unreliable transport that did not arrive. That is only a note if the
+/// sender ran with no limit on its rate.
 pub fn lost_messages(latency: &[LatencyRow], bandwidth: &[BandwidthRow]) -> Option<Finding> {
     let of_latency = latency.iter().filter_map(|row| Some((row.lost?, row.round_trip_ns.count)));
     let of_bandwidth = bandwidth.iter().filter_map(|row| Some((row.lost?, row.messages)));
@@ -196,10 +224,10 @@ pub fn lost_messages(latency: &[LatencyRow], bandwidth: &[BandwidthRow]) -> Opti
         units::grouped(lost),
         counted(lost.saturating_add(arrived), "message")
     );
-    let finding = Finding::new("TODO", Cause::PACKET_LOSS, summary);
-    let is_flat_out = latency.iter().all(|row| row.lost.unwrap_or(0) == 0)
+    let finding = Finding::new("run.messages-lost", Cause::PACKET_LOSS, summary);
+    let is_unlimited = latency.iter().all(|row| row.lost.unwrap_or(0) == 0)
         && bandwidth.iter().all(|row| row.rate_limit_bits_per_second.is_none());
-    (lost > 0).then(|| match is_flat_out {
+    (lost > 0).then(|| match is_unlimited {
         true => finding
             .severity(Severity::Info)
             .evidence("nothing slows an unreliable sender, so it may only have outrun the link or the receiver")

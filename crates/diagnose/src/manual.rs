@@ -1,4 +1,5 @@
-//! Writes `docs/causes.md` by asking the rules, and checks that the page is current.
+//! Builds `docs/causes.md` by running the rules on every code, so that the page cannot disagree
+//! with them. The test checks that the page is current, and `cargo xtask docs` has it rewritten.
 
 use model::codes::{cm, events, network_direct, status, vendor};
 use model::symptom::Symptom;
@@ -21,9 +22,9 @@ fn page() -> String {
     page.extend(causes.iter().map(|(cause, meaning)| format!("| `{cause}` | {meaning} |\n")));
 
     let heading = |title: &str, what: &str| {
-        format!("\n## {title}\n\n| {what} | Cause | Taken alone, it says |\n|---|---|---|\n")
+        format!("\n## {title}\n\n| {what} | Cause | What rdmalens says |\n|---|---|---|\n")
     };
-    page += "\nThe tables below give what a code says alone. The rest of a log or a run may sharpen it.\n";
+    page += "\nThe tables below show what rdmalens says about a code when it knows nothing else.\nWith the whole log, or in a run of its own, it may find a more exact cause.\n";
     page += &heading("Completion statuses", "Status");
     page.extend((1..status::ALL.len() as u32).map(|code| {
         row(
@@ -50,8 +51,8 @@ fn page() -> String {
             &explain_codes(&[Code::NetworkDirect(it.code)])[0],
         )
     }));
-    page += "\n## Mellanox vendor errors\n\nNo table of them is published, so most are known only by what they were seen with.\n\n\
-             | Code | With status | It |\n|---|---|---|\n";
+    page += "\n## Mellanox vendor errors\n\nThe maker publishes no table of these codes. For most of them, all that is known is the failure that they came with.\n\n\
+             | Code | With status | What is known |\n|---|---|---|\n";
     page.extend(
         vendor::MELLANOX
             .iter()

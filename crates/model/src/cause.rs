@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A name that scripts match on. Open, so that a result from a newer release keeps its causes.
+/// The name of what is wrong, such as `link-down`, which scripts match on. It is a string and not
+/// an enum, so that a result from a newer release keeps the causes that this one does not know.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Cause(Cow<'static, str>);
@@ -16,7 +17,7 @@ macro_rules! causes {
             $(#[doc = $meaning] pub const $constant: Self = Self(Cow::Borrowed($name));)+
 
             /// Every cause with its meaning. Among equally severe findings the earlier cause comes
-            /// first, so causes stand ahead of their symptoms.
+            /// first, so a root cause is listed ahead of its effects.
             pub const ALL: &[(Self, &str)] = &[$((Self::$constant, $meaning)),+];
         }
     };
@@ -109,10 +110,12 @@ causes! {
 }
 
 impl Cause {
+    /// The name as it appears in JSON and in brackets after a summary.
     pub fn name(&self) -> &str {
         &self.0
     }
 
+    /// Its place in [`Self::ALL`]. A cause that this release does not know comes last.
     pub(crate) fn rank(&self) -> usize {
         Self::ALL.iter().position(|(cause, _)| cause == self).unwrap_or(usize::MAX)
     }

@@ -8,12 +8,27 @@ use serde::{Deserialize, Serialize};
 use crate::cause::Cause;
 
 named_enum! {
-    /// Ordered most important first.
-    pub enum Severity { Error, Warning, Info }
+    /// How much a finding matters. The most important sorts first.
+    pub enum Severity {
+        /// Something failed, or will fail.
+        Error,
+        /// It works, but is slower or less reliable than it should be.
+        Warning,
+        /// Worth knowing. A healthy machine or run may have these.
+        Info,
+    }
 }
 
 named_enum! {
-    pub enum Confidence { Certain, Likely, Possible }
+    /// How sure a rule is of its cause. The surest sorts first.
+    pub enum Confidence {
+        /// What was seen has no other explanation.
+        Certain,
+        /// This is the usual explanation, and there are others.
+        Likely,
+        /// This is one of several explanations.
+        Possible,
+    }
 }
 
 /// The id of the rule that made a finding, such as `port.down`: an area, a dot and a name.

@@ -25,6 +25,7 @@
 mod names;
 
 pub mod adapter;
+pub mod call;
 mod cause;
 pub mod ceiling;
 pub mod check;

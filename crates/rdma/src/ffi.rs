@@ -24,7 +24,7 @@ pub(crate) fn load<T>(
         let error = loader_message(&error);
         log::debug!("cannot load {soname}: {error}");
         match error.contains("Too many open files") {
-            true => Fault::Call { call: format!("loading {soname}"), errno: libc::EMFILE },
+            true => Fault::call_with_errno(&format!("loading {soname}"), libc::EMFILE),
             false => Fault::Library { library: soname.to_owned(), error },
         }
     })?;
@@ -59,10 +59,7 @@ fn failure(call: &str, returned: c_int) -> Fault {
     // kernel's support is missing. Report the real reason instead.
     let is_out_of_files = matches!(errno, libc::ENODEV | libc::ENOSYS | libc::ENOENT)
         && crate::ensure_spare_files().is_err();
-    Fault::call(
-        call,
-        io::Error::from_raw_os_error(if is_out_of_files { libc::EMFILE } else { errno }),
-    )
+    Fault::call_with_errno(call, if is_out_of_files { libc::EMFILE } else { errno })
 }
 
 /// Checks the result of a call that reads a non-blocking descriptor. Returns whether there was

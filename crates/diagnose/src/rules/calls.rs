@@ -1,303 +1,274 @@
-//! Calls that failed.
+//! Rules for a library or system call that failed.
 
+use model::call::{CallKind, FailedCall};
 use model::fault::errno::*;
 use model::machine::LinkKind;
-use model::{Cause, Confidence, Finding, Severity, units};
+use model::{Cause, Confidence, Finding, NextStep, Severity, units};
 
-use super::{FailureContext, Program, silence};
+use super::context::{FailureContext, Program};
+use super::silence;
 use crate::advice::KEEP_MEMLOCK;
 
-/// Each of these pins memory, at least on hardware.
-const PINNING_CALLS: [&str; 4] = ["ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_create_srq"];
-
-/// A log does not always give `errno`.
-pub(crate) fn system(call: &str, errno: Option<i32>, context: &FailureContext<'_>) -> Finding {
-    let addresses_peer = call.ends_with("to RTR") || call.starts_with("ibv_create_ah");
-    match errno {
-        Some(EMFILE | ENFILE) => Some(open_files(context)),
-        Some(EOPNOTSUPP) => Some(Finding::new("TODO", 
-            Cause::UNSUPPORTED,
-            format!("The device on {} does not support this use of {call}", context.here.name),
-        )),
-        _ if PINNING_CALLS.contains(&call) || call == "ibv_reg_dmabuf_mr" => memory(call, errno, context),
-        _ if addresses_peer || call == "ibv_modify_qp" => addressing(errno, addresses_peer, context),
-        Some(ENOMEM) if call.starts_with("ibv_post") => Some(
-            Finding::new("TODO", Cause::QUEUE_OVERRUN, format!("A work queue on {} was full", context.here.name))
+/// Explains a call that reports its failure with an `errno`. A log does not always print the number.
+pub(super) fn with_errno(
+    call: &FailedCall,
+    errno: Option<i32>,
+    context: &FailureContext<'_>,
+) -> Finding {
+    use CallKind::*;
+    let (who, kind) = (&context.here.name, call.kind());
+    match (kind, errno) {
+        (_, Some(EMFILE | ENFILE)) => Some(out_of_files(context)),
+        (_, Some(EOPNOTSUPP)) => {
+            let summary = format!("The device on {who} does not support this use of {call}");
+            Some(Finding::new("call.unsupported", Cause::UNSUPPORTED, summary))
+        }
+        (RegisterMemory | CreateQueue | CreateQueuePair, _) => pinning(kind, errno, context),
+        (AddressPeer | ModifyQueuePair, _) => addressing(kind, errno, context),
+        (Post, Some(ENOMEM)) => Some(
+            Finding::new("call.queue-full", Cause::QUEUE_OVERRUN, format!("A work queue on {who} was full"))
                 .confidence(Confidence::Likely)
                 .next("Poll completions before posting more, signal some sends, or raise max_send_wr or max_recv_wr"),
         ),
-        _ if matches!(call, "ibv_open_device" | "ibv_get_device_list") => Some(opening(errno, context)),
-        Some(errno) => connecting(call, errno, context),
-        None => None,
+        (OpenDevice, _) => Some(opening(errno, context)),
+        (_, Some(errno)) => connecting(kind, errno, context),
+        (_, None) => None,
     }
     .unwrap_or_else(|| unexplained(call, context))
 }
 
-fn memory(call: &str, errno: Option<i32>, context: &FailureContext<'_>) -> Option<Finding> {
-    let who = &context.here.name;
-    let is_registration = call.starts_with("ibv_reg");
+/// For the calls that pin memory. The usual cause is the limit on locked memory, but it is never
+/// blamed where we know that there is no limit.
+fn pinning(kind: CallKind, errno: Option<i32>, context: &FailureContext<'_>) -> Option<Finding> {
+    let is_registration = kind == CallKind::RegisterMemory;
+    let is_anothers_registration = is_registration && context.program != Program::Ours;
     let may_be_limited = context.here.memlock_bytes != Some(None);
-    let is_limited = matches!(context.here.memlock_bytes, Some(Some(_)));
-    let unregistered = || {
-        Finding::new(
-            "TODO",
-            Cause::REGISTRATION_FAILED,
-            format!("Memory on {who} could not be registered"),
-        )
-    };
-    let gpu_step = "For GPU memory, load the peer-memory module (modprobe nvidia-peermem) or use dma-buf, and run: rdmalens doctor";
-    match errno {
-        Some(ENOMEM | EPERM) if is_limited => Some(memlock(context)),
-        Some(ENOMEM) if may_be_limited && call == "ibv_create_qp" => Some(
-            memlock(context)
-                .confidence(Confidence::Possible)
-                .next("Or ask for shorter queues, and compare them with: ibv_devinfo -v"),
-        ),
-        Some(ENOMEM) if may_be_limited => Some(memlock(context)),
-        None if is_registration && context.log_facts.uses_gpu_memory => {
-            Some(unregistered().next(gpu_step).next("Check the limit on locked memory: ulimit -l"))
-        }
-        None if is_registration && may_be_limited => {
-            Some(memlock(context).confidence(Confidence::Possible).next(gpu_step))
-        }
-        None if may_be_limited => Some(memlock(context).confidence(Confidence::Possible)),
-        Some(EFAULT) if is_registration => Some(
-            unregistered()
-                .evidence("the kernel could not pin that range")
-                .next(gpu_step)
-                .next("For host memory, check that the whole range is mapped, and writable if write access is asked for"),
-        ),
-        Some(ENOMEM) if is_registration && context.program != Program::Ours => Some(
-            unregistered()
-                .evidence("locked memory is not limited, so the host or the adapter ran out")
-                .next("See how much is free and how many regions exist: free -h; rdma resource show")
-                .next(gpu_step),
-        ),
-        _ if is_registration && context.program != Program::Ours => Some(
-            unregistered()
-                .next("Check the length, and the flags: remote write and atomic access need IBV_ACCESS_LOCAL_WRITE")
-                .next(gpu_step)
-                .next("See whether the kernel there says why: dmesg | tail"),
-        ),
-        _ => None,
-    }
-}
-
-/// `is_certain`: the call is known to be the one that names the peer.
-fn addressing(
-    errno: Option<i32>,
-    is_certain: bool,
-    context: &FailureContext<'_>,
-) -> Option<Finding> {
-    let (here, who) = (&context.here, &context.here.name);
-    let gid_finding = |summary: String| {
-        Finding::new("TODO", Cause::GID_UNUSABLE, summary)
-            .confidence(Confidence::Likely)
-            .next_steps(context.gid_step())
-    };
-    let link_local = here.gid.filter(|gid| gid.is_unicast_link_local());
-    let link_local = link_local.filter(|_| here.link != Some(LinkKind::InfiniBand));
-    let is_empty = errno == Some(ENODATA) || here.gid.is_some_and(|gid| gid.is_unspecified());
-    match (errno, link_local) {
-        _ if is_empty => Some(gid_finding(format!("The GID in use on {who} is empty"))),
-        // Elsewhere in our own runs, a timeout is the adapter's firmware.
-        _ if !is_certain && context.program == Program::Ours => None,
-        (Some(ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN), _) => Some(cannot_reach(context)),
-        _ if context.program == Program::Ours => None,
-        (None | Some(EINVAL), Some(gid)) => Some(
-            gid_finding(format!(
-                "The GID in use on {who} is link-local, and the peer cannot be reached from it"
-            ))
-            .evidence(format!("its GID is {gid}")),
-        ),
-        (None | Some(EINVAL | ENODEV), None) if is_certain || errno.is_some() => Some(
-            gid_finding(format!(
-                "A queue pair on {who} could not be connected, perhaps for its GID"
-            ))
-            .confidence(Confidence::Possible)
-            .next("RoCE always needs a GID; and check that the path MTU is no more than the port's")
-            .next(context.retest_step()),
-        ),
-        _ => None,
-    }
-}
-
-fn cannot_reach(context: &FailureContext<'_>) -> Finding {
-    let summary = format!("{} cannot reach the other end's address", context.here.subject());
-    silence::unreachable(summary, context)
-}
-
-fn opening(errno: Option<i32>, context: &FailureContext<'_>) -> Finding {
-    let who = context.here.subject();
-    match errno {
-        Some(ENOSYS) => Finding::new(
-            "TODO",
-            Cause::SOFTWARE_MISSING,
-            format!("{who} has no verbs in its kernel"),
-        )
-        .confidence(Confidence::Likely)
-        .next("Load them: modprobe ib_uverbs"),
-        _ => Finding::new(
-            "TODO",
-            Cause::DEVICE_ACCESS,
-            format!("{who} could not open its RDMA device"),
-        )
-        .confidence(match errno {
-            Some(EACCES | EPERM) => Confidence::Likely,
-            _ => Confidence::Possible,
-        }),
-    }
-    .next("See what is missing, in the same container or job: rdmalens doctor")
-}
-
-fn connecting(call: &str, errno: i32, context: &FailureContext<'_>) -> Option<Finding> {
-    let who = &context.here.name;
-    let is_bind =
-        call.starts_with("bind") || call.contains("listen") || call.ends_with("bind_addr");
-    // Elsewhere a timeout is the adapter's firmware, not the network.
-    let uses_network = call.starts_with("rdma_resolve")
-        || matches!(call, "rdma_connect" | "connect" | "send" | "recv");
+    let summary = format!("Memory on {} could not be registered", context.here.name);
+    let unregistered = Finding::new("call.registration", Cause::REGISTRATION_FAILED, summary);
+    let gpu_step = NextStep::with_command(
+        "For GPU memory, load the peer-memory module (modprobe nvidia-peermem) or use dma-buf, and run",
+        "rdmalens doctor",
+    );
     Some(match errno {
-        EADDRINUSE => Finding::new(
-            "TODO",
-            Cause::PORT_IN_USE,
-            format!("The port is taken on {who}, or none is free"),
-        )
-        .next("See what holds it: ss -tlnp; rdma resource show cm_id")
-        .next("Stop that program, or choose another port"),
-        EADDRNOTAVAIL
-            if context.program == Program::Ours
-                && !call.starts_with("bind ")
-                && (is_bind || call == "connect") =>
-        {
-            Finding::new(
-                "TODO",
-                Cause::PORT_IN_USE,
-                format!("{} has no free port for another connection", context.here.subject()),
-            )
-            .confidence(Confidence::Likely)
-            .next_if(
-                context.has_our_flags(),
-                "Lower --count, or widen the range: sysctl net.ipv4.ip_local_port_range",
-            )
+        Some(ENOMEM | EPERM) if context.here.has_memlock_limit() => memlock(context),
+        Some(ENOMEM) if may_be_limited && kind == CallKind::CreateQueuePair => memlock(context)
+            .confidence(Confidence::Possible)
+            .next_command("Or ask for shorter queues, and compare them with", "ibv_devinfo -v"),
+        Some(ENOMEM) if may_be_limited => memlock(context),
+        None if is_registration && context.log_facts.uses_gpu_memory => {
+            unregistered.next(gpu_step).next_command("Check the limit on locked memory", "ulimit -l")
         }
-        EADDRNOTAVAIL if is_bind => Finding::new(
-            "TODO",
-            Cause::CALL_FAILED,
-            format!("That address does not belong to {who}"),
-        )
-        .next("List its addresses: ip -brief address"),
-        ENODEV | EACCES | ENOENT if call == "rdma_create_event_channel" => {
-            let finding = Finding::new(
-                "TODO",
-                Cause::UNSUPPORTED,
-                format!("rdma_cm cannot be used on {who}"),
-            )
-            .next("Load its module (modprobe rdma_ucm), and check: ls -l /dev/infiniband/rdma_cm");
-            finding.next_if(context.has_our_flags(), "Or do without it: --via verbs")
+        None if may_be_limited => {
+            memlock(context).confidence(Confidence::Possible).next_if(is_registration, gpu_step)
         }
-        ENODEV if is_bind || call == "rdma_resolve_addr" => Finding::new(
-            "TODO",
-            Cause::NO_RDMA_DEVICE,
-            format!("No RDMA device on {who} has that address, or a route to it"),
-        )
-        .next("List the devices and their interfaces: rdma link"),
-        ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN if uses_network => cannot_reach(context),
-        ECONNREFUSED if context.program != Program::Ours => Finding::new(
-            "TODO",
-            Cause::NO_LISTENER,
-            format!("{} refused the connection", context.there.subject()),
-        )
-        .confidence(Confidence::Likely)
-        .next("See what listens there: rdma resource show cm_id"),
-        ECONNREFUSED => Finding::new(
-            "TODO",
-            Cause::NO_LISTENER,
-            "The server's data port refused the connection",
-        )
-        .next("Data connections use ports that the kernel picks: check for a firewall or NAT"),
-        ECONNRESET | EPIPE => Finding::new(
-            "TODO",
-            Cause::PEER_LOST,
-            format!("{} reset a data connection", context.there.subject()),
-        ),
+        Some(EFAULT) if is_registration => unregistered
+            .evidence("the kernel could not pin that range")
+            .next(gpu_step)
+            .next("For host memory, check that the whole range is mapped, and writable if write access is asked for"),
+        Some(ENOMEM) if is_anothers_registration => unregistered
+            .evidence("locked memory is not limited, so the host or the adapter ran out")
+            .next_command("See how much is free and how many regions exist", "free -h; rdma resource show")
+            .next(gpu_step),
+        _ if is_anothers_registration => unregistered
+            .next("Check the length, and the flags: remote write and atomic access need IBV_ACCESS_LOCAL_WRITE")
+            .next(gpu_step)
+            .next(ask_the_kernel()),
         _ => return None,
     })
 }
 
-pub(super) fn dat(call: &str, code: &str, context: &FailureContext<'_>) -> Finding {
-    let who = &context.here.name;
-    let is_limited = matches!(context.here.memlock_bytes, Some(Some(_)));
-    if code.contains("INSUFFICIENT_RESOURCES") {
-        return match call.ends_with("lmr_create") && is_limited {
-            true => memlock(context),
-            false => Finding::new(
-                "TODO",
-                Cause::CALL_FAILED,
-                format!("uDAPL on {who} ran out of a resource"),
-            )
-            .next(
-                "Check the limits on locked memory and open files, inside the job: rdmalens doctor",
-            )
-            .next("See which resource: run again with DAPL_DBG_TYPE=0x3"),
-        };
-    }
-    if code.contains("CONN_QUAL_IN_USE") {
-        return system("dat_psp_create", Some(EADDRINUSE), context);
-    }
-    if code.contains("PROVIDER_NOT_FOUND")
-        || (call == "dat_ia_open" && context.program == Program::OpenMpi)
-    {
-        let finding = Finding::new(
-            "TODO",
-            Cause::DAT_CONF,
-            format!("uDAPL on {who} could not load the provider"),
-        )
-        .next("See why: run again with DAT_DBG_TYPE=0xff");
-        return match context.program {
-            Program::OpenMpi => finding.severity(Severity::Warning).evidence(
-                "Open MPI tries every entry of dat.conf, so this is harmless if another opens",
-            ),
-            _ => finding,
-        };
-    }
-    unexplained(call, context)
+/// For the calls that give the adapter the peer's address, or may do so.
+fn addressing(kind: CallKind, errno: Option<i32>, context: &FailureContext<'_>) -> Option<Finding> {
+    let (here, who) = (&context.here, &context.here.name);
+    let (names_peer, is_ours) = (kind == CallKind::AddressPeer, context.program == Program::Ours);
+    let gid_finding = |rule: &'static str, summary: String| {
+        Finding::new(rule, Cause::GID_UNUSABLE, summary)
+            .confidence(Confidence::Likely)
+            .next_steps(context.gid_step())
+    };
+    // Every InfiniBand GID looks link-local, and that does no harm there.
+    let link_local = here.gid.filter(|gid| gid.is_unicast_link_local());
+    let link_local = link_local.filter(|_| here.link != Some(LinkKind::InfiniBand));
+    let is_empty = errno == Some(ENODATA) || here.gid.is_some_and(|gid| gid.is_unspecified());
+    Some(match (errno, link_local) {
+        _ if is_empty => gid_finding("call.gid-empty", format!("The GID in use on {who} is empty")),
+        // We always say when the move is to RTR. In any other move, a timeout is the firmware's.
+        _ if is_ours && !names_peer => return None,
+        (Some(ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN), _) => cannot_reach(context),
+        // We checked our GIDs before the run, so the guesses below would be wrong.
+        _ if is_ours => return None,
+        (None | Some(EINVAL), Some(gid)) => {
+            let summary = format!(
+                "The GID in use on {who} is link-local, and the peer cannot be reached from it"
+            );
+            gid_finding("call.gid-link-local", summary).evidence(format!("its GID is {gid}"))
+        }
+        (None | Some(EINVAL | ENODEV), None) if names_peer || errno.is_some() => {
+            let summary =
+                format!("A queue pair on {who} could not be connected, perhaps for its GID");
+            gid_finding("call.gid-suspected", summary)
+                .confidence(Confidence::Possible)
+                .next("RoCE always needs a GID; and check that the path MTU is no more than the port's")
+                .next(context.retest_step())
+        }
+        _ => return None,
+    })
 }
 
-fn unexplained(call: &str, context: &FailureContext<'_>) -> Finding {
-    let place = format!("failed on {}", context.here.name);
-    Finding::new("TODO", Cause::CALL_FAILED, format!("{call} {place}"))
-        .next("See whether the kernel there says why: dmesg | tail")
+fn cannot_reach(context: &FailureContext<'_>) -> Finding {
+    let summary = format!("{} cannot reach the other end's address", context.here.subject());
+    silence::while_connecting("call.unreachable", summary, context)
+}
+
+fn opening(errno: Option<i32>, context: &FailureContext<'_>) -> Finding {
+    let who = context.here.subject();
+    let finding = if errno == Some(ENOSYS) {
+        let summary = format!("{who} has no verbs in its kernel");
+        Finding::new("call.no-kernel-verbs", Cause::SOFTWARE_MISSING, summary)
+            .next_command("Load them", "modprobe ib_uverbs")
+    } else {
+        let summary = format!("{who} could not open its RDMA device");
+        Finding::new("call.device-access", Cause::DEVICE_ACCESS, summary)
+    };
+    let is_likely = matches!(errno, Some(ENOSYS | EACCES | EPERM));
+    finding
+        .confidence(if is_likely { Confidence::Likely } else { Confidence::Possible })
+        .next_command("See what is missing, in the same container or job", "rdmalens doctor")
+}
+
+/// For the errors of binding, listening and connecting, with sockets or with rdma_cm.
+fn connecting(kind: CallKind, errno: i32, context: &FailureContext<'_>) -> Option<Finding> {
+    use CallKind::*;
+    let (who, other) = (&context.here.name, context.there.subject());
+    let (is_ours, has_our_flags) = (context.program == Program::Ours, context.has_our_flags());
+    Some(match (errno, kind) {
+        (EADDRINUSE, _) => port_in_use(context),
+        // We bind data connections only to our own addresses, so it is the ports that ran out.
+        (EADDRNOTAVAIL, Bind | ConnectSocket) if is_ours => {
+            let summary =
+                format!("{} has no free port for another connection", context.here.subject());
+            let text =
+                if has_our_flags { "Lower --count, or widen the range" } else { "Widen the range" };
+            Finding::new("call.no-free-port", Cause::PORT_IN_USE, summary)
+                .confidence(Confidence::Likely)
+                .next_command(text, "sysctl net.ipv4.ip_local_port_range")
+        }
+        (EADDRNOTAVAIL, Bind | BindListener) => {
+            let summary = format!("That address does not belong to {who}");
+            Finding::new("call.foreign-address", Cause::CALL_FAILED, summary)
+                .next_command("List its addresses", "ip -brief address")
+        }
+        (ENODEV | EACCES | ENOENT, OpenCmChannel) => Finding::new(
+            "call.no-rdma-cm",
+            Cause::UNSUPPORTED,
+            format!("rdma_cm cannot be used on {who}"),
+        )
+        .next_command(
+            "Load its module (modprobe rdma_ucm), and check",
+            "ls -l /dev/infiniband/rdma_cm",
+        )
+        .next_if(has_our_flags, "Or do without it: --via verbs"),
+        (ENODEV, Bind | BindListener | ResolveAddress) => {
+            let summary = format!("No RDMA device on {who} has that address, or a route to it");
+            Finding::new("call.no-device-for-address", Cause::NO_RDMA_DEVICE, summary)
+                .next_command("List the devices and their interfaces", "rdma link")
+        }
+        // In any other call, a timeout comes from the adapter's firmware and not from the network.
+        (
+            ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN,
+            ResolveAddress | ConnectSocket | ReachPeer,
+        ) => cannot_reach(context),
+        (ECONNREFUSED, _) if is_ours => {
+            let summary = "The server's data port refused the connection";
+            Finding::new("call.data-port-refused", Cause::NO_LISTENER, summary).next(
+                "Data connections use ports that the kernel picks: check for a firewall or NAT",
+            )
+        }
+        (ECONNREFUSED, _) => Finding::new(
+            "call.refused",
+            Cause::NO_LISTENER,
+            format!("{other} refused the connection"),
+        )
+        .confidence(Confidence::Likely)
+        .next_command("See what listens there", "rdma resource show cm_id"),
+        (ECONNRESET | EPIPE, _) => {
+            Finding::new("call.reset", Cause::PEER_LOST, format!("{other} reset a data connection"))
+        }
+        _ => return None,
+    })
+}
+
+fn port_in_use(context: &FailureContext<'_>) -> Finding {
+    let summary = format!("The port is taken on {}, or none is free", context.here.name);
+    Finding::new("call.port-in-use", Cause::PORT_IN_USE, summary)
+        .next_command("See what holds it", "ss -tlnp; rdma resource show cm_id")
+        .next("Stop that program, or choose another port")
+}
+
+/// Explains a uDAPL call. `code` is the exact name of the type of its return code.
+pub(super) fn dat(call: &FailedCall, code: &str, context: &FailureContext<'_>) -> Finding {
+    let (who, is_open_mpi) = (&context.here.name, context.program == Program::OpenMpi);
+    let no_provider = || {
+        let summary = format!("uDAPL on {who} could not load the provider");
+        let finding = Finding::new("dat.no-provider", Cause::DAT_CONF, summary)
+            .next("See why: run again with DAT_DBG_TYPE=0xff");
+        let note = "Open MPI tries every entry of dat.conf, so this is harmless if another opens";
+        if is_open_mpi { finding.severity(Severity::Warning).evidence(note) } else { finding }
+    };
+    match (code, call.kind()) {
+        ("DAT_INSUFFICIENT_RESOURCES", CallKind::RegisterMemory)
+            if context.here.has_memlock_limit() =>
+        {
+            memlock(context)
+        }
+        ("DAT_INSUFFICIENT_RESOURCES", _) => {
+            let summary = format!("uDAPL on {who} ran out of a resource");
+            Finding::new("dat.out-of-resources", Cause::CALL_FAILED, summary)
+                .next_command(
+                    "Check the limits on locked memory and open files, inside the job",
+                    "rdmalens doctor",
+                )
+                .next("See which resource: run again with DAPL_DBG_TYPE=0x3")
+        }
+        ("DAT_CONN_QUAL_IN_USE", _) => port_in_use(context),
+        ("DAT_PROVIDER_NOT_FOUND", _) => no_provider(),
+        (_, CallKind::OpenDatAdapter) if is_open_mpi => no_provider(),
+        _ => unexplained(call, context),
+    }
+}
+
+fn unexplained(call: &FailedCall, context: &FailureContext<'_>) -> Finding {
+    let summary = format!("{call} failed on {}", context.here.name);
+    Finding::new("call.unexplained", Cause::CALL_FAILED, summary).next(ask_the_kernel())
+}
+
+fn ask_the_kernel() -> NextStep {
+    NextStep::with_command("See whether the kernel there says why", "dmesg | tail")
 }
 
 pub(super) fn memlock(context: &FailureContext<'_>) -> Finding {
     let summary = format!("{} may not lock enough memory", context.here.subject());
     let finding =
-        Finding::new("TODO", Cause::MEMLOCK_LIMIT, summary).confidence(Confidence::Likely);
+        Finding::new("call.memlock", Cause::MEMLOCK_LIMIT, summary).confidence(Confidence::Likely);
     match context.here.memlock_bytes.flatten() {
-        Some(limit) => {
-            // systemd's default of an eighth of memory is seldom what ran out.
-            let confidence =
-                if limit < 1 << 30 { Confidence::Likely } else { Confidence::Possible };
-            finding
-                .confidence(confidence)
-                .evidence(format!("its limit on locked memory is {}", units::size(limit)))
-        }
-        None => finding
-            .next("See the limit inside the job or container, not in a login shell: ulimit -l"),
+        // A large limit, such as systemd's default of an eighth of memory, is seldom what ran out.
+        Some(limit) => finding
+            .confidence(if limit < 1 << 30 { Confidence::Likely } else { Confidence::Possible })
+            .evidence(format!("its limit on locked memory is {}", units::size(limit))),
+        None => finding.next_command(
+            "See the limit inside the job or container, not in a login shell",
+            "ulimit -l",
+        ),
     }
-    .next("Raise the hard limit there, as root, and start it again: ulimit -l unlimited")
+    .next_command("Raise the hard limit there, as root, and start it again", "ulimit -l unlimited")
     .next(KEEP_MEMLOCK)
 }
 
-fn open_files(context: &FailureContext<'_>) -> Finding {
+pub(crate) fn out_of_files(context: &FailureContext<'_>) -> Finding {
     let summary = format!("{} ran out of file descriptors", context.here.subject());
-    let mut finding = Finding::new("TODO", Cause::OPEN_FILE_LIMIT, summary)
-        .next("Raise the hard limit there, as root, and start it again: ulimit -n 65536")
-        .next("Or ask for less: TCP takes a descriptor for each connection, RDMA a few for each thread");
-    let limit = context.here.open_files;
-    finding
-        .evidence
-        .extend(limit.map(|n| format!("its limit is {} open files", units::grouped(n))));
-    finding
+    let limit = context.here.open_files.map(units::grouped);
+    let evidence = Vec::from_iter(limit.map(|limit| format!("its limit is {limit} open files")));
+    Finding { evidence, ..Finding::new("call.open-files", Cause::OPEN_FILE_LIMIT, summary) }
+        .next_command("Raise the hard limit there, as root, and start it again", "ulimit -n 65536")
+        .next("Or ask for less: TCP takes a descriptor for each connection, RDMA a few for each thread")
 }

@@ -1,11 +1,11 @@
-//! What is known around a failure, whether from a run of ours or from a log.
+//! What is known about a failure besides its symptom, whether it comes from our own run or a log.
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use model::codes::vendor::Maker;
 use model::machine::LinkKind;
-use model::shell;
 use model::symptom::Symptom;
+use model::{NextStep, shell};
 
 use crate::advice::Audience;
 
@@ -22,9 +22,10 @@ pub(crate) enum Program {
     Other,
 }
 
+/// What is known about one end of the connection that failed. A log gives only some of it.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct EndFacts {
-    /// `node2`, `the server (node2)` or `the other end`.
+    /// How a sentence names it: `node2`, `the server (node2)` or `the other end`.
     pub name: String,
     /// A name or address that a command can take.
     pub host: Option<String>,
@@ -35,60 +36,69 @@ pub(crate) struct EndFacts {
     pub address: Option<IpAddr>,
     pub gid: Option<Ipv6Addr>,
     pub gid_index: Option<u32>,
-    /// `Some(None)` where it is known that there is no limit.
+    /// The limit on locked memory. `None` means unknown, and `Some(None)` means unlimited.
     pub memlock_bytes: Option<Option<u64>>,
+    /// The limit on open files.
     pub open_files: Option<u64>,
 }
 
 impl EndFacts {
-    /// To begin a sentence with. A host's name keeps its case.
+    /// Whether it is known to have a limit on locked memory.
+    pub fn has_memlock_limit(&self) -> bool {
+        self.memlock_bytes.flatten().is_some()
+    }
+
+    /// The name, for the start of a sentence. A host's name keeps its case.
     pub fn subject(&self) -> String {
         if self.name.contains(' ') { crate::capital(&self.name) } else { self.name.clone() }
     }
 }
 
-/// A line that is no RDMA failure, and bears on one.
+/// A line of a log that is not an RDMA failure, but may explain one.
 #[derive(Debug, Clone)]
 pub(crate) struct RelatedLine {
-    /// Where it is, and what it says.
+    /// Its place in the log, and its text.
     pub evidence: String,
     pub host: Option<String>,
-    /// The scheduler ended a process of this very job.
+    /// Whether it says that the scheduler killed a process of this job.
     pub is_kill: bool,
 }
 
+/// What the other lines of the logs show. It is empty for our own runs.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct LogFacts {
-    /// A crash, kill or GPU error ahead of the failures of its log.
+    /// A crash, kill or GPU error that comes before the failures in its log.
     pub crash: Option<RelatedLine>,
     pub iommu_fault: Option<RelatedLine>,
-    /// What changed at either end, and the evidence.
+    /// What changed in the fabric at either end, and the line that shows it.
     pub fabric_event: Option<(&'static str, String)>,
     pub uses_gpu_memory: bool,
-    /// The program says that its connection was closed.
+    /// Whether the program says that its connection was closed.
     pub has_disconnected: bool,
-    /// `NCCL_IB_TIMEOUT`.
+    /// The value of `NCCL_IB_TIMEOUT`.
     pub timeout: Option<u32>,
-    /// `--size` on a command line.
+    /// The value of `--size`, if the log shows the command line.
     pub size: Option<u64>,
 }
 
+/// Everything that a rule may use besides the symptom that it judges.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct FailureContext<'a> {
-    /// Who saw the failure.
+    /// The end that saw the failure.
     pub here: EndFacts,
+    /// Its peer.
     pub there: EndFacts,
     pub program: Program,
     /// Which of our programs it is, where `program` is ours.
     pub audience: Audience,
-    /// Every kind of symptom in the run or the logs, the one being judged too.
+    /// Every kind of symptom in the run or the logs, including the one being judged.
     pub symptoms: &'a [Symptom],
     pub log_facts: LogFacts,
-    /// How many hosts name `there` as their peer, where they name no other.
+    /// How many hosts report this failure, if all of them name `there` as the peer. Otherwise 0.
     pub hosts_sharing_peer: usize,
-    /// What follows the host in a command that reaches the same server.
+    /// The flags that must follow the host's name for a command to reach the same server.
     pub server_flags: String,
-    /// Such a command starts its own server.
+    /// Whether those flags start a server through ssh.
     pub over_ssh: bool,
 }
 
@@ -98,23 +108,24 @@ impl FailureContext<'_> {
         self.program == Program::Ours && self.audience == Audience::OurCommand
     }
 
+    /// Whether either end had a completion with this status.
     pub fn saw_status(&self, status: u32) -> bool {
         self.symptoms.iter().any(|symptom| symptom.status() == Some(status))
     }
 
-    /// `there`, as a word of a command.
-    pub fn peer_word(&self) -> String {
+    /// The peer's name, quoted for the shell, or a placeholder.
+    fn peer_word(&self) -> String {
         shell::name(self.there.host.as_deref().unwrap_or_default(), "PEER").into_owned()
     }
 
     /// The command that examines both ends.
-    pub fn doctor(&self) -> String {
+    pub fn doctor_command(&self) -> String {
         format!("rdmalens doctor {}{}", self.peer_word(), self.server_flags)
     }
 
-    /// A command of ours that takes the path that failed.
-    pub fn retest(&self, command: &str) -> String {
-        let mut line = format!("rdmalens {command} {}{}", self.peer_word(), self.server_flags);
+    /// The step that tests the path that failed with `rdmalens check`.
+    pub fn retest_step(&self) -> NextStep {
+        let mut line = format!("rdmalens check {}{}", self.peer_word(), self.server_flags);
         if self.program != Program::Ours {
             let EndFacts { device, gid_index, .. } = &self.here;
             line.extend(
@@ -122,22 +133,16 @@ impl FailureContext<'_> {
             );
             line.extend(gid_index.map(|index| format!(" --gid-index {index}")));
         }
-        line
+        let text = match self.over_ssh {
+            true => "Test that path".to_owned(),
+            false => {
+                format!("Test that path, with `rdmalens serve` running on {}", self.there.name)
+            }
+        };
+        NextStep::with_command(text, line)
     }
 
-    /// The step that says so.
-    pub fn retest_step(&self) -> String {
-        if self.over_ssh {
-            return format!("Test that path: {}", self.retest("check"));
-        }
-        let there = &self.there.name;
-        format!(
-            "Test that path, with `rdmalens serve` running on {there}: {}",
-            self.retest("check")
-        )
-    }
-
-    /// How this program is given a GID.
+    /// The step that tells the user how to give this program the right GID. The drop-ins have none.
     pub fn gid_step(&self) -> Option<String> {
         let setting = match self.program {
             Program::Ours => {

@@ -1,195 +1,201 @@
-//! Events: the connection manager's, uDAPL's, asynchronous ones, and drivers' complaints.
+//! Rules for events: those of rdma_cm and uDAPL, and the asynchronous events of verbs. The errors
+//! that drivers and libraries report only in words are here too.
 
 use model::codes::cm::{self, CONSUMER_DEFINED, INVALID_SERVICE_ID};
-use model::codes::{errno, events};
+use model::codes::errno;
+use model::codes::events::{self, *};
 use model::fault::errno::{ECONNREFUSED, ECONNRESET, ENODEV, ETIMEDOUT};
 use model::symptom::{Complaint, Symptom};
 use model::{Cause, Confidence, Finding, Severity};
 
-use super::silence::{self, Stage, unreachable};
-use super::{FailureContext, calls};
+use super::context::FailureContext;
+use super::{calls, silence};
 use crate::port_faults::{self, DownPort, KnownOfPort, PortNeed};
 
-/// A refused UD request comes as `UNREACHABLE`, with one of these.
+/// A refused UD request comes as an `UNREACHABLE` event, with one of these two statuses.
 const SIDR_UNSUPPORTED: i32 = 1;
 const SIDR_REJECT: i32 = 2;
-/// What librdmacm passes on when it could not bring up its own queue pair.
-const BARE_FAILURE: i32 = -1;
+/// The status that librdmacm gives when it could not bring up its own queue pair.
+const LOCAL_FAILURE: i32 = -1;
 
+/// Explains an rdma_cm event. Its `status` is a reject reason, or else a negated `errno`.
 pub(super) fn cm(event: &str, status: i32, context: &FailureContext<'_>) -> Finding {
     let who = context.here.subject();
-    let bare_failure = Symptom::Cm { event: "CONNECT_ERROR".into(), status: BARE_FAILURE };
+    let no_answer =
+        |rule, what: &str| silence::while_connecting(rule, format!("{who} {what}"), context);
     match (event, status) {
         ("REJECTED", INVALID_SERVICE_ID) | ("UNREACHABLE", SIDR_UNSUPPORTED) => {
             no_listener(context)
         }
-        ("REJECTED", CONSUMER_DEFINED) if context.symptoms.contains(&bare_failure) => {
+        // librdmacm rejects the connection by itself after such a failure.
+        ("REJECTED", CONSUMER_DEFINED) if saw("CONNECT_ERROR", LOCAL_FAILURE, context) => {
             rejected(context).confidence(Confidence::Possible)
         }
         ("REJECTED", CONSUMER_DEFINED) | ("UNREACHABLE", SIDR_REJECT) => rejected(context),
-        // iWARP says this of a refusal too.
+        // iWARP gives this status also when a listener refuses.
         ("REJECTED", _) if status == -ECONNREFUSED => {
             no_listener(context).confidence(Confidence::Possible)
         }
         ("REJECTED", _) if status == -ECONNRESET => rejected(context),
         ("REJECTED", reason) => rejected_for(reason, context),
-        ("ADDR_ERROR", _) if status == -ENODEV => Finding::new(
-            "TODO",
-            Cause::NO_RDMA_PATH,
-            format!(
+        ("ADDR_ERROR", _) if status == -ENODEV => {
+            let summary = format!(
                 "{who} routes the other end's address through an interface with no RDMA device"
-            ),
-        )
-        .next("Compare: ip route get ADDRESS; rdma link"),
+            );
+            Finding::new("cm.route-without-device", Cause::NO_RDMA_PATH, summary)
+                .next_command("Compare", "ip route get ADDRESS; rdma link")
+        }
         ("ADDR_ERROR", _) if status == -ETIMEDOUT => {
-            unreachable(format!("{who} got no answer to ARP or neighbour discovery"), context)
+            no_answer("cm.no-arp-answer", "got no answer to ARP or neighbour discovery")
         }
         ("ADDR_ERROR", _) => {
             let why = (status != 0).then(|| format!(" ({})", errno::text(status.saturating_abs())));
-            let why = why.unwrap_or_default();
-            unreachable(format!("{who} could not resolve the other end's address{why}"), context)
+            let what =
+                format!("could not resolve the other end's address{}", why.unwrap_or_default());
+            no_answer("cm.address-unresolved", &what)
         }
         ("ROUTE_ERROR", _) => {
-            unreachable(format!("{who} got no path record for the other end"), context)
+            no_answer("cm.no-path-record", "got no path record for the other end")
         }
-        ("CONNECT_ERROR", BARE_FAILURE) => gave_up(context),
+        ("CONNECT_ERROR", LOCAL_FAILURE) => local_failure(context),
         ("UNREACHABLE" | "CONNECT_ERROR", _) => {
-            unreachable(format!("{who} could not finish the handshake"), context)
+            no_answer("cm.handshake", "could not finish the handshake")
         }
-        ("DEVICE_REMOVAL", _) => Finding::new(
-            "TODO",
-            Cause::NO_RDMA_DEVICE,
-            format!("{who} lost its RDMA device during the run"),
-        )
-        .next("See why: dmesg | tail"),
+        ("DEVICE_REMOVAL", _) => {
+            let summary = format!("{who} lost its RDMA device during the run");
+            Finding::new("cm.device-removed", Cause::NO_RDMA_DEVICE, summary)
+                .next_command("See why", "dmesg | tail")
+        }
         _ => unexpected(event, context),
     }
 }
 
-fn unexpected(event: &str, context: &FailureContext<'_>) -> Finding {
-    let summary = format!("{} got the unexpected event {event}", context.here.subject());
-    Finding::new("TODO", Cause::CALL_FAILED, summary)
-        .next("See whether the kernel says why: dmesg | tail")
+/// Whether either end got this rdma_cm event.
+fn saw(event: &str, status: i32, context: &FailureContext<'_>) -> bool {
+    context.symptoms.contains(&Symptom::Cm { event: event.into(), status })
 }
 
-fn gave_up(context: &FailureContext<'_>) -> Finding {
-    let rejection = Symptom::Cm { event: "REJECTED".into(), status: CONSUMER_DEFINED };
-    let cause = if context.symptoms.contains(&rejection) {
-        Cause::REJECTED_BY_PEER
-    } else {
-        Cause::CALL_FAILED
-    };
-    let who = &context.here.name;
-    Finding::new(
-        "TODO",
-        cause,
-        format!("librdmacm on {who} could not bring up its queue pair, and gave up"),
-    )
-    .confidence(Confidence::Likely)
-    .next(format!(
-        "Check there that the libraries suit the driver, and compare MTUs: {}",
-        context.doctor()
-    ))
+fn unexpected(event: &str, context: &FailureContext<'_>) -> Finding {
+    let summary = format!("{} got the unexpected event {event}", context.here.subject());
+    Finding::new("event.unexpected", Cause::CALL_FAILED, summary)
+        .next_command("See whether the kernel says why", "dmesg | tail")
+}
+
+fn local_failure(context: &FailureContext<'_>) -> Finding {
+    let (who, was_rejected) = (&context.here.name, saw("REJECTED", CONSUMER_DEFINED, context));
+    let cause = if was_rejected { Cause::REJECTED_BY_PEER } else { Cause::CALL_FAILED };
+    let summary = format!("librdmacm on {who} could not bring up its queue pair, and gave up");
+    let step = "Check there that the libraries suit the driver, and compare MTUs";
+    Finding::new("cm.local-failure", cause, summary)
+        .confidence(Confidence::Likely)
+        .next_command(step, context.doctor_command())
 }
 
 fn no_listener(context: &FailureContext<'_>) -> Finding {
-    Finding::new("TODO", 
-        Cause::NO_LISTENER,
-        format!("Nothing on {} listens on that RDMA address and port", context.there.name),
-    )
-    .confidence(Confidence::Likely)
-    .next("See what does listen there: rdma resource show cm_id")
-    .next("With several ports on one subnet, another may have answered ARP: set arp_ignore=1 and arp_announce=2 there")
+    let summary =
+        format!("Nothing on {} listens on that RDMA address and port", context.there.name);
+    Finding::new("cm.no-listener", Cause::NO_LISTENER, summary)
+        .confidence(Confidence::Likely)
+        .next_command("See what does listen there", "rdma resource show cm_id")
+        .next("With several ports on one subnet, another may have answered ARP: set arp_ignore=1 and arp_announce=2 there")
 }
 
 fn rejected(context: &FailureContext<'_>) -> Finding {
     let other = &context.there.name;
-    Finding::new(
-        "TODO",
-        Cause::REJECTED_BY_PEER,
-        format!("The program on {other} refused the connection, or exited before it accepted"),
-    )
-    .next("Read that program's output")
+    let summary =
+        format!("The program on {other} refused the connection, or exited before it accepted");
+    Finding::new("cm.rejected-by-program", Cause::REJECTED_BY_PEER, summary)
+        .next("Read that program's output")
 }
 
+/// For a rejection by the other end's connection manager, and not by its program.
 fn rejected_for(reason: i32, context: &FailureContext<'_>) -> Finding {
     let why = match cm::reject_reason(reason) {
         Some(name) => format!(", with reason {reason} ({name})"),
         None if reason == 0 => String::new(),
         None => format!(", with status {reason}"),
     };
-    let step = match cm::reject_reason(reason).unwrap_or_default() {
-        "stale conn" => {
-            "It still holds an old connection to this queue pair: try again in a minute"
-        }
-        "timeout" => "It waited too long for this end: see whether either host is overloaded",
-        "no resources" | "no QP" => "See what it has run out of: rdma resource show",
-        "invalid GID" | "invalid LID" => {
-            "It does not know the address used. See its addresses, there: rdmalens doctor"
-        }
-        "invalid MTU" => "Give both ports the same MTU",
-        "insufficient resp resources" => "Ask for a lower initiator_depth",
-        _ => "Read the program's output there, and the kernel's log: dmesg | tail",
-    };
     let summary = format!("{} rejected the connection{why}", context.there.subject());
-    Finding::new("TODO", Cause::REJECTED_BY_PEER, summary).next(step)
+    let finding = Finding::new("cm.rejected", Cause::REJECTED_BY_PEER, summary);
+    match reason {
+        cm::STALE_CONNECTION => finding
+            .next("It still holds an old connection to this queue pair: try again in a minute"),
+        cm::TIMEOUT => {
+            finding.next("It waited too long for this end: see whether either host is overloaded")
+        }
+        cm::NO_RESOURCES | cm::NO_QP => {
+            finding.next_command("See what it has run out of", "rdma resource show")
+        }
+        cm::INVALID_GID | cm::INVALID_LID => finding.next_command(
+            "It does not know the address used. See its addresses, there",
+            "rdmalens doctor",
+        ),
+        cm::INVALID_MTU => finding.next("Give both ports the same MTU"),
+        cm::NO_RESPONDER_RESOURCES => finding.next("Ask for a lower initiator_depth"),
+        _ => finding
+            .next_command("Read the program's output there, and the kernel's log", "dmesg | tail"),
+    }
 }
 
+/// Explains a uDAPL event, which comes with its full name.
 pub(super) fn dat(event: &str, context: &FailureContext<'_>) -> Finding {
     let name = event.trim_start_matches("DAT_CONNECTION_EVENT_");
     match name.trim_start_matches("DAT_ASYNC_ERROR_") {
         "NON_PEER_REJECTED" => no_listener(context),
         "PEER_REJECTED" => rejected(context),
-        "UNREACHABLE" | "TIMED_OUT" => unreachable(
-            format!("{} got no answer to a connection request", context.here.subject()),
-            context,
-        ),
-        "BROKEN" | "DISCONNECTED" | "ACCEPT_COMPLETION_ERROR" | "EP_BROKEN" => Finding::new(
-            "TODO",
-            Cause::PEER_LOST,
-            format!("A connection to {} broke", context.there.name),
-        )
-        .next("Look for the first error in the output of both ends"),
+        "UNREACHABLE" | "TIMED_OUT" => {
+            let summary =
+                format!("{} got no answer to a connection request", context.here.subject());
+            silence::while_connecting("dat.no-answer", summary, context)
+        }
+        "BROKEN" | "DISCONNECTED" | "ACCEPT_COMPLETION_ERROR" | "EP_BROKEN" => {
+            let summary = format!("A connection to {} broke", context.there.name);
+            Finding::new("dat.connection-broken", Cause::PEER_LOST, summary)
+                .next("Look for the first error in the output of both ends")
+        }
         "EVD_OVERFLOW" => overrun(context),
         "IA_CATASTROPHIC" => adapter_failure(context),
         _ => unexpected(event, context),
     }
 }
 
+/// Explains an `ibv_event_type`.
 pub(super) fn asynchronous(event: u32, context: &FailureContext<'_>) -> Finding {
     let who = &context.here.name;
-    match events::name(event) {
-        "CQ_ERR" => overrun(context).confidence(Confidence::Likely),
-        "DEVICE_FATAL" => adapter_failure(context),
-        "PORT_ERR" => port_down(context),
-        "QP_REQ_ERR" => {
-            Finding::new("TODO", Cause::INVALID_REQUEST, format!("A peer sent {who} an invalid request"))
+    let changed = |what| {
+        Finding::new("event.port-changed", Cause::FABRIC_CHANGED, format!("The {what} of a port on {who} changed"))
+            .severity(Severity::Warning)
+            .next("If connections failed then, see who changed it: the subnet manager's log, or on RoCE the host's network service")
+    };
+    let shut_down = |queue| {
+        let summary = format!("The adapter of {who} shut a {queue} down, and did not say why");
+        Finding::new("event.queue-shut-down", Cause::CALL_FAILED, summary)
+            .next_command("See whether the kernel says why", "dmesg | tail")
+    };
+    match event {
+        CQ_ERR => overrun(context).confidence(Confidence::Likely),
+        DEVICE_FATAL => adapter_failure(context),
+        PORT_ERR => port_down(context),
+        QP_REQ_ERR => {
+            let summary = format!("A peer sent {who} an invalid request");
+            Finding::new("event.invalid-request", Cause::INVALID_REQUEST, summary)
                 .next("Find status 9 in the peer's log, and compare the two ends' path MTUs and message sizes")
         }
-        "QP_ACCESS_ERR" => Finding::new("TODO", 
-            Cause::REMOTE_ACCESS,
-            format!("A peer tried to reach memory on {who} with a bad key, range or right"),
-        )
-        .confidence(Confidence::Likely)
-        .next("See whether memory was freed here while the peer, whose log has status 10, still used it"),
-        name @ ("LID_CHANGE" | "PKEY_CHANGE" | "SM_CHANGE" | "GID_CHANGE" | "DEVICE_SPEED_CHANGE") => {
-            let what = match name {
-                "LID_CHANGE" => "LID",
-                "PKEY_CHANGE" => "partition table",
-                "SM_CHANGE" => "subnet manager",
-                "GID_CHANGE" => "GID table",
-                _ => "speed",
-            };
-            Finding::new("TODO", Cause::FABRIC_CHANGED, format!("The {what} of a port on {who} changed"))
-                .severity(Severity::Warning)
-                .next("If connections failed then, see who changed it: the subnet manager's log, or on RoCE the host's network service")
+        QP_ACCESS_ERR => {
+            let summary =
+                format!("A peer tried to reach memory on {who} with a bad key, range or right");
+            Finding::new("event.access-error", Cause::REMOTE_ACCESS, summary)
+                .confidence(Confidence::Likely)
+                .next("See whether memory was freed here while the peer, whose log has status 10, still used it")
         }
-        name @ ("QP_FATAL" | "SRQ_ERR") => {
-            let queue = if name == "QP_FATAL" { "queue pair" } else { "shared receive queue" };
-            Finding::new("TODO", Cause::CALL_FAILED, format!("The adapter of {who} shut a {queue} down, and did not say why"))
-                .next("See whether the kernel says why: dmesg | tail")
-        }
-        name => unexpected(&format!("IBV_EVENT_{name}"), context),
+        LID_CHANGE => changed("LID"),
+        PKEY_CHANGE => changed("partition table"),
+        SM_CHANGE => changed("subnet manager"),
+        GID_CHANGE => changed("GID table"),
+        DEVICE_SPEED_CHANGE => changed("speed"),
+        QP_FATAL => shut_down("queue pair"),
+        SRQ_ERR => shut_down("shared receive queue"),
+        _ => unexpected(&format!("IBV_EVENT_{}", events::name(event)), context),
     }
 }
 
@@ -202,7 +208,7 @@ pub(super) fn complaint(complaint: Complaint, context: &FailureContext<'_>) -> F
         Complaint::LockedMemory => calls::memlock(context),
         Complaint::NoAnswer => {
             let summary = format!("{who} timed out waiting for {}", context.there.name);
-            silence::at_stage(summary, Stage::Transfer, context)
+            silence::while_sending("log.timeout", summary, context)
         }
         Complaint::NoServer => Finding::new("TODO", Cause::NO_LISTENER, format!("{who} could not reach the server's TCP port"))
             .confidence(Confidence::Likely)
@@ -230,24 +236,20 @@ pub(super) fn complaint(complaint: Complaint, context: &FailureContext<'_>) -> F
 }
 
 fn overrun(context: &FailureContext<'_>) -> Finding {
-    Finding::new(
-        "TODO",
-        Cause::QUEUE_OVERRUN,
-        format!(
-            "A completion queue on {} overflowed, which stops its queue pairs",
-            context.here.name
-        ),
-    )
-    .next("Make it as deep as all the send and receive queues that feed it, or poll it sooner")
+    let who = &context.here.name;
+    let summary = format!("A completion queue on {who} overflowed, which stops its queue pairs");
+    Finding::new("event.queue-overrun", Cause::QUEUE_OVERRUN, summary)
+        .next("Make it as deep as all the send and receive queues that feed it, or poll it sooner")
 }
 
 pub(super) fn adapter_failure(context: &FailureContext<'_>) -> Finding {
-    Finding::new("TODO", Cause::ADAPTER_FAILURE, format!("The adapter on {} failed", context.here.name))
-        .next("Keep the driver's report, for the maker: dmesg -T")
+    let summary = format!("The adapter on {} failed", context.here.name);
+    Finding::new("event.adapter-failure", Cause::ADAPTER_FAILURE, summary)
+        .next_command("Keep the driver's report, for the maker", "dmesg -T")
         .next("Reload the driver or reboot. If it comes back, check cooling, the PCIe slot and the firmware")
 }
 
-/// Alone, it may be a spare port.
+/// If nothing else failed, the port may be a spare one.
 fn port_down(context: &FailureContext<'_>) -> Finding {
     let is_alone = !context.symptoms.iter().any(|symptom| {
         !matches!(symptom, Symptom::Async(_) | Symptom::Complaint(Complaint::PortDown))

@@ -1,23 +1,28 @@
-//! From one symptom of failure to a finding. Failed runs and logs go through the same rules.
+//! Turns one symptom into a finding. Our own failed runs, logs and profiles all use these rules.
 
-pub(crate) mod calls;
+mod calls;
 mod completions;
 mod context;
 mod events;
 mod silence;
 
+pub(crate) use calls::out_of_files;
 pub(crate) use context::{EndFacts, FailureContext, LogFacts, Program, RelatedLine};
-use model::Finding;
+use model::call::FailedCall;
 use model::symptom::Symptom;
+use model::{Cause, Confidence, Finding};
 pub(crate) use silence::change_of_fabric;
 
 use model::codes;
 
+/// The caller adds the first line of evidence, which says where the symptom was seen.
 pub(crate) fn judge(symptom: &Symptom, context: &FailureContext<'_>) -> Finding {
     match symptom {
         Symptom::Completion(completion) => completions::judge(completion, context),
-        Symptom::Call { call, errno } => calls::system(call, *errno, context),
-        Symptom::DatCall { call, code } => calls::dat(call, code, context),
+        Symptom::Call { call, errno } => {
+            calls::with_errno(&FailedCall::named(call), *errno, context)
+        }
+        Symptom::DatCall { call, code } => calls::dat(&FailedCall::named(call), code, context),
         Symptom::Cm { event, status } => events::cm(event, *status, context),
         Symptom::Async(event) => events::asynchronous(*event, context),
         Symptom::DatEvent(event) => events::dat(event, context),
@@ -26,23 +31,22 @@ pub(crate) fn judge(symptom: &Symptom, context: &FailureContext<'_>) -> Finding 
     }
 }
 
-/// One status serves many calls, so no reading of it is certain.
+/// Many calls share each NetworkDirect status, so its meaning is never certain.
 fn network_direct(code: u32) -> Finding {
     let known = codes::network_direct::of_code(code).and_then(|it| Some((it.cause.clone()?, it)));
     let Some((cause, status)) = known else {
-        return Finding::new(
-            "TODO",
-            model::Cause::CALL_FAILED,
-            format!("NetworkDirect failed with {code:#010x}"),
-        );
+        let summary = format!("NetworkDirect failed with {code:#010x}");
+        return Finding::new("network-direct.unexplained", Cause::CALL_FAILED, summary);
     };
-    Finding::new("TODO", cause, status.summary)
-        .confidence(model::Confidence::Likely)
+    Finding::new("network-direct.status", cause, status.summary)
+        .confidence(Confidence::Likely)
         .next(status.next)
 }
 
+/// Explains a wait of ours that reached its deadline. `doing` is a phrase such as "connecting".
 pub(crate) fn no_answer(doing: &str, context: &FailureContext<'_>) -> Finding {
-    silence::unreachable(format!("{} got no answer while {doing}", context.here.subject()), context)
-        .confidence(model::Confidence::Likely)
+    let summary = format!("{} got no answer while {doing}", context.here.subject());
+    silence::while_connecting("run.no-answer", summary, context)
+        .confidence(Confidence::Likely)
         .next("If the network only loses packets, give it longer: --timeout 60s")
 }

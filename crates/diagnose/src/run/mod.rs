@@ -6,6 +6,7 @@
 mod faults;
 mod ssh;
 
+use model::codes::dat;
 use model::codes::vendor::Maker;
 use model::symptom::{Completion, Symptom};
 use model::{Cause, Fault, Finding, Observation, Role, finding, units};
@@ -17,8 +18,8 @@ use crate::run_context::RunContext;
 /// server runs out of memory, and the client is then rejected. Those others become its evidence.
 pub fn explain_faults(seen: &[Observation], run: &RunContext<'_>) -> Vec<Finding> {
     let symptoms: Vec<Symptom> = seen.iter().filter_map(|seen| symptom(&seen.fault)).collect();
-    let telling = seen.iter().filter(|seen| seen.fault != Fault::Stopped);
-    let mut each: Vec<Finding> = telling.map(|seen| interpret(seen, &symptoms, run)).collect();
+    let with_reason = seen.iter().filter(|seen| seen.fault != Fault::Stopped);
+    let mut each: Vec<Finding> = with_reason.map(|seen| interpret(seen, &symptoms, run)).collect();
     if each.is_empty() && !seen.is_empty() {
         let summary = "The other end stopped the test without saying why";
         return vec![Finding::new("run.stopped", Cause::PEER_LOST, summary)];
@@ -124,7 +125,9 @@ fn end_facts(run: &RunContext<'_>, role: Role) -> EndFacts {
 fn symptom(fault: &Fault) -> Option<Symptom> {
     Some(match fault.clone() {
         Fault::Call { call, errno } => Symptom::Call { call, errno: Some(errno) },
-        Fault::DatCall { call, text, .. } => Symptom::DatCall { call, code: text },
+        Fault::DatCall { call, code, text } => {
+            Symptom::DatCall { call, code: dat::type_name(code).unwrap_or(text) }
+        }
         Fault::CmEvent { event, status } => Symptom::Cm { event, status },
         Fault::DatEvent { event } => Symptom::DatEvent(event),
         Fault::AsyncEvent { event } => Symptom::Async(event),

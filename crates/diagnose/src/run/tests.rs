@@ -91,7 +91,7 @@ fn a_run_over_ssh_is_repeated_over_ssh() {
         };
         assert_eq!(context.rerun("connect"), format!("rdmalens connect me@node2 {flags}"));
         let step = failure_context(&context, Role::Client).retest_step();
-        assert_eq!(step, format!("Test that path: rdmalens check me@node2 {flags}"));
+        assert_eq!(step.to_string(), format!("Test that path: rdmalens check me@node2 {flags}"));
     }
 }
 
@@ -101,7 +101,7 @@ fn retries_towards_a_dead_peer_are_evidence_and_no_loss() {
     hosts[0].counters.insert("completer_retry_err".into(), 7);
     let unanswered = Fault::NoAnswer { doing: "connecting".into(), ns: 1 };
     for (fault, expected) in [
-        (Fault::peer_lost("it said nothing"), &["peer-lost"][..]),
+        (Fault::peer_silent(1), &["peer-lost"][..]),
         (unanswered, &["peer-unreachable", "packet-loss"]),
     ] {
         let mut findings = diagnose(&hosts, &[(Role::Client, fault)]);
@@ -117,8 +117,18 @@ fn retries_towards_a_dead_peer_are_evidence_and_no_loss() {
 fn a_bad_cable_stands_beside_a_dead_peer() {
     let mut hosts = hosts(None);
     hosts[0].counters.insert("symbol_error".into(), 7);
-    let mut findings = diagnose(&hosts, &[(Role::Client, Fault::peer_lost("it said nothing"))]);
+    let mut findings = diagnose(&hosts, &[(Role::Client, Fault::peer_silent(1))]);
     findings.extend(counter_findings(&hosts, Audience::OurCommand));
     fold_retries(&mut findings);
     assert!(findings[1].next_steps[0].to_string().contains("cable"), "{findings:?}");
+}
+
+#[test]
+fn a_longer_timeout_is_advised_only_for_silence() {
+    let advises_it = |fault| {
+        let steps = explain_fault(Role::Client, fault).next_steps;
+        steps.iter().any(|step| step.text.contains("--timeout"))
+    };
+    assert!(advises_it(Fault::peer_silent(1)));
+    assert!(!advises_it(Fault::peer_lost("it closed the control connection")));
 }

@@ -8,6 +8,22 @@ pub fn is_failure(event: &str) -> bool {
 
 pub const INVALID_SERVICE_ID: i32 = 8;
 pub const CONSUMER_DEFINED: i32 = 28;
+/// The other end has no queue pair for the connection.
+pub const NO_QP: i32 = 1;
+/// The other end has run out of something else.
+pub const NO_RESOURCES: i32 = 3;
+/// The other end gave up waiting for us.
+pub const TIMEOUT: i32 = 4;
+/// The other end still has a connection to this queue pair.
+pub const STALE_CONNECTION: i32 = 10;
+/// The other end does not have the GID that was asked for.
+pub const INVALID_GID: i32 = 12;
+/// The other end does not have the LID that was asked for.
+pub const INVALID_LID: i32 = 13;
+/// The other end cannot use the path MTU.
+pub const INVALID_MTU: i32 = 26;
+/// The other end cannot serve that many reads and atomics at once.
+pub const NO_RESPONDER_RESOURCES: i32 = 27;
 
 /// From reason 1 on. There is no 34.
 const REJECT_REASONS: [&str; 35] = [

@@ -1,5 +1,32 @@
 //! `ibv_event_type`.
 
+/// `IBV_EVENT_CQ_ERR`.
+pub const CQ_ERR: u32 = 0;
+/// `IBV_EVENT_QP_FATAL`.
+pub const QP_FATAL: u32 = 1;
+/// `IBV_EVENT_QP_REQ_ERR`.
+pub const QP_REQ_ERR: u32 = 2;
+/// `IBV_EVENT_QP_ACCESS_ERR`.
+pub const QP_ACCESS_ERR: u32 = 3;
+/// `IBV_EVENT_DEVICE_FATAL`.
+pub const DEVICE_FATAL: u32 = 8;
+/// `IBV_EVENT_PORT_ERR`.
+pub const PORT_ERR: u32 = 10;
+/// `IBV_EVENT_LID_CHANGE`.
+pub const LID_CHANGE: u32 = 11;
+/// `IBV_EVENT_PKEY_CHANGE`.
+pub const PKEY_CHANGE: u32 = 12;
+/// `IBV_EVENT_SM_CHANGE`.
+pub const SM_CHANGE: u32 = 13;
+/// `IBV_EVENT_SRQ_ERR`.
+pub const SRQ_ERR: u32 = 14;
+/// `IBV_EVENT_GID_CHANGE`.
+pub const GID_CHANGE: u32 = 18;
+/// `IBV_EVENT_WQ_FATAL`.
+pub const WQ_FATAL: u32 = 19;
+/// `IBV_EVENT_DEVICE_SPEED_CHANGE`.
+pub const DEVICE_SPEED_CHANGE: u32 = 20;
+
 /// By number: the name without `IBV_EVENT_`, then libibverbs's words and the kernel's.
 pub const ALL: [(&str, &[&str]); 21] = [
     ("CQ_ERR", &["CQ error"]),

@@ -120,14 +120,13 @@ pub(super) fn status(dat: &Dat, call: &str, code: DAT_RETURN) -> Result<(), Faul
 
 #[cold]
 fn failure(dat: &Dat, call: &str, code: DAT_RETURN) -> Fault {
-    let call = call.to_owned();
     if code & DAT_TYPE_MASK == DAT_CONN_QUAL_IN_USE {
-        return Fault::Call { call, errno: libc::EADDRINUSE };
+        return Fault::call_with_errno(call, libc::EADDRINUSE);
     }
     // A provider that is out of file descriptors reports anything from a bad address to an internal
     // error. Report the real reason instead.
     if let Err(Fault::Call { errno, .. }) = crate::ensure_spare_files() {
-        return Fault::Call { call, errno };
+        return Fault::call_with_errno(call, errno);
     }
     let mut parts = [ptr::null(); 2];
     let [kind, detail] = &mut parts;
@@ -136,7 +135,7 @@ fn failure(dat: &Dat, call: &str, code: DAT_RETURN) -> Fault {
     // SAFETY: each that it has set is to a static string.
     let text = |part: *const c_char| unsafe { CStr::from_ptr(part) }.to_string_lossy();
     let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_null()).map(text).collect();
-    Fault::DatCall { call, code, text: parts.join(" ").trim().to_owned() }
+    Fault::dat_call(call, code, parts.join(" ").trim().to_owned())
 }
 
 /// Owns any uDAPL object, and holds the function that frees it.

@@ -142,8 +142,7 @@ impl CompletionQueue {
         // SAFETY: `WorkCompletion` is an `ibv_wc`, and the provider fills no more than it is told.
         let count =
             unsafe { (self.poll)(self.raw.as_ptr(), room.len() as i32, room.as_mut_ptr().cast()) };
-        room.get(..count as usize)
-            .ok_or_else(|| Fault::Call { call: "ibv_poll_cq".into(), errno: libc::EIO })
+        room.get(..count as usize).ok_or_else(|| Fault::call_with_errno("ibv_poll_cq", libc::EIO))
     }
 
     /// The device that the queue was made on.

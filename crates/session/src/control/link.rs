@@ -196,8 +196,7 @@ impl Shared {
                 }
             }
             if last_heard.elapsed() >= timeout {
-                let silence = units::round_time(units::nanos(timeout));
-                return Err(Fault::peer_lost(format!("it said nothing for {silence}")));
+                return Err(Fault::peer_silent(units::nanos(timeout)));
             }
             if last_heartbeat.elapsed() >= interval
                 && (self.flags.take_alive() || self.is_always_alive.load(Relaxed))

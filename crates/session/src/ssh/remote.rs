@@ -98,9 +98,7 @@ impl SshProcess {
                 let systems = Box::new([format!("Linux {machine}"), system]);
                 Fault::NotInstalled { host, binary: own_path(), systems }
             }
-            (None, Some(status)) => {
-                Fault::SshEnded { host, status: status.code(), last_words: self.last_words() }
-            }
+            (None, Some(status)) => Fault::ssh_ended(host, status.code(), self.last_words()),
             (None, None) if self.started.elapsed() > patience => {
                 Fault::SshSilent { host, ns: units::nanos(patience), last_words: self.last_words() }
             }
