@@ -8,6 +8,7 @@ mod fuzz_task;
 mod gpu_nodes_task;
 mod lab_task;
 mod logs_task;
+mod machines_task;
 mod test_task;
 
 use std::path::PathBuf;
@@ -53,6 +54,8 @@ enum Task {
     Dist(dist::Arguments),
     /// Check `rdmalens explain` against a folder of logs with an index.json
     Logs { folder: PathBuf },
+    /// Check `doctor`'s rules against a folder of sysfs trees with an index.json
+    Machines { folder: PathBuf },
     /// Fuzz the parsers, one after another, installing cargo-fuzz if it is missing
     Fuzz(fuzz_task::Arguments),
     /// Check the code with rustfmt and clippy
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Dist(arguments) => dist::run(&arguments),
         Task::Logs { folder } => logs_task::run(&folder),
+        Task::Machines { folder } => machines_task::run(&folder),
         Task::Fuzz(arguments) => fuzz_task::run(&arguments),
         Task::Docs => cargo::run(
             cargo::command(

@@ -65,7 +65,7 @@ pub use compare::compare;
 pub use conditions::{
     ignored_settings, mtu_mismatch, open_server, refused_connections, shared_server,
 };
-pub use doctor::{compare_ends, judge_machines, only_large_messages_fail};
+pub use doctor::{compare_ends, judge_machines, judge_snapshot, only_large_messages_fail};
 pub use drop_in::{DropInFailure, DropInRun};
 pub use fallback::{refuse_tcp_fallback, tcp_fallback};
 pub use gate::judge;

@@ -4,6 +4,10 @@ use model::machine::{Counters, Port, PortName};
 use model::path::PathEnd;
 use model::{Fault, Path, Role, Via};
 
+use crate::counters::{counters, interface_counters, port_counters, rises};
+use crate::live::{is_down, is_management_queue_dead};
+use crate::load::ip_counters;
+
 /// Watches the counters of one end of a path during a test.
 pub struct CounterWatch<'a> {
     end: &'a PathEnd,
@@ -14,15 +18,12 @@ pub struct CounterWatch<'a> {
 /// The counters of the RDMA port, or of TCP or UDP, together with those of the interface.
 fn read(end: &PathEnd, via: Via) -> Counters {
     let mut counters = match &end.rdma {
-        Some(rdma) => crate::counters(&rdma.name),
-        None => crate::ip_counters()
-            .into_iter()
-            .filter(|(name, _)| name.starts_with(via.name()))
-            .collect(),
+        Some(rdma) => counters(&rdma.name),
+        None => {
+            ip_counters().into_iter().filter(|(name, _)| name.starts_with(via.name())).collect()
+        }
     };
-    counters.extend(
-        end.address.iter().flat_map(|address| crate::interface_counters(&address.interface)),
-    );
+    counters.extend(end.address.iter().flat_map(|address| interface_counters(&address.interface)));
     counters
 }
 
@@ -40,7 +41,7 @@ impl<'a> CounterWatch<'a> {
 
     /// Returns how far each counter rose, and a fault if the port itself has one.
     pub fn finish(&self, has_failed: bool) -> (Counters, Option<Fault>) {
-        let rises = crate::rises(&self.before, &read(self.end, self.via));
+        let rises = rises(&self.before, &read(self.end, self.via));
         let cm_failed = has_failed && self.via == Via::Cm;
         let fault = self.end.rdma.as_ref().and_then(|it| port_fault(&it.name, &rises, cm_failed));
         (rises, fault)
@@ -51,12 +52,12 @@ impl<'a> CounterWatch<'a> {
 /// unreliable transport, requests do not even fail.
 fn port_fault(name: &PortName, rises: &Counters, cm_failed: bool) -> Option<Fault> {
     let port = name.to_string();
-    if crate::is_down(name) {
+    if is_down(name) {
         Some(Fault::LinkDown { port, state: "is down".into() })
     } else if rises.contains_key("link_downed") {
         Some(Fault::LinkDown { port, state: "went down and came up again".into() })
     } else {
-        let is_dead = cm_failed && crate::is_management_queue_dead(name);
+        let is_dead = cm_failed && is_management_queue_dead(name);
         is_dead.then_some(Fault::ManagementQueueDead { port })
     }
 }
@@ -69,7 +70,7 @@ pub struct PortsWatch<'a>(Vec<(&'a Port, Counters)>);
 impl<'a> PortsWatch<'a> {
     /// Takes the first reading of each port.
     pub fn start(ports: impl Iterator<Item = &'a Port>) -> Self {
-        Self(ports.map(|port| (port, crate::port_counters(port))).collect())
+        Self(ports.map(|port| (port, port_counters(port))).collect())
     }
 
     /// The ports that were given to [`Self::start`].
@@ -83,7 +84,7 @@ impl<'a> PortsWatch<'a> {
         for (port, before) in
             self.0.iter().filter(|(port, _)| device.is_none_or(|name| port.name.device == name))
         {
-            for (name, rise) in crate::rises(before, &crate::port_counters(port)) {
+            for (name, rise) in rises(before, &port_counters(port)) {
                 *sum.entry(name).or_default() += rise;
             }
         }

@@ -1,9 +1,10 @@
-//! Pause frames: whether an Ethernet driver uses them, and its statistics, which alone count them.
+//! Asks an Ethernet driver about pause frames, as `ethtool -a` and `ethtool -S` do.
 
 use std::os::fd::AsRawFd;
 
 use model::machine::Counters;
 
+// From linux/ethtool.h.
 const GPAUSEPARAM: u32 = 0x12;
 const GSTRINGS: u32 = 0x1b;
 const GSTATS: u32 = 0x1d;
@@ -11,25 +12,21 @@ const GSSET_INFO: u32 = 0x37;
 const STATS_SET: u32 = 1;
 const NAME_WORDS: usize = 8;
 
-/// By name. Empty if the driver has none.
-pub(crate) fn statistics(interface: &str) -> Counters {
-    read(interface).unwrap_or_default()
-}
-
-/// Whether it sends or obeys pause frames that stop all traffic.
-pub(crate) fn pauses(interface: &str) -> Option<bool> {
-    // The first word is whether they are negotiated.
+/// Whether the interface sends or obeys the pause frames that stop all priorities at once.
+pub fn uses_pause_frames(interface: &str) -> Option<bool> {
+    // The first word only says whether they are negotiated. The others are for the two directions.
     Some(ask(interface, &[GPAUSEPARAM], 3)?[1..] != [0, 0])
 }
 
-fn read(interface: &str) -> Option<Counters> {
-    // The mask is 64 bits wide, and comes back with the count behind it.
+/// The driver's own counters, by name. No file in sysfs counts pause frames.
+pub fn statistics(interface: &str) -> Option<Counters> {
+    // The request has a 64-bit mask of the sets that we ask about. The answer adds their sizes.
     let mask = (1u64 << STATS_SET).to_ne_bytes();
     let mask = mask.as_chunks().0.iter().copied().map(u32::from_ne_bytes);
     let header: Vec<u32> = [GSSET_INFO, 0].into_iter().chain(mask).collect();
     let count = ask(interface, &header, 1)?[0];
-    // Older kernels fill in as many as the driver has by then, whatever room we say there is. A
-    // driver's count changes with its number of queues, so leave room for far more.
+    // Older kernels write all the counters that the driver has, whatever count we pass. That number
+    // changes with the number of queues, so we leave room for far more.
     let room = count as usize + (1 << 16);
     let names = ask(interface, &[GSTRINGS, STATS_SET, count], room * NAME_WORDS)?;
     let values = ask(interface, &[GSTATS, count], room * 2)?;
@@ -44,7 +41,7 @@ fn read(interface: &str) -> Option<Counters> {
         .collect()
 }
 
-/// Sends a command's `header`, and returns the `words` behind it as the kernel left them.
+/// Sends a command's `header`, and returns the `words` after it, which the kernel has filled in.
 fn ask(interface: &str, header: &[u32], words: usize) -> Option<Vec<u32>> {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None).ok()?;
     let mut buffer = vec![0u32; header.len() + words];
@@ -59,5 +56,9 @@ fn ask(interface: &str, header: &[u32], words: usize) -> Option<Vec<u32>> {
     // SAFETY: the name is terminated, and the buffer has room for all that the kernel writes.
     let returned =
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
+    if returned != 0 {
+        let error = std::io::Error::last_os_error();
+        log::debug!("ethtool command {:#x} failed on {interface}: {error}", header[0]);
+    }
     (returned == 0).then(|| buffer.split_off(header.len()))
 }

@@ -1,33 +1,32 @@
-//! The machine's CPUs, memory and IP counters as they stand.
+//! How busy the whole machine is: its CPUs, its memory, and its IP counters.
 
-use std::fs::read_to_string;
 use std::time::Duration;
 
 use model::machine::Counters;
+use procfs::{Current, CurrentSI, KernelStats, Meminfo};
 
-/// Time that all CPUs together have spent working since boot, to the nearest tick.
+/// The time that all CPUs together have spent working since boot, to the nearest clock tick.
 pub fn busy_time() -> Option<Duration> {
-    let stat = read_to_string("/proc/stat").ok()?;
-    let ticks: Vec<u64> =
-        stat.lines().next()?.split_whitespace().filter_map(|n| n.parse().ok()).collect();
-    let &[user, nice, system, _idle, _iowait, irq, softirq, ..] = &ticks[..] else { return None };
-    let busy = (user + nice + system + irq + softirq) as f64;
-    Some(Duration::from_secs_f64(busy / rustix::param::clock_ticks_per_second() as f64))
+    let cpu = KernelStats::current().ok()?.total;
+    let ticks = cpu.user + cpu.nice + cpu.system + cpu.irq? + cpu.softirq?;
+    Some(Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64))
 }
 
-/// What could be had without swapping.
+/// How many bytes a program could allocate without making the machine swap.
 pub fn available_memory() -> Option<u64> {
-    let meminfo = read_to_string("/proc/meminfo").ok()?;
-    let line = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+    Meminfo::current()
+        .inspect_err(|error| log::debug!("/proc/meminfo: {error}"))
+        .ok()?
+        .mem_available
 }
 
-/// TCP's retransmissions and UDP's drops, for the whole machine.
+/// TCP's retransmissions and UDP's drops, for the whole network namespace.
 pub fn ip_counters() -> Counters {
-    parse_snmp(&read_to_string("/proc/net/snmp").unwrap_or_default())
+    parse_snmp(&crate::files::read("/proc/net/snmp").unwrap_or_default())
 }
 
-/// Each protocol has a line of names and then one of values.
+/// Each protocol has a line of names and then a line of values. We do not use `procfs` here,
+/// because it refuses the whole file if the kernel lacks any one counter, such as UDP-Lite's.
 fn parse_snmp(text: &str) -> Counters {
     let lines: Vec<&str> = text.lines().collect();
     let mut counters = Counters::new();

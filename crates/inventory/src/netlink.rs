@@ -5,81 +5,79 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use model::machine::PortName;
+use netlink_packet_core::{
+    DefaultNla, Emitable, NLA_HEADER_SIZE, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+    NetlinkBuffer, NlasIterator, parse_u8, parse_u32,
+};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
-const HEADER_BYTES: usize = 16;
-/// The top two bits of an attribute's type are flags.
-const TYPE_MASK: u16 = 0x3fff;
-
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    let mut bytes = [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
-    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    let attribute = DefaultNla::new(kind, value.to_vec());
+    let mut bytes = vec![0; attribute.buffer_len()];
+    attribute.emit(&mut bytes);
     bytes
 }
 
-/// The values of the attributes of one `kind`.
-fn all(mut bytes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
-    let each = std::iter::from_fn(move || {
-        let &[a, b, c, d] = bytes.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([a, b]));
-        let value = bytes.get(4..length)?;
-        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some((u16::from_ne_bytes([c, d]) & TYPE_MASK, value))
-    });
-    each.filter(move |(its, _)| *its == kind).map(|(_, value)| value)
+/// The values of those attributes in `bytes` that are of one `kind`.
+fn all(bytes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
+    let wanted = NlasIterator::new(bytes).flatten().filter(move |it| it.kind() == kind);
+    wanted.map(|it| &it.into_inner()[NLA_HEADER_SIZE..it.length().into()])
 }
 
+/// The value of an attribute that is one byte or four bytes wide.
 fn number(bytes: &[u8], kind: u16) -> Option<u32> {
-    match *all(bytes, kind).next()? {
-        [byte] => Some(byte.into()),
-        [a, b, c, d] => Some(u32::from_ne_bytes([a, b, c, d])),
-        _ => None,
-    }
+    let value = all(bytes, kind).next()?;
+    parse_u32(value).or_else(|_| parse_u8(value).map(u32::from)).ok()
 }
 
-/// Calls `take` with the body of each answer. `None` if the kernel refused.
+/// Sends one request, and calls `take` with the body of each answer. `flags` is 0 or `NLM_F_DUMP`.
 fn ask(
     protocol: Option<Protocol>,
     kind: u16,
-    is_dump: bool,
+    flags: u16,
     body: &[u8],
     mut take: impl FnMut(&[u8]),
-) -> Option<()> {
-    let socket = rustix::net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::RAW,
-        SocketFlags::CLOEXEC,
-        protocol,
-    )
-    .ok()?;
-    set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(1))).ok()?;
-    let flags = (libc::NLM_F_REQUEST | if is_dump { libc::NLM_F_DUMP } else { 0 }) as u16;
-    let length = (HEADER_BYTES + body.len()) as u32;
-    let request =
-        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body];
-    rustix::net::send(&socket, &request.concat(), SendFlags::empty()).ok()?;
-    let mut room = vec![0; 64 << 10];
-    loop {
-        let (received, _) = rustix::net::recv(&socket, &mut room[..], RecvFlags::empty()).ok()?;
-        let mut rest = &room[..received];
-        while let Some(&[a, b, c, d, e, f]) = rest.first_chunk() {
-            let length = u32::from_ne_bytes([a, b, c, d]) as usize;
-            match i32::from(u16::from_ne_bytes([e, f])) {
-                libc::NLMSG_ERROR => return None,
-                libc::NLMSG_DONE => return Some(()),
-                _ => take(rest.get(HEADER_BYTES..length)?),
+) {
+    let mut request = NetlinkBuffer::new([&[0; size_of::<libc::nlmsghdr>()], body].concat());
+    request.set_length(request.buffer.len() as u32);
+    request.set_message_type(kind);
+    request.set_flags(NLM_F_REQUEST | flags);
+    let mut exchange = || -> std::io::Result<()> {
+        let (family, on_exec) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
+        let socket = rustix::net::socket_with(family, SocketType::RAW, on_exec, protocol)?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(1)))?;
+        rustix::net::send(&socket, &request.buffer, SendFlags::empty())?;
+        let mut room = vec![0; 64 << 10];
+        loop {
+            let (received, _) = rustix::net::recv(&socket, &mut room[..], RecvFlags::empty())?;
+            let mut rest = &room[..received];
+            while let Ok(message) = NetlinkBuffer::new_checked(rest) {
+                match message.message_type() {
+                    NLMSG_ERROR => return Err(errno_of(message.payload())),
+                    NLMSG_DONE => return Ok(()),
+                    _ => take(message.payload()),
+                }
+                rest =
+                    rest.get(message.length().next_multiple_of(4) as usize..).unwrap_or_default();
             }
-            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+            if flags != NLM_F_DUMP || received == 0 {
+                return Ok(());
+            }
         }
-        if !is_dump || received == 0 {
-            return Some(());
-        }
-    }
+    };
+    exchange().unwrap_or_else(|error| log::debug!("netlink request {kind} failed: {error}"));
 }
 
-/// The state of each port's queue pair 1, as `rdma resource show qp` has it.
-pub(crate) fn management_queues() -> BTreeMap<PortName, &'static str> {
+/// An error message begins with a negative errno.
+fn errno_of(body: &[u8]) -> std::io::Error {
+    let code = body.first_chunk().map_or(0, |bytes| i32::from_ne_bytes(*bytes));
+    std::io::Error::from_raw_os_error(code.wrapping_neg())
+}
+
+/// The state of each port's queue pair 1, as `rdma resource show qp` prints it.
+pub fn management_queues() -> BTreeMap<PortName, &'static str> {
+    // From rdma/rdma_netlink.h.
     const DEVICE_GET: u16 = 5 << 10 | 1;
     const QUEUE_PAIR_GET: u16 = 5 << 10 | 10;
     const DEVICE_INDEX: u16 = 1;
@@ -94,38 +92,46 @@ pub(crate) fn management_queues() -> BTreeMap<PortName, &'static str> {
 
     let rdma = Some(rustix::net::netlink::RDMA);
     let (mut devices, mut states) = (Vec::new(), BTreeMap::new());
-    ask(rdma, DEVICE_GET, true, &[], |body| {
+    ask(rdma, DEVICE_GET, NLM_F_DUMP, &[], |body| {
         let name = all(body, DEVICE_NAME).next().map(String::from_utf8_lossy);
         devices.extend(
             number(body, DEVICE_INDEX).zip(name.map(|name| name.trim_end_matches('\0').to_owned())),
         );
     });
     for (index, device) in devices {
-        ask(rdma, QUEUE_PAIR_GET, true, &attribute(DEVICE_INDEX, &index.to_ne_bytes()), |body| {
-            let entries = all(body, QUEUE_PAIRS).flat_map(|table| all(table, QUEUE_PAIR));
-            let managing = entries.filter(|entry| number(entry, TYPE) == Some(GENERAL_SERVICES));
-            states.extend(managing.filter_map(|entry| {
-                let port = number(entry, PORT)?.try_into().ok()?;
-                Some((
-                    PortName { device: device.clone(), port },
-                    *STATES.get(number(entry, STATE)? as usize)?,
-                ))
-            }));
-        });
+        ask(
+            rdma,
+            QUEUE_PAIR_GET,
+            NLM_F_DUMP,
+            &attribute(DEVICE_INDEX, &index.to_ne_bytes()),
+            |body| {
+                let entries = all(body, QUEUE_PAIRS).flat_map(|table| all(table, QUEUE_PAIR));
+                let managing =
+                    entries.filter(|entry| number(entry, TYPE) == Some(GENERAL_SERVICES));
+                states.extend(managing.filter_map(|entry| {
+                    let port = number(entry, PORT)?.try_into().ok()?;
+                    Some((
+                        PortName { device: device.clone(), port },
+                        *STATES.get(number(entry, STATE)? as usize)?,
+                    ))
+                }));
+            },
+        );
     }
     states
 }
 
 /// The index of the interface through which packets from `source` reach `destination`.
-pub(crate) fn route(source: Ipv4Addr, destination: Ipv4Addr) -> Option<u32> {
+pub fn route(source: Ipv4Addr, destination: Ipv4Addr) -> Option<u32> {
     const ROUTE_TYPE_AT: usize = 7;
+    // This is a `struct rtmsg` that asks about two whole addresses.
     let header = [libc::AF_INET as u8, 32, 32, 0, 0, 0, 0, 0, 0, 0, 0, 0];
     let ends = [
         attribute(libc::RTA_DST, &destination.octets()),
         attribute(libc::RTA_SRC, &source.octets()),
     ];
     let mut interface = None;
-    ask(None, libc::RTM_GETROUTE, false, &[&header[..], &ends.concat()].concat(), |body| {
+    ask(None, libc::RTM_GETROUTE, 0, &[&header[..], &ends.concat()].concat(), |body| {
         let is_unicast = body.get(ROUTE_TYPE_AT) == Some(&libc::RTN_UNICAST);
         interface = body
             .get(header.len()..)
@@ -135,8 +141,9 @@ pub(crate) fn route(source: Ipv4Addr, destination: Ipv4Addr) -> Option<u32> {
     interface
 }
 
-/// A bit for each priority that has priority flow control.
-pub(crate) fn priority_flow_control(interface: &str) -> Option<u8> {
+/// The priorities that have priority flow control, as `dcb pfc show` prints them.
+pub fn lossless_priorities(interface: &str) -> Option<Vec<u8>> {
+    // From linux/rtnetlink.h and linux/dcbnl.h.
     const GET_DCB: u16 = 78;
     const IEEE_GET: u8 = 21;
     const INTERFACE_NAME: u16 = 1;
@@ -145,11 +152,11 @@ pub(crate) fn priority_flow_control(interface: &str) -> Option<u8> {
 
     let name = attribute(INTERFACE_NAME, &[interface.as_bytes(), &[0]].concat());
     let mut enabled = None;
-    ask(None, GET_DCB, false, &[&[0, IEEE_GET, 0, 0], &name[..]].concat(), |body| {
+    ask(None, GET_DCB, 0, &[&[0, IEEE_GET, 0, 0], &name[..]].concat(), |body| {
         let ieee = all(body.get(4..).unwrap_or_default(), IEEE);
         enabled = ieee.flat_map(|ieee| all(ieee, IEEE_PFC)).find_map(|pfc| pfc.get(1).copied());
     });
-    enabled
+    enabled.map(|bits| (0..8).filter(|priority| bits >> priority & 1 == 1).collect())
 }
 
 #[cfg(test)]

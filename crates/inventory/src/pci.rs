@@ -4,21 +4,22 @@ use std::path::{Path, PathBuf};
 
 use model::snapshot::{PcieLink, PcieRate};
 
-use super::sysfs::{names_in, read};
+use crate::files::{link_name, names_in, parse, parse_hex, read, read_bytes};
 
-pub(super) const MELLANOX: u16 = 0x15b3;
-pub(super) const NVIDIA: u16 = 0x10de;
-pub(super) const AMD: u16 = 0x1002;
+pub const MELLANOX: u16 = 0x15b3;
+pub const NVIDIA: u16 = 0x10de;
+pub const AMD: u16 = 0x1002;
 
 /// Amazon, Google, Red Hat and VMware. Their hypervisors make up the speeds of their bridges.
 const HYPERVISORS: [u16; 4] = [0x1d0f, 0x1ae0, 0x1b36, 0x15ad];
 
-/// What a function claims that has no real link: QEMU's switch, or an adapter inside a chipset.
+/// A function that has no real link reports this one. QEMU's switch does, and so does an adapter
+/// that is built into a chipset.
 const NO_REAL_LINK: PcieRate = PcieRate { transfers_per_second: 2_500_000_000, lanes: 1 };
 
 /// A PCI function, by its folder under /sys/devices. The folders above it are its bridges.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Function {
+pub struct PciFunction {
     pub folder: PathBuf,
 }
 
@@ -28,17 +29,17 @@ fn is_address(name: &str) -> bool {
     parts.len() == 4 && parts.iter().all(|part| u32::from_str_radix(part, 16).is_ok())
 }
 
-impl Function {
+impl PciFunction {
     fn at(folder: &Path) -> Option<Self> {
         is_address(folder.file_name()?.to_str()?).then(|| Self { folder: folder.to_owned() })
     }
 
-    /// The function that a sysfs link leads to. A sub-function's folder is inside its function's.
+    /// The function that a sysfs link leads to. For a sub-function, it is the function that holds it.
     pub fn behind(link: &Path) -> Option<Self> {
         link.canonicalize().ok()?.ancestors().find_map(Self::at)
     }
 
-    /// Those in `bus`, which is /sys/bus/pci/devices, whose class and subclass are wanted.
+    /// The functions whose class is wanted. `bus` is the folder /sys/bus/pci/devices.
     pub fn all_in(bus: &Path, is_wanted: impl Fn(u16) -> bool) -> Vec<Self> {
         let links = names_in(bus).into_iter().map(|address| bus.join(address));
         let wanted = links.filter(|link| class_of(link).is_some_and(&is_wanted));
@@ -50,35 +51,34 @@ impl Function {
     }
 
     pub fn vendor(&self) -> Option<u16> {
-        number(&self.folder.join("vendor"))?.try_into().ok()
+        parse_hex(self.folder.join("vendor"))
     }
 
-    /// The vendor and the device.
+    /// The vendor id and the device id.
     pub fn model(&self) -> Option<(u16, u16)> {
-        Some((self.vendor()?, number(&self.folder.join("device"))?.try_into().ok()?))
+        Some((self.vendor()?, parse_hex(self.folder.join("device"))?))
     }
 
-    /// Such as `15b3:1021`.
+    /// The vendor id and the device id as `lspci -n` prints them, such as `15b3:1021`.
     pub fn model_name(&self) -> Option<String> {
         self.model().map(|(vendor, device)| format!("{vendor:04x}:{device:04x}"))
     }
 
     pub fn driver(&self) -> Option<String> {
-        let link = std::fs::read_link(self.folder.join("driver")).ok()?;
-        Some(link.file_name()?.to_str()?.to_owned())
+        link_name(self.folder.join("driver"))
     }
 
-    /// The RDMA devices that this network namespace sees on it.
-    pub fn rdma_devices(&self) -> Vec<String> {
-        names_in(self.folder.join("infiniband"))
+    /// A device that belongs to another network namespace is not seen.
+    pub fn has_rdma_device(&self) -> bool {
+        !names_in(self.folder.join("infiniband")).is_empty()
     }
 
-    /// Class and subclass, such as 0x0207.
+    /// The class and the subclass together, such as 0x0207.
     pub fn class(&self) -> Option<u16> {
         class_of(&self.folder)
     }
 
-    /// A BMC's VGA has a display class too, so the vendor decides.
+    /// The class is not enough, because a BMC's display chip has a display class too.
     pub fn is_gpu(&self) -> bool {
         const INTEL: u16 = 0x8086;
         const HABANA: u16 = 0x1da3;
@@ -91,7 +91,8 @@ impl Function {
         )
     }
 
-    /// The physical function of a virtual one, where the machine can see it; otherwise itself.
+    /// For a virtual function, its physical function. A physical function returns itself, and so
+    /// does a virtual one inside a virtual machine, which cannot see its physical function.
     pub fn physical(&self) -> Self {
         Self::behind(&self.folder.join("physfn")).unwrap_or_else(|| self.clone())
     }
@@ -101,7 +102,7 @@ impl Function {
         self.folder.with_extension("") == other.folder.with_extension("")
     }
 
-    /// The physical functions of its card that are of its own model, itself among them.
+    /// The physical functions on the same card that have the same model, this one included.
     pub fn card_functions(&self) -> Vec<Self> {
         let all =
             (0..8).map(|number| Self { folder: self.folder.with_extension(number.to_string()) });
@@ -109,7 +110,7 @@ impl Function {
         all.filter(|it| is_alike(it) && it.physical() == *it).collect()
     }
 
-    /// From the nearest up to the root port.
+    /// The bridges above this function, from the nearest up to the root port.
     pub fn bridges(&self) -> impl Iterator<Item = Self> {
         self.folder.ancestors().skip(1).map_while(Self::at)
     }
@@ -125,11 +126,11 @@ impl Function {
         self.bridges().take_while(|bridge| bridge != switch).collect()
     }
 
-    /// `which` is `current` or `max`.
+    /// `which` is the start of the files' names: `current` or `max`.
     fn link_state(&self, which: &str) -> Option<PcieRate> {
         let speed = read(self.folder.join(format!("{which}_link_speed")))?;
         let giga: f64 = speed.split_once(" GT/s")?.0.parse().ok()?;
-        let lanes = read(self.folder.join(format!("{which}_link_width")))?.parse().ok();
+        let lanes = parse(self.folder.join(format!("{which}_link_width")));
         Some(PcieRate {
             transfers_per_second: (giga * 1e9) as u64,
             lanes: lanes.filter(|lanes| (1..=32).contains(lanes))?,
@@ -155,12 +156,66 @@ impl Function {
     pub fn uplinks(&self) -> Vec<PcieLink> {
         self.switches().filter_map(|switch| switch.link()).collect()
     }
-}
 
-fn number(file: &Path) -> Option<u32> {
-    u32::from_str_radix(read(file)?.strip_prefix("0x")?, 16).ok()
+    /// The ACS control register. Returns `None` unless the process may read it, as root may.
+    pub fn acs_control(&self) -> Option<u16> {
+        find_acs_control(&read_bytes(&self.folder.join("config"))?)
+    }
 }
 
 fn class_of(folder: &Path) -> Option<u16> {
-    (number(&folder.join("class"))? >> 8).try_into().ok()
+    (parse_hex::<u32>(folder.join("class"))? >> 8).try_into().ok()
+}
+
+/// Follows the list of extended capabilities in a function's configuration space. A function
+/// without ACS gives 0. An ordinary user may read only the start of the space, which gives `None`.
+fn find_acs_control(config: &[u8]) -> Option<u16> {
+    const EXTENDED_CAPABILITIES_AT: usize = 0x100;
+    const ACS: u32 = 0x000d;
+    if config.len() == EXTENDED_CAPABILITIES_AT {
+        return Some(0);
+    }
+    let word = |at: usize| Some(u32::from_le_bytes(*config.get(at..)?.first_chunk()?));
+    let mut at = EXTENDED_CAPABILITIES_AT;
+    // The count is bounded because a broken list may loop.
+    for _ in 0..1024 {
+        let header = word(at)?;
+        if header & 0xffff == ACS {
+            return Some((word(at + 4)? >> 16) as u16);
+        }
+        at = (header >> 20) as usize & !3;
+        if at < EXTENDED_CAPABILITIES_AT {
+            break;
+        }
+    }
+    Some(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::find_acs_control;
+
+    #[test]
+    fn a_list_of_capabilities_that_loops_ends() {
+        let mut space = vec![0; 4096];
+        space[0x100..0x104].copy_from_slice(&(0x100 << 20 | 1u32).to_le_bytes());
+        assert_eq!(find_acs_control(&space), Some(0));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::with_cases(64)
+        })]
+
+        #[test]
+        fn nothing_is_known_of_acs_from_the_start_of_the_space(
+            space in prop::collection::vec(any::<u8>(), 0..1024)
+        ) {
+            let control = find_acs_control(&space);
+            prop_assert!(space.len() >= 256 || control.is_none());
+        }
+    }
 }

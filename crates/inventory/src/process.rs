@@ -1,71 +1,49 @@
-//! This process: where it runs, what it has loaded and what it may hold.
+//! Facts about this process: where it runs, which libraries it has loaded, and its limits.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
 use model::machine::ProcessLimits;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities};
 
-pub(super) fn name_and_kernel() -> (String, String) {
+pub fn name_and_kernel() -> (String, String) {
     let uname = rustix::system::uname();
     (uname.nodename().to_string_lossy().into(), uname.release().to_string_lossy().into())
 }
 
+/// The machine's name as `uname` gives it, without asking DNS.
 pub fn host_name() -> String {
     name_and_kernel().0
 }
 
-pub(super) fn limits() -> ProcessLimits {
+pub fn limits() -> ProcessLimits {
+    let may_lock_anything = has_any(CapabilitySet::IPC_LOCK);
     ProcessLimits {
-        memlock_bytes: getrlimit(Resource::Memlock).current.filter(|_| !may_lock_anything()),
+        memlock_bytes: getrlimit(Resource::Memlock).current.filter(|_| !may_lock_anything),
         open_files: getrlimit(Resource::Nofile).current,
     }
 }
 
-/// As they were ahead of `raise_soft_limits`, and so as other programs get them.
-pub(super) fn inherited_limits() -> ProcessLimits {
+/// The limits before `raise_soft_limits` changed them. Other programs of this user get these.
+pub fn inherited_limits() -> ProcessLimits {
     static INHERITED: OnceLock<ProcessLimits> = OnceLock::new();
     *INHERITED.get_or_init(limits)
 }
 
-fn may_lock_anything() -> bool {
-    has_any(CapabilitySet::IPC_LOCK)
-}
-
-pub(super) fn may_profile_anything() -> bool {
+pub fn may_profile_anything() -> bool {
     has_any(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN)
 }
 
-/// These count only outside a user namespace, where every user id maps to itself.
+/// The kernel honours these capabilities only outside a user namespace. There, `uid_map` has one
+/// range that covers every user id.
 fn has_any(wanted: CapabilitySet) -> bool {
     let has_it = |sets: CapabilitySets| sets.effective.intersects(wanted);
     let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
     capabilities(None).is_ok_and(has_it) && (map.is_empty() || map.contains("4294967295"))
 }
 
-const RAISED: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
-static UNRAISED: LazyLock<[Rlimit; 2]> = LazyLock::new(|| RAISED.map(getrlimit));
-
-/// So that another program runs, or fails, as it would have from the same shell.
-pub fn restore_limits_in(command: &mut Command) {
-    let limits = *UNRAISED;
-    let restore = move || {
-        RAISED
-            .into_iter()
-            .zip(limits)
-            .try_for_each(|(resource, limit)| Ok(setrlimit(resource, limit)?))
-    };
-    #[allow(unsafe_code)]
-    // SAFETY: between fork and exec it only makes system calls.
-    unsafe {
-        command.pre_exec(restore)
-    };
-}
-
-/// The user and system time of the children that have been waited for.
+/// The user time and the system time, in that order, of the children that have been waited for.
 pub fn children_cpu_ns() -> [u64; 2] {
     #[allow(unsafe_code)]
     // SAFETY: all zeros is a valid `rusage`, and the call only writes it.
@@ -78,48 +56,12 @@ pub fn children_cpu_ns() -> [u64; 2] {
         .map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000)
 }
 
-/// Takes all the files and locked memory that this process is entitled to. The usual soft limit of
-/// 1,024 files is there for programs that call `select`, and would stop 1,000 TCP connections.
-pub fn raise_soft_limits() {
-    inherited_limits();
-    LazyLock::force(&UNRAISED);
-    for resource in RAISED {
-        let maximum = getrlimit(resource).maximum;
-        // If this fails the limit stays, and is named should it be reached.
-        let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
-    }
-}
-
-/// Call before the first thread starts, so that `return_free_memory` can reach what threads free.
-/// glibc would give them up to eight heaps a core. Those stay mapped at their largest, and the
-/// kernel may fill them with huge pages.
-pub fn share_one_heap() {
-    #[cfg(target_env = "gnu")]
-    #[allow(unsafe_code)]
-    // SAFETY: it may be called at any time, from any thread.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-        // The default, which glibc raises whenever a large block is freed, unless it was set.
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10);
-    }
-}
-
-/// glibc keeps what has been freed, so a server would stay as large as its busiest moment.
-pub fn return_free_memory() {
-    #[cfg(target_env = "gnu")]
-    #[allow(unsafe_code)]
-    // SAFETY: it may be called at any time, from any thread.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
-/// The versions of the RDMA libraries loaded so far.
+/// The version of each RDMA library that this process has loaded so far, by its name.
 pub fn libraries() -> BTreeMap<String, String> {
     versions(&std::fs::read_to_string("/proc/self/maps").unwrap_or_default())
 }
 
-/// rdma-core has no call for its version, but puts it in the file's name.
+/// rdma-core has no call that gives its version, but it puts the version in the file's name.
 fn versions(maps: &str) -> BTreeMap<String, String> {
     let files = maps.lines().filter_map(|line| line.rsplit_once('/')?.1.split_once(".so."));
     files

@@ -4,18 +4,18 @@ use std::cell::Cell;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use super::adapter::Topology;
-use super::pci::Function;
+use crate::pci::PciFunction;
+use crate::tree::SystemTree;
 
-/// Vendor, device, and class with subclass.
-pub type Kind = (u16, u16, u16);
-pub const BRIDGE: Kind = (0x1000, 0xc030, 0x0604);
-pub const GPU: Kind = (0x10de, 0x2330, 0x0302);
-pub const CONNECTX_7: Kind = (0x15b3, 0x1021, 0x0207);
-pub const CONNECTX_8: Kind = (0x15b3, 0x1023, 0x0207);
-pub const DMA_FUNCTION: Kind = (0x15b3, 0x2100, 0x0801);
+/// A function's vendor id, its device id, and its class with the subclass.
+pub type PciIdentity = (u16, u16, u16);
+pub const BRIDGE: PciIdentity = (0x1000, 0xc030, 0x0604);
+pub const GPU: PciIdentity = (0x10de, 0x2330, 0x0302);
+pub const CONNECTX_7: PciIdentity = (0x15b3, 0x1021, 0x0207);
+pub const CONNECTX_8: PciIdentity = (0x15b3, 0x1023, 0x0207);
+pub const DMA_FUNCTION: PciIdentity = (0x15b3, 0x2100, 0x0801);
 
-pub struct Tree {
+pub struct TestTree {
     _folder: tempfile::TempDir,
     pub root: PathBuf,
     last_bus: Cell<u8>,
@@ -33,13 +33,13 @@ pub fn link(from: &Path, to: &Path) {
 }
 
 /// `which` is `current` or `max`.
-pub fn set_link(function: &Function, which: &str, speed: &str, lanes: u8) {
+pub fn set_link(function: &PciFunction, which: &str, speed: &str, lanes: u8) {
     write(&function.folder, &format!("{which}_link_speed"), format!("{speed} GT/s PCIe\n"));
     write(&function.folder, &format!("{which}_link_width"), format!("{lanes}\n"));
 }
 
 /// ACS is the second capability, so that the list must be followed.
-pub fn set_acs(function: &Function, control: u16) {
+pub fn set_acs(function: &PciFunction, control: u16) {
     let mut space = vec![0; 4096];
     space[0x100..0x104].copy_from_slice(&(0x148 << 20 | 1u32).to_le_bytes());
     space[0x148] = 0x0d;
@@ -47,22 +47,23 @@ pub fn set_acs(function: &Function, control: u16) {
     write(&function.folder, "config", space);
 }
 
-impl Tree {
+impl TestTree {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
         Self { _folder: folder, root, last_bus: Cell::new(0) }
     }
 
-    pub fn topology(&self) -> Topology {
-        Topology::read(&self.root.join("sys/bus/pci/devices"))
+    /// A new reader, which has remembered nothing of the tree yet.
+    pub fn system(&self) -> SystemTree {
+        SystemTree::at(&self.root)
     }
 
-    fn function(&self, folder: PathBuf, (vendor, device, class): Kind) -> Function {
+    fn function(&self, folder: PathBuf, (vendor, device, class): PciIdentity) -> PciFunction {
         write(&folder, "vendor", format!("{vendor:#06x}\n"));
         write(&folder, "device", format!("{device:#06x}\n"));
         write(&folder, "class", format!("{class:#06x}00\n"));
-        let function = Function { folder };
+        let function = PciFunction { folder };
         link(&self.root.join("sys/bus/pci/devices").join(function.address()), &function.folder);
         set_link(&function, "current", "32.0", 16);
         set_link(&function, "max", "32.0", 16);
@@ -70,38 +71,38 @@ impl Tree {
         function
     }
 
-    /// Function 0 on a bus of its own.
-    pub fn below(&self, bridge: &Function, kind: Kind) -> Function {
+    /// Adds function 0 of a new card, on a bus of its own.
+    pub fn below(&self, bridge: &PciFunction, kind: PciIdentity) -> PciFunction {
         self.last_bus.set(self.last_bus.get() + 1);
         self.function(bridge.folder.join(format!("0000:{:02x}:00.0", self.last_bus.get())), kind)
     }
 
-    /// Another function of the same card.
-    pub fn beside(&self, first: &Function, number: u8, kind: Kind) -> Function {
+    /// Adds another function to the card of `first`.
+    pub fn beside(&self, first: &PciFunction, number: u8, kind: PciIdentity) -> PciFunction {
         self.function(first.folder.with_extension(number.to_string()), kind)
     }
 
     /// A function with no bridge above it.
-    pub fn on_root_bus(&self, kind: Kind) -> Function {
-        self.below(&Function { folder: self.root.join("sys/devices/pci0000:00") }, kind)
+    pub fn on_root_bus(&self, kind: PciIdentity) -> PciFunction {
+        self.below(&PciFunction { folder: self.root.join("sys/devices/pci0000:00") }, kind)
     }
 
-    pub fn root_port(&self) -> Function {
+    pub fn root_port(&self) -> PciFunction {
         self.on_root_bus(BRIDGE)
     }
 
     /// The upstream port of a switch that hangs on a root port.
-    pub fn switch(&self) -> Function {
+    pub fn switch(&self) -> PciFunction {
         self.below(&self.root_port(), BRIDGE)
     }
 
-    /// On a new downstream port of the switch.
-    pub fn on_switch(&self, switch: &Function, kind: Kind) -> Function {
+    /// Adds a function on a new downstream port of the switch.
+    pub fn on_switch(&self, switch: &PciFunction, kind: PciIdentity) -> PciFunction {
         self.below(&self.below(switch, BRIDGE), kind)
     }
 
     /// Gives the function an RDMA device, and returns that device's folder.
-    pub fn add_device(&self, function: &Function, name: &str) -> PathBuf {
+    pub fn add_device(&self, function: &PciFunction, name: &str) -> PathBuf {
         let folder = function.folder.join("infiniband").join(name);
         link(&folder.join("device"), &function.folder);
         link(&self.root.join("sys/class/infiniband").join(name), &folder);

@@ -2,17 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Every field is empty for a software device, and where sysfs does not say.
+/// The PCI adapter behind a port. Every field is empty for a software device, and where sysfs does
+/// not say.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Adapter {
-    /// The PCI vendor and device, such as `15b3:1021`. Virtual functions of different adapters
-    /// have one device number, so this is the physical function's where that can be seen.
+    /// The PCI vendor and device ids, such as `15b3:1021`. The virtual functions of different
+    /// adapters have the same id, so this is the physical function's where that can be seen.
     pub model: Option<String>,
-    /// The PCI function, such as `0000:1a:00.0`.
+    /// The address of the PCI function, such as `0000:1a:00.0`.
     pub pci_address: Option<String>,
-    /// Set for a virtual function or sub-function whose physical function can be seen.
+    /// For a virtual function or a sub-function, the physical function's address if it can be seen.
     pub physical_function: Option<String>,
     /// How many ports its card has.
     pub card_ports: Option<u8>,
@@ -22,9 +23,10 @@ pub struct Adapter {
     pub data_direct: bool,
     /// Whether its ports lead only to this machine's own NVSwitches.
     pub manages_nvswitch: bool,
-    /// What the slowest PCIe link between it and the root carries, before packet headers.
+    /// The rate of the slowest PCIe link between it and the root. Packet headers take a part of
+    /// this.
     pub pcie_bits_per_second: Option<u64>,
-    /// What its own PCIe link could carry in the best slot.
+    /// The rate that its own PCIe link would have in the best slot.
     pub best_pcie_bits_per_second: Option<u64>,
 }
 
@@ -35,7 +37,8 @@ impl Adapter {
     }
 
     /// The fastest standard link rate that the card's PCIe link can feed to each of its ports.
-    /// Makers fit the one to the other, so this tells a fast adapter from a slow one with no link.
+    /// Makers match the two rates, so this tells a fast adapter from a slow one even while its link
+    /// is down.
     pub fn design_bits_per_second(&self) -> Option<u64> {
         const GIGABITS: [u64; 8] = [1600, 800, 400, 200, 100, 50, 25, 10];
         let share = self.best_pcie_bits_per_second? / u64::from(self.card_ports?.max(1));

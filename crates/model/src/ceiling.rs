@@ -1,7 +1,8 @@
-//! What limits one queue pair before the port's own link does.
+//! What can hold one queue pair below the rate of its port's link.
 
 use crate::machine::Port;
 
+/// A part of the machine that can be slower than a port's link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limiter {
     /// The slowest PCIe link between the adapter and the root.
@@ -10,14 +11,17 @@ pub enum Limiter {
     BondMember,
 }
 
+/// The most that one queue pair can get, where that is less than the link's rate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Ceiling {
+    /// The part that sets this limit.
     pub limiter: Limiter,
+    /// The rate of that part.
     pub bits_per_second: u64,
 }
 
 impl Port {
-    /// `None` where the link itself is the limit, or its rate is not known.
+    /// Returns `None` if the link itself is the limit, or if its rate is unknown.
     pub fn ceiling(&self) -> Option<Ceiling> {
         let link = self.bits_per_second?;
         let limits = [
@@ -30,7 +34,7 @@ impl Port {
         known.filter(|it| it.bits_per_second < link).min_by_key(|it| it.bits_per_second)
     }
 
-    /// The link's rate, or the ceiling beneath it.
+    /// The most that one queue pair can get: the ceiling if there is one, or else the link's rate.
     pub fn usable_bits_per_second(&self) -> Option<u64> {
         self.ceiling().map(|it| it.bits_per_second).or(self.bits_per_second)
     }

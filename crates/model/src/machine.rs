@@ -1,4 +1,4 @@
-//! What one end has: its RDMA ports, their addresses, and the limits on the process.
+//! What a run needs to know of one machine: its RDMA ports, their addresses, and the process's limits.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,16 +10,21 @@ use crate::adapter::Adapter;
 use crate::units;
 
 named_enum! {
+    /// The kind of network that a port is on.
     pub enum LinkKind {
+        /// Also Omni-Path and Amazon's EFA, which the kernel presents in the same way.
         #[serde(rename = "infiniband")]
         #[strum(serialize = "infiniband")]
         InfiniBand,
+        /// RDMA over Converged Ethernet, in version 1 or 2.
         Roce,
+        /// RDMA over TCP.
         Iwarp,
     }
 }
 
 impl LinkKind {
+    /// The name as it is written in a sentence, such as `RoCE`.
     pub fn title(self) -> &'static str {
         match self {
             Self::InfiniBand => "InfiniBand",
@@ -29,22 +34,26 @@ impl LinkKind {
     }
 }
 
+/// One machine, as one process sees it. The two ends of a run exchange these to choose their ports.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Machine {
+    /// The host name.
     pub name: String,
+    /// The kernel's release, as `uname -r` prints it.
     pub kernel: String,
+    /// The ports that this process can use, sorted by name. Ports that are down are included.
     pub ports: Vec<Port>,
     /// The kernel's devices that this process cannot use, each with the reason. A container sees
-    /// all of its host's, and is often given only some.
+    /// all of its host's devices, and is often given only some.
     pub unusable: BTreeMap<String, String>,
-    /// How many of those were withheld from this process, and did not fail.
+    /// How many devices in `unusable` were not given to this process. The others have failed.
     #[serde(default)]
     pub withheld_devices: u32,
-    /// How many GPUs are on its PCI bus. Counted only where there is a port.
+    /// How many GPUs are on the PCI bus. It is 0 on a machine without ports.
     #[serde(default)]
     pub gpu_count: u32,
-    /// Whether a PCI adapter could do RDMA, and has no RDMA device. Asked only where there is no port.
+    /// Whether the machine has no ports, although an adapter on its PCI bus could do RDMA.
     #[serde(default)]
     pub has_idle_adapter: bool,
     /// Why there are no ports at all.
@@ -56,14 +65,17 @@ pub struct Machine {
     pub addresses: Vec<Address>,
     /// Versions of the RDMA libraries in use, by name.
     pub libraries: BTreeMap<String, String>,
+    /// The limits of this process, after it has raised them as far as it may.
     pub limits: ProcessLimits,
 }
 
 impl Machine {
+    /// Finds a port by its device and number.
     pub fn port(&self, name: &PortName) -> Option<&Port> {
         self.ports.iter().find(|port| port.name == *name)
     }
 
+    /// The ports that can carry traffic now, whether or not they are rails.
     pub fn active_ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().filter(|port| port.is_active())
     }
@@ -82,18 +94,23 @@ impl Machine {
     }
 }
 
-/// `None` is no limit.
+/// Resource limits of a process. `None` means that there is no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ProcessLimits {
+    /// How much memory it may lock, which registering memory does: `ulimit -l`.
     pub memlock_bytes: Option<u64>,
+    /// How many files and sockets it may have open: `ulimit -n`.
     pub open_files: Option<u64>,
 }
 
+/// Identifies a port on its machine. It is shown as `mlx5_0 port 1`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PortName {
+    /// The RDMA device's name, such as `mlx5_0`.
     pub device: String,
+    /// The port's number on that device, counted from 1.
     pub port: u8,
 }
 
@@ -103,26 +120,40 @@ impl fmt::Display for PortName {
     }
 }
 
+/// One RDMA port. A fact that is unknown is `None`, empty or 0.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Port {
+    /// Its device and number.
     #[serde(flatten)]
     pub name: PortName,
+    /// The kind of network that it is set to.
     pub kind: LinkKind,
-    /// `active`, `down`, `init` or `armed`.
+    /// Its logical state: `active`, `down`, `init` or `armed`.
     pub state: String,
+    /// The link's rate. It means nothing while the port is down, because drivers then report a
+    /// default.
     pub bits_per_second: Option<u64>,
+    /// The active RDMA MTU, from 256 to 4096. It is 0 if unknown: only libibverbs gives it.
     pub mtu_bytes: u32,
+    /// The local identifier that the subnet manager gave it. It is 0 on Ethernet.
     pub lid: u16,
+    /// The filled rows of its GID table.
     pub gids: Vec<Gid>,
+    /// The filled rows of its partition table.
     pub pkeys: Vec<Pkey>,
+    /// The IP addresses that lead to this port.
     pub addresses: Vec<Address>,
+    /// The kernel driver's name, such as `mlx5_core` or `rxe`.
     pub driver: Option<String>,
+    /// The adapter's firmware version.
     pub firmware: Option<String>,
+    /// The largest message that it can send.
     pub max_message_bytes: u64,
     /// Whether every packet must have a global route header, as on InfiniBand's virtual functions.
     #[serde(default)]
     pub needs_grh: bool,
+    /// The hardware behind it.
     #[serde(default)]
     pub adapter: Adapter,
     /// On a bond, the rate of its fastest member. One queue pair uses only one member.
@@ -131,6 +162,33 @@ pub struct Port {
 }
 
 impl Port {
+    /// A port of which nothing else is known yet.
+    pub fn new(name: PortName, kind: LinkKind, state: &str) -> Self {
+        Self {
+            name,
+            kind,
+            state: state.to_owned(),
+            bits_per_second: None,
+            mtu_bytes: 0,
+            lid: 0,
+            gids: Vec::new(),
+            pkeys: Vec::new(),
+            addresses: Vec::new(),
+            driver: None,
+            firmware: None,
+            max_message_bytes: 0,
+            needs_grh: false,
+            adapter: Adapter::default(),
+            bond_member_bits_per_second: None,
+        }
+    }
+
+    /// [`Self::mtu_bytes`], unless it is unknown.
+    pub fn known_mtu_bytes(&self) -> Option<u32> {
+        (self.mtu_bytes > 0).then_some(self.mtu_bytes)
+    }
+
+    /// Whether it can carry traffic now.
     pub fn is_active(&self) -> bool {
         self.state == "active"
     }
@@ -175,7 +233,7 @@ impl Port {
 }
 
 impl fmt::Display for Port {
-    /// `mlx5_0 port 1 (RoCE, 100 Gb/s, 10.0.0.1/24)`.
+    /// Writes a line such as `mlx5_0 port 1 (RoCE, 100 Gb/s, 10.0.0.1/24)`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut facts = vec![self.kind.title().to_owned()];
         if self.is_active() {
@@ -193,10 +251,13 @@ impl fmt::Display for Port {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Gid {
+    /// The number of the row, which is what programs call the GID index.
     pub index: u8,
+    /// The GID. On RoCE it holds an IP address, and an IPv4 one is mapped into IPv6.
     pub value: Ipv6Addr,
-    /// 1 or 2 on RoCE.
+    /// The version of RoCE that this row uses, 1 or 2. Other kinds of port have none.
     pub roce_version: Option<u8>,
+    /// The network interface that the row belongs to.
     pub interface: Option<String>,
 }
 
@@ -211,36 +272,47 @@ impl fmt::Display for Gid {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Pkey {
+    /// The number of the row, which is what a queue pair is given.
     pub index: u16,
+    /// The partition key, with its membership bit.
     pub value: u16,
 }
 
 impl Pkey {
-    /// The top bit is full membership, and is no part of the partition's name.
+    /// The top bit of a key marks a full member. It is not part of the number of the partition.
     pub const FULL_MEMBER: u16 = 0x8000;
 
+    /// Compares two keys without their membership bits.
     pub fn same_partition(a: u16, b: u16) -> bool {
         a | Self::FULL_MEMBER == b | Self::FULL_MEMBER
     }
 }
 
+/// An IP address of the machine, with its interface.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Address {
+    /// An IPv4 or IPv6 address.
     pub ip: IpAddr,
+    /// The length of the subnet's prefix, in bits.
     pub prefix: u8,
+    /// The interface's name, without any label: `ib0`, and not `ib0:1`.
     pub interface: String,
+    /// The kernel's number for the interface, which a link-local IPv6 address needs as its scope.
     pub interface_index: u32,
+    /// The interface's IP MTU in bytes, which is not the port's RDMA MTU.
     pub interface_mtu: Option<u32>,
-    /// Set on an IPoIB interface.
+    /// It is set only on an IPoIB interface.
     pub ipoib: Option<Ipoib>,
 }
 
+/// The settings of an IP over InfiniBand interface.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Ipoib {
+    /// The partition that the interface is in.
     pub pkey: u16,
-    /// `datagram` or `connected`; `unknown` on a bond.
+    /// `datagram` or `connected`. On a bond it is `unknown`.
     pub mode: String,
 }
 
@@ -251,6 +323,7 @@ pub fn needs_scope(ip: IpAddr) -> bool {
 }
 
 impl Address {
+    /// Whether it is in 169.254.0.0/16 or fe80::/10, which no router passes.
     pub fn is_link_local(&self) -> bool {
         match self.ip {
             IpAddr::V4(ip) => ip.is_link_local(),
@@ -258,7 +331,7 @@ impl Address {
         }
     }
 
-    /// Whether each end sees the other as on its own link.
+    /// Whether each of the two addresses lies in the subnet of the other.
     pub fn shares_subnet(&self, other: &Self) -> bool {
         let equal_bits = match (self.ip, other.ip) {
             (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
@@ -268,7 +341,8 @@ impl Address {
         equal_bits >= self.prefix.max(other.prefix).into()
     }
 
-    /// `ip` as reached from this address: a link-local one means nothing without our interface.
+    /// The socket address with which to reach `ip` from this address. A link-local `ip` gets our
+    /// interface as its scope, because it means nothing without one.
     pub fn reach(&self, ip: IpAddr, port: u16) -> SocketAddr {
         match ip {
             IpAddr::V6(ip) if ip.is_unicast_link_local() => {
@@ -278,15 +352,16 @@ impl Address {
         }
     }
 
+    /// This address as a socket address to bind to.
     pub fn with_port(&self, port: u16) -> SocketAddr {
         self.reach(self.ip, port)
     }
 }
 
-/// Port and driver counters by name, or their changes over a run.
+/// Counters by name. The values are counts, or how far the counts rose during a run.
 pub type Counters = BTreeMap<String, u64>;
 
-/// Whether the driver does an adapter's work on the CPU.
+/// Whether the driver does an adapter's work on the CPU, as Soft-RoCE and Soft-iWARP do.
 pub fn is_software_driver(driver: Option<&str>) -> bool {
     matches!(driver, Some("rxe" | "siw"))
 }

@@ -1,26 +1,34 @@
 //! Which of a machine's ports are its rails: those that a job's traffic is meant to use.
 //!
-//! Ports are classed by what they are, and never by their present rate, so a rail that is slow or
-//! down is still a rail.
+//! Ports are put into classes by their hardware, and one class is chosen as the rails. A port's
+//! present rate does not affect its class, so a rail that is slow or down is still a rail.
 
 use std::collections::BTreeMap;
 
 use crate::Machine;
+use crate::grouping::group_in_order;
 use crate::machine::{LinkKind, Port, PortName};
 
-/// Ports of one class are expected to behave alike.
+/// The facts that put a port into a class. Ports of one class are expected to behave alike.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct PortClass<'a> {
+    /// The adapter's PCI ids.
     pub model: Option<&'a str>,
+    /// The link layer that the port is set to.
     pub kind: LinkKind,
+    /// Whether the adapter shares a PCIe switch with a GPU.
     pub beside_gpu: bool,
-    /// Only beside GPUs. A dual-port storage card there often has the chip of the single-port rails.
+    /// How many ports the card has. It counts only beside GPUs, where a dual-port storage card
+    /// often has the same chip as the single-port rails.
     pub card_ports: Option<u8>,
+    /// Whether it is a virtual function or a sub-function.
     pub is_virtual: bool,
+    /// Whether it leads only to the machine's own NVSwitches.
     pub manages_nvswitch: bool,
 }
 
 impl Port {
+    /// Ports whose classes are equal are either all rails or all not.
     pub fn class(&self) -> PortClass<'_> {
         let adapter = &self.adapter;
         PortClass {
@@ -33,41 +41,44 @@ impl Port {
         }
     }
 
+    /// Whether it has an IP address other than the link-local one that every interface gets.
     pub fn has_routable_address(&self) -> bool {
         self.addresses.iter().any(|address| !address.is_link_local())
     }
 
-    /// Whether its class says more than its link layer. It does not where sysfs hides the PCI bus.
+    /// Whether the adapter's model is known. If it is not, as where sysfs hides the PCI bus, ports
+    /// of different adapters fall into one class.
     pub fn has_known_adapter(&self) -> bool {
         self.adapter.model.is_some()
     }
 
-    /// The same for all ports of one card.
+    /// A name that all the ports of one card share.
     fn card(&self) -> &str {
         self.adapter.card_and_function().map_or(&self.name.device, |(card, _)| card)
     }
 
-    /// Which of its card's connectors it is.
+    /// Identifies the port's connector on its card. It is the same on every card of that model.
     fn connector(&self) -> (Option<&str>, u8) {
         (self.adapter.card_and_function().map(|(_, function)| function), self.name.port)
     }
 }
 
 /// The ports of one class. There is at least one.
-struct Class<'a>(Vec<&'a Port>);
+struct ClassPorts<'a>(Vec<&'a Port>);
 
-impl<'a> Class<'a> {
-    /// Each card, with what its PCIe link could carry.
+impl<'a> ClassPorts<'a> {
+    /// Each card of the class, with the rate of its PCIe link in the best slot.
     fn cards(&self) -> BTreeMap<&'a str, Option<u64>> {
         self.0.iter().map(|port| (port.card(), port.adapter.best_pcie_bits_per_second)).collect()
     }
 
+    /// The sum of the cards' PCIe rates. It is `None` if any of them is unknown.
     fn capacity(&self) -> Option<u64> {
         self.cards().into_values().try_fold(0, |sum: u64, card| Some(sum.saturating_add(card?)))
     }
 
-    /// `None` where no port has a link. A bond counts as one member, which is all that a queue
-    /// pair gets.
+    /// The rate of the fastest port that has a link, if any has. A bond counts as one of its
+    /// members, because a queue pair gets no more.
     fn best_rate(&self) -> Option<u64> {
         let rate = |port: &&Port| port.bond_member_bits_per_second.or(port.bits_per_second);
         self.0.iter().filter(|port| port.has_link()).map(|port| rate(port).unwrap_or(0)).max()
@@ -81,7 +92,8 @@ impl<'a> Class<'a> {
     /// functions.
     fn preference(&self) -> impl Ord + use<> {
         let has_address = self.0.iter().any(|port| port.has_routable_address());
-        // HOST's address is often on an Ethernet port that is as fast as the InfiniBand fabric.
+        // InfiniBand counts for more than an address, because a host's main address is often on an
+        // Ethernet port that is as fast as the InfiniBand fabric.
         let is_infiniband = self.0[0].kind == LinkKind::InfiniBand;
         (
             self.cards().len(),
@@ -92,9 +104,12 @@ impl<'a> Class<'a> {
         )
     }
 
-    /// Whether the class is meant to carry traffic, and its present rate says nothing of it.
-    /// InfiniBand is not fitted for management, and trains at the best rate that both ends have.
-    /// Fast Ethernet ports are often left unplugged, or are cabled to a slow switch on purpose.
+    /// Whether the class is meant to carry traffic, and is down or far slower than it should be.
+    ///
+    /// InfiniBand is never fitted just for management, and it trains at the best rate that both
+    /// ends have, so any such state is a failure. Fast Ethernet ports are often left unplugged, or
+    /// cabled to a slow switch on purpose, so they have failed only if they are down and have an
+    /// address.
     fn has_failed(&self, machine: &Machine) -> bool {
         let mut in_use = self.0.iter().filter(|port| !machine.may_be_uncabled(port));
         match (self.0[0].kind, self.best_rate()) {
@@ -109,34 +124,28 @@ impl<'a> Class<'a> {
 }
 
 impl Machine {
-    /// All but those that lead only to the machine's own NVSwitches.
+    /// All ports except those that lead only to the machine's own NVSwitches.
     pub fn network_ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().filter(|port| !port.adapter.manages_nvswitch)
     }
 
-    /// The class beside the GPUs; with none, the class whose best port is fastest. In the order of
-    /// `ports`, and with those that are down.
+    /// The ports of the class that is beside the GPUs. If no class is, they are those of the class
+    /// with the fastest port. They are in the order of `ports`, and include ports that are down.
     pub fn rails(&self) -> Vec<&Port> {
-        let mut classes: Vec<Class<'_>> = Vec::new();
-        for port in self.network_ports() {
-            match classes.iter_mut().find(|class| class.0[0].class() == port.class()) {
-                Some(class) => class.0.push(port),
-                None => classes.push(Class(vec![port])),
-            }
-        }
-        // Of equal classes, `max_by_key` takes the last, and the first is wanted.
-        classes.reverse();
+        let groups = group_in_order(self.network_ports().map(|port| (port.class(), port)));
+        // Of equal classes we want the first, and `max_by_key` takes the last.
+        let classes: Vec<_> = groups.into_iter().rev().map(|(_, it)| ClassPorts(it)).collect();
         let chosen = largest_beside_gpus(&classes).or_else(|| self.fastest(&classes));
         chosen.map(|class| class.0.clone()).unwrap_or_default()
     }
 
     /// A faster kind of adapter whose links have all failed still wins. Otherwise a machine that
     /// had lost its fabric would be judged by its management port, and would pass.
-    fn fastest<'c, 'a>(&self, classes: &'c [Class<'a>]) -> Option<&'c Class<'a>> {
+    fn fastest<'c, 'a>(&self, classes: &'c [ClassPorts<'a>]) -> Option<&'c ClassPorts<'a>> {
         let fastest =
             classes.iter().max_by_key(|it| (it.best_rate(), it.preference(), it.design_rate()))?;
         let to_beat = fastest.design_rate().max(fastest.best_rate());
-        let is_better = |it: &&Class<'a>| {
+        let is_better = |it: &&ClassPorts<'a>| {
             let [ours, theirs] = [it.0[0].class(), fastest.0[0].class()];
             // Between cards that are built alike, or in a virtual machine that hides their links, an
             // InfiniBand adapter is there for the fabric and an Ethernet one for management.
@@ -150,12 +159,13 @@ impl Machine {
         failed.max_by_key(|it| (it.design_rate(), it.preference())).or(Some(fastest))
     }
 
+    /// Whether the port is among [`Self::rails`].
     pub fn is_rail(&self, name: &PortName) -> bool {
         self.rails().iter().any(|port| port.name == *name)
     }
 
-    /// Whether a port that is down may never have had a cable: it is on a card with several ports,
-    /// and the machine's cards of that kind do without this one.
+    /// Whether a port that is down may never have had a cable. That is so if its card has several
+    /// connectors, and the machine's other cards of that kind do not use this one.
     pub fn may_be_uncabled(&self, port: &Port) -> bool {
         let linked = || self.ports.iter().filter(|it| it.has_link());
         let is_other_connector =
@@ -166,11 +176,13 @@ impl Machine {
             *others.entry(other.card()).or_default() |= other.connector() == port.connector();
         }
         let cabled = others.values().filter(|&&is_cabled| is_cabled).count();
+        // Another connector of this card has a link. This one should too if most other cards use it.
         if linked().any(|it| is_other_connector(&it)) {
             let is_enough = cabled > 1 || port.adapter.beside_gpu;
             return !(is_enough && 2 * cabled > others.len());
         }
-        // The whole card is down, so one of its ports must take the blame.
+        // The whole card is down, so at least one of its ports must be reported. This one is
+        // spare only if the other cards use a different connector.
         let is_in_use_elsewhere = |sibling: &Port| {
             linked().any(|it| it.class() == port.class() && it.connector() == sibling.connector())
         };
@@ -178,27 +190,28 @@ impl Machine {
     }
 
     /// Whether a GPU depends on this rail, so that it is surely meant to work. Where the GPUs share
-    /// no switch with the adapters, as on GB200, only their numbers tell.
+    /// no switch with the adapters, as on GB200, we assume so if there is a GPU for every rail.
     pub fn serves_a_gpu(&self, rail: &Port) -> bool {
         rail.adapter.beside_gpu
             || (self.gpu_count as usize >= self.rails().len() && !self.may_be_uncabled(rail))
     }
 
     /// Whether some GPUs seem to have lost their rail. Makers fit one rail for each GPU, or one for
-    /// each two or more, and never seven for eight.
+    /// every two or more GPUs. They never fit seven rails for eight GPUs.
     pub fn is_short_of_rails(&self) -> bool {
         let (rails, gpus) = (self.rails().len(), self.gpu_count as usize);
         rails < gpus && 2 * rails > gpus && self.withheld_devices == 0
     }
 
-    /// Whether RDMA should work here, even if it does not.
+    /// Whether the machine has RDMA hardware, whether or not it works.
     pub fn has_adapter(&self) -> bool {
         self.network_ports().next().is_some() || !self.unusable.is_empty() || self.has_idle_adapter
     }
 }
 
-/// Storage and management adapters may share the GPUs' switches too, but are fewer or slower.
-fn largest_beside_gpus<'c, 'a>(classes: &'c [Class<'a>]) -> Option<&'c Class<'a>> {
+/// Of the classes beside the GPUs, the one with the most PCIe capacity. Storage and management
+/// adapters may share the GPUs' switches too, but they are fewer or slower.
+fn largest_beside_gpus<'c, 'a>(classes: &'c [ClassPorts<'a>]) -> Option<&'c ClassPorts<'a>> {
     let beside_gpus = || classes.iter().filter(|class| class.0[0].adapter.beside_gpu);
     let are_all_known = beside_gpus().all(|class| class.capacity().is_some());
     beside_gpus().max_by_key(|class| {

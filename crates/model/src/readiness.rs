@@ -3,11 +3,13 @@
 use crate::Machine;
 use crate::machine::{LinkKind, Port};
 
-/// Why it is not.
+/// Why a rail's port cannot carry traffic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unready {
+    /// It is not active. That includes a port that waits for a subnet manager.
     Down,
-    /// It is an Ethernet port with no IP address, and its partner or another rail of its machine has one.
+    /// It is an Ethernet port without an IP address, although its partner or another rail of its
+    /// machine has one.
     NoAddress,
 }
 
@@ -22,7 +24,8 @@ impl Unready {
 }
 
 impl Machine {
-    /// `partner` is the port of the same rail on another machine.
+    /// Returns `None` if `port` is ready. `partner` is the port of the same rail on another
+    /// machine.
     pub fn unready(&self, port: &Port, partner: Option<&Port>) -> Option<Unready> {
         if !port.is_active() {
             return Some(Unready::Down);

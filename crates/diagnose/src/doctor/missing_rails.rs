@@ -1,11 +1,11 @@
-//! A machine with too few rails for its GPUs, and what has become of the others.
+//! A machine that has too few rails for its GPUs.
 
 use model::machine::Port;
 use model::snapshot::Snapshot;
 use model::{Cause, Confidence, Finding, Machine, Severity};
 
-/// Whether a port is no rail by its class, but looks like one: its adapter was replaced by another
-/// model, or has changed its link layer.
+/// Whether a port is not in the rails' class, but is close to it. That happens when an adapter was
+/// replaced by another model, or has changed its link layer.
 pub(super) fn resembles_a_rail(port: &Port, machine: &Machine) -> bool {
     let rails = machine.rails();
     let is_alike = |rail: &&Port| {
@@ -21,7 +21,8 @@ pub(super) fn rails_for_gpus(machine: &Machine) -> String {
     format!("{} GPUs have only {} rails", machine.gpu_count, machine.rails().len())
 }
 
-/// An adapter that is still on the bus has a finding of its own.
+/// Applies only when nothing else explains the missing rail. An adapter that is still on the bus
+/// gets a finding from another rule.
 pub(super) fn vanished_adapter(snapshot: &Snapshot) -> Option<Finding> {
     let machine = &snapshot.machine;
     let is_explained = !machine.unusable.is_empty()
@@ -29,11 +30,12 @@ pub(super) fn vanished_adapter(snapshot: &Snapshot) -> Option<Finding> {
         || machine.network_ports().any(|port| resembles_a_rail(port, machine));
     let are_beside_gpus = machine.rails().iter().any(|it| it.adapter.beside_gpu);
     let summary = format!("{}, so an adapter may have left the PCI bus", rails_for_gpus(machine));
-    let finding = Finding::new("TODO", Cause::ADAPTER_FAILURE, summary)
+    let finding = Finding::new("rail.vanished-adapter", Cause::ADAPTER_FAILURE, summary)
         .severity(Severity::Warning)
         .confidence(Confidence::Possible)
-        .next(
-            "Compare with a sound machine of this kind, and see what the kernel says: lspci; dmesg",
+        .next_command(
+            "Compare with a sound machine of this kind, and see what the kernel says",
+            "lspci; dmesg",
         );
     (are_beside_gpus && machine.is_short_of_rails() && !is_explained).then_some(finding)
 }

@@ -1,14 +1,14 @@
-//! Ports that are not active, and how much the machine needs each of them.
+//! Ports that cannot work, and how much the machine needs each of them.
 //!
-//! The findings themselves are made by [`port_down`], which all commands share.
+//! The findings themselves are made in `port_faults`, which all commands share.
 
 use model::machine::Port;
-use model::snapshot::Snapshot;
-use model::{Finding, Machine};
+use model::snapshot::{QUEUE_IN_ERROR, Snapshot};
+use model::{Finding, Machine, Severity};
 
 use super::missing_rails::{rails_for_gpus, resembles_a_rail};
 use super::names::subject;
-use crate::port_faults::{DownPort, KnownOfPort, PortNeed, port_down};
+use crate::port_faults::{DownPort, KnownOfPort, PortNeed, dead_management_queue, port_down};
 
 /// Each port that should be up gets a finding of its own. The spare ones share one note.
 pub(super) fn inactive_ports(snapshot: &Snapshot) -> Vec<Finding> {
@@ -81,4 +81,16 @@ fn likely_rail(port: &Port, machine: &Machine) -> Finding {
         known = KnownOfPort::WrongLinkLayer;
     }
     Finding { evidence, ..port_down(DownPort { summary, need: PortNeed::LikelyExpected, known }) }
+}
+
+/// With several active ports it is only a warning, because programs can still use the others.
+pub(super) fn dead_management_queues(snapshot: &Snapshot) -> Vec<Finding> {
+    let active = || snapshot.active_ports();
+    let severity = if active().count() > 1 { Severity::Warning } else { Severity::Error };
+    let finding = |(port, _): (&Port, _)| {
+        let names = port.is_software().then(|| (&*port.name.device, port.interface_for_shell()));
+        dead_management_queue(&port.name.to_string(), names).severity(severity)
+    };
+    let dead = active().filter(|(_, it)| it.management_queue.as_deref() == Some(QUEUE_IN_ERROR));
+    dead.map(finding).collect()
 }

@@ -1,4 +1,4 @@
-//! Synthetic machines: no hardware has been examined.
+//! The rules on synthetic snapshots. Each test spoils one thing on a sound machine.
 
 use model::machine::{Address, Gid, LinkKind, Port, PortName};
 use model::snapshot::*;
@@ -8,9 +8,6 @@ fn port(device: &str, kind: LinkKind, ip: &str) -> Port {
     let ip: std::net::Ipv4Addr = ip.parse().unwrap();
     let interface = format!("if-{device}");
     Port {
-        name: PortName { device: device.into(), port: 1 },
-        kind,
-        state: "active".into(),
         bits_per_second: Some(200_000_000_000),
         mtu_bytes: 4096,
         lid: 1,
@@ -20,7 +17,6 @@ fn port(device: &str, kind: LinkKind, ip: &str) -> Port {
             roce_version: Some(2),
             interface: None,
         }],
-        pkeys: Vec::new(),
         addresses: vec![Address {
             ip: ip.into(),
             prefix: 24,
@@ -29,12 +25,7 @@ fn port(device: &str, kind: LinkKind, ip: &str) -> Port {
             interface_mtu: None,
             ipoib: None,
         }],
-        driver: None,
-        firmware: None,
-        max_message_bytes: 1 << 30,
-        needs_grh: false,
-        adapter: Default::default(),
-        bond_member_bits_per_second: None,
+        ..Port::new(PortName { device: device.into(), port: 1 }, kind, "active")
     }
 }
 
@@ -74,23 +65,19 @@ fn judged(ports: Vec<Port>, change: impl FnOnce(&mut Snapshot)) -> Vec<String> {
         }),
         ..DeviceSnapshot::default()
     };
-    let health = |port: &Port| PortSnapshot {
+    let details = |port: &Port| PortSnapshot {
         name: port.name.clone(),
         answers_any_arp: Some(true),
         ..PortSnapshot::default()
     };
     let mut snapshot = Snapshot {
         devices: ports.iter().map(device).collect(),
-        ports: ports.iter().map(health).collect(),
+        ports: ports.iter().map(details).collect(),
         machine: Machine { ports, ..Machine::default() },
         ..Snapshot::default()
     };
     change(&mut snapshot);
-    let result = DoctorResult {
-        machines: vec![EndSnapshot { role: Role::Client, snapshot }],
-        trials: Vec::new(),
-    };
-    let findings = super::judge_machines(&result);
+    let findings = super::judge_snapshot(&snapshot, Role::Client);
     assert!(findings.iter().all(|finding| !finding.next_steps.is_empty()), "{findings:?}");
     findings.iter().map(|finding| format!("{} {}", finding.severity, finding.cause)).collect()
 }
@@ -284,9 +271,9 @@ fn a_container_with_one_of_its_hosts_devices_is_sound() {
 }
 
 #[test]
-fn silence_for_large_messages_alone_is_an_mtu() {
+fn no_answer_to_large_messages_alone_points_to_an_mtu() {
     let judged = |small_arrived| {
-        let mut findings = [Finding::new("TODO", Cause::PEER_UNREACHABLE, "")];
+        let mut findings = [Finding::new("test.no-answer", Cause::PEER_UNREACHABLE, "")];
         let trials = [(8, small_arrived), (16384, false)].map(|(bytes, ok)| TrialMessage {
             device: None,
             bytes,
@@ -296,4 +283,56 @@ fn silence_for_large_messages_alone_is_an_mtu() {
         findings[0].cause.clone()
     };
     assert_eq!([judged(true), judged(false)], [Cause::MTU_MISMATCH, Cause::PEER_UNREACHABLE]);
+}
+
+#[test]
+fn what_a_snapshot_does_not_know_is_not_judged() {
+    let judged = |snapshot| -> Vec<String> {
+        let findings = super::judge_snapshot(&snapshot, Role::Client);
+        findings.iter().map(|it| format!("{} {}", it.severity, it.rule.id())).collect()
+    };
+    let of_states = |kind, states: [&str; 2]| {
+        let port =
+            |n: usize| Port::new(PortName { device: format!("hca{n}"), port: 1 }, kind, states[n]);
+        Snapshot::of_ports(vec![port(0), port(1)])
+    };
+    for &kind in LinkKind::ALL {
+        assert_eq!(judged(of_states(kind, ["active"; 2])), [""; 0]);
+        assert_eq!(judged(of_states(kind, ["down"; 2])), ["error port.down"; 2]);
+    }
+    let unmanaged = of_states(LinkKind::InfiniBand, ["active", "init"]);
+    assert_eq!(judged(unmanaged), ["warning port.no-subnet-manager"]);
+    assert_eq!(judged(Snapshot::default()), ["error device.none"]);
+    assert_eq!(
+        judged(Snapshot { unread: vec![SnapshotPart::Ports], ..Snapshot::default() }),
+        [""; 0]
+    );
+    assert_eq!(on_gpu_node(|it| it.machine.ports[1].mtu_bytes = 0), [""; 0]);
+    let without_module = |unread: &[SnapshotPart]| {
+        on_gpu_node(|it| (it.gpus.as_mut().unwrap().nvidia, it.unread) = (3, unread.into()))
+    };
+    assert_eq!(without_module(&[]), ["info gpu-direct"]);
+    assert_eq!(without_module(&[SnapshotPart::KernelModules]), [""; 0]);
+}
+
+#[test]
+fn a_port_beside_a_gpu_is_a_rail_even_if_its_model_is_unknown() {
+    let findings = on_gpu_node(|it| {
+        it.machine.ports.iter_mut().for_each(|port| port.adapter.model = None);
+        it.machine.ports[1].state = "down".into();
+    });
+    assert_eq!(findings, ["warning link-down"]);
+}
+
+/// A release that does not know `Withheld` calls such a device `Failed`.
+#[test]
+fn a_device_whose_file_is_forbidden_is_a_note() {
+    for unusable in [Unusable::Withheld, Unusable::Failed] {
+        let findings = after(|it| {
+            it.machine.ports.pop();
+            (it.devices[1].unusable, it.devices[1].access) =
+                (Some(unusable), FileAccess::Forbidden);
+        });
+        assert_eq!(findings, ["info device-access"]);
+    }
 }

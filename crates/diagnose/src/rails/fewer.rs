@@ -3,6 +3,7 @@
 use model::text::counted;
 use model::{Cause, Confidence, Finding, Machine, Severity};
 
+/// The likeliest reason why a machine has fewer rails than another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WhyFewerRails {
     /// An adapter has failed, or has left the PCI bus.
@@ -11,12 +12,12 @@ pub enum WhyFewerRails {
     Withheld,
     /// It is another kind of machine.
     OtherKind,
-    /// Neither has GPUs, so nothing says that they should be alike.
+    /// Neither machine has GPUs, so nothing says that they should be alike.
     Unexplained,
 }
 
 impl WhyFewerRails {
-    /// `lacking` has fewer rails than `usual`.
+    /// Finds the reason, given that `lacking` has fewer rails than `usual`.
     pub fn of(lacking: &Machine, usual: &Machine) -> Self {
         let broken = |it: &Machine| it.unusable.len().saturating_sub(it.withheld_devices as usize);
         let (gpus, usual_gpus) = (lacking.gpu_count, usual.gpu_count);
@@ -35,7 +36,7 @@ impl WhyFewerRails {
         }
     }
 
-    /// A note on machines, given as a list of names, that have fewer rails for this reason.
+    /// A note that the `hosts` have fewer rails for this reason. `consequence` ends its sentence.
     pub fn note(self, hosts: &str, consequence: &str) -> Finding {
         let why = match self {
             Self::Withheld => ", as it sees devices that it was not given",
@@ -43,11 +44,11 @@ impl WhyFewerRails {
             Self::Lost | Self::Unexplained => "",
         };
         let summary = format!("There are fewer rails on {hosts}{why}: {consequence}");
-        Finding::new("TODO", Cause::ENDS_DIFFER, summary).severity(Severity::Info)
+        Finding::new("rail.fewer", Cause::ENDS_DIFFER, summary).severity(Severity::Info)
     }
 }
 
-/// Of two machines, the one with fewer rails and why, if their numbers differ.
+/// If one of two machines has fewer rails, returns that machine and the reason.
 pub fn with_fewer_rails(mut machines: [&Machine; 2]) -> Option<(&Machine, WhyFewerRails)> {
     machines.sort_by_key(|it| it.rails().len());
     let [lacking, usual] = machines;
@@ -55,8 +56,9 @@ pub fn with_fewer_rails(mut machines: [&Machine; 2]) -> Option<(&Machine, WhyFew
         .then(|| (lacking, WhyFewerRails::of(lacking, usual)))
 }
 
-/// Makes a finding of two machines whose rails do not match an error if one has lost an adapter.
-pub(super) fn unlike(finding: Finding, machines: [&Machine; 2]) -> Finding {
+/// Completes a finding about two machines whose rails do not match. It lists the rails of each, and
+/// it leaves the finding an error only if one machine has lost an adapter.
+pub(super) fn compare_machines(finding: Finding, machines: [&Machine; 2]) -> Finding {
     let rails = |machine: &Machine| {
         let rails = machine.rails();
         let names: Vec<&str> = rails.iter().map(|port| &*port.name.device).collect();
@@ -64,16 +66,18 @@ pub(super) fn unlike(finding: Finding, machines: [&Machine; 2]) -> Finding {
             .map(|(count, noun)| counted(count, noun));
         format!("{} has {gpus} and {rails}: {}", machine.name, names.join(", "))
     };
-    let finding = Finding { evidence: machines.map(rails).into(), ..finding }
-        .next("If the two machines should be alike, look for the missing adapter: lspci; dmesg");
+    let finding = Finding { evidence: machines.map(rails).into(), ..finding }.next_command(
+        "If the two machines should be alike, look for the missing adapter",
+        "lspci; dmesg",
+    );
     match with_fewer_rails(machines) {
         Some((_, WhyFewerRails::Lost)) => finding.confidence(Confidence::Likely),
         _ => finding.severity(Severity::Warning),
     }
 }
 
-/// The run took other ports, since no rail of one machine can reach a rail of the other.
+/// For a run that took other ports, because no rail of one machine can reach a rail of the other.
 pub fn no_rail_in_common(machines: [&Machine; 2]) -> Finding {
     let summary = "The two machines have no rail in common, so these figures are of other ports";
-    unlike(Finding::new("TODO", Cause::WRONG_ADAPTER, summary), machines)
+    compare_machines(Finding::new("rail.none-in-common", Cause::WRONG_ADAPTER, summary), machines)
 }

@@ -1,8 +1,9 @@
-//! One finding for what several rails have in common.
+//! Merges the findings that several rails have in common.
 
 use model::Finding;
 
-/// Takes each rail's name with its findings, and names the rails in the summaries.
+/// Takes each rail's name with its findings. Equal findings become one, and each summary begins
+/// with the rails that it is about. A merged finding takes one new line of evidence from each rail.
 pub fn merge_alike(rails: Vec<(String, Vec<Finding>)>) -> Vec<Finding> {
     let count = rails.len();
     let mut merged: Vec<(Finding, Vec<String>)> = Vec::new();
@@ -15,9 +16,9 @@ pub fn merge_alike(rails: Vec<(String, Vec<Finding>)>) -> Vec<Finding> {
             };
             match merged.iter_mut().find(is_alike) {
                 Some((known, names)) => {
-                    let is_news = |line: &String| !known.evidence.contains(line);
-                    let news = finding.evidence.into_iter().find(is_news);
-                    known.evidence.extend(news);
+                    let is_new = |line: &String| !known.evidence.contains(line);
+                    let line = finding.evidence.into_iter().find(is_new);
+                    known.evidence.extend(line);
                     names.push(name.clone());
                 }
                 None => merged.push((finding, vec![name.clone()])),

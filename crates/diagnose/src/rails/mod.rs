@@ -1,7 +1,12 @@
-//! What a run between two hosts shows of their rails.
+//! Rules about the rails of a run between two hosts.
+//!
+//! A rail is one of the ports that a job's traffic is meant to use; `model::rails` chooses them.
+//! These rules report a rail that could not be measured, one that is slower than the others, and a
+//! machine that has fewer rails than its peer.
 
 mod fewer;
 mod merge;
+mod shortfall;
 mod speed;
 mod unmeasured;
 
@@ -11,11 +16,10 @@ use model::ceiling::Limiter;
 use model::machine::Port;
 use model::path::DeviceRequest;
 use model::{Cause, Finding, Machine, Severity, units};
+pub(crate) use shortfall::{Shortfall, shortfall};
 pub use speed::{RetestedRail, SlowRails};
 pub use unmeasured::unmeasured;
 pub(crate) use unmeasured::unready_port;
-
-use crate::doctor::{Shortfall, shortfall};
 
 /// The step for a user who knows that these rails are not in use.
 pub(crate) fn how_to_leave_out(ports: &[DeviceRequest]) -> String {
@@ -27,18 +31,18 @@ pub(crate) fn how_to_leave_out(ports: &[DeviceRequest]) -> String {
     )
 }
 
-/// Why a bandwidth over so many queue pairs cannot come near the link's rate.
+/// A note that PCIe or a bond keeps a test with this many queue pairs below the link's rate.
 pub fn ceiling(machine: &Machine, port: &Port, queue_pairs: u32) -> Option<Finding> {
     let (ceiling, link) = (port.ceiling()?, units::link_rate(port.bits_per_second?));
     let (most, host) = (units::bit_rate(ceiling.bits_per_second as f64), &machine.name);
     let finding = match ceiling.limiter {
-        Limiter::Pcie => Finding::new("TODO", 
+        Limiter::Pcie => Finding::new("rail.pcie-ceiling", 
             Cause::RATE_CEILING,
             format!("On {host}, PCIe is the ceiling: it carries at most {most}, and the link {link}"),
         )
-        .next(format!("See which PCIe link it is, on {host}: rdmalens doctor")),
+        .next_command(format!("See which PCIe link it is, on {host}"), "rdmalens doctor"),
         Limiter::BondMember if queue_pairs > 1 => return None,
-        Limiter::BondMember => Finding::new("TODO", 
+        Limiter::BondMember => Finding::new("rail.bond-ceiling", 
             Cause::RATE_CEILING,
             format!(
                 "On {host}, one member of the bond is the ceiling: a queue pair gets at most {most} of its {link}"
@@ -49,15 +53,17 @@ pub fn ceiling(machine: &Machine, port: &Port, queue_pairs: u32) -> Option<Findi
     Some(finding.evidence(format!("{host}: {port}")).severity(Severity::Info))
 }
 
-/// `--via auto` would have taken rdma_cm, and took verbs.
+/// A note for a run in which `--via auto` took verbs, because rdma_cm cannot be opened there.
 pub fn without_cm(machine: &Machine) -> Option<Finding> {
     let summary =
         format!("This run uses verbs, since rdma_cm cannot be opened on {}", machine.name);
-    let finding = Finding::new("TODO", Cause::DEVICE_ACCESS, summary).severity(Severity::Info);
+    let finding =
+        Finding::new("rail.without-cm", Cause::DEVICE_ACCESS, summary).severity(Severity::Info);
     Some(finding.evidence(machine.no_cm_because.as_ref()?))
 }
 
-/// How a rail's port is slower than the best of its machine's, in words that follow its name.
+/// If a rail's link or PCIe is slower than those of the machine's other rails, says so in words
+/// that follow the rail's name.
 pub fn degraded(machine: &Machine, port: &Port) -> Option<String> {
     let host = &machine.name;
     Some(match shortfall(machine, port)? {

@@ -1,25 +1,29 @@
-//! A rail that moves much less than its fellows.
+//! A rail whose measured bandwidth is far below that of the other rails.
 
 use model::units::bit_rate;
 use model::{Cause, Confidence, Finding, Severity};
 
-/// How many times slower a rail must be. Sound adapters differ by a few percent, and half the lanes
-/// give half the rate. A software device's figure depends on what else the CPUs are doing.
+/// A rail is slow if others are this many times faster. Sound adapters differ by a few percent,
+/// and a link that has lost half of its lanes differs by a factor of 2.
 const FACTOR: f64 = 1.5;
+/// A software device needs a wider margin, as its figure depends on what else the CPUs are doing.
 const SOFTWARE_FACTOR: f64 = 2.5;
 
-/// Rails that looked slow, by their places among those measured.
+/// The rails that looked slow in the first run. Each rail is an index into the measured figures.
 #[derive(Debug, PartialEq)]
 pub struct SlowRails {
+    /// The rails to measure again.
     pub suspects: Vec<usize>,
-    /// A sound rail to retest them beside.
+    /// A sound rail, which is measured again too, for comparison.
     pub reference: usize,
     factor: f64,
 }
 
 /// A rail's bandwidth in the first run and in each retest.
 pub struct RetestedRail<'a> {
+    /// What findings call the rail.
     pub name: &'a str,
+    /// One figure for each run, the first run first.
     pub bits_per_second: Vec<f64>,
 }
 
@@ -27,11 +31,11 @@ impl SlowRails {
     /// How often each suspect is measured again, in turn with the reference.
     pub const RETESTS: usize = 2;
 
-    /// `None` if no rail stands out.
+    /// Takes each rail's bandwidth. Returns `None` if no rail is far below the others.
     pub fn among(bits_per_second: &[f64], is_software: bool) -> Option<Self> {
         let mut ranked: Vec<usize> = (0..bits_per_second.len()).collect();
         ranked.sort_by(|&a, &b| bits_per_second[b].total_cmp(&bits_per_second[a]));
-        // The median of the better half, so that half of the rails may be slow.
+        // We take the median of the faster half, which is sound even if half of the rails are slow.
         let reference = *ranked.get(ranked.len() / 4)?;
         let factor = if is_software { SOFTWARE_FACTOR } else { FACTOR };
         let is_slow = |&rail: &usize| bits_per_second[rail] * factor < bits_per_second[reference];
@@ -39,21 +43,22 @@ impl SlowRails {
         (!suspects.is_empty()).then_some(Self { suspects, reference, factor })
     }
 
-    /// An error if even the suspect's best is far below the reference's worst, and else a note.
+    /// Gives an error if even the suspect's best figure is far below the reference's worst one.
+    /// Otherwise, or if the retests did not finish, it gives only a note.
     pub fn judge(&self, suspect: &RetestedRail<'_>, reference: &RetestedRail<'_>) -> Finding {
         let best = suspect.bits_per_second.iter().copied().fold(0.0, f64::max);
         let worst = reference.bits_per_second.iter().copied().fold(f64::INFINITY, f64::min);
         let is_retested =
             [suspect, reference].iter().all(|it| it.bits_per_second.len() > Self::RETESTS);
         let finding = match is_retested && best * self.factor < worst {
-            true => Finding::new("TODO", 
+            true => Finding::new("rail.slow", 
                 Cause::BELOW_LINE_RATE,
                 format!("It moves {} at best, where {} moves {}", bit_rate(best), reference.name, bit_rate(worst)),
             )
             .confidence(Confidence::Likely)
-            .next("Look at its link, PCIe and error counters, on both machines: rdmalens doctor")
+            .next_command("Look at its link, PCIe and error counters, on both machines", "rdmalens doctor")
             .next("If they are sound, look at its cable and switch port, and for another job that uses it."),
-            false => Finding::new("TODO", Cause::UNCONFIRMED, "It looked slow, and retests did not confirm that. Its figure is the median run's")
+            false => Finding::new("rail.slow-unconfirmed", Cause::UNCONFIRMED, "It looked slow, and retests did not confirm that. Its figure is the median run's")
                 .severity(Severity::Info),
         };
         let line = |rail: &RetestedRail<'_>| {

@@ -1,5 +1,6 @@
-//! A rail that has no path: an end is not ready, or the other machine has no port for it.
+//! A rail that cannot be measured, because a port is not ready or one machine has no port for it.
 
+use itertools::Itertools;
 use model::machine::Port;
 use model::path::DeviceRequest;
 use model::rail_result::RailState;
@@ -9,13 +10,15 @@ use model::{Cause, Finding, Machine};
 use crate::port_faults::{DownPort, KnownOfPort, PortNeed, port_down};
 
 /// The client's machine and the server's, each with its port of one rail if it has one.
-type Ends<'a> = [(&'a Machine, Option<&'a Port>); 2];
+type MachinePorts<'a> = [(&'a Machine, Option<&'a Port>); 2];
 
-/// The rail's state, why in words that follow its name, and the finding. `None` for the second port
-/// of a card that is down at both ends, which has most likely never had a cable.
+/// Explains a rail that was not measured. Returns its state, the reason in words that follow its
+/// name, and the finding.
+///
+/// Returns `None` for a port that is probably spare at both ends, such as the second port of a card.
 /// `to_leave_out` are the ports that `--device` must exclude for the run to pass.
 pub fn unmeasured(
-    ends: Ends<'_>,
+    ends: MachinePorts<'_>,
     to_leave_out: &[DeviceRequest],
 ) -> Option<(RailState, String, Finding)> {
     let present = || ends.iter().filter_map(|&(machine, port)| Some((machine, port?)));
@@ -42,9 +45,8 @@ pub fn unmeasured(
     let why = format!("{} on {}", reason.in_words(), hosts.join(" and "));
     let finding = unready_port(reason, format!("The port {why}, so it was not measured"), need)
         .next(super::how_to_leave_out(to_leave_out));
-    let evidence = present().map(|(machine, port)| format!("{}: {port}", machine.name));
-    let mut evidence: Vec<String> = evidence.collect();
-    evidence.dedup();
+    let evidence =
+        present().map(|(machine, port)| format!("{}: {port}", machine.name)).dedup().collect();
     Some((state, why, Finding { evidence, ..finding }))
 }
 
@@ -58,17 +60,17 @@ pub(crate) fn unready_port(reason: Unready, summary: String, need: PortNeed) -> 
     }
 }
 
-fn unpaired(ends: Ends<'_>) -> Option<(RailState, String, Finding)> {
+fn unpaired(ends: MachinePorts<'_>) -> Option<(RailState, String, Finding)> {
     let (lacking, _) = ends.into_iter().find(|(_, port)| port.is_none())?;
     let why = format!("has no partner on {}", lacking.name);
     let finding = Finding::new(
-        "TODO",
+        "rail.unpaired",
         Cause::NO_RDMA_PATH,
         format!("The port {why}, so it was not measured"),
     );
     Some((
         RailState::Unpaired,
         why,
-        super::fewer::unlike(finding, ends.map(|(machine, _)| machine)),
+        super::fewer::compare_machines(finding, ends.map(|(machine, _)| machine)),
     ))
 }

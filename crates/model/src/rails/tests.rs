@@ -15,31 +15,22 @@ const CX6_DX: Card = ("101d", 252, 2);
 const CX6_LX: Card = ("101f", 126, 2);
 const BLUEFIELD: Card = ("a2dc", 504, 2);
 
-/// Named `bus.function`. A rate of 0 is a port that is down.
+/// The ports of one card, which are named `bus.function`. A rate of 0 makes a port that is down.
 fn card(bus: u8, (device, pcie, ports): Card, kind: LinkKind, gigabits: &[u64]) -> Vec<Port> {
-    let port = |(function, &gigabits): (usize, &u64)| Port {
-        name: PortName { device: format!("{bus}.{function}"), port: 1 },
-        kind,
-        state: if gigabits > 0 { "active" } else { "down" }.into(),
-        // mlx5 says 40 Gb/s of an Ethernet port that is down.
-        bits_per_second: Some(if gigabits > 0 { gigabits } else { 40 } * GIGA),
-        mtu_bytes: 4096,
-        lid: 0,
-        gids: Vec::new(),
-        pkeys: Vec::new(),
-        addresses: Vec::new(),
-        driver: None,
-        firmware: None,
-        max_message_bytes: 1 << 30,
-        needs_grh: false,
-        adapter: Adapter {
-            model: Some(format!("15b3:{device}")),
-            pci_address: Some(format!("0000:{bus:02x}:00.{function}")),
-            card_ports: Some(ports),
-            best_pcie_bits_per_second: Some(pcie * GIGA),
-            ..Adapter::default()
-        },
-        bond_member_bits_per_second: None,
+    let port = |(function, &gigabits): (usize, &u64)| {
+        let name = PortName { device: format!("{bus}.{function}"), port: 1 };
+        Port {
+            // mlx5 reports 40 Gb/s for an Ethernet port that is down.
+            bits_per_second: Some(if gigabits > 0 { gigabits } else { 40 } * GIGA),
+            adapter: Adapter {
+                model: Some(format!("15b3:{device}")),
+                pci_address: Some(format!("0000:{bus:02x}:00.{function}")),
+                card_ports: Some(ports),
+                best_pcie_bits_per_second: Some(pcie * GIGA),
+                ..Adapter::default()
+            },
+            ..Port::new(name, kind, if gigabits > 0 { "active" } else { "down" })
+        }
     };
     gigabits.iter().enumerate().map(port).collect()
 }
@@ -75,7 +66,7 @@ fn rails(cards: &[Vec<Port>]) -> String {
 }
 
 /// The ports that are down, and are not taken to be without a cable.
-fn blamed(cards: &[Vec<Port>]) -> String {
+fn reported(cards: &[Vec<Port>]) -> String {
     let machine = machine(cards);
     let down = machine.ports.iter().filter(|it| !it.has_link() && !machine.may_be_uncabled(it));
     down.map(|port| &*port.name.device).collect::<Vec<_>>().join(" ")
@@ -161,10 +152,10 @@ fn a_connector_is_expected_to_have_a_link_where_the_other_cards_use_it() {
     let cards = |rates: &[[u64; 2]]| -> Vec<Vec<Port>> {
         (1..).zip(rates).map(|(bus, it)| beside_gpu(card(bus, CX7_DUAL, Roce, it))).collect()
     };
-    assert_eq!(blamed(&cards(&[[200, 0]])), "");
-    assert_eq!(blamed(&cards(&[[200, 0], [200, 0], [200, 0]])), "");
-    assert_eq!(blamed(&cards(&[[200, 0], [0, 0], [0, 0]])), "2.0 3.0");
-    assert_eq!(blamed(&cards(&[[200, 200], [200, 0], [200, 200]])), "2.1");
-    assert_eq!(blamed(&cards(&[[200, 200], [0, 0]])), "2.0 2.1");
-    assert_eq!(blamed(&cards(&[[0, 0]])), "1.0 1.1");
+    assert_eq!(reported(&cards(&[[200, 0]])), "");
+    assert_eq!(reported(&cards(&[[200, 0], [200, 0], [200, 0]])), "");
+    assert_eq!(reported(&cards(&[[200, 0], [0, 0], [0, 0]])), "2.0 3.0");
+    assert_eq!(reported(&cards(&[[200, 200], [200, 0], [200, 200]])), "2.1");
+    assert_eq!(reported(&cards(&[[200, 200], [0, 0]])), "2.0 2.1");
+    assert_eq!(reported(&cards(&[[0, 0]])), "1.0 1.1");
 }

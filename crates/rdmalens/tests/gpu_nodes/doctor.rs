@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use model::snapshot::Snapshot;
+use model::{Finding, Role, Severity};
 use serde_json::Value;
 
 use crate::harness::{Run, on};
@@ -189,7 +191,7 @@ fn an_ethernet_port_has_its_net_devices_rate() {
 }
 
 #[test]
-fn devices_that_a_container_was_not_given_accuse_nobody() {
+fn devices_that_a_container_was_not_given_raise_no_alarm() {
     let run = expect("rails-down", "rm dev/infiniband/uverbs[25]", &[]);
     let unusable = |run: &Run| -> Vec<String> {
         snapshot(run)["machine"]["unusable"].as_object().unwrap().keys().cloned().collect()
@@ -230,4 +232,31 @@ fn the_table_shows_the_rails_first_and_in_order() {
     assert!(
         table("management-bond --rails 1", "")[1].starts_with("mlx5_bond_0 other RoCE 200 Gb/s")
     );
+}
+
+/// The live reading goes through libibverbs, and the copy is read from its files alone.
+#[test]
+fn a_copy_of_a_nodes_files_gives_the_same_ports_and_alarms_as_the_live_node() {
+    let scenarios =
+        "management-bond rails-down slow-rails slow-uplink acs-on saturated-counter routed-roce";
+    for scenario in scenarios.split(' ') {
+        let copy = tempfile::tempdir().unwrap();
+        let run = doctor(scenario, &format!("cp -a sys '{}'", copy.path().display()));
+        let mut live: Snapshot = serde_json::from_value(snapshot(&run)).unwrap();
+        let copied = inventory::snapshot_of_tree(copy.path()).unwrap();
+
+        let findings = diagnose::judge_snapshot(&copied, Role::Client);
+        let live_findings = diagnose::judge_snapshot(&live, Role::Client);
+        assert!(findings.iter().all(|it| live_findings.contains(it)), "{scenario}: {findings:#?}");
+        let is_alarm = |it: &&Finding| it.severity != Severity::Info;
+        let mut alarms = live_findings.iter().filter(is_alarm);
+        assert!(alarms.all(|it| findings.contains(it)), "{scenario}: {findings:#?}");
+
+        // No file holds these.
+        for port in &mut live.machine.ports {
+            (port.mtu_bytes, port.max_message_bytes, port.addresses) = (0, 0, Vec::new());
+        }
+        assert_eq!(copied.machine.ports, live.machine.ports, "{scenario}");
+        assert_eq!(copied.gpus, live.gpus, "{scenario}");
+    }
 }

@@ -1,29 +1,26 @@
 //! Synthetic trees for the hardware that the lab cannot provide.
 
-use proptest::prelude::*;
-
 use super::*;
-use crate::pci::Function;
 use crate::test_tree::*;
 
 /// Source validation, both redirects and upstream forwarding, as Linux sets them for an IOMMU.
 const ISOLATED: u16 = 0x1d;
 
-fn device(tree: &Tree) -> DeviceSnapshot {
-    Root(tree.root.clone()).device("hca0", &tree.topology())
+fn device(tree: &TestTree) -> DeviceSnapshot {
+    tree.system().device_snapshot("hca0")
 }
 
-fn gpus(tree: &Tree) -> Option<Gpus> {
-    Root(tree.root.clone()).gpus(&tree.topology())
+fn gpus(tree: &TestTree) -> Option<Gpus> {
+    tree.system().gpus()
 }
 
-fn port_above(function: &Function) -> Function {
+fn port_above(function: &PciFunction) -> PciFunction {
     function.bridges().next().unwrap()
 }
 
 #[test]
-fn an_adapter_in_a_narrow_slot_whose_file_is_missing() {
-    let tree = Tree::new();
+fn an_adapter_in_a_narrow_slot() {
+    let tree = TestTree::new();
     let switch = tree.switch();
     let adapter = tree.on_switch(&switch, CONNECTX_7);
     set_link(&adapter, "current", "8.0", 8);
@@ -31,12 +28,11 @@ fn an_adapter_in_a_narrow_slot_whose_file_is_missing() {
     write(&adapter.folder, "numa_node", "-1");
     write(&adapter.folder, "iommu_group/type", "DMA-FQ");
     tree.add_device(&adapter, "hca0");
-    assert_eq!(device(&tree).access, FileAccess::NoModule);
     write(&tree.root, "sys/class/infiniband_verbs/uverbs3/ibdev", "hca0\n");
     let device = device(&tree);
     assert_eq!(
-        (device.access, device.numa_node, device.iommu_translates),
-        (FileAccess::Missing, None, Some(true))
+        (device.file.as_deref(), device.numa_node, device.iommu_translates),
+        (Some("uverbs3"), None, Some(true))
     );
     let pcie = device.pcie.unwrap();
     assert_eq!(
@@ -48,7 +44,7 @@ fn an_adapter_in_a_narrow_slot_whose_file_is_missing() {
 
 #[test]
 fn only_switch_ports_between_an_adapter_and_its_gpu_count_as_redirecting() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     let switch = tree.switch();
     let adapter = tree.on_switch(&switch, CONNECTX_7);
     tree.add_device(&adapter, "hca0");
@@ -76,7 +72,7 @@ fn only_switch_ports_between_an_adapter_and_its_gpu_count_as_redirecting() {
 
 #[test]
 fn data_direct_allows_every_redirect_but_two() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     let adapter = tree.on_switch(&tree.switch(), CONNECTX_8);
     tree.add_device(&adapter, "hca0");
     let switch = tree.switch();
@@ -86,30 +82,11 @@ fn data_direct_allows_every_redirect_but_two() {
         set_acs(&port_above(end), ISOLATED);
     }
     let shared = [&dma, &inner].map(port_above);
-    assert_eq!(gpus(&tree).unwrap().data_direct_bridges, shared.each_ref().map(Function::address));
+    assert_eq!(
+        gpus(&tree).unwrap().data_direct_bridges,
+        shared.each_ref().map(PciFunction::address)
+    );
     set_acs(&shared[0], 0x19);
     set_acs(&shared[1], 0x15);
     assert_eq!(gpus(&tree).unwrap().redirecting_bridges, Some(vec![]));
-}
-
-#[test]
-fn a_list_of_capabilities_that_loops_ends() {
-    let mut space = vec![0; 4096];
-    space[0x100..0x104].copy_from_slice(&(0x100 << 20 | 1u32).to_le_bytes());
-    assert_eq!(gpus::acs_control(&space), Some(0));
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        ..ProptestConfig::with_cases(64)
-    })]
-
-    #[test]
-    fn nothing_is_known_of_acs_from_the_start_of_the_space(
-        space in prop::collection::vec(any::<u8>(), 0..1024)
-    ) {
-        let control = gpus::acs_control(&space);
-        prop_assert!(space.len() >= 256 || control.is_none());
-    }
 }

@@ -1,23 +1,26 @@
 //! Synthetic trees for the hardware that the lab cannot provide.
 
-use super::*;
+use model::machine::{Address, Counters, Gid, Ipoib, LinkKind, Pkey, Port, PortName};
 
-fn tree(files: &[(&str, &str)]) -> (tempfile::TempDir, Sysfs) {
-    let folder = tempfile::tempdir().unwrap();
+use super::SystemTree;
+use crate::test_tree::*;
+
+/// Paths start in /sys/class, and `@` stands for the folder of the port.
+fn tree(files: &[(&str, &str)]) -> (TestTree, SystemTree) {
+    let tree = TestTree::new();
     for (path, text) in files {
-        let path = folder.path().join(path.replace('@', "infiniband/hca0/ports/1"));
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, format!("{text}\n")).unwrap();
+        let path = path.replace('@', "infiniband/hca0/ports/1");
+        write(&tree.root.join("sys/class"), &path, format!("{text}\n"));
     }
-    let class = folder.path().to_owned();
-    (folder, Sysfs { class })
+    let system = tree.system();
+    (tree, system)
 }
 
 fn port() -> PortName {
     PortName { device: "hca0".into(), port: 1 }
 }
 
-fn on_port(sysfs: &Sysfs, kind: LinkKind, addresses: &[(&str, &str)]) -> Vec<Address> {
+fn on_port(sysfs: &SystemTree, kind: LinkKind, addresses: &[(&str, &str)]) -> Vec<Address> {
     let address = |&(name, ip): &(&str, &str)| sysfs.address(ip.parse().unwrap(), 24, name, 2);
     let addresses: Vec<_> = addresses.iter().map(address).collect();
     sysfs.addresses_on(kind, &sysfs.gids(&port(), kind), &addresses)
@@ -77,7 +80,7 @@ fn iwarp_is_found_by_its_mac_address() {
     ]);
     let found = on_port(&sysfs, LinkKind::Iwarp, &[("eth0", "192.0.2.1"), ("eth4", "192.0.2.4")]);
     assert_eq!(found.iter().map(|a| &*a.interface).collect::<Vec<_>>(), ["eth4"]);
-    assert_eq!(sysfs.pkeys(&port()), [DEFAULT_PKEY]);
+    assert_eq!(sysfs.pkeys(&port()), [Pkey { index: 0, value: 0xffff }]);
 }
 
 #[test]
@@ -103,14 +106,41 @@ fn a_bond_of_ipoib_interfaces_has_a_partition() {
 }
 
 #[test]
-fn what_lies_beneath_and_near_a_port() {
+fn a_port_that_is_down_on_a_vlan_of_a_bond() {
     let (_folder, sysfs) = tree(&[
-        ("infiniband/hca0/device/local_cpulist", "2-3,66"),
         ("@/state", "1: DOWN"),
         ("net/bond0.7/lower_bond0", ""),
         ("net/bond0/lower_eth2", ""),
         ("net/bond0/lower_eth3", ""),
     ]);
-    assert_eq!((sysfs.cpus_near("hca0"), sysfs.is_down(&port())), (vec![2, 3, 66], true));
+    assert!(sysfs.is_down(&port()));
     assert_eq!(sysfs.physical_interfaces("bond0.7"), ["eth2", "eth3"]);
+}
+
+#[test]
+fn a_port_is_in_another_namespace_if_no_net_device_of_it_is_here() {
+    let tree = TestTree::new();
+    let function = tree.below(&tree.root_port(), CONNECTX_7);
+    let device = tree.add_device(&function, "hca0");
+    let is_elsewhere = |gids: &[Gid]| {
+        let port = Port { gids: gids.into(), ..Port::new(port(), LinkKind::Roce, "active") };
+        tree.system().is_in_other_namespace(&port)
+    };
+    let on_macvlan = [Gid {
+        index: 4,
+        value: "fe80::1".parse().unwrap(),
+        roce_version: Some(2),
+        interface: Some("net1".into()),
+    }];
+    assert!(is_elsewhere(&[]));
+    assert!(is_elsewhere(&on_macvlan));
+    write(&tree.root, "sys/class/net/net1/mtu", "9000");
+    assert!(!is_elsewhere(&on_macvlan));
+    // An interface that was set down has no GIDs either.
+    write(&device, "ports/1/state", "1: DOWN");
+    assert!(!is_elsewhere(&[]));
+    write(&function.folder, "net/eth2/mtu", "9000");
+    assert!(is_elsewhere(&[]));
+    write(&tree.root, "sys/class/net/eth2/mtu", "9000");
+    assert!(!is_elsewhere(&[]));
 }

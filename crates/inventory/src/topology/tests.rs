@@ -1,22 +1,20 @@
 //! Synthetic PCI trees, in the shapes of real machines.
 
 use model::adapter::Adapter;
-use model::machine::{Gid, PortName};
 
-use crate::pci::Function;
-use crate::sysfs::Sysfs;
+use crate::pci::PciFunction;
 use crate::test_tree::*;
 
-const CONNECTX_6_DX: Kind = (0x15b3, 0x101d, 0x0200);
-const VIRTUAL_FUNCTION: Kind = (0x15b3, 0x101e, 0x0207);
+const CONNECTX_6_DX: PciIdentity = (0x15b3, 0x101d, 0x0200);
+const VIRTUAL_FUNCTION: PciIdentity = (0x15b3, 0x101e, 0x0207);
 
-fn adapter(tree: &Tree, function: &Function) -> Adapter {
-    tree.topology().adapter(function, 1, false)
+fn adapter(tree: &TestTree, function: &PciFunction) -> Adapter {
+    tree.system().topology().adapter(function, 1, false)
 }
 
 #[test]
 fn an_hgx_switch_has_a_gpu_its_rail_and_a_storage_card() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     let switch = tree.switch();
     tree.on_switch(&switch, GPU);
     let [rail, storage] = [CONNECTX_7, CONNECTX_6_DX].map(|kind| tree.on_switch(&switch, kind));
@@ -35,7 +33,7 @@ fn an_hgx_switch_has_a_gpu_its_rail_and_a_storage_card() {
 
 #[test]
 fn the_switch_inside_a_card_counts_only_if_a_gpu_is_on_it() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     tree.below(&tree.root_port(), GPU);
     let inner = tree.switch();
     let card = tree.on_switch(&inner, CONNECTX_7);
@@ -48,7 +46,7 @@ fn the_switch_inside_a_card_counts_only_if_a_gpu_is_on_it() {
 
 #[test]
 fn a_virtual_machine_shows_no_switch_and_no_link() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     tree.on_root_bus(GPU);
     let function = tree.on_root_bus(VIRTUAL_FUNCTION);
     set_link(&function, "current", "Unknown", 0);
@@ -59,7 +57,7 @@ fn a_virtual_machine_shows_no_switch_and_no_link() {
 
 #[test]
 fn a_virtual_function_is_described_by_its_physical_one() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     let physical = tree.below(&tree.root_port(), CONNECTX_7);
     let function = tree.beside(&physical, 1, VIRTUAL_FUNCTION);
     set_link(&function, "current", "Unknown", 0);
@@ -74,7 +72,7 @@ fn a_virtual_function_is_described_by_its_physical_one() {
 
 #[test]
 fn data_direct_puts_an_adapter_beside_a_gpu() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     let [rail, other] = [CONNECTX_8, CONNECTX_7].map(|kind| tree.on_switch(&tree.switch(), kind));
     let switch = tree.switch();
     tree.on_switch(&tree.on_switch(&switch, BRIDGE), GPU);
@@ -85,7 +83,7 @@ fn data_direct_puts_an_adapter_beside_a_gpu() {
 
 #[test]
 fn nvswitch_ports_are_known_by_their_mark_or_else_by_their_four_functions() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     tree.below(&tree.root_port(), GPU);
     let manages = |functions, product_data: Option<&str>| {
         let first = tree.below(&tree.root_port(), CONNECTX_7);
@@ -102,7 +100,7 @@ fn nvswitch_ports_are_known_by_their_mark_or_else_by_their_four_functions() {
 
 #[test]
 fn an_adapter_is_idle_if_it_could_do_rdma_and_its_card_has_no_device() {
-    let tree = Tree::new();
+    let tree = TestTree::new();
     let card = |kind| tree.below(&tree.root_port(), kind);
     card((0x1af4, 0x1041, 0x0200));
     card((0x8086, 0x1521, 0x0200));
@@ -110,38 +108,12 @@ fn an_adapter_is_idle_if_it_could_do_rdma_and_its_card_has_no_device() {
     tree.add_device(&bonded, "mlx5_bond_0");
     tree.beside(&bonded, 1, CONNECTX_6_DX);
     link(&card(CONNECTX_7).folder.join("driver"), "vfio-pci".as_ref());
-    assert_eq!(tree.topology().idle_adapters(), []);
+    assert_eq!(tree.system().topology().idle_adapters(), []);
 
     let idle = [CONNECTX_7, CONNECTX_6_DX, (0x1d0f, 0xefa1, 0x0200), (0x8086, 0x159b, 0x0200)];
     let idle = idle.map(card);
     write(&idle[3].folder, "ice.roce.0/uevent", "");
-    let found = tree.topology().idle_adapters();
+    let found = tree.system().topology().idle_adapters();
     let found: Vec<&str> = found.iter().map(|it| &*it.address).collect();
-    assert_eq!(found, idle.each_ref().map(Function::address));
-}
-
-#[test]
-fn a_port_is_in_another_namespace_if_no_net_device_of_it_is_here() {
-    let tree = Tree::new();
-    let function = tree.below(&tree.root_port(), CONNECTX_6_DX);
-    let device = tree.add_device(&function, "hca0");
-    let port = PortName { device: "hca0".into(), port: 1 };
-    let sysfs = Sysfs::at(tree.root.join("sys/class"));
-    let on_macvlan = [Gid {
-        index: 4,
-        value: "fe80::1".parse().unwrap(),
-        roce_version: Some(2),
-        interface: Some("net1".into()),
-    }];
-    assert!(sysfs.is_in_other_namespace(&port, &[]));
-    assert!(sysfs.is_in_other_namespace(&port, &on_macvlan));
-    write(&tree.root, "sys/class/net/net1/mtu", "9000");
-    assert!(!sysfs.is_in_other_namespace(&port, &on_macvlan));
-    // An interface that was set down has no GIDs either.
-    write(&device, "ports/1/state", "1: DOWN");
-    assert!(!sysfs.is_in_other_namespace(&port, &[]));
-    write(&function.folder, "net/eth2/mtu", "9000");
-    assert!(sysfs.is_in_other_namespace(&port, &[]));
-    write(&tree.root, "sys/class/net/eth2/mtu", "9000");
-    assert!(!sysfs.is_in_other_namespace(&port, &[]));
+    assert_eq!(found, idle.each_ref().map(PciFunction::address));
 }

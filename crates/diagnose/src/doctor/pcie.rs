@@ -1,35 +1,37 @@
 //! The PCIe links between each adapter and the root.
 
+use model::grouping::group_in_order;
 use model::machine::Port;
 use model::snapshot::{DeviceSnapshot, PcieLink, Snapshot};
 use model::{Cause, Finding, Severity, units};
 
-use super::links::{Shortfall, shortfall};
-use super::names::{grouped, names};
+use super::names::names;
+use crate::rails::{Shortfall, shortfall};
 
-/// The link of a port's adapter that is worth telling of.
-struct Weakest<'a> {
+/// Of the PCIe links above one port, the one that most needs reporting.
+struct SlowLink<'a> {
     port: &'a Port,
     link: &'a PcieLink,
     is_uplink: bool,
-    /// The port's own rate.
+    /// The port's own rate, in bits a second.
     rate: u64,
-    /// What PCIe allows the other rails, if that is more.
+    /// The rate that the other rails get, if it is higher than this one's.
     usual: Option<u64>,
     severity: Severity,
 }
 
-pub(super) fn findings(snapshot: &Snapshot) -> Vec<Finding> {
-    let found: Vec<_> = snapshot.devices.iter().filter_map(|it| weakest(it, snapshot)).collect();
-    // Each fault has a finding of its own. What a machine was built with is said once.
-    let alike = grouped(found.iter().map(|it| {
+pub(super) fn slow_links(snapshot: &Snapshot) -> Vec<Finding> {
+    let found: Vec<_> = snapshot.devices.iter().filter_map(|it| slow_link(it, snapshot)).collect();
+    // Each fault gets a finding of its own. Links that are slow by design share one note.
+    let alike = group_in_order(found.iter().map(|it| {
         let own = (it.severity != Severity::Info).then_some(&it.link.address);
         ((own, it.link.current, it.link.possible(), it.is_uplink, it.rate), it)
     }));
     alike.into_iter().map(|(_, group)| finding(&group)).collect()
 }
 
-fn weakest<'a>(device: &'a DeviceSnapshot, snapshot: &'a Snapshot) -> Option<Weakest<'a>> {
+/// Prefers a link that limits the port. Failing that, it takes one that is slower than it could be.
+fn slow_link<'a>(device: &'a DeviceSnapshot, snapshot: &'a Snapshot) -> Option<SlowLink<'a>> {
     let machine = &snapshot.machine;
     let ports =
         machine.network_ports().filter(|it| it.name.device == device.name && it.is_active());
@@ -44,17 +46,17 @@ fn weakest<'a>(device: &'a DeviceSnapshot, snapshot: &'a Snapshot) -> Option<Wea
         Some(Shortfall::Pcie { usual, .. }) => Some(usual),
         _ => None,
     };
-    // GPU servers are built with slots that are slower than the rails, where the GPU's traffic
-    // does not cross them.
+    // GPU servers may have links that are slower than the rails by design, because the traffic
+    // between the adapter and its GPU does not cross them.
     let is_bypassed = port.adapter.data_direct || (port.adapter.beside_gpu && is_uplink);
     let is_in_wrong_slot = link.current != link.most && machine.is_rail(&port.name) && !is_bypassed;
     let is_fault = ceiling.is_some() && (link.is_degraded() || usual.is_some() || is_in_wrong_slot);
     let severity = if is_fault { Severity::Warning } else { Severity::Info };
-    Some(Weakest { port, link, is_uplink, rate, usual, severity })
+    Some(SlowLink { port, link, is_uplink, rate, usual, severity })
 }
 
-fn finding(group: &[&Weakest<'_>]) -> Finding {
-    let &Weakest { link, is_uplink, rate, usual, severity, .. } = group[0];
+fn finding(group: &[&SlowLink<'_>]) -> Finding {
+    let &SlowLink { link, is_uplink, rate, usual, severity, .. } = group[0];
     let ports: Vec<&Port> = group.iter().map(|it| it.port).collect();
     let carries = link.current.bits_per_second();
     let summary = format!(
@@ -69,7 +71,7 @@ fn finding(group: &[&Weakest<'_>]) -> Finding {
         if carries < rate { "less than" } else { "still enough for" },
         units::link_rate(rate)
     );
-    let mut finding = Finding::new("TODO", Cause::PCIE_DEGRADED, summary)
+    let mut finding = Finding::new("pcie.slow-link", Cause::PCIE_DEGRADED, summary)
         .severity(severity)
         .evidence(format!("{} runs at {}, and can do {}", link.address, link.current, link.most));
     if link.possible() != link.most {

@@ -1,0 +1,44 @@
+//! The live machine's counters of ports and interfaces.
+
+use model::machine::{Counters, Port, PortName};
+
+use crate::ethtool;
+use crate::tree::SystemTree;
+
+/// The present values of a port's own counters: the standard ones, its driver's, and the retries
+/// of the connection manager. A counter that cannot be read is left out.
+pub fn counters(port: &PortName) -> Counters {
+    SystemTree::live().counters(port)
+}
+
+/// A port's own [`counters`], together with the [`interface_counters`] of its first address.
+pub fn port_counters(port: &Port) -> Counters {
+    let mut all = counters(&port.name);
+    all.extend(port.addresses.iter().take(1).flat_map(|it| interface_counters(&it.interface)));
+    all
+}
+
+/// An interface's drops and errors, and its driver's counts of pause frames. On a bond, the pause
+/// frames of all members are added up.
+pub fn interface_counters(interface: &str) -> Counters {
+    let tree = SystemTree::live();
+    let mut counters = tree.interface_counters(interface);
+    for physical in tree.physical_interfaces(interface) {
+        for (name, value) in ethtool::statistics(&physical).unwrap_or_default() {
+            if name.contains("pause") || name.contains("xoff") {
+                *counters.entry(format!("ethtool/{name}")).or_default() += value;
+            }
+        }
+    }
+    counters
+}
+
+/// How far each counter rose. A counter that fell was reset, and is left out, as is one that only
+/// one of the two readings has.
+pub fn rises(before: &Counters, now: &Counters) -> Counters {
+    let rise = |(name, now): (&String, &u64)| {
+        let rise = now.checked_sub(*before.get(name)?)?;
+        (rise > 0).then(|| (name.clone(), rise))
+    };
+    now.iter().filter_map(rise).collect()
+}
