@@ -1,23 +1,25 @@
-//! The calls that libibverbs and librdmacm export. They are slow, so each is timed.
+//! The functions that libibverbs and librdmacm export. They are slow, so every call is timed.
 //!
-//! Each is exported as `name@VERSION`, with the real one's version and not as the default. Code that
-//! was linked with the real library asks for that version, and gets ours. A probe by name alone, with
-//! `dlsym` or a weak symbol, does not see ours, and so cannot find a function that only we have.
+//! Each is exported as `name@VERSION`, with the real function's version and not as the default
+//! version. Code that was linked with the real library asks for that version, and gets ours. A
+//! probe by name alone, with `dlsym` or a weak symbol, does not see ours. So it cannot find a
+//! function that we have and the real library lacks.
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use crate::account::{self, ledger};
-use crate::ledger::{Call, Count};
-use crate::loader::Library;
+use crate::counters::{Count, HookedCall};
+use crate::loader::RealLibrary;
 use crate::rdma::*;
+use crate::this_thread::{self, shared};
 use crate::{data_path, loader, symbols, system};
 
-/// Each of them takes at most six words and returns at most one, so one signature passes all on.
+/// Each function takes at most six words and returns at most one, so this signature passes any on.
 pub type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
 type Arguments = [usize; 6];
 
+/// One function that we stand in for. `real` is the real one's address, or 0 until it is found.
 pub struct Export {
     pub name: &'static CStr,
     pub ours: Function,
@@ -27,8 +29,12 @@ pub struct Export {
 }
 
 impl Export {
-    pub fn library(&self) -> Library {
-        if self.name.to_bytes().starts_with(b"rdma_") { Library::Cm } else { Library::Verbs }
+    pub fn library(&self) -> RealLibrary {
+        if self.name.to_bytes().starts_with(b"rdma_") {
+            RealLibrary::Cm
+        } else {
+            RealLibrary::Verbs
+        }
     }
 }
 
@@ -66,47 +72,47 @@ macro_rules! exports {
 }
 
 exports! {
-    ibv_get_device_list @ "IBVERBS_1.1": Some(Call::GetDeviceList);
-    ibv_open_device @ "IBVERBS_1.1": Some(Call::OpenDevice), opened;
-    ibv_close_device @ "IBVERBS_1.1": Some(Call::CloseDevice);
-    ibv_alloc_pd @ "IBVERBS_1.1": Some(Call::AllocPd), used_context;
-    ibv_reg_mr @ "IBVERBS_1.1": Some(Call::RegMr), registered;
-    ibv_reg_mr_iova @ "IBVERBS_1.7": Some(Call::RegMr), registered;
-    ibv_reg_mr_iova2 @ "IBVERBS_1.8": Some(Call::RegMr), registered;
-    ibv_reg_dmabuf_mr @ "IBVERBS_1.12": Some(Call::RegMr), registered;
-    ibv_dereg_mr @ "IBVERBS_1.1": Some(Call::DeregMr), deregistered;
-    ibv_create_cq @ "IBVERBS_1.1": Some(Call::CreateCq);
-    ibv_destroy_cq @ "IBVERBS_1.1": Some(Call::DestroyCq);
-    ibv_get_cq_event @ "IBVERBS_1.1": Some(Call::GetCqEvent);
-    ibv_create_qp @ "IBVERBS_1.1": Some(Call::CreateQp), created_queue_pair;
-    ibv_modify_qp @ "IBVERBS_1.1": Some(Call::ModifyQp), modified;
-    ibv_destroy_qp @ "IBVERBS_1.1": Some(Call::DestroyQp), destroyed_queue_pair;
+    ibv_get_device_list @ "IBVERBS_1.1": Some(HookedCall::GetDeviceList);
+    ibv_open_device @ "IBVERBS_1.1": Some(HookedCall::OpenDevice), opened;
+    ibv_close_device @ "IBVERBS_1.1": Some(HookedCall::CloseDevice);
+    ibv_alloc_pd @ "IBVERBS_1.1": Some(HookedCall::AllocPd), used_context;
+    ibv_reg_mr @ "IBVERBS_1.1": Some(HookedCall::RegMr), registered;
+    ibv_reg_mr_iova @ "IBVERBS_1.7": Some(HookedCall::RegMr), registered;
+    ibv_reg_mr_iova2 @ "IBVERBS_1.8": Some(HookedCall::RegMr), registered;
+    ibv_reg_dmabuf_mr @ "IBVERBS_1.12": Some(HookedCall::RegMr), registered;
+    ibv_dereg_mr @ "IBVERBS_1.1": Some(HookedCall::DeregMr), deregistered;
+    ibv_create_cq @ "IBVERBS_1.1": Some(HookedCall::CreateCq);
+    ibv_destroy_cq @ "IBVERBS_1.1": Some(HookedCall::DestroyCq);
+    ibv_get_cq_event @ "IBVERBS_1.1": Some(HookedCall::GetCqEvent);
+    ibv_create_qp @ "IBVERBS_1.1": Some(HookedCall::CreateQp), created_queue_pair;
+    ibv_modify_qp @ "IBVERBS_1.1": Some(HookedCall::ModifyQp), modified;
+    ibv_destroy_qp @ "IBVERBS_1.1": Some(HookedCall::DestroyQp), destroyed_queue_pair;
     ibv_qp_to_qp_ex @ "IBVERBS_1.6": None, extended;
-    ibv_create_srq @ "IBVERBS_1.1": Some(Call::CreateSrq);
-    ibv_create_ah @ "IBVERBS_1.1": Some(Call::CreateAh);
-    ibv_destroy_ah @ "IBVERBS_1.1": Some(Call::DestroyAh);
-    rdma_create_id @ "RDMACM_1.0": Some(Call::CreateId);
-    rdma_destroy_id @ "RDMACM_1.0": Some(Call::DestroyId);
-    rdma_resolve_addr @ "RDMACM_1.0": Some(Call::ResolveAddr);
-    rdma_resolve_route @ "RDMACM_1.0": Some(Call::ResolveRoute);
-    rdma_connect @ "RDMACM_1.0": Some(Call::Connect);
-    rdma_accept @ "RDMACM_1.0": Some(Call::Accept);
-    rdma_disconnect @ "RDMACM_1.0": Some(Call::Disconnect);
-    rdma_get_cm_event @ "RDMACM_1.0": Some(Call::GetCmEvent);
+    ibv_create_srq @ "IBVERBS_1.1": Some(HookedCall::CreateSrq);
+    ibv_create_ah @ "IBVERBS_1.1": Some(HookedCall::CreateAh);
+    ibv_destroy_ah @ "IBVERBS_1.1": Some(HookedCall::DestroyAh);
+    rdma_create_id @ "RDMACM_1.0": Some(HookedCall::CreateId);
+    rdma_destroy_id @ "RDMACM_1.0": Some(HookedCall::DestroyId);
+    rdma_resolve_addr @ "RDMACM_1.0": Some(HookedCall::ResolveAddr);
+    rdma_resolve_route @ "RDMACM_1.0": Some(HookedCall::ResolveRoute);
+    rdma_connect @ "RDMACM_1.0": Some(HookedCall::Connect);
+    rdma_accept @ "RDMACM_1.0": Some(HookedCall::Accept);
+    rdma_disconnect @ "RDMACM_1.0": Some(HookedCall::Disconnect);
+    rdma_get_cm_event @ "RDMACM_1.0": Some(HookedCall::GetCmEvent);
 }
 
-/// The library lacks a function that the program was linked with, and the program calls it.
-/// Those of libibverbs that can then be reached all return a pointer.
+/// Fails a call to a function that the program was linked with, and that the loaded library lacks.
+/// In libibverbs, all the functions that can be missing return a pointer.
 fn absent(name: &str) -> usize {
     const ENOSYS: i32 = 38;
     system::set_errno(ENOSYS);
     if name.starts_with("rdma_") { usize::MAX } else { 0 }
 }
 
-/// It does not call the C library, for the reason that `symbols` gives.
+/// The export with this name. It does not call the C library, for the reason that `symbols` gives.
 ///
 /// # Safety
-/// `name` is null or terminated.
+/// `name` is null or ends in NUL.
 pub unsafe fn named(name: *const c_char) -> Option<&'static Export> {
     // SAFETY: it is terminated.
     let is_it =
@@ -114,24 +120,30 @@ pub unsafe fn named(name: *const c_char) -> Option<&'static Export> {
     EXPORTS.iter().find(|export| !name.is_null() && is_it(export))
 }
 
-/// One registration call is made of another, and must count once.
-pub fn counted<T: Copy>(call: Option<Call>, real: impl FnOnce() -> T, after: impl FnOnce(T)) -> T {
-    let account = account::ours();
-    let outer = account.inside.get();
+/// Times `real` as `call`, and then runs `after` on its result. If the same call is already
+/// running, it only runs `real`: `ibv_reg_mr` calls `ibv_reg_mr_iova2`, and that is one
+/// registration.
+pub fn counted<T: Copy>(
+    call: Option<HookedCall>,
+    real: impl FnOnce() -> T,
+    after: impl FnOnce(T),
+) -> T {
+    let counters = this_thread::counters();
+    let outer = counters.inside.get();
     let mark = call.map_or(outer, |call| call as u64 + 1);
     if call.is_some() && outer == mark {
         return real();
     }
-    account.inside.set(mark);
+    counters.inside.set(mark);
     let start = system::now_ns();
     let result = real();
-    if let Some(timing) = call.map(|call| &account.timings[call as usize]) {
+    if let Some(timing) = call.map(|call| &counters.timings[call as usize]) {
         timing.ns.add(system::now_ns() - start);
         timing.calls.add(1);
         timing.timed.add(1);
         timing.weight.add(1);
     }
-    account.inside.set(outer);
+    counters.inside.set(outer);
     after(result);
     result
 }
@@ -149,7 +161,7 @@ unsafe fn opened(_: Arguments, context: usize) {
     unsafe { data_path::patch_context(context as _) }
 }
 
-/// `mlx5dv_open_device` makes a context that we have not seen.
+/// Patches a context that we did not see being opened, such as one from `mlx5dv_open_device`.
 unsafe fn used_context([context, ..]: Arguments, _: usize) {
     // SAFETY: the call has just used it.
     unsafe { data_path::patch_context(context as _) }
@@ -160,11 +172,11 @@ unsafe fn registered([_, start, bytes, ..]: Arguments, region: usize) {
     if region == 0 {
         return;
     }
-    let account = account::ours();
+    let counters = this_thread::counters();
     let range = (start ^ bytes.rotate_left(40)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    account.registered_bytes.add(bytes as u64);
-    account.repeated_registrations.add((SEEN[range >> 52].swap(range, Relaxed) == range).into());
-    count_if_remade(&FREED_REGIONS, &account.remade_regions);
+    counters.registered_bytes.add(bytes as u64);
+    counters.repeated_registrations.add((SEEN[range >> 52].swap(range, Relaxed) == range).into());
+    count_if_remade(&FREED_REGIONS, &counters.remade_regions);
 }
 
 unsafe fn deregistered(_: Arguments, _: usize) {
@@ -175,7 +187,7 @@ unsafe fn destroyed_queue_pair(_: Arguments, _: usize) {
     FREED_QUEUE_PAIRS.fetch_add(1, Relaxed);
 }
 
-/// The extended attributes begin with the plain ones.
+/// It serves `ibv_create_qp_ex` too, whose attributes begin with the plain ones.
 pub unsafe fn created_queue_pair([_, attributes, ..]: Arguments, queue_pair: usize) {
     // SAFETY: the call has filled in the one, and returned null or the other.
     let (Some(queue_pair), attributes) = (unsafe {
@@ -183,21 +195,21 @@ pub unsafe fn created_queue_pair([_, attributes, ..]: Arguments, queue_pair: usi
     }) else {
         return;
     };
-    let ledger = ledger();
-    count_if_remade(&FREED_QUEUE_PAIRS, &account::ours().remade_queue_pairs);
-    ledger.max_inline_bytes.set(attributes.cap.max_inline_data.into());
-    ledger.qp_type.set(attributes.qp_type.into());
-    ledger.signals_all.set((attributes.sq_sig_all != 0).into());
+    let shared = shared();
+    count_if_remade(&FREED_QUEUE_PAIRS, &this_thread::counters().remade_queue_pairs);
+    shared.max_inline_bytes.set(attributes.cap.max_inline_data.into());
+    shared.qp_type.set(attributes.qp_type.into());
+    shared.signals_all.set((attributes.sq_sig_all != 0).into());
     // SAFETY: a queue pair keeps its context and device alive.
     let name = unsafe { &(*(*queue_pair.context).device).name };
-    ledger.device.iter().zip(name).for_each(|(place, &letter)| place.store(letter as u8, Relaxed));
+    shared.device.iter().zip(name).for_each(|(place, &letter)| place.store(letter as u8, Relaxed));
 }
 
 unsafe fn modified([_, attributes, mask, ..]: Arguments, status: usize) {
     if status as i32 == 0 && mask as u32 & IBV_QP_PATH_MTU != 0 {
         // SAFETY: the call has just read them.
         let code = unsafe { (*(attributes as *const ibv_qp_attr)).path_mtu };
-        ledger().path_mtu_bytes.set(128 << code.min(5));
+        shared().path_mtu_bytes.set(128 << code.min(5));
     }
 }
 

@@ -1,39 +1,45 @@
 //! Counts and times a program's verbs and rdma_cm calls, from inside it.
 //!
-//! Built twice. With `cfg(preloaded)` it is a shared library with no Rust runtime, which takes the
-//! place of the exported calls (`exported`, `lookups`, `references`) and patches the providers'
-//! function tables (`data_path`). Built by cargo, it gives the profiler that library and the layout
-//! of its `ledger`.
+//! This crate is built twice. With `cfg(preloaded)`, `build.rs` makes it a shared library that has
+//! no Rust runtime. That library takes the place of the functions that libibverbs and librdmacm
+//! export (`exported`, `lookups`, `references`), and patches the providers' tables of functions
+//! (`data_path`).
+//!
+//! Built by cargo, it gives the profiler that library as [`LIBRARY`], and the layout of
+//! [`counters::SharedCounters`], the file in which the library counts.
+//!
 //! Internal to rdmalens.
 
 #![cfg_attr(preloaded, no_std)]
 #![allow(unsafe_code)]
-// Cargo's build checks the hooks, and exports none of them.
+#![warn(missing_docs)]
+// Cargo's build compiles the hooks only to check them, and exports none.
 #![cfg_attr(not(preloaded), allow(dead_code))]
 
 // The generated layouts name `::std`.
 #[cfg(preloaded)]
 extern crate self as std;
 #[cfg(preloaded)]
-pub(crate) use {bare::os, core::mem, core::option, core::ptr};
+pub(crate) use {core::mem, core::option, core::ptr, without_std::os};
 
-mod account;
-#[cfg(any(preloaded, test))]
-mod bare;
+pub mod counters;
 mod data_path;
 mod exported;
-pub mod ledger;
 mod loader;
 mod lookups;
 mod objects;
 mod references;
 mod symbols;
 mod system;
+mod this_thread;
+#[cfg(any(preloaded, test))]
+mod without_std;
 
 #[cfg(not(preloaded))]
 use abi::rdma;
 #[cfg(preloaded)]
-use bare::rdma;
+use without_std::rdma;
 
+/// The shared library. The profiler writes it to a file and names that in `LD_PRELOAD`.
 #[cfg(not(preloaded))]
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preloaded.so"));

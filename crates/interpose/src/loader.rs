@@ -9,7 +9,7 @@ use crate::exported::Export;
 use crate::system::{self, RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
 use crate::{objects, symbols};
 
-/// `dlsym` ignores the third argument.
+/// The signature of `dlvsym`. It serves for `dlsym` too, which ignores the third argument.
 pub type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> usize;
 
 /// The `dlsym` or `dlvsym` that the program would have had without us.
@@ -31,12 +31,12 @@ pub fn next_lookup(is_versioned: bool) -> Lookup {
 }
 
 #[derive(Clone, Copy)]
-pub enum Library {
+pub enum RealLibrary {
     Verbs,
     Cm,
 }
 
-impl Library {
+impl RealLibrary {
     pub const ALL: [Self; 2] = [Self::Verbs, Self::Cm];
 
     fn soname(self) -> &'static CStr {
@@ -46,7 +46,8 @@ impl Library {
         }
     }
 
-    /// A Python wheel brings its own copy, under a name such as `libibverbs-1a2b3c4d.so.1`.
+    /// Whether `path` is this library's file. Only the start of the name is compared, because a
+    /// Python wheel brings its own copy under a name such as `libibverbs-1a2b3c4d.so.1`.
     pub fn is_at(self, path: &CStr) -> bool {
         let stem: &[u8] = match self {
             Self::Verbs => b"libibverbs",
@@ -56,7 +57,8 @@ impl Library {
         file.starts_with(stem)
     }
 
-    /// Null if it is not loaded. The handle is never closed, so the functions stay where they are.
+    /// Returns null if the library is not loaded. The handle is never closed, so that the functions
+    /// that we found in it stay mapped.
     fn handle(self) -> *mut c_void {
         // SAFETY: both paths that it is given are terminated.
         let open = |path| unsafe { system::dlopen(path, RTLD_LAZY | RTLD_NOLOAD) };
@@ -74,7 +76,7 @@ impl Library {
     }
 }
 
-/// The function that `export` stands for. 0 if no loaded library has it.
+/// The address of the function that `export` stands in for, or 0 if no loaded library has it.
 #[inline]
 pub fn real(export: &Export) -> usize {
     match export.real.load(Acquire) {
@@ -85,16 +87,19 @@ pub fn real(export: &Export) -> usize {
 
 #[cold]
 fn find(export: &Export) -> usize {
-    // A plug-in's libraries are not among those that come next.
+    // `RTLD_NEXT` does not search the libraries of a plug-in, so the library is also opened by
+    // name.
     let handles = [RTLD_NEXT, export.library().handle()].into_iter().filter(|it| !it.is_null());
     let found = handles.map(|handle| newest(handle, export)).find(|&found| found != 0).unwrap_or(0);
     export.real.store(found, Release);
-    // The program must not be told of our lookups that failed.
+    // Clears the error of any lookup that failed, so that the program's `dlerror` does not report
+    // it.
     system::dlerror();
     found
 }
 
-/// Before glibc 2.36, `RTLD_NEXT` gives a name's oldest version, whose structures are different.
+/// Looks up the current version of a function. Before glibc 2.36, `RTLD_NEXT` gives the oldest
+/// version, which takes different structures.
 fn newest(handle: *mut c_void, export: &Export) -> usize {
     // SAFETY: the strings are terminated, and the handle is open.
     let (old, new, plain) = unsafe {

@@ -1,5 +1,5 @@
-//! `dlsym` and `dlvsym`. A program gets our function exactly where it would have got the real one,
-//! and otherwise what it would have got without us.
+//! Our `dlsym` and `dlvsym`. A program gets our function exactly where it would have got the real
+//! one. Every other lookup gives what it would have given without us.
 
 use core::ffi::{CStr, c_char, c_void};
 
@@ -8,11 +8,11 @@ use crate::loader::{self, Lookup};
 use crate::system::{self, RTLD_DEFAULT, RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
 use crate::{objects, references};
 
-/// Returned in two registers.
+/// What `choose` decided. It is returned in two registers.
 #[repr(C)]
-struct Choice {
+struct LookupResult {
     answer: usize,
-    /// If there is one, the lookup is left to it and `answer` is not used.
+    /// The real lookup function, if the call is to be passed on to it. `answer` is then not used.
     next: Option<Lookup>,
 }
 
@@ -22,7 +22,7 @@ unsafe extern "C" fn choose(
     version: *const c_char,
     is_versioned: bool,
     caller: usize,
-) -> Choice {
+) -> LookupResult {
     let next = loader::next_lookup(is_versioned);
     // SAFETY: these are the program's own arguments to the same function.
     let export = unsafe {
@@ -36,10 +36,11 @@ unsafe extern "C" fn choose(
         let look = |handle| unsafe { next(handle, name, version) };
         system::keeping_errno(|| answer(export, handle, caller, is_versioned, look))
     });
-    Choice { answer: answer.unwrap_or(0), next: answer.is_none().then_some(next) }
+    LookupResult { answer: answer.unwrap_or(0), next: answer.is_none().then_some(next) }
 }
 
-/// `None` where the loader's own answer is right. `dlerror` is left as the answer requires.
+/// The address to return for one of our exports, or `None` if the loader's own answer is right.
+/// `dlerror` is left set only if the answer is 0.
 fn answer(
     export: &Export,
     handle: *mut c_void,
@@ -55,7 +56,7 @@ fn answer(
     // SAFETY: the caller's code is running, so it is loaded.
     let library = unsafe { objects::holding(caller) }.map(|object| object.path());
     let library = library.filter(|path| !path.is_empty());
-    // Only the program itself comes ahead of us, so no library's search for the next finds ours.
+    // Only the program itself is loaded before us, so a library's `RTLD_NEXT` cannot find ours.
     if handle == RTLD_NEXT && library.is_some() {
         return None;
     }
@@ -65,7 +66,8 @@ fn answer(
         (found, _) => found,
     };
     if found == 0 {
-        // `dlsym` cannot find ours. For `dlvsym`, failing again gives `dlerror` its message.
+        // `dlsym` cannot find ours, so the loader's answer is right. `dlvsym` can, so we fail the
+        // lookup again, which gives `dlerror` its message.
         return is_versioned.then(|| without_us(handle));
     }
     let is_real = found == loader::real(export);
@@ -86,7 +88,8 @@ fn within(path: &CStr, look: impl FnOnce(*mut c_void) -> usize) -> usize {
     }
 }
 
-/// `RTLD_NEXT` goes by the caller's address, so all other lookups must be a jump and not a call.
+/// Defines `dlsym` or `dlvsym`. `RTLD_NEXT` depends on the caller's return address, so a lookup
+/// that we pass on must be a jump and not a call. That needs assembly.
 macro_rules! lookup {
     ($name:ident, $is_versioned:literal) => {
         #[cfg(target_arch = "x86_64")]

@@ -63,7 +63,8 @@ impl Object {
         self.entries().filter(move |entry| entry[0] == tag).map(|entry| entry[1])
     }
 
-    /// The loader adds the base to these addresses only where it may write the section.
+    /// The address of one of the object's tables. The loader adds the base to it only if the
+    /// dynamic section is writable, so both forms occur.
     pub fn table(&self, tag: usize) -> Option<usize> {
         self.values(tag).next().map(|at| if at < self.base { self.base + at } else { at })
     }
@@ -82,7 +83,8 @@ impl Object {
     }
 }
 
-/// The loader unmaps nothing meanwhile. It holds a lock, so `visit` must not call it.
+/// Visits every loaded object, and none is unmapped meanwhile. The loader holds a lock, so `visit`
+/// must not call the loader.
 pub fn for_each(mut visit: impl FnMut(&Object, &[Segment])) {
     /// The start of `dl_phdr_info`.
     #[repr(C)]

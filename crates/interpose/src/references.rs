@@ -1,19 +1,21 @@
-//! Corrects the two kinds of reference that symbol versions alone do not bind rightly.
+//! Corrects the two kinds of reference that symbol versions alone bind wrongly.
 //!
-//! - One with no version, from code that was linked with a library that has none, passes us by and
-//!   would not be counted.
-//! - A weak one with a version finds ours, even if the library that is loaded lacks the function.
+//! A reference without a version comes from code that was linked with an unversioned library. It
+//! binds to the real function, so its calls would not be counted.
+//!
+//! A weak reference with a version binds to ours, even if the loaded library lacks the function.
+//! The program would then believe that the function exists.
 
 use core::ptr::null;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::exported::{self, Export};
-use crate::loader::{self, Library};
+use crate::loader::{self, RealLibrary};
 use crate::objects::{self, Object, Segment, Symbol, tag};
 use crate::system::{self, RTLD_DEFAULT};
 
-/// An object has one or two for each function that it uses, and few objects use any.
+/// This is ample: an object has one or two for each function that it uses, and few objects use any.
 const MOST_REFERENCES: usize = 128;
 /// The kind of relocation that may be left unbound until the first call.
 const JUMP_SLOT: u32 = if cfg!(target_arch = "aarch64") { 1026 } else { 7 };
@@ -44,18 +46,20 @@ static AT_START: extern "C" fn() = correct_at_start;
 extern "C" fn correct_at_start() {
     let mut uses_rdma = false;
     objects::for_each(|object, _| {
-        uses_rdma |= Library::ALL.iter().any(|library| library.is_at(object.path()));
+        uses_rdma |= RealLibrary::ALL.iter().any(|library| library.is_at(object.path()));
     });
     if uses_rdma {
         correct_in(|_| true);
     }
 }
 
-/// Nothing tells us when a plug-in is loaded, but the program looks up its entry point next.
+/// Corrects a plug-in when the program looks up a symbol in it. Nothing tells us when a plug-in is
+/// loaded, but the program looks up its entry point next.
 pub fn correct_in_plug_in(plug_in: &Object) {
     static LAST: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: the offset is from the object's dynamic section.
-    let is_rdma = |name| Library::ALL.iter().any(|it| it.is_at(unsafe { plug_in.string(name) }));
+    let is_rdma =
+        |name| RealLibrary::ALL.iter().any(|it| it.is_at(unsafe { plug_in.string(name) }));
     let id = plug_in.dynamic as usize;
     if plug_in.values(tag::NEEDED).any(is_rdma) && LAST.swap(id, Relaxed) != id {
         correct_in(|object| object.dynamic == plug_in.dynamic);
@@ -63,7 +67,7 @@ pub fn correct_in_plug_in(plug_in: &Object) {
 }
 
 fn correct_in(is_wanted: impl Fn(&Object) -> bool) {
-    // They are collected first, since finding a real function calls the loader.
+    // The references are collected first, because finding a real function calls the loader.
     let mut found = [None; MOST_REFERENCES];
     let mut free = found.iter_mut();
     objects::for_each(|object, segments| {
@@ -82,12 +86,13 @@ fn relocations(object: &Object, table: usize, bytes: usize) -> &[Relocation] {
     unsafe { core::slice::from_raw_parts(start as _, bytes / size_of::<Relocation>()) }
 }
 
-/// Those of the two kinds.
+/// The object's references to our exports that are unversioned or weak.
 fn references(object: &Object, segments: &[Segment]) -> impl Iterator<Item = Reference> {
     const WEAK: u8 = 2;
     const FIRST_VERSION: u16 = 2;
     let (symbols, versions) = (object.table(tag::SYMBOLS), object.table(tag::VERSIONS));
-    // Those that name no symbol come first, and a large library has a million of them.
+    // Relocations that name no symbol come first. They are skipped, since a large library has a
+    // million.
     let unnamed = object.values(tag::RELATIVE_COUNT).next().unwrap_or(0);
     let data = relocations(object, tag::RELOCATIONS, tag::RELOCATIONS_BYTES).iter().skip(unnamed);
     let calls = relocations(object, tag::CALL_RELOCATIONS, tag::CALL_RELOCATIONS_BYTES);
@@ -114,7 +119,8 @@ fn references(object: &Object, segments: &[Segment]) -> impl Iterator<Item = Ref
     })
 }
 
-/// `None` outside the object's data, where nothing may be changed.
+/// Whether the loader has made `address` read-only. Returns `None` outside the object's data, where
+/// nothing may be changed.
 fn is_read_only(segments: &[Segment], address: usize) -> Option<bool> {
     const LOADED: u32 = 1;
     const READ_ONLY_AFTER_RELOCATION: u32 = 0x6474_e552;
@@ -149,7 +155,9 @@ impl Reference {
         }
     }
 
-    /// With no version it takes the oldest, and the program may define the function itself.
+    /// Whether an unversioned reference that is not yet bound would bind to `real`. It would not if
+    /// the library has an older version of the function, or if the program defines the function
+    /// itself.
     fn will_bind_to(&self, real: usize) -> bool {
         // SAFETY: the name is terminated.
         let first =

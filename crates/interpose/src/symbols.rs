@@ -1,23 +1,25 @@
-//! We have taken the name `dlsym`, so the C library's must be read from its symbol table.
+//! Finds the C library's `dlsym` in its symbol table. We export that name ourselves, so we cannot
+//! call it.
 //!
-//! A sanitizer calls `dlsym` while its own `strlen` and `dl_iterate_phdr` are not yet ready, so
-//! nothing here calls the C library.
+//! A sanitizer calls `dlsym` before its own `strlen` and `dl_iterate_phdr` are ready, so nothing
+//! here calls the C library.
 
 use crate::objects::{Object, Symbol, tag};
 
 /// The start of the loader's `r_debug`.
 #[repr(C)]
-struct Rendezvous {
+struct LoaderDebug {
     version: i32,
     first: *const Object,
 }
 
 unsafe extern "C" {
-    static _r_debug: Rendezvous;
+    static _r_debug: LoaderDebug;
 }
 
 pub fn dlsym_of_c_library() -> Option<usize> {
-    // SAFETY: the C library is loaded at start-up, so it and all ahead of it in the list stay.
+    // SAFETY: the C library is loaded at start-up, so neither it nor any object before it in the
+    // list is ever unloaded.
     unsafe {
         core::iter::successors(_r_debug.first.as_ref(), |object| object.next.as_ref())
             .filter(|object| is_c_library(object.path.cast()))
@@ -25,10 +27,11 @@ pub fn dlsym_of_c_library() -> Option<usize> {
     }
 }
 
-/// The reads are volatile, or the compiler would make calls of them.
+/// Compares with volatile reads, because the compiler would otherwise turn the loop into a call to
+/// `memcmp`.
 ///
 /// # Safety
-/// `text` is terminated.
+/// `text` ends in NUL.
 pub unsafe fn starts_with(text: *const u8, start: &[u8]) -> bool {
     // SAFETY: reading ends at the first difference.
     (0..start.len()).all(|at| unsafe { text.add(at).read_volatile() } == start[at])
@@ -44,7 +47,8 @@ unsafe fn is_c_library(path: *const u8) -> bool {
     }
 }
 
-/// `name` is terminated.
+/// The address of the symbol `name` in `object`, through its GNU hash table. `name` must end in
+/// NUL.
 unsafe fn defined(object: &Object, name: &[u8]) -> Option<usize> {
     // SAFETY: the object is mapped, and these are ELF's layouts.
     unsafe {

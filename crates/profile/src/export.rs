@@ -1,4 +1,4 @@
-//! Stacks for other tools.
+//! Writes a profile's stacks in the formats of other tools.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -12,7 +12,8 @@ use model::text::printable;
 
 use crate::stack_times::title;
 
-/// From the root. A stack that was folded away has only its layer.
+/// A stack's frames from the root. A stack that [`trim`](crate::trim) folded gets one stand-in
+/// frame.
 fn frames(part: &Part, stack: &Stack) -> Vec<profile::Frame> {
     let known: Vec<_> =
         stack.frames.iter().filter_map(|&at| part.frames.get(at as usize)).cloned().collect();
@@ -24,7 +25,8 @@ fn frames(part: &Part, stack: &Stack) -> Vec<profile::Frame> {
     if known.is_empty() { vec![stand_in()] } else { known }
 }
 
-/// A line for each stack: its kind of time, its frames from the root, and its microseconds.
+/// Folded stacks for flame graph tools. Each line has the kind of time, the frames from the root,
+/// and the microseconds.
 pub fn folded(parts: &[Part]) -> String {
     let mut lines: BTreeMap<String, u64> = BTreeMap::new();
     for (part, stack) in
@@ -39,8 +41,8 @@ pub fn folded(parts: &[Part]) -> String {
     lines.into_iter().map(|(stack, ns)| format!("{stack} {}\n", ns.div_ceil(1000))).collect()
 }
 
-/// For profiler.firefox.com: a track for each kind of time, with the layers as categories. The
-/// stacks are sums, so the order along the time line means nothing.
+/// JSON for profiler.firefox.com, with a track for each kind of time and the layers as categories.
+/// The stacks are sums, so their order along the time line means nothing.
 pub fn firefox(parts: &[Part]) -> String {
     use CategoryColor::*;
     const COLOURS: [CategoryColor; 13] = [
@@ -72,7 +74,8 @@ pub fn firefox(parts: &[Part]) -> String {
                 ns_so_far = ns_so_far.saturating_add(stack.ns);
                 let frames = frames(part, stack);
                 for (index, frame) in frames.iter().enumerate() {
-                    // The leaf's category is the sample's.
+                    // The viewer colours a sample by its leaf, so the leaf gets the whole stack's
+                    // layer.
                     let layer = if index + 1 == frames.len() { &stack.layer } else { &frame.layer };
                     let frame = Frame::Label(profile.intern_string(&title(frame)));
                     let info = FrameInfo {

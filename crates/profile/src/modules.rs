@@ -7,7 +7,7 @@ pub(crate) const UNKNOWN_MODULE: &str = "unknown";
 const WINDOWS_KERNELS: [&str; 6] =
     ["ntoskrnl.exe", "ntkrnlmp.exe", "ntkrnlpa.exe", "ntkrla57.exe", "hal.dll", "ci.dll"];
 
-/// The module that perf's name for a mapping stands for, if it is the kernel's.
+/// The kernel module that perf's name for a mapping stands for. `None` if it is not the kernel's.
 pub(crate) fn kernel_module(path: &str) -> Option<String> {
     let file = path.rsplit('/').next()?;
     let of_file = file
@@ -22,7 +22,8 @@ pub(crate) fn kernel_module(path: &str) -> Option<String> {
     }
 }
 
-/// Its name as the layer map has it, and whether it is the kernel's. `None` for another system's.
+/// A Windows module's name as the layer map spells it, and whether it is the kernel's. `None` if
+/// the name is not a Windows module's.
 pub(crate) fn windows_module(name: &str) -> Option<(String, bool)> {
     let name = name.trim_matches(['"', ' ']).rsplit('\\').next()?.to_ascii_lowercase();
     match name.rsplit_once('.') {
@@ -35,7 +36,8 @@ pub(crate) fn windows_module(name: &str) -> Option<(String, bool)> {
     }
 }
 
-/// An address is no name, and would make a frame for every instruction.
+/// A function's name without quotes or an offset. A bare address gives an empty name, since it
+/// would make a frame for every instruction.
 pub(crate) fn function_name(name: &str) -> &str {
     let name = name.trim_matches(['"', ' ']);
     if name.starts_with("0x") { "" } else { name.split("+0x").next().unwrap_or(name) }

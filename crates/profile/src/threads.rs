@@ -1,40 +1,43 @@
-//! Each thread's time off the CPU.
+//! The time that each thread spends off the CPU, from its context switches.
 
 use foldhash::HashMap;
 use model::profile::{Reason, Time};
 
 use crate::stack_times::{ByPhase, FrameId, StackId, StackTimes, TimeKind};
 
-/// Divides a stretch of CLOCK_MONOTONIC between start-up and the steady run.
+/// Divides a span of CLOCK_MONOTONIC between start-up and the steady run.
 pub(crate) type PhaseSplitter = Box<dyn Fn(std::ops::Range<u64>) -> ByPhase + Send>;
 
-/// A thread that ran and woke less than this part of what the busiest did is idle.
+/// A thread is idle if the busiest thread ran or woke this many times as often.
 const IDLE_SHARE: u64 = 50;
-/// It may wake for a timer: a few times, or as often as this allows.
+/// An idle thread may still wake for a timer: this many times, or once every `SHORTEST_TIMER_NS`.
 const FEW_WAKES: u64 = 10;
 const SHORTEST_TIMER_NS: u64 = 10_000_000;
+/// Ended threads are judged in batches of this size, which bounds memory.
 const MOST_ENDED: usize = 4096;
-/// Less unsampled time than this is not worth a row.
+/// Less unsampled time than this gets no row in the profile.
 const BRIEF_NS: u64 = 20_000_000;
 
 #[derive(Default)]
 struct Thread {
-    /// The stack with which it is about to leave the CPU.
+    /// The stack with which the thread is about to leave the CPU.
     leaving: Vec<FrameId>,
+    /// While it is off the CPU: since when, in which stack, and whether it was preempted.
     asleep: Option<(u64, StackId, bool)>,
-    /// Held back until it is known whether the thread is idle.
+    /// Its waits, which are held back until we know whether the thread is idle.
     sleeps: HashMap<StackId, ByPhase>,
-    /// Counts, by phase.
+    /// How many times it was sampled, and how many times it woke.
     samples: ByPhase,
     wakes: ByPhase,
     on_cpu_since: Option<u64>,
-    /// By its context switches, and by its samples.
+    /// Its time on a CPU according to its context switches, and according to its samples.
     ran_ns: ByPhase,
     sampled_ns: ByPhase,
 }
 
 impl Thread {
-    /// A period may begin in one phase and end in the next, so only the sum tells how much.
+    /// The time that it ran and no sample covers, up to `most`. A sampling period may begin in one
+    /// phase and end in the next, so the amount is taken from the sum of both phases.
     fn unsampled_ns(&self, most: u64) -> ByPhase {
         let all = total(self.ran_ns).saturating_sub(total(self.sampled_ns)).min(most);
         let steady = self.ran_ns[1].saturating_sub(self.sampled_ns[1]).min(all);
@@ -55,19 +58,24 @@ fn total(ns: impl IntoIterator<Item = u64>) -> u64 {
     ns.into_iter().fold(0, u64::saturating_add)
 }
 
-/// Libraries keep threads that sleep from start to end. Counted, they would drown the waits that
-/// hold the program up.
+/// Follows every thread's sleeps, and adds those of the threads that are not idle to the profile.
+///
+/// Libraries keep helper threads that sleep from start to end. If their sleep counted, it would
+/// hide the waits that hold the program up.
 #[derive(Default)]
 pub(crate) struct ThreadTimes {
     running: HashMap<i32, Thread>,
     ended: Vec<Thread>,
+    /// How many threads had their waits left out.
     pub idle: u64,
-    /// Whether time in the kernel is sampled too.
+    /// Whether time in the kernel is sampled too. Only then can unsampled time be worked out.
     pub is_all_sampled: bool,
-    /// A thread starts a sampling period of its own on each CPU, and may leave all unfinished.
+    /// The most time that one thread can run without a sample. It starts a sampling period of its
+    /// own on each CPU, and may finish none of them.
     pub most_unsampled_ns: u64,
     unsampled_ns: ByPhase,
-    /// The kernel hands an unfinished period on to the next thread, whose sample then covers both.
+    /// The time that samples count beyond what their threads ran. The kernel hands an unfinished
+    /// period on to the next thread, whose sample then covers both threads.
     oversampled_ns: u64,
 }
 
@@ -78,6 +86,7 @@ impl ThreadTimes {
         thread.sampled_ns = plus(thread.sampled_ns, ns);
     }
 
+    /// Notes the stack with which a thread is about to leave its CPU. [`Self::left`] follows.
     pub fn leaving(&mut self, tid: i32, stack: &[FrameId]) {
         stack.clone_into(&mut self.running.entry(tid).or_default().leaving);
     }
@@ -109,7 +118,7 @@ impl ThreadTimes {
         self.slept(tid, stack, ns, true);
     }
 
-    /// `wakes` is false for more of a sleep that has been counted.
+    /// Adds a sleep. `wakes` is false if it continues a sleep that has been counted.
     pub fn slept(&mut self, tid: i32, stack: StackId, ns: ByPhase, wakes: bool) {
         let thread = self.running.entry(tid).or_default();
         thread.wakes[usize::from(ns[1] > 0)] += u64::from(wakes);
@@ -117,7 +126,8 @@ impl ThreadTimes {
         *sum = plus(*sum, ns);
     }
 
-    /// With records lost, a sleep that seems to go on may have ended.
+    /// Call it when records were lost, because a sleep that seems to go on may have ended among
+    /// them.
     pub fn forget_sleeps(&mut self) {
         self.running
             .values_mut()
@@ -150,6 +160,7 @@ impl ThreadTimes {
         }
     }
 
+    /// Decides which of the ended threads were idle, and adds the waits of the others.
     fn settle(&mut self, times: &mut StackTimes) {
         let all = || self.running.values().chain(&self.ended);
         let most = |of: fn(&Thread) -> ByPhase| {
@@ -167,7 +178,7 @@ impl ThreadTimes {
                 let runs_least = (thread.samples[phase] + 1) * IDLE_SHARE <= samples[phase];
                 let wakes_least = thread.wakes[phase] * IDLE_SHARE <= wakes[phase]
                     && thread.samples[phase] * IDLE_SHARE <= samples[phase];
-                // Where no other thread does more, the sleep is the story.
+                // Idleness is relative. If no thread does more than this one, its sleep is kept.
                 (runs_least && thread.wakes[phase] <= timer_wakes)
                     || (wakes_least && wakes[phase] > 0)
             });

@@ -1,4 +1,4 @@
-//! A profile's stacks, in other tools' formats.
+//! The `--folded` and `--firefox` flags, which write a profile's stacks in other tools' formats.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ use profile::{export, trim};
 use crate::files::{OutputFile, OutputKind};
 use crate::output;
 
-/// More than a flame graph can show.
+/// How many stacks a saved result keeps for each part. A flame graph cannot show more.
 const MOST_SAVED: usize = 2000;
 
 #[derive(clap::Args)]
@@ -42,8 +42,8 @@ impl Exports {
         self.wanted().map(|(kind, file, _)| (kind, file)).collect()
     }
 
-    /// Writes every stack, and then leaves in `report` only as many as are worth saving. Returns
-    /// whether all was written.
+    /// Writes every stack to the files that were asked for, and then trims those in `report`.
+    /// Returns whether all the files were written.
     pub fn write(&self, report: &mut Report) -> bool {
         let written = self.wanted().map(|(kind, file, format)| match &report.profile {
             Some(profile) => file.save(kind, &format(&profile.parts)),

@@ -1,4 +1,7 @@
-//! Each finding claims a share of the threads' time. A wait goes to whatever explains it.
+//! What limits a program. Each finding accounts for a share of the threads' time.
+//!
+//! Waiting is reported as a cause only if nothing explains it. If a busy driver or lost packets do,
+//! the time of the waits goes to that finding, and the waits are listed after it.
 
 use model::profile::{Activity, Calls, CountedCall, Layer, Part, Phase, Reason, Time};
 use model::{Cause, Confidence, Finding, Severity, units};
@@ -6,17 +9,20 @@ use model::{Cause, Confidence, Finding, Severity, units};
 use super::{JobProfile, percent};
 use crate::losses;
 
-/// A smaller share is not worth a finding.
+/// A smaller share of the time gets no finding.
 const WORTH_SAYING: f64 = 0.25;
+/// The same limit for making and destroying resources. It is lower because that work can be
+/// avoided.
 const CHURN_WORTH_SAYING: f64 = 0.1;
-/// Fewer may be a cache warming up.
+/// A program that replaces fewer resources than this may only be warming up a cache.
 const FEWEST_REMADE: f64 = 10.0;
-/// In CPUs: a driver this busy is what its users wait for.
+/// A driver that uses this much of a CPU is taken to be what the program waits for.
 const BUSY_DRIVER: f64 = 0.3;
 const KERNEL_STACK: [Layer; 4] =
     [Layer::Uverbs, Layer::ConnectionManager, Layer::Core, Layer::Driver];
 
-/// The shares of the steady run that go to waiting for the network, or for a CPU.
+/// The shares of the steady run that go to polling empty queues, to sleeping until an RDMA event,
+/// and to waiting for a CPU.
 struct Waits {
     spinning: f64,
     asleep: f64,
@@ -32,8 +38,9 @@ fn finding(rule: &'static str, cause: Cause, share: f64, what: &str) -> Finding 
     }
 }
 
+/// The causes by their share, largest first, and then the findings that they explain.
 pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
-    /// A handful of samples has no story.
+    /// A run that is this short, with only a few samples, says nothing.
     const LEAST_NS: f64 = 30e6;
     if job.total(&job.whole) < LEAST_NS && job.sum(|part| part.samples) < 20.0 {
         return Vec::new();
@@ -60,8 +67,8 @@ pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
     causes.into_iter().chain(symptoms).chain(other_counters).chain(slow_start(job)).collect()
 }
 
-/// A driver that shares a CPU with a spinning program gets only a part of it, and takes that part
-/// from the program.
+/// A driver that shares a CPU with a spinning program gets only a part of that CPU. So the limit is
+/// halved when the program waits for a CPU.
 fn is_driver_busy(job: &JobProfile<'_>, waits: &Waits) -> bool {
     job.busy_outside()
         >= if waits.for_cpu >= WORTH_SAYING { BUSY_DRIVER / 2.0 } else { BUSY_DRIVER }
@@ -73,12 +80,14 @@ fn of_calls(job: &JobProfile<'_>, of: impl Fn(&Calls) -> u64) -> f64 {
 
 fn waits(job: &JobProfile<'_>) -> Waits {
     let (main, total) = (&job.main, job.total(&job.main));
-    // Without the counts, the provider's time is the best guess: a post is brief, and a poll endless.
+    // Without counted calls, the provider's time is the best estimate of the spinning. A post is
+    // brief, so most of that time is polling.
     let spinning = match job.has_calls() {
         true => of_calls(job, |calls| calls.spin_ns).min(main.total(Time::Cpu) as f64),
         false => main.of_layers(Time::Cpu, &[Layer::Provider]) as f64,
     };
-    // poll does not say what it waits for, but a program that asks for events waits for those.
+    // `poll` does not show what it waits for. If the program asks for RDMA events, we assume that
+    // it waits for those.
     let uses_events =
         job.calls(&[CountedCall::IbvReqNotifyCq, CountedCall::RdmaGetCmEvent]).0 > FEWEST_REMADE;
     let polling = if uses_events { main.waiting_for(&[Reason::Poll]) } else { 0 };
@@ -88,7 +97,8 @@ fn waits(job: &JobProfile<'_>) -> Waits {
     Waits { spinning: spinning / total, asleep: asleep / total, for_cpu: for_cpu / total }
 }
 
-/// The share of the whole run in some calls, if what they make is made again and again.
+/// The share of the whole run that goes to `calls`, if the program makes and destroys a resource
+/// again and again. `activities` are the making and the destroying, as stacks show them.
 fn churn(
     job: &JobProfile<'_>,
     remade: f64,
@@ -102,7 +112,7 @@ fn churn(
         true => {
             (remade >= FEWEST_REMADE).then(|| (job.calls(calls).1 / total, Confidence::Certain))
         }
-        // Stacks do not show whether the two take turns, or come once each.
+        // Stacks do not show whether the two take turns, or happen once each.
         false => {
             (making.min(destroying) >= 0.02).then_some((making + destroying, Confidence::Possible))
         }
@@ -160,13 +170,14 @@ fn queue_pair_churn(job: &JobProfile<'_>) -> Option<Finding> {
     Some(found)
 }
 
-/// The finding of the counters that explains the waits, and the others.
+/// Judges the ports' counters. Returns the finding that explains the waits, if one does, and the
+/// other warnings.
 fn counters(job: &JobProfile<'_>, waits: &Waits) -> (Option<Finding>, Vec<Finding>) {
     let mut others =
         losses::of_counters(job.parts.iter().map(|part| (part.title(), &part.counters)).collect());
     others.retain(|(finding, _)| finding.severity == Severity::Warning);
     let share = waits.spinning + waits.asleep + waits.for_cpu;
-    // A busy software driver is late with its answers too, and then retries are its symptom.
+    // A busy software driver also acknowledges late. Retries are then its symptom, and not loss.
     let causes =
         [(Cause::RECEIVER_NOT_READY, 10, true), (Cause::PACKET_LOSS, 3, job.busy_outside() < 0.5)];
     let explaining = causes
@@ -210,7 +221,7 @@ fn counters(job: &JobProfile<'_>, waits: &Waits) -> (Option<Finding>, Vec<Findin
     )
 }
 
-/// `the driver's own code (rxe_requester [rdma_rxe])`, for the busiest of some layers.
+/// A line of evidence that names the largest reason in any of `layers`.
 fn busiest(phase: &Phase, times: &[Time], layers: &[Layer]) -> Option<String> {
     let reasons =
         phase.only(layers).flat_map(|layer| layer.reasons.iter().map(move |share| (layer, share)));
@@ -226,7 +237,8 @@ fn busiest(phase: &Phase, times: &[Time], layers: &[Layer]) -> Option<String> {
     ))
 }
 
-/// `waits` are given if the driver is busy enough to explain them.
+/// The time in the kernel's RDMA stack, without the `churn` that other findings account for.
+/// `waits` is given if the driver is busy enough to explain them.
 fn driver(job: &JobProfile<'_>, churn: f64, waits: Option<&Waits>) -> Option<Finding> {
     let main = &job.main;
     let within = main.of_layers(Time::Cpu, &KERNEL_STACK) as f64
@@ -274,7 +286,8 @@ pub(super) fn busy_driver(part: &Part) -> Option<Finding> {
     (job.busy_outside() >= 0.5).then(|| found.next(driver_remedy(job.parts)))
 }
 
-/// A spin is spread over the provider and its callers. The part that `others` cannot hold is here.
+/// The share of the spinning that the layers in `others` are too small to hold. A polling loop runs
+/// partly in the provider and partly in its callers, and that part is not their own work.
 fn spin_beyond(job: &JobProfile<'_>, waits: &Waits, others: &[Layer]) -> f64 {
     (waits.spinning - job.main.of_layers(Time::Cpu, others) as f64 / job.total(&job.main)).max(0.0)
 }

@@ -1,4 +1,7 @@
-//! Why a program's time went where it did. The root comes first, and then what it explains.
+//! Findings about a profile: why the program's time went where it did.
+//!
+//! Failed completions come first. Then comes what causes the most waiting, and then the waits that
+//! it explains.
 
 mod bottlenecks;
 mod problems;
@@ -93,14 +96,16 @@ fn findings(parts: &[Part], ports: &[Port]) -> Vec<Finding> {
     findings
 }
 
-/// For our own tests, which spin by design: only whether the driver sets the pace.
+/// Judges the profile of one of our own tests. They poll without pause by design, so the only
+/// question is whether the driver sets the pace.
 pub fn of_test(part: &Part) -> Option<Finding> {
     bottlenecks::busy_driver(part)
 }
 
-/// The parts, added up.
+/// The parts of all ranks, added up.
 struct JobProfile<'a> {
     parts: &'a [Part],
+    /// The steady run, where it is known apart from start-up.
     main: Phase,
     whole: Phase,
 }
@@ -117,6 +122,7 @@ impl<'a> JobProfile<'a> {
         self.parts.iter().map(|part| of(part) as f64).sum()
     }
 
+    /// How many times all ranks called these functions, and the nanoseconds that they took.
     fn calls(&self, wanted: &[CountedCall]) -> (f64, f64) {
         let of = |part: &Part| part.calls.as_ref().map_or((0, 0), |calls| calls.of(wanted));
         (self.sum(|part| of(part).0), self.sum(|part| of(part).1))
@@ -126,14 +132,16 @@ impl<'a> JobProfile<'a> {
         self.parts.iter().any(|part| part.calls.is_some())
     }
 
-    /// What shares are shares of. Where waits were not seen, the clock still ran through them.
+    /// The nanoseconds that shares are fractions of. A part with neither samples nor waits has no
+    /// time of its own, so its wall time stands in.
     fn total(&self, phase: &Phase) -> f64 {
         let unseen =
             self.sum(|part| if part.has_waits || part.samples > 0 { 0 } else { part.wall_ns });
         (phase.program_ns() as f64).max(unseen).max(1.0)
     }
 
-    /// In CPUs. Ranks on one host each saw the same work, so this is the mean of theirs.
+    /// How many CPUs were busy with RDMA work outside the program. Ranks on one host each saw the
+    /// same work, so this is their mean and not their sum.
     fn busy_outside(&self) -> f64 {
         self.main.total(Time::Outside) as f64 / self.sum(|part| part.main_phase().wall_ns).max(1.0)
     }
@@ -152,7 +160,8 @@ fn lost_events(parts: &[Part]) -> Option<Finding> {
     )
 }
 
-/// Flushes are how every connection ends, so they are left out.
+/// One finding for each error status that the program polled. Flushes are left out, because every
+/// connection ends with them.
 fn failures(parts: &[Part]) -> Vec<Finding> {
     let each = parts.iter().flat_map(|part| {
         part.calls.iter().flat_map(|calls| &calls.failures).map(move |it| (part, it))

@@ -1,17 +1,18 @@
-//! The rank that spends its time unlike the rest.
+//! Finds the ranks that spend their time differently from the rest.
 
 use model::profile::{Layer, Part, Phase, Time};
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::percent;
 
-/// Ranks that do the same work differ by a few points.
+/// How far a rank's share of a layer must exceed the median. Ranks that do the same work differ by
+/// a few percentage points.
 const ODD_BY: f64 = 0.2;
 const MOST_NAMED: usize = 5;
 
 pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
     let phases: Vec<Phase> = parts.iter().map(Part::main_phase).collect();
-    // With two there is no telling which is the odd one.
+    // Of two ranks that differ, either may be the odd one.
     if parts.len() < 3 {
         return None;
     }

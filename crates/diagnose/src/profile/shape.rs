@@ -1,16 +1,17 @@
-//! How the program uses its queues, beside what a benchmark would do.
+//! How the program uses its queues, compared with what a benchmark would do.
 
 use model::machine::Port;
 use model::profile::{Part, PostedOperation, Traffic};
 use model::shell;
 use model::{Cause, Confidence, Finding, QpType, Severity, units};
 
-/// A program that posts less than this has no shape to speak of.
+/// Fewer requests than this say nothing about how a program uses its queues.
 const FEWEST_REQUESTS: u64 = 100;
 /// Every adapter can send this much inline.
 const INLINE_BYTES: u64 = 64;
 const SMALL_BYTES: u64 = 4096;
 
+/// Notes on settings that probably cost the program bandwidth or latency.
 pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
     let traffic = part
         .calls
@@ -79,7 +80,7 @@ pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
             if traffic.inlined * 2 > traffic.requests { bytes } else { 0 }
         ));
     }
-    // rdma_cm chooses the MTU itself.
+    // rdma_cm chooses the MTU itself, so `--mtu` needs `--via verbs`.
     flags.extend(traffic.mtu_bytes.map(|bytes| format!("--via verbs --mtu {bytes}")));
     flags.extend(
         traffic.device.as_deref().map(|name| format!("--device {}", shell::name(name, "DEVICE"))),

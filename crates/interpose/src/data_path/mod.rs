@@ -1,5 +1,5 @@
-//! Posts and polls are inlined into the program, and reach the provider through tables of function
-//! pointers. This puts our functions into those tables.
+//! Hooks the posts and polls. They are inlined into the program, and reach the provider through
+//! tables of function pointers, so we put our own functions into those tables.
 
 mod counting;
 
@@ -10,15 +10,16 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use counting::{measured, polled, posted};
 
-use crate::ledger::{Call, Operation};
+use crate::counters::{HookedCall, RequestKind};
 use crate::rdma::*;
-use crate::{account, exported};
+use crate::{exported, this_thread};
 
-/// Providers' functions that one hook can stand in for. Any more go uncounted.
+/// How many different functions of providers one hook can wrap. Calls to any more are not counted.
 const VARIANTS: usize = 8;
 
-/// Makes a module with a `patch` for one field of a table. Each function that is found there gets a
-/// wrapper of its own, so a call needs no lookup, and nothing is kept for each queue.
+/// Makes a module whose `patch` hooks one field of a table. Each distinct function that is found in
+/// that field gets a wrapper of its own. So a call needs no lookup, and nothing is stored for each
+/// queue.
 macro_rules! hook {
     ($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?, |$real:ident| $body:expr) => {
         mod $name {
@@ -54,69 +55,70 @@ macro_rules! hook {
     };
 }
 
-/// For the `ibv_wr_*` calls that begin a request.
+/// Makes the hook for one of the `ibv_wr_*` calls that begin a request.
 macro_rules! request {
     ($name:ident($($argument:ident: $type:ty),*), $operation:ident) => {
         hook!($name(qp: *mut ibv_qp_ex $(, $argument: $type)*), |real| {
-            counting::request(account::ours(), Operation::$operation, (*qp).wr_flags, 1);
+            counting::request(this_thread::counters(), RequestKind::$operation, (*qp).wr_flags, 1);
             real()
         });
     };
 }
 
 hook!(post_send(qp: *mut ibv_qp, first: *mut ibv_send_wr, bad: *mut *mut ibv_send_wr) -> c_int, |real| {
-    let account = account::ours();
-    // Once a request is posted, another thread may see it complete and free it.
-    counting::requests(account, first, 1);
-    let (status, ns) = measured(account, real);
+    let counters = this_thread::counters();
+    // They are counted first: once a request is posted, another thread may see it complete and free
+    // it.
+    counting::requests(counters, first, 1);
+    let (status, ns) = measured(counters, real);
     if status != 0 && !bad.is_null() {
-        counting::requests(account, *bad, 1u64.wrapping_neg());
+        counting::requests(counters, *bad, 1u64.wrapping_neg());
     }
-    posted(account, Call::PostSend, ns);
+    posted(counters, HookedCall::PostSend, ns);
     status
 });
 hook!(post_recv(qp: *mut ibv_qp, first: *mut ibv_recv_wr, bad: *mut *mut ibv_recv_wr) -> c_int, |real| {
-    counting::plain(Call::PostRecv, real)
+    counting::plain(HookedCall::PostRecv, real)
 });
 hook!(post_srq_recv(srq: *mut ibv_srq, first: *mut ibv_recv_wr, bad: *mut *mut ibv_recv_wr) -> c_int, |real| {
-    counting::plain(Call::PostSrqRecv, real)
+    counting::plain(HookedCall::PostSrqRecv, real)
 });
-hook!(req_notify_cq(cq: *mut ibv_cq, only_solicited: c_int) -> c_int, |real| counting::plain(Call::Notify, real));
+hook!(req_notify_cq(cq: *mut ibv_cq, only_solicited: c_int) -> c_int, |real| counting::plain(HookedCall::Notify, real));
 hook!(poll_cq(cq: *mut ibv_cq, room: c_int, completions: *mut ibv_wc) -> c_int, |real| {
-    let account = account::ours();
-    let (count, ns) = measured(account, real);
+    let counters = this_thread::counters();
+    let (count, ns) = measured(counters, real);
     for index in 0..count.max(0) as usize {
         let wc = &*completions.add(index);
-        counting::completion(account, wc.status, || wc.opcode, || (wc.vendor_err, wc.qp_num));
+        counting::completion(counters, wc.status, || wc.opcode, || (wc.vendor_err, wc.qp_num));
     }
-    polled(account, [Call::EmptyPoll, Call::Poll], count > 0, ns);
+    polled(counters, [HookedCall::EmptyPoll, HookedCall::Poll], count > 0, ns);
     count
 });
 
 hook!(create_qp_ex(context: *mut ibv_context, attributes: *mut ibv_qp_init_attr_ex) -> *mut ibv_qp, |real| {
     let arguments = [0, attributes as usize, 0, 0, 0, 0];
-    exported::counted(Some(Call::CreateQp), real, |qp| exported::created_queue_pair(arguments, qp as usize))
+    exported::counted(Some(HookedCall::CreateQp), real, |qp| exported::created_queue_pair(arguments, qp as usize))
 });
 hook!(create_cq_ex(context: *mut ibv_context, attributes: *mut ibv_cq_init_attr_ex) -> *mut ibv_cq_ex, |real| {
-    exported::counted(Some(Call::CreateCq), real, |cq| {
+    exported::counted(Some(HookedCall::CreateCq), real, |cq| {
         let Some(cq) = cq.as_mut() else { return };
         start_poll::patch(&mut cq.start_poll);
         next_poll::patch(&mut cq.next_poll);
     })
 });
 hook!(start_poll(cq: *mut ibv_cq_ex, attributes: *mut ibv_poll_cq_attr) -> c_int, |real| {
-    let account = account::ours();
-    let (status, ns) = measured(account, real);
+    let counters = this_thread::counters();
+    let (status, ns) = measured(counters, real);
     if status == 0 {
-        counting::current_completion(account, cq);
+        counting::current_completion(counters, cq);
     }
-    polled(account, [Call::EmptyStartPoll, Call::StartPoll], status == 0, ns);
+    polled(counters, [HookedCall::EmptyStartPoll, HookedCall::StartPoll], status == 0, ns);
     status
 });
 hook!(next_poll(cq: *mut ibv_cq_ex) -> c_int, |real| {
     let status = real();
     if status == 0 {
-        counting::current_completion(account::ours(), cq);
+        counting::current_completion(this_thread::counters(), cq);
     }
     status
 });
@@ -130,39 +132,39 @@ request!(wr_rdma_read(key: u32, address: u64), Read);
 request!(wr_atomic_cmp_swp(key: u32, address: u64, compare: u64, swap: u64), Atomic);
 request!(wr_atomic_fetch_add(key: u32, address: u64, add: u64), Atomic);
 hook!(wr_set_sge(qp: *mut ibv_qp_ex, key: u32, address: u64, bytes: u32), |real| {
-    counting::payload(account::ours(), bytes, false, 1);
+    counting::payload(this_thread::counters(), bytes, false, 1);
     real()
 });
 hook!(wr_set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge), |real| {
-    counting::payload(account::ours(), counting::gathered(list, count), false, 1);
+    counting::payload(this_thread::counters(), counting::gathered(list, count), false, 1);
     real()
 });
 hook!(wr_set_inline_data(qp: *mut ibv_qp_ex, data: *mut c_void, bytes: usize), |real| {
-    counting::payload(account::ours(), bytes as u32, true, 1);
+    counting::payload(this_thread::counters(), bytes as u32, true, 1);
     real()
 });
 hook!(wr_set_inline_data_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_data_buf), |real| {
     let bytes: usize = (0..count).map(|index| (*list.add(index)).length).sum();
-    counting::payload(account::ours(), bytes as u32, true, 1);
+    counting::payload(this_thread::counters(), bytes as u32, true, 1);
     real()
 });
 hook!(wr_start(qp: *mut ibv_qp_ex), |real| {
     real();
-    // mlx5 puts its own back whenever the queue pair changes state.
+    // mlx5 restores its own `wr_complete` whenever the queue pair changes state.
     wr_complete::patch(&mut (*qp).wr_complete);
 });
 hook!(wr_complete(qp: *mut ibv_qp_ex) -> c_int, |real| {
-    let account = account::ours();
-    let (status, ns) = measured(account, real);
-    posted(account, Call::WrComplete, ns);
+    let counters = this_thread::counters();
+    let (status, ns) = measured(counters, real);
+    posted(counters, HookedCall::WrComplete, ns);
     status
 });
 
-/// `context` is null or open.
+/// Hooks the posts and polls of a device context. `context` must be null or open.
 pub unsafe fn patch_context(context: *mut ibv_context) {
     const IS_EXTENDED: usize = usize::MAX;
-    // SAFETY: an extended context is the tail of a `verbs_context`, as much of which exists as its
-    // `sz` says. No reference is made to the whole.
+    // SAFETY: an extended context is the last field of a `verbs_context`, whose `sz` says how much
+    // of it exists. No reference is made to the whole structure.
     unsafe {
         let Some(plain) = context.as_mut() else { return };
         post_send::patch(&mut plain.ops.post_send);
@@ -181,11 +183,11 @@ pub unsafe fn patch_context(context: *mut ibv_context) {
     }
 }
 
-/// `qp` is null or an extended queue pair.
+/// Hooks the `ibv_wr_*` calls of `qp`, which must be null or an extended queue pair.
 pub unsafe fn patch_queue_pair(qp: *mut ibv_qp_ex) {
     macro_rules! patch {
         ($($field:ident),+) => {
-            // SAFETY: these fields are as old as the structure.
+            // SAFETY: every version of the structure has these fields.
             $($field::patch(unsafe { &mut (*qp).$field });)+
         };
     }

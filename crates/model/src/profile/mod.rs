@@ -1,26 +1,32 @@
 //! Where a program's time went: by layer of the RDMA stack, by reason, and by call stack.
 
+mod calls;
 mod names;
 
 use std::collections::BTreeMap;
 
+pub use calls::{CallTime, Calls, FailedCompletions, SizeClass, Traffic};
 pub use names::{Activity, CountedCall, Layer, PostedOperation, Reason, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::Role;
 use crate::machine::Counters;
-use crate::{QpType, Role};
 
+/// The `profile` section of a result: one recording, or several that belong together.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ProfileResult {
-    /// The sum of the parts'.
+    /// The layers of all parts, added up.
     pub layers: Vec<LayerTime>,
+    /// Records that the kernel dropped or that were damaged, in all parts together.
     pub lost_samples: u64,
+    /// One for each rank of a job, or for each end of a test.
     pub parts: Vec<Part>,
 }
 
 impl ProfileResult {
+    /// Adds up the layers and the lost samples of `parts`.
     pub fn new(parts: Vec<Part>) -> Self {
         let lost_samples =
             parts.iter().fold(0, |sum: u64, part| sum.saturating_add(part.lost_samples));
@@ -28,61 +34,72 @@ impl ProfileResult {
     }
 }
 
-/// One recording: a rank, or one end of a test.
+/// One recording: a program, one rank of a job, or one end of a test.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Part {
+    /// The machine that it was recorded on. Empty for an imported file.
     pub host: String,
+    /// Which end it is, if the recording is of our own test.
     pub role: Option<Role>,
+    /// The rank in its job, if a launcher started the program.
     pub rank: Option<u32>,
-    /// The command, process, file or test.
+    /// What was recorded: the command, process, file or test.
     pub subject: String,
+    /// How long the recording lasted.
     pub wall_ns: u64,
-    /// Of the whole run, start-up included.
+    /// The time in each layer over the whole run, start-up included.
     pub layers: Vec<LayerTime>,
-    /// Until the first post. Null where that moment is not known.
+    /// The run until the first request was posted. Null if that moment is not known.
     pub startup: Option<Phase>,
+    /// The run after the first request was posted. Null if it could not be measured apart.
     pub steady: Option<Phase>,
+    /// How many CPU samples were taken of the program.
     pub samples: u64,
+    /// Records that the kernel dropped, or that were damaged.
     pub lost_samples: u64,
-    /// The CPU time that one sample stands for; 0 with no samples.
+    /// The CPU time that one sample stands for. It is 0 if no samples could be taken.
     pub sample_ns: u64,
-    /// Whether those kinds of time could be seen at all.
+    /// Whether blocked time was recorded. If not, a wait of zero means that it is not known.
     pub has_waits: bool,
+    /// Whether work in kernel workers and interrupts was recorded.
     pub has_outside: bool,
-    /// Threads that slept nearly throughout, whose waits are left out.
+    /// How many threads slept nearly all the time. Their waits are left out.
     pub idle_threads: u64,
-    /// The program's time with certain functions anywhere in the stack.
+    /// The program's time in kinds of work that cross layers, such as registering memory.
     pub activity_ns: BTreeMap<String, u64>,
+    /// What the preloaded library counted. Null if it was not used, or saw no call.
     pub calls: Option<Calls>,
     /// How much the counters of the machine's RDMA ports rose.
     pub counters: Counters,
-    /// What could not be recorded, and the setting that would allow it.
+    /// A sentence for each thing that could not be recorded, with the setting that would allow it.
     pub missing: Vec<String>,
+    /// The distinct frames, which `stacks` refers to by index.
     pub frames: Vec<Frame>,
-    /// The lightest are folded into one for each layer.
+    /// The distinct stacks, heaviest first. The lightest are folded into one for each layer.
     pub stacks: Vec<Stack>,
 }
 
 impl Part {
-    /// The steady run, or the whole where there is no telling them apart.
+    /// The phase that is judged: the steady run, or the whole run if that is not known apart.
     pub fn main_phase(&self) -> Phase {
         self.steady
             .clone()
             .unwrap_or_else(|| Phase { wall_ns: self.wall_ns, layers: self.layers.clone() })
     }
 
+    /// The nanoseconds that the program spent in `activity`, on a CPU and blocked together.
     pub fn time_in(&self, activity: Activity) -> u64 {
         self.activity_ns.get(<&str>::from(activity)).copied().unwrap_or(0)
     }
 
-    /// Whether its shares can no longer be trusted.
+    /// Whether so many samples were lost that the shares cannot be trusted.
     pub fn has_lost_many(&self) -> bool {
         self.lost_samples > self.samples / 10
     }
 
-    /// `rank 3 on node2`, `server (node2)` or `node2`.
+    /// Names the part in a sentence: `rank 3 on node2`, `server (node2)` or `node2`.
     pub fn title(&self) -> String {
         match (self.rank, self.role) {
             (Some(rank), _) => format!("rank {rank} on {}", self.host),
@@ -92,64 +109,78 @@ impl Part {
     }
 }
 
+/// A stretch of a run: its start-up, its steady run, or all of it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Phase {
+    /// How long it lasted by the clock.
     pub wall_ns: u64,
+    /// The time in each layer, summed over all threads. The sum can exceed `wall_ns`.
     pub layers: Vec<LayerTime>,
 }
 
 impl Phase {
-    /// The threads' own time, running and blocked: what shares are shares of.
+    /// The time of the program's threads, running and blocked. Shares are fractions of this.
     pub fn program_ns(&self) -> u64 {
         self.total(Time::Cpu).saturating_add(self.total(Time::Wait))
     }
 
+    /// The nanoseconds of one kind, over all layers.
     pub fn total(&self, time: Time) -> u64 {
         self.layers.iter().fold(0, |sum, layer| sum.saturating_add(layer.ns(time)))
     }
 
+    /// The nanoseconds of one kind, over the given layers.
     pub fn of_layers(&self, time: Time, layers: &[Layer]) -> u64 {
         self.only(layers).fold(0, |sum, layer| sum.saturating_add(layer.ns(time)))
     }
 
+    /// The entries of those of `layers` that have any time.
     pub fn only<'a>(&'a self, layers: &'a [Layer]) -> impl Iterator<Item = &'a LayerTime> {
         self.layers
             .iter()
             .filter(|it| Layer::named(&it.name).is_some_and(|it| layers.contains(&it)))
     }
 
+    /// The nanoseconds spent blocked for any of `reasons`, in any layer.
     pub fn waiting_for(&self, reasons: &[Reason]) -> u64 {
         let all = self.layers.iter().flat_map(|layer| &layer.reasons);
         let waits = all.filter(|share| share.is_wait_for(reasons));
         waits.fold(0, |sum, share| sum.saturating_add(share.ns))
     }
 
-    /// Ranks run side by side, so their wall times are not added.
+    /// Adds up the phases of several ranks. They run side by side, so the wall time is the longest.
     pub fn merged(phases: &[Self]) -> Self {
         let wall_ns = phases.iter().map(|phase| phase.wall_ns).max().unwrap_or(0);
         Self { wall_ns, layers: sum(phases.iter().flat_map(|phase| &phase.layers)) }
     }
 }
 
+/// The time that was attributed to one layer of the RDMA stack.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct LayerTime {
+    /// The layer. Later releases may add names.
     pub name: String,
+    /// The program's threads were running.
     pub cpu_ns: u64,
+    /// The program's threads were blocked, or had no CPU.
     pub wait_ns: u64,
+    /// Kernel workers and interrupts were running.
     pub outside_ns: u64,
-    /// Largest first. They add up to the three times.
+    /// Why the time was spent, largest first. They add up to the three times.
     pub reasons: Vec<Share>,
-    /// The leaves that ran most.
+    /// The innermost functions that ran the longest, largest first.
     pub functions: Vec<Share>,
 }
 
 impl LayerTime {
+    /// How many `functions` are kept for a layer.
     pub const MOST_FUNCTIONS: usize = 10;
 
+    /// Picks `cpu_ns`, `wait_ns` or `outside_ns`.
     pub fn ns(&self, time: Time) -> u64 {
         match time {
             Time::Cpu => self.cpu_ns,
@@ -158,7 +189,7 @@ impl LayerTime {
         }
     }
 
-    /// A layer with one reason.
+    /// Makes an entry whose time is all of one kind and has one reason.
     pub fn of(layer: Layer, time: Time, reason: &str, ns: u64) -> Self {
         let part = |kind| if time == kind { ns } else { 0 };
         Self {
@@ -172,21 +203,27 @@ impl LayerTime {
     }
 }
 
+/// The part of a layer's time that went to one reason or one function.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Share {
+    /// Which of the layer's three times it is a part of.
     pub time: Time,
+    /// The reason, or the function with its module in brackets.
     pub name: String,
+    /// Summed over all threads.
     pub ns: u64,
 }
 
 impl Share {
+    /// Whether this is blocked time, with one of `reasons` as its reason.
     pub fn is_wait_for(&self, reasons: &[Reason]) -> bool {
         self.time == Time::Wait && reasons.iter().any(|reason| reason.name() == self.name)
     }
 }
 
-/// One entry for each layer that has any time, from the top of the stack down.
+/// Adds up the entries that have the same name. The result runs from the top of the stack down, and
+/// leaves out layers with no time.
 pub fn sum<'a>(layers: impl Iterator<Item = &'a LayerTime>) -> Vec<LayerTime> {
     let mut by_name: BTreeMap<(usize, &str), Vec<&LayerTime>> = BTreeMap::new();
     layers.for_each(|it| by_name.entry((Layer::order(&it.name), &it.name)).or_default().push(it));
@@ -210,6 +247,7 @@ pub fn sum<'a>(layers: impl Iterator<Item = &'a LayerTime>) -> Vec<LayerTime> {
         .collect()
 }
 
+/// Adds up the shares that have the same kind and name, and puts the largest first.
 fn ranked<'a>(shares: impl Iterator<Item = &'a Share>) -> Vec<Share> {
     let mut sums: BTreeMap<(Time, &str), u64> = BTreeMap::new();
     for share in shares.filter(|share| share.ns > 0) {
@@ -222,123 +260,28 @@ fn ranked<'a>(shares: impl Iterator<Item = &'a Share>) -> Vec<Share> {
     ranked
 }
 
+/// One function in a call stack.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Frame {
+    /// The demangled name. It is an address or empty if the function has no symbol.
     pub function: String,
-    /// A file's name, a kernel module, or `kernel`.
+    /// The file name of a program or library, the name of a kernel module, or `kernel`.
     pub module: String,
+    /// The layer of this frame alone, whoever called it.
     pub layer: String,
 }
 
+/// One distinct call stack, with all the time that was spent in it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Stack {
+    /// The same frames can appear once for each kind of time.
     pub time: Time,
+    /// The layer that the time is attributed to: that of the innermost RDMA frame, if there is one.
     pub layer: String,
+    /// Summed over all threads and the whole run.
     pub ns: u64,
-    /// Places in `frames`, from the root to the leaf.
+    /// Indexes into the part's `frames`, from the root to the leaf. Empty for folded stacks.
     pub frames: Vec<u32>,
-}
-
-/// What was counted inside the program, over the whole run.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct Calls {
-    pub calls: Vec<CallTime>,
-    pub empty_polls: u64,
-    pub useful_polls: u64,
-    /// An estimate of the CPU time in empty polls and the tight loops around them.
-    pub spin_ns: u64,
-    pub registered_bytes: u64,
-    pub repeated_registrations: u64,
-    /// Made in the place of one that had been destroyed.
-    pub remade_regions: u64,
-    pub remade_queue_pairs: u64,
-    pub failures: Vec<FailedCompletions>,
-    pub traffic: Option<Traffic>,
-}
-
-impl Calls {
-    /// How often these were called, and for how long.
-    pub fn of(&self, calls: &[CountedCall]) -> (u64, u64) {
-        let named =
-            self.calls.iter().filter(|call| calls.iter().any(|it| <&str>::from(it) == call.name));
-        named.fold((0, 0), |(count, ns): (u64, u64), call| {
-            (count.saturating_add(call.count), ns.saturating_add(call.ns.unwrap_or(0)))
-        })
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct CallTime {
-    pub name: String,
-    pub count: u64,
-    /// How many of them were timed.
-    pub timed: u64,
-    /// Of all of them, scaled up from those. Null if none was timed.
-    pub ns: Option<u64>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct FailedCompletions {
-    pub status: u32,
-    pub count: u64,
-    /// Of the first.
-    pub vendor_err: u32,
-    pub qpn: Option<u32>,
-}
-
-/// The shape of what the program posted to its send queues.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct Traffic {
-    /// These four are of the last queue pair that was made.
-    pub device: Option<String>,
-    #[serde(rename = "type")]
-    pub qp_type: Option<QpType>,
-    pub mtu_bytes: Option<u32>,
-    pub max_inline_bytes: u32,
-    pub posts: u64,
-    pub requests: u64,
-    pub signalled: u64,
-    pub inlined: u64,
-    /// `send`, `write`, `read`, `atomic` and `other`.
-    pub operations: BTreeMap<String, u64>,
-    /// One for each power of two.
-    pub sizes: Vec<SizeClass>,
-    /// Requests in flight on a thread just after it posts. Null unless it polls for them too.
-    pub outstanding: Option<f64>,
-    /// The `rdmalens bandwidth` command of the same shape.
-    pub benchmark: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct SizeClass {
-    pub mean_bytes: u64,
-    pub count: u64,
-}
-
-impl Traffic {
-    /// The size of most messages.
-    pub fn usual_bytes(&self) -> Option<u64> {
-        self.sizes.iter().max_by_key(|class| class.count).map(|class| class.mean_bytes)
-    }
-
-    pub fn usual_operation(&self) -> Option<PostedOperation> {
-        self.operations.iter().max_by_key(|(_, count)| **count)?.0.parse().ok()
-    }
-
-    pub fn requests_a_post(&self) -> f64 {
-        self.requests as f64 / self.posts.max(1) as f64
-    }
-
-    pub fn requests_a_signal(&self) -> f64 {
-        self.requests as f64 / self.signalled.max(1) as f64
-    }
 }

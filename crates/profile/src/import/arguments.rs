@@ -1,12 +1,12 @@
-//! Other tools put command lines where a name belongs. Their arguments may hold passwords.
+//! Removes arguments from the command lines that other tools use as names. They may hold passwords.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Of a process that samply names by its program and, with `--include-args`, its arguments. A
-/// program's name may hold spaces, which only the profile's list of `files` can show.
+/// The program's name alone. samply names a process by its program and, with `--include-args`, its
+/// arguments. The program's name may hold spaces, so it is looked for among the profile's `files`.
 pub(super) fn program_of<'a>(name: &'a str, files: impl Iterator<Item = &'a str>) -> &'a str {
     let is_start = |file: &&str| {
         name.strip_prefix(file).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
@@ -17,9 +17,11 @@ pub(super) fn program_of<'a>(name: &'a str, files: impl Iterator<Item = &'a str>
         .fold(first_word, |best, it| std::cmp::max_by_key(best, it, |it| it.len()))
 }
 
-/// py-spy's folded stacks start with `process 12:"python train.py --token x"` for each process from
-/// the first down. An argument may hold quotes and semicolons, so all up to the last quote is left
-/// out but for the first program's name.
+/// Removes the arguments from one of py-spy's folded stacks.
+///
+/// They start with a frame such as `process 12:"python train.py --token x"` for each process from
+/// the first down. An argument may hold quotes and semicolons, so everything up to the last quote
+/// is dropped, except the name of the first program.
 pub(super) fn out_of_stack(stack: &str) -> Cow<'_, str> {
     static COMMANDS: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^(process [0-9]+:"[^ "]*)(?:.*"|.*)"#).expect("our own"));

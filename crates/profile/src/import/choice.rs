@@ -1,4 +1,4 @@
-//! Which processes of a whole machine's trace are the program.
+//! Chooses which processes in a trace of a whole machine are the program.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,14 +10,15 @@ const MOST_LISTED: usize = 8;
 
 #[derive(Default)]
 pub(super) struct TracedProcess {
-    /// Of the program alone.
+    /// The program's name, without arguments.
     pub name: String,
-    /// Empty unless the file names its processes by that.
+    /// Empty unless the file names its processes by their command lines.
     pub command_line: String,
     pub shows_arguments: bool,
     pub parent: Option<u32>,
     pub samples: u64,
-    /// Frames in user space, and in the kernel, where they may be an interrupt's.
+    /// How many RDMA frames it has in user space, and how many in the kernel. Those in the kernel
+    /// may belong to an interrupt.
     pub rdma_frames: [u64; 2],
 }
 
@@ -34,10 +35,10 @@ impl TracedProcess {
 }
 
 pub(super) struct ProcessChoice {
-    /// `None` is the whole machine.
+    /// `None` stands for the whole machine.
     pub ids: Option<BTreeSet<u32>>,
     pub title: String,
-    /// What the user should know of a choice that was not theirs.
+    /// A warning for the user, if we chose and the choice may be wrong.
     pub note: Option<String>,
 }
 
@@ -47,7 +48,8 @@ impl ProcessChoice {
     }
 }
 
-/// `wanted` is a name, an id or `*`. The ranks of a job have one name, and are taken together.
+/// `wanted` is a name, an id or `*`. With none, the process that uses RDMA most is chosen.
+/// Processes with the same name are taken together, because they are the ranks of one job.
 pub(super) fn choose(
     processes: &BTreeMap<u32, TracedProcess>,
     wanted: Option<&str>,
@@ -55,7 +57,8 @@ pub(super) fn choose(
     let all = || processes.iter().filter(|(id, _)| **id != IDLE);
     let named =
         |name: &str| all().filter(|(_, it)| it.is_called(name)).map(|(id, _)| *id).collect();
-    // An interrupt's frames land on any program, so the kernel's own use of RDMA comes ahead of those.
+    // An interrupt leaves its frames in any program's stack. So the kernel's own threads rank ahead
+    // of a program that has RDMA frames only in the kernel.
     let rank_key = |&(&id, it): &(&u32, &TracedProcess)| {
         (
             it.rdma_frames[0],
@@ -95,7 +98,8 @@ pub(super) fn choose(
             listing(&ranked)
         )));
     };
-    // A launcher's work is its children's. The kernel's children are every program.
+    // Descendants are included, because a launcher's work is done by its children. Those of the
+    // kernel are not, because they are all programs.
     let is_child = |ids: &BTreeSet<u32>, (id, it): &(&u32, &TracedProcess)| {
         !ids.contains(id)
             && it.parent.is_some_and(|parent| parent != SYSTEM && ids.contains(&parent))

@@ -1,5 +1,5 @@
-//! The Firefox profiler's processed format, as samply saves it. Its tables are each thread's own in
-//! older versions, and shared in newer ones.
+//! The Firefox profiler's processed format, as samply saves it. In older versions each thread has
+//! its own tables, and in newer ones they are shared.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -16,18 +16,18 @@ use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
 use crate::threads::{PhaseSplitter, ThreadTimes};
 
 const LARGEST_BYTES: u64 = 1 << 30;
-/// It also ends a stack that is its own caller.
+/// The limit on a stack's depth. It also ends the walk of a damaged stack that is its own caller.
 const DEEPEST: usize = 1000;
 
-/// An entry that is null or -1 points nowhere.
+/// A column of indexes into another table. Null and -1 both mean that there is none.
 type Indexes = Vec<Option<i32>>;
 
-fn at(indexes: &Indexes, place: usize) -> Option<usize> {
-    usize::try_from((*indexes.get(place)?)?).ok()
+fn at(indexes: &Indexes, index: usize) -> Option<usize> {
+    usize::try_from((*indexes.get(index)?)?).ok()
 }
 
 #[derive(Deserialize)]
-struct Profile {
+struct FirefoxProfile {
     meta: Meta,
     #[serde(default)]
     libs: Vec<Library>,
@@ -37,7 +37,7 @@ struct Profile {
 
 #[derive(Deserialize)]
 struct Meta {
-    /// Milliseconds.
+    /// The time between samples, in milliseconds.
     interval: f64,
     #[serde(default)]
     product: String,
@@ -48,7 +48,7 @@ struct Library {
     name: String,
 }
 
-/// A thread, or what all threads share.
+/// The tables of one thread, or those that all threads share.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Tables {
@@ -62,7 +62,7 @@ struct Tables {
     resource_table: Option<Columns>,
 }
 
-/// Those that we read, of any table.
+/// The columns that we read. One type serves all tables, and each table fills some of them.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Columns {
@@ -88,33 +88,34 @@ struct Samples {
 }
 
 impl Samples {
-    fn weight(&self, place: usize) -> f64 {
-        self.weight.as_ref().and_then(|all| all.get(place)).map_or(1.0, |it| it.max(0.0))
+    fn weight(&self, index: usize) -> f64 {
+        self.weight.as_ref().and_then(|all| all.get(index)).map_or(1.0, |it| it.max(0.0))
     }
 
-    fn used_no_cpu(&self, place: usize) -> bool {
-        self.cpu_delta.as_ref().and_then(|all| *all.get(place)?) == Some(0.0)
+    fn used_no_cpu(&self, index: usize) -> bool {
+        self.cpu_delta.as_ref().and_then(|all| *all.get(index)?) == Some(0.0)
     }
 
     /// How much of a sample's `ns` was on a CPU.
     ///
-    /// samply writes a long sleep as two samples: the first has the CPU time from before it, the
-    /// second the rest of its weight. The sample that follows has no CPU time of its own, though it
-    /// ran. Short sleeps are pooled into samples that only their small CPU time tells from others.
-    fn cpu_ns(&self, place: usize, ns: u64) -> u64 {
-        let ends_sleep = |place: usize| self.used_no_cpu(place) && self.weight(place) > 1.0;
-        let is_like = |other: usize| self.stack.get(other) == self.stack.get(place);
+    /// samply writes a long sleep as two samples. The first carries the CPU time from before the
+    /// sleep, and the second carries the rest of the weight. The sample after them has no CPU time,
+    /// though the thread ran. Short sleeps are pooled into samples that differ from others only by
+    /// their small CPU time.
+    fn cpu_ns(&self, index: usize, ns: u64) -> u64 {
+        let ends_sleep = |index: usize| self.used_no_cpu(index) && self.weight(index) > 1.0;
+        let is_like = |other: usize| self.stack.get(other) == self.stack.get(index);
         let is_waking =
-            place > 0 && ends_sleep(place - 1) && !is_like(place - 1) && !ends_sleep(place);
-        let used = self.cpu_delta.as_ref().and_then(|all| *all.get(place)?);
+            index > 0 && ends_sleep(index - 1) && !is_like(index - 1) && !ends_sleep(index);
+        let used = self.cpu_delta.as_ref().and_then(|all| *all.get(index)?);
         match used.map(|us| (us * 1000.0) as u64) {
-            _ if ends_sleep(place + 1) && is_like(place + 1) => 0,
+            _ if ends_sleep(index + 1) && is_like(index + 1) => 0,
             Some(used) if !is_waking && used < ns / 5 * 4 => used,
             _ => ns,
         }
     }
 
-    /// In milliseconds.
+    /// The times of the first and the last sample, in milliseconds.
     fn span(&self) -> Option<(f64, f64)> {
         match (&self.time[..], &self.time_deltas[..]) {
             ([first, .., last], _) => Some((*first, *last)),
@@ -137,12 +138,12 @@ impl Tables {
     }
 }
 
-impl Profile {
+impl FirefoxProfile {
     fn table<'a, T>(&'a self, thread: &'a Tables, of: fn(&Tables) -> &Option<T>) -> Option<&'a T> {
         of(thread).as_ref().or(self.shared.as_ref().and_then(|it| of(it).as_ref()))
     }
 
-    /// Its functions, from the leaf to the root.
+    /// The indexes of a stack's functions, from the leaf to the root.
     fn functions(&self, thread: &Tables, stack: Option<usize>) -> Vec<usize> {
         let tables =
             self.table(thread, |it| &it.stack_table).zip(self.table(thread, |it| &it.frame_table));
@@ -157,14 +158,15 @@ impl Profile {
             .collect()
     }
 
-    /// Its module, its name, and whether it is the kernel's. `None` for a label, such as a thread's name.
-    fn function<'a>(&'a self, thread: &'a Tables, place: usize) -> Option<(String, &'a str, bool)> {
+    /// A function's module, its name, and whether it is the kernel's. Returns `None` for a label,
+    /// such as a thread's name.
+    fn function<'a>(&'a self, thread: &'a Tables, index: usize) -> Option<(String, &'a str, bool)> {
         let (strings, functions) =
             (self.table(thread, |it| &it.string_array)?, self.table(thread, |it| &it.func_table)?);
-        let name = strings.get(at(&functions.name, place)?)?;
+        let name = strings.get(at(&functions.name, index)?)?;
         let library = || {
             let (resources, resource) =
-                (self.table(thread, |it| &it.resource_table)?, at(&functions.resource, place)?);
+                (self.table(thread, |it| &it.resource_table)?, at(&functions.resource, index)?);
             let listed = at(&resources.lib, resource).and_then(|it| Some(&self.libs.get(it)?.name));
             listed.or_else(|| strings.get(at(&resources.name, resource)?))
         };
@@ -190,8 +192,8 @@ impl Profile {
             process.name = arguments::program_of(name, files).to_owned();
             (process.command_line, process.shows_arguments) = (name.to_owned(), keeps_arguments);
             let mut counts = BTreeMap::<Option<usize>, u64>::new();
-            (0..thread.samples.stack.len()).for_each(|place| {
-                *counts.entry(at(&thread.samples.stack, place)).or_default() += 1
+            (0..thread.samples.stack.len()).for_each(|index| {
+                *counts.entry(at(&thread.samples.stack, index)).or_default() += 1
             });
             let mut sides = BTreeMap::new();
             for (stack, count) in counts {
@@ -224,15 +226,16 @@ pub(super) fn read(
     process: Option<&str>,
     keeps_arguments: bool,
 ) -> io::Result<Imported> {
-    let profile: Profile = serde_json::from_reader(input.take(LARGEST_BYTES)).map_err(|error| {
-        io::Error::other(match error.is_eof() {
-            true => "its JSON is cut short, or over 1 GiB".to_owned(),
-            false => format!(
-                "it is JSON, and no Firefox profile that can be read: {}",
-                error.to_string().chars().take(200).collect::<String>()
-            ),
-        })
-    })?;
+    let profile: FirefoxProfile =
+        serde_json::from_reader(input.take(LARGEST_BYTES)).map_err(|error| {
+            io::Error::other(match error.is_eof() {
+                true => "its JSON is cut short, or over 1 GiB".to_owned(),
+                false => format!(
+                    "it is JSON, and no Firefox profile that can be read: {}",
+                    error.to_string().chars().take(200).collect::<String>()
+                ),
+            })
+        })?;
     let is_of_time =
         |thread: &Tables| thread.samples.weight_type.as_deref().is_none_or(|it| it == "samples");
     let sample_ns = (profile.meta.interval * 1e6) as u64;
@@ -245,7 +248,7 @@ pub(super) fn read(
     let mut times = StackTimes::new(map);
     let choice = choice::choose(&profile.processes(&times, keeps_arguments), process)?;
     let chosen = || profile.threads.iter().filter(|it| choice.has(it.id()) && it.id() != IDLE);
-    // Where no sample has any CPU time it was not recorded, and all were taken on a CPU.
+    // If no sample has any CPU time, it was not recorded. All samples were then taken on a CPU.
     let has_cpu_times = chosen()
         .flat_map(|it| it.samples.cpu_delta.iter().flatten())
         .any(|it| it.is_some_and(|it| it > 0.0));
@@ -254,7 +257,7 @@ pub(super) fn read(
     let mut is_unnamed = true;
     for (thread, tid) in chosen().zip(1..) {
         let (samples, mut known) = (&thread.samples, BTreeMap::<usize, Option<FrameId>>::new());
-        for place in 0..samples.stack.len() {
+        for index in 0..samples.stack.len() {
             let mut frame = |function| {
                 *known.entry(function).or_insert_with(|| {
                     let (module, name, is_kernel) = profile.function(thread, function)?;
@@ -263,12 +266,12 @@ pub(super) fn read(
                 })
             };
             let stack: Vec<FrameId> = profile
-                .functions(thread, at(&samples.stack, place))
+                .functions(thread, at(&samples.stack, index))
                 .into_iter()
                 .filter_map(&mut frame)
                 .collect();
-            let ns = (samples.weight(place) * sample_ns as f64) as u64;
-            let cpu_ns = if has_cpu_times { samples.cpu_ns(place, ns) } else { ns };
+            let ns = (samples.weight(index) * sample_ns as f64) as u64;
+            let cpu_ns = if has_cpu_times { samples.cpu_ns(index, ns) } else { ns };
             if cpu_ns > 0 {
                 times.sample(SampleScope::ProgramAlone, &stack, [0, cpu_ns]);
                 threads.sampled(tid, [0, cpu_ns]);
@@ -279,7 +282,7 @@ pub(super) fn read(
                     tid,
                     stack,
                     [0, ns - cpu_ns],
-                    !samples.used_no_cpu(place) || place == 0,
+                    !samples.used_no_cpu(index) || index == 0,
                 );
             }
         }

@@ -6,7 +6,8 @@ use super::{LineReader, TextFacts, arguments};
 use crate::modules::{KERNEL, function_name, kernel_module, windows_module};
 use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
 
-/// The starts of names that no kernel function has.
+/// For frames that name no module: how each library's functions begin. No kernel function begins
+/// so.
 const LIBRARIES: [(&str, &[&str]); 7] = [
     ("libibverbs", &["ibv_"]),
     (
@@ -46,6 +47,7 @@ fn split(line: &str) -> Option<(&str, u64)> {
 pub(super) struct Folded {
     sample_ns: u64,
     keeps_arguments: bool,
+    /// Whether `--folded` wrote the file. Its counts are then microseconds.
     is_ours: bool,
 }
 
@@ -55,7 +57,8 @@ impl Folded {
     }
 }
 
-/// `function [module]` as we write it, ``module`function``, `module!function`, `function_[k]`, or bare.
+/// Reads a frame in any of these forms: `function [module]` as we write it, ``module`function``,
+/// `module!function`, `function_[k]`, or the function alone.
 fn frame(name: &str, times: &mut StackTimes) -> FrameId {
     let (name, is_marked) = name.strip_suffix("_[k]").map_or((name, false), |name| (name, true));
     let ours = name
@@ -64,7 +67,7 @@ fn frame(name: &str, times: &mut StackTimes) -> FrameId {
     let Some((function, module)) =
         ours.or_else(|| name.split_once(['`', '!']).map(|(module, function)| (function, module)))
     else {
-        // With no module, a function can be told only by its name.
+        // Without a module, only the function's name can show where it belongs.
         let is_of =
             |starts: &[&str]| starts.iter().any(|it| name.trim_start_matches('_').starts_with(it));
         if let Some((library, _)) = LIBRARIES.iter().find(|(_, starts)| !is_marked && is_of(starts))

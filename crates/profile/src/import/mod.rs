@@ -1,4 +1,4 @@
-//! Profiles that other tools recorded.
+//! Imports profiles that other tools recorded. There is one module for each format.
 
 mod arguments;
 mod choice;
@@ -20,7 +20,7 @@ use crate::layers::LayerMap;
 use crate::request::ProfileSettings;
 use crate::stack_times::StackTimes;
 
-/// A stack of a thousand C++ frames fits.
+/// A longer line is read in pieces. A folded stack of a thousand C++ frames fits in this.
 const LONGEST_LINE: u64 = 1 << 20;
 
 struct Imported {
@@ -29,24 +29,27 @@ struct Imported {
     cut_short: Option<String>,
 }
 
-/// A reader of one text format.
+/// Reads a text format one line at a time.
 trait LineReader {
-    /// Whether it made sense.
+    /// Takes the next line, without its line end, and adds any stack that it completes to `times`.
+    /// Returns false if the line does not belong to the format.
     fn line(&mut self, line: &str, times: &mut StackTimes) -> bool;
+    /// Adds the stack that is still open, if there is one. It is called once, after the last line.
     fn finish(&mut self, times: &mut StackTimes) -> TextFacts;
 }
 
+/// What a text file says apart from its stacks.
 #[derive(Default)]
 struct TextFacts {
     wall_ns: u64,
-    /// 0 where the file gives counts and no times.
+    /// It is 0 if the file gives counts and no times.
     sample_ns: u64,
     ends_in_mid_stack: bool,
-    /// The event, if its samples do not stand for time.
+    /// The event that was sampled, if it is one that does not measure time, such as page faults.
     not_of_time: Option<String>,
 }
 
-/// The lines that made no sense.
+/// How many lines could not be parsed, and the number of the first.
 #[derive(Default)]
 struct DamagedLines {
     lines: u64,
@@ -92,8 +95,10 @@ fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Re
     let mut imported = if source.start.is_empty() {
         return Err(io::Error::other("it is empty"));
     } else if xperf::is_start(&first_lines) {
+        log::debug!("{name} has the header of xperf's text");
         xperf::read(&mut source, map, process)?
     } else if firefox::is_start(&first_lines) {
+        log::debug!("{name} is JSON, so it is read as a Firefox profile");
         firefox::read(source.text()?, map, process, keeps_arguments)?
     } else if firefox::is_start(&lossy_without_colours(first_lines.as_bytes())) {
         return Err(io::Error::other("its JSON holds colour codes; save it again without them"));
@@ -106,8 +111,10 @@ fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Re
     } else if process.is_some() {
         return Err(io::Error::other("--process is for xperf's text and for Firefox profiles"));
     } else if source.start.starts_with(b"PERFILE2") {
+        log::debug!("{name} begins as perf.data does");
         perf_data::read(source.file, &source.start, map, sample_ns)?
     } else {
+        log::debug!("{name} is read as the text of perf script, or as folded stacks");
         read_text(source.text()?, map, sample_ns, keeps_arguments)?
     };
     let part = &mut imported.part;
@@ -135,7 +142,7 @@ fn read_text(
     let (mut times, mut reader) = (StackTimes::new(map), None::<Box<dyn LineReader>>);
     let (mut bytes, mut number, mut damage, mut ends_in_break) =
         (Vec::new(), 0, DamagedLines::default(), true);
-    // A stack of one frame does not tell the format, and must wait for one that does.
+    // A stack of one frame could be any text, so it is held until another line shows the format.
     let (mut lone_frames, mut sound) = (Vec::<String>::new(), 0u64);
     while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
         number += 1;
@@ -166,7 +173,7 @@ fn read_text(
             break;
         }
     }
-    // Any prose has a line or two that looks like a stack.
+    // Ordinary text has a line or two that look like a stack, so enough lines must have parsed.
     let Some(mut reader) = reader.filter(|_| damage.lines <= 3 * sound) else {
         return Err(io::Error::other(
             "it is neither perf.data, the text of `perf script` or `xperf -a dumper`, a Firefox profile, nor folded stacks",

@@ -14,13 +14,13 @@ use crate::stack_times::{SampleScope, StackTimes};
 const HEADER_BYTES: usize = 104;
 const PIPE_HEADER_BYTES: u8 = 16;
 const DATA_AT: usize = 40;
-/// The names of events, which perf has long left empty, then the features.
+/// Where the header lists the event names and the optional features. We need neither.
 const EXTRAS_AT: usize = 56;
-/// `PERF_RECORD_AUXTRACE`, whose first word counts more bytes that follow the record.
+/// `PERF_RECORD_AUXTRACE`. Its first word is the length of more data that follows the record.
 const PROCESSOR_TRACE: u32 = 71;
 
-/// A file whose header says that the samples run to its end, with nothing after them. perf writes
-/// both facts last, so a recording that was killed or cut short has them wrong.
+/// The file, read with a corrected header that lists only its whole records and no features. perf
+/// writes those parts of the header last, so they are wrong if it was killed.
 struct RepairedFile<F> {
     header: [u8; HEADER_BYTES],
     file: F,
@@ -44,8 +44,10 @@ impl<F: Seek> Seek for RepairedFile<F> {
     }
 }
 
-/// The length of the whole records among `bytes`. The reader drops a round that ends in part of
-/// one, and allocates whatever a processor trace claims to have behind it.
+/// How many of the `bytes` after `start` are whole records.
+///
+/// The parser must be given no more than that. It drops a whole round of records that ends in part
+/// of one, and it allocates whatever length a processor trace states.
 fn whole_records(file: &mut (impl Read + Seek), start: u64, bytes: u64) -> io::Result<u64> {
     let (mut file, mut header, mut length) = (BufReader::new(file), [0; 8], 0);
     file.seek(SeekFrom::Start(start))?;
@@ -67,7 +69,7 @@ fn whole_records(file: &mut (impl Read + Seek), start: u64, bytes: u64) -> io::R
     Ok(length)
 }
 
-/// Also whether it was whole.
+/// Also returns whether the file was whole.
 fn repair<F: Read + Seek>(mut file: F) -> io::Result<(RepairedFile<F>, bool)> {
     let length = file
         .seek(SeekFrom::End(0))
@@ -76,14 +78,14 @@ fn repair<F: Read + Seek>(mut file: F) -> io::Result<(RepairedFile<F>, bool)> {
     file.rewind()?;
     file.read_exact(&mut header).map_err(|_| io::Error::other("it ends within its header"))?;
     let word = |at: usize| header[at..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
-    // The reader would try to allocate whatever a damaged header claims.
+    // The parser would try to allocate whatever size a damaged header states.
     if word(16) == 0 || word(32) < word(16) || word(32) > length {
         return Err(io::Error::other("its header is damaged"));
     }
     let (rest, bytes) = (length.saturating_sub(word(DATA_AT)), word(DATA_AT + 8));
-    let claimed = (1..=rest).contains(&bytes).then_some(bytes);
-    let bytes = whole_records(&mut file, word(DATA_AT), claimed.unwrap_or(rest))?;
-    let is_whole = claimed == Some(bytes);
+    let stated = (1..=rest).contains(&bytes).then_some(bytes);
+    let bytes = whole_records(&mut file, word(DATA_AT), stated.unwrap_or(rest))?;
+    let is_whole = stated == Some(bytes);
     header[DATA_AT + 8..][..8].copy_from_slice(&bytes.to_le_bytes());
     header[EXTRAS_AT..].fill(0);
     file.rewind()?;
@@ -159,7 +161,8 @@ pub(super) fn read(
                 last = sample.timestamp.unwrap_or(0);
                 first.get_or_insert(last);
             }
-            // The kernel moves at every boot, so its address tells whether today's symbols fit.
+            // The kernel is loaded at a random address on every boot. So its address shows whether
+            // this machine's current symbols fit the file.
             Some(EventRecord::Mmap(map))
                 if map.pid == -1
                     && !has_symbols

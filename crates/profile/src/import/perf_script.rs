@@ -1,4 +1,4 @@
-//! The text of `perf script`: a line for each sample, then one for each frame from the leaf.
+//! The text of `perf script`: a line for each sample, and then a line for each frame from the leaf.
 
 use std::sync::LazyLock;
 
@@ -22,9 +22,10 @@ pub(super) fn is_header(line: &str) -> bool {
 
 pub(super) struct Script {
     default_ns: u64,
-    /// Samples of any other event than the first would be counted twice.
+    /// The first event in the file. Others are skipped, since their samples cover the same time
+    /// again.
     event: Option<String>,
-    /// The open sample's time, which is `None` if it is passed over.
+    /// The time that the current sample stands for. It is `None` if the sample is skipped.
     ns: Option<u64>,
     stack: Vec<FrameId>,
     facts: TextFacts,
@@ -51,7 +52,8 @@ impl Script {
     }
 }
 
-/// `ffffffffc0a1 rxe_requester+0x41 ([rdma_rxe])`. `Some(None)` for an inlined function's own line.
+/// Reads a line such as `ffffffffc0a1 rxe_requester+0x41 ([rdma_rxe])`. Returns `None` if it is not
+/// a frame, and `Some(None)` for an inlined function, which is left out.
 fn frame(line: &str, times: &mut StackTimes) -> Option<Option<FrameId>> {
     let (address, rest) = line.trim().split_once(' ')?;
     let is_high = u64::from_str_radix(address, 16).ok()? >> 63 == 1;

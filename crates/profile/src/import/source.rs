@@ -1,13 +1,13 @@
-//! A file as text, however it was packed or encoded.
+//! The file that is being imported. Its start decides the format, and some formats read it twice.
 
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
-/// Enough to tell the format by.
+/// Enough bytes to recognise the format.
 const START_BYTES: u64 = 4096;
 
 pub(super) struct TraceFile<File> {
     pub file: File,
-    /// Already read from it.
+    /// The first raw bytes, which have already been read from `file`.
     pub start: Vec<u8>,
     has_been_read: bool,
 }
@@ -21,7 +21,7 @@ impl<File: Read + Seek> TraceFile<File> {
 
     pub fn first_lines(&self) -> String {
         let mut bytes = Vec::new();
-        // A packed file's start ends early, which is no error here.
+        // The start of a gzip file ends in the middle of its stream, which is not an error here.
         let _ = decoded(&self.start[..]).map(|text| text.take(START_BYTES).read_to_end(&mut bytes));
         String::from_utf8_lossy(&bytes).into_owned()
     }
@@ -31,7 +31,7 @@ impl<File: Read + Seek> TraceFile<File> {
         if first_lines.contains('\r') && !first_lines.contains('\n') { b'\r' } else { b'\n' }
     }
 
-    /// From its beginning. A pipe can be read only once.
+    /// The unpacked and decoded text, from its beginning. A second call fails on a pipe.
     pub fn text(&mut self) -> io::Result<impl BufRead> {
         if std::mem::replace(&mut self.has_been_read, true) {
             let place = io::SeekFrom::Start(self.start.len() as u64);
@@ -42,7 +42,8 @@ impl<File: Read + Seek> TraceFile<File> {
         decoded(self.start.chain(&mut self.file))
     }
 
-    /// A raw trace begins with the size of its buffers, and names its logger in UTF-16.
+    /// Whether it is a raw Windows trace. One begins with the size of its buffers, and names its
+    /// logger in UTF-16.
     pub fn is_etl(&self, name: &str) -> bool {
         let Some(size) = self.start.first_chunk().map(|bytes| u32::from_le_bytes(*bytes)) else {
             return false;

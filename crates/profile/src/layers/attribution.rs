@@ -1,4 +1,4 @@
-//! Where a stack's time belongs. Stacks are given from the leaf to the root.
+//! Decides which layer a stack's time belongs to, and why. Stacks run from the leaf to the root.
 
 use model::profile::{Layer, Reason, Time};
 
@@ -9,7 +9,8 @@ pub(crate) struct Attribution<'a> {
     pub reason: &'a str,
 }
 
-/// The nearest RDMA frame names the layer, and what lies beneath it the reason.
+/// The innermost RDMA frame decides the layer, and what that frame called decides the reason. So a
+/// `memcpy` that the driver calls is the driver's time, for copying.
 pub(crate) fn attribute<'a>(
     stack: &[FrameClass],
     time: Time,
@@ -47,16 +48,16 @@ pub(crate) fn attribute<'a>(
     Attribution { layer, reason }
 }
 
-/// How many frames from the leaf are an interrupt's, and not those of whatever it interrupted.
+/// How many frames, from the leaf, belong to an interrupt and not to the code that it interrupted.
 pub(crate) fn split_at_interrupt(stack: &[FrameClass]) -> usize {
     let ends_interrupt = |(at, frame): (usize, &FrameClass)| match frame.mark {
         Some(Mark::Interrupt) => true,
-        // Otherwise it is the tail of what called it, such as a send over loopback.
+        // Without RDMA work it only continues what its caller began, such as a send over loopback.
         Some(Mark::SoftInterrupt) => stack[..at].iter().any(FrameClass::is_rdma),
         _ => false,
     };
     let first = stack.iter().enumerate().position(ends_interrupt);
-    // An interrupt's entry is several marked frames.
+    // The entry of an interrupt can have several marked frames in a row.
     first.map_or(0, |at| {
         at + stack[at..].iter().take_while(|frame| frame.mark == stack[at].mark).count()
     })

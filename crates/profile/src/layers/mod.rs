@@ -1,4 +1,6 @@
-//! The layer map: what each frame is, by its module or its function.
+//! The layer map, which says what each frame is by its module or its function.
+//!
+//! The built-in map is in `layers.txt` and `windows.txt`. docs/profile.md describes the format.
 
 mod attribution;
 mod pattern;
@@ -11,7 +13,7 @@ use strum::VariantNames;
 
 use crate::modules::UNKNOWN_MODULE;
 
-/// A user's file is a few lines.
+/// Every new frame is compared with every line, so a user's map is limited.
 const MOST_LINES: usize = 10_000;
 
 /// The first field of a line in the map. It says what the line's patterns are compared with, and
@@ -46,16 +48,18 @@ struct MapLine {
     patterns: Vec<Pattern>,
 }
 
+/// Patterns that put modules and functions in layers, and name the reasons for their time. The
+/// default is the built-in map.
 #[derive(Clone)]
 pub struct LayerMap {
     lines: Vec<MapLine>,
 }
 
-/// All that the map says of one frame. Numbers are rules' places in the map.
+/// All that the map says about one frame. The numbers are indexes of lines, for [`LayerMap::name`].
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct FrameClass {
     pub layer: Option<Layer>,
-    /// Of a module that does Ethernet too.
+    /// Whether its module does Ethernet as well as RDMA.
     pub is_shared: bool,
     pub is_kernel: bool,
     pub is_unknown: bool,
@@ -66,15 +70,19 @@ pub(crate) struct FrameClass {
     pub mark: Option<Mark>,
 }
 
+/// A function that shows in which context the kernel was running.
 #[derive(Debug, Clone, Copy, PartialEq, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Mark {
+    /// The entry of a hardware interrupt.
     Interrupt,
-    /// Run on the way out of other kernel work, which may have caused it.
+    /// A soft interrupt. It runs on the way out of other kernel work, which may have caused it.
     #[strum(serialize = "soft interrupt")]
     SoftInterrupt,
+    /// The root of a kernel thread.
     #[strum(serialize = "kernel thread")]
     KernelThread,
+    /// The loop of an idle CPU.
     Idle,
 }
 
@@ -93,7 +101,8 @@ impl Default for LayerMap {
 }
 
 impl LayerMap {
-    /// A user's lines, ahead of our own. The error names the line.
+    /// The built-in map with a user's lines ahead of it, so that theirs win. An error names the
+    /// line.
     pub fn extended(text: &str) -> Result<Self, String> {
         let mut lines = parse(text)?;
         lines.append(&mut Self::default().lines);
@@ -105,7 +114,7 @@ impl LayerMap {
     }
 
     pub(crate) fn classify(&self, module: &str, function: &str, is_kernel: bool) -> FrameClass {
-        // The compiler's copies, such as `do_poll.constprop.0`, are the same function.
+        // A copy that the compiler made, such as `do_poll.constprop.0`, is the same function.
         let plain = function.split('.').next().unwrap_or_default();
         let has =
             |line: &MapLine, text: &str| line.patterns.iter().any(|pattern| pattern.fits(text));

@@ -1,6 +1,7 @@
 //! A name in which `*` stands for any text.
 
-/// Taken apart once: each new frame meets every pattern of the map while the program runs.
+/// A pattern that is split at its stars in advance. Each new frame is compared with every pattern
+/// of the map while the profiled program runs, so matching must be quick.
 #[derive(Clone)]
 pub(super) struct Pattern {
     start: String,
@@ -21,7 +22,7 @@ impl Pattern {
     }
 
     pub fn fits(&self, text: &str) -> bool {
-        // Most differ at once, which is quicker to see without a call.
+        // Most texts differ in their first byte, and testing that saves a call to `memcmp`.
         if self.start.bytes().next().is_some_and(|first| text.bytes().next() != Some(first)) {
             return false;
         }

@@ -1,26 +1,34 @@
-//! How much this user may see. It is found by trying, since a capability, a container or a security
-//! module may overrule the setting.
+//! How much this user may sample. We find out by trying, because a capability, a container or a
+//! security module can overrule `kernel.perf_event_paranoid`.
 
 use super::events::PerfEvent;
 use crate::records::SampleStream;
 use crate::stack_times::SampleScope;
 
+/// What perf events may see. Each level includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PerfAccess {
+    /// No perf event can be opened.
     Nothing,
+    /// The program's own threads, while they run in user space.
     UserSpace,
-    /// The kernel too, on the program's own threads.
+    /// The program's own threads, in the kernel too.
     Kernel,
+    /// Every thread and every interrupt.
     Machine,
 }
 
 const ANY_PERIOD_NS: u64 = 1_000_000;
 
 impl PerfAccess {
+    /// Opens a perf event at each level, and returns the highest that is allowed.
     pub fn of_this_user() -> Self {
         let may = |scope, sees_kernel, tid, cpu| {
             PerfEvent::new(SampleStream::Cpu { scope, ns: ANY_PERIOD_NS }, sees_kernel, false)
                 .open(tid, cpu)
+                .inspect_err(|error| {
+                    log::debug!("perf_event_open for thread {tid}, kernel {sees_kernel}: {error}")
+                })
                 .is_ok()
         };
         let cpu = super::online_cpus().first().copied().unwrap_or(0);
@@ -35,7 +43,7 @@ impl PerfAccess {
         found.map_or(Self::Nothing, |(access, ..)| access)
     }
 
-    /// What is missing, and the setting that gives it.
+    /// A sentence on what a profile lacks at this level, and the setting that would allow it.
     pub fn what_is_missing(self) -> Option<String> {
         let what = match self {
             Self::Machine => return None,

@@ -1,4 +1,4 @@
-//! Sets a program up to have its calls counted, and reads the counts.
+//! Preloads the library that counts a program's calls, and reads its counts.
 
 #![allow(unsafe_code)]
 
@@ -10,7 +10,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 
-use interpose::ledger::{ACCOUNTS, Account, CALL_NAMES, Call, Count, Ledger, SPIN_POLLS, VARIABLE};
+use interpose::counters::{
+    CALL_NAMES, Count, HookedCall, MOST_THREADS, SPIN_POLLS, SharedCounters, ThreadCounters,
+    VARIABLE,
+};
 use memmap2::{Mmap, MmapOptions};
 use model::QpType;
 use model::profile::{CallTime, Calls, FailedCompletions, PostedOperation, SizeClass, Traffic};
@@ -18,29 +21,32 @@ use tempfile::TempDir;
 
 use super::now_ns;
 
-/// The layer map knows it by this name.
+/// The library's file name. The layer map knows it by this name.
 const LIBRARY: &str = "rdmalens-calls.so";
-const LEDGER: &str = "ledger";
+const COUNTERS: &str = "counters";
 
 pub(super) struct CallCounter {
     folder: TempDir,
-    ledger: Mmap,
+    shared: Mmap,
 }
 
 impl CallCounter {
-    /// Tries each place where the library might be allowed to run from.
+    /// Writes the library to the first temporary folder from which code may be run.
     pub fn new() -> io::Result<Self> {
         let homes =
             ["XDG_RUNTIME_DIR", "HOME"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-        let mut places = [PathBuf::from("/dev/shm"), std::env::temp_dir()].into_iter().chain(homes);
-        // LD_PRELOAD has no way to quote these.
+        let places = [PathBuf::from("/dev/shm"), std::env::temp_dir()].into_iter().chain(homes);
+        // LD_PRELOAD cannot hold a path with a colon or a space.
         let is_plain = |place: &PathBuf| {
             place.is_absolute()
                 && !place.as_os_str().as_bytes().iter().any(|byte| b": ".contains(byte))
         };
         places
+            .filter(is_plain)
             .find_map(|place| {
-                Some(place).filter(is_plain).and_then(|place| Self::within(&place).ok())
+                let log =
+                    |error: &_| log::debug!("cannot preload from {}: {error}", place.display());
+                Self::within(&place).inspect_err(log).ok()
             })
             .ok_or_else(|| {
                 io::Error::other(
@@ -51,17 +57,19 @@ impl CallCounter {
 
     fn within(place: &Path) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("rdmalens-").tempdir_in(place)?;
-        let (library, ledger) = (folder.path().join(LIBRARY), folder.path().join(LEDGER));
+        let (library, shared) = (folder.path().join(LIBRARY), folder.path().join(COUNTERS));
         std::fs::write(&library, interpose::LIBRARY)?;
-        // Written out, and not sparse: on a full disk the program would die of a count.
-        std::fs::write(&ledger, vec![0; size_of::<Ledger>()])?;
+        // The file is written in full. If it were sparse and the disk filled, the program would get
+        // SIGBUS from a count.
+        std::fs::write(&shared, vec![0; size_of::<SharedCounters>()])?;
         // SAFETY: the folder is ours alone, and nothing shortens either file.
         unsafe {
             MmapOptions::new().map_exec(&File::open(library)?)?;
-            Ok(Self { ledger: Mmap::map(&File::open(ledger)?)?, folder })
+            Ok(Self { shared: Mmap::map(&File::open(shared)?)?, folder })
         }
     }
 
+    /// Sets the environment of `command`. Whatever the user preloads is kept, after our library.
     pub fn attach(&self, command: &mut Command) {
         let ahead_of = |ours: &OsStr, variable| {
             let theirs = std::env::var_os(variable).filter(|value| !value.is_empty());
@@ -78,48 +86,49 @@ impl CallCounter {
         // AddressSanitizer refuses to start unless it is loaded first.
         command
             .env("ASAN_OPTIONS", ahead_of(OsStr::new("verify_asan_link_order=0"), "ASAN_OPTIONS"));
-        command.env(OsStr::from_bytes(VARIABLE.to_bytes()), self.folder.path().join(LEDGER));
+        command.env(OsStr::from_bytes(VARIABLE.to_bytes()), self.folder.path().join(COUNTERS));
     }
 
-    /// For processes that still run: each program that they start would complain if the library were
-    /// gone. The ledger is removed, and they count into memory of their own.
+    /// Leaves the library on disk for processes that still run. Without it, each program that they
+    /// start would print an error. The counters are removed, so those programs count into their own
+    /// memory.
     pub fn leave_library(mut self) {
         self.folder.disable_cleanup(true);
-        let _ = std::fs::remove_file(self.folder.path().join(LEDGER));
+        let _ = std::fs::remove_file(self.folder.path().join(COUNTERS));
     }
 
-    fn ledger(&self) -> &Ledger {
-        // SAFETY: the mapping is as long as a ledger and aligned to a page, and a ledger is all atomics.
-        unsafe { &*self.ledger.as_ptr().cast() }
+    fn shared(&self) -> &SharedCounters {
+        // SAFETY: the mapping is as long as the structure, which holds only atomics, and is page-aligned.
+        unsafe { &*self.shared.as_ptr().cast() }
     }
 
-    /// On the clock of `now_ns`.
+    /// When start-up ended, on the clock of [`now_ns`].
     pub fn first_post_ns(&self) -> Option<u64> {
-        Some(self.ledger().first_post_ns.get()).filter(|&ns| ns > 0)
+        Some(self.shared().first_post_ns.get()).filter(|&ns| ns > 0)
     }
 
-    /// `None` if the program made no call that could be seen.
+    /// Adds up the counts of all threads. Returns `None` if the library saw no call.
     pub fn calls(&self) -> Option<Calls> {
-        let ledger = self.ledger();
-        let accounts =
-            Accounts(&ledger.accounts[..ACCOUNTS.min(ledger.accounts_taken.get() as usize)]);
+        let shared = self.shared();
+        let threads =
+            AllThreads(&shared.threads[..MOST_THREADS.min(shared.threads_taken.get() as usize)]);
         let clock_ns = clock_cost_ns();
         let calls: Vec<CallTime> =
-            (0..CALL_NAMES.len()).map(|call| accounts.call(call, clock_ns)).collect();
-        let of = |kinds: [Call; 2]| kinds.map(|kind| &calls[kind as usize]);
+            (0..CALL_NAMES.len()).map(|call| threads.call(call, clock_ns)).collect();
+        let of = |kinds: [HookedCall; 2]| kinds.map(|kind| &calls[kind as usize]);
         let count = |kinds| of(kinds).iter().map(|call| call.count).sum::<u64>();
-        let empty = [Call::EmptyPoll, Call::EmptyStartPoll];
+        let empty = [HookedCall::EmptyPoll, HookedCall::EmptyStartPoll];
         let in_polls_ns = of(empty).iter().filter_map(|call| call.ns).sum();
         let counted = Calls {
             empty_polls: count(empty),
-            useful_polls: count([Call::Poll, Call::StartPoll]),
-            spin_ns: accounts.spin_ns(count(empty), in_polls_ns, clock_ns),
-            registered_bytes: accounts.sum(|it| &it.registered_bytes),
-            repeated_registrations: accounts.sum(|it| &it.repeated_registrations),
-            remade_regions: accounts.sum(|it| &it.remade_regions),
-            remade_queue_pairs: accounts.sum(|it| &it.remade_queue_pairs),
-            failures: (0..24).filter_map(|status| accounts.failures(status)).collect(),
-            traffic: accounts.traffic(ledger, count([Call::PostSend, Call::WrComplete])),
+            useful_polls: count([HookedCall::Poll, HookedCall::StartPoll]),
+            spin_ns: threads.spin_ns(count(empty), in_polls_ns, clock_ns),
+            registered_bytes: threads.sum(|it| &it.registered_bytes),
+            repeated_registrations: threads.sum(|it| &it.repeated_registrations),
+            remade_regions: threads.sum(|it| &it.remade_regions),
+            remade_queue_pairs: threads.sum(|it| &it.remade_queue_pairs),
+            failures: (0..24).filter_map(|status| threads.failures(status)).collect(),
+            traffic: threads.traffic(shared, count([HookedCall::PostSend, HookedCall::WrComplete])),
             calls: calls.iter().filter(|call| call.count > 0).cloned().collect(),
         };
         (!counted.calls.is_empty()).then_some(counted)
@@ -133,11 +142,11 @@ fn clock_cost_ns() -> u64 {
     costs[costs.len() / 2]
 }
 
-struct Accounts<'a>(&'a [Account]);
+struct AllThreads<'a>(&'a [ThreadCounters]);
 
-impl Accounts<'_> {
-    fn sum(&self, of: impl Fn(&Account) -> &Count) -> u64 {
-        self.0.iter().fold(0, |sum, account| sum.saturating_add(of(account).get()))
+impl AllThreads<'_> {
+    fn sum(&self, of: impl Fn(&ThreadCounters) -> &Count) -> u64 {
+        self.0.iter().fold(0, |sum, thread| sum.saturating_add(of(thread).get()))
     }
 
     fn call(&self, call: usize, clock_ns: u64) -> CallTime {
@@ -150,7 +159,8 @@ impl Accounts<'_> {
         CallTime { name: CALL_NAMES[call].to_owned(), count, timed, ns }
     }
 
-    /// A poll in a tight loop costs the whole turn of the loop, and any other only itself.
+    /// Estimates the time spent spinning. An empty poll in a tight loop costs a whole turn of the
+    /// loop. In a loop that also does other work, it costs only the time of the call.
     fn spin_ns(&self, polls: u64, in_polls_ns: u64, clock_ns: u64) -> u64 {
         let (tight, loose) =
             (self.sum(|it| &it.tight_spins) as f64, self.sum(|it| &it.loose_spins) as f64);
@@ -172,22 +182,22 @@ impl Accounts<'_> {
         })
     }
 
-    fn traffic(&self, ledger: &Ledger, posts: u64) -> Option<Traffic> {
+    fn traffic(&self, shared: &SharedCounters, posts: u64) -> Option<Traffic> {
         let requests = Some(self.sum(|it| &it.requests)).filter(|&count| count > 0)?;
-        let signals = |account: &Account| {
-            if ledger.signals_all.get() == 1 {
-                account.requests.get()
+        let signals = |thread: &ThreadCounters| {
+            if shared.signals_all.get() == 1 {
+                thread.requests.get()
             } else {
-                account.signalled.get()
+                thread.signalled.get()
             }
         };
         let signalled: u64 = self.0.iter().map(signals).sum();
-        let polls_its_own = |it: &Account| {
+        let polls_its_own = |it: &ThreadCounters| {
             signals(it) == 0
                 || (0.9..=1.0).contains(&(it.send_completions.get() as f64 / signals(it) as f64))
         };
         let in_flight = self.sum(|it| &it.in_flight_sum) as f64
-            / self.sum(|it| &it.in_flight_looks).max(1) as f64;
+            / self.sum(|it| &it.in_flight_weight).max(1) as f64;
         let class = |bits: usize| {
             let count = self.sum(|it| &it.by_size[bits]);
             Some(SizeClass {
@@ -198,7 +208,7 @@ impl Accounts<'_> {
         let operations = PostedOperation::ALL.iter().map(|&operation| {
             (operation.to_string(), self.sum(|it| &it.by_operation[operation as usize]))
         });
-        let device: Vec<u8> = ledger
+        let device: Vec<u8> = shared
             .device
             .iter()
             .map(|letter| letter.load(Relaxed))
@@ -207,10 +217,10 @@ impl Accounts<'_> {
         Some(Traffic {
             device: String::from_utf8(device).ok().filter(|name| !name.is_empty()),
             qp_type: [QpType::Rc, QpType::Uc, QpType::Ud]
-                .get(ledger.qp_type.get().wrapping_sub(2) as usize)
+                .get(shared.qp_type.get().wrapping_sub(2) as usize)
                 .copied(),
-            mtu_bytes: Some(ledger.path_mtu_bytes.get() as u32).filter(|&bytes| bytes > 0),
-            max_inline_bytes: ledger.max_inline_bytes.get() as u32,
+            mtu_bytes: Some(shared.path_mtu_bytes.get() as u32).filter(|&bytes| bytes > 0),
+            max_inline_bytes: shared.max_inline_bytes.get() as u32,
             posts,
             benchmark: None,
             requests,
@@ -226,7 +236,7 @@ impl Accounts<'_> {
 
 #[test]
 fn the_library_and_the_model_agree_on_calls_and_operations() {
-    use interpose::ledger::Operation::*;
+    use interpose::counters::RequestKind::*;
 
     for call in <model::profile::CountedCall as strum::VariantArray>::VARIANTS {
         assert!(CALL_NAMES.contains(&call.into()), "{call:?} is not counted");

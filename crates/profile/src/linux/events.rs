@@ -15,23 +15,26 @@ use perf_event_open_sys::ioctls;
 use crate::records::{REGISTERS, SampleStream};
 use crate::stack_times::SampleScope;
 
-/// Enough to reach from a leaf in libc to the library that called it.
+/// How much of the user stack a sample copies. It reaches from a leaf in libc to the calling
+/// library.
 const STACK_BYTES: u32 = 8192;
-/// A thread may sleep a hundred thousand times a second.
+/// A context switch copies less, because a thread may sleep a hundred thousand times a second.
 const SWITCH_STACK_BYTES: u32 = 2048;
 
+/// The settings of an event, which can be opened for many threads and CPUs.
 #[derive(Clone, Copy)]
 pub(super) struct PerfEvent(perf_event_attr);
 
 impl PerfEvent {
-    /// With `awaits_exec` it starts in the next program that the thread runs.
+    /// With `awaits_exec`, the event starts when the thread or a child of it executes a program.
     pub fn new(stream: SampleStream, sees_kernel: bool, awaits_exec: bool) -> Self {
         let mut attr = perf_event_attr {
             size: size_of::<perf_event_attr>() as u32,
             type_: PERF_TYPE_SOFTWARE,
             ..Default::default()
         };
-        // A clock, and not cycles: virtual machines have none, and a sample is then a known time.
+        // We sample a clock and not cycles. Virtual machines often have no cycle counter, and with
+        // a clock each sample stands for a known time.
         let (config, period, stack_bytes, scope) = match stream {
             SampleStream::Cpu { scope: SampleScope::Machine, ns } => {
                 (PERF_COUNT_SW_CPU_CLOCK, ns, 0, SampleScope::Machine)
@@ -93,7 +96,7 @@ impl PerfEvent {
         RecordParseInfo::new(&attr, Endianness::NATIVE)
     }
 
-    /// `tid` is -1 for every thread.
+    /// `tid` is -1 for all threads on that CPU.
     pub fn open(mut self, tid: i32, cpu: i32) -> io::Result<OpenEvent> {
         // SAFETY: the attributes are initialised, and say their own size.
         let fd = unsafe {
@@ -121,7 +124,7 @@ fn checked(returned: i32) -> io::Result<()> {
 
 pub(super) struct OpenEvent {
     pub fd: OwnedFd,
-    /// Each of its records carries this, and so do those of the threads that inherit it.
+    /// The event's records carry this id, and so do those of the threads that inherit the event.
     pub id: u64,
     awaits_exec: bool,
 }

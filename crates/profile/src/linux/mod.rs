@@ -1,4 +1,6 @@
-//! Recording on Linux, through perf events and a preloaded library.
+//! Recording on Linux. Perf events take the samples, and a preloaded library counts the calls.
+//!
+//! [`Sampler`] is public so that a test can profile its own threads.
 
 mod access;
 mod counter;
@@ -14,7 +16,7 @@ pub use program::{keep_childrens_statuses, was_ignored};
 pub use record::{record_command, record_machine, record_process};
 pub use sampler::{SampleTarget, Sampler, SamplerOptions, SteadyTime};
 
-/// CLOCK_MONOTONIC, which samples and the preloaded library use too.
+/// Reads CLOCK_MONOTONIC, which is also the clock of the samples and of the preloaded library.
 pub fn now_ns() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
@@ -30,8 +32,8 @@ fn online_cpus() -> Vec<i32> {
         .collect()
 }
 
-/// Samples a second on each CPU: just off a round number, so as not to keep step with a timer, and
-/// lower on a machine so large that one thread could not read them all.
+/// Samples a second on each CPU. The rate is just off a round number, so that it does not keep step
+/// with a timer. It is lower on a machine so large that one thread could not read all the samples.
 pub fn default_rate() -> u32 {
     [249, 97].into_iter().find(|rate| *rate as usize * online_cpus().len() <= 16_000).unwrap_or(47)
 }

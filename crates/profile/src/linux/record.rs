@@ -131,7 +131,8 @@ fn all_steady() -> SteadyTime {
 
 /// A profile needs no RDMA device, so a failure to list them is not an error.
 fn this_machine() -> Machine {
-    inventory::read_machine().unwrap_or_default()
+    let log = |fault: &_| log::debug!("the RDMA ports are not known: {fault}");
+    inventory::read_machine().inspect_err(log).unwrap_or_default()
 }
 
 /// Samples as much as this user may see, and watches the ports' counters meanwhile.

@@ -1,5 +1,5 @@
-//! A recording. One thread empties the rings and another reads what it took, so that opening a
-//! large library does not cost samples.
+//! Takes samples with perf events. One thread empties the kernel's rings and another converts the
+//! records, so that no samples are lost while a large library is being opened.
 
 use std::io;
 use std::ops::Range;
@@ -21,35 +21,45 @@ use crate::layers::LayerMap;
 use crate::records::{KernelSymbols, RecordConverter, SampleStream};
 use crate::stack_times::{SampleScope, StackTimes};
 
-/// A record is in its ring within this long of its time stamp.
+/// A record reaches its ring within this long after its time stamp.
 const SETTLING_NS: u64 = 5_000_000;
-/// Each waking disturbs the program, but a container's files can be opened only while it lives.
+/// How often the rings are emptied if they do not fill. Each time disturbs the program, but it
+/// cannot be rare: a container's files can be opened only while it runs.
 const READ_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
-/// All rings together. An ordinary user gets 512 KiB for each CPU without touching the limit on
-/// locked memory, which the program needs for itself.
+/// The size of all rings together, for root.
 const ALL_RINGS_BYTES: usize = 16 << 20;
+/// An ordinary user gets this much for each CPU without using up the limit on locked memory, which
+/// the program needs for itself.
 const USUAL_RING_BYTES: usize = 512 << 10;
 const SMALLEST_RING_BYTES: usize = 64 << 10;
 const RELOAD_SYMBOLS_NS: u64 = 5_000_000_000;
 
+/// Which threads to sample.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum SampleTarget {
-    /// The next program that this thread starts, and all that it starts.
+    /// The next program that this thread starts, and all its descendants.
     Command,
-    /// This thread, and those that it starts.
+    /// This thread, and the threads that it starts afterwards.
     ThisThread,
+    /// The running process with this id, and all its descendants.
     Process(i32),
+    /// Every thread. Waits are not recorded.
     Machine,
 }
 
+/// What a [`Sampler`] records.
 pub struct SamplerOptions {
+    /// Whose time is the program's time.
     pub target: SampleTarget,
+    /// What this user may see, from [`PerfAccess::of_this_user`].
     pub access: PerfAccess,
+    /// The CPU time between two samples.
     pub sample_ns: u64,
+    /// Attributes the stacks to layers.
     pub map: LayerMap,
-    /// Whether to look for work in kernel workers and interrupts.
+    /// Whether to look for RDMA work in kernel workers and interrupts, if `access` allows it.
     pub wants_outside: bool,
-    /// How much of a stretch of `now_ns` belongs to the steady run.
+    /// Tells start-up from the steady run.
     pub steady_ns: SteadyTime,
 }
 
@@ -65,11 +75,13 @@ struct Batch {
 #[derive(Default)]
 struct OpenEvents {
     all: Vec<OpenEvent>,
-    /// By CPU: its ring, and the place in `all` of the event that owns it.
+    /// For each CPU: its ring, and the index in `all` of the event that owns the ring.
     rings: HashMap<i32, (Ring, usize)>,
+    /// By event id: what the event's samples stand for, and how to parse its records.
     streams: HashMap<u64, (SampleStream, RecordParseInfo)>,
 }
 
+/// A recording in progress. Dropping it stops the recording and discards it.
 pub struct Sampler {
     stop: Arc<Stop>,
     reader: Option<JoinHandle<io::Result<Part>>>,
@@ -87,7 +99,7 @@ impl Stop {
     }
 }
 
-/// Reading them takes a while, so a server keeps them from test to test.
+/// Reading the symbols takes a while, so they are kept, and a server reuses them from test to test.
 fn kernel_symbols(is_stale: bool) -> Arc<KernelSymbols> {
     static SYMBOLS: Mutex<Option<Arc<KernelSymbols>>> = Mutex::new(None);
     let mut kept = SYMBOLS.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
@@ -115,7 +127,7 @@ impl Sampler {
         let stop = Arc::new(Stop { signal, keeps_startup: AtomicBool::new(true) });
         let (started, has_started) = mpsc::channel();
         let shared = stop.clone();
-        // Started ahead of the events, so that it does not inherit them.
+        // The thread starts before the events are opened, so that it does not inherit them.
         let reader =
             thread::Builder::new().spawn(move || record(options, caller, &shared, &started))?;
         match has_started.recv() {
@@ -200,8 +212,9 @@ impl OpenEvents {
         let share = (ALL_RINGS_BYTES / online_cpus().len().max(4)).max(USUAL_RING_BYTES);
         let is_root = rustix::process::geteuid().is_root();
         let mut ring_bytes = if is_root { 1 << share.ilog2() } else { USUAL_RING_BYTES };
-        // Other ranks of this user may have taken the allowance.
+        // Other ranks of this user may have used up the memory that is allowed for rings.
         while ring_bytes >= SMALLEST_RING_BYTES {
+            log::debug!("opening perf events with a ring of {ring_bytes} bytes for each CPU");
             match Self::with_rings(ring_bytes, options, caller, has_outside) {
                 Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => ring_bytes /= 2,
                 opened => return opened,
@@ -293,7 +306,7 @@ impl OpenEvents {
         let mut is_last = false;
         while !is_last {
             let _ = poll(&mut watched, Some(&READ_EVERY));
-            // An event whose thread has ended would wake us for ever.
+            // An event whose thread has ended stays ready, and would wake us without end.
             watched.retain(|fd| !fd.revents().contains(PollFlags::HUP));
             is_last = watched[0].revents().contains(PollFlags::IN);
             if is_last {
@@ -306,6 +319,7 @@ impl OpenEvents {
     }
 }
 
+/// Splits the bytes from a ring into records, each with its raw bytes and its stream.
 fn split<'a>(
     mut bytes: &'a [u8],
     streams: &'a HashMap<u64, (SampleStream, RecordParseInfo)>,
@@ -325,8 +339,8 @@ fn split<'a>(
     })
 }
 
-/// Feeds the processor in the order of time, which the CPUs' rings do not keep between them.
-/// Returns when the recording ended.
+/// Feeds the records to `converter` in the order of time, which the rings of different CPUs do not
+/// keep. Returns the time at which the recording ended.
 fn read(
     batches: mpsc::Receiver<Batch>,
     streams: &HashMap<u64, (SampleStream, RecordParseInfo)>,
@@ -352,7 +366,8 @@ fn read(
             break;
         }
         end_ns = batch.taken_ns;
-        // A program may have had a module loaded. Generated code is never listed, so ask /proc first.
+        // The program may have caused a module to be loaded. Code that the kernel generates has no
+        // symbols either, so the slow reload happens only if the list of modules has changed.
         if converter.lacks_symbols && has_names && end_ns > loaded_ns + RELOAD_SYMBOLS_NS {
             loaded_ns = end_ns;
             if processes::modules_have_changed() {

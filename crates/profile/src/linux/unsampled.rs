@@ -1,13 +1,14 @@
-//! What is known of a program's time apart from samples.
+//! Completes a part with what is known about the program's time apart from samples.
 
 use model::profile::{CountedCall, Layer, LayerTime, Part, Phase, Reason, Time, sum};
 
 use super::access::PerfAccess;
 
-/// Less may be the rounding of the kernel's own count.
+/// A smaller difference may come from the rounding of the kernel's own count.
 const LEAST_MISSED_NS: u64 = 40_000_000;
 
-/// Gives the two phases their lengths. With no post, the run is all one.
+/// Sets the wall times of start-up and of the steady run. If nothing was posted, there are no
+/// phases.
 pub(super) fn split_phases(part: &mut Part, startup_ns: Option<u64>) {
     let Some(startup_ns) = startup_ns.map(|ns| ns.min(part.wall_ns)) else {
         return (part.startup, part.steady) = (None, None);
@@ -20,8 +21,11 @@ pub(super) fn split_phases(part: &mut Part, startup_ns: Option<u64>) {
     });
 }
 
-/// Where the kernel could not be sampled, its time is still known as a sum, and so are the calls
-/// that block. Neither is known by phase.
+/// Adds the time that `access` did not allow us to sample.
+///
+/// The kernel still gives the program's user and system time as sums, and the preloaded library
+/// times the calls that block. Neither is known by phase, so the steady run is no longer shown
+/// apart.
 pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, system_ns]: [u64; 2]) {
     if access >= PerfAccess::Kernel {
         return;
@@ -56,6 +60,7 @@ pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, syste
     part.steady = None;
 }
 
+/// Removes up to `most_ns` from the waits that have no reason, and returns how much it removed.
 fn take_unknown_wait(part: &mut Part, most_ns: u64) -> u64 {
     let Some(unknown) = part.layers.iter_mut().find(|it| it.name == Layer::Unknown.name()) else {
         return 0;

@@ -27,9 +27,9 @@ struct Section {
 
 pub(super) struct Elf {
     file: Arc<Mmap>,
-    /// Each segment's place in the file, and its address.
+    /// For each segment, its range in the file and its address.
     segments: Vec<(Range<u64>, u64)>,
-    /// Sorted: addresses, and where the name is in the file.
+    /// Sorted by address: each function's addresses, and the range of its name in the file.
     functions: Vec<(Range<u64>, Range<usize>)>,
     eh_frame: Option<Section>,
     eh_frame_hdr: Option<Section>,
@@ -37,10 +37,11 @@ pub(super) struct Elf {
 
 impl Elf {
     pub fn open(path: &str) -> Option<Self> {
-        // An imported file may name a pipe or a device.
+        // An imported file may name a pipe or a device, and opening one could block.
         std::fs::metadata(path).ok().filter(|found| found.is_file())?;
         #[allow(unsafe_code)]
-        // SAFETY: it is only read. Were it cut short meanwhile, the program that runs it would die too.
+        // SAFETY: the mapping is only read. If the file were truncated meanwhile, the program that
+        // runs it would crash too.
         let file = Arc::new(unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?);
         let elf = object::File::parse(&file[..]).ok()?;
         let within = |bytes: &[u8]| {
@@ -66,8 +67,8 @@ impl Elf {
             ))
         };
         let mut functions: Vec<_> = code.filter_map(function).collect();
-        // Of several names for one function, the shortest is the public one. But glibc's
-        // `pthread_spin_unlock` is also its `pthread_spin_init`.
+        // Of several names for one function, the shortest is usually the public one. The exception
+        // is glibc's `pthread_spin_init`, which shares its code with `pthread_spin_unlock`.
         functions.sort_by_key(|(addresses, name)| {
             (addresses.start, file[name.clone()].ends_with(b"_init"), name.len())
         });
@@ -80,9 +81,10 @@ impl Elf {
         Some(Self { file, segments, functions, eh_frame, eh_frame_hdr })
     }
 
-    /// What to add to the file's own addresses, if `mapped` holds it from `offset` on.
+    /// What to add to the file's own addresses, if the range `mapped` holds the file from `offset`
+    /// on.
     pub fn bias(&self, mapped: &Range<u64>, offset: u64) -> Option<u64> {
-        // A mapping is whole pages, so it may begin with the end of the segment before.
+        // A mapping consists of whole pages, so it may begin with the end of the segment before.
         let end = offset.saturating_add(mapped.end - mapped.start);
         let overlap =
             |place: &Range<u64>| place.end.min(end).saturating_sub(place.start.max(offset));
@@ -110,7 +112,8 @@ impl Elf {
         Module::new(String::new(), mapped, bias, sections)
     }
 
-    /// Where the function that holds `address` starts. A stripped file's unwind table still tells.
+    /// Where the function that holds `address` starts. If the file is stripped, its unwind table
+    /// says.
     pub fn function_start(&self, address: u64) -> Option<u64> {
         /// Version 1, and the encodings that every linker uses.
         const USUAL_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
@@ -134,7 +137,7 @@ impl Elf {
         Some(&self.functions[index]).filter(|(addresses, _)| addresses.contains(&address))
     }
 
-    /// Its address stands for a function that has no name.
+    /// The demangled name of the function at `start`, or its address if it has no symbol.
     pub fn name(&self, start: u64) -> String {
         let Some((_, place)) = self.symbol(start) else { return format!("{start:#x}") };
         let name = String::from_utf8_lossy(&self.file[place.clone()]);

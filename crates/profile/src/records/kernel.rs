@@ -1,17 +1,19 @@
-//! Kernel addresses to functions, with their modules. Stripping those off is why no crate will do.
+//! Finds the kernel function and module at an address. The crates that read /proc/kallsyms drop the
+//! module's name, which we need.
 
 use std::ops::Range;
 
 use crate::modules::KERNEL;
 
-/// No function is this long, so an address further from a symbol is in code that was not listed.
+/// No function is this long. An address that is further from a symbol lies in code that is not
+/// listed.
 const LONGEST_FUNCTION: u64 = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct KernelSymbols {
-    /// /proc/kallsyms.
+    /// The whole of /proc/kallsyms.
     text: String,
-    /// Each function's address, and the rest of its line.
+    /// Sorted by address: where each function starts, and where its name and module are in `text`.
     functions: Vec<(u64, Range<u32>)>,
 }
 
@@ -25,12 +27,13 @@ impl KernelSymbols {
             let (address, rest) = line.split_once(' ')?;
             let name = rest.strip_prefix(['t', 'T', 'w', 'W'])?.strip_prefix(' ')?;
             let start = (name.as_ptr().addr() - text.as_ptr().addr()) as u32;
-            // Without the right, every address reads as zero.
+            // For a user who may not see kernel addresses, every address reads as zero.
             let address = u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?;
             (!name.starts_with("__pfx_")).then_some((address, start..start + name.len() as u32))
         };
         let mut functions: Vec<_> = text.lines().filter_map(function).collect();
         functions.sort_by_key(|(address, _)| *address);
+        log::debug!("/proc/kallsyms gives the addresses of {} functions", functions.len());
         Self { text, functions }
     }
 

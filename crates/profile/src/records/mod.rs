@@ -23,30 +23,33 @@ use crate::modules::{UNKNOWN_MODULE, kernel_module};
 use crate::stack_times::{FrameId, SampleScope, StackTimes};
 use crate::threads::{PhaseSplitter, ThreadTimes};
 
-/// What an event's samples stand for.
+/// What the samples of one perf event stand for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum SampleStream {
-    Cpu {
-        scope: SampleScope,
-        ns: u64,
-    },
-    /// One each time a thread leaves a CPU.
+    /// Each sample is `ns` of CPU time.
+    Cpu { scope: SampleScope, ns: u64 },
+    /// A sample is taken each time a thread leaves a CPU, and gives the stack that it waits in.
     Switches,
 }
 
+/// Follows the processes and threads in a stream of perf records, and adds up their stacks.
 pub(crate) struct RecordConverter {
     pub times: StackTimes,
     pub lost: u64,
     is_throttled: bool,
     kernel: Arc<KernelSymbols>,
-    /// For a file from another boot: where each module was.
+    /// The addresses of each kernel module. They serve a file from another boot, which has no
+    /// symbols.
     modules: Vec<(Range<u64>, String)>,
+    /// By the address at which the function starts.
     kernel_frames: HashMap<u64, FrameId>,
-    /// Whether an address has been seen that `kernel` lacks, as of a module loaded since.
+    /// Whether an address was seen that `kernel` lacks, for example in a module that was loaded
+    /// later.
     pub lacks_symbols: bool,
     spaces: user::AddressSpaces,
     threads: ThreadTimes,
     phases: PhaseSplitter,
+    /// Reused from sample to sample, to save an allocation.
     stack: Vec<FrameId>,
 }
 
@@ -54,9 +57,9 @@ fn text(bytes: &RawData<'_>) -> String {
     String::from_utf8_lossy(&bytes.as_slice()).into_owned()
 }
 
-/// `None` for a damaged record.
+/// Returns `None` for a damaged record.
 pub(crate) fn parse<'a>(raw: &RawEventRecord<'a>) -> Option<EventRecord<'a>> {
-    // The reader asserts that a build id fits its 20 bytes.
+    // The parser panics on a build id that is longer than its 20 bytes.
     let has_build_id =
         raw.record_type == RecordType::MMAP2 && raw.misc & PERF_RECORD_MISC_MMAP_BUILD_ID != 0;
     let is_too_long = has_build_id && raw.data.as_slice().get(32).is_some_and(|&bytes| bytes > 20);
@@ -87,7 +90,8 @@ impl RecordConverter {
         self.kernel_frames.clear();
     }
 
-    /// `ns` is the sampling period times the CPUs.
+    /// Sets how long one thread can run without a sample: the sampling period times the number of
+    /// CPUs.
     #[cfg(target_os = "linux")]
     pub fn allow_unsampled(&mut self, ns: u64) {
         self.threads.most_unsampled_ns = ns;
@@ -99,7 +103,8 @@ impl RecordConverter {
         threads.iter().for_each(|&tid| self.spaces.started_thread(pid, tid));
     }
 
-    /// For a thread that was asleep before the recording began. `frames` are modules and functions.
+    /// Notes a thread that was asleep before the recording began. Each frame is a module and a
+    /// function.
     pub fn asleep(&mut self, tid: i32, since: u64, frames: &[(&str, &str)]) {
         let stack: Vec<_> = frames
             .iter()
@@ -109,7 +114,7 @@ impl RecordConverter {
         self.threads.left(tid, since, false, &self.phases, &mut self.times);
     }
 
-    /// In the order of time. A record that makes no sense is counted as lost.
+    /// Takes the next record, in the order of time. A damaged record is counted as lost.
     pub fn record(&mut self, raw: &RawEventRecord<'_>, stream: SampleStream) {
         let Some(record) = parse(raw) else { return self.lost += 1 };
         match record {
@@ -138,7 +143,7 @@ impl RecordConverter {
                 self.threads.exited(exit.tid, exit.timestamp, &self.phases, &mut self.times);
                 self.spaces.exited(exit.pid, exit.tid);
             }
-            // A clock on a whole CPU is also throttled while that CPU idles with no tick.
+            // The clock of a whole CPU is also throttled while that CPU idles, which loses nothing.
             EventRecord::Throttle(_) => {
                 self.is_throttled |= matches!(
                     stream,
@@ -200,7 +205,7 @@ impl RecordConverter {
             if address >= PERF_CONTEXT_MAX {
                 is_kernel = address == PERF_CONTEXT_KERNEL;
             } else if is_kernel {
-                // A return address may be the first byte of the next function.
+                // A return address may be the first byte of the next function, so step back by one.
                 stack.push(self.kernel_frame(address.wrapping_sub((!stack.is_empty()).into())));
             } else if !can_unwind {
                 let frame = self.spaces.frame(pid, address, &mut self.times);

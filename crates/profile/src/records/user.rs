@@ -21,7 +21,8 @@ pub(crate) const REGISTERS: u64 = 1 << 6 | 1 << 7 | 1 << 8;
 #[cfg(target_arch = "aarch64")]
 pub(crate) const REGISTERS: u64 = 1 << 29 | 1 << 30 | 1 << 31 | 1 << 32;
 
-/// The instruction pointer, the stack pointer, and all together.
+/// Returns the instruction pointer, the stack pointer, and the registers as the unwinder takes
+/// them.
 #[cfg(target_arch = "x86_64")]
 fn registers(sampled: &Regs<'_>) -> Option<(u64, u64, UnwindRegsNative)> {
     let (bp, sp, ip) = (sampled.get(6)?, sampled.get(7)?, sampled.get(8)?);
@@ -35,11 +36,11 @@ fn registers(sampled: &Regs<'_>) -> Option<(u64, u64, UnwindRegsNative)> {
     Some((pc, sp, UnwindRegsNative::new_with_ptr_auth_mask(mask, lr, sp, fp)))
 }
 
-/// A file is opened only once a sample falls in it.
+/// A mapped program or library. Its file is opened only once a sample falls in it.
 struct Binary {
     number: usize,
     name: String,
-    /// Through the process's own root first, since it may be in a container.
+    /// Where to look for it. The path through the process's own root comes first, for containers.
     paths: [String; 2],
     elf: OnceCell<Option<Elf>>,
 }
@@ -55,7 +56,8 @@ struct Mapping {
     addresses: Range<u64>,
     offset: u64,
     binary: Rc<Binary>,
-    /// Set once the unwinder has been given the file.
+    /// What to add to the file's addresses. It is `None` until the first sample in this mapping,
+    /// and `Some(None)` if the file could not be read.
     bias: Option<Option<u64>>,
 }
 
@@ -86,7 +88,7 @@ pub(super) struct AddressSpaces {
     /// Whether the processes are running on this machine now.
     is_live: bool,
     by_pid: HashMap<i32, AddressSpace>,
-    /// Of each process that has had several.
+    /// The running threads of each process that has had more than one.
     threads: HashMap<i32, HashSet<i32>>,
     binaries: HashMap<(String, u64), Rc<Binary>>,
     frames: HashMap<(usize, Option<u64>), FrameId>,
@@ -144,7 +146,7 @@ impl AddressSpaces {
         self.threads.entry(pid).or_insert_with(|| HashSet::from_iter([pid])).insert(tid);
     }
 
-    /// The first thread may end ahead of the others.
+    /// Forgets a process when its last thread ends. Its first thread may end before the others.
     pub fn exited(&mut self, pid: i32, tid: i32) {
         let is_last = match self.threads.get_mut(&pid) {
             Some(threads) => threads.remove(&tid) && threads.is_empty(),
@@ -156,7 +158,8 @@ impl AddressSpaces {
         }
     }
 
-    /// The kernel tells only of new mappings, so a process that was already running is looked up.
+    /// Makes sure that `pid` is known. The kernel reports only new mappings, so those of a process
+    /// that was already running are read from /proc.
     pub fn adopt(&mut self, pid: i32) {
         if self.by_pid.contains_key(&pid) {
             return;
@@ -170,8 +173,8 @@ impl AddressSpaces {
         }
     }
 
-    /// Appends the frames of a copied stack, leaf first. Distributions build without frame
-    /// pointers, so it goes by `.eh_frame`.
+    /// Appends the frames of a copied stack, leaf first. It unwinds by `.eh_frame`, because
+    /// distributions build without frame pointers.
     pub fn unwind(
         &mut self,
         pid: i32,
@@ -209,7 +212,7 @@ impl AddressSpaces {
         }
     }
 
-    /// `None` where nothing is mapped.
+    /// Returns `None` if nothing is mapped at `address`.
     pub fn frame(&mut self, pid: i32, address: u64, times: &mut StackTimes) -> Option<FrameId> {
         self.adopt(pid);
         let Mapping { binary, bias, .. } = self.by_pid.get_mut(&pid)?.find(address)?;
@@ -224,7 +227,8 @@ impl AddressSpaces {
     }
 }
 
-/// A line of /proc/PID/maps: the addresses, offset, inode and path.
+/// The addresses, offset, inode and path in a line of /proc/PID/maps. The `procfs` crate is not
+/// used, because it refuses the whole file if one path is not UTF-8.
 fn executable_mapping(line: &str) -> Option<(Range<u64>, u64, u64, &str)> {
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let mut words = line.splitn(6, ' ');

@@ -1,4 +1,6 @@
 //! Adds up time by distinct stack, so that memory does not grow with the length of a run.
+//!
+//! Every stack here runs from the leaf to the root.
 
 use std::collections::BTreeMap;
 
@@ -8,20 +10,23 @@ use model::profile::{self, Layer, LayerTime, Part, Reason, Share, Stack, Time};
 use crate::layers::{self, FrameClass, LayerMap, Mark};
 use crate::modules::KERNEL;
 
-/// Past this, a new stack is cut down to the frames that place it.
+/// After this many stacks, a new one is cut down to its leaf and the frame that decides its layer.
 const MOST_STACKS: usize = 300_000;
-/// Likewise, for the frames of all stacks together.
+/// New stacks are cut down in the same way once all stacks together have this many frames.
 const MOST_DEPTH: usize = 5_000_000;
-/// Past this, a new function counts as its module.
+/// After this many distinct frames, a new function is recorded by its module alone.
 const MOST_FRAMES: usize = 300_000;
 const LONGEST_NAME: usize = 300;
 
+/// An index into the frames of a [`StackTimes`].
 pub(crate) type FrameId = u32;
 
+/// What kind of time a stack's nanoseconds are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct TimeKind {
     pub time: Time,
-    /// For a wait that the stack does not explain.
+    /// Overrides the reason that the stack would give. A preempted thread's stack, for example,
+    /// does not show why it waits.
     pub reason: Option<&'static str>,
 }
 
@@ -31,33 +36,36 @@ impl TimeKind {
     }
 }
 
-/// During start-up, and in the steady run.
+/// An amount during start-up, and the amount in the steady run.
 pub(crate) type ByPhase = [u64; 2];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct StackId(u32);
 
-/// Whose thread a sample was taken on.
+/// Which threads a stream of samples covers. It decides what counts as the program's time, and what
+/// as RDMA work outside the program.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum SampleScope {
-    /// The program's, and interrupts are sampled apart.
+    /// The program's threads. A `Machine` stream runs beside it, and counts the interrupts.
     Program,
-    /// Any, and only what is outside every program is wanted.
+    /// All threads. Only RDMA work in interrupts and kernel threads is counted.
     Machine,
-    /// The kernel's own, or an idle CPU's, whatever the stack shows.
+    /// As `Machine`, where the thread is known to be the kernel's though its stack may not show it.
     Kernel,
-    /// Any, and every program counts.
+    /// All threads, and all programs count as the program.
     Everything,
-    /// The program's, and there are no other samples.
+    /// The program's threads, with no `Machine` stream. Its interrupts are counted too.
     ProgramAlone,
 }
 
+/// The time of each distinct stack in one recording.
 pub(crate) struct StackTimes {
     map: LayerMap,
     frames: Vec<(profile::Frame, FrameClass)>,
     frame_ids: HashMap<(String, String, bool), FrameId>,
     stack_ids: HashMap<(TimeKind, Box<[FrameId]>), StackId>,
     ns_by_stack: Vec<ByPhase>,
+    /// The number of frames in all stacks together.
     depth: usize,
     pub samples: u64,
 }
@@ -68,6 +76,7 @@ impl StackTimes {
         Self { map, frames, frame_ids, stack_ids, ns_by_stack, depth: 0, samples: 0 }
     }
 
+    /// Finds or adds a frame.
     pub fn frame(&mut self, module: &str, function: &str, is_kernel: bool) -> FrameId {
         let short = |text: &str| text.chars().take(LONGEST_NAME).collect::<String>();
         let mut key = (short(module), short(function), is_kernel);
@@ -86,7 +95,8 @@ impl StackTimes {
         })
     }
 
-    /// For a file that does not say which frames are the kernel's.
+    /// Whether the map knows `function` as the kernel's. It serves files that do not mark kernel
+    /// frames.
     pub fn is_known_kernel_function(&self, function: &str) -> bool {
         let classes = self.map.classify(KERNEL, function, true);
         // Programs and librdmacm have functions that begin `rdma_` and `ib_` too.
@@ -94,19 +104,21 @@ impl StackTimes {
         is_placed || classes.mark.is_some() || classes.leaf_reason.is_some()
     }
 
-    /// Likewise. Libraries have a dot in their names, and programs are not in the map.
+    /// Whether `module` is the kernel's, for files that do not say. A library has a dot in its
+    /// name, and programs are not in the map.
     pub fn is_kernel_module(&self, module: &str) -> bool {
         let is_placed = self.map.classify(module, "", false).layer.is_some();
         module == KERNEL || (is_placed && !module.contains('.'))
     }
 
-    /// Whether a module is one of the RDMA stack's.
+    /// Whether a module belongs to one of the RDMA layers.
     pub fn is_rdma_module(&self, module: &str) -> bool {
         self.map.classify(module, "", false).is_rdma()
     }
 
-    /// The module that an interrupt's work was handed to, if the stack is an interrupt's. `is_idle`
-    /// says that it is one, though its frames may have no names.
+    /// If the stack is an interrupt's, the outermost known module that handled it. `is_idle` says
+    /// that the CPU was idle, so that the whole stack is an interrupt's even if its frames have no
+    /// names.
     pub fn interrupt_owner(&self, stack: &[FrameId], is_idle: bool) -> Option<&str> {
         let classes = self.classes(stack);
         let own = Some(layers::split_at_interrupt(&classes)).filter(|&it| it > 0);
@@ -119,7 +131,7 @@ impl StackTimes {
         stack.iter().map(|&frame| self.frames[frame as usize].1).collect()
     }
 
-    /// `stack` runs from the leaf to the root.
+    /// Finds or adds a stack, without adding time to it.
     pub fn stack(&mut self, kind: TimeKind, stack: &[FrameId]) -> StackId {
         let mut key = (kind, Box::from(stack));
         let is_full = self.ns_by_stack.len() >= MOST_STACKS || self.depth >= MOST_DEPTH;
@@ -148,7 +160,8 @@ impl StackTimes {
         self.add(id, ns);
     }
 
-    /// A sample of a running CPU. An interrupt is never charged to what it interrupted.
+    /// Adds a sample of a running CPU. An interrupt is never counted as CPU time of the code that
+    /// it interrupted: for the program, it is a wait.
     pub fn sample(&mut self, scope: SampleScope, stack: &[FrameId], ns: ByPhase) {
         let classes = self.classes(stack);
         let interrupt = layers::split_at_interrupt(&classes);
@@ -181,8 +194,8 @@ impl StackTimes {
         self.samples = self.samples.saturating_add(1);
     }
 
-    /// The layers, activities and stacks of a part. With `keeps_startup` false only the steady time
-    /// counts. The phases' wall times are left to the caller.
+    /// Attributes every stack, and returns a part with its layers, activities and stacks. With
+    /// `keeps_startup` false, only the steady run counts. The caller fills in the wall times.
     pub fn finish(self, keeps_startup: bool) -> Part {
         let mut leaves: BTreeMap<(Layer, Time, &str, Option<FrameId>), ByPhase> = BTreeMap::new();
         let mut part = Part { samples: self.samples, ..Part::default() };
@@ -190,23 +203,25 @@ impl StackTimes {
             let [startup, steady] = self.ns_by_stack[*id as usize];
             let ns = [if keeps_startup { startup } else { 0 }, steady];
             let (classes, whole) = (self.classes(stack), ns[0].saturating_add(ns[1]));
-            let mut place = layers::attribute(&classes, kind.time, &self.map);
+            let mut attribution = layers::attribute(&classes, kind.time, &self.map);
             if let Some(reason) = kind.reason {
-                // The scheduler's own frames lie on top of a thread that it has stopped.
+                // The stack of a preempted thread ends in the scheduler's frames, which are
+                // skipped.
                 let first = classes
                     .iter()
                     .position(|frame| frame.is_rdma() || !frame.is_kernel)
                     .unwrap_or(0);
-                place = layers::Attribution {
+                attribution = layers::Attribution {
                     reason,
                     ..layers::attribute(&classes[first..], Time::Cpu, &self.map)
                 };
             }
-            if whole == 0 || place.reason == Reason::Idle.name() {
+            if whole == 0 || attribution.reason == Reason::Idle.name() {
                 continue;
             }
             let leaf = stack.first().copied().filter(|_| kind.time != Time::Wait);
-            let sums = leaves.entry((place.layer, kind.time, place.reason, leaf)).or_default();
+            let sums =
+                leaves.entry((attribution.layer, kind.time, attribution.reason, leaf)).or_default();
             *sums = [0, 1].map(|phase| sums[phase].saturating_add(ns[phase]));
             if let Some(rule) = classes
                 .iter()
@@ -220,7 +235,7 @@ impl StackTimes {
             let frames = stack.iter().rev().copied().collect();
             part.stacks.push(Stack {
                 time: kind.time,
-                layer: place.layer.to_string(),
+                layer: attribution.layer.to_string(),
                 ns: whole,
                 frames,
             });
@@ -255,7 +270,7 @@ impl StackTimes {
     }
 }
 
-/// `rxe_requester [rdma_rxe]`.
+/// Names a frame in results and exports, as in `rxe_requester [rdma_rxe]`.
 pub(crate) fn title(frame: &profile::Frame) -> String {
     match frame.function.as_str() {
         "" => format!("[{}]", frame.module),
@@ -263,7 +278,8 @@ pub(crate) fn title(frame: &profile::Frame) -> String {
     }
 }
 
-/// Keeps the `most` heaviest stacks, and folds the rest into one with no frames for each layer.
+/// Keeps the `most` heaviest stacks, and only the frames that they use. The other stacks are folded
+/// into one without frames for each layer and kind of time, so the totals do not change.
 pub fn trim(part: &mut Part, most: usize) {
     let mut rest: BTreeMap<(Time, String), u64> = BTreeMap::new();
     for light in part.stacks.split_off(most.min(part.stacks.len())) {

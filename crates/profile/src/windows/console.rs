@@ -1,4 +1,5 @@
-//! Ctrl-C and its kin. A kernel trace outlives its process, so none may end us with one running.
+//! Ctrl-C, Ctrl-Break and the closing of the console. A kernel trace runs on after its process has
+//! ended, so none of these may end us before we have stopped the trace.
 
 #![allow(unsafe_code)]
 
@@ -11,17 +12,19 @@ use windows_sys::Win32::Foundation::TRUE;
 use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler};
 use windows_sys::core::BOOL;
 
+/// Flags that console events set.
 #[derive(Default)]
-pub struct Requests {
-    /// Set by every event.
+pub struct ConsoleRequests {
+    /// Every event sets this, to ask that the recording stops.
     pub to_stop: Interrupt,
-    /// The console is closing, and Windows ends us within seconds.
+    /// The console is closing, and Windows will end this process within seconds.
     pub to_end: Interrupt,
 }
 
-static REQUESTS: LazyLock<Requests> = LazyLock::new(Requests::default);
+static REQUESTS: LazyLock<ConsoleRequests> = LazyLock::new(ConsoleRequests::default);
 
-pub fn outlive_console_events() -> io::Result<&'static Requests> {
+/// Makes console events set the returned flags, and no longer end this process.
+pub fn outlive_console_events() -> io::Result<&'static ConsoleRequests> {
     // SAFETY: the handler is a plain function, and touches only a static that is `Sync`.
     match unsafe { SetConsoleCtrlHandler(Some(note), TRUE) } {
         0 => Err(io::Error::last_os_error()),
@@ -35,7 +38,8 @@ extern "system" fn note(event: u32) -> BOOL {
         return TRUE;
     }
     REQUESTS.to_end.store(true, Relaxed);
-    // The process ends once this returns, which is why the usual crates will not do.
+    // Windows ends the process as soon as this handler returns. The usual crates return from it,
+    // which is why they are not used.
     loop {
         std::thread::park();
     }

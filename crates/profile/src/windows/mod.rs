@@ -6,14 +6,16 @@ mod record;
 mod trace;
 mod xperf;
 
-pub use console::{Requests, outlive_console_events};
+pub use console::{ConsoleRequests, outlive_console_events};
 pub use record::{record_command, record_machine, record_process};
 
-/// As on Linux, so that a file with no times in it imports alike on both.
+/// Samples a second on each CPU. It is as on Linux, so that a file without times imports alike on
+/// both.
 pub fn default_rate() -> u32 {
     249
 }
 
+/// This computer's name, for results and for the names of files.
 pub fn host_name() -> String {
     std::env::var("COMPUTERNAME").unwrap_or_else(|_| "localhost".into())
 }

@@ -10,7 +10,7 @@ use windows_sys::Win32::System::Threading::{
     OpenProcess, PROCESS_SYNCHRONIZE, WaitForSingleObject,
 };
 
-/// A protected process gives no handle, but can be traced.
+/// A protected process gives us no handle. It can still be traced, and is taken to run throughout.
 pub(super) struct RunningProcess(Option<OwnedHandle>);
 
 impl RunningProcess {

@@ -12,10 +12,11 @@ use super::xperf::{Xperf, run, write};
 
 const EVENTS: [&str; 4] =
     ["-on", "PROC_THREAD+LOADER+PROFILE+CSWITCH+DPC+INTERRUPT", "-stackwalk", "Profile+CSwitch"];
-/// 64 to 512 MiB. The default of 20 at most loses events once stacks are walked.
+/// Buffers of 64 to 512 MiB. The default is at most 20 MiB, and loses events when stacks are
+/// recorded.
 const BUFFERS: [&str; 6] = ["-buffersize", "1024", "-minbuffers", "64", "-maxbuffers", "512"];
 
-/// The time between samples is the whole machine's setting, in ticks of 100 ns.
+/// The time between samples is one setting for the whole machine, in ticks of 100 ns.
 const DEFAULT_TICKS: u64 = 10_000;
 const FEWEST_TICKS: u64 = 1_221;
 const MOST_TICKS: u64 = 10_000_000;
@@ -24,7 +25,8 @@ const UNMERGED: &str = "kernel.etl";
 const MERGED: &str = "trace.etl";
 const EXPORT: &str = "trace.txt";
 
-/// The fields are dropped in order, so the logger lets go of its file before the folder goes.
+/// A running trace. Fields are dropped in order, so the logger closes its file before the folder is
+/// removed.
 pub(super) struct KernelTrace {
     logger: Logger,
     folder: TempDir,
@@ -46,7 +48,8 @@ impl KernelTrace {
         let folder_name =
             folder.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
         let trace = Self { logger: Logger { xperf, folder_name, is_running: true }, folder };
-        // Only now, so as not to change the rate of a trace that is another's.
+        // The rate is set only after our trace has started, so that another tool's trace is not
+        // changed.
         match trace.logger.set_interval((sample_ns / 100).clamp(FEWEST_TICKS, MOST_TICKS)) {
             Ok(()) => Ok(trace),
             Err(failure) => trace.cancel().and(Err(failure)),
@@ -68,7 +71,7 @@ impl KernelTrace {
 /// The kernel logger, which we started.
 struct Logger {
     xperf: Xperf,
-    /// A part of its file's path that no other trace has.
+    /// The name of our temporary folder, by which we recognise the logger's file as ours.
     folder_name: String,
     is_running: bool,
 }
@@ -79,14 +82,16 @@ impl Logger {
         Ok(())
     }
 
-    /// Some tools stop the logger that they find, and start their own. In doubt, it is ours.
+    /// Some tools stop the logger that they find, and start their own. In doubt, we take it to be
+    /// ours.
     fn is_taken_over(&self) -> bool {
         run(self.xperf.detached().args(["-loggers", "NT Kernel Logger"])).is_ok_and(|listing| {
             listing.contains("Log Filename") && !listing.contains(&self.folder_name)
         })
     }
 
-    /// Returns what xperf said of lost events. Only a merged trace can be given its symbols.
+    /// Stops the logger, and returns what xperf said about lost events. The trace is kept only if
+    /// `merged` names a file for it: xperf must merge a trace before it can look up symbols.
     fn stop(&mut self, merged: Option<&Path>) -> Result<Vec<String>, XperfFailure> {
         self.is_running = false;
         if self.is_taken_over() {
@@ -121,7 +126,7 @@ impl Drop for Logger {
     }
 }
 
-/// A trace that has been stopped. Its files go with it.
+/// A trace that has been stopped. Dropping it removes its files.
 pub(super) struct StoppedTrace {
     xperf: Xperf,
     folder: TempDir,
@@ -130,12 +135,12 @@ pub(super) struct StoppedTrace {
 }
 
 impl StoppedTrace {
-    /// Returns the path of the text.
+    /// Converts the trace to text, and returns the path of that file.
     pub fn export(&mut self) -> Result<PathBuf, XperfFailure> {
         let [trace, text] = [MERGED, EXPORT].map(|name| self.folder.path().join(name));
         let mut xperf = self.xperf.command();
         xperf.arg("-i").arg(trace).arg("-o").arg(&text);
-        // Without -tle and -tti, one lost or misplaced event fails it all.
+        // Without -tle and -tti, one event that is lost or out of order fails the whole export.
         let losses = write(
             xperf.args([
                 "-symbols",
@@ -154,7 +159,7 @@ impl StoppedTrace {
         Ok(text)
     }
 
-    /// Leaves the trace behind, and returns its path.
+    /// Leaves the trace on disk, and returns its path.
     pub fn keep(self) -> PathBuf {
         let _ = fs::remove_file(self.folder.path().join(EXPORT));
         self.folder.keep().join(MERGED)

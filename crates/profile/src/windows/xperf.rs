@@ -11,19 +11,21 @@ use windows_sys::Win32::Foundation::{
 };
 use windows_sys::Win32::System::Threading::CREATE_NO_WINDOW;
 
-/// Under `Program Files (x86)`. Windows 11's is there too.
+/// Where the toolkit is installed, under `Program Files (x86)`. The path has a 10 on Windows 11
+/// too.
 const TOOLKIT: &str = r"Windows Kits\10\Windows Performance Toolkit";
 
 /// A run of xperf that failed.
 pub(super) struct FailedRun {
-    /// The line that says why.
+    /// The line of its output that says why.
     pub message: String,
     printed: String,
     status: Option<i32>,
 }
 
 impl FailedRun {
-    /// By number, since the words are in the system's language. The status is an HRESULT.
+    /// Whether it failed with this Windows error. The number is compared, because the message is in
+    /// the system's language. The exit status is an HRESULT.
     pub fn is(&self, error: u32) -> bool {
         self.status == Some((0x8007_0000 | error) as i32)
             || self.message.contains(&format!("({error:#x})"))
@@ -51,7 +53,7 @@ impl From<FailedRun> for XperfFailure {
 pub(super) struct Xperf(PathBuf);
 
 impl Xperf {
-    /// Never in the current folder, since it runs as an administrator.
+    /// Never looks in the current folder, because xperf runs with an administrator's rights.
     pub fn find() -> Result<Self, XperfFailure> {
         let path = env::var_os("PATH").unwrap_or_default();
         let installed = env::var_os("ProgramFiles(x86)").map(|it| Path::new(&it).join(TOOLKIT));
@@ -60,12 +62,13 @@ impl Xperf {
         found.map(Self).ok_or(XperfFailure::NotInstalled(TOOLKIT))
     }
 
-    /// Ctrl-C ends it.
+    /// A run of xperf in our console, which Ctrl-C ends.
     pub fn command(&self) -> Command {
         Command::new(&self.0)
     }
 
-    /// In a console of its own, so that nothing done to ours leaves a trace half started or stopped.
+    /// A run in a console of its own, so that Ctrl-C cannot leave a trace half started or half
+    /// stopped.
     pub fn detached(&self) -> Command {
         let mut command = self.command();
         command.creation_flags(CREATE_NO_WINDOW);
@@ -73,8 +76,9 @@ impl Xperf {
     }
 }
 
-/// Returns all that it printed.
+/// Runs xperf, and returns all that it printed.
 pub(super) fn run(xperf: &mut Command) -> Result<String, FailedRun> {
+    log::debug!("running {xperf:?}");
     let output = xperf.output().map_err(|error| FailedRun {
         message: format!("cannot run {}: {error}", xperf.get_program().display()),
         printed: String::new(),
@@ -92,8 +96,8 @@ pub(super) fn run(xperf: &mut Command) -> Result<String, FailedRun> {
     Err(FailedRun { message, printed: printed.into_owned(), status: output.status.code() })
 }
 
-/// For a run that writes `file`. Returns what it said of lost events, for which it may give a
-/// failing status though the file is sound.
+/// Runs xperf to write `file`, and returns what it said about lost events. xperf may exit with an
+/// error for those, though the file is sound.
 pub(super) fn write(xperf: &mut Command, file: &Path) -> Result<Vec<String>, FailedRun> {
     let is_written = || file.metadata().is_ok_and(|it| it.len() > 0);
     match run(xperf) {

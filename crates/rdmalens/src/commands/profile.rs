@@ -61,7 +61,8 @@ Examples:
 
 const LARGEST_MAP_BYTES: u64 = 1 << 20;
 
-/// The files that an argument may name: itself, or a part as in `--in=a`, `-ia`, `a,b` and `cat a`.
+/// The files that an argument may name: the whole argument, or a part of it as in `--in=a`, `-ia`,
+/// `a,b` and `cat a`.
 fn files_named_in(word: &OsStr) -> Vec<PathBuf> {
     let text = word.to_string_lossy();
     let value = text.split_once('=').map(|(_, value)| value);
@@ -78,7 +79,7 @@ impl Profile {
             *path = launcher::own_path(path, rank)?;
         }
         let mut inputs: Vec<PathBuf> = self.import.iter().chain(&self.layers).cloned().collect();
-        // The program itself, and any file that it is given.
+        // No output may overwrite the program, or a file that is named in its arguments.
         inputs.extend(self.command.iter().flat_map(|word| files_named_in(word)));
         self.output.check_with(&inputs, self.exports.files())?;
         let rate = self.rate.unwrap_or_else(profile::default_rate);

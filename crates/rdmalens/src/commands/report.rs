@@ -32,7 +32,7 @@ Examples:
   rdmalens report result.json --min-bandwidth 90%
   rdmalens report rank-*.json --firefox job.json";
 
-/// For all ranks together, so that a thousand files fit in memory.
+/// How many stacks are kept of all ranks together, so that a thousand files fit in memory.
 const MOST_STACKS: usize = 100_000;
 
 impl Report {
@@ -63,7 +63,7 @@ impl Report {
         diagnose::judge(&gates, &mut report);
         let is_kept =
             self.exports.write(&mut report) & self.output.deliver_saved(&report, Detail::Full);
-        // Showing a failed run is no failure, unless the result is being judged.
+        // Showing a failed run is a success, unless the user gave limits to judge it by.
         let is_passed = report.ok || gates == Gates::default();
         Ok(if is_kept && is_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }

@@ -1,4 +1,5 @@
-//! A first reading of a trace: who is in it, and how often it was sampled.
+//! The first pass over a trace. It finds out which processes use RDMA, what was recorded, and how
+//! often the CPUs were sampled.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,18 +20,20 @@ const MOST_KNOWN: usize = 200_000;
 #[derive(Default)]
 pub(super) struct FirstPass {
     pub processes: BTreeMap<u32, TracedProcess>,
-    /// RDMA modules whose DPCs and interrupts the trace times.
+    /// The RDMA modules whose DPCs and interrupts have rows of their own, with their times.
     pub serviced: BTreeSet<String>,
+    /// Whether the trace has any row for a DPC or an interrupt.
     pub has_services: bool,
     pub has_switches: bool,
     pub has_stacks: bool,
     pub has_kernel_names: bool,
     pub has_tcp: bool,
+    /// The process of each thread.
     owners: HashMap<u32, u32>,
-    /// By a module's name in the file: whether it is the kernel's, if it is one of RDMA's.
+    /// A cache for `rdma_side`, by the module's name in the file.
     modules: HashMap<String, Option<bool>>,
     last_samples: HashMap<u32, u64>,
-    /// How often each time passed between two samples of one CPU.
+    /// For each gap between two samples of one CPU, in microseconds, how often it occurred.
     gaps: BTreeMap<u64, u64>,
 }
 
@@ -41,9 +44,9 @@ impl FirstPass {
         }
         match row {
             XperfRow::Sample { thread, cpu, location, count } => {
-                let process = self.meet(thread);
+                let process = self.note_thread(thread);
                 process.samples = process.samples.saturating_add(count);
-                self.see(thread.tid, location, times);
+                self.note_frame(thread.tid, location, times);
                 let gap = self
                     .last_samples
                     .insert(cpu, at)
@@ -56,11 +59,11 @@ impl FirstPass {
                 self.has_stacks = true;
                 self.has_tcp |= image(location).eq_ignore_ascii_case("tcpip.sys");
                 self.has_kernel_names |= location.starts_with("nt") && location.contains(".exe!K");
-                self.see(tid, location, times);
+                self.note_frame(tid, location, times);
             }
             XperfRow::Switch { new, old, .. } => {
                 self.has_switches = true;
-                [new, old].into_iter().for_each(|thread| _ = self.meet(thread));
+                [new, old].into_iter().for_each(|thread| _ = self.note_thread(thread));
             }
             XperfRow::Service { location, .. } => {
                 self.has_services = true;
@@ -69,7 +72,8 @@ impl FirstPass {
                 }
             }
             XperfRow::Start { name, pid, parent } => {
-                // Windows uses an id again, and then the one that used RDMA keeps it.
+                // Windows reuses process ids. The id then keeps the name of the process that used
+                // RDMA.
                 let process = self.processes.entry(pid).or_default();
                 if process.rdma_frames[0] == 0 {
                     (process.name, process.parent) = (name.to_owned(), Some(parent));
@@ -78,7 +82,7 @@ impl FirstPass {
         }
     }
 
-    fn meet(&mut self, thread: TracedThread<'_>) -> &mut TracedProcess {
+    fn note_thread(&mut self, thread: TracedThread<'_>) -> &mut TracedProcess {
         if self.owners.len() < MOST_KNOWN {
             self.owners.insert(thread.tid, thread.pid);
         }
@@ -88,6 +92,7 @@ impl FirstPass {
         })
     }
 
+    /// For an RDMA module, whether it is the kernel's. Returns `None` for any other module.
     fn rdma_side(&mut self, location: &str, times: &StackTimes) -> Option<bool> {
         let name = image(location);
         if !self.modules.contains_key(name) {
@@ -97,15 +102,16 @@ impl FirstPass {
         self.modules[name]
     }
 
-    fn see(&mut self, tid: u32, location: &str, times: &StackTimes) {
+    fn note_frame(&mut self, tid: u32, location: &str, times: &StackTimes) {
         let Some(is_kernel) = self.rdma_side(location, times) else { return };
         if let Some(process) = self.owners.get(&tid).and_then(|pid| self.processes.get_mut(pid)) {
             process.rdma_frames[usize::from(is_kernel)] += 1;
         }
     }
 
-    /// The median gap between one CPU's samples. Where idle CPUs were left out of the trace, a gap
-    /// longer than usual may be a sleep, so only a shorter one is believed.
+    /// The sampling period, taken as the median gap between the samples of one CPU. If the trace
+    /// leaves out idle CPUs, a long gap may be a sleep, so only a median below the default is
+    /// believed.
     pub fn sample_us(&self) -> u64 {
         let count: u64 = self.gaps.values().sum();
         let mut seen = 0;

@@ -1,4 +1,7 @@
-//! ETW traces, as `xperf -a dumper` prints them. The file is read twice and never held.
+//! Windows ETW traces, as `xperf -a dumper` prints them.
+//!
+//! The file is read twice and never held in memory. The first pass finds the process and the
+//! sampling rate, and the second adds up the stacks.
 
 mod first_pass;
 mod rows;
@@ -23,9 +26,10 @@ use crate::modules::{UNKNOWN_MODULE, function_name, windows_module};
 use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
 use crate::threads::{PhaseSplitter, ThreadTimes};
 
-/// The user's half of a stack is logged when its thread returns from the kernel, so it may come late.
+/// How many events can wait for their stacks. The user-space half of a stack is logged when its
+/// thread returns from the kernel, so it may come long after the event.
 const MOST_PENDING: usize = 20_000;
-/// ETW's own limit is 192.
+/// Deeper stacks are cut. ETW's own limit is 192 frames.
 const DEEPEST: usize = 400;
 const MOST_CACHED: usize = 50_000;
 
@@ -34,13 +38,14 @@ pub(super) fn is_start(text: &str) -> bool {
     lines.any(|line| input::lossy_without_colours(line.as_bytes()).trim() == "BeginHeader")
 }
 
+/// An event whose stack is still to come, in later rows.
 enum PendingEvent {
     Sample {
         pid: u32,
         leaf: FrameId,
         count: u64,
     },
-    /// The stack of a thread that is switched in is where it had stopped.
+    /// A thread was switched in. Its stack shows where it had been waiting.
     Resumed {
         since: u64,
         was_preempted: bool,
@@ -48,16 +53,16 @@ enum PendingEvent {
     Ended,
 }
 
-/// An event's time and thread.
+/// An event's time and thread, which the rows of its stack repeat.
 type EventKey = (u64, u32);
 
 #[derive(Default)]
 struct PendingStack {
     frames: Vec<FrameId>,
-    /// Those that wait for it.
+    /// How many pending events wait for this stack.
     events: u32,
     has_user_frames: bool,
-    /// A second event with the same time and thread repeats it.
+    /// Whether the rows now repeat the stack, for a second event with the same time and thread.
     is_repeat: bool,
 }
 
@@ -70,14 +75,15 @@ struct SecondPass {
     phases: PhaseSplitter,
     pending: VecDeque<(EventKey, PendingEvent)>,
     stacks: HashMap<EventKey, PendingStack>,
+    /// A cache, by the text in the file: each frame, and whether it is the kernel's.
     frames: HashMap<String, (FrameId, bool)>,
     /// The program's threads that are off their CPU: since when, and whether they were preempted.
     away: HashMap<u32, (u64, bool)>,
     trace_start: Option<u64>,
     trace_end: u64,
-    /// Of the program's samples, those whose stacks end in the kernel.
+    /// How many of the program's samples have a stack that lacks its user-space half.
     half_stacks: u64,
-    /// Of the program's events.
+    /// The times of the program's first and last events.
     span: Option<(u64, u64)>,
 }
 
@@ -136,7 +142,8 @@ impl SecondPass {
                     .frames
                     .extend((!stack.is_repeat && stack.frames.len() < DEEPEST).then_some(frame));
             }
-            // The whole machine's threads mostly sleep, and so do the kernel's.
+            // Waits count only for a chosen program. Most of a machine's threads sleep nearly all
+            // the time, and so do the kernel's.
             XperfRow::Switch { new, old, old_state, away } if self.choice.ids.is_some() => {
                 let is_watched =
                     |thread: &TracedThread<'_>| self.choice.has(thread.pid) && thread.pid != SYSTEM;
@@ -158,12 +165,13 @@ impl SecondPass {
                     }
                 }
                 if let Some(new) = new {
-                    // It left before the trace began, or that switch was lost.
-                    let describe = (
+                    // If we did not see it leave, it left before the trace began, or that row was
+                    // lost.
+                    let by_this_row = (
                         at.saturating_sub(away.unwrap_or(0).saturating_mul(1000)).max(trace_start),
                         false,
                     );
-                    let (since, was_preempted) = self.away.remove(&new.tid).unwrap_or(describe);
+                    let (since, was_preempted) = self.away.remove(&new.tid).unwrap_or(by_this_row);
                     [since.min(at), at].into_iter().for_each(|time| self.note_time(new, time));
                     self.hold((at, new.tid), PendingEvent::Resumed { since, was_preempted });
                 }
@@ -190,7 +198,7 @@ impl SecondPass {
         }
     }
 
-    /// With whether it is the kernel's.
+    /// Returns the frame at `location`, and whether it is the kernel's.
     fn frame(&mut self, location: &str, is_high: bool) -> (FrameId, bool) {
         let (image, function) = location.split_once('!').unwrap_or((UNKNOWN_MODULE, ""));
         let function = function_name(function);
@@ -202,7 +210,8 @@ impl SecondPass {
             windows_module(image).unwrap_or_else(|| (image.to_ascii_lowercase(), false));
         let is_kernel = is_kernel || is_high;
         let frame = (self.times.frame(&module, function, is_kernel), is_kernel);
-        // Only its address tells whose an unknown frame is.
+        // An unknown frame is not cached, because only its address shows whether it is the
+        // kernel's.
         if module != UNKNOWN_MODULE && self.frames.len() < MOST_CACHED && key.len() < 500 {
             self.frames.insert(key.to_owned(), frame);
         }
@@ -217,6 +226,7 @@ impl SecondPass {
         }
     }
 
+    /// Counts the oldest pending event, with as much of its stack as has come.
     fn settle_one(&mut self) {
         let Some((key @ (at, tid), event)) = self.pending.pop_front() else { return };
         let mut stack = self.stacks.remove(&key).unwrap_or_default();
@@ -274,7 +284,7 @@ impl SecondPass {
             self.settle_one();
         }
         let (first, last) = self.span.unwrap_or_default();
-        // A wait that outlasts the trace has no stack. It may be a helper thread's, or a hang.
+        // A wait that outlasts the trace has no stack. It may be an idle helper thread, or a hang.
         let unended = self.away.values().map(|(since, _)| self.trace_end.saturating_sub(*since));
         let unended: Vec<u64> = unended.filter(|&ns| ns > (last - first) / 10).collect();
         self.threads.finish(last, &self.phases, &mut self.times);

@@ -1,4 +1,5 @@
-//! The text of `xperf -a dumper` as events. Columns move between versions, so the header names them.
+//! Parses the text of `xperf -a dumper` into rows. The columns differ between versions of xperf, so
+//! they are found by their names in the header.
 
 use std::io::{self, BufRead, Read};
 
@@ -13,7 +14,7 @@ pub(super) struct TracedThread<'a> {
     pub tid: u32,
 }
 
-/// Times are microseconds, and a place is `image!function`.
+/// A row of a kind that we use. Times are in microseconds, and a location is `image!function`.
 pub(super) enum XperfRow<'a> {
     Sample {
         thread: TracedThread<'a>,
@@ -21,7 +22,7 @@ pub(super) enum XperfRow<'a> {
         location: &'a str,
         count: u64,
     },
-    /// One frame of the event that has its time and thread. Number 1 is the leaf.
+    /// One frame in the stack of the event that has the same time and thread. Number 1 is the leaf.
     Frame {
         tid: u32,
         number: u32,
@@ -73,7 +74,8 @@ impl RowKind {
         })
     }
 
-    /// In lower case and without blanks. The first `.1` must be there.
+    /// The titles of the columns that we read, in lower case and without blanks. The number says
+    /// how many of them, from the first, a header must have.
     fn columns(self) -> (&'static [&'static str], usize) {
         match self {
             Self::Sample => (
@@ -99,19 +101,23 @@ impl RowKind {
     }
 }
 
+/// Whether a column's cells can hold commas. xperf does not quote them.
 #[derive(Clone, Copy, PartialEq)]
 enum Commas {
     None,
-    /// Up to the id, which ends the cell.
+    /// A process's name can. The cell ends with the id in parentheses.
     InProcess,
+    /// A C++ function's name or a command line can.
     InText,
 }
 
 struct RowLayout {
     kind: RowKind,
-    /// For each column of the file: its place in `Kind::columns`, and what commas it may hold.
+    /// For each column of the file: its index in [`RowKind::columns`], and the commas that it can
+    /// hold.
     columns: Vec<(Option<usize>, Commas)>,
-    /// Of earlier rows, to tell a whole last line from one that was cut.
+    /// The last cells of earlier rows. A final line without a line end is whole if it ends like
+    /// one.
     last_cells: foldhash::HashSet<String>,
 }
 
@@ -133,7 +139,7 @@ impl RowLayout {
         has_all.then(|| Self { kind, columns, last_cells: Default::default() })
     }
 
-    /// A C++ name has commas of its own, so a row may have more than the header.
+    /// Splits a row into the cells that we read. It may have more commas than the header has.
     fn cells<'a>(&self, mut rest: &'a str) -> Option<[&'a str; 7]> {
         let commas = rest.bytes().filter(|&byte| byte == b',').count();
         let mut spare = (commas + 1).checked_sub(self.columns.len())?;
@@ -202,14 +208,14 @@ impl RowLayout {
     }
 }
 
-/// Whether a name stops inside its template's or its function's arguments.
+/// Whether a C++ name stops inside the arguments of its template or function.
 fn is_open(name: &str) -> bool {
     let count = |marks: [char; 2]| name.matches(marks).count();
     count(['<', '('])
         > count(['>', ')']) + name.matches("operator<").count() + name.matches("operator<<").count()
 }
 
-/// `solver.exe (1234)`.
+/// The name and the id in a cell such as `solver.exe (1234)`.
 fn process_of(cell: &str) -> Option<(&str, u32)> {
     let (name, pid) = cell.strip_suffix(')')?.rsplit_once('(')?;
     // A thread that the trace cannot place has the id -1.

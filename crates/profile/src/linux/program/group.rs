@@ -1,7 +1,8 @@
-//! Tells which signals were sent to our whole process group.
+//! Finds out which signals were sent to our whole process group.
 //!
-//! The kernel does not say whether a signal was meant for one process or for its group. So a third
-//! process stays in the group, which nobody has a reason to signal alone, and reports what it gets.
+//! The kernel does not say whether a signal was meant for one process or for its group. So we keep
+//! a third process in the group, which nobody has a reason to signal alone. It reports what it
+//! gets.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
@@ -22,7 +23,7 @@ use super::signals::{self, ReceivedSignal};
 const NAME: &CStr = c"sigwatch";
 /// This program becomes the watcher if it starts with this in its environment.
 const VARIABLE: &str = "RDMALENS_SIGWATCH";
-/// It answers at once unless it was stopped.
+/// The watcher answers at once, unless someone has stopped it.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Bytes = [u8; size_of::<ReceivedSignal>()];
@@ -34,9 +35,11 @@ pub(super) struct GroupWatcher {
 }
 
 impl GroupWatcher {
-    /// The watcher is this program again, started through the dynamic loader. So it has neither our
-    /// name, nor our command line, nor our executable file, by which `pkill` and `pidof` would pick
-    /// it too and would seem to have signalled the group.
+    /// Starts this program again as the watcher, through the dynamic loader.
+    ///
+    /// That way it has neither our name, nor our command line, nor our executable file. Otherwise
+    /// `pkill` and `pidof` would pick it too, and their signal would seem to have gone to the
+    /// group.
     pub fn start() -> io::Result<Self> {
         let (reports, its_end) = UnixStream::pair()?;
         reports.set_read_timeout(Some(ANSWER_TIMEOUT))?;
@@ -52,9 +55,10 @@ impl GroupWatcher {
         Ok(Self { pid: Pid::from_child(&child), reports, questions: 0 })
     }
 
-    /// All that it has got since the last call.
+    /// The signals that the watcher has received since the last call.
     pub fn seen(&mut self) -> Vec<ReceivedSignal> {
-        // The highest signal is taken last, so when that comes back all others have been reported.
+        // We send it the highest signal, which the kernel delivers last. When that one is reported,
+        // all earlier ones have been.
         self.questions += 1;
         let (number, value) = (libc::SIGRTMAX(), self.questions);
         ReceivedSignal { number, code: libc::SI_QUEUE, value, ..ReceivedSignal::default() }
@@ -70,7 +74,8 @@ impl GroupWatcher {
         earlier.filter(|it| !is_question(it)).collect()
     }
 
-    /// It must not have been waited for.
+    /// Kills the watcher. It must not have been waited for, or its id may be another process's by
+    /// now.
     pub fn end(self) {
         let _ = kill_process(self.pid, Signal::KILL);
         let _ = waitpid(Some(self.pid), WaitOptions::empty());
@@ -87,7 +92,7 @@ fn dynamic_loader() -> Option<&'static OsStr> {
     }
 }
 
-/// The C library calls it ahead of `main`.
+/// The C library calls this before `main`, so the watcher runs none of the program's own code.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_START: extern "C" fn() = watch_if_asked;

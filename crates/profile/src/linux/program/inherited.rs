@@ -1,4 +1,5 @@
-//! What this process was given when it started, before Rust's runtime and we changed it.
+//! The signal settings and standard streams that this process started with, before Rust's runtime
+//! and our own code changed them. The profiled program gets the originals.
 
 use std::ffi::c_int;
 use std::os::unix::process::CommandExt;
@@ -10,22 +11,23 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 const LAST_SIGNAL: c_int = 64;
 
-/// The kernel's `sigaction`, whose first word is the handler. The C library's calls would refuse the
-/// two signals that it keeps for itself, which are inherited like any other.
+/// The kernel's `sigaction`, whose first word is the handler. We make the system calls ourselves,
+/// because the C library refuses the two signals that it reserves, and those are inherited too.
 type Action = [usize; 4];
 
 #[derive(Clone, Copy)]
 struct Inherited {
-    /// Bit 0 is signal 1.
+    /// A bit for each signal. Bit 0 is signal 1.
     ignored: u64,
     blocked: u64,
-    /// Of standard input, output and error. Rust's runtime opens /dev/null in such a place.
+    /// Whether standard input, output and error were closed. Rust's runtime opens /dev/null for
+    /// them.
     is_closed: [bool; 3],
 }
 
 static INHERITED: OnceLock<Inherited> = OnceLock::new();
 
-/// The C library calls it ahead of `main`, where Rust's runtime sets SIGPIPE to be ignored.
+/// The C library calls this before `main`, and so before Rust's runtime sets SIGPIPE to be ignored.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_START: extern "C" fn() = note;
@@ -60,7 +62,8 @@ pub fn was_ignored(signal: c_int) -> bool {
 pub(super) fn restore_in(command: &mut Command) {
     let inherited = INHERITED.get().copied();
     let restore = move || {
-        // SIGKILL cannot be passed on, and whoever sends it to us means the program.
+        // SIGKILL cannot be caught and passed on, so the kernel is asked to kill the program with
+        // us.
         let _ = set_parent_process_death_signal(Some(Signal::KILL));
         inherited.iter().for_each(Inherited::restore);
         Ok(())

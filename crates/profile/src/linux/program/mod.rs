@@ -1,8 +1,8 @@
-//! Runs a program as its parent, so that it notices us as little as possible.
+//! Runs a program as our child, so that it notices us as little as possible.
 //!
-//! It starts with what we `inherited`, and the `relay` passes on the `signals` that are sent to us.
-//! The `group` watcher tells which of those the program has had already. Its `children` that are
-//! left when it ends are named, and go on running.
+//! The program starts with the signal settings that we started with (`inherited`). Signals that are
+//! sent to us are passed on (`relay`), unless they went to the whole process group and the program
+//! has had them already (`group`).
 
 #![allow(unsafe_code)]
 
@@ -26,12 +26,13 @@ use super::processes::our_children;
 /// A helper process that ends because the program did needs a moment to do so.
 const LAST_CHILDREN_NS: u64 = 200_000_000;
 
+/// Starts one program, passes signals on to it, and waits for it.
 pub(super) struct Supervisor {
     watcher: Option<GroupWatcher>,
     relay: SignalRelay,
 }
 
-/// What `wait` has told of the program.
+/// What `wait` has reported about the program so far.
 struct Program {
     pid: Pid,
     stopped_by: Option<i32>,
@@ -46,11 +47,15 @@ impl Supervisor {
         keep_childrens_statuses();
         // The program's orphans become our children, which is how we know of them.
         let _ = set_child_subreaper(Some(getpid()));
-        Self { watcher: GroupWatcher::start().ok(), relay: SignalRelay::default() }
+        let log = |error: &_| log::debug!("cannot watch the process group's signals: {error}");
+        Self { watcher: GroupWatcher::start().inspect_err(log).ok(), relay: SignalRelay::default() }
     }
 
+    /// Runs `command` to its end. Returns its status, and the names and ids of the processes that
+    /// it started and that still run. Those are left running.
     pub fn run(mut self, command: &mut Command) -> io::Result<(ExitStatus, Vec<(String, i32)>)> {
-        // A shell that started us with `exec` leaves us its own children.
+        // A shell that started us with `exec` leaves us its own children, which are not the
+        // program's.
         let not_the_programs = our_children();
         inherited::restore_in(command);
         let early: Vec<_> = signals::pending().filter(|it| it.is_for_the_program()).collect();
@@ -85,13 +90,14 @@ impl Supervisor {
         }
     }
 
-    /// Waits for one signal at least, or for the deadline.
+    /// Waits until a signal comes or the deadline passes, and gives the relay all that have come.
     fn receive_until(&mut self, deadline_ns: Option<u64>) {
         let arrived = signals::next(deadline_ns).into_iter().chain(signals::pending());
         arrived.filter(|it| it.is_for_the_program()).for_each(|it| self.relay.received(it));
     }
 
-    /// Returns whether we still have a child.
+    /// Collects the status of every child that has changed state. Returns whether we still have a
+    /// child.
     fn reap(&mut self, program: &mut Program) -> bool {
         loop {
             match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED) {
@@ -114,14 +120,16 @@ impl Supervisor {
             return;
         }
         self.relay.seen_in_group(self.watcher.iter_mut().flat_map(GroupWatcher::seen));
-        // Our own copies of those must be in the relay too, or they would seem to be ours alone.
+        // Our own copies of the group's signals must reach the relay now. If they came later, they
+        // would seem to have been sent to us alone.
         self.receive_until(Some(0));
         let shares_our_group = getpgid(Some(program)) == Ok(getpgrp());
         self.relay.due(now, shares_our_group).iter().for_each(|signal| signal.send_to(program));
     }
 }
 
-/// While SIGCHLD is ignored, which a process can inherit, the kernel discards its children's statuses.
+/// Restores the default action of SIGCHLD. A process can inherit it ignored, and the kernel then
+/// discards the exit statuses of its children.
 pub fn keep_childrens_statuses() {
     // SAFETY: the default action runs no code of ours.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };

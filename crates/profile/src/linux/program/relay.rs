@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use super::signals::ReceivedSignal;
 
-/// `timeout` signals us and then the group, and Slurm each process of a job in turn. A signal is held
-/// this long to see whether the rest of the group gets it too.
+/// A signal is held this long, to see whether the rest of the group gets it too. `timeout` signals
+/// us first and then the group, and Slurm signals each process of a job in turn.
 const HOLD_NS: u64 = 50_000_000;
-/// What the group's watcher got earlier than this before us was another signal.
+/// If the watcher got a signal longer than this before we did, it was not the same signal.
 const SAME_SIGNAL_NS: u64 = 2_000_000_000;
-/// A program that has not stopped by then has chosen not to.
+/// A program that has not stopped this long after a stop signal has chosen not to stop.
 const TIME_TO_STOP_NS: u64 = 5_000_000_000;
 
 #[derive(Default)]
@@ -40,14 +40,15 @@ impl SignalRelay {
         self.held.front().map(|signal| signal.at_ns + HOLD_NS)
     }
 
-    /// Whether we should stop if the program has. Whoever stops only the program, such as a
-    /// debugger, will continue only the program, so we must have been asked ourselves.
+    /// Whether we should stop too, now that the program has. That is so only if we were sent a stop
+    /// signal ourselves. A debugger that stops the program alone will also continue it alone.
     pub fn wants_stop(&self, now_ns: u64) -> bool {
         self.held.is_empty()
             && self.asked_to_stop_ns.is_some_and(|ns| now_ns < ns + TIME_TO_STOP_NS)
     }
 
-    /// Those to send now. A program that has left our group has had none of the group's.
+    /// The signals to send to the program now. If it has left our process group, it has not had the
+    /// group's signals, so those are sent too.
     pub fn due(&mut self, now_ns: u64, shares_our_group: bool) -> Vec<ReceivedSignal> {
         let mut to_send = Vec::new();
         while self.next_due_ns().is_some_and(|due_ns| due_ns <= now_ns) {
@@ -66,7 +67,8 @@ impl SignalRelay {
         };
         self.in_group.remove(place);
         if !signal.is_real_time() {
-            // The kernel may have merged them for one of us and not for the other.
+            // The kernel may have merged repeats of the signal for the watcher and not for us, or
+            // the reverse.
             self.in_group.retain(|it| !is_same(it));
             self.held.retain(|it| !is_same(it));
         }

@@ -1,5 +1,5 @@
-//! Signals are kept blocked and are taken one by one, which tells who sent each. They need no
-//! handlers then, and even one that is ignored is delivered.
+//! Receives signals by keeping them blocked and taking them one by one. This shows who sent each,
+//! needs no handlers, and works even for a signal that is ignored.
 
 use std::ffi::c_int;
 use std::mem::zeroed;
@@ -10,14 +10,14 @@ use rustix::process::Pid;
 
 use crate::linux::now_ns;
 
-/// It has no padding, so that it can be sent to another process as bytes.
+/// One signal. It has no padding, so that the watcher can send it to us as bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct ReceivedSignal {
     pub number: c_int,
     /// `si_code`, which is positive if the kernel sent it.
     pub code: c_int,
-    /// 0 for the kernel.
+    /// The sender's process id, or 0 for the kernel.
     pub sender: i64,
     /// What `sigqueue` sent with it.
     pub value: u64,
@@ -25,7 +25,7 @@ pub(super) struct ReceivedSignal {
 }
 
 impl ReceivedSignal {
-    /// The others tell of our own children, writes and CPU time.
+    /// False for signals about ourselves: our children, our failed writes and our CPU limit.
     pub fn is_for_the_program(&self) -> bool {
         let is_about_us = self.code > 0 && [libc::SIGCHLD, libc::SIGXCPU].contains(&self.number);
         !is_about_us && self.sender != i64::from(std::process::id())
@@ -41,12 +41,13 @@ impl ReceivedSignal {
         [SIGTSTP, SIGTTIN, SIGTTOU].contains(&self.number)
     }
 
-    /// The kernel delivers each of these, and may merge two of any other kind.
+    /// The kernel queues every real-time signal, while it may merge two of any other kind.
     pub fn is_real_time(&self) -> bool {
         self.number >= libc::SIGRTMIN()
     }
 
-    /// `pid` is a child that has not been waited for, so no other process has its id.
+    /// `pid` must be a child that has not been waited for, so that no other process can have its
+    /// id.
     pub fn send_to(&self, pid: Pid) {
         let (pid, value) = (pid.as_raw_pid(), libc::sigval { sival_ptr: self.value as _ });
         // SAFETY: the value is only carried, and never read as an address.
@@ -68,13 +69,14 @@ fn all() -> libc::sigset_t {
     }
 }
 
-/// In this thread, and in those that it starts. A fault of our own still ends us.
+/// Blocks all signals in this thread and in those that it starts. A crash of our own still ends us.
 pub(super) fn block_all() {
     // SAFETY: the set is initialised.
     unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &all(), null_mut()) };
 }
 
-/// `None` at the deadline, and when this process was stopped and continued meanwhile.
+/// Waits for a signal. Returns `None` at the deadline, or if this process was stopped and
+/// continued.
 pub(super) fn next(deadline_ns: Option<u64>) -> Option<ReceivedSignal> {
     let timeout = deadline_ns.map(|ns| ns.saturating_sub(now_ns())).map(|ns| libc::timespec {
         tv_sec: (ns / 1_000_000_000) as _,
@@ -95,12 +97,13 @@ pub(super) fn next(deadline_ns: Option<u64>) -> Option<ReceivedSignal> {
     }
 }
 
-/// Those that have arrived already. A flood is taken in parts, so that the caller gets on.
+/// The signals that have already arrived. Their number is limited, so that a flood cannot hold the
+/// caller for ever.
 pub(super) fn pending() -> impl Iterator<Item = ReceivedSignal> {
     std::iter::from_fn(|| next(Some(0))).take(1024)
 }
 
-/// Returns when this process is continued.
+/// Stops this process with `signal`, and returns when it is continued.
 pub(super) fn stop_ourselves(signal: c_int) {
     // SAFETY: all zeros is an empty set, and the default action runs no code of ours.
     unsafe {

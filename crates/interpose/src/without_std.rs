@@ -1,4 +1,4 @@
-//! What the standard library and the libc crate would give.
+//! Stand-ins for what the standard library and the libc crate would give the preloaded build.
 
 #![allow(non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
