@@ -135,8 +135,7 @@ pub struct ThreadCounters {
     pub inlined: Count,
     /// Successful completions of requests on send queues.
     pub send_completions: Count,
-    /// All completions that were polled, failed ones included.
-    pub completions: Count,
+
     /// How many empty polls are left in the run of them that is being timed.
     pub spin_left: Count,
     /// When that run began.

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 use crate::counters::{MOST_THREADS, SharedCounters, ThreadCounters, VARIABLE};
 use crate::system;
 
-static SHARED_COUNTERS: AtomicPtr<SharedCounters> = AtomicPtr::new(null_mut());
+static MAPPED: AtomicPtr<SharedCounters> = AtomicPtr::new(null_mut());
 /// A hash table from thread id to counters. A new thread that gets a dead one's id gets its
 /// counters.
 static THREADS: [(AtomicUsize, AtomicPtr<ThreadCounters>); MOST_THREADS] =
@@ -15,16 +15,11 @@ static THREADS: [(AtomicUsize, AtomicPtr<ThreadCounters>); MOST_THREADS] =
 
 /// Maps the file on first use. If it is gone, the counts go to memory that nobody reads.
 pub fn shared() -> &'static SharedCounters {
-    if SHARED_COUNTERS.load(Acquire).is_null() {
-        let _ = SHARED_COUNTERS.compare_exchange(
-            null_mut(),
-            system::keeping_errno(map),
-            Release,
-            Relaxed,
-        );
+    if MAPPED.load(Acquire).is_null() {
+        let _ = MAPPED.compare_exchange(null_mut(), system::keeping_errno(map), Release, Relaxed);
     }
     // SAFETY: it is never unmapped, and any bytes are valid counters.
-    unsafe { &*SHARED_COUNTERS.load(Acquire) }
+    unsafe { &*MAPPED.load(Acquire) }
 }
 
 #[cold]

@@ -51,11 +51,8 @@ pub fn firefox(parts: &[Part]) -> String {
     ];
     let mut profile =
         Profile::new("rdmalens", SystemTime::now().into(), SamplingInterval::from_millis(1));
-    let categories: Vec<_> = Layer::ALL
-        .iter()
-        .zip(COLOURS)
-        .map(|(layer, colour)| profile.add_category(layer.name(), colour))
-        .collect();
+    let add = |(layer, colour): (&Layer, _)| profile.add_category(layer.name(), colour);
+    let categories: Vec<_> = Layer::ALL.iter().zip(COLOURS).map(add).collect();
     let category = |name: &str| categories[Layer::order(name).min(categories.len() - 1)];
     let at = Timestamp::from_millis_since_reference;
     for (part, number) in parts.iter().zip(1u32..) {
@@ -78,11 +75,8 @@ pub fn firefox(parts: &[Part]) -> String {
                     // layer.
                     let layer = if index + 1 == frames.len() { &stack.layer } else { &frame.layer };
                     let frame = Frame::Label(profile.intern_string(&title(frame)));
-                    let info = FrameInfo {
-                        frame,
-                        category_pair: category(layer).into(),
-                        flags: FrameFlags::empty(),
-                    };
+                    let category_pair = category(layer).into();
+                    let info = FrameInfo { frame, category_pair, flags: FrameFlags::empty() };
                     let frame = profile.intern_frame(thread, info);
                     handle = Some(profile.intern_stack(thread, handle, frame));
                 }

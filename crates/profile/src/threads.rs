@@ -1,12 +1,27 @@
 //! The time that each thread spends off the CPU, from its context switches.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use model::profile::{Reason, Time};
 
-use crate::stack_times::{ByPhase, FrameId, StackId, StackTimes, TimeKind};
+use crate::stack_times::{ByPhase, FrameId, StackId, StackTimes, TimeKind, plus};
 
-/// Divides a span of CLOCK_MONOTONIC between start-up and the steady run.
-pub(crate) type PhaseSplitter = Box<dyn Fn(std::ops::Range<u64>) -> ByPhase + Send>;
+/// Says how much of a span of CLOCK_MONOTONIC belongs to the steady run. It must not exceed the span.
+pub type SteadyTime = Box<dyn Fn(Range<u64>) -> u64 + Send>;
+
+/// Divides spans of time between start-up and the steady run. By default there is no start-up.
+#[derive(Default)]
+pub(crate) struct PhaseSplitter(pub Option<SteadyTime>);
+
+impl PhaseSplitter {
+    pub fn split(&self, span: Range<u64>) -> ByPhase {
+        let all = span.end.saturating_sub(span.start);
+        let steady =
+            self.0.as_ref().map_or(all, |steady_ns| steady_ns(span.start..span.start + all));
+        [all - steady, steady]
+    }
+}
 
 /// A thread is idle if the busiest thread ran or woke this many times as often.
 const IDLE_SHARE: u64 = 50;
@@ -46,12 +61,8 @@ impl Thread {
 
     fn stop_running(&mut self, at: u64, phases: &PhaseSplitter) {
         let Some(since) = self.on_cpu_since.take() else { return };
-        self.ran_ns = plus(self.ran_ns, phases(since..at.max(since)));
+        self.ran_ns = plus(self.ran_ns, phases.split(since..at));
     }
-}
-
-fn plus(sum: ByPhase, more: ByPhase) -> ByPhase {
-    [0, 1].map(|phase| sum[phase].saturating_add(more[phase]))
 }
 
 fn total(ns: impl IntoIterator<Item = u64>) -> u64 {
@@ -64,6 +75,7 @@ fn total(ns: impl IntoIterator<Item = u64>) -> u64 {
 /// hide the waits that hold the program up.
 #[derive(Default)]
 pub(crate) struct ThreadTimes {
+    pub phases: PhaseSplitter,
     running: HashMap<i32, Thread>,
     ended: Vec<Thread>,
     /// How many threads had their waits left out.
@@ -91,27 +103,20 @@ impl ThreadTimes {
         stack.clone_into(&mut self.running.entry(tid).or_default().leaving);
     }
 
-    pub fn left(
-        &mut self,
-        tid: i32,
-        at: u64,
-        was_preempted: bool,
-        phases: &PhaseSplitter,
-        times: &mut StackTimes,
-    ) {
+    pub fn left(&mut self, tid: i32, at: u64, was_preempted: bool, times: &mut StackTimes) {
         let thread = self.running.entry(tid).or_default();
-        thread.stop_running(at, phases);
+        thread.stop_running(at, &self.phases);
         let kind =
             TimeKind { time: Time::Wait, reason: was_preempted.then_some(Reason::Cpu.name()) };
         thread.asleep = Some((at, times.stack(kind, &thread.leaving), was_preempted));
         thread.leaving.clear();
     }
 
-    pub fn resumed(&mut self, tid: i32, at: u64, phases: &PhaseSplitter, times: &mut StackTimes) {
+    pub fn resumed(&mut self, tid: i32, at: u64, times: &mut StackTimes) {
         let thread = self.running.entry(tid).or_default();
         thread.on_cpu_since = Some(at);
         let Some((since, stack, was_preempted)) = thread.asleep.take() else { return };
-        let ns = phases(since..at.max(since));
+        let ns = self.phases.split(since..at);
         if was_preempted {
             return times.add(stack, ns);
         }
@@ -134,19 +139,19 @@ impl ThreadTimes {
             .for_each(|thread| (thread.asleep, thread.on_cpu_since) = (None, None));
     }
 
-    pub fn exited(&mut self, tid: i32, at: u64, phases: &PhaseSplitter, times: &mut StackTimes) {
+    pub fn exited(&mut self, tid: i32, at: u64, times: &mut StackTimes) {
         let Some(mut thread) = self.running.remove(&tid) else { return };
-        thread.stop_running(at, phases);
+        thread.stop_running(at, &self.phases);
         self.ended.push(thread);
         if self.ended.len() > MOST_ENDED {
             self.settle(times);
         }
     }
 
-    pub fn finish(&mut self, at: u64, phases: &PhaseSplitter, times: &mut StackTimes) {
+    pub fn finish(&mut self, at: u64, times: &mut StackTimes) {
         for tid in self.running.keys().copied().collect::<Vec<_>>() {
-            self.running.entry(tid).or_default().stop_running(at, phases);
-            self.resumed(tid, at, phases, times);
+            self.running.entry(tid).or_default().stop_running(at, &self.phases);
+            self.resumed(tid, at, times);
             self.ended.extend(self.running.remove(&tid));
         }
         self.settle(times);
@@ -193,41 +198,38 @@ impl ThreadTimes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::LayerMap;
 
     const MS: u64 = 1_000_000;
 
     #[test]
     fn a_thread_that_is_spread_over_many_cpus_keeps_its_time() {
-        let phases: PhaseSplitter = Box::new(|span| [0, span.end - span.start]);
         for (cpus, has_exited, kept_ms) in [(256, true, 980), (256, false, 980), (2, true, 40)] {
-            let mut times = StackTimes::new(LayerMap::default());
+            let mut times = StackTimes::default();
             let most_unsampled_ns = cpus * 20 * MS;
             let mut threads =
                 ThreadTimes { is_all_sampled: true, most_unsampled_ns, ..ThreadTimes::default() };
-            threads.resumed(1, 0, &phases, &mut times);
+            threads.resumed(1, 0, &mut times);
             threads.sampled(1, [0, 20 * MS]);
             if has_exited {
-                threads.exited(1, 1000 * MS, &phases, &mut times);
+                threads.exited(1, 1000 * MS, &mut times);
             }
-            threads.finish(1000 * MS, &phases, &mut times);
+            threads.finish(1000 * MS, &mut times);
             assert_eq!(threads.unsampled_ns, [0, kept_ms * MS]);
         }
     }
 
     #[test]
     fn a_period_that_two_threads_share_is_counted_once() {
-        let phases: PhaseSplitter = Box::new(|span| [0, span.end - span.start]);
-        let mut times = StackTimes::new(LayerMap::default());
+        let mut times = StackTimes::default();
         let mut threads = ThreadTimes { is_all_sampled: true, ..ThreadTimes::default() };
         for tid in 0..100 {
-            threads.resumed(tid, tid as u64 * MS, &phases, &mut times);
+            threads.resumed(tid, tid as u64 * MS, &mut times);
             if tid % 2 == 1 {
                 threads.sampled(tid, [0, 2 * MS]);
             }
-            threads.exited(tid, (tid as u64 + 1) * MS, &phases, &mut times);
+            threads.exited(tid, (tid as u64 + 1) * MS, &mut times);
         }
-        threads.finish(100 * MS, &phases, &mut times);
+        threads.finish(100 * MS, &mut times);
         assert_eq!(threads.unsampled_ns, [0, 0]);
     }
 }

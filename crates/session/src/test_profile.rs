@@ -28,7 +28,7 @@ impl TestProfile {
             map: LayerMap::default(),
             // On one machine both ends would count the same work.
             wants_outside: role == Role::Client || !path.same_machine,
-            steady_ns: Box::new(move |span| within.overlap(span)),
+            steady_ns: Some(Box::new(move |span| within.overlap(span))),
         };
         Self { sampler: Sampler::start(options), access, timed: timed.clone(), role }
     }

@@ -1,10 +1,9 @@
 //! perf.data, `perf script`, folded stacks, xperf's text and Firefox profiles.
 
 use std::io::Cursor;
-use std::sync::LazyLock;
 
 use model::Report;
-use profile::{LayerMap, ProfileSettings, export, import_file};
+use profile::{ProfileSettings, export, import_file};
 
 use crate::shown;
 
@@ -24,9 +23,7 @@ pub fn traces(bytes: &[u8]) -> bool {
 }
 
 fn import(bytes: &[u8], process: Option<&str>) -> Option<Report> {
-    static MAP: LazyLock<LayerMap> = LazyLock::new(LayerMap::default);
-    let (map, process) = (MAP.clone(), process.map(str::to_owned));
-    let settings =
-        ProfileSettings { sample_ns: 1_000_000, map, rank: None, process, keeps_arguments: false };
+    let process = process.map(str::to_owned);
+    let settings = ProfileSettings { sample_ns: 1_000_000, process, ..Default::default() };
     import_file("trace", Cursor::new(bytes), settings).ok().map(diagnose::profile::report)
 }

@@ -3,6 +3,7 @@
 //! Waiting is reported as a cause only if nothing explains it. If a busy driver or lost packets do,
 //! the time of the waits goes to that finding, and the waits are listed after it.
 
+use model::profile::CountedCall::*;
 use model::profile::{Activity, Calls, CountedCall, Layer, Part, Phase, Reason, Time};
 use model::{Cause, Confidence, Finding, Severity, units};
 
@@ -29,6 +30,12 @@ struct Waits {
     for_cpu: f64,
 }
 
+impl Waits {
+    fn all(&self) -> f64 {
+        self.spinning + self.asleep + self.for_cpu
+    }
+}
+
 fn finding(rule: &'static str, cause: Cause, share: f64, what: &str) -> Finding {
     let share = share.min(1.0);
     let summary = format!("{} of the time {what}", percent(share));
@@ -52,8 +59,7 @@ pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
     let (of_counters, other_counters) = counters(job, &waits);
     let is_driver_busy =
         of_counters.is_none() && is_driver_busy(job, &waits) && churn < WORTH_SAYING;
-    let is_explained = of_counters.is_some()
-        || (is_driver_busy && waits.spinning + waits.asleep + waits.for_cpu >= WORTH_SAYING);
+    let is_explained = of_counters.is_some() || (is_driver_busy && waits.all() >= WORTH_SAYING);
     causes.extend(of_counters);
     causes.extend(driver(job, churn, is_driver_busy.then_some(&waits)));
     causes.extend([application(job, &waits), middleware(job, &waits)].into_iter().flatten());
@@ -88,8 +94,7 @@ fn waits(job: &JobProfile<'_>) -> Waits {
     };
     // `poll` does not show what it waits for. If the program asks for RDMA events, we assume that
     // it waits for those.
-    let uses_events =
-        job.calls(&[CountedCall::IbvReqNotifyCq, CountedCall::RdmaGetCmEvent]).0 > FEWEST_REMADE;
+    let uses_events = job.calls(&[IbvReqNotifyCq, RdmaGetCmEvent]).0 > FEWEST_REMADE;
     let polling = if uses_events { main.waiting_for(&[Reason::Poll]) } else { 0 };
     let asleep =
         main.waiting_for(&[Reason::Completion, Reason::ConnectionManager]) as f64 + polling as f64;
@@ -122,19 +127,16 @@ fn churn(
 
 fn registration_churn(job: &JobProfile<'_>) -> Option<Finding> {
     let remade = of_calls(job, |calls| calls.remade_regions);
-    let (share, confidence) = churn(
-        job,
-        remade,
-        &[CountedCall::IbvRegMr, CountedCall::IbvDeregMr],
-        [Activity::Registering, Activity::Deregistering],
-    )?;
-    let mut found = finding("profile.registration-churn", Cause::REGISTRATION_CHURN, share, "goes to registering memory and deregistering it, again and again")
+    let activities = [Activity::Registering, Activity::Deregistering];
+    let (share, confidence) = churn(job, remade, &[IbvRegMr, IbvDeregMr], activities)?;
+    let what = "goes to registering memory and deregistering it, again and again";
+    let mut found = finding("profile.registration-churn", Cause::REGISTRATION_CHURN, share, what)
         .severity(Severity::Warning)
         .confidence(confidence)
         .next("Register buffers once and reuse them, or copy small messages into a pool that is registered")
         .next("Under MPI or UCX, see that the registration cache is on: UCX_RCACHE_ENABLE, FI_MR_CACHE_MAX_COUNT");
     found.evidence.extend(job.has_calls().then(|| {
-        let [count, repeats] = [job.calls(&[CountedCall::IbvRegMr]).0, of_calls(job, |it| it.repeated_registrations)].map(|n| units::grouped(n as u64));
+        let [count, repeats] = [job.calls(&[IbvRegMr]).0, of_calls(job, |it| it.repeated_registrations)].map(|n| units::grouped(n as u64));
         let bytes = units::rough_size(of_calls(job, |it| it.registered_bytes) as u64);
         format!("{count} registrations of {bytes} in all; {repeats} were of a range that had been registered before")
     }));
@@ -143,30 +145,19 @@ fn registration_churn(job: &JobProfile<'_>) -> Option<Finding> {
 
 fn queue_pair_churn(job: &JobProfile<'_>) -> Option<Finding> {
     let remade = of_calls(job, |calls| calls.remade_queue_pairs);
-    let calls = [
-        CountedCall::IbvCreateQp,
-        CountedCall::IbvModifyQp,
-        CountedCall::IbvDestroyQp,
-        CountedCall::IbvCreateCq,
-        CountedCall::IbvDestroyCq,
-    ];
+    let calls = [IbvCreateQp, IbvModifyQp, IbvDestroyQp, IbvCreateCq, IbvDestroyCq];
     let (share, confidence) =
         churn(job, remade, &calls, [Activity::MakingQueues, Activity::DestroyingQueues])?;
-    let mut found = finding(
-        "profile.queue-pair-churn",
-        Cause::QUEUE_PAIR_CHURN,
-        share,
-        "goes to making queue pairs and destroying them, again and again",
-    )
-    .severity(Severity::Warning)
-    .confidence(confidence)
-    .next("Keep connections open, or keep a pool of queue pairs and reset each for its next use");
-    found.evidence.extend(job.has_calls().then(|| {
-        format!(
-            "{} were made in the place of one that had been destroyed",
-            units::grouped(remade as u64)
-        )
-    }));
+    let what = "goes to making queue pairs and destroying them, again and again";
+    let mut found = finding("profile.queue-pair-churn", Cause::QUEUE_PAIR_CHURN, share, what)
+        .severity(Severity::Warning)
+        .confidence(confidence)
+        .next(
+            "Keep connections open, or keep a pool of queue pairs and reset each for its next use",
+        );
+    let remade = units::grouped(remade as u64);
+    let counted = format!("{remade} were made in the place of one that had been destroyed");
+    found.evidence.extend(job.has_calls().then_some(counted));
     Some(found)
 }
 
@@ -176,7 +167,7 @@ fn counters(job: &JobProfile<'_>, waits: &Waits) -> (Option<Finding>, Vec<Findin
     let mut others =
         losses::of_counters(job.parts.iter().map(|part| (part.title(), &part.counters)).collect());
     others.retain(|(finding, _)| finding.severity == Severity::Warning);
-    let share = waits.spinning + waits.asleep + waits.for_cpu;
+
     // A busy software driver also acknowledges late. Retries are then its symptom, and not loss.
     let causes =
         [(Cause::RECEIVER_NOT_READY, 10, true), (Cause::PACKET_LOSS, 3, job.busy_outside() < 0.5)];
@@ -186,39 +177,26 @@ fn counters(job: &JobProfile<'_>, waits: &Waits) -> (Option<Finding>, Vec<Findin
         .find_map(|(cause, fewest, _)| {
             others.iter().position(|(finding, rise)| finding.cause == cause && *rise >= fewest)
         });
-    let cause = explaining.map(|at| others.remove(at).0).map(|counted| {
-        match counted.cause == Cause::RECEIVER_NOT_READY {
-            true => Finding {
-                evidence: counted.evidence,
-                ..finding(
-                    "profile.receiver-not-ready",
-                    counted.cause,
-                    share,
-                    "goes to waiting, because messages arrive before a receive is posted",
-                )
-            },
-            false => Finding {
-                evidence: counted.evidence,
-                next_steps: counted.next_steps,
-                ..finding(
-                    "profile.packet-loss",
-                    counted.cause,
-                    share,
-                    "goes to waiting, while lost packets are sent again",
-                )
-            },
-        }
+    let cause = explaining.map(|at| {
+        let Finding { cause, evidence, next_steps, .. } = others.remove(at).0;
+        let (rule, why) = match cause == Cause::RECEIVER_NOT_READY {
+            true => {
+                ("profile.receiver-not-ready", "because messages arrive before a receive is posted")
+            }
+            false => ("profile.packet-loss", "while lost packets are sent again"),
+        };
+        let what = format!("goes to waiting, {why}");
+        Finding { evidence, next_steps, ..finding(rule, cause, waits.all(), &what) }
     });
+    // The usual advice names the flags of our own tests, which another program does not have.
     let for_programs = |mut finding: Finding| {
         if finding.cause == Cause::RECEIVER_NOT_READY {
             finding.next_steps = vec!["Have the receiver post more receives, and repost each before it handles the message".into()];
         }
         finding.severity(Severity::Warning)
     };
-    (
-        cause.map(for_programs),
-        others.into_iter().map(|(finding, _)| for_programs(finding)).collect(),
-    )
+    let others = others.into_iter().map(|(finding, _)| for_programs(finding));
+    (cause.map(for_programs), others.collect())
 }
 
 /// A line of evidence that names the largest reason in any of `layers`.
@@ -229,12 +207,8 @@ fn busiest(phase: &Phase, times: &[Time], layers: &[Layer]) -> Option<String> {
         .filter(|(_, share)| times.contains(&share.time))
         .max_by_key(|(_, share)| share.ns)?;
     let verb = if share.time == Time::Wait { "waiting for " } else { "" };
-    Some(format!(
-        "the largest part is {verb}{} in the layer {}: {}",
-        share.name,
-        layer.name,
-        units::time(share.ns)
-    ))
+    let (what, name, time) = (&share.name, &layer.name, units::time(share.ns));
+    Some(format!("the largest part is {verb}{what} in the layer {name}: {time}"))
 }
 
 /// The time in the kernel's RDMA stack, without the `churn` that other findings account for.
@@ -244,7 +218,7 @@ fn driver(job: &JobProfile<'_>, churn: f64, waits: Option<&Waits>) -> Option<Fin
     let within = main.of_layers(Time::Cpu, &KERNEL_STACK) as f64
         + main.waiting_for(&[Reason::Firmware]) as f64;
     let within = (within / job.total(main) - churn).max(0.0);
-    let waiting = waits.map_or(0.0, |waits| waits.spinning + waits.asleep + waits.for_cpu);
+    let waiting = waits.map_or(0.0, Waits::all);
     let what = if waiting > within {
         "goes to waiting while the driver is busy"
     } else {
@@ -274,11 +248,8 @@ fn driver_remedy(parts: &[Part]) -> &'static str {
 
 pub(super) fn busy_driver(part: &Part) -> Option<Finding> {
     let job = JobProfile::of(std::slice::from_ref(part));
-    let summary = format!(
-        "On the {}, the driver kept {} of a CPU busy outside the program",
-        part.title(),
-        percent(job.busy_outside())
-    );
+    let (end, busy) = (part.title(), percent(job.busy_outside()));
+    let summary = format!("On the {end}, the driver kept {busy} of a CPU busy outside the program");
     let mut found = Finding::new("profile.busy-driver-in-test", Cause::DRIVER_BOUND, summary)
         .severity(Severity::Info)
         .confidence(Confidence::Likely);
@@ -303,12 +274,8 @@ fn application(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
         + own_waits.map(|share| share.ns as f64).sum::<f64>();
     let share = own / total
         - spin_beyond(job, waits, &[Layer::Provider, Layer::Libibverbs, Layer::Middleware]);
-    let mut found = finding(
-        "profile.application-bound",
-        Cause::APPLICATION_BOUND,
-        share,
-        "goes to the program itself, outside the RDMA stack",
-    );
+    let what = "goes to the program itself, outside the RDMA stack";
+    let mut found = finding("profile.application-bound", Cause::APPLICATION_BOUND, share, what);
     found.evidence.extend(busiest(main, &[Time::Cpu, Time::Wait], &OWN));
     let top = main.only(&[Layer::Application]).next().and_then(|it| it.functions.first());
     found.evidence.extend(top.map(|top| {
@@ -324,13 +291,9 @@ fn application(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
 fn middleware(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
     let cpu = job.main.of_layers(Time::Cpu, &[Layer::Middleware]) as f64 / job.total(&job.main);
     let share = cpu - spin_beyond(job, waits, &[Layer::Provider, Layer::Libibverbs]);
-    let mut found = finding(
-        "profile.middleware-bound",
-        Cause::MIDDLEWARE_BOUND,
-        share,
-        "goes to the communication library",
-    )
-    .confidence(Confidence::Possible);
+    let what = "goes to the communication library";
+    let mut found = finding("profile.middleware-bound", Cause::MIDDLEWARE_BOUND, share, what)
+        .confidence(Confidence::Possible);
     found.evidence.extend(busiest(&job.main, &[Time::Cpu], &[Layer::Middleware]));
     let found = found.evidence("such libraries spin while they wait, and UCX does so on mlx5's queues, where no call shows it");
     (share >= WORTH_SAYING).then(|| found.next("If its busiest functions are named for progress or polling, it is waiting: profile the other ranks"))
@@ -359,20 +322,14 @@ fn empty_polling(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
 }
 
 fn waiting_for_peer(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
-    let mut found = finding(
-        "profile.waiting-for-peer",
-        Cause::WAITING_FOR_PEER,
-        waits.asleep,
-        "goes to sleeping until a completion or a connection event comes",
-    );
-    let is_unseen = job.parts.iter().any(|part| !part.has_outside);
-    found.evidence.push(match is_unseen {
-        true => {
-            "the driver's work outside the program was not recorded, and may be the cause".into()
-        }
-        false => {
-            format!("meanwhile RDMA work here kept {} of a CPU busy", percent(job.busy_outside()))
-        }
+    let what = "goes to sleeping until a completion or a connection event comes";
+    let mut found =
+        finding("profile.waiting-for-peer", Cause::WAITING_FOR_PEER, waits.asleep, what);
+    let busy = percent(job.busy_outside());
+    found.evidence.push(if job.parts.iter().all(|part| part.has_outside) {
+        format!("meanwhile RDMA work here kept {busy} of a CPU busy")
+    } else {
+        "the driver's work outside the program was not recorded, and may be the cause".into()
     });
     (waits.asleep >= WORTH_SAYING)
         .then(|| found.next("Profile the other end too, or keep more requests in flight"))
@@ -387,16 +344,11 @@ fn contention(waits: &Waits) -> Option<Finding> {
 }
 
 fn slow_start(job: &JobProfile<'_>) -> Option<Finding> {
-    let startup = Phase::merged(
-        &job.parts.iter().filter_map(|part| part.startup.clone()).collect::<Vec<_>>(),
-    );
+    let startups: Vec<_> = job.parts.iter().filter_map(|part| part.startup.clone()).collect();
+    let startup = Phase::merged(&startups);
     let share = startup.wall_ns as f64 / job.whole.wall_ns.max(1) as f64;
-    let mut found = finding(
-        "profile.slow-start",
-        Cause::SLOW_START,
-        share,
-        &format!("passed before the first post: {}", units::time(startup.wall_ns)),
-    );
+    let what = format!("passed before the first post: {}", units::time(startup.wall_ns));
+    let mut found = finding("profile.slow-start", Cause::SLOW_START, share, &what);
     found.evidence.extend(busiest(&startup, &[Time::Cpu, Time::Wait], Layer::ALL));
     let step = "A wait for a socket or a connection is the other end starting late; time in the RDMA layers is in the table of calls";
     (startup.wall_ns >= 1_000_000_000 && share >= WORTH_SAYING).then(|| found.next(step))

@@ -153,11 +153,8 @@ fn lost_events(parts: &[Part]) -> Option<Finding> {
     let summary = "The recording lost many events, so its shares may be far off";
     let finding = Finding::new("profile.lost-events", Cause::LOG_CUT_SHORT, summary)
         .severity(Severity::Warning);
-    Some(
-        finding
-            .evidence(format!("it lost {lost}"))
-            .next("Record again at a lower rate, or with larger buffers."),
-    )
+    let step = "Record again at a lower rate, or with larger buffers.";
+    Some(finding.evidence(format!("it lost {lost}")).next(step))
 }
 
 /// One finding for each error status that the program polled. Flushes are left out, because every

@@ -20,10 +20,9 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
     for (layer, time) in
         Layer::ALL.iter().flat_map(|&layer| [(layer, Time::Cpu), (layer, Time::Wait)])
     {
-        let shares: Vec<f64> = phases
-            .iter()
-            .map(|it| it.of_layers(time, &[layer]) as f64 / it.program_ns().max(1) as f64)
-            .collect();
+        let share =
+            |it: &Phase| it.of_layers(time, &[layer]) as f64 / it.program_ns().max(1) as f64;
+        let shares: Vec<f64> = phases.iter().map(share).collect();
         let mut sorted = shares.clone();
         sorted.sort_by(f64::total_cmp);
         let median = sorted[sorted.len() / 2];
@@ -32,14 +31,11 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
         {
             if gap.as_ref().is_none_or(|(widest, _)| share - median > *widest) {
                 let how = if time == Time::Cpu { "running" } else { "blocked" };
-                *gap = Some((
-                    share - median,
-                    format!(
-                        "{} of its time {how} in {layer}, where the median rank spends {}",
-                        percent(share),
-                        percent(median)
-                    ),
-                ));
+                let (own, usual) = (percent(share), percent(median));
+                let text = format!(
+                    "{own} of its time {how} in {layer}, where the median rank spends {usual}"
+                );
+                *gap = Some((share - median, text));
             }
         }
     }

@@ -13,11 +13,8 @@ const SMALL_BYTES: u64 = 4096;
 
 /// Notes on settings that probably cost the program bandwidth or latency.
 pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
-    let traffic = part
-        .calls
-        .as_ref()
-        .and_then(|calls| calls.traffic.as_ref())
-        .filter(|it| it.requests >= FEWEST_REQUESTS);
+    let traffic = part.calls.as_ref().and_then(|calls| calls.traffic.as_ref());
+    let traffic = traffic.filter(|it| it.requests >= FEWEST_REQUESTS);
     let Some((traffic, bytes)) = traffic.and_then(|it| Some((it, it.usual_bytes()?))) else {
         return Vec::new();
     };
@@ -68,17 +65,12 @@ pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
         (whole(traffic.requests_a_post()), whole(traffic.requests_a_signal()));
     let mut flags = vec![format!("rdmalens bandwidth HOST --op {op} --size {bytes}")];
     flags.extend(traffic.qp_type.filter(|it| *it != QpType::Rc).map(|it| format!("--type {it}")));
-    flags.extend(
-        traffic
-            .outstanding
-            .map(|depth| format!("--depth {}", whole(depth).max(batch).max(signal_every))),
-    );
+    let depth = traffic.outstanding.map(|mean| whole(mean).max(batch).max(signal_every));
+    flags.extend(depth.map(|depth| format!("--depth {depth}")));
     flags.push(format!("--batch {batch} --signal-every {signal_every}"));
     if may_inline(traffic) {
-        flags.push(format!(
-            "--inline {}",
-            if traffic.inlined * 2 > traffic.requests { bytes } else { 0 }
-        ));
+        let inline = if traffic.inlined * 2 > traffic.requests { bytes } else { 0 };
+        flags.push(format!("--inline {inline}"));
     }
     // rdma_cm chooses the MTU itself, so `--mtu` needs `--via verbs`.
     flags.extend(traffic.mtu_bytes.map(|bytes| format!("--via verbs --mtu {bytes}")));

@@ -173,7 +173,6 @@ pub fn completion(
     opcode: impl FnOnce() -> u32,
     details: impl FnOnce() -> (u32, u32),
 ) {
-    counters.completions.add(1);
     if status == IBV_WC_SUCCESS {
         counters.send_completions.add((opcode() & IBV_WC_RECV == 0).into());
     } else if let Some(failure) = counters.failures.get(status as usize) {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use itertools::Itertools;
+
 /// Windows gives these ids to idle CPUs and to the kernel's threads.
 pub(super) const IDLE: u32 = 0;
 pub(super) const SYSTEM: u32 = 4;
@@ -34,6 +36,7 @@ impl TracedProcess {
     }
 }
 
+#[derive(Default)]
 pub(super) struct ProcessChoice {
     /// `None` stands for the whole machine.
     pub ids: Option<BTreeSet<u32>>,
@@ -60,13 +63,8 @@ pub(super) fn choose(
     // An interrupt leaves its frames in any program's stack. So the kernel's own threads rank ahead
     // of a program that has RDMA frames only in the kernel.
     let rank_key = |&(&id, it): &(&u32, &TracedProcess)| {
-        (
-            it.rdma_frames[0],
-            id == SYSTEM && it.rdma_frames[1] > 0,
-            it.rdma_frames[1],
-            id != SYSTEM,
-            it.samples,
-        )
+        let [in_user_space, in_kernel] = it.rdma_frames;
+        (in_user_space, id == SYSTEM && in_kernel > 0, in_kernel, id != SYSTEM, it.samples)
     };
     let mut ranked: Vec<_> = all().collect();
     ranked.sort_by_key(|it| std::cmp::Reverse(rank_key(it)));
@@ -74,12 +72,7 @@ pub(super) fn choose(
         return Err(io::Error::other("it holds no samples"));
     };
     let listing = |ranked: &[(&u32, &TracedProcess)]| {
-        ranked
-            .iter()
-            .take(MOST_LISTED)
-            .map(|(id, it)| format!("{} ({id})", it.title()))
-            .collect::<Vec<_>>()
-            .join(", ")
+        ranked.iter().take(MOST_LISTED).map(|(id, it)| format!("{} ({id})", it.title())).join(", ")
     };
     let mut ids: BTreeSet<u32> = match wanted {
         Some("*") => {

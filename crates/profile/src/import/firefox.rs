@@ -13,7 +13,7 @@ use super::{Imported, arguments};
 use crate::layers::LayerMap;
 use crate::modules::{UNKNOWN_MODULE, function_name, kernel_module, windows_module};
 use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
-use crate::threads::{PhaseSplitter, ThreadTimes};
+use crate::threads::ThreadTimes;
 
 const LARGEST_BYTES: u64 = 1 << 30;
 /// The limit on a stack's depth. It also ends the walk of a damaged stack that is its own caller.
@@ -128,13 +128,8 @@ impl Samples {
 impl Tables {
     /// samply writes `12.1` for a second process with the id 12.
     fn id(&self) -> u32 {
-        self.pid
-            .to_string()
-            .trim_matches('"')
-            .split('.')
-            .next()
-            .and_then(|it| it.parse().ok())
-            .unwrap_or(u32::MAX)
+        let text = self.pid.to_string();
+        text.trim_matches('"').split('.').next().and_then(|it| it.parse().ok()).unwrap_or(u32::MAX)
     }
 }
 
@@ -204,11 +199,9 @@ impl FirefoxProfile {
                             .filter(|it| times.is_rdma_module(&it.0))
                             .map(|it| usize::from(it.2))
                     };
-                    sides
-                        .entry(function)
-                        .or_insert_with(side)
-                        .iter()
-                        .for_each(|&side| process.rdma_frames[side] += count);
+                    if let Some(side) = *sides.entry(function).or_insert_with(side) {
+                        process.rdma_frames[side] += count;
+                    }
                 }
             }
         }
@@ -226,23 +219,20 @@ pub(super) fn read(
     process: Option<&str>,
     keeps_arguments: bool,
 ) -> io::Result<Imported> {
-    let profile: FirefoxProfile =
-        serde_json::from_reader(input.take(LARGEST_BYTES)).map_err(|error| {
-            io::Error::other(match error.is_eof() {
-                true => "its JSON is cut short, or over 1 GiB".to_owned(),
-                false => format!(
-                    "it is JSON, and no Firefox profile that can be read: {}",
-                    error.to_string().chars().take(200).collect::<String>()
-                ),
-            })
-        })?;
+    let unreadable = |error: serde_json::Error| {
+        let why: String = error.to_string().chars().take(200).collect();
+        io::Error::other(match error.is_eof() {
+            true => "its JSON is cut short, or over 1 GiB".to_owned(),
+            false => format!("it is JSON, and no Firefox profile that can be read: {why}"),
+        })
+    };
+    let json = input.take(LARGEST_BYTES);
+    let profile: FirefoxProfile = serde_json::from_reader(json).map_err(unreadable)?;
     let is_of_time =
         |thread: &Tables| thread.samples.weight_type.as_deref().is_none_or(|it| it == "samples");
     let sample_ns = (profile.meta.interval * 1e6) as u64;
-    if profile.meta.product == "rdmalens"
-        || !profile.threads.iter().all(is_of_time)
-        || sample_ns == 0
-    {
+    let is_ours = profile.meta.product == "rdmalens";
+    if is_ours || !profile.threads.iter().all(is_of_time) || sample_ns == 0 {
         return Err(io::Error::other("its weights are not samples of time, as samply's are"));
     }
     let mut times = StackTimes::new(map);
@@ -252,9 +242,7 @@ pub(super) fn read(
     let has_cpu_times = chosen()
         .flat_map(|it| it.samples.cpu_delta.iter().flatten())
         .any(|it| it.is_some_and(|it| it > 0.0));
-    let (mut threads, phases): (ThreadTimes, PhaseSplitter) =
-        (ThreadTimes::default(), Box::new(|span| [0, span.end - span.start]));
-    let mut is_unnamed = true;
+    let (mut threads, mut is_unnamed) = (ThreadTimes::default(), true);
     for (thread, tid) in chosen().zip(1..) {
         let (samples, mut known) = (&thread.samples, BTreeMap::<usize, Option<FrameId>>::new());
         for index in 0..samples.stack.len() {
@@ -265,11 +253,8 @@ pub(super) fn read(
                     Some(times.frame(&module, name, is_kernel))
                 })
             };
-            let stack: Vec<FrameId> = profile
-                .functions(thread, at(&samples.stack, index))
-                .into_iter()
-                .filter_map(&mut frame)
-                .collect();
+            let functions = profile.functions(thread, at(&samples.stack, index));
+            let stack: Vec<FrameId> = functions.into_iter().filter_map(&mut frame).collect();
             let ns = (samples.weight(index) * sample_ns as f64) as u64;
             let cpu_ns = if has_cpu_times { samples.cpu_ns(index, ns) } else { ns };
             if cpu_ns > 0 {
@@ -278,16 +263,12 @@ pub(super) fn read(
             }
             if cpu_ns < ns && choice.ids.is_some() {
                 let stack = times.stack(TimeKind::of(Time::Wait), &stack);
-                threads.slept(
-                    tid,
-                    stack,
-                    [0, ns - cpu_ns],
-                    !samples.used_no_cpu(index) || index == 0,
-                );
+                let wakes = !samples.used_no_cpu(index) || index == 0;
+                threads.slept(tid, stack, [0, ns - cpu_ns], wakes);
             }
         }
     }
-    threads.finish(0, &phases, &mut times);
+    threads.finish(0, &mut times);
     let spans = chosen().filter_map(|it| it.samples.span());
     let (first, last) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
     let unnamed = is_unnamed

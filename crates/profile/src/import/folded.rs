@@ -8,27 +8,14 @@ use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
 
 /// For frames that name no module: how each library's functions begin. No kernel function begins
 /// so.
-const LIBRARIES: [(&str, &[&str]); 7] = [
-    ("libibverbs", &["ibv_"]),
-    (
-        "librdmacm",
-        &["rdma_get_cm_event", "rdma_ack_cm_event", "rdma_create_ep", "rdma_get_request"],
-    ),
-    (
-        "libmlx5",
-        &[
-            "mlx5_poll_cq",
-            "mlx5_post_",
-            "mlx5_send_wr_",
-            "mlx5_start_poll",
-            "mlx5_next_poll",
-            "mlx5dv_",
-        ],
-    ),
-    ("libmpi", &["MPI_", "PMPI_", "MPIR_", "MPID", "ompi_", "opal_", "mca_"]),
-    ("libucp", &["ucp_", "uct_", "ucc_"]),
-    ("libfabric", &["ofi_", "vrb_", "rxm_"]),
-    ("libnccl", &["nccl"]),
+const LIBRARIES: [(&str, &str); 7] = [
+    ("libibverbs", "ibv_"),
+    ("librdmacm", "rdma_get_cm_event rdma_ack_cm_event rdma_create_ep rdma_get_request"),
+    ("libmlx5", "mlx5_poll_cq mlx5_post_ mlx5_send_wr_ mlx5_start_poll mlx5_next_poll mlx5dv_"),
+    ("libmpi", "MPI_ PMPI_ MPIR_ MPID ompi_ opal_ mca_"),
+    ("libucp", "ucp_ uct_ ucc_"),
+    ("libfabric", "ofi_ vrb_ rxm_"),
+    ("libnccl", "nccl"),
 ];
 
 pub(super) fn is_stack(line: &str) -> bool {
@@ -69,7 +56,7 @@ fn frame(name: &str, times: &mut StackTimes) -> FrameId {
     else {
         // Without a module, only the function's name can show where it belongs.
         let is_of =
-            |starts: &[&str]| starts.iter().any(|it| name.trim_start_matches('_').starts_with(it));
+            |starts: &str| starts.split(' ').any(|it| name.trim_start_matches('_').starts_with(it));
         if let Some((library, _)) = LIBRARIES.iter().find(|(_, starts)| !is_marked && is_of(starts))
         {
             return times.frame(library, name, false);
@@ -92,22 +79,15 @@ impl LineReader for Folded {
             &*if self.keeps_arguments { stack.into() } else { arguments::out_of_stack(stack) };
         let ours = stack.split_once(';').filter(|(_, rest)| rest.ends_with(']'));
         let ours = ours.and_then(|(time, rest)| Some((time.parse::<Time>().ok()?, rest)));
-        let frames: Vec<FrameId> = ours
-            .map_or(stack, |(_, rest)| rest)
-            .rsplit(';')
-            .map(|name| frame(name, times))
-            .collect();
+        let names = ours.map_or(stack, |(_, rest)| rest).rsplit(';');
+        let frames: Vec<FrameId> = names.map(|name| frame(name, times)).collect();
         match ours {
             Some((time, _)) => {
                 times.add_stack(TimeKind::of(time), &frames, [0, count.saturating_mul(1000)])
             }
             None => {
-                let before = times.samples;
-                times.sample(
-                    SampleScope::Everything,
-                    &frames,
-                    [0, count.saturating_mul(self.sample_ns)],
-                );
+                let (before, ns) = (times.samples, count.saturating_mul(self.sample_ns));
+                times.sample(SampleScope::Everything, &frames, [0, ns]);
                 times.samples = before.saturating_add((times.samples - before) * count);
             }
         }

@@ -147,11 +147,8 @@ fn read_text(
     while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
         number += 1;
         ends_in_break = bytes.ends_with(b"\n");
-        for line in lossy_without_colours(&bytes)
-            .trim_end()
-            .split('\r')
-            .filter(|line| !line.starts_with('#'))
-        {
+        let text = lossy_without_colours(&bytes);
+        for line in text.trim_end().split('\r').filter(|line| !line.starts_with('#')) {
             if reader.is_none() && perf_script::is_header(line) {
                 reader = Some(Box::new(perf_script::Script::new(sample_ns)));
             } else if reader.is_none() && folded::is_stack(line) {

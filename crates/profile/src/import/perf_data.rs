@@ -9,7 +9,7 @@ use linux_perf_event_reader::{EventRecord, PerfEventType, SamplingPolicy, Softwa
 use super::{Imported, untimed};
 use crate::layers::LayerMap;
 use crate::records::{self, KernelSymbols, RecordConverter, SampleStream};
-use crate::stack_times::{SampleScope, StackTimes};
+use crate::stack_times::SampleScope;
 
 const HEADER_BYTES: usize = 104;
 const PIPE_HEADER_BYTES: u8 = 16;
@@ -114,13 +114,8 @@ pub(super) fn read(
     let events: Vec<_> = perf_file.event_attributes().iter().map(|event| event.attr).collect();
     let chosen = events.iter().position(|event| is_timed(&event.type_)).unwrap_or(0);
     let counts_events = |event: &PerfEventType| {
-        !is_timed(event)
-            && matches!(
-                event,
-                PerfEventType::Software(_)
-                    | PerfEventType::Tracepoint(_)
-                    | PerfEventType::HwCache(..)
-            )
+        use PerfEventType::{HwCache, Software, Tracepoint};
+        !is_timed(event) && matches!(event, Software(_) | Tracepoint(_) | HwCache(..))
     };
     if events.get(chosen).is_some_and(|event| counts_events(&event.type_)) {
         let name = perf_file.event_attributes()[chosen].name();
@@ -132,11 +127,7 @@ pub(super) fn read(
         SamplingPolicy::NoSampling => None,
     });
     let sample_ns = known_ns.unwrap_or(default_ns);
-    let mut converter = RecordConverter::new(
-        StackTimes::new(map),
-        Box::new(|span| [0, span.end - span.start]),
-        false,
-    );
+    let mut converter = RecordConverter::new(map, false);
     let mut cut_short = (!is_whole)
         .then(|| "it ends early: perf was killed, or the copy is incomplete or damaged".to_owned());
     let (mut first, mut last, mut has_symbols) = (None, 0, false);
@@ -169,10 +160,8 @@ pub(super) fn read(
                     && map.path.as_slice().starts_with(b"[kernel.kallsyms]") =>
             {
                 let (symbols, path) = (KernelSymbols::of_this_machine(), map.path.as_slice());
-                has_symbols = symbols.has_at(
-                    &String::from_utf8_lossy(&path["[kernel.kallsyms]".len()..]),
-                    map.page_offset,
-                );
+                let name = String::from_utf8_lossy(&path["[kernel.kallsyms]".len()..]);
+                has_symbols = symbols.has_at(&name, map.page_offset);
                 if has_symbols {
                     converter.use_symbols(Arc::new(symbols));
                 }

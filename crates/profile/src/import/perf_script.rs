@@ -20,6 +20,7 @@ pub(super) fn is_header(line: &str) -> bool {
     HEADER.is_match(line)
 }
 
+#[derive(Default)]
 pub(super) struct Script {
     default_ns: u64,
     /// The first event in the file. Others are skipped, since their samples cover the same time
@@ -34,14 +35,7 @@ pub(super) struct Script {
 
 impl Script {
     pub fn new(default_ns: u64) -> Self {
-        Self {
-            default_ns,
-            event: None,
-            ns: None,
-            stack: Vec::new(),
-            facts: TextFacts::default(),
-            first_seconds: None,
-        }
+        Self { default_ns, ..Self::default() }
     }
 
     fn close(&mut self, times: &mut StackTimes) {
@@ -93,10 +87,8 @@ impl LineReader for Script {
         if *self.event.get_or_insert_with(|| event.to_owned()) != event {
             return true;
         }
-        let period = header
-            .name("period")
-            .filter(|_| event.contains("-clock"))
-            .and_then(|it| it.as_str().parse().ok());
+        let period = header.name("period").filter(|_| event.contains("-clock"));
+        let period = period.and_then(|it| it.as_str().parse().ok());
         self.facts.sample_ns = period.unwrap_or(0);
         self.ns = Some(period.unwrap_or(self.default_ns));
         let seconds = header["time"].parse().unwrap_or(0.0);
@@ -109,12 +101,10 @@ impl LineReader for Script {
         let ends_in_mid_stack = self.ns.is_some() && self.stack.is_empty();
         self.close(times);
         let counts_events = |event: &&String| {
-            let is_tracepoint =
-                ["sched:", "syscalls:", "irq:", "probe:"].iter().any(|it| event.starts_with(it));
-            is_tracepoint
-                || ["faults", "switches", "migrations", "misses"]
-                    .iter()
-                    .any(|it| event.contains(it))
+            let tracepoints = ["sched:", "syscalls:", "irq:", "probe:"];
+            let counts = ["faults", "switches", "migrations", "misses"];
+            tracepoints.iter().any(|it| event.starts_with(it))
+                || counts.iter().any(|it| event.contains(it))
         };
         let not_of_time =
             self.event.iter().find(counts_events).map(|it| it.trim_end_matches(':').to_owned());

@@ -5,6 +5,9 @@
 mod attribution;
 mod pattern;
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 pub(crate) use attribution::{Attribution, attribute, split_at_interrupt};
 use itertools::Itertools;
 use model::profile::Layer;
@@ -52,7 +55,7 @@ struct MapLine {
 /// default is the built-in map.
 #[derive(Clone)]
 pub struct LayerMap {
-    lines: Vec<MapLine>,
+    lines: Cow<'static, [MapLine]>,
 }
 
 /// All that the map says about one frame. The numbers are indexes of lines, for [`LayerMap::name`].
@@ -95,8 +98,11 @@ impl FrameClass {
 
 impl Default for LayerMap {
     fn default() -> Self {
-        let text = concat!(include_str!("layers.txt"), include_str!("windows.txt"));
-        Self { lines: parse(text).expect("the built-in map is tested") }
+        static BUILT_IN: LazyLock<Vec<MapLine>> = LazyLock::new(|| {
+            parse(concat!(include_str!("layers.txt"), include_str!("windows.txt")))
+                .expect("it is tested")
+        });
+        Self { lines: Cow::Borrowed(&BUILT_IN) }
     }
 }
 
@@ -104,9 +110,7 @@ impl LayerMap {
     /// The built-in map with a user's lines ahead of it, so that theirs win. An error names the
     /// line.
     pub fn extended(text: &str) -> Result<Self, String> {
-        let mut lines = parse(text)?;
-        lines.append(&mut Self::default().lines);
-        Ok(Self { lines })
+        Ok(Self { lines: [parse(text)?, Self::default().lines.into_owned()].concat().into() })
     }
 
     pub(crate) fn name(&self, line: usize) -> &str {
@@ -131,11 +135,8 @@ impl LayerMap {
             _ => false,
         });
         let of_module = |kind: LineKind| {
-            self.lines.iter().position(|line| {
-                line.kind == kind
-                    && !is_kernel
-                    && line.patterns.iter().any(|it| it.is_exactly(module))
-            })
+            let is_named = |line: &MapLine| line.patterns.iter().any(|it| it.is_exactly(module));
+            self.lines.iter().position(|line| line.kind == kind && !is_kernel && is_named(line))
         };
         FrameClass {
             layer: placing.and_then(|line| Layer::named(&line.name)),
@@ -152,13 +153,10 @@ impl LayerMap {
 }
 
 fn parse(text: &str) -> Result<Vec<MapLine>, String> {
+    use LineKind::{BuiltIn, Function, Module, Shared};
     let mut lines = Vec::new();
-    for (line, number) in text
-        .lines()
-        .map(str::trim)
-        .zip(1..)
-        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
-    {
+    let numbered = text.lines().map(str::trim).zip(1..);
+    for (line, number) in numbered.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
         let flaw = |what: String| Err(format!("line {number}: {what}"));
         let [kind, name, patterns] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
             return flaw(
@@ -168,10 +166,7 @@ fn parse(text: &str) -> Result<Vec<MapLine>, String> {
         let Ok(kind) = kind.parse() else {
             return flaw(format!("the kinds are {}", LineKind::VARIANTS.join(", ")));
         };
-        let names_layer = matches!(
-            kind,
-            LineKind::Function | LineKind::Module | LineKind::Shared | LineKind::BuiltIn
-        );
+        let names_layer = matches!(kind, Function | Module | Shared | BuiltIn);
         if names_layer && Layer::named(name).is_none() {
             return flaw(format!("the layers are {}", Layer::ALL.iter().join(", ")));
         }

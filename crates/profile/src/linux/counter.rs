@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -41,18 +41,12 @@ impl CallCounter {
             place.is_absolute()
                 && !place.as_os_str().as_bytes().iter().any(|byte| b": ".contains(byte))
         };
-        places
-            .filter(is_plain)
-            .find_map(|place| {
-                let log =
-                    |error: &_| log::debug!("cannot preload from {}: {error}", place.display());
-                Self::within(&place).inspect_err(log).ok()
-            })
-            .ok_or_else(|| {
-                io::Error::other(
-                    "no folder for temporary files may be written and run from; set TMPDIR to one",
-                )
-            })
+        let try_in = |place: PathBuf| {
+            let log = |error: &_| log::debug!("cannot preload from {}: {error}", place.display());
+            Self::within(&place).inspect_err(log).ok()
+        };
+        let none = "no folder for temporary files may be written and run from; set TMPDIR to one";
+        places.filter(is_plain).find_map(try_in).ok_or_else(|| io::Error::other(none))
     }
 
     fn within(place: &Path) -> io::Result<Self> {
@@ -71,21 +65,14 @@ impl CallCounter {
 
     /// Sets the environment of `command`. Whatever the user preloads is kept, after our library.
     pub fn attach(&self, command: &mut Command) {
-        let ahead_of = |ours: &OsStr, variable| {
+        let mut prepend = |variable, ours: &OsStr| {
             let theirs = std::env::var_os(variable).filter(|value| !value.is_empty());
-            [Some(ours.to_owned()), theirs]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<OsString>>()
-                .join(OsStr::new(":"))
+            let values: Vec<_> = [ours].into_iter().chain(theirs.as_deref()).collect();
+            command.env(variable, values.join(OsStr::new(":")));
         };
-        command.env(
-            "LD_PRELOAD",
-            ahead_of(self.folder.path().join(LIBRARY).as_os_str(), "LD_PRELOAD"),
-        );
+        prepend("LD_PRELOAD", self.folder.path().join(LIBRARY).as_os_str());
         // AddressSanitizer refuses to start unless it is loaded first.
-        command
-            .env("ASAN_OPTIONS", ahead_of(OsStr::new("verify_asan_link_order=0"), "ASAN_OPTIONS"));
+        prepend("ASAN_OPTIONS", OsStr::new("verify_asan_link_order=0"));
         command.env(OsStr::from_bytes(VARIABLE.to_bytes()), self.folder.path().join(COUNTERS));
     }
 
@@ -200,20 +187,14 @@ impl AllThreads<'_> {
             / self.sum(|it| &it.in_flight_weight).max(1) as f64;
         let class = |bits: usize| {
             let count = self.sum(|it| &it.by_size[bits]);
-            Some(SizeClass {
-                mean_bytes: self.sum(|it| &it.bytes_by_size[bits]).checked_div(count)?,
-                count,
-            })
+            let mean_bytes = self.sum(|it| &it.bytes_by_size[bits]).checked_div(count)?;
+            Some(SizeClass { mean_bytes, count })
         };
         let operations = PostedOperation::ALL.iter().map(|&operation| {
             (operation.to_string(), self.sum(|it| &it.by_operation[operation as usize]))
         });
-        let device: Vec<u8> = shared
-            .device
-            .iter()
-            .map(|letter| letter.load(Relaxed))
-            .take_while(|&letter| letter != 0)
-            .collect();
+        let letters = shared.device.iter().map(|letter| letter.load(Relaxed));
+        let device: Vec<u8> = letters.take_while(|&letter| letter != 0).collect();
         Some(Traffic {
             device: String::from_utf8(device).ok().filter(|name| !name.is_empty()),
             qp_type: [QpType::Rc, QpType::Uc, QpType::Ud]

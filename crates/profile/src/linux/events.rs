@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use linux_perf_event_reader::{Endianness, PerfEventAttr, RecordParseInfo};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::*;
-use perf_event_open_sys::ioctls;
+use perf_event_open_sys::{ioctls, perf_event_open};
 
 use crate::records::{REGISTERS, SampleStream};
 use crate::stack_times::SampleScope;
@@ -46,13 +46,8 @@ impl PerfEvent {
         };
         let follows_program = matches!(scope, SampleScope::Program | SampleScope::ProgramAlone);
         (attr.config, attr.sample_period) = (config.into(), period);
-        attr.sample_type = u64::from(
-            PERF_SAMPLE_IDENTIFIER
-                | PERF_SAMPLE_IP
-                | PERF_SAMPLE_TID
-                | PERF_SAMPLE_TIME
-                | PERF_SAMPLE_CALLCHAIN,
-        );
+        let origin = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+        attr.sample_type = u64::from(origin | PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN);
         if stack_bytes > 0 {
             attr.sample_type |= u64::from(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
             (attr.sample_regs_user, attr.sample_stack_user) = (REGISTERS, stack_bytes);
@@ -99,15 +94,7 @@ impl PerfEvent {
     /// `tid` is -1 for all threads on that CPU.
     pub fn open(mut self, tid: i32, cpu: i32) -> io::Result<OpenEvent> {
         // SAFETY: the attributes are initialised, and say their own size.
-        let fd = unsafe {
-            perf_event_open_sys::perf_event_open(
-                &mut self.0,
-                tid,
-                cpu,
-                -1,
-                PERF_FLAG_FD_CLOEXEC.into(),
-            )
-        };
+        let fd = unsafe { perf_event_open(&mut self.0, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into()) };
         checked(fd)?;
         // SAFETY: it is a new descriptor that nothing else owns.
         let owned = unsafe { OwnedFd::from_raw_fd(fd) };

@@ -14,7 +14,7 @@ mod unsampled;
 pub use access::PerfAccess;
 pub use program::{keep_childrens_statuses, was_ignored};
 pub use record::{record_command, record_machine, record_process};
-pub use sampler::{SampleTarget, Sampler, SamplerOptions, SteadyTime};
+pub use sampler::{SampleTarget, Sampler, SamplerOptions};
 
 /// Reads CLOCK_MONOTONIC, which is also the clock of the samples and of the preloaded library.
 pub fn now_ns() -> u64 {

@@ -15,9 +15,10 @@ use model::recording::{Recording, RecordingProblem};
 use super::access::PerfAccess;
 use super::counter::CallCounter;
 use super::program::Supervisor;
-use super::sampler::{SampleTarget, Sampler, SamplerOptions, SteadyTime};
+use super::sampler::{SampleTarget, Sampler, SamplerOptions};
 use super::{now_ns, processes, unsampled};
 use crate::request::{ProfileSettings, not_started, wait};
+use crate::threads::SteadyTime;
 
 /// Runs the command in `words` and records it. Also returns its exit status, as a shell gives it.
 ///
@@ -39,10 +40,10 @@ pub fn record_command(
     };
     counter.iter().for_each(|counter| counter.attach(&mut command));
     // The steady run begins with the first post. If calls are not counted, it is the whole run.
-    let shared = counter.clone();
-    let steady_ns: SteadyTime = Box::new(move |span| {
-        let first_ns = shared.as_ref().map_or(Some(0), |counter| counter.first_post_ns());
-        first_ns.map_or(0, |first_ns| span.end.saturating_sub(span.start.max(first_ns)))
+    let steady_ns = counter.clone().map(|counter| -> SteadyTime {
+        Box::new(move |span| {
+            counter.first_post_ns().map_or(0, |ns| span.end.saturating_sub(span.start.max(ns)))
+        })
     });
     let machine = this_machine();
     let recorder = Recorder::start(SampleTarget::Command, settings, &machine, steady_ns);
@@ -92,7 +93,7 @@ pub fn record_process(
     processes::cpu_ns(pid)?;
     let name = processes::program_name(pid).map(|it| format!(" ({it})")).unwrap_or_default();
     let (machine, target) = (this_machine(), SampleTarget::Process(pid));
-    let recorder = Recorder::start(target, settings, &machine, all_steady());
+    let recorder = Recorder::start(target, settings, &machine, None);
     let (access, before) = (recorder.access, processes::cpu_ns(pid).unwrap_or_default());
     let mut after = before;
     wait(time, interrupt, || processes::cpu_ns(pid).map(|now| after = now).is_some());
@@ -115,18 +116,13 @@ pub fn record_machine(
         return RecordingProblem::MachineRefused(why).into();
     }
     let machine = this_machine();
-    let recorder = Recorder::start(SampleTarget::Machine, settings, &machine, all_steady());
+    let recorder = Recorder::start(SampleTarget::Machine, settings, &machine, None);
     if recorder.sampler.is_none() {
         return RecordingProblem::MachineRefused(recorder.missing.concat()).into();
     }
     wait(time, interrupt, || true);
     let part = recorder.finish("the whole machine".into(), None);
     Recording { part: Some(part), ports: machine.ports, problems: Vec::new() }
-}
-
-/// What was running before the recording began has no start-up to tell apart.
-fn all_steady() -> SteadyTime {
-    Box::new(|span| span.end - span.start)
 }
 
 /// A profile needs no RDMA device, so a failure to list them is not an error.
@@ -152,7 +148,7 @@ impl<'a> Recorder<'a> {
         target: SampleTarget,
         settings: ProfileSettings,
         machine: &'a Machine,
-        steady_ns: SteadyTime,
+        steady_ns: Option<SteadyTime>,
     ) -> Self {
         let ProfileSettings { sample_ns, map, rank, .. } = settings;
         let (mut access, ports) =

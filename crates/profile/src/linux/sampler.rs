@@ -2,7 +2,7 @@
 //! records, so that no samples are lost while a large library is being opened.
 
 use std::io;
-use std::ops::Range;
+
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,7 +19,8 @@ use super::events::{OpenEvent, PerfEvent, Ring};
 use super::{now_ns, online_cpus, processes};
 use crate::layers::LayerMap;
 use crate::records::{KernelSymbols, RecordConverter, SampleStream};
-use crate::stack_times::{SampleScope, StackTimes};
+use crate::stack_times::SampleScope;
+use crate::threads::{PhaseSplitter, SteadyTime};
 
 /// A record reaches its ring within this long after its time stamp.
 const SETTLING_NS: u64 = 5_000_000;
@@ -59,12 +60,9 @@ pub struct SamplerOptions {
     pub map: LayerMap,
     /// Whether to look for RDMA work in kernel workers and interrupts, if `access` allows it.
     pub wants_outside: bool,
-    /// Tells start-up from the steady run.
-    pub steady_ns: SteadyTime,
+    /// Tells start-up from the steady run. With `None`, the whole recording is steady.
+    pub steady_ns: Option<SteadyTime>,
 }
-
-/// Says how much of a span of [`now_ns`] belongs to the steady run. It must not exceed the span.
-pub type SteadyTime = Box<dyn Fn(Range<u64>) -> u64 + Send>;
 
 /// What the rings held at `taken_ns`.
 struct Batch {
@@ -111,14 +109,9 @@ impl Sampler {
     /// Starts sampling. Returns `None` if `options.access` allows nothing. An error is a sentence
     /// for [`Part::missing`].
     pub fn start(options: SamplerOptions) -> Result<Option<Self>, String> {
-        log::debug!(
-            "sampling {:?} every {} ns, with access to {:?}",
-            options.target,
-            options.sample_ns,
-            options.access
-        );
-        let is_allowed = options.access > PerfAccess::Nothing;
-        is_allowed.then(|| Self::spawn(options)).transpose().map_err(no_samples)
+        let SamplerOptions { target, access, sample_ns, .. } = options;
+        log::debug!("sampling {target:?} every {sample_ns} ns, with access to {access:?}");
+        (access > PerfAccess::Nothing).then(|| Self::spawn(options)).transpose().map_err(no_samples)
     }
 
     fn spawn(options: SamplerOptions) -> io::Result<Self> {
@@ -182,13 +175,10 @@ fn record(
     let mut events = OpenEvents::open(&options, caller, has_outside)?;
     let streams = std::mem::take(&mut events.streams);
     let SamplerOptions { target, access, sample_ns, map, steady_ns, .. } = options;
-    let phases = Box::new(move |span: Range<u64>| {
-        let (all, steady) = (span.end - span.start, steady_ns(span));
-        [all - steady, steady]
-    });
-    let mut converter = RecordConverter::new(StackTimes::new(map), phases, true);
+    let mut converter = RecordConverter::new(map, true);
+    converter.threads.phases = PhaseSplitter(steady_ns);
     converter.use_symbols(symbols);
-    converter.allow_unsampled(sample_ns * online_cpus().len() as u64);
+    converter.threads.most_unsampled_ns = sample_ns * online_cpus().len() as u64;
     if let SampleTarget::Process(pid) = target {
         processes::add_running(pid, &mut converter);
     }

@@ -30,21 +30,14 @@ pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, syste
     if access >= PerfAccess::Kernel {
         return;
     }
-    let mut more = vec![LayerTime::of(Layer::Unknown, Time::Cpu, "in the kernel", system_ns)];
-    more.extend(
-        (access == PerfAccess::Nothing)
-            .then(|| LayerTime::of(Layer::Unknown, Time::Cpu, "in user space", user_ns)),
-    );
+    let unknown = |reason, ns| LayerTime::of(Layer::Unknown, Time::Cpu, reason, ns);
+    let mut more = vec![unknown("in the kernel", system_ns)];
+    more.extend((access == PerfAccess::Nothing).then(|| unknown("in user space", user_ns)));
     // Each thread starts a sampling period of its own, so brief ones may get no sample at all.
     let sampled_ns: u64 = part.layers.iter().map(|layer| layer.cpu_ns).sum();
     let missed_ns = user_ns.saturating_sub(sampled_ns);
     if access == PerfAccess::UserSpace && missed_ns > (user_ns / 4).max(LEAST_MISSED_NS) {
-        more.push(LayerTime::of(
-            Layer::Unknown,
-            Time::Cpu,
-            "threads too brief to sample",
-            missed_ns,
-        ));
+        more.push(unknown("threads too brief to sample", missed_ns));
     }
     let blocking = [
         (CountedCall::IbvGetCqEvent, Layer::Libibverbs, Reason::Completion),
@@ -52,7 +45,11 @@ pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, syste
     ];
     for (call, layer, reason) in blocking {
         let in_call_ns = part.calls.as_ref().map_or(0, |calls| calls.of(&[call]).1);
-        let ns = if part.has_waits { take_unknown_wait(part, in_call_ns) } else { in_call_ns };
+        let ns = if part.has_waits {
+            take_unknown_wait(part, in_call_ns).unwrap_or(0)
+        } else {
+            in_call_ns
+        };
         more.push(LayerTime::of(layer, Time::Wait, reason.name(), ns));
     }
     part.layers = sum(part.layers.iter().chain(&more));
@@ -61,16 +58,11 @@ pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, syste
 }
 
 /// Removes up to `most_ns` from the waits that have no reason, and returns how much it removed.
-fn take_unknown_wait(part: &mut Part, most_ns: u64) -> u64 {
-    let Some(unknown) = part.layers.iter_mut().find(|it| it.name == Layer::Unknown.name()) else {
-        return 0;
-    };
-    let Some(share) = unknown.reasons.iter_mut().find(|it| it.is_wait_for(&[Reason::NotKnown]))
-    else {
-        return 0;
-    };
+fn take_unknown_wait(part: &mut Part, most_ns: u64) -> Option<u64> {
+    let unknown = part.layers.iter_mut().find(|it| it.name == Layer::Unknown.name())?;
+    let share = unknown.reasons.iter_mut().find(|it| it.is_wait_for(&[Reason::NotKnown]))?;
     let ns = share.ns.min(most_ns);
     share.ns -= ns;
     unknown.wait_ns -= ns;
-    ns
+    Some(ns)
 }

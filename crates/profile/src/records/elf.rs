@@ -51,20 +51,14 @@ impl Elf {
         let section = |name| {
             let section = elf.section_by_name(name)?;
             let bytes = Bytes(file.clone(), within(section.data().ok()?)?);
-            Some(Section {
-                addresses: section.address()..section.address().checked_add(section.size())?,
-                bytes,
-            })
+            let addresses = section.address()..section.address().checked_add(section.size())?;
+            Some(Section { addresses, bytes })
         };
-        let code = elf
-            .symbols()
-            .chain(elf.dynamic_symbols())
-            .filter(|it| it.kind() == SymbolKind::Text && it.size() > 0);
+        let symbols = elf.symbols().chain(elf.dynamic_symbols());
+        let code = symbols.filter(|it| it.kind() == SymbolKind::Text && it.size() > 0);
         let function = |it: object::Symbol<'_, '_>| {
-            Some((
-                it.address()..it.address().checked_add(it.size())?,
-                within(it.name_bytes().ok()?)?,
-            ))
+            let name = within(it.name_bytes().ok()?)?;
+            Some((it.address()..it.address().checked_add(it.size())?, name))
         };
         let mut functions: Vec<_> = code.filter_map(function).collect();
         // Of several names for one function, the shortest is usually the public one. The exception
@@ -130,11 +124,8 @@ impl Elf {
     }
 
     fn symbol(&self, address: u64) -> Option<&(Range<u64>, Range<usize>)> {
-        let index = self
-            .functions
-            .partition_point(|(addresses, _)| addresses.start <= address)
-            .checked_sub(1)?;
-        Some(&self.functions[index]).filter(|(addresses, _)| addresses.contains(&address))
+        let after = self.functions.partition_point(|(addresses, _)| addresses.start <= address);
+        self.functions[..after].last().filter(|(addresses, _)| addresses.contains(&address))
     }
 
     /// The demangled name of the function at `start`, or its address if it has no symbol.

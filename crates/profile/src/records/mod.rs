@@ -19,9 +19,10 @@ use linux_perf_event_reader::{
 use model::profile::Part;
 pub(crate) use user::REGISTERS;
 
+use crate::layers::LayerMap;
 use crate::modules::{UNKNOWN_MODULE, kernel_module};
 use crate::stack_times::{FrameId, SampleScope, StackTimes};
-use crate::threads::{PhaseSplitter, ThreadTimes};
+use crate::threads::ThreadTimes;
 
 /// What the samples of one perf event stand for.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +33,15 @@ pub(crate) enum SampleStream {
     Switches,
 }
 
+impl SampleStream {
+    /// Whether it samples the CPU time of the program's own threads, and no others.
+    pub fn is_programs_cpu(self) -> bool {
+        matches!(self, Self::Cpu { scope: SampleScope::Program | SampleScope::ProgramAlone, .. })
+    }
+}
+
 /// Follows the processes and threads in a stream of perf records, and adds up their stacks.
+#[derive(Default)]
 pub(crate) struct RecordConverter {
     pub times: StackTimes,
     pub lost: u64,
@@ -47,8 +56,8 @@ pub(crate) struct RecordConverter {
     /// later.
     pub lacks_symbols: bool,
     spaces: user::AddressSpaces,
-    threads: ThreadTimes,
-    phases: PhaseSplitter,
+    pub threads: ThreadTimes,
+
     /// Reused from sample to sample, to save an allocation.
     stack: Vec<FrameId>,
 }
@@ -67,34 +76,15 @@ pub(crate) fn parse<'a>(raw: &RawEventRecord<'a>) -> Option<EventRecord<'a>> {
 }
 
 impl RecordConverter {
-    pub fn new(times: StackTimes, phases: PhaseSplitter, is_live: bool) -> Self {
-        let (kernel, modules, kernel_frames, threads, stack) = Default::default();
+    /// `is_live` says that the processes run on this machine now, so that /proc describes them.
+    pub fn new(map: LayerMap, is_live: bool) -> Self {
         let spaces = user::AddressSpaces::new(is_live);
-        Self {
-            times,
-            lost: 0,
-            is_throttled: false,
-            kernel,
-            modules,
-            kernel_frames,
-            lacks_symbols: false,
-            spaces,
-            threads,
-            phases,
-            stack,
-        }
+        Self { times: StackTimes::new(map), spaces, ..Self::default() }
     }
 
     pub fn use_symbols(&mut self, kernel: Arc<KernelSymbols>) {
         (self.kernel, self.lacks_symbols) = (kernel, false);
         self.kernel_frames.clear();
-    }
-
-    /// Sets how long one thread can run without a sample: the sampling period times the number of
-    /// CPUs.
-    #[cfg(target_os = "linux")]
-    pub fn allow_unsampled(&mut self, ns: u64) {
-        self.threads.most_unsampled_ns = ns;
     }
 
     /// Reads a running process's mappings now, in case it ends before its first sample is seen.
@@ -106,12 +96,10 @@ impl RecordConverter {
     /// Notes a thread that was asleep before the recording began. Each frame is a module and a
     /// function.
     pub fn asleep(&mut self, tid: i32, since: u64, frames: &[(&str, &str)]) {
-        let stack: Vec<_> = frames
-            .iter()
-            .map(|(module, function)| self.times.frame(module, function, true))
-            .collect();
+        let frame = |&(module, function): &(&str, &str)| self.times.frame(module, function, true);
+        let stack: Vec<_> = frames.iter().map(frame).collect();
         self.threads.leaving(tid, &stack);
-        self.threads.left(tid, since, false, &self.phases, &mut self.times);
+        self.threads.left(tid, since, false, &mut self.times);
     }
 
     /// Takes the next record, in the order of time. A damaged record is counted as lost.
@@ -125,14 +113,8 @@ impl RecordConverter {
             EventRecord::Mmap2(map) if map.protection & 4 != 0 => {
                 let inode =
                     if let Mmap2FileId::InodeAndVersion(id) = &map.file_id { id.inode } else { 0 };
-                self.mapped(
-                    map.pid,
-                    map.address,
-                    map.length,
-                    map.page_offset,
-                    &text(&map.path),
-                    inode,
-                );
+                let path = text(&map.path);
+                self.mapped(map.pid, map.address, map.length, map.page_offset, &path, inode);
             }
             EventRecord::Comm(comm) if comm.is_execve => self.spaces.executed(comm.pid),
             EventRecord::Fork(fork) if fork.pid != fork.ppid => {
@@ -140,19 +122,11 @@ impl RecordConverter {
             }
             EventRecord::Fork(fork) => self.spaces.started_thread(fork.pid, fork.tid),
             EventRecord::Exit(exit) => {
-                self.threads.exited(exit.tid, exit.timestamp, &self.phases, &mut self.times);
+                self.threads.exited(exit.tid, exit.timestamp, &mut self.times);
                 self.spaces.exited(exit.pid, exit.tid);
             }
             // The clock of a whole CPU is also throttled while that CPU idles, which loses nothing.
-            EventRecord::Throttle(_) => {
-                self.is_throttled |= matches!(
-                    stream,
-                    SampleStream::Cpu {
-                        scope: SampleScope::Program | SampleScope::ProgramAlone,
-                        ..
-                    }
-                )
-            }
+            EventRecord::Throttle(_) => self.is_throttled |= stream.is_programs_cpu(),
             EventRecord::Lost(lost) => {
                 self.lost = self.lost.saturating_add(lost.count);
                 self.threads.forget_sleeps();
@@ -160,25 +134,14 @@ impl RecordConverter {
             EventRecord::ContextSwitch(switch)
                 if !matches!(stream, SampleStream::Cpu { scope: SampleScope::Everything, .. }) =>
             {
-                let Some((tid, at)) =
-                    raw.common_data().ok().and_then(|common| common.tid.zip(common.timestamp))
-                else {
+                let common = raw.common_data().ok();
+                let Some((tid, at)) = common.and_then(|it| it.tid.zip(it.timestamp)) else {
                     return;
                 };
-                match switch {
-                    ContextSwitchRecord::In { .. } => {
-                        self.threads.resumed(tid, at, &self.phases, &mut self.times)
-                    }
-                    ContextSwitchRecord::Out { preempted, .. } => {
-                        self.threads.left(
-                            tid,
-                            at,
-                            preempted == TaskWasPreempted::Yes,
-                            &self.phases,
-                            &mut self.times,
-                        );
-                    }
-                }
+                let ContextSwitchRecord::Out { preempted, .. } = switch else {
+                    return self.threads.resumed(tid, at, &mut self.times);
+                };
+                self.threads.left(tid, at, preempted == TaskWasPreempted::Yes, &mut self.times);
             }
             _ => {}
         }
@@ -216,13 +179,8 @@ impl RecordConverter {
         }
         if let (Some(registers), Some((copy, length))) = (&sample.user_regs, &sample.user_stack) {
             let copy = copy.as_slice();
-            self.spaces.unwind(
-                pid,
-                registers,
-                &copy[..copy.len().min(*length as usize)],
-                &mut self.times,
-                &mut stack,
-            );
+            let copy = &copy[..copy.len().min(*length as usize)];
+            self.spaces.unwind(pid, registers, copy, &mut self.times, &mut stack);
         }
         match stream {
             SampleStream::Switches => {
@@ -231,8 +189,9 @@ impl RecordConverter {
             }
             SampleStream::Cpu { scope, ns } => {
                 let at = sample.timestamp.unwrap_or(0);
-                let ns = (self.phases)(at..at.saturating_add(1)).map(|is_in| is_in * ns);
-                if matches!(scope, SampleScope::Program | SampleScope::ProgramAlone) {
+                let ns =
+                    self.threads.phases.split(at..at.saturating_add(1)).map(|is_in| is_in * ns);
+                if stream.is_programs_cpu() {
                     self.threads.sampled(tid, ns);
                 }
                 self.times.sample(scope, &stack, ns);
@@ -243,10 +202,8 @@ impl RecordConverter {
 
     fn kernel_frame(&mut self, address: u64) -> FrameId {
         if let Some((start, module, function)) = self.kernel.find(address) {
-            return *self
-                .kernel_frames
-                .entry(start)
-                .or_insert_with(|| self.times.frame(module, function, true));
+            let frame = || self.times.frame(module, function, true);
+            return *self.kernel_frames.entry(start).or_insert_with(frame);
         }
         self.lacks_symbols = true;
         let holds = |(addresses, name): &&(Range<u64>, String)| {
@@ -257,7 +214,7 @@ impl RecordConverter {
     }
 
     pub fn finish(mut self, at: u64, keeps_startup: bool) -> Part {
-        self.threads.finish(at, &self.phases, &mut self.times);
+        self.threads.finish(at, &mut self.times);
         let mut part = self.times.finish(keeps_startup);
         part.missing.extend(self.is_throttled.then(|| {
             "CPU time is missing: the kernel held sampling back. Lower --rate, or raise the sysctl kernel.perf_event_max_sample_rate".to_owned()

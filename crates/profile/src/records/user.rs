@@ -69,11 +69,8 @@ struct AddressSpace {
 
 impl AddressSpace {
     fn find(&mut self, address: u64) -> Option<&Mapping> {
-        let (_, mapping) = self
-            .mappings
-            .range_mut(..=address)
-            .next_back()
-            .filter(|(_, it)| it.addresses.contains(&address))?;
+        let below = self.mappings.range_mut(..=address).next_back();
+        let (_, mapping) = below.filter(|(_, it)| it.addresses.contains(&address))?;
         mapping.bias.get_or_insert_with(|| {
             let elf = mapping.binary.elf()?;
             let bias = elf.bias(&mapping.addresses, mapping.offset)?;
@@ -84,6 +81,7 @@ impl AddressSpace {
     }
 }
 
+#[derive(Default)]
 pub(super) struct AddressSpaces {
     /// Whether the processes are running on this machine now.
     is_live: bool,
@@ -97,8 +95,7 @@ pub(super) struct AddressSpaces {
 
 impl AddressSpaces {
     pub fn new(is_live: bool) -> Self {
-        let (by_pid, threads, binaries, frames, cache) = Default::default();
-        Self { is_live, by_pid, threads, binaries, frames, cache }
+        Self { is_live, ..Self::default() }
     }
 
     pub fn mapped(&mut self, pid: i32, addresses: Range<u64>, offset: u64, path: &str, inode: u64) {
@@ -112,12 +109,8 @@ impl AddressSpaces {
             };
             let in_root =
                 if self.is_live { format!("/proc/{pid}/root{path}") } else { String::new() };
-            Rc::new(Binary {
-                number,
-                name: name.to_owned(),
-                paths: [in_root, path.to_owned()],
-                elf: OnceCell::new(),
-            })
+            let paths = [in_root, path.to_owned()];
+            Rc::new(Binary { number, name: name.to_owned(), paths, elf: OnceCell::new() })
         });
         let space = self.by_pid.entry(pid).or_default();
         let replaced: Vec<u64> =
@@ -126,10 +119,8 @@ impl AddressSpaces {
             space.mappings.remove(&start);
             space.unwinder.remove_module(start);
         }
-        space.mappings.insert(
-            addresses.start,
-            Mapping { addresses, offset, binary: binary.clone(), bias: None },
-        );
+        let mapping = Mapping { addresses, offset, binary: binary.clone(), bias: None };
+        space.mappings.insert(mapping.addresses.start, mapping);
     }
 
     pub fn forked(&mut self, parent: i32, child: i32) {
@@ -185,12 +176,9 @@ impl AddressSpaces {
     ) {
         let Some((ip, sp, mut registers)) = registers(sampled) else { return };
         let mut read = |address: u64| {
-            let rest = address
-                .checked_sub(sp)
-                .and_then(|offset| copy.get(usize::try_from(offset).ok()?..));
-            rest.and_then(|rest| rest.first_chunk())
-                .map(|bytes| u64::from_ne_bytes(*bytes))
-                .ok_or(())
+            let offset = address.checked_sub(sp).and_then(|offset| usize::try_from(offset).ok());
+            let bytes = offset.and_then(|offset| copy.get(offset..)?.first_chunk());
+            bytes.map(|bytes| u64::from_ne_bytes(*bytes)).ok_or(())
         };
         let mut address = framehop::FrameAddress::from_instruction_pointer(ip);
         for depth in 0..DEEPEST {
@@ -199,12 +187,8 @@ impl AddressSpaces {
                 None if depth == 0 => return stack.push(times.frame(UNKNOWN_MODULE, "", false)),
                 None => return,
             }
-            let caller = self.by_pid[&pid].unwinder.unwind_frame(
-                address,
-                &mut registers,
-                &mut self.cache,
-                &mut read,
-            );
+            let unwinder = &self.by_pid[&pid].unwinder;
+            let caller = unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read);
             match caller.ok().flatten().and_then(framehop::FrameAddress::from_return_address) {
                 Some(caller) => address = caller,
                 None => return,
@@ -216,10 +200,8 @@ impl AddressSpaces {
     pub fn frame(&mut self, pid: i32, address: u64, times: &mut StackTimes) -> Option<FrameId> {
         self.adopt(pid);
         let Mapping { binary, bias, .. } = self.by_pid.get_mut(&pid)?.find(address)?;
-        let start = binary
-            .elf()
-            .zip(bias.flatten())
-            .and_then(|(elf, bias)| elf.function_start(address.wrapping_sub(bias)));
+        let loaded = binary.elf().zip(bias.flatten());
+        let start = loaded.and_then(|(elf, bias)| elf.function_start(address.wrapping_sub(bias)));
         Some(*self.frames.entry((binary.number, start)).or_insert_with(|| {
             let name = binary.elf().zip(start).map(|(elf, start)| elf.name(start));
             times.frame(&binary.name, &name.unwrap_or_default(), false)
@@ -234,10 +216,6 @@ fn executable_mapping(line: &str) -> Option<(Range<u64>, u64, u64, &str)> {
     let mut words = line.splitn(6, ' ');
     let ((start, end), rights) = (words.next()?.split_once('-')?, words.next()?);
     let (offset, inode) = (hex(words.next()?)?, words.nth(1)?.parse().ok()?);
-    rights.contains('x').then_some((
-        hex(start)?..hex(end)?,
-        offset,
-        inode,
-        words.next().unwrap_or_default().trim(),
-    ))
+    let path = words.next().unwrap_or_default().trim();
+    rights.contains('x').then_some((hex(start)?..hex(end)?, offset, inode, path))
 }

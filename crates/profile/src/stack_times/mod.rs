@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use model::profile::{self, Layer, LayerTime, Part, Reason, Share, Stack, Time};
 
-use crate::layers::{self, FrameClass, LayerMap, Mark};
+use crate::layers::{Attribution, FrameClass, LayerMap, Mark, attribute, split_at_interrupt};
 use crate::modules::KERNEL;
 
 /// After this many stacks, a new one is cut down to its leaf and the frame that decides its layer.
@@ -34,10 +34,18 @@ impl TimeKind {
     pub const fn of(time: Time) -> Self {
         Self { time, reason: None }
     }
+
+    pub fn waiting(reason: Reason) -> Self {
+        Self { time: Time::Wait, reason: Some(reason.name()) }
+    }
 }
 
 /// An amount during start-up, and the amount in the steady run.
 pub(crate) type ByPhase = [u64; 2];
+
+pub(crate) fn plus(sum: ByPhase, more: ByPhase) -> ByPhase {
+    [0, 1].map(|phase| sum[phase].saturating_add(more[phase]))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct StackId(u32);
@@ -59,6 +67,7 @@ pub(crate) enum SampleScope {
 }
 
 /// The time of each distinct stack in one recording.
+#[derive(Default)]
 pub(crate) struct StackTimes {
     map: LayerMap,
     frames: Vec<(profile::Frame, FrameClass)>,
@@ -72,8 +81,7 @@ pub(crate) struct StackTimes {
 
 impl StackTimes {
     pub fn new(map: LayerMap) -> Self {
-        let (frames, frame_ids, stack_ids, ns_by_stack) = Default::default();
-        Self { map, frames, frame_ids, stack_ids, ns_by_stack, depth: 0, samples: 0 }
+        Self { map, ..Self::default() }
     }
 
     /// Finds or adds a frame.
@@ -85,12 +93,10 @@ impl StackTimes {
             key.0.truncate(if self.frames.len() < 2 * MOST_FRAMES { key.0.len() } else { 0 });
         }
         *self.frame_ids.entry(key).or_insert_with_key(|(module, function, _)| {
-            let classes = self.map.classify(module, function, is_kernel);
-            let layer = layers::attribute(&[classes], Time::Cpu, &self.map).layer.to_string();
-            self.frames.push((
-                profile::Frame { function: function.clone(), module: module.clone(), layer },
-                classes,
-            ));
+            let class = self.map.classify(module, function, is_kernel);
+            let layer = attribute(&[class], Time::Cpu, &self.map).layer.to_string();
+            let (function, module) = (function.clone(), module.clone());
+            self.frames.push((profile::Frame { function, module, layer }, class));
             self.frames.len() as FrameId - 1
         })
     }
@@ -98,10 +104,10 @@ impl StackTimes {
     /// Whether the map knows `function` as the kernel's. It serves files that do not mark kernel
     /// frames.
     pub fn is_known_kernel_function(&self, function: &str) -> bool {
-        let classes = self.map.classify(KERNEL, function, true);
+        let class = self.map.classify(KERNEL, function, true);
         // Programs and librdmacm have functions that begin `rdma_` and `ib_` too.
-        let is_placed = classes.layer.is_some() && !function.starts_with("rdma_");
-        is_placed || classes.mark.is_some() || classes.leaf_reason.is_some()
+        let is_placed = class.layer.is_some() && !function.starts_with("rdma_");
+        is_placed || class.mark.is_some() || class.leaf_reason.is_some()
     }
 
     /// Whether `module` is the kernel's, for files that do not say. A library has a dot in its
@@ -121,7 +127,7 @@ impl StackTimes {
     /// names.
     pub fn interrupt_owner(&self, stack: &[FrameId], is_idle: bool) -> Option<&str> {
         let classes = self.classes(stack);
-        let own = Some(layers::split_at_interrupt(&classes)).filter(|&it| it > 0);
+        let own = Some(split_at_interrupt(&classes)).filter(|&it| it > 0);
         let own = own.or(is_idle.then_some(stack.len()))?;
         let outermost = classes[..own].iter().rposition(|frame| frame.layer.is_some())?;
         Some(&self.frames[stack[outermost] as usize].0.module)
@@ -136,12 +142,10 @@ impl StackTimes {
         let mut key = (kind, Box::from(stack));
         let is_full = self.ns_by_stack.len() >= MOST_STACKS || self.depth >= MOST_DEPTH;
         if is_full && !self.stack_ids.contains_key(&key) {
-            let classes = self.classes(stack);
-            let nearest = classes
-                .iter()
-                .position(|frame| frame.is_rdma() || frame.layer == Some(Layer::Network));
-            key.1 =
-                stack.first().into_iter().chain(nearest.map(|at| &stack[at])).copied().collect();
+            let decides =
+                |frame: &FrameClass| frame.is_rdma() || frame.layer == Some(Layer::Network);
+            let nearest = self.classes(stack).iter().position(decides).map(|at| &stack[at]);
+            key.1 = stack.first().into_iter().chain(nearest).copied().collect();
         }
         *self.stack_ids.entry(key).or_insert_with_key(|(_, frames)| {
             self.depth += frames.len();
@@ -151,8 +155,7 @@ impl StackTimes {
     }
 
     pub fn add(&mut self, StackId(id): StackId, ns: ByPhase) {
-        let times = &mut self.ns_by_stack[id as usize];
-        *times = [0, 1].map(|phase| times[phase].saturating_add(ns[phase]));
+        self.ns_by_stack[id as usize] = plus(self.ns_by_stack[id as usize], ns);
     }
 
     pub fn add_stack(&mut self, kind: TimeKind, stack: &[FrameId], ns: ByPhase) {
@@ -164,12 +167,12 @@ impl StackTimes {
     /// it interrupted: for the program, it is a wait.
     pub fn sample(&mut self, scope: SampleScope, stack: &[FrameId], ns: ByPhase) {
         let classes = self.classes(stack);
-        let interrupt = layers::split_at_interrupt(&classes);
+        let interrupt = split_at_interrupt(&classes);
         let has = |mark| classes.iter().any(|frame| frame.mark == Some(mark));
         let is_kernels = scope == SampleScope::Kernel || has(Mark::KernelThread) || has(Mark::Idle);
         let own = if interrupt > 0 { interrupt } else { stack.len() };
         let is_rdma = || {
-            let layer = layers::attribute(&classes[..own], Time::Cpu, &self.map).layer;
+            let layer = attribute(&classes[..own], Time::Cpu, &self.map).layer;
             // An adapter's interrupt begins in the same code for Ethernet and for RDMA.
             let is_only_shared =
                 interrupt > 0 && classes[..own].iter().all(|it| !it.is_rdma() || it.is_shared);
@@ -185,11 +188,7 @@ impl StackTimes {
             SampleScope::Everything if is_outside || (has(Mark::Idle) && interrupt == 0) => return,
             SampleScope::Everything => self.add_stack(TimeKind::of(Time::Cpu), &stack[..own], ns),
             _ if interrupt == 0 => self.add_stack(TimeKind::of(Time::Cpu), stack, ns),
-            _ => self.add_stack(
-                TimeKind { time: Time::Wait, reason: Some(Reason::Interrupts.name()) },
-                &stack[interrupt..],
-                ns,
-            ),
+            _ => self.add_stack(TimeKind::waiting(Reason::Interrupts), &stack[interrupt..], ns),
         }
         self.samples = self.samples.saturating_add(1);
     }
@@ -203,59 +202,37 @@ impl StackTimes {
             let [startup, steady] = self.ns_by_stack[*id as usize];
             let ns = [if keeps_startup { startup } else { 0 }, steady];
             let (classes, whole) = (self.classes(stack), ns[0].saturating_add(ns[1]));
-            let mut attribution = layers::attribute(&classes, kind.time, &self.map);
-            if let Some(reason) = kind.reason {
-                // The stack of a preempted thread ends in the scheduler's frames, which are
-                // skipped.
-                let first = classes
-                    .iter()
-                    .position(|frame| frame.is_rdma() || !frame.is_kernel)
-                    .unwrap_or(0);
-                attribution = layers::Attribution {
-                    reason,
-                    ..layers::attribute(&classes[first..], Time::Cpu, &self.map)
-                };
-            }
-            if whole == 0 || attribution.reason == Reason::Idle.name() {
+            // The stack of a preempted thread ends in the scheduler's frames, which are skipped.
+            let first = classes.iter().position(|frame| frame.is_rdma() || !frame.is_kernel);
+            let own = &classes[kind.reason.and(first).unwrap_or(0)..];
+            let Attribution { layer, reason } = attribute(own, kind.time, &self.map);
+            let reason = kind.reason.unwrap_or(reason);
+            if whole == 0 || reason == Reason::Idle.name() {
                 continue;
             }
             let leaf = stack.first().copied().filter(|_| kind.time != Time::Wait);
-            let sums =
-                leaves.entry((attribution.layer, kind.time, attribution.reason, leaf)).or_default();
-            *sums = [0, 1].map(|phase| sums[phase].saturating_add(ns[phase]));
-            if let Some(rule) = classes
-                .iter()
-                .rev()
-                .find_map(|frame| frame.activity)
-                .filter(|_| kind.time != Time::Outside)
-            {
-                let sum = part.activity_ns.entry(self.map.name(rule).to_owned()).or_default();
+            let sums = leaves.entry((layer, kind.time, reason, leaf)).or_default();
+            *sums = plus(*sums, ns);
+            let activity = classes.iter().rev().find_map(|frame| frame.activity);
+            if let Some(line) = activity.filter(|_| kind.time != Time::Outside) {
+                let sum = part.activity_ns.entry(self.map.name(line).to_owned()).or_default();
                 *sum = sum.saturating_add(whole);
             }
             let frames = stack.iter().rev().copied().collect();
             part.stacks.push(Stack {
                 time: kind.time,
-                layer: attribution.layer.to_string(),
+                layer: layer.to_string(),
                 ns: whole,
                 frames,
             });
         }
         let layers_of = |ns: &dyn Fn(ByPhase) -> u64| {
-            let layer = |(&(layer, time, reason, leaf), &split): (
-                &(Layer, Time, &str, Option<FrameId>),
-                &ByPhase,
-            )| {
-                let function = |leaf: FrameId| Share {
-                    time,
-                    name: title(&self.frames[leaf as usize].0),
-                    ns: ns(split),
-                };
-                LayerTime {
-                    functions: leaf.map(function).into_iter().collect(),
-                    ..LayerTime::of(layer, time, reason, ns(split))
-                }
-            };
-            profile::sum(leaves.iter().map(layer).collect::<Vec<_>>().iter())
+            let each = leaves.iter().map(|(&(layer, time, reason, leaf), &split)| {
+                let (name, ns) = (leaf.map(|leaf| title(&self.frames[leaf as usize].0)), ns(split));
+                let functions = Vec::from_iter(name.map(|name| Share { time, name, ns }));
+                LayerTime { functions, ..LayerTime::of(layer, time, reason, ns) }
+            });
+            profile::sum(each.collect::<Vec<_>>().iter())
         };
         part.layers = layers_of(&|[startup, steady]| startup.saturating_add(steady));
         let phase = |index: usize| {
@@ -296,12 +273,8 @@ pub fn trim(part: &mut Part, most: usize) {
             });
         }
     }
-    part.stacks.extend(rest.into_iter().map(|((time, layer), ns)| Stack {
-        time,
-        layer,
-        ns,
-        frames: Vec::new(),
-    }));
+    let folded = |((time, layer), ns)| Stack { time, layer, ns, frames: Vec::new() };
+    part.stacks.extend(rest.into_iter().map(folded));
 }
 
 #[cfg(test)]

@@ -38,13 +38,9 @@ impl KernelTrace {
         let folder = tempfile::Builder::new().prefix("rdmalens-").tempdir().map_err(|error| {
             XperfFailure::Other(format!("cannot make a folder for the trace in TEMP: {error}"))
         })?;
-        run(xperf
-            .detached()
-            .args(EVENTS)
-            .args(BUFFERS)
-            .arg("-f")
-            .arg(folder.path().join(UNMERGED)))
-        .map_err(|failed| failed.into_start_failure())?;
+        let mut start = xperf.detached();
+        start.args(EVENTS).args(BUFFERS).arg("-f").arg(folder.path().join(UNMERGED));
+        run(&mut start).map_err(|failed| failed.into_start_failure())?;
         let folder_name =
             folder.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
         let trace = Self { logger: Logger { xperf, folder_name, is_running: true }, folder };
@@ -141,18 +137,8 @@ impl StoppedTrace {
         let mut xperf = self.xperf.command();
         xperf.arg("-i").arg(trace).arg("-o").arg(&text);
         // Without -tle and -tti, one event that is lost or out of order fails the whole export.
-        let losses = write(
-            xperf.args([
-                "-symbols",
-                "-quiet",
-                "-tle",
-                "-tti",
-                "-a",
-                "dumper",
-                "-stacktimeshifting",
-            ]),
-            &text,
-        )?;
+        let flags = "-symbols -quiet -tle -tti -a dumper -stacktimeshifting";
+        let losses = write(xperf.args(flags.split(' ')), &text)?;
         if self.losses.is_empty() {
             self.losses = losses;
         }

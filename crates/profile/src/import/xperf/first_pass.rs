@@ -47,13 +47,11 @@ impl FirstPass {
                 let process = self.note_thread(thread);
                 process.samples = process.samples.saturating_add(count);
                 self.note_frame(thread.tid, location, times);
-                let gap = self
-                    .last_samples
-                    .insert(cpu, at)
-                    .map(|last| at.saturating_sub(last) / count.max(1));
-                gap.filter(|it| (1..=LONGEST_US).contains(it))
-                    .into_iter()
-                    .for_each(|it| *self.gaps.entry(it).or_default() += 1);
+                let last = self.last_samples.insert(cpu, at);
+                let gap = last.map_or(0, |last| at.saturating_sub(last) / count.max(1));
+                if (1..=LONGEST_US).contains(&gap) {
+                    *self.gaps.entry(gap).or_default() += 1;
+                }
             }
             XperfRow::Frame { tid, location, .. } => {
                 self.has_stacks = true;

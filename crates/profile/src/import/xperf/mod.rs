@@ -24,7 +24,7 @@ use super::source::TraceFile;
 use crate::layers::LayerMap;
 use crate::modules::{UNKNOWN_MODULE, function_name, windows_module};
 use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
-use crate::threads::{PhaseSplitter, ThreadTimes};
+use crate::threads::ThreadTimes;
 
 /// How many events can wait for their stacks. The user-space half of a stack is logged when its
 /// thread returns from the kernel, so it may come long after the event.
@@ -66,13 +66,14 @@ struct PendingStack {
     is_repeat: bool,
 }
 
+#[derive(Default)]
 struct SecondPass {
     times: StackTimes,
     first_pass: FirstPass,
     choice: ProcessChoice,
     sample_ns: u64,
     threads: ThreadTimes,
-    phases: PhaseSplitter,
+
     pending: VecDeque<(EventKey, PendingEvent)>,
     stacks: HashMap<EventKey, PendingStack>,
     /// A cache, by the text in the file: each frame, and whether it is the kernel's.
@@ -100,16 +101,7 @@ pub(super) fn read(
         sample_ns: first_pass.sample_us() * 1000,
         times,
         first_pass,
-        threads: ThreadTimes::default(),
-        phases: Box::new(|span| [0, span.end - span.start]),
-        pending: VecDeque::new(),
-        stacks: HashMap::default(),
-        frames: HashMap::default(),
-        away: HashMap::default(),
-        trace_start: None,
-        trace_end: 0,
-        half_stacks: 0,
-        span: None,
+        ..SecondPass::default()
     };
     let ending = rows::read(source.text()?, line_end, |at, row| second_pass.take(at * 1000, row))?;
     Ok(Imported {
@@ -138,9 +130,9 @@ impl SecondPass {
                 stack.is_repeat |=
                     number == 1 && !stack.frames.is_empty() && (is_kernel || stack.has_user_frames);
                 stack.has_user_frames |= !is_kernel;
-                stack
-                    .frames
-                    .extend((!stack.is_repeat && stack.frames.len() < DEEPEST).then_some(frame));
+                if !stack.is_repeat && stack.frames.len() < DEEPEST {
+                    stack.frames.push(frame);
+                }
             }
             // Waits count only for a chosen program. Most of a machine's threads sleep nearly all
             // the time, and so do the kernel's.
@@ -150,27 +142,18 @@ impl SecondPass {
                 let (old, new) = (Some(old).filter(is_watched), Some(new).filter(is_watched));
                 if let Some(old) = old {
                     self.note_time(old, at);
+                    let was_preempted =
+                        matches!(old_state, "Ready" | "Standby" | "DeferredReady" | "Running");
                     match old_state {
                         "Terminated" => self.hold((at, old.tid), PendingEvent::Ended),
-                        state => {
-                            _ = self.away.insert(
-                                old.tid,
-                                (
-                                    at,
-                                    ["Ready", "Standby", "DeferredReady", "Running"]
-                                        .contains(&state),
-                                ),
-                            )
-                        }
+                        _ => _ = self.away.insert(old.tid, (at, was_preempted)),
                     }
                 }
                 if let Some(new) = new {
                     // If we did not see it leave, it left before the trace began, or that row was
                     // lost.
-                    let by_this_row = (
-                        at.saturating_sub(away.unwrap_or(0).saturating_mul(1000)).max(trace_start),
-                        false,
-                    );
+                    let away_ns = away.unwrap_or(0).saturating_mul(1000);
+                    let by_this_row = (at.saturating_sub(away_ns).max(trace_start), false);
                     let (since, was_preempted) = self.away.remove(&new.tid).unwrap_or(by_this_row);
                     [since.min(at), at].into_iter().for_each(|time| self.note_time(new, time));
                     self.hold((at, new.tid), PendingEvent::Resumed { since, was_preempted });
@@ -180,11 +163,8 @@ impl SecondPass {
                 let module = windows_module(first_pass::image(location));
                 if module.is_some_and(|it| self.first_pass.serviced.contains(&it.0)) {
                     let (frame, _) = self.frame(location, true);
-                    self.times.add_stack(
-                        TimeKind::of(Time::Outside),
-                        &[frame],
-                        [0, elapsed.saturating_mul(1000)],
-                    );
+                    let ns = [0, elapsed.saturating_mul(1000)];
+                    self.times.add_stack(TimeKind::of(Time::Outside), &[frame], ns);
                 }
             }
             _ => {}
@@ -230,25 +210,20 @@ impl SecondPass {
     fn settle_one(&mut self) {
         let Some((key @ (at, tid), event)) = self.pending.pop_front() else { return };
         let mut stack = self.stacks.remove(&key).unwrap_or_default();
-        let Self { threads, phases, times, .. } = self;
+        let Self { threads, times, .. } = self;
         match event {
             PendingEvent::Sample { pid, leaf, count } => {
                 let is_half = !stack.frames.is_empty() && !stack.has_user_frames;
                 self.half_stacks += u64::from(is_half && pid != SYSTEM && self.choice.has(pid));
-                let leaf = [leaf];
-                self.sample(
-                    pid,
-                    tid,
-                    if stack.frames.is_empty() { &leaf } else { &stack.frames },
-                    count,
-                );
+                let frames = if stack.frames.is_empty() { &[leaf][..] } else { &stack.frames };
+                self.sample(pid, tid, frames, count);
             }
             PendingEvent::Resumed { since, was_preempted } => {
                 threads.leaving(tid as i32, &stack.frames);
-                threads.left(tid as i32, since, was_preempted, phases, times);
-                threads.resumed(tid as i32, at, phases, times);
+                threads.left(tid as i32, since, was_preempted, times);
+                threads.resumed(tid as i32, at, times);
             }
-            PendingEvent::Ended => threads.exited(tid as i32, at, phases, times),
+            PendingEvent::Ended => threads.exited(tid as i32, at, times),
         }
         stack.events = stack.events.saturating_sub(1);
         if stack.events > 0 {
@@ -259,10 +234,8 @@ impl SecondPass {
     fn sample(&mut self, pid: u32, tid: u32, stack: &[FrameId], count: u64) {
         let ns = [0, self.sample_ns.saturating_mul(count)];
         // A DPC that has a row of its own must not be counted again from its samples.
-        let is_timed = self
-            .times
-            .interrupt_owner(stack, pid == IDLE)
-            .is_some_and(|it| self.first_pass.serviced.contains(it));
+        let owner = self.times.interrupt_owner(stack, pid == IDLE);
+        let is_timed = owner.is_some_and(|it| self.first_pass.serviced.contains(it));
         let scope = match (self.choice.has(pid), is_timed) {
             (true, _) if self.choice.ids.is_none() && is_timed => return,
             (true, _) if self.choice.ids.is_none() => SampleScope::Everything,
@@ -287,7 +260,7 @@ impl SecondPass {
         // A wait that outlasts the trace has no stack. It may be an idle helper thread, or a hang.
         let unended = self.away.values().map(|(since, _)| self.trace_end.saturating_sub(*since));
         let unended: Vec<u64> = unended.filter(|&ns| ns > (last - first) / 10).collect();
-        self.threads.finish(last, &self.phases, &mut self.times);
+        self.threads.finish(last, &mut self.times);
         let FirstPass { has_stacks, has_switches, has_services, has_kernel_names, .. } =
             self.first_pass;
         let missing = [

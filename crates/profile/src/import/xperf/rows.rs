@@ -76,27 +76,16 @@ impl RowKind {
 
     /// The titles of the columns that we read, in lower case and without blanks. The number says
     /// how many of them, from the first, a header must have.
-    fn columns(self) -> (&'static [&'static str], usize) {
+    fn columns(self) -> (&'static str, usize) {
         match self {
-            Self::Sample => (
-                &["timestamp", "processname(pid)", "threadid", "image!function", "cpu", "count"],
-                3,
-            ),
-            Self::Frame => (&["timestamp", "threadid", "no.", "image!function", "address"], 4),
+            Self::Sample => ("timestamp,processname(pid),threadid,image!function,cpu,count", 3),
+            Self::Frame => ("timestamp,threadid,no.,image!function,address", 4),
             Self::Switch => (
-                &[
-                    "timestamp",
-                    "newprocessname(pid)",
-                    "newtid",
-                    "oldprocessname(pid)",
-                    "oldtid",
-                    "oldstate",
-                    "tmsincelast",
-                ],
+                "timestamp,newprocessname(pid),newtid,oldprocessname(pid),oldtid,oldstate,tmsincelast",
                 5,
             ),
-            Self::Service => (&["timestamp", "elapsedtime", "image!function"], 3),
-            Self::Start => (&["timestamp", "processname(pid)", "parentpid"], 3),
+            Self::Service => ("timestamp,elapsedtime,image!function", 3),
+            Self::Start => ("timestamp,processname(pid),parentpid", 3),
         }
     }
 }
@@ -132,7 +121,7 @@ impl RowLayout {
                 _ if title.ends_with("(pid)") => Commas::InProcess,
                 _ => Commas::None,
             };
-            (wanted.iter().position(|it| *it == title), commas)
+            (wanted.split(',').position(|it| it == title), commas)
         };
         let columns: Vec<_> = header.split(',').map(column).collect();
         let has_all = (0..needed).all(|wanted_at| columns.iter().any(|it| it.0 == Some(wanted_at)));
@@ -171,22 +160,14 @@ impl RowLayout {
         let row = match (self.kind, &cells[1..]) {
             (RowKind::Sample, &[process, tid, location, cpu, count, _]) => {
                 let count = if count.is_empty() { 1 } else { count.parse().ok()? };
-                XperfRow::Sample {
-                    thread: thread(process, tid)?,
-                    cpu: cpu.parse().unwrap_or(0),
-                    location,
-                    count,
-                }
+                let (thread, cpu) = (thread(process, tid)?, cpu.parse().unwrap_or(0));
+                XperfRow::Sample { thread, cpu, location, count }
             }
             (RowKind::Frame, &[tid, number, location, address, ..]) => {
                 let is_high = address.len() == 18 && address.starts_with("0xff");
                 let location = Some(location).filter(|it| it.contains('!'))?;
-                XperfRow::Frame {
-                    tid: tid.parse().ok()?,
-                    number: number.parse().ok()?,
-                    location,
-                    is_high,
-                }
+                let (tid, number) = (tid.parse().ok()?, number.parse().ok()?);
+                XperfRow::Frame { tid, number, location, is_high }
             }
             (RowKind::Switch, &[new, new_tid, old, old_tid, old_state, away]) => XperfRow::Switch {
                 new: thread(new, new_tid)?,
@@ -249,10 +230,8 @@ pub(super) fn read(
         let mut is_whole = !is_unended || name.is_empty();
         if is_header {
             is_header = name != "EndHeader";
-            layouts.extend(
-                RowKind::of(name)
-                    .and_then(|kind| Some((name.to_owned(), RowLayout::new(kind, rest)?))),
-            );
+            let layout = RowKind::of(name).and_then(|kind| RowLayout::new(kind, rest));
+            layouts.extend(layout.map(|layout| (name.to_owned(), layout)));
         } else if let Some(layout) = layouts.get_mut(name) {
             let last = rest.rsplit(',').next().unwrap_or_default().trim();
             is_whole |= layout.last_cells.contains(last);

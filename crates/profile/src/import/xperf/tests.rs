@@ -21,11 +21,8 @@ const KNOWN: [(&str, [u64; 3]); 5] = [
 
 fn import(bytes: impl AsRef<[u8]>, process: Option<&str>) -> std::io::Result<Imported> {
     let process = process.map(str::to_owned);
-    read(
-        "a.txt",
-        Cursor::new(bytes),
-        ProfileSettings { sample_ns: 1, process, ..Default::default() },
-    )
+    let settings = ProfileSettings { sample_ns: 1, process, ..Default::default() };
+    read("a.txt", Cursor::new(bytes), settings)
 }
 
 fn layers(part: &Part) -> Vec<(&str, [u64; 3])> {
@@ -128,14 +125,8 @@ fn a_preempted_thread_waits_for_a_cpu_and_a_faster_rate_is_seen() {
 fn a_wait_that_outlasts_the_trace_is_told_of() {
     let hung = TRACE[..TRACE.find("CSwitch, 20000").unwrap()].to_owned()
         + "DPC, 900000, 1, 0, 0x1, storport.sys!0x1\n";
-    assert!(
-        import(hung, None)
-            .unwrap()
-            .part
-            .missing
-            .concat()
-            .contains("1 thread never woke, for up to 890 ms")
-    );
+    let missing = import(hung, None).unwrap().part.missing.concat();
+    assert!(missing.contains("1 thread never woke, for up to 890 ms"));
 }
 
 #[test]

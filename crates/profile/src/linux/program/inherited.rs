@@ -37,14 +37,8 @@ extern "C" fn note() {
     // SAFETY: the calls change nothing, and write only to places of the size that they expect.
     let is_closed = unsafe {
         for signal in 1..=LAST_SIGNAL {
-            let mut action = Action::default();
-            libc::syscall(
-                libc::SYS_rt_sigaction,
-                signal,
-                null::<Action>(),
-                &raw mut action,
-                8usize,
-            );
+            let (mut action, new) = (Action::default(), null::<Action>());
+            libc::syscall(libc::SYS_rt_sigaction, signal, new, &raw mut action, 8usize);
             ignored |= u64::from(action[0] == libc::SIG_IGN) << (signal - 1);
         }
         let mask = libc::SYS_rt_sigprocmask;
