@@ -4,28 +4,32 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::check::Subject;
 use crate::connect::ConnectPlan;
 use crate::limits::Demand;
 use crate::path::DeviceRequest;
 use crate::port_list::PortList;
-use crate::transfer::TransferPlan;
+use crate::transfer::{Kind, TransferPlan};
 use crate::{PathRequest, Via};
 
-/// The control connection's TCP port.
+/// The TCP port of the control connection, unless the user gives another.
 pub const DEFAULT_PORT: u16 = 18520;
 
+/// One measurement, which the client asks the server to take part in.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "test", rename_all = "kebab-case")]
 pub enum Test {
+    /// Times the setting up of connections.
     Connect(ConnectPlan),
+    /// Measures latency or bandwidth.
     Transfer(Box<TransferPlan>),
-    /// From a newer release.
+    /// A test that only a newer release knows.
     #[serde(other)]
     Unknown,
 }
 
 impl Test {
-    /// `connect, 200 connections` or `bandwidth, write`.
+    /// A short name for logs, such as `connect, 200 connections` or `bandwidth, write`.
     pub fn title(&self) -> String {
         match self {
             Self::Connect(plan) => {
@@ -45,6 +49,16 @@ impl Test {
         }
     }
 
+    /// The part of `check` that the test belongs to.
+    pub fn subject(&self) -> Subject {
+        match self {
+            Self::Transfer(plan) if plan.kind == Kind::Latency => Subject::Latency,
+            Self::Transfer(_) => Subject::Bandwidth,
+            _ => Subject::Connect,
+        }
+    }
+
+    /// What the test holds on the server while it runs.
     pub fn demand(&self) -> Demand {
         match self {
             Self::Connect(plan) => plan.demand(),
@@ -53,7 +67,7 @@ impl Test {
         }
     }
 
-    /// How long it will take at the least.
+    /// The shortest time that the test can take.
     pub fn least_ns(&self) -> u64 {
         match self {
             Self::Connect(plan) => plan.hold_ns,
@@ -63,75 +77,80 @@ impl Test {
     }
 }
 
-/// Where a server that ssh started says it can be found.
+/// Where a server that was started for one run can be reached.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Listening {
-    /// The one that ssh came in by, if that is known.
+    /// The address that ssh came in by. If it is not known, the host's name is dialled.
     pub address: Option<IpAddr>,
+    /// The TCP port that the server got.
     pub port: u16,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A run between two ends: the server, the path and the tests. It crosses the control connection
+/// for `--from` and `cluster`, so its fields are never renamed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
-    /// With none, the client starts a server of its own.
+    /// The server. With none, the client starts a server of its own.
     pub host: Option<String>,
-    /// With `--ssh`, 0 takes a free one.
+    /// The server's TCP port. With `--ssh`, 0 asks for any free port.
     pub port: u16,
-    /// Set once ssh has started a server on `host` for this job alone.
+    /// Where the server listens, once ssh has started it on `host` for this job.
     #[serde(default)]
     pub ssh: Option<Listening>,
-    /// For advice that repeats the run: the ssh command that starts its servers, if it needs one.
+    /// The ssh command that started the servers. Advice that repeats the run needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ssh_command: Option<String>,
-    /// Likewise, the node of `--from`.
+    /// The node of `--from`, for the same advice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
-    /// The longest silence from the other end.
+    /// How long the other end may stay silent.
     pub timeout_ns: u64,
+    /// The user's overrides for the choice of the path.
     pub path: PathRequest,
+    /// They run in this order. `doctor` has none.
     pub tests: Vec<Test>,
-    /// Run the tests on each rail in turn.
+    /// Whether the tests run on each rail in turn.
     #[serde(default)]
     pub every_rail: bool,
-    /// Ports of the client to run them on in turn, rails or not.
+    /// Ports of the client on which the tests run in turn, whether or not they are rails.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub named_ports: Vec<DeviceRequest>,
     /// Rails of the client to leave out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub excluded_ports: Vec<DeviceRequest>,
-    /// Run the latency and bandwidth tests over TCP too, on the same path.
+    /// Whether latency and bandwidth are measured over TCP too. Only `check` does that.
     #[serde(default)]
     pub beside_tcp: bool,
-    /// Begin with what `doctor` does.
+    /// Whether the run begins with a snapshot of each end, as `doctor` takes it.
     #[serde(default)]
     pub examine: bool,
-    /// Profile both ends of every test.
+    /// Whether both ends of every test are profiled.
     #[serde(default)]
     pub profile: bool,
 }
 
 impl Job {
-    /// A heartbeat needs this long to be relied on; and a server does not wait longer than this
-    /// for a client that has vanished.
+    /// The allowed range of `--timeout`. Heartbeats are not reliable over a shorter time, and a
+    /// server should not wait longer for a client that has vanished.
     pub const TIMEOUT_NS: std::ops::RangeInclusive<u64> = 100_000_000..=600_000_000_000;
 
-    /// `check` profiles only bandwidth, since a sample would lengthen the round trip that it fell in.
+    /// Whether `test` is profiled. Unless the user asks, `check` profiles only bandwidth, since
+    /// taking a sample makes a round trip longer.
     pub fn profiles(&self, test: &Test) -> bool {
-        let is_bandwidth =
-            matches!(test, Test::Transfer(plan) if plan.kind == crate::transfer::Kind::Bandwidth);
-        self.profile || (self.beside_tcp && is_bandwidth)
+        self.profile || (self.is_check() && test.subject() == Subject::Bandwidth)
     }
 
+    /// Whether the command is `check`, which goes on after a test has failed.
     pub fn is_check(&self) -> bool {
         self.beside_tcp
     }
 
-    /// `doctor` examines, and measures nothing.
+    /// Whether the command is `doctor`, which examines the ends and measures nothing.
     pub fn is_doctor(&self) -> bool {
         self.examine && self.tests.is_empty()
     }
 
-    /// Takes what `--device` said. One name alone is one path.
+    /// Applies `--device`. A single name asks for one path, and not for a list of ports.
     pub fn with_ports(mut self, list: PortList) -> Self {
         let PortList { every_rail, mut named, excluded } = list;
         if !every_rail && named.len() == 1 {
@@ -145,14 +164,15 @@ impl Job {
         self.every_rail || !self.named_ports.is_empty()
     }
 
-    /// `check` covers every rail unless it is told which ports to take, or to measure sockets.
+    /// Whether every rail is measured. `check` does that by default, unless the user names ports or
+    /// asks for sockets.
     pub fn starts_from_rails(&self) -> bool {
-        let PathRequest { via, client, server, .. } = &self.path;
-        let is_left_open =
-            client.device.is_none() && server.device.is_none() && self.named_ports.is_empty();
-        self.every_rail || (self.is_check() && is_left_open && via.is_none_or(Via::is_rdma))
+        let is_left_open = !self.path.names_a_device() && self.named_ports.is_empty();
+        self.every_rail
+            || (self.is_check() && is_left_open && self.path.via.is_none_or(Via::is_rdma))
     }
 
+    /// Refuses flags that do not fit together. The error is a message for the user.
     pub fn validate(&self) -> Result<(), String> {
         if self.is_doctor()
             && self.host.is_none()

@@ -53,6 +53,7 @@ pub mod rails;
 pub mod readiness;
 pub mod recording;
 pub mod report;
+pub mod run_record;
 #[cfg(test)]
 mod schema;
 pub mod serve_flags;

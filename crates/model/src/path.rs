@@ -1,4 +1,4 @@
-//! The way between the two ends: what the user asked for, and what was chosen.
+//! The path between the two ends: what the user asked for, and what was chosen.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -10,10 +10,17 @@ use crate::Fault;
 use crate::machine::{Address, Gid, LinkKind, Pkey, PortName};
 
 named_enum! {
-    pub enum Role { Client, Server }
+    /// One of the two ends of a run. As a number, it indexes arrays that hold a value for each end.
+    pub enum Role {
+        /// The end that dials, and drives the tests.
+        Client,
+        /// The end that waits for clients.
+        Server,
+    }
 }
 
 impl Role {
+    /// The role of the opposite end.
     pub fn other(self) -> Self {
         match self {
             Self::Client => Self::Server,
@@ -23,20 +30,28 @@ impl Role {
 }
 
 named_enum! {
+    /// The way in which a test connects and sends, as `--via` names it.
     pub enum Via {
+        /// Verbs, with queue pairs that rdma_cm connects.
         Cm,
+        /// Verbs, with queue pairs that we connect by hand.
         Verbs,
+        /// uDAPL, through libdat2.
         Dapl,
+        /// TCP sockets.
         Tcp,
+        /// UDP sockets.
         Udp,
     }
 }
 
 impl Via {
+    /// False for sockets.
     pub fn is_rdma(self) -> bool {
         !matches!(self, Self::Tcp | Self::Udp)
     }
 
+    /// The name as it is written in a sentence.
     pub fn title(self) -> &'static str {
         match self {
             Self::Cm => "rdma_cm",
@@ -49,23 +64,35 @@ impl Via {
 }
 
 named_enum! {
-    pub enum QpType { Rc, Uc, Ud }
+    /// The transport service of a queue pair.
+    pub enum QpType {
+        /// Reliable connection.
+        Rc,
+        /// Unreliable connection.
+        Uc,
+        /// Unreliable datagram.
+        Ud,
+    }
 }
 
 impl QpType {
+    /// The name in capitals, as it is written in a sentence.
     pub fn title(self) -> String {
         self.name().to_ascii_uppercase()
     }
 }
 
-/// `mlx5_0` or `mlx5_0:2`.
+/// A device or one of its ports as the user names it: `mlx5_0` or `mlx5_0:2`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DeviceRequest {
+    /// The kernel's name for the device.
     pub device: String,
+    /// It counts from 1. With none, any port of the device matches.
     pub port: Option<u8>,
 }
 
 impl DeviceRequest {
+    /// Whether `name` is this port, or a port of this device.
     pub fn matches(&self, name: &PortName) -> bool {
         self.device == name.device && self.port.is_none_or(|port| port == name.port)
     }
@@ -102,36 +129,53 @@ impl FromStr for DeviceRequest {
     }
 }
 
+/// The user's overrides for one end of the path.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct EndRequest {
+    /// From `--device` or `--peer-device`.
     pub device: Option<DeviceRequest>,
+    /// From `--gid-index` or `--peer-gid-index`.
     pub gid_index: Option<u8>,
 }
 
-/// The user's overrides. Whatever is `None` is chosen for them.
+/// The user's overrides for the path. Whatever is `None` is chosen for them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PathRequest {
+    /// `None` is `--via auto`.
     pub via: Option<Via>,
+    /// The overrides for this end.
     pub client: EndRequest,
+    /// The overrides for the other end.
     pub server: EndRequest,
+    /// The partition. Its membership bit is ignored.
     pub pkey: Option<u16>,
+    /// The settings that both ends share.
     pub service: Service,
 }
 
-/// How packets are to be sent. Whatever is `None` is left to the stack.
+/// How packets are sent. Whatever is `None` is left to the RDMA stack.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Service {
+    /// The path MTU.
     pub mtu_bytes: Option<u32>,
+    /// The service level.
     pub sl: Option<u8>,
+    /// The traffic class, which holds the DSCP on RoCE v2.
     pub tclass: Option<u8>,
 }
 
 impl PathRequest {
+    /// The overrides for the end that has `role`.
     pub fn end(&self, role: Role) -> &EndRequest {
         match role {
             Role::Client => &self.client,
             Role::Server => &self.server,
         }
+    }
+
+    /// Whether the user named a port at either end.
+    pub fn names_a_device(&self) -> bool {
+        self.client.device.is_some() || self.server.device.is_some()
     }
 
     /// Refuses overrides that the transport would silently ignore.
@@ -153,45 +197,71 @@ impl PathRequest {
         }
     }
 
-    /// Whether it names something that only RDMA has, so that TCP would not be what was meant.
+    /// Whether it asks for something that only RDMA has, so that falling back to TCP would be
+    /// wrong.
     pub fn needs_rdma(&self) -> bool {
         self.via.is_some_and(Via::is_rdma) || *self != Self { via: self.via, ..Self::default() }
     }
 }
 
-/// One end of a path. Sockets have no port, and InfiniBand without IPoIB has no address.
+/// One end of a path.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PathEnd {
+    /// Absent on a path over sockets.
     pub rdma: Option<RdmaEnd>,
+    /// Absent on InfiniBand without IPoIB, and for a RoCE GID that has no IP address.
     pub address: Option<Address>,
 }
 
+/// Writes the end for `-v`, such as `mlx5_0 port 1, GID 3, 192.0.2.1`.
+impl fmt::Display for PathEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.rdma.as_ref().map(|end| end.name.to_string());
+        let gid =
+            self.rdma.as_ref().and_then(|end| Some(format!("GID {}", end.gid.as_ref()?.index)));
+        let address = self.address.as_ref().map(|address| address.ip.to_string());
+        f.write_str(&[port, gid, address].into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// What a queue pair needs to know of the port at one end of a path.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RdmaEnd {
+    /// The device and the number of its port.
     #[serde(flatten)]
     pub name: PortName,
+    /// The link layer.
     pub kind: LinkKind,
+    /// It has a meaning only on InfiniBand.
     pub lid: u16,
-    /// Absent on InfiniBand unless asked for: within a subnet, packets carry no GRH.
+    /// Absent if packets carry no global route header, as is usual within an InfiniBand subnet.
     pub gid: Option<Gid>,
+    /// The port's entry for the partition of the path.
     pub pkey: Pkey,
 }
 
+/// The path that was chosen. The client chooses both ends, and sends it to the server with each
+/// test.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Path {
+    /// The transport. It is never `auto`.
     pub via: Via,
+    /// The client's port and address.
     pub client: PathEnd,
+    /// The server's port and address.
     pub server: PathEnd,
-    /// On RDMA the MTU is always set: the smaller of the two ports', or the user's.
+    /// On RDMA the MTU is always set. It is the user's, or else the smaller of the two ports'.
     pub service: Service,
-    /// Why this pair, in words.
+    /// Tells the user why these ports were chosen.
     pub reason: String,
-    /// Both ends are on one machine.
+    /// Whether both ends are on one machine.
     pub same_machine: bool,
+    /// The other RDMA ports of both machines.
     pub unused: Vec<UnusedPort>,
 }
 
 impl Path {
+    /// The end that has `role`.
     pub fn end(&self, role: Role) -> &PathEnd {
         match role {
             Role::Client => &self.client,
@@ -212,7 +282,7 @@ impl Path {
         }
     }
 
-    /// TCP between the same two interfaces, if they have addresses.
+    /// The path for TCP between the same two addresses. It is `None` if an end has no address.
     pub fn over_tcp(&self) -> Option<Self> {
         let end = |end: &PathEnd| Some(PathEnd { rdma: None, address: Some(end.address.clone()?) });
         let (client, server) = (end(&self.client)?, end(&self.server)?);
@@ -220,21 +290,30 @@ impl Path {
     }
 }
 
+/// An RDMA port that the run did not use.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct UnusedPort {
+    /// The end that has the port.
     pub role: Role,
+    /// The port. Its number is 0 for a device that cannot be opened.
     #[serde(flatten)]
     pub name: PortName,
+    /// The port and its state, for the user to read.
     pub description: String,
 }
 
-/// What a connected queue pair really got. rdma_cm and the subnet manager have the last word.
+/// The settings that a connected queue pair really got. rdma_cm and the subnet manager may choose
+/// others than we asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Negotiated {
+    /// Absent if packets carry no global route header.
     pub gid_index: Option<u8>,
+    /// The path MTU, if the queue pair has one.
     pub mtu_bytes: Option<u32>,
+    /// The service level.
     pub sl: u8,
+    /// The traffic class.
     pub tclass: u8,
 }
 
@@ -243,7 +322,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn devices() {
+    fn a_device_is_named_with_or_without_its_port() {
         let request = |text: &str| text.parse().map(|r: DeviceRequest| (r.device, r.port));
         assert_eq!(request("mlx5_0"), Ok(("mlx5_0".into(), None)));
         assert_eq!(request("mlx4_0:2"), Ok(("mlx4_0".into(), Some(2))));

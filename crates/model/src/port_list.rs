@@ -4,15 +4,16 @@ use std::str::FromStr;
 
 use crate::path::DeviceRequest;
 
-/// Far above the ports of any machine.
+/// The longest list that is accepted. No machine has nearly this many ports.
 const MOST_NAMES: usize = 256;
 
-/// `mlx5_0`, `mlx5_0,mlx5_1:2`, `all`, `all,mlx5_8` or `^mlx5_2,mlx5_5`.
+/// The value of `--device`, such as `mlx5_0`, `mlx5_0,mlx5_1:2`, `all`, `all,mlx5_8` or
+/// `^mlx5_2,mlx5_5`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct PortList {
-    /// Whether it starts from the rails.
+    /// Whether every rail is used, apart from those in `excluded`.
     pub every_rail: bool,
-    /// Used whether or not they are rails.
+    /// Ports that are used whether or not they are rails.
     pub named: Vec<DeviceRequest>,
     /// Rails that are left out.
     pub excluded: Vec<DeviceRequest>,

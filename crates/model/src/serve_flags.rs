@@ -1,4 +1,5 @@
-//! How a server was started, so that advice to start it again opens nothing wider than before.
+//! How a server was started. Advice to start it again repeats these flags, so that the new server is
+//! no more open than the old one.
 
 use std::net::IpAddr;
 
@@ -7,14 +8,19 @@ use serde::{Deserialize, Serialize};
 use crate::job::DEFAULT_PORT;
 use crate::limits::{Limit, Limits};
 
-/// Values and not text, since they come from a peer and go into a command.
+/// The flags of a running `serve`. They are values and not text, since they come from a peer and go
+/// into a command that the user may paste.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct ServeFlags {
+    /// With none, it listens on every address.
     pub bind: Option<IpAddr>,
-    /// The one that it got, if it asked for any free one.
+    /// The port that it really listens on, even if it asked for any free one.
     pub port: u16,
+    /// Whether it exits after one client.
     pub once: bool,
+    /// Whether it serves clients that have no key.
     pub open: bool,
+    /// The values of the `--max-` flags.
     pub limits: Limits,
 }
 
@@ -24,7 +30,7 @@ impl ServeFlags {
         Self { bind, port, once: false, open: false, limits: Limits::DEFAULT }
     }
 
-    /// With only the flags that differ from the defaults.
+    /// The command that starts such a server. It has only the flags that differ from the defaults.
     pub fn command(&self) -> String {
         let mut line = "rdmalens serve".to_owned();
         line.extend((self.port != DEFAULT_PORT).then(|| format!(" --port {}", self.port)));
@@ -51,7 +57,7 @@ fn amount(limits: &Limits, limit: Limit) -> u64 {
     }
 }
 
-/// In the largest unit that needs no rounding.
+/// Writes an amount as the flag takes it, in the largest unit that needs no rounding.
 fn exactly(limit: Limit, amount: u64) -> String {
     let units: &[(u64, &str)] = match limit {
         Limit::Memory => &[(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")],

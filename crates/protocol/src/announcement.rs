@@ -1,31 +1,39 @@
-//! The one line that the far end of `--ssh` prints, among whatever its login prints.
+//! The one line with which a server that ssh started reports back. The login may print other lines
+//! around it.
 
 use model::Fault;
 use model::job::Listening;
 use serde::{Deserialize, Serialize};
 
-/// It need not begin the line, since an rc file may leave one unfinished.
+/// Begins an announcement. It need not begin the line, since a shell's start-up file may print text
+/// with no newline.
 const MARK: &str = "@rdmalens ";
 
+/// What became of the attempt to start a server.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "kebab-case")]
 pub enum Announcement {
+    /// The server is ready for its client.
     Listening(Listening),
+    /// rdmalens started, but could not listen.
     Failed {
+        /// What stopped it.
         fault: Fault,
     },
-    /// From the shell that looked for rdmalens. `system` is what `uname -sm` says.
+    /// The script that looks for rdmalens did not find it.
     Absent {
+        /// What `uname -sm` prints there, which shows whether our binary could run.
         system: String,
     },
 }
 
 impl Announcement {
+    /// The line to print, with its newline.
     pub fn to_line(&self) -> String {
         format!("{MARK}{}\n", serde_json::to_string(self).expect("it has only text for keys"))
     }
 
-    /// `None` for any other line.
+    /// Finds an announcement in a line. It is `None` for any other line.
     pub fn parse(line: &str) -> Option<Self> {
         let after = |(at, _)| serde_json::from_str(&line[at + MARK.len()..]).ok();
         line.match_indices(MARK).find_map(after)

@@ -1,13 +1,15 @@
-//! A message on the wire: its length, its JSON, and a MAC over both and its place in the stream.
+//! A message on the wire is a frame: its length, its JSON, and a MAC. The MAC also covers the frame's
+//! sequence number, so a frame cannot be replayed or left out. Frames are not encrypted.
 
 use model::{Fault, units};
 
 use crate::key::TAG_BYTES;
 use crate::{Key, Message};
 
-/// The largest real message is a relayed report, of some tens of KiB.
+/// A longer message is refused. The largest real one is a relayed report, of some tens of KiB.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
+/// Turns the messages of one direction into frames.
 pub struct Sealer {
     key: Key,
     sequence: u64,
@@ -18,10 +20,13 @@ impl Sealer {
         Self { key, sequence: 0 }
     }
 
+    /// The next frame. Frames must be sent in the order in which they were sealed.
     pub fn seal(&mut self, message: &Message) -> Vec<u8> {
         self.seal_json(&serde_json::to_vec(message).expect("messages have only string keys"))
     }
 
+    /// Seals any bytes as if they were a message. Tests use it to send what a newer or broken peer
+    /// might.
     pub fn seal_json(&mut self, json: &[u8]) -> Vec<u8> {
         let length = u32::try_from(json.len()).unwrap_or(u32::MAX).to_be_bytes();
         let tag = self.key.sign(&[&self.sequence.to_be_bytes(), &length, json]);
@@ -30,6 +35,7 @@ impl Sealer {
     }
 }
 
+/// Turns the bytes of one direction back into messages, and checks each MAC.
 pub struct Opener {
     key: Key,
     sequence: u64,
@@ -41,11 +47,13 @@ impl Opener {
         Self { key, sequence: 0, received: Vec::new() }
     }
 
+    /// Takes bytes as they arrive, in pieces of any size.
     pub fn feed(&mut self, bytes: &[u8]) {
         self.received.extend_from_slice(bytes);
     }
 
-    /// The next whole message. After a fault the stream is of no further use.
+    /// The next message, or `None` while more bytes are needed. After a fault, the stream cannot be
+    /// used any more.
     pub fn open(&mut self) -> Result<Option<Message>, Fault> {
         let Some((length, rest)) = self.received.split_first_chunk::<4>() else { return Ok(None) };
         let bytes = u32::from_be_bytes(*length) as usize;

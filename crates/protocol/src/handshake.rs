@@ -1,7 +1,7 @@
-//! Mutual challenge and response.
+//! The handshake, in which each end proves to the other that it holds the key.
 //!
-//! Each end sends a greeting, then a proof. The client proves first, so that a stranger who
-//! connects to a server gets nothing to guess the key against.
+//! Each end sends a greeting, then a proof. The client proves first, so that someone without the key
+//! gets nothing from a server against which to test guesses.
 
 use model::{Fault, Role};
 
@@ -9,42 +9,53 @@ use crate::Key;
 use crate::frame::{Opener, Sealer};
 use crate::key::TAG_BYTES;
 
+/// The first bytes of every greeting.
 pub const MAGIC: &[u8; 8] = b"RDMALENS";
-/// A client offers its highest; the server answers with the lower of that and its own.
+/// The highest version of the protocol that we speak. A client offers its highest, and the server
+/// answers with the lower of that and its own.
 pub const VERSION: u16 = 1;
+/// The length of a greeting: the magic, the version, the flags and the nonce.
 pub const GREETING_BYTES: usize = 44;
+/// The length of a proof, which is one HMAC.
 pub const PROOF_BYTES: usize = TAG_BYTES;
 /// What a server sends in place of its proof when the client's was wrong.
 pub const REFUSAL: [u8; PROOF_BYTES] = [0; PROOF_BYTES];
 
 const OPEN: u16 = 1;
 
+/// The first thing that each end sends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Greeting {
+    /// The version of the protocol that the client offers, or that the server has chosen.
     pub version: u16,
-    /// Unknown bits are kept, since the proofs cover them.
+    /// Bits that we do not know are kept, since the proofs cover them.
     flags: u16,
     nonce: [u8; 32],
 }
 
 impl Greeting {
+    /// The client's greeting. `nonce` must be random, and new for each connection.
     pub fn of_client(nonce: [u8; 32]) -> Self {
         Self { version: VERSION, flags: 0, nonce }
     }
 
+    /// The server's answer to this greeting. `open` says that it demands no key.
     pub fn answer(&self, open: bool, nonce: [u8; 32]) -> Self {
         Self { version: self.version.min(VERSION), flags: if open { OPEN } else { 0 }, nonce }
     }
 
+    /// Whether the server that sent this demands no key.
     pub fn is_open(&self) -> bool {
         self.flags & OPEN != 0
     }
 
+    /// The greeting as it is sent. It is [`GREETING_BYTES`] long.
     pub fn to_bytes(&self) -> Vec<u8> {
         [MAGIC, &self.version.to_be_bytes()[..], &self.flags.to_be_bytes(), &self.nonce].concat()
     }
 
-    /// `None` while `bytes` may yet become a greeting. Junk is refused at its first wrong byte.
+    /// It is `None` while more bytes are needed. Anything else than a greeting is refused at its
+    /// first wrong byte.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {
         if bytes.iter().zip(MAGIC).any(|(got, wanted)| got != wanted) {
             let start = bytes[..bytes.len().min(32)].escape_ascii();
@@ -64,25 +75,30 @@ impl Greeting {
     }
 }
 
+/// The key and both greetings, from which the proofs and the keys for frames are derived.
 pub struct Handshake {
     key: Key,
     transcript: Vec<u8>,
 }
 
 impl Handshake {
+    /// Both ends must pass the same two greetings.
     pub fn new(key: Key, client: &Greeting, server: &Greeting) -> Self {
         Self { key, transcript: [client.to_bytes(), server.to_bytes()].concat() }
     }
 
+    /// The proof that the end with role `of` sends.
     pub fn proof(&self, of: Role) -> [u8; PROOF_BYTES] {
         self.key.sign(&[of.name().as_bytes(), b" proof", &self.transcript])
     }
 
+    /// Whether `proof` is the right one for that end. The comparison takes constant time.
     pub fn verify(&self, of: Role, proof: &[u8]) -> bool {
         self.key.verify(&[of.name().as_bytes(), b" proof", &self.transcript], proof)
     }
 
-    /// Each direction has a key of its own, so that a message cannot be reflected.
+    /// What `role` needs to send and to receive frames. Each direction has its own key, so that a
+    /// message cannot be sent back to its sender.
     pub fn session(&self, role: Role) -> (Sealer, Opener) {
         let key = |sender: Role| {
             Key::new(&self.key.sign(&[sender.name().as_bytes(), b" frame", &self.transcript]))

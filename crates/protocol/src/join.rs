@@ -1,17 +1,32 @@
-//! The records with which `connect --via verbs` joins queue pairs, over a socket of its own.
+//! The records that the two ends exchange over a test's own TCP socket. `connect --via verbs` connects
+//! its queue pairs with them.
 
 use crate::Token;
 
+/// The length of every record: the test's token, and then four big-endian 32-bit words.
 pub const RECORD_BYTES: usize = 32;
 
-/// The server answers each record with one of the same kind and slot.
+/// A request about one connection. The server answers with a record of the same kind and slot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JoinRecord {
-    Join { slot: u32, qpn: u32, first_psn: u32 },
-    Leave { slot: u32 },
+    /// Connect to the sender's queue pair.
+    Join {
+        /// The connection's index in the test.
+        slot: u32,
+        /// The number of the sender's queue pair.
+        qpn: u32,
+        /// The first packet sequence number that the sender will use.
+        first_psn: u32,
+    },
+    /// Take a connection down.
+    Leave {
+        /// The connection's index in the test.
+        slot: u32,
+    },
 }
 
 impl JoinRecord {
+    /// The record as it is sent, beginning with `token`.
     pub fn to_bytes(self, token: &Token) -> [u8; RECORD_BYTES] {
         let words = match self {
             Self::Join { slot, qpn, first_psn } => [1, slot, qpn, first_psn],
@@ -23,7 +38,7 @@ impl JoinRecord {
         bytes
     }
 
-    /// `None` for anything but a record of this test.
+    /// It is `None` unless the bytes are a record with this test's `token`.
     pub fn parse(bytes: &[u8; RECORD_BYTES], token: &Token) -> Option<Self> {
         let (words, _) = bytes.strip_prefix(token)?.as_chunks();
         match <[[u8; 4]; 4]>::try_from(words).ok()?.map(u32::from_be_bytes) {

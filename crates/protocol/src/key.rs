@@ -7,16 +7,18 @@ use sha2::Sha256;
 
 pub(crate) const TAG_BYTES: usize = 32;
 
-/// It can be neither printed nor serialised, only used.
+/// A key for HMAC-SHA-256. It can be used, but it cannot be printed or serialised.
 #[derive(Clone)]
 pub struct Key(Hmac<Sha256>);
 
 impl Key {
+    /// The secret may have any length.
     pub fn new(secret: &[u8]) -> Self {
         Self(Hmac::new_from_slice(secret).expect("HMAC takes a key of any length"))
     }
 
-    /// What both ends use with an open server, so that framing needs no second form.
+    /// The key that both ends use with an open server. Anyone knows it, but frames then need no
+    /// second form.
     pub fn public() -> Self {
         Self::new(&[])
     }
@@ -29,7 +31,7 @@ impl Key {
         self.over(parts).finalize().into_bytes().into()
     }
 
-    /// In constant time.
+    /// Checks a tag in constant time.
     pub(crate) fn verify(&self, parts: &[&[u8]], tag: &[u8]) -> bool {
         self.over(parts).verify_slice(tag).is_ok()
     }

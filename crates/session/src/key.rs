@@ -11,15 +11,17 @@ use protocol::Key;
 const VARIABLE: &str = "RDMALENS_KEY";
 const MAX_FILE_BYTES: u64 = 4096;
 
-/// The key, and where it came from in words.
+/// Returns the user's key, and the name of its source for messages: the variable, or the file.
 pub fn load() -> Result<(Key, String), Fault> {
-    match std::env::var_os(VARIABLE) {
+    let loaded = match std::env::var_os(VARIABLE) {
         Some(value) => from_text(value.as_encoded_bytes(), VARIABLE.to_owned()),
         None => from_file(&file()?),
-    }
+    };
+    loaded.inspect(|(_, source)| log::debug!("using the key from {source}"))
 }
 
-pub fn random_text() -> String {
+/// A new secret, as 64 hexadecimal digits.
+pub(crate) fn random_text() -> String {
     measure::random::<32>().map(|byte| format!("{byte:02x}")).concat()
 }
 
@@ -36,8 +38,8 @@ fn file() -> Result<PathBuf, Fault> {
     Ok(folder.join("rdmalens/key"))
 }
 
-/// Blanks around it are dropped, so that a file and its pasted contents are the same key.
-pub fn from_text(text: &[u8], from: String) -> Result<(Key, String), Fault> {
+/// Drops the white space around the text, so that a file and its pasted contents are the same key.
+pub(crate) fn from_text(text: &[u8], from: String) -> Result<(Key, String), Fault> {
     match text.trim_ascii() {
         [] => Err(unusable(format!("the key in {from} is empty"))),
         secret => Ok((Key::new(secret), from)),
@@ -51,6 +53,7 @@ fn from_file(path: &Path) -> Result<(Key, String), Fault> {
         _ => unusable(format!("cannot {doing} the key file {name}: {error}")),
     };
     if fs::metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        log::debug!("making the key file {name}");
         create(path).map_err(|error| failed("make", error))?;
     }
     let metadata = fs::metadata(path).map_err(|error| failed("read", error))?;
@@ -72,15 +75,15 @@ fn from_file(path: &Path) -> Result<(Key, String), Fault> {
     from_text(input::text(&text).as_bytes(), name)
 }
 
-/// Of many nodes that try at once in one home folder, one wins and all read its key. A hard link is
-/// the one way to do that which is atomic on NFS too.
+/// Many nodes that share a home folder may try this at once. One must win, and all must read its
+/// key. We use a hard link, since that is atomic on NFS too.
 fn create(path: &Path) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     writeln!(draft, "{}", random_text())?;
     draft.as_file().sync_all()?;
-    // NFS may report an error for a link that it did make, so look rather than believe it.
+    // NFS may report an error for a link that it did make, so we look for the file.
     fs::hard_link(draft.path(), path)
         .or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
 }

@@ -1,4 +1,4 @@
-//! Our own end of a test, for the timed part alone.
+//! Profiles our own end of a test. Only the timed part of the test counts.
 
 use measure::TimedSpans;
 use model::profile::{Layer, LayerTime, Part, Time, sum};
@@ -6,7 +6,7 @@ use model::{Path, Role};
 use profile::linux::{PerfAccess, SampleTarget, Sampler, SamplerOptions};
 use profile::{LayerMap, default_rate, trim};
 
-/// The server's part must fit a control message.
+/// Limits the size of a profile, since the server's must fit in a control message.
 const MOST_STACKS: usize = 300;
 
 pub(crate) struct TestProfile {
@@ -17,7 +17,7 @@ pub(crate) struct TestProfile {
 }
 
 impl TestProfile {
-    /// Follows the calling thread, and those that it starts.
+    /// Starts to sample the calling thread, and the threads that it starts later.
     pub fn start(role: Role, path: &Path, timed: &TimedSpans) -> Self {
         let (access, within) = (PerfAccess::of_this_user(), timed.clone());
         timed.clear();
@@ -26,7 +26,7 @@ impl TestProfile {
             access,
             sample_ns: 1_000_000_000 / u64::from(default_rate()),
             map: LayerMap::default(),
-            // On one machine both ends would count the same work.
+            // Only one end counts the work outside its threads if both are on one machine.
             wants_outside: role == Role::Client || !path.same_machine,
             steady_ns: Some(Box::new(move |span| within.overlap(span))),
         };
@@ -41,8 +41,8 @@ impl TestProfile {
         part.missing.extend(self.access.what_is_missing());
         trim(&mut part, MOST_STACKS);
         let wall_ns = self.timed.overlap(0..profile::linux::now_ns());
-        // The kernel's time was not sampled, and must not seem to be none. Nor can a worker's wait be
-        // told from that of the thread that only waits for it, so neither is claimed.
+        // The kernel could not be sampled, but its time must not seem to be zero. We also cannot tell
+        // a worker's waiting from that of the thread that joins it. So both are shown as unknown.
         if self.access == PerfAccess::UserSpace {
             let mut layers = part.main_phase().layers;
             for layer in &mut layers {

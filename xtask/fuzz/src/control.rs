@@ -1,5 +1,6 @@
-//! Control messages: raw, as from a stranger, and then under a valid MAC, as from a peer with the
-//! key or an open server's client. Each goes on to what its receiver works out from it.
+//! Fuzzes the control messages. The input is first given raw, as anyone could send it. It is then given
+//! with a valid MAC, as a peer with the key or the client of an open server could send it. A message
+//! that parses goes on to the code that its receiver would run.
 
 use std::net::Ipv4Addr;
 
@@ -12,7 +13,7 @@ use model::{Fault, Host, Machine, Path, PathRequest, Report, Role, Test, Via};
 use protocol::announcement::Announcement;
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake};
 use protocol::{Key, Message, Outcome};
-use session::path::{ConnectedMachine, MachinePair};
+use session::path::MachinePair;
 
 use crate::saved::CHECK;
 use crate::shown;
@@ -31,7 +32,7 @@ pub fn control(bytes: &[u8]) -> bool {
         Ok(message) => message.expect("the frame is whole"),
         Err(fault) => {
             explain(fault);
-            return ahead_of_frames(bytes);
+            return parse_before_frames(bytes);
         }
     };
     assert_eq!(opened(&sealer().seal(&message)), Ok(Some(message.clone())));
@@ -39,7 +40,7 @@ pub fn control(bytes: &[u8]) -> bool {
     true
 }
 
-fn ahead_of_frames(bytes: &[u8]) -> bool {
+fn parse_before_frames(bytes: &[u8]) -> bool {
     let greeting = Greeting::parse(bytes).map_err(explain).ok().flatten();
     assert!(greeting.is_none_or(|it| it.to_bytes() == bytes[..GREETING_BYTES]));
     let announced = Announcement::parse(&String::from_utf8_lossy(bytes));
@@ -74,10 +75,10 @@ fn receive(message: Message) {
 
 fn choose_paths(machine: &Machine) {
     let control = machine.addresses.first().map_or(Ipv4Addr::LOCALHOST.into(), |it| it.ip);
-    let site = ConnectedMachine { machine, control };
+    let machines = &MachinePair::new([machine; 2], [control; 2]);
     for via in [None, Some(Via::Verbs), Some(Via::Tcp)] {
         let request = PathRequest { via, ..PathRequest::default() };
-        match session::path::choose(&request, MachinePair { client: site, server: site }) {
+        match session::path::choose(&request, machines) {
             Ok(path) => {
                 let host = |&role| Host::new(role, machine, Some(&path), None);
                 let (hosts, path) = (Role::ALL.iter().map(host).collect(), Some((&path).into()));
@@ -102,7 +103,7 @@ fn admit(test: &Test, path: &Path) {
     }
 }
 
-/// The server's limits judge the demand, so that must cover all that is then made.
+/// The server's limits apply to a plan's demand, so the demand must cover all that the test allocates.
 fn check_sizes(plan: &TransferPlan) {
     let (layout, lanes) = (plan.layout(), plan.queue_pairs as usize);
     assert!(layout.bytes(lanes) as u64 <= plan.demand().memory_bytes);

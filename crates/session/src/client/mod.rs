@@ -1,179 +1,163 @@
-//! The end that drives: reaches the server, chooses the path, runs each test, makes the report.
+//! The end that drives a run. It reaches the server, chooses the path and runs each test, and it
+//! writes all that happens into a [`RunRecord`]. It draws no conclusions: `diagnose` does that.
 
 mod doctor;
 mod over_ssh;
-mod parts;
-mod rail;
-mod record;
-mod report;
-mod retest;
 mod rows;
 mod sequence;
 mod task;
 mod testing;
 
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use log::debug;
 use measure::{PeerLink, Progress};
 use model::job::Listening;
+use model::run_record::RunRecord;
 use model::{Fault, Interrupt, Job, Machine, Report, Role};
 pub use over_ssh::OverSsh;
 use protocol::{Key, Message, out_of_turn};
-use record::Record;
 pub(crate) use task::StartBarrier;
-use testing::Tester;
+use testing::{Tester, unless_refused};
 
 use crate::control::{ControlLink, dial, greet_server};
-use crate::path::{ConnectedMachine, MachinePair};
-use crate::serve::LocalServer;
+use crate::path::MachinePair;
 
 #[derive(Clone, Copy)]
-pub enum KeyPolicy<'a> {
-    /// The user's key, or none if the server is open.
-    Users,
-    /// This key, which the server must prove.
-    Demand(&'a Key),
-}
-
-pub struct Client<'a> {
-    pub keys: KeyPolicy<'a>,
+pub(crate) struct Client<'a> {
+    /// The key that the server must prove. With none, we use the user's key and accept an open server.
+    pub required_key: Option<&'a Key>,
     pub interrupt: &'a Interrupt,
     pub progress: &'a Progress,
 }
 
-/// A server that has said welcome.
-struct Peer {
+/// A server that has answered our `Hello`.
+struct ConnectedServer {
     link: ControlLink,
     machine: Machine,
-    address: std::net::IpAddr,
+    /// Its end of the control connection as it sees it, which differs from ours behind NAT.
+    address: IpAddr,
 }
 
-impl Peer {
-    fn sites<'a>(&'a self, ours: &'a Machine) -> MachinePair<'a> {
-        MachinePair {
-            client: ConnectedMachine { machine: ours, control: self.link.local.ip() },
-            server: ConnectedMachine { machine: &self.machine, control: self.address },
-        }
+impl ConnectedServer {
+    fn tester<'a>(&'a self, ours: &'a Machine, progress: &'a Progress) -> Tester<'a> {
+        let machines =
+            MachinePair::new([ours, &self.machine], [self.link.local.ip(), self.address]);
+        Tester { link: &self.link, machines, progress }
     }
+}
+
+/// Starts a record with our machine in it, lets `run` fill it, and adds the fault that ended `run`.
+fn record_run(
+    job: &Job,
+    machine: Result<&Machine, &Fault>,
+    run: impl FnOnce(&Machine, &mut RunRecord) -> Result<(), Fault>,
+) -> RunRecord {
+    let mut record = RunRecord::new(job, job.host.as_deref());
+    record.machines[Role::Client as usize] = machine.ok().cloned();
+    if let Err(fault) = machine.map_err(Fault::clone).and_then(|it| run(it, &mut record)) {
+        record.fault(Role::Client, fault);
+    }
+    record
 }
 
 impl Client<'_> {
-    /// A failure is a report too.
-    pub fn run(&self, job: &Job) -> Report {
-        let mut record = Record::new(job, job.host.as_deref());
-        if let Err(fault) = self.measure(job, &mut record) {
-            record.fault(Role::Client, fault);
-        }
-        record.finish()
+    /// Runs `job` against the server on `host`, which is the job's host.
+    pub fn run_against(&self, host: &str, job: &Job) -> RunRecord {
+        record_run(job, inventory::read_machine().as_ref(), |machine, record| {
+            let server = self.connect(host, job.ssh, record);
+            // For `doctor`, what is wrong here is worth knowing even if the server cannot be reached.
+            if job.is_doctor() || (job.examine && server.is_ok()) {
+                self.progress.begin("examining both ends", 0);
+                doctor::examine(server.as_ref().ok().map(|server| &server.link), record)?;
+            }
+            sequence::run(job, &server?.tester(machine, self.progress), record)
+        })
     }
 
-    /// Has the server on `node` run the job, as the client of the job's host.
-    pub fn run_from(&self, node: &str, job: &Job) -> Report {
-        self.relay(node, None, job)
+    /// Runs a job that has no host. If it needs a server, `start_server` starts one on this machine
+    /// and gives its address and key.
+    pub fn run_alone(
+        &self,
+        job: &Job,
+        start_server: impl FnOnce() -> Result<(SocketAddr, Key), Fault>,
+    ) -> RunRecord {
+        record_run(job, inventory::read_machine().as_ref(), |machine, record| {
+            if job.examine {
+                doctor::examine(None, record)?;
+            }
+            if job.is_doctor() {
+                return Ok(());
+            }
+            let (address, key) = start_server()?;
+            let (client, port) = (Client { required_key: Some(&key), ..*self }, address.port());
+            let at = Some(Listening { address: None, port });
+            let server = client.connect(&address.ip().to_string(), at, record)?;
+            sequence::run(job, &server.tester(machine, self.progress), record)
+        })
     }
 
-    /// `started` is where the node's server is, if ssh started it.
-    fn relay(&self, node: &str, started: Option<Listening>, job: &Job) -> Report {
-        let mut record = Record::new(job, Some(node));
-        let relayed = self.meet(node, job.port, started, self.keys, job, &mut record).and_then(
-            |Peer { link, .. }| {
+    /// Asks the server on `node` to run `job` as its client, and returns that server's report.
+    pub fn run_from(&self, node: &str, at: Option<Listening>, job: &Job) -> Report {
+        let mut record = RunRecord::new(job, Some(node));
+        let relayed =
+            self.connect(node, at, &mut record).and_then(|ConnectedServer { link, .. }| {
                 self.progress.begin(format!("running on {node}"), 0);
-                link.send(&Message::Relay {
-                    job: Box::new(Job { from: Some(node.to_owned()), ..job.clone() }),
-                })?;
+                let relayed = Job { from: Some(node.to_owned()), ..job.clone() };
+                link.send(&Message::Relay { job: Box::new(relayed) })?;
+                // After a signal, the node still sends a report of what it had measured.
                 let answer = link.receive().or_else(|fault| {
                     link.send(&Message::Stop).map_err(|_| fault)?;
                     link.skip_to(Some)
                 });
-                match record.unless_refused(answer?)? {
+                match unless_refused(answer?, &mut record)? {
                     Message::Relayed { report } => Ok(report.with_fallback_noted(job.path.via)),
                     _ => Err(out_of_turn()),
                 }
-            },
-        );
+            });
         relayed.unwrap_or_else(|fault| {
             record.fault(Role::Client, fault);
-            record.finish()
+            diagnose::report_run(record)
         })
     }
 
-    fn measure(&self, job: &Job, record: &mut Record<'_>) -> Result<(), Fault> {
-        let machine = inventory::read_machine()?;
-        record.client = Some(machine.clone());
-        if job.examine && job.host.is_none() {
-            doctor::examine(None, record)?;
-            if job.is_doctor() {
-                return Ok(());
-            }
-        }
-        let local;
-        let peer = match &job.host {
-            Some(host) => {
-                let met = self.meet(host, job.port, job.ssh, self.keys, job, record);
-                // What is wrong here is worth knowing even if the server cannot be reached.
-                if job.is_doctor() || (job.examine && met.is_ok()) {
-                    self.progress.begin("examining both ends", 0);
-                    doctor::examine(met.as_ref().ok().map(|peer| &peer.link), record)?;
-                }
-                met?
-            }
-            None => {
-                local = LocalServer::start()?;
-                self.meet(
-                    &LocalServer::ADDRESS.to_string(),
-                    local.port,
-                    None,
-                    KeyPolicy::Demand(&local.key),
-                    job,
-                    record,
-                )?
-            }
-        };
-        let sites = peer.sites(&machine);
-        if job.is_doctor() && sites.no_rdma_because().is_some() {
-            return Ok(());
-        }
-        sequence::run(job, &Tester { link: &peer.link, sites, progress: self.progress }, record)
-    }
-
-    fn meet(
+    /// Dials `host`, proves the key and says `Hello`. `at` is where a server that was started for
+    /// this run listens. Without it, we dial the job's port.
+    fn connect(
         &self,
         host: &str,
-        port: u16,
-        started: Option<Listening>,
-        keys: KeyPolicy<'_>,
-        job: &Job,
-        record: &mut Record<'_>,
-    ) -> Result<Peer, Fault> {
-        let timeout = Duration::from_nanos(job.timeout_ns);
+        at: Option<Listening>,
+        record: &mut RunRecord,
+    ) -> Result<ConnectedServer, Fault> {
+        let timeout_ns = record.job.timeout_ns;
+        let timeout = Duration::from_nanos(timeout_ns);
         self.progress.begin(format!("contacting {host}"), 0);
-        let stream = match started {
+        let stream = match at {
             Some(listening) => crate::ssh::dial(host, listening, timeout, self.interrupt)?,
-            None => dial(host, port, timeout, self.interrupt)?,
+            None => dial(host, record.job.port, timeout, self.interrupt)?,
         };
-        let key = || match keys {
-            KeyPolicy::Users => crate::key::load(),
-            KeyPolicy::Demand(key) => Ok((key.clone(), "its server".to_owned())),
+        let key = || match self.required_key {
+            Some(key) => Ok((key.clone(), "its server".to_owned())),
+            None => crate::key::load(),
         };
         let greeted = greet_server(stream, key, timeout, self.interrupt)?;
-        match keys {
-            KeyPolicy::Demand(_) if greeted.open => {
-                let reason = format!(
-                    "the server on {host} is open, and a server sends traffic only to one that proves the key"
-                );
-                return Err(Fault::unsupported(reason));
-            }
-            _ => record.notes.extend(greeted.open.then(diagnose::open_server)),
+        if greeted.open && self.required_key.is_some() {
+            return Err(Fault::unsupported(format!(
+                "the server on {host} is open, and a server sends traffic only to one that proves the key"
+            )));
         }
+        record.server_is_open = greeted.open;
         let link = ControlLink::new(greeted, timeout, self.interrupt.clone())?;
-        link.send(&Message::Hello { version: model::VERSION.into(), timeout_ns: job.timeout_ns })?;
-        let Message::Welcome { machine, address, started_with, .. } =
-            record.unless_refused(link.receive()?)?
+        link.send(&Message::Hello { version: model::VERSION.into(), timeout_ns })?;
+        let Message::Welcome { machine, address, started_with, version } =
+            unless_refused(link.receive()?, record)?
         else {
             return Err(out_of_turn());
         };
-        record.server = Some((*machine).clone());
+        debug!("the server calls itself {}, and runs rdmalens {version}", machine.name);
+        record.machines[Role::Server as usize] = Some((*machine).clone());
         record.serve_flags = started_with;
-        Ok(Peer { link, machine: *machine, address })
+        Ok(ConnectedServer { link, machine: *machine, address })
     }
 }

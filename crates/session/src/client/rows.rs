@@ -1,39 +1,40 @@
-//! Both ends' figures for one size, as rows of the report.
+//! Combines the two ends' figures for one message size into rows of the report.
 
 use model::path::Negotiated;
+use model::run_record::RunRecord;
 use model::transfer::{
     ArrivalSignal, BandwidthRow, EndFigures, Kind, LatencyRow, Setting, TransferPlan,
 };
 use model::{Path, Role};
 
-use super::record::Record;
 use crate::path::MachinePair;
 
 pub(super) struct RowMaker<'a> {
     pub plan: &'a TransferPlan,
     pub path: &'a Path,
-    pub sites: MachinePair<'a>,
+    pub machines: &'a MachinePair<'a>,
     pub negotiated: Option<Negotiated>,
 }
 
 impl RowMaker<'_> {
-    /// Adds a row for each direction, and says whether each had anything to show. `figures` is by
-    /// role; `finished` is false for a size that was cut short.
+    /// Adds a row for each direction. Returns false if some direction had nothing to show. `figures`
+    /// holds the client's and the server's. `finished` is false for a size that was cut short.
     pub fn add(
         &self,
         bytes: u64,
         figures: &[EndFigures; 2],
         finished: bool,
-        record: &mut Record<'_>,
+        record: &mut RunRecord,
     ) -> bool {
         let mut all_have_rows = true;
         for &initiator in self.plan.direction.initiators() {
             let setting = self.setting(bytes, initiator, figures);
-            let (near, far) = (&figures[initiator as usize], &figures[initiator.other() as usize]);
+            let (sender, receiver) =
+                (&figures[initiator as usize], &figures[initiator.other() as usize]);
             let added = match self.plan.kind {
-                Kind::Latency => self.latency(setting, near).map(|row| record.latency.push(row)),
+                Kind::Latency => self.latency(setting, sender).map(|row| record.latency.push(row)),
                 Kind::Bandwidth => self
-                    .bandwidth(setting, near, far, finished)
+                    .bandwidth(setting, sender, receiver, finished)
                     .map(|row| record.bandwidth.push(row)),
             };
             all_have_rows &= added.is_some();
@@ -41,27 +42,27 @@ impl RowMaker<'_> {
         all_have_rows
     }
 
-    fn latency(&self, setting: Setting, near: &EndFigures) -> Option<LatencyRow> {
-        LatencyRow::new(setting, near.initiated.as_ref()?, self.plan.is_reliable(self.path.via))
+    fn latency(&self, setting: Setting, sender: &EndFigures) -> Option<LatencyRow> {
+        LatencyRow::new(setting, sender.initiated.as_ref()?, self.plan.is_reliable(self.path.via))
     }
 
     fn bandwidth(
         &self,
         setting: Setting,
-        near: &EndFigures,
-        far: &EndFigures,
+        sender: &EndFigures,
+        receiver: &EndFigures,
         finished: bool,
     ) -> Option<BandwidthRow> {
-        let (via, sent) = (self.path.via, near.initiated.as_ref()?);
+        let (via, sent) = (self.path.via, sender.initiated.as_ref()?);
         let is_reliable = self.plan.is_reliable(via);
-        // Only an RC completion proves that a message arrived.
+        // Only an RC completion proves that a message arrived. Otherwise the receiver's count is used.
         let arrived =
-            if is_reliable && via.is_rdma() { None } else { Some(far.received.as_ref()?) };
+            if is_reliable && via.is_rdma() { None } else { Some(receiver.received.as_ref()?) };
         let row = BandwidthRow::new(setting, sent, arrived)?;
         Some(BandwidthRow {
             lost: (!is_reliable && finished).then(|| sent.messages.saturating_sub(row.messages)),
             link_share: self.link_rate().map(|rate| row.bits_per_second / rate as f64),
-            // Under a rate limit, messages are posted one by one as they fall due.
+            // There is no pipeline under a rate limit: each message is posted when it is due.
             pipeline: (via.is_rdma() && self.plan.bits_per_second.is_none())
                 .then(|| self.plan.pipeline(row.setting.bytes)),
             rate_limit_bits_per_second: self.plan.bits_per_second,
@@ -69,13 +70,14 @@ impl RowMaker<'_> {
         })
     }
 
-    /// A software device's rate is made up, and traffic from a port to itself never uses the link.
+    /// The lower of the two links' rates. It is `None` where a comparison with it would mislead: a
+    /// software device's rate is made up, and traffic from a port to itself never uses the link.
     fn link_rate(&self) -> Option<u64> {
         let is_loop = self.path.same_machine && self.path.client.rdma == self.path.server.rdma;
         let real = |port: &model::machine::Port| {
             port.bits_per_second.filter(|_| !is_loop && !port.is_software())
         };
-        self.sites.ports(self.path).map(real).min()?
+        self.machines.ports(self.path).map(real).min()?
     }
 
     fn setting(&self, bytes: u64, initiator: Role, figures: &[EndFigures; 2]) -> Setting {

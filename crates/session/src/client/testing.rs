@@ -1,35 +1,47 @@
-//! One test, from asking for it to the server's outcome.
+//! Runs one test: asks the server for it, runs our side, and records what both ends saw.
 
 use inventory::CounterWatch;
+use log::debug;
 use measure::connect::ConnectRun;
 use measure::transfer::{TransferRun, TransferSetup};
 use measure::{PeerLink, Progress};
 use model::check::Subject;
 use model::connect::ConnectPlan;
+use model::machine::Counters;
+use model::path::Negotiated;
+use model::run_record::{ConnectRecord, RunRecord};
 use model::transfer::TransferPlan;
-use model::{Fault, Path, QpType, Role, Test, Via};
+use model::{Fault, Observation, Path, QpType, Role, Test, Via};
 use protocol::{Message, Outcome, Token, out_of_turn};
 
-use super::rail::ConnectRecord;
-use super::record::Record;
 use super::rows::RowMaker;
 use crate::control::ControlLink;
 use crate::path::MachinePair;
 use crate::test_profile::TestProfile;
 
+/// Passes on any message but a refusal. A refusal is recorded as the server's fault, and stops us.
+pub(super) fn unless_refused(message: Message, record: &mut RunRecord) -> Result<Message, Fault> {
+    let Message::Refused { fault } = message else { return Ok(message) };
+    debug!("the server refused: {fault}");
+    record.fault(Role::Server, fault);
+    Err(Fault::Stopped)
+}
+
+/// Runs tests against one server.
 pub(super) struct Tester<'a> {
     pub link: &'a ControlLink,
-    pub sites: MachinePair<'a>,
+    pub machines: MachinePair<'a>,
     pub progress: &'a Progress,
 }
 
 impl Tester<'_> {
-    /// Whatever happens is in `record`. An error means that no further test should run on the path.
-    pub fn run(&self, test: &Test, path: &Path, record: &mut Record<'_>) -> Result<(), Fault> {
+    /// Adds the figures and both ends' faults to `record`. A returned fault is left for the caller to
+    /// record, and means that no further test should run on the path.
+    pub fn run(&self, test: &Test, path: &Path, record: &mut RunRecord) -> Result<(), Fault> {
         match test {
             Test::Connect(plan) => self.connect(plan, path, record),
             Test::Transfer(plan) => {
-                // The sizes that fit are measured, so that a sweep that goes too far is not wasted.
+                // If a sweep goes too far, we still measure the sizes that fit.
                 let mut plan = plan.settled(path);
                 let (most, limit) = self.largest_message(&plan, path);
                 let too_large = plan.sizes.iter().copied().find(|&bytes| bytes > most);
@@ -46,15 +58,15 @@ impl Tester<'_> {
         }
     }
 
-    /// One of `check`'s tests, whose failure does not stop the next. Returns whether it succeeded.
+    /// Runs a test as a part of `check`, and records any fault. Returns whether it succeeded.
     pub fn run_part(
         &self,
         subject: Subject,
         test: &Test,
         path: &Path,
-        record: &mut Record<'_>,
+        record: &mut RunRecord,
     ) -> bool {
-        // Only a lost server or an interrupt does.
+        // After a signal or a lost server, no more parts are begun.
         if let Err(fault) = self.link.stop_flags().check() {
             if !record.partial {
                 record.fault(Role::Client, fault);
@@ -62,14 +74,16 @@ impl Tester<'_> {
             record.partial = true;
             return false;
         }
-        record.parts.begin(subject);
+        record.check_parts.push((subject, Vec::new()));
+        record.is_in_check_part = true;
         let ended = self.run(test, path, record).map_err(|fault| record.fault(Role::Client, fault));
-        record.parts.end();
+        record.is_in_check_part = false;
         ended.is_ok()
     }
 
+    /// The largest size that can be sent, and words that say what sets that limit.
     fn largest_message(&self, plan: &TransferPlan, path: &Path) -> (u64, &'static str) {
-        let of_devices = self.sites.ports(path).map(|port| port.max_message_bytes).min();
+        let of_devices = self.machines.ports(path).map(|port| port.max_message_bytes).min();
         match (path.via, path.service.mtu_bytes, of_devices) {
             (Via::Udp, ..) => (TransferPlan::MAX_UDP_BYTES, "a UDP datagram holds"),
             (_, Some(mtu), _) if plan.qp_type == QpType::Ud => {
@@ -84,7 +98,7 @@ impl Tester<'_> {
         &self,
         plan: &ConnectPlan,
         path: &Path,
-        record: &mut Record<'_>,
+        record: &mut RunRecord,
     ) -> Result<(), Fault> {
         let (mut run, counters) = (ConnectRun::default(), CounterWatch::start(path, Role::Client));
         let (outcome, ended) =
@@ -100,7 +114,7 @@ impl Tester<'_> {
                     )
                 })
             });
-        record.negotiated(run.negotiated(), outcome.negotiated);
+        record_negotiated([run.negotiated(), outcome.negotiated], record);
         record.connected = run.connected;
         run.faults().for_each(|seen| record.observe(seen.clone()));
         if run.has_begun() {
@@ -117,7 +131,7 @@ impl Tester<'_> {
         &self,
         plan: &TransferPlan,
         path: &Path,
-        record: &mut Record<'_>,
+        record: &mut RunRecord,
     ) -> Result<(), Fault> {
         let (mut run, counters) = (TransferRun::default(), CounterWatch::start(path, Role::Client));
         let test = Test::Transfer(Box::new(plan.clone()));
@@ -125,16 +139,16 @@ impl Tester<'_> {
             let setup = TransferSetup { role: Role::Client, plan, path, token, link: self.link };
             measure::transfer::run(&setup, self.progress, &mut run)
         });
-        record.negotiated(run.negotiated, outcome.negotiated);
+        record_negotiated([run.negotiated, outcome.negotiated], record);
         run.pending_faults.drain(..).for_each(|fault| record.fault(Role::Client, fault));
-        let maker = RowMaker { plan, path, sites: self.sites, negotiated: run.negotiated };
+        let maker = RowMaker { plan, path, machines: &self.machines, negotiated: run.negotiated };
         let mut sizes = plan.sizes.iter();
         for (figures, &bytes) in run.finished.iter().zip(sizes.by_ref()) {
             if !maker.add(bytes, figures, true, record) {
                 record.fault(Role::Client, Fault::AllLost { bytes });
             }
         }
-        // What a failed size measured before it failed is no figure; what an interrupted one did, is.
+        // A size that a signal cut short still gives a true figure. A size that failed does not.
         if let (Err(Fault::Interrupted), Some(ours), Some(&bytes)) =
             (&ended, run.cut_short, sizes.next())
         {
@@ -143,23 +157,28 @@ impl Tester<'_> {
         ended
     }
 
-    /// Asks for the test, runs our side, and collects the server's however ours ended.
+    /// Asks for the test and runs our side. Then it collects the server's outcome, even if we failed.
     fn exchange(
         &self,
         test: Test,
         path: &Path,
         counters: &CounterWatch<'_>,
-        record: &mut Record<'_>,
+        record: &mut RunRecord,
         our_side: impl FnOnce(Token) -> Result<(), Fault>,
     ) -> (Outcome, Result<(), Fault>) {
         let link = self.link;
         self.progress.begin("waiting for the server", 0);
-        let (profile, subject) =
-            (record.profiles(&test, path), format!("{} via {}", test.title(), path.via));
+        let subject = format!("{} via {}", test.title(), path.via);
+        debug!("starting {subject}");
+        // The TCP run with which `check` compares RDMA is not profiled, and its CPUs are not shown.
+        let is_main = record.rail().path.as_ref().is_some_and(|main| main.via == path.via);
+        // Unless the user asked for profiles, the first rail's layers stand for those of all rails.
+        let is_wanted = record.job.profile || record.profile.is_empty();
+        let profile = record.job.profiles(&test) && is_main && is_wanted;
         let profiling =
             profile.then(|| TestProfile::start(Role::Client, path, &self.progress.timed));
         let admitted = link.send(&Message::Run { test, path: Box::new(path.clone()), profile });
-        let admitted = admitted.and_then(|()| match record.unless_refused(link.receive()?)? {
+        let admitted = admitted.and_then(|()| match unless_refused(link.receive()?, record)? {
             Message::Admitted { token } => Ok(token),
             _ => Err(out_of_turn()),
         });
@@ -168,7 +187,8 @@ impl Tester<'_> {
         if ended.is_err() {
             let _ = link.send(&Message::Stop);
         }
-        let ours = profiling.map(|it| it.finish(&self.sites.client.machine.name, subject));
+        let ours =
+            profiling.map(|it| it.finish(&self.machines.machine(Role::Client).name, subject));
         self.progress.begin("collecting the server's figures", 0);
         let outcome = link.skip_to(|message| match message {
             Message::Outcome(outcome) => Some(*outcome),
@@ -189,8 +209,40 @@ impl Tester<'_> {
         if let Some(fault) = port_fault {
             record.fault(Role::Client, fault);
         }
-        record.placed(path, [&link.stop_flags().cpus.take(path, Role::Client), &outcome.placement]);
-        record.outcome(changes, &outcome);
+        let placements = [&link.stop_flags().cpus.take(path, Role::Client), &outcome.placement];
+        for (end, placement) in record.rail().ends.iter_mut().zip(placements).filter(|_| is_main) {
+            end.placement.add(placement);
+        }
+        record_outcome(&changes, &outcome, record);
         (outcome, ended)
     }
+}
+
+fn record_negotiated(by_role: [Option<Negotiated>; 2], record: &mut RunRecord) {
+    for (end, negotiated) in record.rail().ends.iter_mut().zip(by_role) {
+        end.negotiated = negotiated.or(end.negotiated);
+    }
+}
+
+/// Records how `our_counters` rose during a test, and all of the server's outcome but its figures.
+fn record_outcome(our_counters: &Counters, server: &Outcome, record: &mut RunRecord) {
+    for (end, counters) in record.rail().ends.iter_mut().zip([our_counters, &server.counters]) {
+        for (name, &rise) in counters {
+            let total = end.counters.entry(name.clone()).or_default();
+            *total = total.saturating_add(rise);
+        }
+    }
+    // The lists of libraries may have grown, since uDAPL is loaded only when a test needs it.
+    if let [Some(ours), Some(theirs)] = &mut record.machines {
+        ours.libraries = inventory::libraries();
+        theirs.libraries.extend(server.libraries.clone());
+    }
+    for seen in &server.faults {
+        record.observe(Observation { role: Role::Server, ..seen.clone() });
+    }
+    let sharing = &mut record.server_sharing;
+    sharing.other_tests = sharing.other_tests.max(server.shared_with);
+    sharing.waited_ns = sharing.waited_ns.saturating_add(server.waited_ns);
+    record.refused_connections =
+        record.refused_connections.saturating_add(server.refused_connections);
 }

@@ -1,4 +1,4 @@
-//! From a host's name to a connection on which both ends have proved the key.
+//! Dials a host, and makes the handshake in which both ends prove the key.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -6,22 +6,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use log::debug;
 use model::fault::errno;
 use model::{Fault, Interrupt, Role, units};
 use protocol::Key;
 use protocol::frame::{Opener, Sealer};
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake, PROOF_BYTES, REFUSAL};
 
-/// How often a blocked call looks up to see whether it has been interrupted.
-const GLANCE: Duration = Duration::from_millis(50);
-/// The head start that each of a host's addresses gets over the next.
-const STAGGER: Duration = Duration::from_millis(250);
+/// How often a wait checks whether it has been interrupted.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How long we wait for one of a host's addresses before we also try the next.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
+/// A connection whose handshake is done. It is ready to become a [`ControlLink`](super::ControlLink).
 pub struct Authenticated {
     pub(super) stream: TcpStream,
     pub(super) sealer: Sealer,
     pub(super) opener: Opener,
-    /// No key was proved.
+    /// Whether the server is open to anyone, so that no key was proved.
     pub open: bool,
 }
 
@@ -48,18 +50,23 @@ pub fn dial(
     };
     let Some(&first) = addresses.first() else { return Err(unknown("it has no address".into())) };
     let attempt = |address| {
-        move || TcpStream::connect_timeout(&address, timeout).map_err(|e| (address, errno(&e)))
+        move || {
+            debug!("dialling {address}");
+            let dialled = TcpStream::connect_timeout(&address, timeout);
+            let dialled = dialled.inspect_err(|error| debug!("dialling {address} failed: {error}"));
+            dialled.map_err(|error| (address, errno(&error)))
+        }
     };
     race(addresses.into_iter().map(attempt), deadline, interrupt)?.map_err(|errors| {
-        // A refusal says the most: the host is there.
+        // A refusal is the most useful error, since it shows that the host is there.
         let refused = errors.iter().find(|(_, errno)| *errno == errno::ECONNREFUSED);
         let (address, errno) = *refused.or(errors.first()).unwrap_or(&(first, errno::ETIMEDOUT));
         Fault::Dial { address: address.to_string(), errno }
     })
 }
 
-/// Runs blocking calls on threads, one a little after another, since they cannot be interrupted.
-/// Gives the first success, or the errors seen by the deadline.
+/// Starts the calls one shortly after another. Each gets a thread, since it cannot be interrupted.
+/// Returns the first success, or else the errors that came before the deadline.
 fn race<T: Send + 'static, E: Send + 'static>(
     calls: impl IntoIterator<Item = impl FnOnce() -> Result<T, E> + Send + 'static>,
     deadline: Instant,
@@ -75,9 +82,9 @@ fn race<T: Send + 'static, E: Send + 'static>(
             std::thread::Builder::new()
                 .spawn(move || _ = sender.send(call()))
                 .map_err(|error| Fault::call("starting a thread", error))?;
-            next_start = Instant::now() + STAGGER;
+            next_start = Instant::now() + ATTEMPT_DELAY;
         }
-        match results.recv_timeout(GLANCE) {
+        match results.recv_timeout(POLL_INTERVAL) {
             Ok(Ok(value)) => return Ok(Ok(value)),
             Ok(Err(error)) => {
                 errors.push(error);
@@ -91,47 +98,49 @@ fn race<T: Send + 'static, E: Send + 'static>(
     Ok(Err(errors))
 }
 
-/// The client's side. `key` gives the key and where it is from, and is called only if one is needed.
+/// Makes the client's side of the handshake. `key` gives the key and the name of its source. It is
+/// not called if the server is open.
 pub fn greet_server(
     stream: TcpStream,
     key: impl FnOnce() -> Result<(Key, String), Fault>,
     timeout: Duration,
     interrupt: &Interrupt,
 ) -> Result<Authenticated, Fault> {
-    let wire = Wire::new(stream, timeout, interrupt)?;
+    let stream = HandshakeStream::new(stream, timeout, interrupt)?;
     let ours = Greeting::of_client(measure::random());
-    wire.write(&ours.to_bytes())?;
-    let theirs = wire.greeting()?;
+    stream.write(&ours.to_bytes())?;
+    let theirs = stream.greeting()?;
     if theirs.version > ours.version {
         return Err(Fault::protocol(format!("it wants protocol version {}", theirs.version)));
     }
+    debug!("the server {}", if theirs.is_open() { "is open" } else { "demands the key" });
     let (key, from) = if theirs.is_open() { (Key::public(), "nowhere".into()) } else { key()? };
     let handshake = Handshake::new(key, &ours, &theirs);
-    wire.write(&handshake.proof(Role::Client))?;
-    if !handshake.verify(Role::Server, &wire.proof()?) {
+    stream.write(&handshake.proof(Role::Client))?;
+    if !handshake.verify(Role::Server, &stream.proof()?) {
         return Err(Fault::WrongKey { from });
     }
-    Ok(wire.finish(&handshake, Role::Client, theirs.is_open()))
+    Ok(stream.finish(&handshake, Role::Client, theirs.is_open()))
 }
 
-/// The server's side. With no `key` it is open.
+/// Makes the server's side of the handshake. With no `key`, it lets anyone in.
 pub fn greet_client(
     stream: TcpStream,
     key: Option<&Key>,
     timeout: Duration,
     interrupt: &Interrupt,
 ) -> Result<Authenticated, Fault> {
-    let wire = Wire::new(stream, timeout, interrupt)?;
-    let theirs = wire.greeting()?;
+    let stream = HandshakeStream::new(stream, timeout, interrupt)?;
+    let theirs = stream.greeting()?;
     let ours = theirs.answer(key.is_none(), measure::random());
-    wire.write(&ours.to_bytes())?;
+    stream.write(&ours.to_bytes())?;
     let handshake = Handshake::new(key.cloned().unwrap_or_else(Key::public), &theirs, &ours);
-    if !handshake.verify(Role::Client, &wire.proof()?) {
-        wire.write(&REFUSAL)?;
+    if !handshake.verify(Role::Client, &stream.proof()?) {
+        stream.write(&REFUSAL)?;
         return Err(Fault::WrongKey { from: "the client".into() });
     }
-    wire.write(&handshake.proof(Role::Server))?;
-    Ok(wire.finish(&handshake, Role::Server, key.is_none()))
+    stream.write(&handshake.proof(Role::Server))?;
+    Ok(stream.finish(&handshake, Role::Server, key.is_none()))
 }
 
 pub(super) fn broken(error: std::io::Error) -> Fault {
@@ -139,26 +148,26 @@ pub(super) fn broken(error: std::io::Error) -> Fault {
 }
 
 /// A stream with one deadline for the whole handshake, however slowly the bytes come.
-struct Wire<'a> {
+struct HandshakeStream<'a> {
     stream: TcpStream,
     started: Instant,
     timeout: Duration,
     interrupt: &'a Interrupt,
 }
 
-impl<'a> Wire<'a> {
+impl<'a> HandshakeStream<'a> {
     fn new(stream: TcpStream, timeout: Duration, interrupt: &'a Interrupt) -> Result<Self, Fault> {
         stream.set_nodelay(true).map_err(broken)?;
-        stream.set_read_timeout(Some(GLANCE)).map_err(broken)?;
+        stream.set_read_timeout(Some(POLL_INTERVAL)).map_err(broken)?;
         stream.set_write_timeout(Some(timeout)).map_err(broken)?;
         Ok(Self { stream, started: Instant::now(), timeout, interrupt })
     }
 
     fn write(&self, bytes: &[u8]) -> Result<(), Fault> {
-        (&self.stream).write_all(bytes).map_err(|_| Self::hung_up())
+        (&self.stream).write_all(bytes).map_err(|_| Self::closed())
     }
 
-    fn hung_up() -> Fault {
+    fn closed() -> Fault {
         Fault::protocol("it closed the connection without finishing its greeting")
     }
 
@@ -181,7 +190,7 @@ impl<'a> Wire<'a> {
             }
             match (&self.stream).read(&mut bytes[filled..]) {
                 Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                Ok(0) | Err(_) => return Err(Self::hung_up()),
+                Ok(0) | Err(_) => return Err(Self::closed()),
                 Ok(count) => filled += count,
             }
             if let Some(whole) = parse(&bytes[..filled])? {

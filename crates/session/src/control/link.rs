@@ -62,6 +62,7 @@ impl ControlLink {
         link.set_timeout(timeout)?;
         let reader = thread::Builder::new().name("control".into()).spawn(move || {
             let Err(fault) = shared.read_until_lost(opener);
+            log::debug!("the control connection with {peer} has ended: {fault}");
             shared.flags.set_connection_lost(fault);
         });
         link.reader = Some(reader.map_err(|error| Fault::call("starting a thread", error))?);
@@ -78,6 +79,12 @@ impl ControlLink {
     /// which holds too many links to check each one often.
     pub fn keep_alive(&self) {
         self.shared.is_always_alive.store(true, Relaxed);
+    }
+
+    /// Tells the client that we will not do what it asked, and why.
+    pub(crate) fn refuse(&self, fault: Fault) -> Result<(), Fault> {
+        log::debug!("refusing the client at {}: {fault}", self.peer);
+        self.send(&Message::Refused { fault })
     }
 
     /// Discards messages until `pick` accepts one. Unlike `receive`, it goes on after a signal or a

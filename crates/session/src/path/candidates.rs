@@ -1,9 +1,10 @@
-//! The ways in which one end could take part: a port, with an address, GID and partition.
+//! Lists the ways in which one end could take part in a path.
 
 use model::machine::{Address, Gid, LinkKind, Pkey, Port};
 use model::path::{DeviceRequest, RdmaEnd};
 use model::{Fault, Machine, PathRequest, Role};
 
+/// A port, with one choice of address, GID and partition on it.
 #[derive(Clone, Copy)]
 pub(super) struct Candidate<'a> {
     pub port: &'a Port,
@@ -24,7 +25,7 @@ impl Candidate<'_> {
     }
 }
 
-/// The active ports that a name stands for.
+/// The active ports that match a name. It fails if there are none.
 pub(super) fn named<'a>(
     machine: &'a Machine,
     wanted: &DeviceRequest,
@@ -33,8 +34,8 @@ pub(super) fn named<'a>(
     if ports.is_empty() { Err(no_such_port(machine, wanted)) } else { Ok(ports) }
 }
 
-/// Why a name stands for no active port.
-pub fn no_such_port(machine: &Machine, wanted: &DeviceRequest) -> Fault {
+/// Says why no active port matches a name.
+pub(super) fn no_such_port(machine: &Machine, wanted: &DeviceRequest) -> Fault {
     let (device, host) = (&wanted.device, &machine.name);
     let inactive = machine.ports.iter().find(|port| wanted.matches(&port.name));
     let reason = match (machine.unusable.get(device), inactive) {
@@ -50,7 +51,8 @@ pub fn no_such_port(machine: &Machine, wanted: &DeviceRequest) -> Fault {
     Fault::NoDevice { reason }
 }
 
-/// All that the user's overrides leave of `ports`, or which override leaves nothing.
+/// The candidates on `ports` that fit the user's overrides. If none does, the fault names the
+/// override.
 pub(super) fn of<'a>(
     machine: &Machine,
     mut ports: Vec<&'a Port>,
@@ -88,6 +90,7 @@ pub(super) fn of<'a>(
     Ok(ports.into_iter().flat_map(|port| on_port(port, wanted.gid_index, request.pkey)).collect())
 }
 
+/// One line for each GID of `ports`, for a message that shows the user which can be used.
 pub fn describe_gids(host: &str, ports: &[&Port]) -> Vec<String> {
     let of_port = |port: &&Port| -> Vec<String> {
         port.gids.iter().map(|gid| format!("{host}: {} has {gid}", port.name)).collect()
@@ -95,7 +98,7 @@ pub fn describe_gids(host: &str, ports: &[&Port]) -> Vec<String> {
     ports.iter().flat_map(of_port).collect()
 }
 
-/// The port's entry for a partition, as a full member if it can be.
+/// The port's P_Key for the `wanted` partition, or for any. Full membership is preferred.
 fn partition(port: &Port, wanted: Option<u16>) -> Option<Pkey> {
     let entries = port
         .pkeys
@@ -125,7 +128,7 @@ fn on_port(port: &Port, gid_index: Option<u8>, pkey: Option<u16>) -> Vec<Candida
             let gid = gids.next();
             let allowed =
                 |value: &u16| pkey.is_none_or(|wanted| Pkey::same_partition(wanted, *value));
-            // An IPoIB interface lives in one partition; without an address, any will do.
+            // An IPoIB address belongs to one partition. Without an address, any partition will do.
             let with_address = port.addresses.iter().filter_map(|address| {
                 let value = address.ipoib.as_ref().map(|ipoib| ipoib.pkey).filter(allowed)?;
                 candidate(Some(address), gid, Some(value))

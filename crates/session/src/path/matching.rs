@@ -1,4 +1,4 @@
-//! Which port of one machine is cabled to the same rail as which port of another. No I/O.
+//! Finds which port of one machine is cabled to the same rail as which port of another.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,10 @@ use model::Machine;
 use model::machine::{Address, LinkKind, Port, PortName};
 use model::readiness::Unready;
 
-/// A client's port and a server's. One is absent where that machine has none to match the other.
-pub type RailEnds<'a> = [Option<&'a Port>; 2];
+/// The client's port and the server's on one rail. A machine that lacks the rail has `None`.
+pub(crate) type RailEnds<'a> = [Option<&'a Port>; 2];
 
-/// Whether both are up, and their addresses say that they are on one link.
+/// Whether both ports are up, and their addresses show that they are on one subnet.
 pub fn share_subnet(a: &Port, b: &Port) -> bool {
     fn routable(port: &Port) -> Vec<&Address> {
         port.addresses.iter().filter(|address| !address.is_link_local()).collect()
@@ -26,15 +26,17 @@ pub fn share_subnet(a: &Port, b: &Port) -> bool {
     ours.iter().any(|ours| theirs.iter().any(|theirs| ours.shares_subnet(theirs)))
 }
 
-/// Each port's place among these on the PCI bus.
+/// Numbers the ports from 0, in their order on the PCI bus.
 fn pci_order<'a>(ports: &[&'a Port]) -> BTreeMap<&'a PortName, usize> {
     let mut ports = ports.to_vec();
     ports.sort_by_key(|port| (&port.adapter.pci_address, port.name.port));
     ports.into_iter().map(|port| &port.name).zip(0..).collect()
 }
 
-/// For each of `ours`, its partner among `theirs`, none of which is given twice: by name within a
-/// subnet, then by subnet, then by PCI place, then by name.
+/// Gives each of `ours` a partner among `theirs`. No port is a partner twice.
+///
+/// Ports are first matched within a subnet: by name, then by their order on the PCI bus, and then in
+/// any way. Those that are left are matched by PCI order, then by name, and last in the order given.
 pub fn match_ports<'a>(ours: &[&Port], theirs: &[&'a Port]) -> Vec<Option<&'a Port>> {
     // Bus numbers differ between makes of server, and shift when a card is added. The order stays.
     let [our_order, their_order] = [ours, theirs].map(pci_order);
@@ -45,9 +47,10 @@ pub fn match_ports<'a>(ours: &[&Port], theirs: &[&'a Port]) -> Vec<Option<&'a Po
         (Some(here), Some(there)) => here == there && a.name.port == b.name.port,
         _ => false,
     };
-    // A port that is down has no subnet, and its partner must not be given to a spare port for that.
-    // On a card with several ports, though, two machines may well use different ones.
-    let is_dead_twin = |a: &Port, b: &Port| {
+    // A port that is down has no subnet. Its partner must still be matched with it, and not with a
+    // spare port. That does not hold on cards with several ports, where two machines may well have
+    // different ones cabled.
+    let is_twin_with_one_down = |a: &Port, b: &Port| {
         let is_fixed = |it: &Port| it.adapter.beside_gpu || it.adapter.card_ports == Some(1);
         let are_twins = match a.has_known_adapter() && b.has_known_adapter() {
             true => is_fixed(a) && is_fixed(b) && same_place(a, b),
@@ -55,24 +58,27 @@ pub fn match_ports<'a>(ours: &[&Port], theirs: &[&'a Port]) -> Vec<Option<&'a Po
         };
         are_twins && !(a.is_active() && b.is_active())
     };
-    // Names are given in the order of discovery, so one more device ahead of the rails shifts them all.
+    // The kernel numbers devices as it finds them, so one more device before the rails shifts all
+    // their names.
     let are_names_shifted = ours.len() == theirs.len() && !our_order.keys().eq(their_order.keys());
     let is_same_slot =
         |a: &Port, b: &Port| same_place(a, b) && a.adapter.pci_address == b.adapter.pci_address;
     type Fits<'f> = &'f dyn Fn(&Port, &Port) -> bool;
-    let grounds: [Fits<'_>; 7] = [
+    let criteria: [Fits<'_>; 7] = [
         &|a, b| {
-            are_names_shifted && is_same_slot(a, b) && (share_subnet(a, b) || is_dead_twin(a, b))
+            are_names_shifted
+                && is_same_slot(a, b)
+                && (share_subnet(a, b) || is_twin_with_one_down(a, b))
         },
-        &|a, b| a.name == b.name && (share_subnet(a, b) || is_dead_twin(a, b)),
-        &|a, b| same_place(a, b) && (share_subnet(a, b) || is_dead_twin(a, b)),
+        &|a, b| a.name == b.name && (share_subnet(a, b) || is_twin_with_one_down(a, b)),
+        &|a, b| same_place(a, b) && (share_subnet(a, b) || is_twin_with_one_down(a, b)),
         &share_subnet,
         &same_place,
         &|a, b| a.name == b.name,
         &|_, _| ours.len() == theirs.len(),
     ];
     let (mut partners, mut free) = (vec![None; ours.len()], theirs.to_vec());
-    for fits in grounds {
+    for fits in criteria {
         for (port, partner) in ours.iter().zip(&mut partners).filter(|it| it.1.is_none()) {
             let found = free.iter().position(|other| port.kind == other.kind && fits(port, other));
             *partner = found.map(|place| free.remove(place));
@@ -81,8 +87,8 @@ pub fn match_ports<'a>(ours: &[&Port], theirs: &[&'a Port]) -> Vec<Option<&'a Po
     partners
 }
 
-/// `rails` of `machine`, with any port that is in another class only because its adapter was replaced
-/// or its GPU has gone: it has the PCI address of one of the `wanted` rails.
+/// Adds to `rails` each port of `machine` that has the PCI address of one of the `wanted` rails. Such
+/// a port is in another class only because its adapter was replaced, or its GPU has gone.
 fn with_replacements<'a>(
     rails: Vec<&'a Port>,
     machine: &'a Machine,
@@ -103,43 +109,65 @@ fn with_replacements<'a>(
     machine.network_ports().filter(is_rail).collect()
 }
 
-/// The ports of `machine` that belong with the rails of `model`. They are its own rails, unless it
-/// is another kind of machine, or has no GPU to tell its rails by and they are all down.
-pub fn rails_like<'a>(machine: &'a Machine, model: &Machine) -> Vec<&'a Port> {
-    let (own, wanted) = (machine.rails(), model.rails());
+/// The ports of `machine` that belong with the rails of `reference`.
+///
+/// Usually they are its own rails. They differ if it is another kind of machine. They also differ if
+/// it has no GPUs and its real rails are all down, so that it takes other ports for its rails.
+pub fn rails_like<'a>(machine: &'a Machine, reference: &Machine) -> Vec<&'a Port> {
+    let (own, wanted) = (machine.rails(), reference.rails());
     let (Some(first), Some(like)) = (own.first(), wanted.first()) else { return Vec::new() };
-    let meets = |port: &Port, others: &[&Port]| others.iter().any(|it| share_subnet(port, it));
+    let shares_subnet_with =
+        |port: &Port, others: &[&Port]| others.iter().any(|it| share_subnet(port, it));
     let is_same_kind = first.kind == like.kind;
     // A machine that does not know its adapters cannot tell its rails from its other ports.
     if like.has_known_adapter() && !machine.ports.iter().any(Port::has_known_adapter) {
         let all: Vec<&Port> = machine.network_ports().collect();
         return match_ports(&wanted, &all).into_iter().flatten().collect();
     }
-    if is_same_kind && (first.adapter.beside_gpu || own.iter().any(|port| meets(port, &wanted))) {
+    if is_same_kind
+        && (first.adapter.beside_gpu || own.iter().any(|port| shares_subnet_with(port, &wanted)))
+    {
         return with_replacements(own, machine, &wanted);
     }
     let class_of = |port: &Port| -> Vec<&'a Port> {
         machine.network_ports().filter(|it| it.class() == port.class()).collect()
     };
-    let is_dead_class = |port: &&Port| {
+    let is_like_and_all_down = |port: &&Port| {
         (port.kind, &port.adapter.model) == (like.kind, &like.adapter.model)
             && class_of(port).iter().all(|it| !it.is_active())
     };
-    let found = machine.network_ports().find(|port| meets(port, &wanted));
-    if let Some(port) = found.or_else(|| machine.network_ports().find(is_dead_class)) {
+    let found = machine.network_ports().find(|port| shares_subnet_with(port, &wanted));
+    if let Some(port) = found.or_else(|| machine.network_ports().find(is_like_and_all_down)) {
         return class_of(port);
     }
-    // They are taken to be routed, unless they are plainly on another of the model's networks.
-    let others: Vec<&Port> = model.network_ports().collect();
-    if is_same_kind && !own.iter().any(|port| meets(port, &others)) {
+    // We assume that a router joins its rails to the reference's, unless they share a subnet with
+    // some other port of the reference.
+    let others: Vec<&Port> = reference.network_ports().collect();
+    if is_same_kind && !own.iter().any(|port| shares_subnet_with(port, &others)) {
         with_replacements(own, machine, &wanted)
     } else {
         Vec::new()
     }
 }
 
-/// Every rail of either machine, with its partner. Empty if they have no rail in common.
-pub fn rail_pairs<'a>(client: &'a Machine, server: &'a Machine) -> Vec<RailEnds<'a>> {
+/// Whether a rail's `ports`, one on each machine, seem to lead to another network, such as storage.
+/// Such a rail is not measured. The caller must know that the ports share no subnet with any rail of
+/// the other machines. `joined_rails` is the number of rails that do share a subnet.
+pub fn leads_elsewhere(ports: &[(&Machine, &Port)], joined_rails: usize) -> bool {
+    // Beside a GPU, or on one of many single-port cards, a port is a rail with a wrong address.
+    let is_second_port = |port: &Port| {
+        !port.adapter.beside_gpu && (joined_rails == 1 || port.adapter.card_ports > Some(1))
+    };
+    // If only some ends have an address, the others have lost theirs, and the user must be told.
+    let all_are = |state| ports.iter().all(|(machine, port)| machine.unready(port, None) == state);
+    // If no rail shares a subnet, the network is routed, and a subnet of its own means nothing.
+    joined_rails > 0
+        && ports.iter().all(|(_, port)| is_second_port(port))
+        && (all_are(None) || all_are(Some(Unready::NoAddress)))
+}
+
+/// Every rail of either machine, with its partner. It is empty if they have no rail in common.
+pub(super) fn rail_pairs<'a>(client: &'a Machine, server: &'a Machine) -> Vec<RailEnds<'a>> {
     let certainty = |machine: &Machine| {
         let of = |port: &&Port| {
             (
@@ -150,6 +178,7 @@ pub fn rail_pairs<'a>(client: &'a Machine, server: &'a Machine) -> Vec<RailEnds<
         };
         machine.rails().iter().map(of).max()
     };
+    // The machine that is surer of its rails serves as the reference for the other.
     let (ours, theirs) = match certainty(client) >= certainty(server) {
         true => (client.rails(), rails_like(server, client)),
         false => (rails_like(client, server), server.rails()),
@@ -165,30 +194,16 @@ pub fn rail_pairs<'a>(client: &'a Machine, server: &'a Machine) -> Vec<RailEnds<
         theirs.iter().filter(is_spare).map(|&port| [None, Some(port)]).collect();
     let matched = ours.iter().zip(partners).map(|(&port, it)| [Some(port), it]);
     let mut pairs: Vec<RailEnds<'a>> = matched.chain(spare).collect();
-    let meets = |port: &Port| match ours.iter().any(|it| std::ptr::eq(*it, port)) {
+    let is_joined = |port: &Port| match ours.iter().any(|it| std::ptr::eq(*it, port)) {
         true => theirs.iter().any(|other| share_subnet(port, other)),
         false => ours.iter().any(|other| share_subnet(port, other)),
     };
-    let joined = ours.iter().filter(|port| meets(port)).count();
+    let joined = ours.iter().filter(|port| is_joined(port)).count();
     pairs.retain(|ends| {
         let present =
             [client, server].into_iter().zip(ends).filter_map(|(at, it)| Some((at, (*it)?)));
-        let present: Vec<_> = present.collect();
-        present.iter().any(|(_, port)| meets(port)) || !leads_elsewhere(&present, joined)
+        let ports: Vec<_> = present.collect();
+        ports.iter().any(|(_, port)| is_joined(port)) || !leads_elsewhere(&ports, joined)
     });
     pairs
-}
-
-/// Whether ports that were matched with each other, but share no subnet, lead to another network,
-/// such as that of storage. `joined` is the number of rails whose ports do share a subnet.
-///
-/// If no rail shares one, the network is routed, and the subnets say nothing. Otherwise a second
-/// port on a subnet of its own leads elsewhere. But a port beside a GPU, or the only port of a card
-/// among several rails, is a rail whose address is wrong.
-pub fn leads_elsewhere(ports: &[(&Machine, &Port)], joined: usize) -> bool {
-    let unready = || ports.iter().map(|(machine, port)| machine.unready(port, None));
-    let is_second = |port: &Port| joined == 1 || port.adapter.card_ports > Some(1);
-    joined > 0
-        && ports.iter().all(|(_, port)| !port.adapter.beside_gpu && is_second(port))
-        && (unready().all(|it| it.is_none()) || unready().all(|it| it == Some(Unready::NoAddress)))
 }

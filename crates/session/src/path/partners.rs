@@ -1,25 +1,27 @@
-//! The pairs of ports from which one path is chosen. No I/O.
+//! Lists the pairs of ports from which one path may be chosen.
 
 use model::machine::Port;
 use model::{Fault, Machine, PathRequest, Role};
 
-use super::matching::{match_ports, rail_pairs, share_subnet};
-use super::{MachinePair, candidates};
+use super::candidates;
+use super::machine_pair::MachinePair;
+use super::matching::{match_ports, share_subnet};
 
-/// Each is a client's port and a server's, and both are active.
-pub(super) type Choices<'a> = Vec<[&'a Port; 2]>;
+/// Each pair is a port of the client and a port of the server. Both are active.
+pub(super) type PortPairs<'a> = Vec<[&'a Port; 2]>;
 
+/// The pairs that the request allows. For an end whose port is not named, partners are found.
 pub(super) fn choices<'a>(
     request: &PathRequest,
-    sites: MachinePair<'a>,
-) -> Result<Choices<'a>, Fault> {
+    machines: &MachinePair<'a>,
+) -> Result<PortPairs<'a>, Fault> {
     let named = |role: Role| {
         let wanted = request.end(role).device.as_ref();
-        wanted.map(|wanted| candidates::named(sites.machine(role), wanted)).transpose()
+        wanted.map(|wanted| candidates::named(machines.machine(role), wanted)).transpose()
     };
     let of_each = |ports: Vec<&'a Port>, role| {
-        let each: Vec<_> = ports.into_iter().map(|port| of_named(port, role, sites)).collect();
-        let found: Choices<'a> = each.iter().flatten().flatten().copied().collect();
+        let each: Vec<_> = ports.into_iter().map(|port| of_named(port, role, machines)).collect();
+        let found: PortPairs<'a> = each.iter().flatten().flatten().copied().collect();
         let fault = each.into_iter().find_map(Result::err).filter(|_| found.is_empty());
         fault.map_or(Ok(found), Err)
     };
@@ -27,23 +29,27 @@ pub(super) fn choices<'a>(
         (Some(ours), Some(theirs)) => Ok(every_pair(&ours, &theirs)),
         (Some(ours), None) => of_each(ours, Role::Client),
         (None, Some(theirs)) => of_each(theirs, Role::Server),
-        (None, None) => of_rails(sites),
+        (None, None) => of_rails(machines),
     }
 }
 
-fn every_pair<'a>(ours: &[&'a Port], theirs: &[&'a Port]) -> Choices<'a> {
+fn every_pair<'a>(ours: &[&'a Port], theirs: &[&'a Port]) -> PortPairs<'a> {
     let all = ours.iter().flat_map(|&here| theirs.iter().map(move |&there| [here, there]));
     all.filter(|pair| pair.iter().all(|port| port.is_active())).collect()
 }
 
-/// In the order of client and server, where `port` is `role`'s.
+/// Puts the client's port first. `port` belongs to `role`.
 fn ordered<'a>(port: &'a Port, role: Role, partner: &'a Port) -> [&'a Port; 2] {
     if role == Role::Client { [port, partner] } else { [partner, port] }
 }
 
-/// `role`'s port with each of the other end's on its subnet.
-pub(super) fn on_its_subnet<'a>(port: &'a Port, role: Role, sites: MachinePair<'a>) -> Choices<'a> {
-    let machine = sites.machine(role.other());
+/// Pairs `role`'s port with each port of the other end that is on its subnet. Rails are preferred.
+pub(super) fn on_its_subnet<'a>(
+    port: &'a Port,
+    role: Role,
+    machines: &MachinePair<'a>,
+) -> PortPairs<'a> {
+    let machine = machines.machine(role.other());
     let mut near: Vec<&Port> =
         machine.network_ports().filter(|it| share_subnet(port, it)).collect();
     if near.iter().any(|it| machine.is_rail(&it.name)) {
@@ -52,9 +58,10 @@ pub(super) fn on_its_subnet<'a>(port: &'a Port, role: Role, sites: MachinePair<'
     near.into_iter().map(|partner| ordered(port, role, partner)).collect()
 }
 
-fn of_rails(sites: MachinePair<'_>) -> Result<Choices<'_>, Fault> {
-    let machines = [sites.client.machine, sites.server.machine];
-    let rails = rail_pairs(machines[0], machines[1]);
+/// The pairs when no port is named: the two ends of each rail, and the rails' ports that carry the
+/// route to HOST. With no rail in common, any two ports that share a subnet will do.
+fn of_rails<'a>(machines: &MachinePair<'a>) -> Result<PortPairs<'a>, Fault> {
+    let MachinePair { machines, control, rails } = machines;
     if rails.is_empty() {
         let [ours, theirs] = machines.map(|machine| machine.network_ports().collect::<Vec<_>>());
         let mut all = every_pair(&ours, &theirs);
@@ -62,8 +69,8 @@ fn of_rails(sites: MachinePair<'_>) -> Result<Choices<'_>, Fault> {
         return Ok(all);
     }
     let ports = [0, 1].map(|end| rails.iter().filter_map(|it| it[end]).collect::<Vec<_>>());
-    for (machine, ports) in machines.into_iter().zip(&ports) {
-        // A management port's figures would pass for the rails'.
+    for (machine, ports) in machines.iter().zip(&ports) {
+        // We must not fall back to a management port, whose figures would be taken for a rail's.
         if !ports.iter().any(|port| port.is_active()) {
             return Err(no_rail_is_up(machine, ports));
         }
@@ -72,14 +79,24 @@ fn of_rails(sites: MachinePair<'_>) -> Result<Choices<'_>, Fault> {
     let is_matched = |pair: &[&Port; 2]| rails.contains(&pair.map(Some));
     let is_to_host = |[here, there]: &[&Port; 2]| {
         let has = |port: &Port, ip| port.addresses.iter().any(|address| address.ip == ip);
-        has(here, sites.client.control) && has(there, sites.server.control)
+        has(here, control[0]) && has(there, control[1])
     };
-    let matched: Choices<'_> =
+    let matched: PortPairs<'_> =
         all.iter().copied().filter(|pair| is_matched(pair) || is_to_host(pair)).collect();
     Ok(if matched.is_empty() { all } else { matched })
 }
 
-pub(super) fn no_rail_is_up(machine: &Machine, rails: &[&Port]) -> Fault {
+/// The active ports from which a drop-in chooses when its flags name none. A drop-in prefers a rail,
+/// and takes another port only to match the other end. So this fails if every rail is down.
+pub fn unnamed_ports(machine: &Machine) -> Result<impl Iterator<Item = &Port>, Fault> {
+    let rails = machine.rails();
+    if machine.no_rdma_because().is_none() && !rails.iter().any(|port| port.is_active()) {
+        return Err(no_rail_is_up(machine, &rails));
+    }
+    Ok(machine.network_ports().filter(|port| port.is_active()))
+}
+
+fn no_rail_is_up(machine: &Machine, rails: &[&Port]) -> Fault {
     let states: Vec<_> =
         rails.iter().map(|port| format!("{} is {}", port.name, port.state)).collect();
     let reason = format!(
@@ -90,11 +107,15 @@ pub(super) fn no_rail_is_up(machine: &Machine, rails: &[&Port]) -> Fault {
     Fault::NoDevice { reason }
 }
 
-/// The partners for a port that the user named at one end.
-fn of_named<'a>(port: &'a Port, role: Role, sites: MachinePair<'a>) -> Result<Choices<'a>, Fault> {
-    let (here, there) = (sites.machine(role), sites.machine(role.other()));
-    let rails = rail_pairs(sites.client.machine, sites.server.machine);
-    let on_rail = rails.iter().find(|ends| ends[role as usize] == Some(port));
+/// The partners for a port that the user named at one end. The best is the other end of its rail,
+/// or the matching port of the same class. Next come the ports on its subnet, and then any port.
+fn of_named<'a>(
+    port: &'a Port,
+    role: Role,
+    machines: &MachinePair<'a>,
+) -> Result<PortPairs<'a>, Fault> {
+    let (here, there) = (machines.machine(role), machines.machine(role.other()));
+    let on_rail = machines.rails.iter().find(|ends| ends[role as usize] == Some(port));
     let partner = match on_rail {
         Some(ends) => ends[role.other() as usize],
         None => {
@@ -106,9 +127,9 @@ fn of_named<'a>(port: &'a Port, role: Role, sites: MachinePair<'a>) -> Result<Ch
             partners.find(|(it, _)| it.name == port.name).and_then(|it| it.1)
         }
     };
-    let near = on_its_subnet(port, role, sites);
+    let near = on_its_subnet(port, role, machines);
     match partner {
-        // Measuring toward another port would pass a rail that is dead.
+        // If we measured toward another port, a dead rail would seem to work.
         Some(partner) if !partner.is_active() && !there.may_be_uncabled(partner) => {
             let reason = format!(
                 "{}, the partner of {} on {}, is {}",

@@ -1,7 +1,10 @@
 //! Synthetic machines, for the hardware that the lab cannot provide.
 
+use std::net::IpAddr;
+
 use model::adapter::Adapter;
-use model::machine::{Gid, Ipoib, Pkey, Port, PortName};
+use model::machine::{Address, Gid, Ipoib, LinkKind, Pkey, Port, PortName};
+use model::{Fault, Machine, Path, PathRequest, Via};
 
 use super::*;
 
@@ -255,6 +258,6 @@ fn a_second_port_that_leads_elsewhere_is_no_rail_unless_a_gpu_is_beside_it() {
     assert_eq!(with(false, [&["10.1.0.1/24"], &["10.2.0.1/24"]]), ["a-a"]);
     assert_eq!(with(false, [&[], &["fe80::1/64"]]), ["a-a"]);
     assert_eq!(with(true, [&["10.1.0.1/24"], &["10.2.0.1/24"]]), ["a-a", "b-b"]);
-    // One end has lost its address, which must be told.
+    // One end has lost its address, and the user must hear of it.
     assert_eq!(with(false, [&["10.1.0.1/24"], &[]]), ["a-a", "b-b"]);
 }

@@ -1,56 +1,59 @@
-//! Holding clients and their tests to the server's limits, and noting who shared it with whom.
+//! Holds clients and their tests to the server's limits, and counts the tests that ran together.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use measure::StopFlags;
+use measure::{PeerLink, StopFlags};
 use model::limits::{Demand, Limit, Limits};
 use model::{Fault, Test};
 
 #[derive(Default)]
-struct Ledger {
+struct Usage {
     clients: u64,
+    /// What the running tests hold of each of [`SHARED`].
     in_use: [u64; 3],
     running: u64,
     ever_started: u64,
 }
 
 pub(super) struct Admission {
-    pub limits: Limits,
-    ledger: Mutex<Ledger>,
+    limits: Limits,
+    usage: Mutex<Usage>,
 }
 
+/// The limits that apply to all running tests together.
 const SHARED: [Limit; 3] = [Limit::Connections, Limit::Memory, Limit::Threads];
 
 fn amounts(demand: Demand) -> [u64; 3] {
     [demand.connections, demand.memory_bytes, demand.threads]
 }
 
-/// A client's place, until dropped.
-pub(super) struct Seat<'a>(&'a Admission);
+/// Counts as one client until it is dropped.
+pub(super) struct ClientSlot<'a>(&'a Admission);
 
-/// A test's share, until dropped.
-pub(super) struct Ticket<'a> {
+/// Holds a test's share of the limits until it is dropped.
+pub(super) struct Reservation<'a> {
     admission: &'a Admission,
     held: [u64; 3],
-    /// Tests that had ended before this one began.
+    /// How many tests had ended before this one began.
     ended_before: u64,
+    /// How long the test waited for room.
     pub waited: Duration,
 }
 
 impl Admission {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, ledger: Mutex::default() }
+        Self { limits, usage: Mutex::default() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ledger.lock().unwrap().clients == 0
+        self.usage.lock().unwrap().clients == 0
     }
 
-    pub fn seat(&self) -> Result<Seat<'_>, Fault> {
-        let (mut ledger, allowed) = (self.ledger.lock().unwrap(), self.limits.clients);
-        if ledger.clients >= allowed {
-            let in_use = ledger.clients;
+    pub fn admit_client(&self) -> Result<ClientSlot<'_>, Fault> {
+        let (mut usage, allowed) = (self.usage.lock().unwrap(), self.limits.clients);
+        if usage.clients >= allowed {
+            let in_use = usage.clients;
             return Err(Fault::OverLimit {
                 limit: Limit::Clients,
                 asked: in_use + 1,
@@ -58,17 +61,14 @@ impl Admission {
                 in_use,
             });
         }
-        ledger.clients += 1;
-        Ok(Seat(self))
+        usage.clients += 1;
+        Ok(ClientSlot(self))
     }
 
-    /// Refuses at once what could never fit, and waits up to `patience` for room for the rest.
-    pub fn admit(
-        &self,
-        test: &Test,
-        watch: &StopFlags,
-        patience: Duration,
-    ) -> Result<Ticket<'_>, Fault> {
+    /// Reserves what `test` needs. A test that could never fit is refused at once. Any other waits
+    /// for room, for as long as the link's timeout.
+    pub fn admit(&self, test: &Test, link: &dyn PeerLink) -> Result<Reservation<'_>, Fault> {
+        let (flags, timeout) = (link.stop_flags(), link.timeout());
         if test.least_ns() >= self.limits.time_ns {
             return Err(self.overtime(test.least_ns()));
         }
@@ -76,25 +76,40 @@ impl Admission {
         self.fits(held, [0; 3])?;
         let (start, mut waited) = (Instant::now(), Duration::ZERO);
         loop {
-            let mut ledger = self.ledger.lock().unwrap();
-            match self.fits(held, ledger.in_use) {
+            let mut usage = self.usage.lock().unwrap();
+            match self.fits(held, usage.in_use) {
                 Ok(()) => {
-                    let ended_before = ledger.ever_started - ledger.running;
-                    ledger.in_use.iter_mut().zip(held).for_each(|(in_use, held)| *in_use += held);
-                    ledger.running += 1;
-                    ledger.ever_started += 1;
-                    return Ok(Ticket { admission: self, held, ended_before, waited });
+                    let ended_before = usage.ever_started - usage.running;
+                    usage.in_use.iter_mut().zip(held).for_each(|(in_use, held)| *in_use += held);
+                    usage.running += 1;
+                    usage.ever_started += 1;
+                    return Ok(Reservation { admission: self, held, ended_before, waited });
                 }
-                Err(fault) if waited >= patience => return Err(fault),
-                Err(_) => drop(ledger),
+                Err(fault) if waited >= timeout => return Err(fault),
+                Err(_) => drop(usage),
             }
-            watch.check()?;
-            watch.sleep(&[]);
+            flags.check()?;
+            flags.sleep(&[]);
             waited = start.elapsed();
         }
     }
 
-    pub fn overtime(&self, asked: u64) -> Fault {
+    /// Reserves what all of `tests` need, or nothing.
+    pub fn admit_all(
+        &self,
+        tests: &[Test],
+        link: &dyn PeerLink,
+    ) -> Result<Vec<Reservation<'_>>, Fault> {
+        tests.iter().map(|test| self.admit(test, link)).collect()
+    }
+
+    /// From now on, `flags` stop the test when it reaches the time limit.
+    pub fn start_time_limit(&self, flags: &StopFlags) {
+        let most = self.limits.time_ns;
+        flags.restart(Some((Duration::from_nanos(most), self.overtime(most))));
+    }
+
+    fn overtime(&self, asked: u64) -> Fault {
         Fault::OverLimit { limit: Limit::Time, asked, allowed: self.limits.time_ns, in_use: 0 }
     }
 
@@ -112,23 +127,23 @@ impl Admission {
     }
 }
 
-impl Ticket<'_> {
+impl Reservation<'_> {
     /// How many other tests have run at some time during this one.
     pub fn shared_with(&self) -> u64 {
-        self.admission.ledger.lock().unwrap().ever_started - self.ended_before - 1
+        self.admission.usage.lock().unwrap().ever_started - self.ended_before - 1
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        let mut ledger = self.admission.ledger.lock().unwrap();
-        ledger.in_use.iter_mut().zip(self.held).for_each(|(in_use, held)| *in_use -= held);
-        ledger.running -= 1;
+        let mut usage = self.admission.usage.lock().unwrap();
+        usage.in_use.iter_mut().zip(self.held).for_each(|(in_use, held)| *in_use -= held);
+        usage.running -= 1;
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for ClientSlot<'_> {
     fn drop(&mut self) {
-        self.0.ledger.lock().unwrap().clients -= 1;
+        self.0.usage.lock().unwrap().clients -= 1;
     }
 }

@@ -1,7 +1,7 @@
-//! Being a node of a cluster: running the coordinator's job against other nodes.
+//! Serves a cluster's coordinator: runs its job against the other nodes that it names.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,15 +11,19 @@ use model::{Fault, Interrupt, Job, Role};
 use protocol::cluster::{MAX_TASKS_AT_ONCE, PairTask, TaskBatch, TaskOutcome};
 use protocol::{Key, Message};
 
-use super::connection::ClientConnection;
-use crate::client::{Client, KeyPolicy, StartBarrier};
+use super::{Server, ServerLog};
+use crate::client::{Client, StartBarrier};
+use crate::control::ControlLink;
 
-/// Until the coordinator hangs up. A node may have nothing to do for long, so there is no idle limit.
-pub(super) fn run(session: &ClientConnection<'_>, mut job: Job) -> Result<(), Fault> {
-    let ClientConnection { server, link, log } = session;
-    let Some(key) = &server.key else {
-        return Err(Fault::unsupported("an open server sends no traffic to a third node"));
-    };
+/// Serves until the coordinator closes the connection. There is no idle timeout, since a node may
+/// have nothing to do for a long time.
+pub(super) fn run(
+    server: &Server,
+    link: &ControlLink,
+    log: ServerLog<'_>,
+    mut job: Job,
+) -> Result<(), Fault> {
+    let key = server.key_for_third_node()?;
     log("enlisted in a cluster");
     loop {
         job.validate().map_err(Fault::unsupported)?;
@@ -27,18 +31,16 @@ pub(super) fn run(session: &ClientConnection<'_>, mut job: Job) -> Result<(), Fa
         job = loop {
             link.stop_flags().restart(None);
             match link.receive() {
-                Ok(Message::RunTasks(order)) => {
-                    let outcomes = obey(session, key, &job, &order)?;
-                    // Tasks that a dying server stopped did not fail.
+                Ok(Message::RunTasks(batch)) => {
+                    let outcomes = run_batch(server, link, key, &job, &batch)?;
+                    // If the server is shutting down, its tasks were stopped. They did not fail.
                     if server.stop.load(Relaxed) {
                         return Ok(());
                     }
                     link.send(&Message::Done { outcomes })?;
                 }
                 Ok(Message::ListenAlso { addresses }) => {
-                    if let Err(fault) = server.listen_also(&addresses) {
-                        link.send(&Message::Refused { fault })?;
-                    }
+                    server.listen_also(&addresses).or_else(|fault| link.refuse(fault))?;
                 }
                 Ok(Message::ClusterJob { job }) => break *job,
                 Ok(_) | Err(Fault::Stopped) => {}
@@ -49,66 +51,62 @@ pub(super) fn run(session: &ClientConnection<'_>, mut job: Job) -> Result<(), Fa
     }
 }
 
-fn obey(
-    session: &ClientConnection<'_>,
+/// Runs all tasks of the batch at once, each on its own thread.
+fn run_batch(
+    server: &Server,
+    link: &ControlLink,
     key: &Key,
     job: &Job,
-    order: &TaskBatch,
+    batch: &TaskBatch,
 ) -> Result<Vec<TaskOutcome>, Fault> {
-    let (link, admission) = (session.link, &session.server.admission);
-    let tests = match order.synchronized_test {
+    let (admission, flags) = (&server.admission, link.stop_flags());
+    let tests = match batch.synchronized_test {
         None => Some(job.tests.clone()),
-        Some(place) => job.tests.get(place).map(|test| vec![test.clone()]),
+        Some(index) => job.tests.get(index).map(|test| vec![test.clone()]),
     };
-    let tests = tests.filter(|_| order.tasks.len() <= MAX_TASKS_AT_ONCE);
-    let job = &Job {
-        tests: tests.ok_or_else(|| Fault::protocol("its order is out of range"))?,
-        ..job.clone()
-    };
-    let most = admission.limits.time_ns;
-    link.stop_flags().restart(Some((Duration::from_nanos(most), admission.overtime(most))));
+    let tests = tests.filter(|_| batch.tasks.len() <= MAX_TASKS_AT_ONCE);
+    let tests = tests.ok_or_else(|| Fault::protocol("its order is out of range"))?;
+    let job = &Job { tests, ..job.clone() };
+    admission.start_time_limit(flags);
 
-    let (stop, cue) =
-        (Interrupt::default(), order.synchronized_test.map(|_| StartBarrier::default()));
-    let unstarted = |fault| {
-        cue.iter().for_each(|cue| _ = cue.ready.fetch_add(1, Relaxed));
+    // It is read again for each batch, since a port may go down between two of them.
+    let machine = inventory::read_machine();
+    let (stop, barrier) =
+        (Interrupt::default(), batch.synchronized_test.map(|_| StartBarrier::default()));
+    let not_started = |fault| {
+        barrier.iter().for_each(StartBarrier::arrive);
         let why = diagnose::explain_fault(Role::Server, fault);
         TaskOutcome { reading: Reading::failed(why.cause, why.summary), ..TaskOutcome::default() }
     };
     let run = |task: &PairTask| {
-        let admit = |test| admission.admit(test, link.stop_flags(), link.timeout());
-        let client = Client {
-            keys: KeyPolicy::Demand(key),
-            interrupt: &stop,
-            progress: &Progress::default(),
-        };
-        match job.tests.iter().map(admit).collect::<Result<Vec<_>, _>>() {
-            Ok(_tickets) => client.run_task(job, task, cue.as_ref()),
-            Err(fault) => unstarted(fault),
+        let progress = &Progress::default();
+        let client = Client { required_key: Some(key), interrupt: &stop, progress };
+        match admission.admit_all(&job.tests, link) {
+            Ok(_reservations) => client.run_task(job, task, machine.as_ref(), barrier.as_ref()),
+            Err(fault) => not_started(fault),
         }
     };
     thread::scope(|scope| {
+        // Nothing is sent on this channel. It disconnects when the last task drops its sender.
         let (running, all_ended) = mpsc::channel::<()>();
         let start = |task| {
             let (running, run) = (running.clone(), &run);
             let spawned =
                 thread::Builder::new().spawn_scoped(scope, move || (run(task), drop(running)).0);
-            spawned.map_err(|error| Box::new(unstarted(Fault::call("starting a thread", error))))
+            spawned.map_err(|error| Box::new(not_started(Fault::call("starting a thread", error))))
         };
-        let threads: Vec<_> = order.tasks.iter().map(start).collect();
+        let threads: Vec<_> = batch.tasks.iter().map(start).collect();
         drop(running);
-        if let Some(cue) = &cue {
-            while cue.ready.load(Relaxed) < threads.len() && link.stop_flags().check().is_ok() {
-                link.stop_flags().sleep(&[]);
+        if let Some(barrier) = &barrier {
+            while barrier.arrived.load(Relaxed) < threads.len() && flags.check().is_ok() {
+                flags.sleep(&[]);
             }
             let waited = link.send(&Message::Prepared).and_then(|()| link.expect(&Message::Go));
             stop.fetch_or(waited.is_err(), Relaxed);
-            cue.given.get_or_init(Instant::now);
+            barrier.opened.get_or_init(Instant::now);
         }
-        while all_ended.recv_timeout(Duration::from_millis(20))
-            == Err(mpsc::RecvTimeoutError::Timeout)
-        {
-            stop.fetch_or(link.stop_flags().check().is_err(), Relaxed);
+        while all_ended.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
+            stop.fetch_or(flags.check().is_err(), Relaxed);
         }
         let joined = |thread: thread::ScopedJoinHandle<'_, _>| {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

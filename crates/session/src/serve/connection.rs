@@ -1,9 +1,10 @@
-//! One client, from its hello until it hangs up.
+//! Serves one client, from its `Hello` until it closes the connection.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use inventory::CounterWatch;
+use log::debug;
 use measure::PeerLink;
 use measure::transfer::{TransferRun, TransferSetup};
 use model::fault::observe;
@@ -12,17 +13,17 @@ use model::path::PathEnd;
 use model::{Fault, Job, Machine, Path, Role, Test, units};
 use protocol::{Message, Outcome, out_of_turn};
 
-use super::{Log, Server, cluster_node, relay, with_cause};
+use super::{Server, ServerLog, cluster_node, relay, with_cause};
 use crate::control::ControlLink;
 use crate::test_profile::TestProfile;
 
-/// A client that asks for nothing for this long gives up its seat.
-const IDLE: Duration = Duration::from_secs(60);
+/// A client that asks for nothing for this long is dropped, to make room for others.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct ClientConnection<'a> {
     pub server: &'a Server,
     pub link: &'a ControlLink,
-    pub log: Log<'a>,
+    pub log: ServerLog<'a>,
 }
 
 impl ClientConnection<'_> {
@@ -34,23 +35,23 @@ impl ClientConnection<'_> {
                 Ok(Message::Run { test, path, profile }) => {
                     self.run_test(&test, &path, profile, &machine)
                 }
-                Ok(Message::Relay { job }) => relay::run(self, &job)?,
-                Ok(Message::ClusterJob { job }) => return cluster_node::run(self, *job),
-                Ok(Message::Examine) => {
-                    self.link.send(&match inventory::take_snapshot(inventory::WATCH_TIME) {
-                        Ok(checkup) => Message::Examined { checkup: Box::new(checkup) },
-                        Err(fault) => Message::Refused { fault },
-                    })?
+                Ok(Message::Relay { job }) => relay::run(self.server, self.link, self.log, &job)?,
+                Ok(Message::ClusterJob { job }) => {
+                    return cluster_node::run(self.server, self.link, self.log, *job);
                 }
+                Ok(Message::Examine) => match inventory::take_snapshot(inventory::WATCH_TIME) {
+                    Ok(it) => self.link.send(&Message::Examined { checkup: Box::new(it) })?,
+                    Err(fault) => self.link.refuse(fault)?,
+                },
                 Ok(Message::Unknown) => {
                     let reason = format!(
                         "the server runs rdmalens {}, which cannot do that",
                         model::VERSION
                     );
-                    self.link.send(&Message::Refused { fault: Fault::unsupported(reason) })?;
+                    self.link.refuse(Fault::unsupported(reason))?;
                     continue;
                 }
-                // Left over from a test that both ends gave up at once.
+                // Such messages are left over when both ends give up a test at the same time.
                 Ok(_) | Err(Fault::Stopped) => continue,
                 Err(Fault::PeerLost { .. } | Fault::Interrupted) => return Ok(()),
                 Err(fault) => return Err(fault),
@@ -60,14 +61,16 @@ impl ClientConnection<'_> {
     }
 
     fn start_idle_clock(&self) {
-        let reason = format!("it asked for nothing in {}", units::round_time(units::nanos(IDLE)));
-        self.link.stop_flags().restart(Some((IDLE, Fault::protocol(reason))));
+        let reason =
+            format!("it asked for nothing in {}", units::round_time(units::nanos(IDLE_TIMEOUT)));
+        self.link.stop_flags().restart(Some((IDLE_TIMEOUT, Fault::protocol(reason))));
     }
 
     fn welcome(&self) -> Result<Machine, Fault> {
-        let Message::Hello { timeout_ns, .. } = self.link.receive()? else {
+        let Message::Hello { timeout_ns, version } = self.link.receive()? else {
             return Err(out_of_turn());
         };
+        debug!("the client at {} runs rdmalens {version}", self.link.peer);
         let timeout_ns = timeout_ns.clamp(*Job::TIMEOUT_NS.start(), *Job::TIMEOUT_NS.end());
         self.link.set_timeout(Duration::from_nanos(timeout_ns))?;
         let machine = self.server.machine()?;
@@ -81,7 +84,7 @@ impl ClientConnection<'_> {
         Ok(machine)
     }
 
-    /// The client chose our end of the path, and must have chosen from what we offered.
+    /// The client chooses our end of the path too. It may choose only what `machine` offered it.
     fn check_path(&self, path: &Path, machine: &Machine) -> Result<(), Fault> {
         let PathEnd { rdma, address } = &path.server;
         let has_port = rdma.iter().all(|end| machine.port(&end.name).is_some());
@@ -100,6 +103,13 @@ impl ClientConnection<'_> {
     }
 
     fn run_test(&self, test: &Test, path: &Path, profile: bool, machine: &Machine) {
+        debug!(
+            "asked for {} via {}, from {} to {}",
+            test.title(),
+            path.via,
+            path.client,
+            path.server
+        );
         let mut outcome = Outcome::default();
         let ended = self.check_path(path, machine).and_then(|()| {
             self.measure(test, path, profile.then_some(&*machine.name), &mut outcome)
@@ -118,7 +128,7 @@ impl ClientConnection<'_> {
             let _ = self.link.send(&Message::Stop);
         }
         outcome.libraries = inventory::libraries();
-        // A client that has gone was logged above.
+        // This fails only if the client has gone, and the line logged above says so.
         let _ = self.link.send(&Message::Outcome(Box::new(outcome)));
     }
 
@@ -130,12 +140,11 @@ impl ClientConnection<'_> {
         profile_as: Option<&str>,
         outcome: &mut Outcome,
     ) -> Result<(), Fault> {
-        let (admission, watch) = (&self.server.admission, self.link.stop_flags());
+        let (admission, flags) = (&self.server.admission, self.link.stop_flags());
         test.validate(Some(path.via)).map_err(Fault::unsupported)?;
-        watch.restart(None);
-        let ticket = admission.admit(test, watch, self.link.timeout())?;
-        let most = admission.limits.time_ns;
-        watch.restart(Some((Duration::from_nanos(most), admission.overtime(most))));
+        flags.restart(None);
+        let reservation = admission.admit(test, self.link)?;
+        admission.start_time_limit(flags);
 
         let (token, counters) = (measure::random(), CounterWatch::start(path, Role::Server));
         let progress = measure::Progress::default();
@@ -166,9 +175,9 @@ impl ClientConnection<'_> {
         if let Some(fault) = port_fault {
             observe(&mut outcome.faults, Role::Server, fault, 1);
         }
-        outcome.placement = watch.cpus.take(path, Role::Server);
-        outcome.shared_with = ticket.shared_with();
-        outcome.waited_ns = units::nanos(ticket.waited);
+        outcome.placement = flags.cpus.take(path, Role::Server);
+        outcome.shared_with = reservation.shared_with();
+        outcome.waited_ns = units::nanos(reservation.waited);
         ended
     }
 }

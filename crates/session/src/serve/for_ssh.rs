@@ -1,4 +1,5 @@
-//! What a process that ssh started does: takes the key, announces itself, and ends with its input.
+//! The server that ssh starts. It reads the key from standard input, announces where it listens on
+//! standard output, and exits when standard input closes.
 
 use std::io::{self, BufRead, Read, Write};
 use std::net::IpAddr;
@@ -7,6 +8,7 @@ use std::{process, thread};
 
 use model::fault::errno::EADDRNOTAVAIL;
 use model::job::Listening;
+use model::machine::needs_scope;
 use model::{Fault, Interrupt};
 use protocol::Key;
 use protocol::announcement::Announcement;
@@ -16,19 +18,22 @@ use crate::ssh::EXIT_GRACE;
 
 const MAX_KEY_BYTES: u64 = 4096;
 
-/// Whom the server is for.
+/// Who will connect to a server that ssh started.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SshClients {
     /// The machine that ssh came from, or a third node that reaches us by the same address.
     Owner,
-    /// One on another machine, when ssh came in by loopback. Only it is served on every address.
+    /// A node on another machine, though ssh came in by loopback. Only then does the server choose
+    /// to listen on every address.
     ThirdNode,
+    /// A cluster's coordinator, and all the other nodes.
     Cluster,
 }
 
-/// Returns whether all went well; what did not, the client has been told.
+/// Runs `serve --for-ssh`. Returns whether all went well. It prints no errors, since the client is
+/// told of each.
 pub fn serve_for_ssh(port: u16, clients: SshClients, stop: Interrupt) -> bool {
-    let address = ssh_address();
+    let address = address_of_ssh();
     let bound = receive_key(&stop).and_then(|key| {
         let options = |ip| match clients {
             SshClients::Cluster => ServerOptions::for_cluster(ip, port, key.clone()),
@@ -36,7 +41,7 @@ pub fn serve_for_ssh(port: u16, clients: SshClients, stop: Interrupt) -> bool {
         };
         let bind = |ip| Server::bind(options(ip), stop.clone());
         match bind(address.filter(|_| clients != SshClients::ThirdNode)) {
-            // A proxy in front of the host may have given its own.
+            // Behind a proxy, SSH_CONNECTION may hold the proxy's address and not ours.
             Err(Fault::Call { errno: EADDRNOTAVAIL, .. }) => Ok((bind(None)?, None)),
             bound => Ok((bound?, address)),
         }
@@ -53,41 +58,42 @@ pub fn serve_for_ssh(port: u16, clients: SshClients, stop: Interrupt) -> bool {
     }
 }
 
-/// From then on the end of standard input sets `stop`, and soon after ends the process.
-pub fn receive_key(stop: &Interrupt) -> Result<Key, Fault> {
+/// Reads the key. From then on, the end of standard input sets `stop`, and soon ends the process.
+fn receive_key(stop: &Interrupt) -> Result<Key, Fault> {
     let mut line = Vec::new();
     let read = io::stdin().lock().take(MAX_KEY_BYTES).read_until(b'\n', &mut line);
     read.map_err(|error| Fault::call("reading the key", error))?;
     let (key, _) = crate::key::from_text(&line, "ssh's standard input".into())?;
     let stop = stop.clone();
-    let watch = move || {
+    let exit_with_input = move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         stop.store(true, Relaxed);
-        // A test that is stuck in a call would never notice.
+        // A test that is stuck in a call would never see `stop`.
         thread::sleep(EXIT_GRACE);
         process::exit(1)
     };
-    thread::Builder::new().spawn(watch).map_err(|error| Fault::call("starting a thread", error))?;
+    thread::Builder::new()
+        .spawn(exit_with_input)
+        .map_err(|error| Fault::call("starting a thread", error))?;
     Ok(key)
 }
 
-pub fn announce(outcome: Result<Listening, Fault>) {
+fn announce(outcome: Result<Listening, Fault>) {
     let said = outcome.map_or_else(|fault| Announcement::Failed { fault }, Announcement::Listening);
-    // If no one reads it, standard input has ended too.
+    // If nobody reads our output, our input has closed too, and we are about to exit.
     let _ = io::stdout().write_all(said.to_line().as_bytes());
 }
 
 /// The address of this host that ssh came in by.
-pub fn ssh_address() -> Option<IpAddr> {
+fn address_of_ssh() -> Option<IpAddr> {
     server_address(&std::env::var("SSH_CONNECTION").ok()?)
 }
 
-/// A link-local address is no use to the client without a scope, which only its own name for us has.
+/// Parses `SSH_CONNECTION`. A link-local address is left out: the client would need a scope to dial
+/// it, and only its own name for us has one.
 fn server_address(connection: &str) -> Option<IpAddr> {
-    match connection.split_whitespace().nth(2)?.parse::<IpAddr>().ok()?.to_canonical() {
-        IpAddr::V6(address) if address.is_unicast_link_local() => None,
-        address => (!address.is_unspecified()).then_some(address),
-    }
+    let address = connection.split_whitespace().nth(2)?.parse::<IpAddr>().ok()?.to_canonical();
+    (!needs_scope(address) && !address.is_unspecified()).then_some(address)
 }
 
 #[cfg(test)]

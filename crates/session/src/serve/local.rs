@@ -1,6 +1,6 @@
 //! The server that a run with no HOST starts for itself.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 
@@ -9,27 +9,26 @@ use protocol::Key;
 
 use super::{Server, ServerOptions};
 
-/// On loopback only, with a key that never leaves this process. It ends when dropped.
-pub struct LocalServer {
-    pub port: u16,
+/// A server on a thread of this process. It listens only on loopback, and its key never leaves the
+/// process. Dropping it stops it.
+pub(crate) struct LocalServer {
+    pub address: SocketAddr,
     pub key: Key,
     stop: Interrupt,
     thread: Option<JoinHandle<()>>,
 }
 
 impl LocalServer {
-    pub const ADDRESS: Ipv4Addr = Ipv4Addr::LOCALHOST;
-
     pub fn start() -> Result<Self, Fault> {
         let (key, stop) = (Key::new(&measure::random::<32>()), Interrupt::default());
-        let options = ServerOptions::for_owner(Some(Self::ADDRESS.into()), 0, key.clone());
+        let options = ServerOptions::for_owner(Some(Ipv4Addr::LOCALHOST.into()), 0, key.clone());
         let server = Server::bind(options, stop.clone())?;
-        let port = server.address.port();
-        // Whatever goes wrong reaches the user through the client.
+        let address = server.address;
+        // It needs no log, since the client reports whatever goes wrong.
         let thread =
             thread::Builder::new().name("server".into()).spawn(move || _ = server.run(&|_| {}));
         let thread = thread.map_err(|error| Fault::call("starting a thread", error))?;
-        Ok(Self { port, key, stop, thread: Some(thread) })
+        Ok(Self { address, key, stop, thread: Some(thread) })
     }
 }
 

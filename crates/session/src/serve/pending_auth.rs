@@ -1,5 +1,5 @@
-//! Connections that have yet to prove the key. When there are too many the oldest is turned out,
-//! so that idle ones cannot keep a real client from its turn.
+//! The connections that have not proved the key yet. When there are too many, the oldest is dropped,
+//! so that idle connections cannot keep a real client out.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -8,34 +8,39 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use model::{Cause, Interrupt};
 
-const ROOM: usize = 256;
+const MAX_PENDING: usize = 256;
 
 #[derive(Default)]
-pub(super) struct PendingAuth(Mutex<VecDeque<Arc<Waiter>>>);
+pub(super) struct PendingAuth(Mutex<VecDeque<Arc<PendingConnection>>>);
 
 #[derive(Default)]
-pub(super) struct Waiter {
+pub(super) struct PendingConnection {
+    /// Setting it ends the handshake, as a signal would.
     pub evicted: Interrupt,
     pub why: OnceLock<Eviction>,
 }
 
-pub(super) struct Place<'a> {
+/// Keeps a connection in the list until it is dropped.
+pub(super) struct PendingEntry<'a> {
     pending: &'a PendingAuth,
-    pub waiter: Arc<Waiter>,
+    pub connection: Arc<PendingConnection>,
 }
 
+/// Why a connection was dropped before it had proved the key.
 #[derive(Clone, Copy)]
 pub(super) enum Eviction {
-    LobbyFull,
+    TooMany,
     NoResources,
     Shutdown,
 }
 
-/// The line in the server's log.
+/// Writes the line for the server's log.
 impl fmt::Display for Eviction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self {
-            Self::LobbyFull => format!("it was the oldest of {ROOM} that had not proved the key"),
+            Self::TooMany => {
+                format!("it was the oldest of {MAX_PENDING} that had not proved the key")
+            }
             Self::NoResources => {
                 "the server is out of files or threads, and it had not proved the key".into()
             }
@@ -45,7 +50,7 @@ impl fmt::Display for Eviction {
     }
 }
 
-impl Waiter {
+impl PendingConnection {
     fn evict(&self, why: Eviction) {
         _ = self.why.set(why);
         self.evicted.store(true, Relaxed);
@@ -53,13 +58,13 @@ impl Waiter {
 }
 
 impl PendingAuth {
-    pub fn enter(&self) -> Place<'_> {
-        if self.0.lock().unwrap().len() >= ROOM {
-            self.evict_oldest(Eviction::LobbyFull);
+    pub fn enter(&self) -> PendingEntry<'_> {
+        if self.0.lock().unwrap().len() >= MAX_PENDING {
+            self.evict_oldest(Eviction::TooMany);
         }
-        let waiter = Arc::<Waiter>::default();
-        self.0.lock().unwrap().push_back(waiter.clone());
-        Place { pending: self, waiter }
+        let connection = Arc::<PendingConnection>::default();
+        self.0.lock().unwrap().push_back(connection.clone());
+        PendingEntry { pending: self, connection }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,12 +78,20 @@ impl PendingAuth {
     }
 
     pub fn evict_all(&self) {
-        self.0.lock().unwrap().drain(..).for_each(|waiter| waiter.evict(Eviction::Shutdown));
+        self.0
+            .lock()
+            .unwrap()
+            .drain(..)
+            .for_each(|connection| connection.evict(Eviction::Shutdown));
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for PendingEntry<'_> {
     fn drop(&mut self) {
-        self.pending.0.lock().unwrap().retain(|waiter| !Arc::ptr_eq(waiter, &self.waiter));
+        self.pending
+            .0
+            .lock()
+            .unwrap()
+            .retain(|connection| !Arc::ptr_eq(connection, &self.connection));
     }
 }

@@ -1,52 +1,53 @@
-//! Running a job against a third node, for a client that holds the key.
+//! Serves `--from`: runs a client's job against a third node.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
 use measure::{PeerLink, Progress};
-use model::{Fault, Interrupt, Job, Role};
+use model::run_record::Sharing;
+use model::{Fault, Interrupt, Job, units};
 use protocol::Message;
 
-use super::connection::ClientConnection;
-use crate::client::{Client, KeyPolicy};
+use super::{Server, ServerLog};
+use crate::client::Client;
+use crate::control::ControlLink;
 
-pub(super) fn run(session: &ClientConnection<'_>, job: &Job) -> Result<(), Fault> {
-    let ClientConnection { server, link, log } = session;
-    let Some(key) = &server.key else {
-        return Err(Fault::unsupported("an open server sends no traffic to a third node"));
-    };
+/// Runs `job` under this server's limits, and sends its report over `link`.
+pub(super) fn run(
+    server: &Server,
+    link: &ControlLink,
+    log: ServerLog<'_>,
+    job: &Job,
+) -> Result<(), Fault> {
+    let required_key = Some(server.key_for_third_node()?);
     let Some(host) = &job.host else { return Err(Fault::unsupported("--from needs a HOST")) };
     job.validate().map_err(Fault::unsupported)?;
 
-    let (admission, watch) = (&server.admission, link.stop_flags());
-    watch.restart(None);
-    let admit = |test| admission.admit(test, watch, link.timeout());
-    let tickets = job.tests.iter().map(admit).collect::<Result<Vec<_>, _>>()?;
-    let most = admission.limits.time_ns;
-    watch.restart(Some((Duration::from_nanos(most), admission.overtime(most))));
+    let (admission, flags) = (&server.admission, link.stop_flags());
+    flags.restart(None);
+    let reservations = admission.admit_all(&job.tests, link)?;
+    admission.start_time_limit(flags);
 
     let stop = Interrupt::default();
-    let client =
-        Client { keys: KeyPolicy::Demand(key), interrupt: &stop, progress: &Progress::default() };
-    let mut report = thread::scope(|scope| {
-        let running = thread::Builder::new().spawn_scoped(scope, || client.run(job));
+    let client = Client { required_key, interrupt: &stop, progress: &Progress::default() };
+    let mut record = thread::scope(|scope| {
+        let running = thread::Builder::new().spawn_scoped(scope, || client.run_against(host, job));
         let running = running.map_err(|error| Fault::call("starting a thread", error))?;
         while !running.is_finished() {
-            stop.fetch_or(watch.check().is_err(), Relaxed);
+            stop.fetch_or(flags.check().is_err(), Relaxed);
             thread::sleep(Duration::from_millis(20));
         }
         Ok(running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })?;
-    if let Err(overtime @ Fault::OverLimit { .. }) = watch.check() {
-        report.findings.retain(|finding| finding.cause != model::Cause::INTERRUPTED);
-        report.findings.insert(0, diagnose::explain_fault(Role::Server, overtime));
-        report.ok = false;
-    }
-    // The job's own tests all hold their tickets from the start.
-    let others = tickets.first().map_or(0, |first| first.shared_with() + 1 - tickets.len() as u64);
-    let waited = tickets.iter().map(|ticket| model::units::nanos(ticket.waited)).sum();
-    report.findings.extend(diagnose::shared_server(others, waited));
+    record.relay_limit = flags.check().err().filter(|it| matches!(it, Fault::OverLimit { .. }));
+    // The job's own tests all hold their reservations from the start, and do not count as others.
+    let own = reservations.len() as u64;
+    record.relay_sharing = Sharing {
+        other_tests: reservations.first().map_or(0, |first| first.shared_with() + 1 - own),
+        waited_ns: reservations.iter().map(|it| units::nanos(it.waited)).sum(),
+    };
+    let report = diagnose::report_run(record);
     log(&format!("a run against {host}: {}", if report.ok { "done" } else { "failed" }));
     server.any_failed.fetch_or(!report.ok, Relaxed);
     link.send(&Message::Relayed { report: Box::new(report) })

@@ -1,4 +1,4 @@
-//! Reaching a server that ssh started.
+//! Dials a server that ssh started.
 
 use std::net::TcpStream;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use model::job::Listening;
 use model::text::user_and_host;
 use model::{Fault, Interrupt};
 
-/// By the address that ssh came in by, since only ssh knows what an alias stands for. Failing that
-/// by name, which is what works through NAT.
+/// Tries the address that ssh came in by, since only ssh knows what an alias stands for. If that
+/// fails, it tries the host's name, which is what works through NAT.
 pub fn dial(
     host: &str,
     Listening { address, port }: Listening,

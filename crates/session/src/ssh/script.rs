@@ -1,9 +1,11 @@
-//! The command that ssh hands to a login shell of any family.
+//! The command that ssh gives to the login shell on the host. It works in sh, csh and fish alike.
 
-/// For `sh`, with our own path and then the arguments. Our own path serves a shared file system, but
-/// under /tmp, say, another user may have put something there.
+/// A script for `sh` that finds rdmalens and runs it. Its first argument is our own path, which is
+/// tried last, for hosts that share a file system with us. That path is used only if root or the user
+/// owns every part of it: under /tmp, for example, another user could have put a program there.
 ///
-/// The announcement is put together by `printf`, so that a login that echoes the command makes none.
+/// `printf` builds the announcement from pieces, so that a login that echoes the command does not
+/// seem to make one.
 const FIND_AND_RUN: &str = r#"
 own=$1; shift;
 for it in "$(command -v rdmalens)" "$HOME/.local/bin/rdmalens" "$HOME/.cargo/bin/rdmalens"; do
@@ -18,7 +20,7 @@ printf "@%s {\"is\":\"absent\",\"system\":\"%s\"}\n" rdmalens "$(uname -sm)";
 exit 127
 "#;
 
-/// `own_path` is absolute or empty. No argument may hold a newline, which csh cannot be given.
+/// `own_path` is absolute or empty. No argument may hold a newline, since csh cannot quote one.
 pub(super) fn remote_command(own_path: &str, arguments: &[&str]) -> String {
     let script = FIND_AND_RUN.split_whitespace().collect::<Vec<_>>().join(" ");
     let own_path = if own_path.contains('\n') { "" } else { own_path };
@@ -26,7 +28,7 @@ pub(super) fn remote_command(own_path: &str, arguments: &[&str]) -> String {
     format!("exec {}", words.into_iter().map(quote).collect::<Vec<_>>().join(" "))
 }
 
-/// Within single quotes csh still acts on `!`, and fish on `\`.
+/// Quotes a word for any shell. Inside single quotes, csh still acts on `!`, and fish on `\`.
 fn quote(word: &str) -> String {
     let escape = |c| if matches!(c, '\'' | '!' | '\\') { format!(r"'\{c}'") } else { c.into() };
     format!("'{}'", word.chars().map(escape).collect::<String>())
@@ -45,7 +47,7 @@ mod tests {
 
     use super::*;
 
-    /// With only the tools that the script needs, since rdmalens may be installed here.
+    /// Runs `line` with only the script's own tools on the path, since rdmalens may be installed here.
     fn output(home: &Path, line: &str) -> String {
         for tool in ["sh", "find", "id", "uname"] {
             let places = ["/usr/bin", "/bin"].map(|folder| Path::new(folder).join(tool));

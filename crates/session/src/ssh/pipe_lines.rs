@@ -1,24 +1,24 @@
-//! The lines that come from one of ssh's pipes, in bounded memory.
+//! Splits the output of one of ssh's pipes into lines, and keeps the last few in bounded memory.
 
 use std::collections::VecDeque;
 use std::io::Read;
 
-/// Of a longer line the end is kept, which is where an announcement would be.
+/// A longer line loses its start, since an announcement would be at its end.
 const LINE_BYTES: usize = 4096;
-/// Enough for ssh's advice on a changed host key.
+/// How many lines are kept. It is enough for ssh's advice on a changed host key.
 const LAST_LINES: usize = 6;
 
 #[derive(Default)]
-pub(super) struct Transcript {
+pub(super) struct PipeLines {
     unfinished: VecDeque<u8>,
     last: VecDeque<String>,
 }
 
-impl Transcript {
-    /// The lines that have become whole, from a pipe that does not block. A flood is taken in parts.
+impl PipeLines {
+    /// Reads up to 1 MiB from a pipe that does not block, and returns the lines that are now complete.
     pub fn read(&mut self, pipe: impl Read) -> Vec<String> {
         let mut bytes = Vec::new();
-        // What came ahead of an error is kept, and the usual error is that there is no more yet.
+        // The usual error only says that there is no more yet. The bytes before it are kept.
         let _ = pipe.take(1 << 20).read_to_end(&mut bytes);
         bytes.into_iter().filter_map(|byte| self.push(byte)).collect()
     }
@@ -43,8 +43,8 @@ impl Transcript {
         self.last.iter().map(String::as_str)
     }
 
-    /// With any line that was left unfinished.
-    pub fn last_words(&mut self) -> Vec<String> {
+    /// Returns the last lines, including one that has no newline yet.
+    pub fn finish(&mut self) -> Vec<String> {
         self.push(b'\n');
         self.last_lines().map(str::to_owned).collect()
     }
@@ -59,7 +59,7 @@ mod tests {
 
     #[test]
     fn an_endless_line_keeps_its_end() {
-        let lines = Transcript::default().read(format!("{}end\n", "x".repeat(99_999)).as_bytes());
+        let lines = PipeLines::default().read(format!("{}end\n", "x".repeat(99_999)).as_bytes());
         assert!(matches!(&lines[..], [only] if only.len() == LINE_BYTES && only.ends_with("end")));
     }
 
@@ -68,13 +68,13 @@ mod tests {
 
         #[test]
         fn lines_do_not_depend_on_how_the_bytes_come(text in "(.{0,9}\r?\n?){0,12}", step in 1..9usize) {
-            let mut transcript = Transcript::default();
+            let mut pipe_lines = PipeLines::default();
             let lines: Vec<_> =
-                text.as_bytes().chunks(step).flat_map(|bytes| transcript.read(bytes)).collect();
+                text.as_bytes().chunks(step).flat_map(|bytes| pipe_lines.read(bytes)).collect();
             let all: Vec<_> = text.lines().map(str::trim).filter(|it| !it.is_empty()).collect();
             prop_assert!(all.len() - lines.len() <= 1);
             prop_assert_eq!(&lines[..], &all[..lines.len()]);
-            prop_assert_eq!(transcript.last_words(), &all[all.len().saturating_sub(LAST_LINES)..]);
+            prop_assert_eq!(pipe_lines.finish(), &all[all.len().saturating_sub(LAST_LINES)..]);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One running ssh, from its start until nothing is left of it.
+//! One ssh process: starting it, reading what it prints, and ending it.
 
 use std::io::{self, PipeReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -11,29 +11,30 @@ use model::{Fault, Interrupt, Observation, Role, units};
 use protocol::announcement::Announcement;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::transcript::Transcript;
+use super::pipe_lines::PipeLines;
 use super::{EXIT_GRACE, OneTimeKey, Ssh, own_path};
 
-const GLANCE: Duration = Duration::from_millis(10);
-/// A login that takes longer may be waiting for the user to read what it said.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A login that takes longer may be waiting for the user, so we then show what it has printed.
 const SLOW_LOGIN: Duration = Duration::from_secs(2);
-/// For ssh to act on a signal, or to pass on that the far end has gone.
-const MOMENT: Duration = Duration::from_secs(1);
+/// The time that ssh gets to exit after a signal, or after the server has exited.
+const SSH_EXIT_TIME: Duration = Duration::from_secs(1);
 
-/// Dropping it ends the far end, and waits a little to see it gone.
+/// An ssh that runs a server on another host. Dropping it ends the server, and waits a short time
+/// for ssh to exit.
 pub struct SshProcess {
     ssh: Ssh,
     host: String,
     child: Child,
-    stdout: (PipeReader, Transcript),
-    stderr: (PipeReader, Transcript),
+    stdout: (PipeReader, PipeLines),
+    stderr: (PipeReader, PipeLines),
     started: Instant,
     is_slow: bool,
     has_announced: bool,
-    hung_up: Option<Instant>,
+    closed_at: Option<Instant>,
 }
 
-fn ours(fault: Fault) -> Observation {
+fn client_fault(fault: Fault) -> Observation {
     Observation { role: Role::Client, fault, count: 1 }
 }
 
@@ -46,48 +47,51 @@ impl SshProcess {
     ) -> Result<Self, Observation> {
         let mut spawn = || {
             let ((stdout, output), (stderr, errors)) = (io::pipe()?, io::pipe()?);
-            // Their ends cannot be waited for: a shared connection may hold them long after ssh.
+            // We must not wait for the pipes to close: a shared connection (ControlMaster) may hold
+            // them open long after ssh has exited.
             rustix::io::ioctl_fionbio(&stdout, true)?;
             rustix::io::ioctl_fionbio(&stderr, true)?;
             let child = command.stdin(Stdio::piped()).stdout(output).stderr(errors).spawn()?;
             io::Result::Ok((child, stdout, stderr))
         };
         let (child, stdout, stderr) =
-            spawn().map_err(|it| ours(Fault::call("starting ssh", it)))?;
-        // An ssh that has already failed will say why.
+            spawn().map_err(|it| client_fault(Fault::call("starting ssh", it)))?;
+        // This fails only if ssh has already exited, and `poll` then reports why.
         let _ = child.stdin.as_ref().map(|mut stdin| writeln!(stdin, "{}", key.text));
         Ok(Self {
             ssh: ssh.clone(),
             host: host.to_owned(),
             child,
-            stdout: (stdout, Transcript::default()),
-            stderr: (stderr, Transcript::default()),
+            stdout: (stdout, PipeLines::default()),
+            stderr: (stderr, PipeLines::default()),
             started: Instant::now(),
             is_slow: false,
             has_announced: false,
-            hung_up: None,
+            closed_at: None,
         })
     }
 
-    /// Waits for the far end to say where it listens. The time allowed runs from the start, so many
-    /// can be started and then waited for in turn.
+    /// Waits for the server to say where it listens. The timeout counts from the start of ssh, so a
+    /// caller can start many and then wait for each in turn.
     pub fn listening(&mut self, interrupt: &Interrupt) -> Result<Listening, Observation> {
         while !interrupt.load(Relaxed) {
             match self.poll() {
                 Some(outcome) => return outcome,
-                None => thread::sleep(GLANCE),
+                None => thread::sleep(POLL_INTERVAL),
             }
         }
-        Err(ours(Fault::Interrupted))
+        Err(client_fault(Fault::Interrupted))
     }
 
-    /// The same without waiting: `None` until there is an outcome, which is given once.
+    /// Like [`listening`](Self::listening), but returns `None` instead of waiting. Do not call it
+    /// again once it has returned an outcome.
     pub fn poll(&mut self) -> Option<Result<Listening, Observation>> {
-        // Asked first, so that all it wrote is read below.
+        // We ask this before reading, so that nothing that ssh wrote before it exited is missed.
         let ended = self.child.try_wait().ok().flatten();
         let announced = self.read();
         self.has_announced |= announced.is_some();
-        let (host, patience) = (self.host.clone(), self.ssh.to_connect + self.ssh.to_log_in);
+        let (host, timeout) =
+            (self.host.clone(), self.ssh.connect_timeout + self.ssh.login_timeout);
         let fault = match (announced, ended) {
             (Some(Announcement::Listening(listening)), _) => return Some(Ok(listening)),
             (Some(Announcement::Failed { fault }), _) => {
@@ -98,19 +102,20 @@ impl SshProcess {
                 let systems = Box::new([format!("Linux {machine}"), system]);
                 Fault::NotInstalled { host, binary: own_path(), systems }
             }
-            (None, Some(status)) => Fault::ssh_ended(host, status.code(), self.last_words()),
-            (None, None) if self.started.elapsed() > patience => {
-                Fault::SshSilent { host, ns: units::nanos(patience), last_words: self.last_words() }
+            (None, Some(status)) => Fault::ssh_ended(host, status.code(), self.last_output()),
+            (None, None) if self.started.elapsed() > timeout => {
+                Fault::SshSilent { host, ns: units::nanos(timeout), last_words: self.last_output() }
             }
             (None, None) => return None,
         };
-        Some(Err(ours(fault)))
+        Some(Err(client_fault(fault)))
     }
 
     fn read(&mut self) -> Option<Announcement> {
-        let complaints = self.stderr.1.read(&self.stderr.0);
+        let new_lines = self.stderr.1.read(&self.stderr.0);
+        new_lines.iter().for_each(|line| log::debug!("ssh to {} says: {line}", self.host));
         match self.ssh.show {
-            Some(show) if self.is_slow => complaints.iter().for_each(|line| show(line)),
+            Some(show) if self.is_slow => new_lines.iter().for_each(|line| show(line)),
             Some(show) if self.started.elapsed() > SLOW_LOGIN => {
                 self.is_slow = true;
                 self.stderr.1.last_lines().for_each(show);
@@ -120,16 +125,18 @@ impl SshProcess {
         self.stdout.1.read(&self.stdout.0).iter().find_map(|line| Announcement::parse(line))
     }
 
-    /// A login that is refused by its shell, such as nologin, says so on standard output.
-    fn last_words(&mut self) -> Vec<String> {
-        let words = self.stderr.1.last_words();
-        if words.is_empty() { self.stdout.1.last_words() } else { words }
+    /// The last lines of standard error, or else of standard output, where a shell such as nologin
+    /// writes its refusal.
+    fn last_output(&mut self) -> Vec<String> {
+        let words = self.stderr.1.finish();
+        if words.is_empty() { self.stdout.1.finish() } else { words }
     }
 
-    /// Tells the far end to exit. With many, hang up on all before dropping any.
+    /// Tells the server to exit. With many servers, call this on all before dropping any, so that
+    /// they exit at the same time.
     pub fn hang_up(&mut self) {
         self.child.stdin = None;
-        self.hung_up.get_or_insert_with(Instant::now);
+        self.closed_at.get_or_insert_with(Instant::now);
     }
 
     fn ends_by(&mut self, deadline: Instant) -> bool {
@@ -137,7 +144,7 @@ impl SshProcess {
             if Instant::now() >= deadline {
                 return false;
             }
-            thread::sleep(GLANCE);
+            thread::sleep(POLL_INTERVAL);
         }
         true
     }
@@ -146,23 +153,23 @@ impl SshProcess {
 impl Drop for SshProcess {
     fn drop(&mut self) {
         self.hang_up();
-        let grace = if self.has_announced { EXIT_GRACE + MOMENT } else { Duration::ZERO };
-        if self.ends_by(self.hung_up.unwrap_or_else(Instant::now) + grace) {
+        let grace = if self.has_announced { EXIT_GRACE + SSH_EXIT_TIME } else { Duration::ZERO };
+        if self.ends_by(self.closed_at.unwrap_or_else(Instant::now) + grace) {
             return;
         }
-        // Not SIGKILL at first: an ssh that is asking for a password has the terminal to restore.
+        // SIGTERM comes first, so that an ssh that is asking for a password can restore the terminal.
         for process in with_descendants(Pid::from_child(&self.child)) {
             let _ = kill_process(process, Signal::TERM);
         }
-        if !self.ends_by(Instant::now() + MOMENT) {
+        if !self.ends_by(Instant::now() + SSH_EXIT_TIME) {
             let _ = self.child.kill();
             let _ = self.child.wait();
         }
     }
 }
 
-/// The ssh to a jump host is a child of ours. Neither has a process group of its own to be ended by,
-/// since it could not then read the terminal.
+/// ssh starts a second ssh to reach a jump host. We cannot end both through a process group, since a
+/// process in a group of its own could not read a password from the terminal.
 fn with_descendants(process: Pid) -> Vec<Pid> {
     let id = process.as_raw_nonzero();
     let children = std::fs::read_to_string(format!("/proc/{id}/task/{id}/children"));
