@@ -12,9 +12,6 @@ use crate::port_list::PortList;
 use crate::transfer::{Kind, TransferPlan};
 use crate::{PathRequest, Via};
 
-/// The TCP port of the control connection, unless the user gives another.
-pub const DEFAULT_PORT: u16 = 18520;
-
 /// One measurement, which the client asks the server to take part in.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "test", rename_all = "kebab-case")]

@@ -53,6 +53,7 @@ pub mod rails;
 pub mod readiness;
 pub mod recording;
 pub mod report;
+mod role;
 pub mod run_record;
 #[cfg(test)]
 mod schema;
@@ -71,8 +72,9 @@ pub use fault::{Fault, Observation};
 pub use finding::{Confidence, Finding, NextStep, Rule, Severity};
 pub use job::{Job, Test};
 pub use machine::Machine;
-pub use path::{Path, PathRequest, QpType, Role, Via};
+pub use path::{Path, PathRequest, QpType, Via};
 pub use report::{Host, Report};
+pub use role::Role;
 
 /// A flag that ends a run early. It is set from outside the run, usually by a signal handler.
 pub type Interrupt = std::sync::Arc<std::sync::atomic::AtomicBool>;

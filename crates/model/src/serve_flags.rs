@@ -5,8 +5,10 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::DEFAULT_PORT;
 use crate::limits::{Limit, Limits};
+
+/// The TCP port of the control connection, unless the user gives another.
+pub const DEFAULT_PORT: u16 = 18520;
 
 /// The flags of a running `serve`. They are values and not text, since they come from a peer and go
 /// into a command that the user may paste.

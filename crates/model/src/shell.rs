@@ -53,7 +53,7 @@ pub fn file(path: &str) -> String {
 /// `ssh_command` is `None` if the server was running already.
 pub fn server_flags(ssh_command: Option<&str>, port: u16) -> String {
     let (ssh, default_port) = match ssh_command {
-        None => (String::new(), crate::job::DEFAULT_PORT),
+        None => (String::new(), crate::serve_flags::DEFAULT_PORT),
         Some("ssh") => (" --ssh".to_owned(), 0),
         Some(command) => (format!(" --ssh-command {}", name(command, "YOUR-SSH-COMMAND")), 0),
     };

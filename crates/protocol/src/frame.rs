@@ -103,6 +103,18 @@ mod tests {
     }
 
     #[test]
+    fn messages_keep_the_names_that_the_first_release_sends() {
+        let batch = crate::cluster::TaskBatch { tasks: Vec::new(), synchronized_test: Some(1) };
+        let order = r#"{"message":"order","tasks":[],"cued_test":1}"#;
+        assert_eq!(read(order), Ok(Some(Message::RunTasks(batch))));
+        let outcome = Box::new(crate::Outcome { refused_connections: 2, ..Default::default() });
+        let json = r#"{"message":"outcome","strangers":2}"#;
+        assert_eq!(read(json), Ok(Some(Message::Outcome(outcome))));
+        let job = serde_json::to_value(Message::ClusterJob { job: Box::default() }).unwrap();
+        assert_eq!(job["message"], "enlist");
+    }
+
+    #[test]
     fn a_replayed_message_is_refused() {
         let (mut sealer, mut opener) = ends();
         opener.feed(&sealer.seal(&Message::Stop).repeat(2));

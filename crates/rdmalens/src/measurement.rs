@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use model::gate::Gates;
-use model::job::DEFAULT_PORT;
+use model::serve_flags::DEFAULT_PORT;
 use model::{Job, Test, Via, units};
 use render::Detail;
 use session::client::OverSsh;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use itertools::Itertools;
-use model::job::DEFAULT_PORT;
+use model::serve_flags::DEFAULT_PORT;
 use model::text::counted;
 use model::{Cause, Confidence, Fault, Finding, Job, NextStep, Role, Severity, hostlist, units};
 

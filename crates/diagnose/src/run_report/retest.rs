@@ -49,3 +49,38 @@ pub(super) fn judge(record: &mut RunRecord) -> Vec<Option<Finding>> {
     }
     findings
 }
+
+#[cfg(test)]
+mod tests {
+    use model::Cause;
+    use model::run_record::RailRecord;
+
+    use super::*;
+
+    /// Synthetic: each rail has these bandwidths, of which the first is also the record's row.
+    fn record(rails: &[&[f64]]) -> RunRecord {
+        let sample = include_str!("../../../rdmalens/tests/samples/schema-1-check-parts.json");
+        let row = serde_json::from_str::<model::Report>(sample).unwrap().bandwidth.remove(0);
+        let row = |&bits_per_second: &f64| model::transfer::BandwidthRow {
+            bits_per_second,
+            ..row.clone()
+        };
+        let rail = |runs: &&[f64]| RailRecord {
+            bandwidth_runs: runs.iter().map(row).collect(),
+            ..Default::default()
+        };
+        let bandwidth = rails.iter().filter_map(|runs| runs.first()).map(row).collect();
+        RunRecord { rails: rails.iter().map(rail).collect(), bandwidth, ..Default::default() }
+    }
+
+    #[test]
+    fn a_slow_rail_takes_turns_with_a_sound_one_and_gets_its_median() {
+        // The first rail is not compared, so the others' indices must not shift.
+        assert_eq!(rails_to_retest(&record(&[&[], &[390.0], &[100.0]])), [2, 1, 2, 1]);
+        assert!(rails_to_retest(&record(&[&[390.0], &[380.0]])).is_empty());
+        let mut retested = record(&[&[], &[390.0; 3], &[100.0, 120.0, 110.0]]);
+        let causes: Vec<_> = judge(&mut retested).into_iter().map(|it| Some(it?.cause)).collect();
+        assert_eq!(causes, [None, None, Some(Cause::BELOW_LINE_RATE)]);
+        assert_eq!(retested.bandwidth[1].bits_per_second, 110.0);
+    }
+}

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::value_parser;
-use model::job::DEFAULT_PORT;
 use model::limits::{Demand, Limits};
+use model::serve_flags::DEFAULT_PORT;
 use model::{Fault, Interrupt, Role, units};
 use session::serve::{Server, ServerOptions, SshClients, serve_for_ssh};
 

@@ -77,9 +77,7 @@ fn between(
         addresses: vec![address(&format!("{}/24", control[n]))],
         ..Machine::default()
     });
-    let site =
-        |n: usize| ConnectedMachine { machine: &machines[n], control: control[n].parse().unwrap() };
-    choose(request, MachinePair { client: site(0), server: site(1) })
+    choose(request, &MachinePair::new(machines.each_ref(), control.map(|ip| ip.parse().unwrap())))
 }
 
 fn auto(ports: [Vec<Port>; 2]) -> Result<Path, Fault> {

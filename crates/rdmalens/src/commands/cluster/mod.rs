@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 use cluster::{ClusterPlan, NodeSource, Schedule};
 use model::cluster::Pattern;
 use model::gate::{Floor, parse_time};
-use model::job::DEFAULT_PORT;
+use model::serve_flags::DEFAULT_PORT;
 use model::transfer::Kind;
 use model::{Job, PathRequest, Test, hostlist, units};
 use nodes::{NodeFlags, RequestedNodes};
