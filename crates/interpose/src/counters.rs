@@ -113,7 +113,7 @@ pub struct Timing {
 
 /// The completions that had one error status.
 #[repr(C)]
-pub struct FailureCount {
+pub struct StatusCount {
     /// How many the thread polled.
     pub count: Count,
     /// The vendor error of the first.
@@ -160,7 +160,7 @@ pub struct ThreadCounters {
     /// One for each [`HookedCall`].
     pub timings: [Timing; CALL_NAMES.len()],
     /// Indexed by the completion's status.
-    pub failures: [FailureCount; 24],
+    pub failures: [StatusCount; 24],
     /// The sizes of all registrations, added up.
     pub registered_bytes: Count,
     /// Registrations of a range that had been registered before.

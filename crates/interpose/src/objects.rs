@@ -40,9 +40,9 @@ pub struct Symbol {
     pub size: usize,
 }
 
-/// A program header.
+/// `Elf64_Phdr`, which describes one segment.
 #[repr(C)]
-pub struct Segment {
+pub struct ProgramHeader {
     pub kind: u32,
     pub flags: u32,
     offset: usize,
@@ -85,16 +85,16 @@ impl Object {
 
 /// Visits every loaded object, and none is unmapped meanwhile. The loader holds a lock, so `visit`
 /// must not call the loader.
-pub fn for_each(mut visit: impl FnMut(&Object, &[Segment])) {
+pub fn for_each(mut visit: impl FnMut(&Object, &[ProgramHeader])) {
     /// The start of `dl_phdr_info`.
     #[repr(C)]
     struct Listed {
         base: usize,
         path: *const c_char,
-        segments: *const Segment,
+        segments: *const ProgramHeader,
         count: u16,
     }
-    type Visitor<'a> = &'a mut dyn FnMut(&Object, &[Segment]);
+    type Visitor<'a> = &'a mut dyn FnMut(&Object, &[ProgramHeader]);
 
     unsafe extern "C" fn one(listed: *const c_void, _: usize, visit: *mut c_void) -> c_int {
         const DYNAMIC: u32 = 2;

@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::exported::{self, Export};
 use crate::loader::{self, RealLibrary};
-use crate::objects::{self, Object, Segment, Symbol, tag};
+use crate::objects::{self, Object, ProgramHeader, Symbol, tag};
 use crate::system::{self, RTLD_DEFAULT};
 
 /// This is ample: an object has one or two for each function that it uses, and few objects use any.
@@ -87,7 +87,7 @@ fn relocations(object: &Object, table: usize, bytes: usize) -> &[Relocation] {
 }
 
 /// The object's references to our exports that are unversioned or weak.
-fn references(object: &Object, segments: &[Segment]) -> impl Iterator<Item = Reference> {
+fn references(object: &Object, segments: &[ProgramHeader]) -> impl Iterator<Item = Reference> {
     const WEAK: u8 = 2;
     const FIRST_VERSION: u16 = 2;
     let (symbols, versions) = (object.table(tag::SYMBOLS), object.table(tag::VERSIONS));
@@ -121,7 +121,7 @@ fn references(object: &Object, segments: &[Segment]) -> impl Iterator<Item = Ref
 
 /// Whether the loader has made `address` read-only. Returns `None` outside the object's data, where
 /// nothing may be changed.
-fn is_read_only(segments: &[Segment], address: usize) -> Option<bool> {
+fn is_read_only(segments: &[ProgramHeader], address: usize) -> Option<bool> {
     const LOADED: u32 = 1;
     const READ_ONLY_AFTER_RELOCATION: u32 = 0x6474_e552;
     const WRITABLE: u32 = 2;
@@ -130,7 +130,7 @@ fn is_read_only(segments: &[Segment], address: usize) -> Option<bool> {
     };
     holding(LOADED).filter(|segment| segment.flags & WRITABLE != 0)?;
     // The loader leaves the last page writable if the segment ends inside it.
-    let end = |segment: &Segment| system::page_of(segment.address + segment.bytes);
+    let end = |segment: &ProgramHeader| system::page_of(segment.address + segment.bytes);
     Some(holding(READ_ONLY_AFTER_RELOCATION).is_some_and(|segment| address < end(segment)))
 }
 

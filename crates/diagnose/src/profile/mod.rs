@@ -163,12 +163,12 @@ fn failures(parts: &[Part]) -> Vec<Finding> {
     let each = parts.iter().flat_map(|part| {
         part.calls.iter().flat_map(|calls| &calls.failures).map(move |it| (part, it))
     });
-    let (mut told, mut findings) = (vec![status::FLUSH], Vec::new());
+    let (mut judged, mut findings) = (vec![status::FLUSH], Vec::new());
     for (part, failed) in each {
-        if told.contains(&failed.status) {
+        if judged.contains(&failed.status) {
             continue;
         }
-        told.push(failed.status);
+        judged.push(failed.status);
         let device = part.calls.as_ref().and_then(|calls| calls.traffic.as_ref()?.device.clone());
         let here = EndFacts {
             name: part.title(),
@@ -177,23 +177,17 @@ fn failures(parts: &[Part]) -> Vec<Finding> {
             device,
             ..EndFacts::default()
         };
-        let scene = FailureContext {
+        let context = FailureContext {
             here,
             there: EndFacts { name: "the other end".into(), ..EndFacts::default() },
             ..FailureContext::default()
         };
         let (status, vendor_err, qpn) = (failed.status, Some(failed.vendor_err), failed.qpn);
-        let sign =
+        let symptom =
             Symptom::Completion(Completion { status, vendor_err, qpn, ..Completion::default() });
-        let mut finding = rules::judge(&sign, &scene);
-        finding.evidence.insert(
-            0,
-            format!(
-                "the program polled {}, {}",
-                sign.title(),
-                model::text::counted(failed.count, "time")
-            ),
-        );
+        let mut finding = rules::judge(&symptom, &context);
+        let (what, times) = (symptom.title(), model::text::counted(failed.count, "time"));
+        finding.evidence.insert(0, format!("the program polled {what}, {times}"));
         findings.push(finding);
     }
     model::finding::rank(&mut findings);

@@ -1,3 +1,5 @@
+//! `rdmalens profile`: records a program, or imports another profiler's file.
+
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::path::PathBuf;

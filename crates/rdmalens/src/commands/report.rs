@@ -1,3 +1,5 @@
+//! `rdmalens report`: shows a saved result again, or merges the profiles of several ranks.
+
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;

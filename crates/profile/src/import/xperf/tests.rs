@@ -122,7 +122,7 @@ fn a_preempted_thread_waits_for_a_cpu_and_a_faster_rate_is_seen() {
 }
 
 #[test]
-fn a_wait_that_outlasts_the_trace_is_told_of() {
+fn a_wait_that_outlasts_the_trace_is_reported() {
     let hung = TRACE[..TRACE.find("CSwitch, 20000").unwrap()].to_owned()
         + "DPC, 900000, 1, 0, 0x1, storport.sys!0x1\n";
     let missing = import(hung, None).unwrap().part.missing.concat();

@@ -67,7 +67,7 @@ impl GroupWatcher {
         let reports = std::iter::from_fn(|| {
             let mut bytes = Bytes::default();
             self.reports.read_exact(&mut bytes).ok()?;
-            // SAFETY: any bytes are a valid `Received`.
+            // SAFETY: any bytes are a valid `ReceivedSignal`.
             Some(unsafe { std::mem::transmute::<Bytes, ReceivedSignal>(bytes) })
         });
         let earlier = reports.take_while(|it| !(is_question(it) && it.value == value));
@@ -104,7 +104,7 @@ extern "C" fn watch_if_asked() {
     let _ = rustix::thread::set_name(NAME);
     loop {
         let Some(signal) = signals::next(None) else { continue };
-        // SAFETY: `Received` has no padding.
+        // SAFETY: `ReceivedSignal` has no padding.
         let bytes = unsafe { std::mem::transmute::<ReceivedSignal, Bytes>(signal) };
         if rustix::io::write(io::stdout(), &bytes).is_err() {
             std::process::exit(0);
