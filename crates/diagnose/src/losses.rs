@@ -193,8 +193,8 @@ pub fn fold_retries(findings: &mut Vec<Finding>) {
     }
 }
 
-/// Gives a finding for each kind of trouble, with the largest rise among its counters. `rises` pairs
-/// the name of a host or rank with how far its counters rose.
+/// Gives a finding for each kind of trouble, with the largest rise among its counters. `rises`
+/// pairs the name of a host or rank with how far its counters rose.
 pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)> {
     const MOST_LINES: usize = 12;
     let finding = |rule: CounterRule| {

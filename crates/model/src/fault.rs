@@ -242,7 +242,8 @@ pub enum Fault {
     PeerLost {
         /// A clause in which "it" is the other end, such as "it closed a data connection".
         how: String,
-        /// Whether its heartbeats stopped, so that it may only be slow. An older peer leaves it out.
+        /// Whether its heartbeats stopped, so that it may only be slow. An older peer leaves it
+        /// out.
         #[serde(default)]
         fell_silent: bool,
     },

@@ -1,26 +1,31 @@
 //! What uDAPL's dtestcm puts on the wire: one record over TCP, and a pattern as private data.
 //!
 //! The record is `LLLL:QQQQQQQQ:SSSSSSSS:AAAAAAAA:provider` and a NUL, in 128 bytes. The stock
-//! client ignores what follows the NUL, so our server puts its [`Terms`] at the end. Our client
-//! answers with its own only if it finds them, and so a stock end sees nothing new.
+//! client ignores what follows the NUL, so our server puts its [`DtestcmFlags`] at the end. Our
+//! client answers with its own flags only if it finds those. So a stock end sees nothing new.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use model::text::printable;
 use model::{Fault, QpType};
 
-/// The side channel's TCP port, which no flag moves.
+/// The side channel's TCP port. No flag changes it.
 pub const PORT: u16 = 15828;
+/// The length of a [`DtestcmRecord`] on the wire.
 pub const RECORD_BYTES: usize = 128;
-pub const TERMS_BYTES: usize = 32;
-/// The stock client has 64 bytes for the name, and does not check.
+/// The length of [`DtestcmFlags`] on the wire.
+pub const FLAGS_BYTES: usize = 32;
+/// The longest provider name. The stock client copies it into 64 bytes without checking.
 pub const MOST_NAME_BYTES: usize = 63;
-/// Our client's last byte, when it has done all that it came for.
-pub const FAREWELL: u8 = b'.';
+/// The byte that our client sends when its test has succeeded.
+pub const FINISHED: u8 = b'.';
+/// The private data of a client's connection request.
 pub const REQUEST: [u8; 48] = counting_from(1);
+/// The private data of a server's answer.
 pub const REPLY: [u8; 48] = counting_from(2);
 
-const MARK: &[u8; 8] = b"rdmalens";
+/// Our flags begin with this. In a stock record, their place holds arbitrary bytes.
+const MAGIC: &[u8; 8] = b"rdmalens";
 
 const fn counting_from(first: u8) -> [u8; 48] {
     let (mut bytes, mut at) = ([0; 48], 0);
@@ -42,18 +47,22 @@ pub fn is_sendable(name: &str) -> bool {
     (1..=MOST_NAME_BYTES).contains(&name.len()) && name.chars().all(is_plain)
 }
 
+/// What a server sends to its client on the side channel.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Record {
-    /// The adapter's, with port 0; or from ucm, a LID as the port and a queue pair as the flow.
+pub struct DtestcmRecord {
+    /// The adapter's IPv4 address, with port 0. The ucm provider has an IPv6 address here, whose
+    /// port is a LID and whose flow label is a queue pair's number.
     pub address: SocketAddr,
+    /// The name of the server's entry in dat.conf.
     pub provider: String,
-    pub terms: Option<Terms>,
+    /// Present only if the server is ours.
+    pub flags: Option<DtestcmFlags>,
 }
 
-impl Record {
-    /// The provider's name must be [sendable](is_sendable).
+impl DtestcmRecord {
+    /// Panics unless the name of the provider is [sendable](is_sendable).
     pub fn to_bytes(&self) -> [u8; RECORD_BYTES] {
-        // Each is its network-order bytes read as a native integer.
+        // The stock program prints each field as it lies in memory, which is in network order.
         let (lid, qpn, scope, ip) = match self.address {
             SocketAddr::V4(v4) => (0, 0, 0, u32::from_ne_bytes(v4.ip().octets())),
             SocketAddr::V6(v6) => (v6.port().to_be(), v6.flowinfo(), v6.scope_id().to_be(), 0),
@@ -62,20 +71,21 @@ impl Record {
         let text = format!("{lid:04x}:{qpn:08x}:{scope:08x}:{ip:08x}:{}", self.provider);
         let mut bytes = [0; RECORD_BYTES];
         bytes[..text.len()].copy_from_slice(text.as_bytes());
-        if let Some(terms) = self.terms {
-            bytes[RECORD_BYTES - TERMS_BYTES..].copy_from_slice(&terms.to_bytes());
+        if let Some(flags) = self.flags {
+            bytes[RECORD_BYTES - FLAGS_BYTES..].copy_from_slice(&flags.to_bytes());
         }
         bytes
     }
 
+    /// Refuses anything that is not a record, and quotes its start in the fault.
     pub fn parse(bytes: &[u8; RECORD_BYTES]) -> Result<Self, Fault> {
         let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
         let (address, provider) = str::from_utf8(text).ok().and_then(fields).ok_or_else(|| {
             let start = String::from_utf8_lossy(&text[..text.len().min(48)]);
             Fault::protocol(format!("it sent \"{}\", not a dtestcm address", printable(&start)))
         })?;
-        let terms = bytes.last_chunk().and_then(Terms::parse);
-        Ok(Self { address, provider: provider.to_owned(), terms })
+        let flags = bytes.last_chunk().and_then(DtestcmFlags::parse);
+        Ok(Self { address, provider: provider.to_owned(), flags })
     }
 }
 
@@ -94,44 +104,51 @@ fn fields(text: &str) -> Option<(SocketAddr, &str)> {
     Some((address, fields.next().filter(|name| is_sendable(name))?))
 }
 
-/// The flags on which the two ends must agree, and which the stock program never exchanges.
+/// The flags on which the two ends must agree. The stock program never exchanges them.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Terms {
+pub struct DtestcmFlags {
+    /// UD with `-u`, and otherwise RC.
     pub qp_type: QpType,
-    /// Whether this end is on librdmacm itself, and not on a provider of libdat2.
+    /// Whether this end uses librdmacm itself, and not a provider of libdat2.
     pub direct: bool,
+    /// `-c`: the number of connections.
     pub count: u32,
+    /// `-p`: the first connection qualifier.
     pub first_port: u32,
+    /// How many qualifiers are used, which follows from `-m` and `-b`.
     pub ports: u32,
+    /// `-d`: how long this end keeps the connections open. The ends may differ in this.
     pub delay_ms: u32,
 }
 
-impl Terms {
-    pub fn to_bytes(self) -> [u8; TERMS_BYTES] {
-        let mut bytes = [0; TERMS_BYTES];
-        bytes[..8].copy_from_slice(MARK);
+impl DtestcmFlags {
+    /// The numbers are big-endian.
+    pub fn to_bytes(self) -> [u8; FLAGS_BYTES] {
+        let mut bytes = [0; FLAGS_BYTES];
+        bytes[..8].copy_from_slice(MAGIC);
         (bytes[8], bytes[9]) = ((self.qp_type == QpType::Ud).into(), self.direct.into());
         let words = [self.count, self.first_port, self.ports, self.delay_ms];
         bytes[16..].copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
         bytes
     }
 
-    pub fn parse(bytes: &[u8; TERMS_BYTES]) -> Option<Self> {
+    /// Returns `None` if the bytes did not come from rdmalens.
+    pub fn parse(bytes: &[u8; FLAGS_BYTES]) -> Option<Self> {
         let (words, _) = bytes[16..].as_chunks();
         let words = <[[u8; 4]; 4]>::try_from(words).ok()?;
         let [count, first_port, ports, delay_ms] = words.map(u32::from_be_bytes);
         let qp_type = if bytes[8] == 0 { QpType::Rc } else { QpType::Ud };
-        let terms = Self { qp_type, direct: bytes[9] != 0, count, first_port, ports, delay_ms };
-        bytes.starts_with(MARK).then_some(terms)
+        let flags = Self { qp_type, direct: bytes[9] != 0, count, first_port, ports, delay_ms };
+        bytes.starts_with(MAGIC).then_some(flags)
     }
 
-    /// Why a client with these terms cannot finish against that server.
+    /// Says which flag keeps a client with these flags from finishing with that server, if any.
     pub fn conflict(self, server: Self) -> Option<String> {
-        let ports = |terms: Self| {
-            let first = u64::from(terms.first_port);
-            (first, first + u64::from(terms.ports.max(1)) - 1)
+        let ports = |flags: Self| {
+            let first = u64::from(flags.first_port);
+            (first, first + u64::from(flags.ports.max(1)) - 1)
         };
-        let show = |terms| match ports(terms) {
+        let show = |flags| match ports(flags) {
             (first, last) if first == last => format!("port {first}"),
             (first, last) => format!("ports {first} to {last}"),
         };
@@ -159,7 +176,7 @@ mod tests {
 
     use super::*;
 
-    const TERMS: Terms = Terms {
+    const FLAGS: DtestcmFlags = DtestcmFlags {
         qp_type: QpType::Rc,
         direct: true,
         count: 10,
@@ -175,9 +192,9 @@ mod tests {
         let mut bytes = [0xa5; RECORD_BYTES];
         bytes[..text.len()].copy_from_slice(text);
         let address = "192.0.2.2:0".parse().unwrap();
-        let record = Record { address, provider: "ofa-v2-ib0".into(), terms: None };
-        assert_eq!(Record::parse(&bytes), Ok(record.clone()));
-        assert!(Record { terms: Some(TERMS), ..record }.to_bytes().starts_with(text));
+        let record = DtestcmRecord { address, provider: "ofa-v2-ib0".into(), flags: None };
+        assert_eq!(DtestcmRecord::parse(&bytes), Ok(record.clone()));
+        assert!(DtestcmRecord { flags: Some(FLAGS), ..record }.to_bytes().starts_with(text));
     }
 
     #[test]
@@ -188,11 +205,19 @@ mod tests {
 
     #[test]
     fn conflicts_name_the_flag() {
-        let conflict = |client: Terms| client.conflict(TERMS).unwrap_or_default();
-        assert_eq!(conflict(Terms { first_port: 45250, ports: 3, delay_ms: 9, ..TERMS }), "");
-        assert!(conflict(Terms { count: 11, ..TERMS }).contains("-c 11, and the server -c 10"));
-        assert_eq!(conflict(Terms { qp_type: QpType::Ud, ..TERMS }), "only the client has -u");
-        assert!(conflict(Terms { ports: 6, ..TERMS }).contains("ports 45248 to 45253"));
+        let conflict = |client: DtestcmFlags| client.conflict(FLAGS).unwrap_or_default();
+        assert_eq!(
+            conflict(DtestcmFlags { first_port: 45250, ports: 3, delay_ms: 9, ..FLAGS }),
+            ""
+        );
+        assert!(
+            conflict(DtestcmFlags { count: 11, ..FLAGS }).contains("-c 11, and the server -c 10")
+        );
+        assert_eq!(
+            conflict(DtestcmFlags { qp_type: QpType::Ud, ..FLAGS }),
+            "only the client has -u"
+        );
+        assert!(conflict(DtestcmFlags { ports: 6, ..FLAGS }).contains("ports 45248 to 45253"));
     }
 
     proptest! {
@@ -204,17 +229,17 @@ mod tests {
             provider in "[!-~]{1,63}|[!-~]{63}",
         ) {
             let [count, first_port, ports, delay_ms] = words;
-            let terms = Terms { qp_type: QpType::Ud, direct, count, first_port, ports, delay_ms };
+            let flags = DtestcmFlags { qp_type: QpType::Ud, direct, count, first_port, ports, delay_ms };
             let ucm = SocketAddrV6::new(Ipv6Addr::UNSPECIFIED, lid, qpn, scope);
-            for (address, terms) in [((Ipv4Addr::from(ip), 0).into(), Some(terms)), (ucm.into(), None)] {
-                let record = Record { address, provider: provider.clone(), terms };
-                prop_assert_eq!(Record::parse(&record.to_bytes()), Ok(record));
+            for (address, flags) in [((Ipv4Addr::from(ip), 0).into(), Some(flags)), (ucm.into(), None)] {
+                let record = DtestcmRecord { address, provider: provider.clone(), flags };
+                prop_assert_eq!(DtestcmRecord::parse(&record.to_bytes()), Ok(record));
             }
         }
 
         #[test]
         fn junk_is_refused_in_printable_words(bytes: [u8; RECORD_BYTES]) {
-            let fault = Record::parse(&bytes).unwrap_err();
+            let fault = DtestcmRecord::parse(&bytes).unwrap_err();
             prop_assert!(!fault.to_string().contains(char::is_control));
         }
     }

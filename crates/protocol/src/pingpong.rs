@@ -4,29 +4,37 @@ use std::net::Ipv6Addr;
 
 use model::Fault;
 
+/// The stock programs' default TCP port.
 pub const PORT: u16 = 18515;
-/// `LLLL:QQQQQQ:PPPPPP:` and 32 digits of GID, in hex, then a NUL.
+/// The length of a record: `LLLL:QQQQQQ:PPPPPP:` and the 32 digits of a GID, all in hex, and a NUL.
 pub const RECORD_BYTES: usize = 52;
-/// The client's last word.
+/// What the client sends once it has the server's record.
 pub const DONE: &[u8; 5] = b"done\0";
+/// The Q_Key that the stock UD program uses.
 pub const QKEY: u32 = 0x1111_1111;
 
+/// What one end needs to know to send to the other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Record {
+pub struct PingpongRecord {
+    /// The port's LID, which is 0 on RoCE.
     pub lid: u16,
+    /// The queue pair's number, in 24 bits.
     pub qpn: u32,
+    /// The sequence number of its first packet, in 24 bits.
     pub first_psn: u32,
-    /// All zeros from an end that uses none.
+    /// The port's GID. An end that uses none sends zeros.
     pub gid: Ipv6Addr,
 }
 
-impl Record {
+impl PingpongRecord {
+    /// The [`RECORD_BYTES`] bytes to send.
     pub fn to_bytes(&self) -> Vec<u8> {
         let Self { lid, qpn, first_psn, gid } = self;
         format!("{lid:04x}:{qpn:06x}:{first_psn:06x}:{:032x}\0", gid.to_bits()).into_bytes()
     }
 
-    /// `None` while `bytes` may yet become a record. Junk is refused at its first wrong byte.
+    /// Returns `None` while `bytes` are only the start of a record. Anything else is refused at its
+    /// first wrong byte, so that we never wait for the rest of it.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {
         let fits = |(at, byte): (usize, &u8)| match at {
             4 | 11 | 18 => *byte == b':',
@@ -63,14 +71,14 @@ mod tests {
 
     #[test]
     fn the_stock_layout() {
-        let record = Record {
+        let record = PingpongRecord {
             lid: 3,
             qpn: 0x11,
             first_psn: 0xabcdef,
             gid: "::ffff:192.0.2.1".parse().unwrap(),
         };
         assert_eq!(record.to_bytes(), b"0003:000011:abcdef:00000000000000000000ffffc0000201\0");
-        assert!(Record::parse(b"GET /").is_err());
+        assert!(PingpongRecord::parse(b"GET /").is_err());
     }
 
     proptest! {
@@ -80,12 +88,12 @@ mod tests {
         fn a_record_reads_back_only_when_whole_and_sound(
             lid: u16, qpn in 0..1u32 << 24, first_psn in 0..1u32 << 24, gid: u128, at in 0..RECORD_BYTES,
         ) {
-            let record = Record { lid, qpn, first_psn, gid: gid.into() };
+            let record = PingpongRecord { lid, qpn, first_psn, gid: gid.into() };
             let mut bytes = record.to_bytes();
-            prop_assert_eq!(Record::parse(&bytes), Ok(Some(record)));
-            prop_assert_eq!(Record::parse(&bytes[..at]), Ok(None));
+            prop_assert_eq!(PingpongRecord::parse(&bytes), Ok(Some(record)));
+            prop_assert_eq!(PingpongRecord::parse(&bytes[..at]), Ok(None));
             bytes[at] = b'+';
-            prop_assert!(Record::parse(&bytes).is_err());
+            prop_assert!(PingpongRecord::parse(&bytes).is_err());
         }
     }
 }

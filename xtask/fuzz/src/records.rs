@@ -14,14 +14,14 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 
 /// A server's record, then a client's terms.
 fn of_dtestcm(bytes: &[u8]) -> bool {
-    let parsed = dtestcm::Record::parse(&padded(bytes));
+    let parsed = dtestcm::DtestcmRecord::parse(&padded(bytes));
     let Ok(record) = parsed.inspect_err(|fault| shown::line(&fault.to_string())) else {
         return false;
     };
     shown::line(&record.provider);
-    assert_eq!(dtestcm::Record::parse(&record.to_bytes()).as_ref(), Ok(&record));
+    assert_eq!(dtestcm::DtestcmRecord::parse(&record.to_bytes()).as_ref(), Ok(&record));
     let rest = bytes.get(dtestcm::RECORD_BYTES..).unwrap_or_default();
-    if let Some((client, server)) = dtestcm::Terms::parse(&padded(rest)).zip(record.terms) {
+    if let Some((client, server)) = dtestcm::DtestcmFlags::parse(&padded(rest)).zip(record.flags) {
         assert_eq!(client.conflict(client), None);
         client.conflict(server).inspect(|why| shown::line(why));
         assert!(client.first_port == 0 || dtestcm::cm_port(client.first_port) > 0);
@@ -30,7 +30,7 @@ fn of_dtestcm(bytes: &[u8]) -> bool {
 }
 
 fn of_pingpong(bytes: &[u8]) -> bool {
-    let parsed = pingpong::Record::parse(bytes);
+    let parsed = pingpong::PingpongRecord::parse(bytes);
     let Ok(Some(record)) = parsed.inspect_err(|fault| shown::line(&fault.to_string())) else {
         return false;
     };

@@ -9,7 +9,8 @@ use super::context::{FailureContext, Program};
 use super::silence;
 use crate::advice::KEEP_MEMLOCK;
 
-/// Explains a call that reports its failure with an `errno`. A log does not always print the number.
+/// Explains a call that reports its failure with an `errno`. A log does not always print the
+/// number.
 pub(super) fn with_errno(
     call: &FailedCall,
     errno: Option<i32>,

@@ -28,7 +28,8 @@ pub(super) fn explain(
     let has_our_flags = context.has_our_flags();
     let in_own_words =
         |rule: &'static str, cause| Finding::new(rule, cause, capital(&fault.to_string()));
-    // This goes into commands for the shell, so it comes from the user and never from a peer's fault.
+    // This goes into commands for the shell, so it comes from the user and never from a peer's
+    // fault.
     let ssh = run.ssh_command.filter(|command| *command != "ssh");
     match fault {
         Fault::Dial { address, errno } => dial(address, *errno, context, run),
@@ -189,7 +190,8 @@ fn serve_command((host, port): (&str, u16), dialled: &str) -> String {
     ServeFlags::at(typed.or(loopback), port).command()
 }
 
-/// For pingpong, whose ends do not exchange their sizes. `theirs` is known only if a message arrived.
+/// For pingpong, whose ends do not exchange their sizes. `theirs` is known only if a message
+/// arrived.
 fn sizes_differ(
     ours: u64,
     theirs: Option<u64>,

@@ -1,4 +1,8 @@
-//! From a provider's name to the port that the test runs on, and the way in which it is reached.
+//! Chooses the port that the test runs on, and whether to reach it through librdmacm or libdat2.
+//!
+//! The dat.conf entry that `-P` names is used if it can be. An entry for the cma provider runs on
+//! librdmacm directly, and any other is opened by libdat2. If the user asked for no entry and the
+//! default one is unusable, or there is no dat.conf, a port is chosen here.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 
@@ -6,34 +10,37 @@ use measure::connect::transport::check_datagrams;
 use model::machine::{Address, Pkey, Port};
 use model::path::RdmaEnd;
 use model::{Fault, Machine};
-use protocol::dtestcm::{Record, is_sendable};
+use protocol::dtestcm::{DtestcmRecord, is_sendable};
 use rdma::dat::conf::{self, DatConf, DatEntry, ProviderKind};
 
-use super::{DEFAULT_PROVIDER, Options};
+use super::{DEFAULT_PROVIDER, DtestcmOptions};
 
+/// Where the test runs.
 #[derive(Debug, Clone)]
-pub(super) struct Adapter<'a> {
-    /// The name in dat.conf, which a server announces.
+pub(super) struct ChosenAdapter<'a> {
+    /// The entry's name in dat.conf. A server sends it to its client.
     pub name: String,
-    /// Set to run on librdmacm itself. Otherwise libdat2 opens the entry.
-    pub direct: Option<Place<'a>>,
-    /// If the port was chosen for the user: why that was needed, and why this one.
+    /// The address to use with librdmacm. If there is none, libdat2 opens the entry.
+    pub direct: Option<PortAddress<'a>>,
+    /// If the port was chosen for the user: why no entry could be used, and why this port won.
     pub chosen: Option<(String, &'static str)>,
 }
 
+/// A port, and one of its IPv4 addresses.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Place<'a> {
+pub(super) struct PortAddress<'a> {
     pub port: &'a Port,
     pub address: &'a Address,
 }
 
-impl<'a> Place<'a> {
-    /// The wire format has room only for IPv4.
+impl<'a> PortAddress<'a> {
+    /// Leaves out IPv6 addresses, because the wire format has no room for them.
     fn all_on(port: &'a Port) -> impl Iterator<Item = Self> {
         let usable = port.addresses.iter().filter(|address| address.ip.is_ipv4());
         usable.map(move |address| Self { port, address })
     }
 
+    /// The port with the partition of this address, which on IPoIB may not be the default one.
     pub fn end(self) -> RdmaEnd {
         let Port { name, kind, lid, pkeys, .. } = self.port;
         let partition = self.address.ipoib.as_ref().map(|ipoib| ipoib.pkey);
@@ -44,33 +51,35 @@ impl<'a> Place<'a> {
     }
 }
 
-/// What there is to choose from.
-pub(super) struct Chooser<'a> {
-    pub options: &'a Options,
+/// The flags, ports and dat.conf that the choice is made from.
+pub(super) struct AdapterChooser<'a> {
+    pub options: &'a DtestcmOptions,
     pub machine: &'a Machine,
+    /// `Ok(None)` if the machine has no dat.conf.
     pub conf: Result<Option<DatConf>, Fault>,
 }
 
-impl<'a> Chooser<'a> {
-    /// `reached` is our end of the side channel, once a client has called.
-    pub fn for_server(&self, reached: Option<IpAddr>) -> Result<Adapter<'a>, Fault> {
+impl<'a> AdapterChooser<'a> {
+    /// `dialled_ip` is the address at which a client reached our side channel, once one has.
+    pub fn for_server(&self, dialled_ip: Option<IpAddr>) -> Result<ChosenAdapter<'a>, Fault> {
         let name = &self.options.provider;
         let unusable = match self.named(name) {
-            Err(fault) if self.may_do_without(name, &fault) => fault,
+            Err(fault) if self.may_skip_entry(name, &fault) => fault,
             named => return named,
         };
-        let is_reached = |place: &Place<'_>| {
-            place.port.addresses.iter().any(|address| Some(address.ip) == reached)
+        let is_on_dialled_port = |at: &PortAddress<'_>| {
+            at.port.addresses.iter().any(|address| Some(address.ip) == dialled_ip)
         };
-        let is_rail = |place: &Place<'_>| self.machine.is_rail(&place.port.name);
+        let is_rail = |at: &PortAddress<'_>| self.machine.is_rail(&at.port.name);
         let best = self
-            .best(|place| (is_rail(place), Some(place.address.ip) == reached, is_reached(place)))?;
-        let why = match (is_rail(&best), is_reached(&best)) {
+            .best(|at| (is_rail(at), Some(at.address.ip) == dialled_ip, is_on_dialled_port(at)))?;
+        let why = match (is_rail(&best), is_on_dialled_port(&best)) {
             (false, _) => "no rail has an IPv4 address",
             (true, true) => "the client's route leads there",
             (true, false) => "it is the fastest rail with an IPv4 address",
         };
-        // A stock client must find the name in its own dat.conf, which is most likely like ours.
+        // A stock client looks our name up in its own dat.conf, which probably has the same
+        // entries.
         let entries = self.conf.iter().flatten().flat_map(DatConf::entries);
         let mut fitting = entries.filter(|entry| {
             entry.kind() == ProviderKind::Cma
@@ -78,13 +87,17 @@ impl<'a> Chooser<'a> {
                 && entry.fits(&best.port.name, best.address.ip)
         });
         let name = fitting.next().map_or(name, |entry| &entry.name).clone();
-        Ok(Adapter { name, direct: Some(best), chosen: Some((unusable.to_string(), why)) })
+        Ok(ChosenAdapter { name, direct: Some(best), chosen: Some((unusable.to_string(), why)) })
     }
 
-    /// The server's name comes first, as for the stock client. `route` is our end of the side
-    /// channel.
-    pub fn for_client(&self, server: &Record, route: IpAddr) -> Result<Adapter<'a>, Fault> {
-        let server_is_direct = server.terms.map(|terms| terms.direct);
+    /// Tries the server's entry first, as the stock client does, then our own `-P`, and then a port
+    /// of our choice. `route` is our address on the side channel.
+    pub fn for_client(
+        &self,
+        server: &DtestcmRecord,
+        route: IpAddr,
+    ) -> Result<ChosenAdapter<'a>, Fault> {
+        let server_is_direct = server.flags.map(|flags| flags.direct);
         let named = |name: &str| match self.named(name)? {
             adapter if server_is_direct.is_none_or(|it| it == adapter.direct.is_some()) => {
                 Ok(adapter)
@@ -99,24 +112,25 @@ impl<'a> Chooser<'a> {
             named => return named,
         };
         match named(&self.options.provider) {
-            // Another port than the one asked for would give figures of the wrong thing.
-            Err(fault) if self.may_do_without(&self.options.provider, &fault) => {}
+            // If the user named an entry, we never choose another port: that would measure the
+            // wrong thing.
+            Err(fault) if self.may_skip_entry(&self.options.provider, &fault) => {}
             Err(_) if server_is_direct != Some(true) => return Err(unusable),
             own => return own,
         }
         let may_choose = server_is_direct.unwrap_or_else(|| {
-            server.address.is_ipv4() && self.may_do_without(&server.provider, &unusable)
+            server.address.is_ipv4() && self.may_skip_entry(&server.provider, &unusable)
         });
         if !may_choose {
             return Err(unusable);
         }
         let (ip, routed) =
             (server.address.ip(), source_for(Ipv4Addr::UNSPECIFIED.into(), server.address));
-        let reasons = |Place { address, port }: &Place<'_>| {
+        let reasons = |PortAddress { address, port }: &PortAddress<'_>| {
             let is_near = address.shares_subnet(&Address { ip, ..(*address).clone() });
             let is_routed = Some(address.ip) == routed;
-            // The route to a routed rail often starts at the management port, unless it is asked
-            // for from a rail's own address.
+            // The default route often leaves through the management port. So ask for the route
+            // from the rail's own address.
             let is_rail = self.machine.is_rail(&port.name)
                 && source_for(address.ip, server.address).is_some();
             (is_near, is_rail, is_routed || address.ip == route)
@@ -132,15 +146,17 @@ impl<'a> Chooser<'a> {
             }
         };
         let chosen = Some((unusable.to_string(), why));
-        Ok(Adapter { name: server.provider.clone(), direct: Some(best), chosen })
+        Ok(ChosenAdapter { name: server.provider.clone(), direct: Some(best), chosen })
     }
 
-    fn may_do_without(&self, name: &str, fault: &Fault) -> bool {
+    /// Whether we may choose a port ourselves after the entry `name` failed with `fault`.
+    fn may_skip_entry(&self, name: &str, fault: &Fault) -> bool {
         let has_none = matches!(self.conf, Ok(None));
         matches!(fault, Fault::DatConf { .. }) && (name == DEFAULT_PROVIDER || has_none)
     }
 
-    fn named(&self, name: &str) -> Result<Adapter<'a>, Fault> {
+    /// The adapter of the dat.conf entry with this name.
+    fn named(&self, name: &str) -> Result<ChosenAdapter<'a>, Fault> {
         let conf = self.conf.as_ref().map_err(Fault::clone)?.as_ref().ok_or_else(|| {
             let fix = "Copy the server's dat.conf, or start the server on a cma entry.".into();
             Fault::DatConf { problem: conf::missing(), fix }
@@ -152,11 +168,11 @@ impl<'a> Chooser<'a> {
         let entry = conf.named(name, loads)?;
         let port = entry.port(self.machine)?;
         let ip = entry.address().filter(|_| entry.kind() == ProviderKind::Cma).map(IpAddr::V4);
-        let direct = self.places().find(|place| Some(place.address.ip) == ip);
+        let direct = self.addresses().find(|at| Some(at.address.ip) == ip);
         if direct.is_none() {
             self.check_for_libdat2(port)?;
         }
-        Ok(Adapter { name: name.to_owned(), direct, chosen: None })
+        Ok(ChosenAdapter { name: name.to_owned(), direct, chosen: None })
     }
 
     fn check_for_libdat2(&self, port: Option<&Port>) -> Result<(), Fault> {
@@ -171,18 +187,22 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    fn places(&self) -> impl Iterator<Item = Place<'a>> + use<'a> {
-        self.machine.active_ports().flat_map(Place::all_on)
+    fn addresses(&self) -> impl Iterator<Item = PortAddress<'a>> + use<'a> {
+        self.machine.active_ports().flat_map(PortAddress::all_on)
     }
 
-    /// The highest by `merit`, then the fastest, then the first.
-    fn best<M: Ord>(&self, merit: impl Fn(&Place<'_>) -> M) -> Result<Place<'a>, Fault> {
-        let rank = |place: &Place<'_>| {
-            let is_routable = !place.address.is_link_local();
-            std::cmp::Reverse((merit(place), is_routable, place.port.usable_bits_per_second()))
+    /// The address with the highest `preference`. Among equals, a routable one wins, then the
+    /// fastest port, then the first.
+    fn best<M: Ord>(
+        &self,
+        preference: impl Fn(&PortAddress<'_>) -> M,
+    ) -> Result<PortAddress<'a>, Fault> {
+        let rank = |at: &PortAddress<'_>| {
+            let is_routable = !at.address.is_link_local();
+            std::cmp::Reverse((preference(at), is_routable, at.port.usable_bits_per_second()))
         };
-        let places = session::path::unnamed_ports(self.machine)?.flat_map(Place::all_on);
-        places.min_by_key(rank).ok_or_else(|| Fault::NoDevice {
+        let addresses = session::path::unnamed_ports(self.machine)?.flat_map(PortAddress::all_on);
+        addresses.min_by_key(rank).ok_or_else(|| Fault::NoDevice {
             reason: self.machine.no_rdma_because().unwrap_or_else(|| {
                 format!("no active RDMA port has an IPv4 address: {}", self.ports().join("; "))
             }),
@@ -194,7 +214,8 @@ impl<'a> Chooser<'a> {
     }
 }
 
-/// The address from which the kernel would send to `peer`, if asked from `ours`. Nothing is sent.
+/// The source address that the kernel would use for `peer`, on a socket bound to `ours`. `None`
+/// means that there is no route. No packet is sent.
 fn source_for(ours: IpAddr, mut peer: SocketAddr) -> Option<IpAddr> {
     let socket = UdpSocket::bind((ours, 0)).ok()?;
     peer.set_port(protocol::dtestcm::PORT);

@@ -1,4 +1,4 @@
-//! What the two ends do alike: making the worker, holding connections, and saying how it went.
+//! What the client and the server both do: open the adapter, hold the connections, and report.
 
 use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use diagnose::{DropInFailure, DropInRun};
 use inventory::PortsWatch;
 use measure::connect::{
-    ConnectSetup, ConnectTransport, ConnectWorker, ConnectionStats, HandshakeData, StepTimings,
+    ConnectSetup, ConnectTransport, ConnectWorker, ConnectionStats, HandshakeData,
 };
 use measure::{Progress, StopFlags};
 use model::path::Service;
@@ -15,111 +15,98 @@ use model::{Fault, Finding, Machine};
 use protocol::dtestcm::{REPLY, REQUEST, cm_port};
 use rdma::dat::conf::DatConf;
 
-use super::adapter::{Adapter, Chooser};
-use super::{Console, Options, lines};
+use super::DtestcmOptions;
+use super::adapter::{AdapterChooser, ChosenAdapter};
+use super::results::{self, DtestcmResults, PhaseTimes};
+use crate::Console;
 
-pub(super) struct Run<'a> {
-    pub options: &'a Options,
+/// What one run needs from its start to its end, on either side.
+pub(super) struct DtestcmRun<'a> {
+    pub options: &'a DtestcmOptions,
     pub machine: &'a Machine,
     pub ports: PortsWatch<'a>,
+    /// Whether the adapter was opened through rdma_cm. The diagnosis needs to know.
     pub used_cm: Cell<bool>,
-    pub watch: &'a StopFlags,
+    pub stop: &'a StopFlags,
     pub progress: &'a Progress,
     pub console: &'a dyn Console,
 }
 
-#[derive(Default)]
-pub(super) struct Times {
-    /// Polls that found nothing while connecting.
-    pub polls: u64,
-    pub disconnecting: Duration,
-    /// Waiting for a client, and the delay before closing.
-    pub idle: Duration,
-    /// All from opening the adapter to closing it, but for `idle`.
-    pub total: Duration,
-}
-
-pub(super) struct Measured {
-    pub steps: StepTimings,
-    pub tally: ConnectionStats,
-    pub times: Times,
-    pub ended: Result<(), DropInFailure>,
-}
-
-impl<'a> Run<'a> {
-    pub fn chooser(&self) -> Chooser<'a> {
-        Chooser { options: self.options, machine: self.machine, conf: DatConf::find() }
+impl<'a> DtestcmRun<'a> {
+    pub fn chooser(&self) -> AdapterChooser<'a> {
+        AdapterChooser { options: self.options, machine: self.machine, conf: DatConf::find() }
     }
 
-    pub fn say(&self, line: &str) {
+    pub fn print(&self, line: &str) {
         self.console.line(line);
     }
 
-    /// For `-v`, between the phases and so outside every timing.
-    pub fn trace(&self, line: &str) {
+    /// Call it only between phases, so that printing is never timed.
+    pub fn print_if_verbose(&self, line: &str) {
         if self.options.verbose {
-            self.say(line);
+            self.print(line);
         }
     }
 
-    pub fn announce(&self, adapter: &Adapter<'_>) {
-        let Options { count, qp_type, .. } = self.options;
+    pub fn announce(&self, adapter: &ChosenAdapter<'_>) {
+        let DtestcmOptions { count, qp_type, .. } = self.options;
         let (role, name, qp_type) = (self.options.role(), &adapter.name, qp_type.title());
-        self.say(&format!(" Running {role} on {name} with {count} {qp_type} connections"));
-        self.tell_choice(adapter);
+        self.print(&format!(" Running {role} on {name} with {count} {qp_type} connections"));
+        self.print_choice(adapter);
     }
 
-    pub fn tell_choice(&self, adapter: &Adapter<'_>) {
-        if let (Some(place), Some((need, why))) = (adapter.direct, &adapter.chosen) {
-            let (port, ip) = (&place.port.name, place.address.ip);
+    /// Says which port was chosen and why, if it was chosen for the user.
+    pub fn print_choice(&self, adapter: &ChosenAdapter<'_>) {
+        if let (Some(at), Some((need, why))) = (adapter.direct, &adapter.chosen) {
+            let (port, ip) = (&at.port.name, at.address.ip);
             self.console.note(&format!("Chose {port} ({ip}) with rdma_cm: {why}."));
             self.console.note(&format!("No dat.conf entry was used: {need}."));
         }
     }
 
-    /// The qualifiers in use, and the port that each stands for.
+    /// The connection qualifiers in use, each with the rdma_cm port that it stands for.
     pub fn ports(&self) -> impl Iterator<Item = (u32, u16)> {
         let qualifiers = (self.options.port..).take(self.options.listeners() as usize);
         qualifiers.map(|qualifier| (qualifier, cm_port(qualifier)))
     }
 
-    /// Opens the adapter, makes the endpoints, lets `phases` use them, and frees them whatever
-    /// happens. An error is one that left nothing measured.
+    /// Opens the adapter, makes the endpoints and runs `phases`. It frees the endpoints whatever
+    /// happens. An error means that nothing was measured; a later failure is in the results.
     pub fn measure<T: ConnectTransport>(
         &self,
-        adapter: &Adapter<'_>,
+        adapter: &ChosenAdapter<'_>,
         server: Option<SocketAddr>,
-        phases: impl FnOnce(&mut ConnectWorker<'a, T>, &mut Times) -> Result<(), DropInFailure>,
-    ) -> Result<Measured, DropInFailure> {
-        let (start, mut times, count) = (Instant::now(), Times::default(), self.options.count);
+        phases: impl FnOnce(&mut ConnectWorker<'a, T>, &mut PhaseTimes) -> Result<(), DropInFailure>,
+    ) -> Result<DtestcmResults, DropInFailure> {
+        let (start, mut times, count) = (Instant::now(), PhaseTimes::default(), self.options.count);
         self.used_cm.set(adapter.direct.is_some());
         let mut worker =
-            ConnectWorker::open(self.setup(adapter, server), self.watch, self.progress)?;
-        self.trace(" Opened Interface Adaptor");
-        self.say(&lines::local_address(worker.address(), self.options.port));
+            ConnectWorker::open(self.setup(adapter, server), self.stop, self.progress)?;
+        self.print_if_verbose(" Opened Interface Adaptor");
+        self.print(&results::local_address(worker.address(), self.options.port));
         self.progress.begin("making endpoints", count.into());
         let ended = worker.prepare().map_err(DropInFailure::from).and_then(|()| {
-            self.trace(&format!(" Created {count} EPs"));
+            self.print_if_verbose(&format!(" Created {count} EPs"));
             phases(&mut worker, &mut times)
         });
         self.progress.begin("tearing down", count.into());
-        let (steps, tally) = worker.close();
+        let (steps, stats) = worker.close();
         times.total = start.elapsed().saturating_sub(times.idle);
-        self.trace(" Closed Interface Adaptor");
-        Ok(Measured { steps, tally, times, ended })
+        self.print_if_verbose(" Closed Interface Adaptor");
+        Ok(DtestcmResults { steps, stats, times, ended })
     }
 
-    fn setup(&self, adapter: &Adapter<'_>, server: Option<SocketAddr>) -> ConnectSetup {
+    fn setup(&self, adapter: &ChosenAdapter<'_>, server: Option<SocketAddr>) -> ConnectSetup {
         let anywhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
         ConnectSetup {
             role: self.options.role(),
             qp_type: self.options.qp_type,
             capacity: self.options.count as usize,
             wait: self.options.wait,
-            timeout: self.options.silence(),
-            address: adapter.direct.map_or(anywhere, |place| place.address.with_port(0)),
+            timeout: self.options.answer_timeout(),
+            address: adapter.direct.map_or(anywhere, |at| at.address.with_port(0)),
             peer_address: server.unwrap_or(anywhere),
-            port: adapter.direct.map(|place| place.end()),
+            port: adapter.direct.map(|at| at.end()),
             peer_port: None,
             service: Service::default(),
             provider: Some(adapter.name.clone()),
@@ -128,48 +115,51 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Keeps the connections open for `time`, unless `is_in_vain` first.
+    /// Keeps the connections open for `time`, or until `should_stop` returns true.
     pub fn hold<T: ConnectTransport>(
         &self,
         worker: &mut ConnectWorker<'a, T>,
         time: Duration,
-        times: &mut Times,
-        mut is_in_vain: impl FnMut(&ConnectionStats) -> bool,
+        times: &mut PhaseTimes,
+        mut should_stop: impl FnMut(&ConnectionStats) -> bool,
     ) -> Result<(), Fault> {
-        const GLANCE: Duration = Duration::from_millis(50);
+        const POLL_INTERVAL: Duration = Duration::from_millis(50);
         let (start, mut held) = (Instant::now(), Ok(()));
         self.progress.begin("holding connections open", 0);
-        while start.elapsed() < time && held.is_ok() && !is_in_vain(&worker.stats) {
-            held = worker.hold(GLANCE.min(time.saturating_sub(start.elapsed())));
+        while start.elapsed() < time && held.is_ok() && !should_stop(&worker.stats) {
+            held = worker.hold(POLL_INTERVAL.min(time.saturating_sub(start.elapsed())));
         }
         times.idle += start.elapsed();
         held
     }
 
-    /// Prints the figures, unless a failure has made them meaningless.
-    pub fn conclude(
+    /// Prints the figures, unless a failure has made them meaningless, and returns the findings.
+    pub fn finish(
         &self,
-        measured: Result<Measured, DropInFailure>,
+        measured: Result<DtestcmResults, DropInFailure>,
     ) -> Result<Vec<Finding>, Vec<Finding>> {
         let mut measured =
             measured.map_err(|failure| self.explain(failure, &ConnectionStats::default()))?;
-        let had_faults = measured.tally.failed() > 0 || !measured.tally.later_faults.is_empty();
+        let had_faults = measured.stats.failed() > 0 || !measured.stats.later_faults.is_empty();
         if had_faults && measured.ended.is_ok() {
             measured.ended = Err(Fault::Stopped.into());
         }
         if matches!(measured.ended, Ok(()) | Err(DropInFailure::Fault(Fault::Interrupted))) {
-            lines::results(self.options, &mut measured).iter().for_each(|line| self.say(line));
+            results::result_lines(self.options, &mut measured)
+                .iter()
+                .for_each(|line| self.print(line));
         }
-        measured.ended.map_err(|failure| self.explain(failure, &measured.tally))?;
-        Ok(self.finished().notes())
+        measured.ended.map_err(|failure| self.explain(failure, &measured.stats))?;
+        Ok(self.diagnosis().notes())
     }
 
-    fn explain(&self, failure: DropInFailure, tally: &ConnectionStats) -> Vec<Finding> {
-        let of_connections = tally.failures.iter().chain(&tally.later_faults).cloned();
-        self.finished().explain(failure, of_connections.collect())
+    fn explain(&self, failure: DropInFailure, stats: &ConnectionStats) -> Vec<Finding> {
+        let of_connections = stats.failures.iter().chain(&stats.later_faults).cloned();
+        self.diagnosis().explain(failure, of_connections.collect())
     }
 
-    fn finished(&self) -> DropInRun<'a> {
+    /// Reads the ports again, for the diagnosis.
+    fn diagnosis(&self) -> DropInRun<'a> {
         crate::finished_run(self.options.role(), self.machine, &self.ports, self.used_cm.get())
     }
 }

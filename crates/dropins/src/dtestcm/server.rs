@@ -1,4 +1,4 @@
-//! The server: waits for one client, accepts its connections, and stays until it has closed them.
+//! The server. It waits for one client, accepts its connections, and stays until they are closed.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -8,22 +8,23 @@ use measure::connect::transport::{CmTransport, DaplTransport};
 use measure::connect::{ConnectTransport, ConnectWorker, ConnectionStats};
 use model::text::counted;
 use model::{Fault, QpType, units};
-use protocol::dtestcm::{PORT, Record, Terms};
+use protocol::dtestcm::{DtestcmFlags, DtestcmRecord, PORT};
 
-use super::adapter::{Adapter, Chooser};
-use super::door::{Caller, Door};
-use super::run::{Measured, Run, Times};
+use super::adapter::{AdapterChooser, ChosenAdapter};
+use super::results::{DtestcmResults, PhaseTimes};
+use super::run::DtestcmRun;
+use super::side_channel::{SideChannelListener, SideChannelPeer};
 
-/// For the last events of a client that has gone.
-const GRACE: Duration = Duration::from_millis(500);
+/// How long we wait for the last events of a client that has gone.
+const LAST_EVENTS_WAIT: Duration = Duration::from_millis(500);
 
-pub(super) fn run(run: &Run<'_>) -> Result<Measured, DropInFailure> {
+pub(super) fn run(run: &DtestcmRun<'_>) -> Result<DtestcmResults, DropInFailure> {
     let chooser = run.chooser();
     let mut adapter = chooser.for_server(None)?;
     run.announce(&adapter);
-    // Ahead of making endpoints, so that a client started together with us can wait for that.
-    let door = RefCell::new(Door::open(run.console)?);
-    let server = Server { run, chooser, door, better: Cell::new(None) };
+    // Listen before making the endpoints, so that a client that started with us is not refused.
+    let listener = RefCell::new(SideChannelListener::open(run.console)?);
+    let server = DtestcmServer { run, chooser, listener, better: Cell::new(None) };
     loop {
         let it = &adapter;
         let measured = match adapter.direct {
@@ -35,100 +36,105 @@ pub(super) fn run(run: &Run<'_>) -> Result<Measured, DropInFailure> {
         };
         let Some(better) = server.better.take() else { return measured };
         adapter = better;
-        run.tell_choice(&adapter);
+        run.print_choice(&adapter);
     }
 }
 
-struct Server<'a, 'r> {
-    run: &'r Run<'a>,
-    chooser: Chooser<'a>,
-    door: RefCell<Door<'a>>,
-    /// Set to start again on the port to which the client's route leads.
-    better: Cell<Option<Adapter<'a>>>,
+struct DtestcmServer<'a, 'r> {
+    run: &'r DtestcmRun<'a>,
+    chooser: AdapterChooser<'a>,
+    listener: RefCell<SideChannelListener<'a>>,
+    /// Set when the client's route leads to another port than the one that we chose before it came.
+    /// The test then starts again on that port.
+    better: Cell<Option<ChosenAdapter<'a>>>,
 }
 
-impl<'a> Server<'a, '_> {
+impl<'a> DtestcmServer<'a, '_> {
     fn test<T: ConnectTransport>(
         &self,
-        adapter: &Adapter<'a>,
+        adapter: &ChosenAdapter<'a>,
         worker: &mut ConnectWorker<'a, T>,
-        times: &mut Times,
+        times: &mut PhaseTimes,
     ) -> Result<(), DropInFailure> {
         let run = self.run;
         for (qualifier, port) in run.ports() {
             worker.listen(port)?;
-            run.say(&format!(" Server ready on port {qualifier}"));
+            run.print(&format!(" Server ready on port {qualifier}"));
         }
-        run.say(&format!("{} Conn server waiting for client, port {PORT} ", std::process::id()));
-        let ours = run.options.terms(adapter.direct.is_some());
-        let record =
-            Record { address: worker.address(), provider: adapter.name.clone(), terms: Some(ours) };
+        run.print(&format!("{} Conn server waiting for client, port {PORT} ", std::process::id()));
+        let ours = run.options.flags(adapter.direct.is_some());
+        let record = DtestcmRecord {
+            address: worker.address(),
+            provider: adapter.name.clone(),
+            flags: Some(ours),
+        };
         let start = Instant::now();
         let deadline = run.options.timeout.map(|timeout| start + timeout);
         loop {
-            let called = self.await_caller(deadline);
+            let arrived = self.await_peer(deadline);
             times.idle = start.elapsed();
-            called?;
+            arrived?;
             if adapter.chosen.is_some() {
-                let best = self.chooser.for_server(self.door.borrow().reached())?;
+                let best = self.chooser.for_server(self.listener.borrow().dialled_ip())?;
                 if best.direct != adapter.direct {
                     self.better.set(Some(best));
                     return Ok(());
                 }
             }
-            self.door.borrow_mut().tell(Some(record.to_bytes()));
+            self.listener.borrow_mut().set_record(Some(record.to_bytes()));
             if self.await_first_request(worker, ours, deadline)? {
                 break;
             }
-            self.door.borrow_mut().tell(None);
+            self.listener.borrow_mut().set_record(None);
         }
-        self.door.borrow_mut().shut();
-        run.say(" Accepting...");
+        self.listener.borrow_mut().stop_listening();
+        run.print(" Accepting...");
         self.accept_all(worker)?;
         let all = format!(" ALL {} CONNECTED on Server!", run.options.count);
-        [" Completing...", "", &all, ""].iter().for_each(|line| run.say(line));
+        [" Completing...", "", &all, ""].iter().for_each(|line| run.print(line));
         self.await_close(worker, times)
     }
 
-    fn await_caller(&self, deadline: Option<Instant>) -> Result<(), DropInFailure> {
-        let (run, mut door) = (self.run, self.door.borrow_mut());
+    fn await_peer(&self, deadline: Option<Instant>) -> Result<(), DropInFailure> {
+        let (run, mut listener) = (self.run, self.listener.borrow_mut());
         run.progress.begin("waiting for a client", 0);
         loop {
-            run.watch.check()?;
-            door.attend();
-            if door.client().is_some() {
+            run.stop.check()?;
+            listener.poll();
+            if listener.client().is_some() {
                 return Ok(());
             } else if has_passed(deadline) {
                 return Err(self.no_client());
             }
-            run.watch.sleep(door.fd().as_slice());
+            run.stop.sleep(listener.fd().as_slice());
         }
     }
 
     fn no_client(&self) -> DropInFailure {
         DropInFailure::NoClient {
-            waited_ns: units::nanos(self.run.options.silence()),
+            waited_ns: units::nanos(self.run.options.answer_timeout()),
             tcp_port: PORT,
         }
     }
 
-    /// Returns false if all callers have turned out to be no clients.
+    /// Waits for the first connection request. Returns false if no peer of the side channel turned
+    /// out to be a client.
     fn await_first_request<T: ConnectTransport>(
         &self,
         worker: &mut ConnectWorker<'a, T>,
-        ours: Terms,
+        ours: DtestcmFlags,
         deadline: Option<Instant>,
     ) -> Result<bool, DropInFailure> {
-        let has_begun = |tally: &ConnectionStats| tally.established + tally.failed() > 0;
-        let conflict = || self.client(Caller::terms).flatten()?.conflict(ours);
-        let patience = self.run.options.silence_while_preparing();
+        let has_begun = |stats: &ConnectionStats| stats.established + stats.failed() > 0;
+        let conflict = || self.client(SideChannelPeer::flags).flatten()?.conflict(ours);
+        let timeout = self.run.options.first_answer_timeout();
         let is_late = Cell::new(false);
-        let done = |tally: &ConnectionStats| {
-            if !has_begun(tally) && self.door.borrow_mut().glance() {
-                is_late.set(self.door.borrow_mut().show_out_idlers(patience));
+        let done = |stats: &ConnectionStats| {
+            if !has_begun(stats) && self.listener.borrow_mut().poll_if_due() {
+                is_late.set(self.listener.borrow_mut().drop_idle_peers(timeout));
             }
             let is_over = is_late.get() || self.our_client_has_left() || conflict().is_some();
-            has_begun(tally) || is_over || self.client(|_| ()).is_none()
+            has_begun(stats) || is_over || self.client(|_| ()).is_none()
         };
         worker.serve(done, None)?;
         if let Some(how) = conflict() {
@@ -150,7 +156,7 @@ impl<'a> Server<'a, '_> {
     ) -> Result<(), DropInFailure> {
         let count = u64::from(self.run.options.count);
         self.run.progress.begin("accepting", 0);
-        let served = self.serve(worker, |tally| tally.established + tally.failed() >= count);
+        let served = self.serve(worker, |stats| stats.established + stats.failed() >= count);
         let made = worker.stats.established;
         let so_far = format!("{made} of {}", counted(count, "connection"));
         match served {
@@ -165,30 +171,32 @@ impl<'a> Server<'a, '_> {
     fn await_close<T: ConnectTransport>(
         &self,
         worker: &mut ConnectWorker<'a, T>,
-        times: &mut Times,
+        times: &mut PhaseTimes,
     ) -> Result<(), DropInFailure> {
         let (run, count) = (self.run, u64::from(self.run.options.count));
         let is_ours = self.client_is_ours();
-        let has_finished = || self.client(Caller::has_finished) == Some(true);
-        // Our own client has agreed on the count, so its strangers are someone else's.
-        let wants_more = |tally: &ConnectionStats| !is_ours && tally.rejected > 0;
-        let its_delay = self.client(Caller::terms).flatten().map_or(0, |terms| terms.delay_ms);
+        let has_finished = || self.client(SideChannelPeer::has_finished) == Some(true);
+        // Our own client has agreed on the count, so any further requests are another program's.
+        let wants_more = |stats: &ConnectionStats| !is_ours && stats.rejected > 0;
+        let its_delay =
+            self.client(SideChannelPeer::flags).flatten().map_or(0, |flags| flags.delay_ms);
         let delay = run.options.delay.max(Duration::from_millis(its_delay.into()));
-        run.hold(worker, delay, times, |tally| {
-            self.door.borrow_mut().attend();
-            wants_more(tally) || (self.our_client_has_left() && !has_finished())
+        run.hold(worker, delay, times, |stats| {
+            self.listener.borrow_mut().poll();
+            wants_more(stats) || (self.our_client_has_left() && !has_finished())
         })?;
 
-        run.trace(" Server waiting for disconnect...");
+        run.print_if_verbose(" Server waiting for disconnect...");
         run.progress.begin("waiting for the client to disconnect", 0);
         let is_datagram = run.options.qp_type == QpType::Ud;
-        let is_done = |tally: &ConnectionStats| match (is_ours, is_datagram) {
-            (true, _) => has_finished() && (is_datagram || tally.closed >= count),
-            (false, false) => tally.closed >= count,
-            // It may yet have to ask again for an answer that was lost.
+        let is_done = |stats: &ConnectionStats| match (is_ours, is_datagram) {
+            (true, _) => has_finished() && (is_datagram || stats.closed >= count),
+            (false, false) => stats.closed >= count,
+            // Stay until a stock UD client leaves. It may have to ask again for an answer that was
+            // lost.
             (false, true) => self.client(|client| !client.has_left) != Some(true),
         };
-        self.serve(worker, |tally| is_done(tally) || wants_more(tally))?;
+        self.serve(worker, |stats| is_done(stats) || wants_more(stats))?;
         if wants_more(&worker.stats) {
             return Err(DropInFailure::TooManyRequests {
                 wanted: count,
@@ -207,30 +215,35 @@ impl<'a> Server<'a, '_> {
         worker: &mut ConnectWorker<'a, T>,
         done: impl Fn(&ConnectionStats) -> bool,
     ) -> Result<(), Fault> {
-        // Another program may hang up as soon as it has the address, so that alone is no sign.
-        let has_gone = |tally: &ConnectionStats| {
-            self.door.borrow_mut().glance();
-            let holds_none = tally.closed >= tally.established;
+        // Another program may close the side channel as soon as it has the address. So it has gone
+        // only if it also holds no connection.
+        let has_gone = |stats: &ConnectionStats| {
+            self.listener.borrow_mut().poll_if_due();
+            let holds_none = stats.closed >= stats.established;
             self.our_client_has_left()
                 || (holds_none && self.client(|it| it.has_left) == Some(true))
         };
-        worker.serve(|tally| has_gone(tally) || done(tally), Some(self.run.options.silence()))?;
-        match worker.serve(done, Some(GRACE)) {
+        worker.serve(
+            |stats| has_gone(stats) || done(stats),
+            Some(self.run.options.answer_timeout()),
+        )?;
+        match worker.serve(done, Some(LAST_EVENTS_WAIT)) {
             Err(Fault::NoAnswer { .. }) => Ok(()),
             served => served,
         }
     }
 
-    fn client<T>(&self, ask: impl FnOnce(&Caller) -> T) -> Option<T> {
-        self.door.borrow().client().map(ask)
+    /// Asks something about the peer that is most likely the client, if there is one.
+    fn client<T>(&self, ask: impl FnOnce(&SideChannelPeer) -> T) -> Option<T> {
+        self.listener.borrow().client().map(ask)
     }
 
     fn client_is_ours(&self) -> bool {
-        self.client(Caller::terms).flatten().is_some()
+        self.client(SideChannelPeer::flags).flatten().is_some()
     }
 
     fn our_client_has_left(&self) -> bool {
-        self.client(|client| client.has_left && client.terms().is_some()) == Some(true)
+        self.client(|client| client.has_left && client.flags().is_some()) == Some(true)
     }
 }
 

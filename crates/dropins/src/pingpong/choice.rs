@@ -1,4 +1,4 @@
-//! The port and GID, where the flags leave them open.
+//! Chooses the port and the GID, where the flags do not name them.
 
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv6Addr};
@@ -6,30 +6,30 @@ use std::net::{IpAddr, Ipv6Addr};
 use model::machine::{Address, Gid, LinkKind, Port};
 use model::path::RdmaEnd;
 use model::{Fault, Machine, QpType};
-use protocol::pingpong::Record;
+use protocol::pingpong::PingpongRecord;
 
-use super::Options;
+use super::PingpongOptions;
 
-/// Two GIDs can talk only if they are alike in this.
-fn form(gid: Ipv6Addr) -> (bool, bool) {
+/// Whether a GID is IPv4, and whether it is link-local. Two GIDs must agree in both to connect.
+fn gid_kind(gid: Ipv6Addr) -> (bool, bool) {
     (gid.to_ipv4_mapped().is_some(), gid.is_unicast_link_local())
 }
 
-/// `route` is our end of the TCP connection, and `theirs` the client's address if we are the server.
+/// `route` is our address on the side channel. A server passes the client's record as `theirs`.
 pub(super) fn choose(
-    options: &Options,
+    options: &PingpongOptions,
     machine: &Machine,
     route: Option<IpAddr>,
-    theirs: Option<&Record>,
+    theirs: Option<&PingpongRecord>,
 ) -> Result<RdmaEnd, Fault> {
     let ports = ports(options, machine)?;
     let their_gid = theirs.map(|record| record.gid).filter(|gid| !gid.is_unspecified());
-    let ways = ports.iter().flat_map(|&port| {
+    let candidates = ports.iter().flat_map(|&port| {
         let gids =
             port.gids.iter().filter(|gid| options.gid_index.is_none_or(|index| gid.index == index));
         gids.map(move |gid| (port, gid))
     });
-    let merit = |&(port, gid): &(&Port, &Gid)| {
+    let preference = |&(port, gid): &(&Port, &Gid)| {
         let is_near = |address: &Address| {
             let near = |theirs: Ipv6Addr| {
                 address.shares_subnet(&Address { ip: theirs.to_canonical(), ..address.clone() })
@@ -37,19 +37,24 @@ pub(super) fn choose(
             address.ip == gid.value.to_canonical() && their_gid.is_some_and(near)
         };
         let suits = match port.kind {
-            LinkKind::Roce => their_gid.is_some_and(|theirs| form(theirs) == form(gid.value)),
+            LinkKind::Roce => {
+                their_gid.is_some_and(|theirs| gid_kind(theirs) == gid_kind(gid.value))
+            }
             _ => theirs.is_some_and(|record| record.lid != 0),
         };
+        // The most important comes first: a GID that can reach the peer's, then a rail, then the
+        // port of the side channel, then speed, then a routable RoCE v2 GID.
         (
             (suits, port.addresses.iter().any(is_near)),
             machine.is_rail(&port.name),
             Some(gid.value.to_canonical()) == route,
             port.addresses.iter().any(|address| Some(address.ip) == route),
             port.usable_bits_per_second(),
-            (!gid.value.is_unicast_link_local(), gid.roce_version, form(gid.value).0),
+            (!gid.value.is_unicast_link_local(), gid.roce_version, gid_kind(gid.value).0),
         )
     };
-    let Some((port, gid)) = ways.min_by_key(|way| Reverse(merit(way))) else {
+    let Some((port, gid)) = candidates.min_by_key(|candidate| Reverse(preference(candidate)))
+    else {
         let reason = format!("GID {} is empty", options.gid_index.unwrap_or(0));
         return Err(Fault::BadGid {
             reason,
@@ -57,7 +62,7 @@ pub(super) fn choose(
         });
     };
     check_sizes(options, port)?;
-    // On InfiniBand a GID is used only if this end asks for it, or the other does.
+    // On InfiniBand, a GID is used only if the port needs one or either end asks for one.
     let has_gid = port.kind == LinkKind::Roce
         || port.needs_grh
         || options.gid_index.is_some()
@@ -69,10 +74,11 @@ pub(super) fn choose(
         gid: has_gid.then(|| gid.clone()),
         pkey: port.pkeys[0],
     };
-    theirs.map_or(Ok(()), |theirs| check_partner(&end, theirs, machine)).map(|()| end)
+    theirs.map_or(Ok(()), |theirs| check_peer_gid(&end, theirs, machine)).map(|()| end)
 }
 
-fn ports<'a>(options: &Options, machine: &'a Machine) -> Result<Vec<&'a Port>, Fault> {
+/// The active ports that `-d` and `-i` allow.
+fn ports<'a>(options: &PingpongOptions, machine: &'a Machine) -> Result<Vec<&'a Port>, Fault> {
     if let Some(why) = machine.no_rdma_because() {
         return Err(Fault::NoDevice { reason: format!("there is no active RDMA port: {why}") });
     }
@@ -94,14 +100,14 @@ fn ports<'a>(options: &Options, machine: &'a Machine) -> Result<Vec<&'a Port>, F
     Ok(ports)
 }
 
-fn check_sizes(options: &Options, port: &Port) -> Result<(), Fault> {
-    let (terms, bytes) = (&options.terms, options.terms.bytes as u64);
-    let (most, limit) = match terms.qp_type {
+fn check_sizes(options: &PingpongOptions, port: &Port) -> Result<(), Fault> {
+    let (settings, bytes) = (&options.settings, options.settings.bytes as u64);
+    let (most, limit) = match settings.qp_type {
         QpType::Ud => (port.mtu_bytes.into(), "UD allows, which is the port's MTU"),
-        _ if terms.mtu_bytes > port.mtu_bytes => {
+        _ if settings.mtu_bytes > port.mtu_bytes => {
             return Err(Fault::unsupported(format!(
                 "{} allows an MTU of {}, not --mtu {}",
-                port.name, port.mtu_bytes, terms.mtu_bytes
+                port.name, port.mtu_bytes, settings.mtu_bytes
             )));
         }
         _ => (port.max_message_bytes, "the device allows"),
@@ -109,9 +115,10 @@ fn check_sizes(options: &Options, port: &Port) -> Result<(), Fault> {
     if bytes > most { Err(Fault::TooLarge { bytes, most, limit: limit.into() }) } else { Ok(()) }
 }
 
-pub(super) fn check_partner(
+/// On RoCE, refuses a peer whose GID ours cannot reach. The stock program would only time out.
+pub(super) fn check_peer_gid(
     ours: &RdmaEnd,
-    theirs: &Record,
+    theirs: &PingpongRecord,
     machine: &Machine,
 ) -> Result<(), Fault> {
     let Some(gid) = ours.gid.as_ref().filter(|_| ours.kind == LinkKind::Roce) else {
@@ -119,7 +126,7 @@ pub(super) fn check_partner(
     };
     let reason = if theirs.gid.is_unspecified() {
         "the other end sent no GID, and RoCE needs one: give it -g".to_owned()
-    } else if form(theirs.gid) != form(gid.value) {
+    } else if gid_kind(theirs.gid) != gid_kind(gid.value) {
         format!(
             "the other end's GID, {}, is of another kind than our {gid}: choose like ones with -g",
             theirs.gid.to_canonical()

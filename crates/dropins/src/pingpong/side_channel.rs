@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use measure::StopFlags;
 use model::{Fault, Interrupt, units};
-use protocol::pingpong::{DONE, RECORD_BYTES, Record};
+use protocol::pingpong::{DONE, PingpongRecord, RECORD_BYTES};
 use session::control::dial;
 
-use super::Options;
+use super::PingpongOptions;
 use crate::Console;
 
-/// Past this, the oldest gives way.
-const MOST_CALLERS: usize = 16;
+/// When more peers than this wait at once, the oldest is dropped.
+const MOST_PEERS: usize = 16;
 
 pub(super) struct SideChannel {
     stream: TcpStream,
@@ -26,49 +26,53 @@ fn broken(error: std::io::Error) -> Fault {
 }
 
 impl SideChannel {
-    fn new(stream: TcpStream, options: &Options) -> Result<Self, Fault> {
+    fn new(stream: TcpStream, options: &PingpongOptions) -> Result<Self, Fault> {
         stream.set_nonblocking(true).map_err(broken)?;
-        Ok(Self { stream, timeout: options.terms.timeout })
+        Ok(Self { stream, timeout: options.settings.timeout })
     }
 
-    pub fn dial(host: &str, options: &Options, interrupt: &Interrupt) -> Result<Self, Fault> {
-        Self::new(dial(host, options.tcp_port, options.terms.timeout, interrupt)?, options)
+    pub fn dial(
+        host: &str,
+        options: &PingpongOptions,
+        interrupt: &Interrupt,
+    ) -> Result<Self, Fault> {
+        Self::new(dial(host, options.tcp_port, options.settings.timeout, interrupt)?, options)
     }
 
-    /// The first caller that sends an address. Port scanners and the like are shown out.
+    /// Returns the first peer that sends an address. Others, such as port scanners, are dropped.
     pub fn accept(
-        options: &Options,
-        watch: &StopFlags,
+        options: &PingpongOptions,
+        stop: &StopFlags,
         console: &dyn Console,
-    ) -> Result<(Self, Record), Fault> {
+    ) -> Result<(Self, PingpongRecord), Fault> {
         let listener = measure::net::listener(None, options.tcp_port)?.0;
         console.note(&format!("Waiting for a client on TCP port {}.", options.tcp_port));
-        // All are heard side by side, so that a silent one does not keep the client waiting.
-        let mut callers: Vec<(Self, IpAddr, Arrival<RECORD_BYTES>)> = Vec::new();
+        // Read from all peers in turn, so that a silent one does not keep the real client waiting.
+        let mut peers: Vec<(Self, IpAddr, PartialRead<RECORD_BYTES>)> = Vec::new();
         let ignore = |from, fault: Fault| console.note(&format!("Ignored {from}: {fault}."));
-        let patience = options.client_timeout.unwrap_or(Duration::MAX);
-        watch.await_within(patience, "waiting for a client", || {
+        let timeout = options.client_timeout.unwrap_or(Duration::MAX);
+        stop.await_within(timeout, "waiting for a client", || {
             if let Ok((stream, from)) = listener.accept() {
-                callers.push((
+                peers.push((
                     Self::new(stream, options)?,
                     from.ip().to_canonical(),
-                    Arrival::new(),
+                    PartialRead::new(),
                 ));
             }
-            if callers.len() > MOST_CALLERS {
-                ignore(callers.remove(0).1, Fault::protocol("it kept others waiting"));
+            if peers.len() > MOST_PEERS {
+                ignore(peers.remove(0).1, Fault::protocol("it kept others waiting"));
             }
-            for index in (0..callers.len()).rev() {
-                let (channel, from, arrival) = &mut callers[index];
-                match channel.read_some(arrival, Record::parse) {
+            for index in (0..peers.len()).rev() {
+                let (channel, from, partial) = &mut peers[index];
+                match channel.read_some(partial, PingpongRecord::parse) {
                     Ok(None) => continue,
-                    Ok(Some(record)) => return Ok(Some((callers.remove(index).0, record))),
+                    Ok(Some(record)) => return Ok(Some((peers.remove(index).0, record))),
                     Err(fault) => ignore(*from, fault),
                 }
-                callers.remove(index);
+                peers.remove(index);
             }
-            let newest = callers.last().map(|(channel, ..)| channel.stream.as_fd());
-            watch.sleep(&[listener.as_fd(), newest.unwrap_or(listener.as_fd())]);
+            let newest = peers.last().map(|(channel, ..)| channel.stream.as_fd());
+            stop.sleep(&[listener.as_fd(), newest.unwrap_or(listener.as_fd())]);
             Ok(None)
         })
     }
@@ -77,55 +81,59 @@ impl SideChannel {
         Ok(self.stream.local_addr().map_err(broken)?.ip().to_canonical())
     }
 
-    /// The client's side.
-    pub fn ask(self, ours: &Record, watch: &StopFlags) -> Result<Record, Fault> {
+    /// Sends our address, and returns the server's.
+    pub fn exchange_as_client(
+        self,
+        ours: &PingpongRecord,
+        stop: &StopFlags,
+    ) -> Result<PingpongRecord, Fault> {
         self.write(&ours.to_bytes())?;
-        let theirs = self.read::<RECORD_BYTES, _>(watch, Record::parse)?;
+        let theirs = self.read::<RECORD_BYTES, _>(stop, PingpongRecord::parse)?;
         self.write(DONE).map(|()| theirs)
     }
 
-    /// The server's side, once it is ready to receive.
-    pub fn answer(self, ours: &Record, watch: &StopFlags) -> Result<(), Fault> {
+    /// Sends our address, and waits for the client to confirm. Call it only once we can receive.
+    pub fn exchange_as_server(self, ours: &PingpongRecord, stop: &StopFlags) -> Result<(), Fault> {
         self.write(&ours.to_bytes())?;
-        self.read::<{ DONE.len() }, _>(watch, |bytes| Ok((bytes.len() == DONE.len()).then_some(())))
+        self.read::<{ DONE.len() }, _>(stop, |bytes| Ok((bytes.len() == DONE.len()).then_some(())))
     }
 
-    /// In one piece, as the stock programs read only once. A new socket has the room.
+    /// The stock programs read only once, so this sends it all at once. A new socket has the room.
     fn write(&self, bytes: &[u8]) -> Result<(), Fault> {
         (&self.stream).write_all(bytes).map_err(broken)
     }
 
     fn read<const N: usize, T>(
         &self,
-        watch: &StopFlags,
+        stop: &StopFlags,
         parse: impl Fn(&[u8]) -> Result<Option<T>, Fault>,
     ) -> Result<T, Fault> {
-        let mut arrival = Arrival::<N>::new();
+        let mut partial = PartialRead::<N>::new();
         loop {
-            watch.check()?;
-            if let Some(whole) = self.read_some(&mut arrival, &parse)? {
+            stop.check()?;
+            if let Some(whole) = self.read_some(&mut partial, &parse)? {
                 return Ok(whole);
             }
-            watch.sleep(&[self.stream.as_fd()]);
+            stop.sleep(&[self.stream.as_fd()]);
         }
     }
 
-    /// Takes what has come, without waiting.
+    /// Reads what has arrived, without waiting. Returns `None` until `parse` has a whole value.
     fn read_some<const N: usize, T>(
         &self,
-        arrival: &mut Arrival<N>,
+        partial: &mut PartialRead<N>,
         parse: impl Fn(&[u8]) -> Result<Option<T>, Fault>,
     ) -> Result<Option<T>, Fault> {
-        match (&self.stream).read(&mut arrival.bytes[arrival.filled..]) {
+        match (&self.stream).read(&mut partial.bytes[partial.filled..]) {
             Ok(0) => Err(Fault::peer_lost(
                 "it closed the TCP connection before the addresses were swapped",
             )),
             Ok(count) => {
-                arrival.filled += count;
-                parse(&arrival.bytes[..arrival.filled])
+                partial.filled += count;
+                parse(&partial.bytes[..partial.filled])
             }
             Err(error) if error.kind() != ErrorKind::WouldBlock => Err(broken(error)),
-            Err(_) if arrival.since.elapsed() < self.timeout => Ok(None),
+            Err(_) if partial.since.elapsed() < self.timeout => Ok(None),
             Err(_) => {
                 let waited = units::round_time(units::nanos(self.timeout));
                 Err(Fault::protocol(format!("it sent no pingpong address in {waited}")))
@@ -134,14 +142,14 @@ impl SideChannel {
     }
 }
 
-/// Up to `N` bytes, as far as they have come.
-struct Arrival<const N: usize> {
+/// The bytes that have arrived so far of a message of `N` bytes.
+struct PartialRead<const N: usize> {
     bytes: [u8; N],
     filled: usize,
     since: Instant,
 }
 
-impl<const N: usize> Arrival<N> {
+impl<const N: usize> PartialRead<N> {
     fn new() -> Self {
         Self { bytes: [0; N], filled: 0, since: Instant::now() }
     }

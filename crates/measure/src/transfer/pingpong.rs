@@ -8,7 +8,7 @@ use model::fault::Side;
 use model::machine::Gid;
 use model::path::{RdmaEnd, Service};
 use model::{Fault, QpType, Role, units};
-use protocol::pingpong::{QKEY, Record};
+use protocol::pingpong::{PingpongRecord, QKEY};
 use rdma::verbs::{
     AddressHandle, AddressVector, CompletionQueue, Destination, DeviceList, HostBuffer,
     MemoryAccess, MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair,
@@ -147,13 +147,13 @@ impl PingpongEndpoint {
     }
 
     /// What the other end needs in order to connect to us.
-    pub fn record(&self) -> Record {
+    pub fn record(&self) -> PingpongRecord {
         let gid = self.port.gid.as_ref().map_or(Ipv6Addr::UNSPECIFIED, |gid| gid.value);
-        Record { lid: self.port.lid, qpn: self.qp.number(), first_psn: self.first_psn, gid }
+        PingpongRecord { lid: self.port.lid, qpn: self.qp.number(), first_psn: self.first_psn, gid }
     }
 
     /// Connects to the other end's queue pair, and makes ours ready to send.
-    pub fn connect(&mut self, theirs: &Record) -> Result<(), Fault> {
+    pub fn connect(&mut self, theirs: &PingpongRecord) -> Result<(), Fault> {
         let gid = |ours: Gid| {
             Some(Gid { value: theirs.gid, ..ours }).filter(|_| !theirs.gid.is_unspecified())
         };

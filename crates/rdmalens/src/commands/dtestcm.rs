@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, value_parser};
-use dropins::dtestcm::{self, DEFAULT_PROVIDER, MOST_NAME_BYTES, Options};
+use dropins::dtestcm::{self, DEFAULT_PROVIDER, DtestcmOptions};
 use model::connect::ConnectPlan;
 use model::{QpType, units};
+use protocol::dtestcm::{MOST_NAME_BYTES, is_sendable};
 
 use crate::console::DropInConsole;
 use crate::{progress, signals};
@@ -67,7 +68,7 @@ pub struct Dtestcm {
 }
 
 fn provider(name: &str) -> Result<String, String> {
-    match dtestcm::is_sendable(name) {
+    match is_sendable(name) {
         true => Ok(name.to_owned()),
         false => Err(format!("a provider's name has 1 to {MOST_NAME_BYTES} bytes and no blanks")),
     }
@@ -85,7 +86,7 @@ pub(super) fn timeout(text: &str) -> Result<Duration, String> {
 
 impl Dtestcm {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let options = Options {
+        let options = DtestcmOptions {
             host: self.host.filter(|_| !self.server),
             provider: self.provider,
             qp_type: if self.datagrams { QpType::Ud } else { QpType::Rc },

@@ -7,9 +7,11 @@ use anyhow::bail;
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use dropins::Console;
-use dropins::pingpong::{self, Options, PORT, PingpongSettings};
+use dropins::pingpong::{self, PingpongOptions};
+use measure::transfer::pingpong::PingpongSettings;
 use model::transfer::TransferPlan;
 use model::{QpType, Role, units};
+use protocol::pingpong::PORT;
 
 use crate::console::DropInConsole;
 use crate::flags::{mtu, one_of};
@@ -112,7 +114,7 @@ impl Pingpong {
         if self.new_send {
             console.note("--new_send changes nothing on the wire, and is ignored.");
         }
-        let terms = PingpongSettings {
+        let settings = PingpongSettings {
             role: if self.host.is_some() { Role::Client } else { Role::Server },
             qp_type: self.qp_type,
             bytes: self.size.unwrap_or(if self.qp_type == QpType::Ud { 1024 } else { 4096 }),
@@ -124,13 +126,13 @@ impl Pingpong {
             check: self.chk,
             timeout: self.timeout.unwrap_or(Duration::from_secs(10)),
         };
-        let options = Options {
+        let options = PingpongOptions {
             host: self.host,
             tcp_port: self.port,
             device: self.ib_dev,
             device_port: self.ib_port,
             gid_index: self.gid_idx,
-            terms,
+            settings,
             client_timeout: self.timeout,
         };
         let ended = pingpong::run(&options, signals::interrupt()?, &console);

@@ -35,16 +35,17 @@ fn port(device: &str, gigabits: u64, ip: &str) -> Port {
     }
 }
 
-/// The device and the name that `choose` picks, with `-P provider` and cma entries for `entries`.
+/// Runs `choose` with `-P provider` and a dat.conf of cma `entries`. Returns the device and the
+/// name that it picked.
 fn pick(
     provider: &str,
     entries: Option<&[(&str, &str)]>,
-    choose: impl for<'a> Fn(&Chooser<'a>) -> Result<Adapter<'a>, Fault>,
+    choose: impl for<'a> Fn(&AdapterChooser<'a>) -> Result<ChosenAdapter<'a>, Fault>,
 ) -> Result<String, String> {
     let down = Port { state: "down".into(), ..port("down", 400, "127.0.9.1") };
     let (slow, fast) = (port("slow", 25, "127.0.1.1"), port("fast", 100, "127.0.2.1"));
     let ports = vec![down, slow, fast, port("six", 200, "2001:db8::1")];
-    let options = &Options {
+    let options = &DtestcmOptions {
         host: None,
         provider: provider.into(),
         qp_type: QpType::Rc,
@@ -63,14 +64,15 @@ fn pick(
     let text = entries.map(|entries| entries.iter().map(line).collect::<String>());
     let conf = Ok(text.map(|text| DatConf::parse("dat.conf", text.as_bytes())));
     let machine = &Machine { ports, ..Machine::default() };
-    let adapter = choose(&Chooser { options, machine, conf }).map_err(|it| it.to_string())?;
+    let adapter =
+        choose(&AdapterChooser { options, machine, conf }).map_err(|it| it.to_string())?;
     Ok(format!("{} as {}", adapter.direct.unwrap().port.name.device, adapter.name))
 }
 
 #[test]
 fn a_server_takes_its_entry_or_the_route_or_the_fastest() {
-    let server = |provider, entries, reached: &str| {
-        pick(provider, entries, |chooser| chooser.for_server(reached.parse().ok()))
+    let server = |provider, entries, dialled_ip: &str| {
+        pick(provider, entries, |chooser| chooser.for_server(dialled_ip.parse().ok()))
     };
     assert_eq!(server(DEFAULT_PROVIDER, None, "").unwrap(), "fast as ofa-v2-ib0");
     assert_eq!(server("other", None, "127.0.7.1").unwrap(), "fast as other");
@@ -91,8 +93,9 @@ fn a_server_takes_its_entry_or_the_route_or_the_fastest() {
 fn a_client_of_our_own_server_chooses_only_if_no_entry_was_asked_for() {
     let client = |provider| {
         pick(provider, Some(&[("s", "127.0.1.1")]), |chooser| {
-            let (address, terms) = (([127, 0, 2, 2], 0).into(), Some(chooser.options.terms(true)));
-            chooser.for_client(&Record { address, provider: "x".into(), terms }, address.ip())
+            let (address, flags) = (([127, 0, 2, 2], 0).into(), Some(chooser.options.flags(true)));
+            chooser
+                .for_client(&DtestcmRecord { address, provider: "x".into(), flags }, address.ip())
         })
     };
     assert_eq!(client(DEFAULT_PROVIDER).unwrap(), "fast as x");
@@ -103,7 +106,7 @@ fn a_client_of_our_own_server_chooses_only_if_no_entry_was_asked_for() {
 fn a_client_takes_the_servers_entry_or_its_own_or_the_servers_subnet() {
     let client = |provider, entries, (name, ip): (&str, &str)| {
         let address = SocketAddr::new(ip.parse().unwrap(), 0);
-        let record = Record { address, provider: name.into(), terms: None };
+        let record = DtestcmRecord { address, provider: name.into(), flags: None };
         pick(provider, entries, |chooser| chooser.for_client(&record, [127, 0, 7, 1].into()))
     };
     let entries = Some(&[("s", "127.0.1.1"), ("f", "127.0.2.1")][..]);

@@ -1,13 +1,13 @@
 use std::time::Duration;
 
-use dropins::dtestcm::{DEFAULT_PROVIDER, Options};
+use dropins::dtestcm::{DEFAULT_PROVIDER, DtestcmOptions};
 use model::{QpType, Role};
 
 use super::drop_in::{both_ends, is_on};
 
 fn connect(qp_type: QpType, many_listeners: bool, wait: bool) -> String {
     both_ends("waiting for client", |role, words| {
-        let options = Options {
+        let options = DtestcmOptions {
             host: (role == Role::Client).then(|| "127.0.1.2".into()),
             provider: DEFAULT_PROVIDER.into(),
             qp_type,

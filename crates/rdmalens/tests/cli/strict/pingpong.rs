@@ -1,20 +1,27 @@
 use std::time::Duration;
 
-use dropins::pingpong::{Options, PingpongSettings};
+use dropins::pingpong::PingpongOptions;
+use measure::transfer::pingpong::PingpongSettings;
 use model::{QpType, Role};
 
 use super::drop_in::{both_ends, is_on};
 
-fn options(role: Role, qp_type: QpType, bytes: usize, wait: bool, tcp_port: u16) -> Options {
+fn options(
+    role: Role,
+    qp_type: QpType,
+    bytes: usize,
+    wait: bool,
+    tcp_port: u16,
+) -> PingpongOptions {
     let (timeout, is_client) = (Duration::from_secs(5), role == Role::Client);
     let (mtu_bytes, receives, iterations, sl, check) = (1024, 5, 300, 0, true);
-    Options {
+    PingpongOptions {
         host: is_client.then(|| "127.0.0.1".into()),
         tcp_port,
         device: Some(if is_client { "strict0" } else { "strict1" }.into()),
         device_port: None,
         gid_index: None,
-        terms: PingpongSettings {
+        settings: PingpongSettings {
             role,
             qp_type,
             bytes,

@@ -1,27 +1,53 @@
-//! The stock program's result lines. Scripts parse them, so every space is as it has it, and
-//! lines of our own come after its last.
+//! What a run measured, and the lines that show it.
+//!
+//! Scripts parse the stock program's lines, so every space in them must stay as it is. Our own
+//! lines come after the last of those.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
+use diagnose::DropInFailure;
+use measure::connect::{ConnectionStats, StepTimings};
 use model::connect::{Step, StepTime};
 use model::{Distribution, QpType, Role};
 
-use super::Options;
-use super::run::Measured;
+use super::DtestcmOptions;
 
+/// The figures that the drop-in takes itself, beside the worker's.
+#[derive(Default)]
+pub(super) struct PhaseTimes {
+    /// How many polls found nothing while connecting.
+    pub polls: u64,
+    pub disconnecting: Duration,
+    /// The time spent waiting for a client, and in the delay before closing.
+    pub idle: Duration,
+    /// The time from opening the adapter to closing it, without `idle`.
+    pub total: Duration,
+}
+
+/// Everything that one end measured, even if the run then failed.
+pub(super) struct DtestcmResults {
+    pub steps: StepTimings,
+    pub stats: ConnectionStats,
+    pub times: PhaseTimes,
+    pub ended: Result<(), DropInFailure>,
+}
+
+/// The ucm provider puts a LID and a queue pair's number into the fields of an IPv6 address.
 pub(super) fn local_address(address: SocketAddr, qualifier: u32) -> String {
-    let place = match address {
+    let at = match address {
         SocketAddr::V4(v4) => format!("{} port {qualifier}", v4.ip()),
         SocketAddr::V6(ucm) => {
             let (gid, qpn, lid) = (ucm.ip(), u32::from_be(ucm.flowinfo()), ucm.port());
             format!("{gid} flowinfo(QPN)={qpn:#x}, port(LID)={lid:#x}")
         }
     };
-    format!("{} Local IA Address - {place}", std::process::id())
+    format!("{} Local IA Address - {at}", std::process::id())
 }
 
-pub(super) fn results(options: &Options, measured: &mut Measured) -> Vec<String> {
-    let Measured { steps, tally, times, ended } = measured;
+/// The lines that end a run. They follow the order of the stock program.
+pub(super) fn result_lines(options: &DtestcmOptions, measured: &mut DtestcmResults) -> Vec<String> {
+    let DtestcmResults { steps, stats, times, ended } = measured;
     let steps = steps.summary(options.role());
     let mean = |step: Step| {
         let time = steps.iter().find(|time| time.name == step.name());
@@ -33,7 +59,7 @@ pub(super) fn results(options: &Options, measured: &mut Measured) -> Vec<String>
     }
     let make: f64 = making.into_iter().map(mean).sum();
     let free: f64 = [Step::DestroyAh, Step::DestroyQp, Step::DestroyId].map(mean).iter().sum();
-    let (made, asked) = (tally.established, options.count);
+    let (made, asked) = (stats.established, options.count);
 
     let mut lines = vec![match ended {
         Ok(()) => " DAPL Connection Test Complete.".to_owned(),
@@ -54,7 +80,7 @@ pub(super) fn results(options: &Options, measured: &mut Measured) -> Vec<String>
     lines.extend(once.map(|(label, step)| format!(" {label:11}{:10.2} usec", mean(step))));
     lines.push(format!(" EP create: {make:10.2} usec avg"));
     lines.push(format!(" EP free:   {free:10.2} usec avg"));
-    if let Some(span) = &tally.span {
+    if let Some(span) = &stats.span {
         let seconds = (span.end - span.start).as_secs_f64();
         let (each, rate, polls) = (seconds * 1e6 / made as f64, made as f64 / seconds, times.polls);
         lines.push(format!(
@@ -64,7 +90,7 @@ pub(super) fn results(options: &Options, measured: &mut Measured) -> Vec<String>
     }
     lines.push(format!(" TOTAL:     {:4.2} sec", times.total.as_secs_f64()));
 
-    if let Some(Distribution { min, p50, p99, max, .. }) = Distribution::of(&mut tally.connect_ns) {
+    if let Some(Distribution { min, p50, p99, max, .. }) = Distribution::of(&mut stats.connect_ns) {
         let [min, p50, p99, max] = [min, p50, p99, max].map(micros);
         lines.push(format!(
             " Latency:   {p50:10.2} usec median, min {min:.2}, p99 {p99:.2}, max {max:.2}, \
@@ -72,17 +98,17 @@ pub(super) fn results(options: &Options, measured: &mut Measured) -> Vec<String>
             options.window()
         ));
     }
-    if options.role() == Role::Client && tally.closed > 0 {
-        let each = times.disconnecting.as_secs_f64() * 1e6 / tally.closed as f64;
+    if options.role() == Role::Client && stats.closed > 0 {
+        let each = times.disconnecting.as_secs_f64() * 1e6 / stats.closed as f64;
         lines.push(format!(" Disconnect:{each:10.2} usec avg"));
     }
     if options.verbose {
-        lines.extend(table(&steps));
+        lines.extend(step_table(&steps));
     }
     lines
 }
 
-fn table(steps: &[StepTime]) -> impl Iterator<Item = String> {
+fn step_table(steps: &[StepTime]) -> impl Iterator<Item = String> {
     let heading = ["min", "median", "p99", "max"].map(|name| format!("{name:>12}")).concat();
     let row = |StepTime { name, ns, .. }: &StepTime| {
         let cells = [ns.min, ns.p50, ns.p99, ns.max].map(|ns| format!("{:12.2}", micros(ns)));
