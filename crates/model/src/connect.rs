@@ -164,7 +164,7 @@ named_enum! {
 
 /// The part of a program's life in which a step happens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum StepStage {
     /// Once, before any connection is made.
     Open,
     /// For each connection, before it can be used.
@@ -177,12 +177,12 @@ pub enum Stage {
 
 impl Step {
     /// When in a program's life this step happens.
-    pub fn stage(self) -> Stage {
+    pub fn stage(self) -> StepStage {
         match self {
-            _ if self <= Self::Listen => Stage::Open,
-            _ if self < Self::FirstMessage => Stage::SetUp,
-            _ if self < Self::DeregisterMemory => Stage::UseAndTearDown,
-            _ => Stage::Close,
+            _ if self <= Self::Listen => StepStage::Open,
+            _ if self < Self::FirstMessage => StepStage::SetUp,
+            _ if self < Self::DeregisterMemory => StepStage::UseAndTearDown,
+            _ => StepStage::Close,
         }
     }
 }
@@ -262,7 +262,7 @@ impl Alone {
         let is_candidate = |time: &&StepTime| match time.name.parse::<Step>() {
             // The server's handshake is only its wait for the client's steps.
             Ok(Step::Handshake) => time.role == Role::Client,
-            Ok(step) => step.stage() == Stage::SetUp,
+            Ok(step) => step.stage() == StepStage::SetUp,
             Err(_) => false,
         };
         let costliest_step =

@@ -2,7 +2,7 @@
 
 use model::Report;
 use model::compare::Unit;
-use model::connect::{ConnectResult, Stage, Step};
+use model::connect::{ConnectResult, Step, StepStage};
 use model::transfer::Setting;
 
 use super::figure::{FigureKind, Judged, RunFigure};
@@ -103,7 +103,7 @@ fn of_connect(
 /// The time of each step that every connection goes through. Steps that happen only once in a run
 /// are left out.
 pub(super) fn steps(report: &Report, by_rail: bool) -> Vec<RunFigure> {
-    let is_paid = |step: Step| matches!(step.stage(), Stage::SetUp | Stage::UseAndTearDown);
+    let is_paid = |step: Step| matches!(step.stage(), StepStage::SetUp | StepStage::UseAndTearDown);
     let mut figures = Vec::new();
     for result in report.connects() {
         let rail = port_of(result, report).filter(|_| by_rail);

@@ -33,12 +33,18 @@ impl StepTimings {
         Ok(made)
     }
 
+    /// Times a call that cannot fail.
+    pub fn time_always<T>(&mut self, step: Step, call: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = call();
+        self.record(step, start.elapsed());
+        result
+    }
+
     /// Times the freeing of `resource`, if there is one.
     pub fn time_drop<T>(&mut self, step: Step, resource: Option<T>) {
         if let Some(resource) = resource {
-            let start = Instant::now();
-            drop(resource);
-            self.record(step, start.elapsed());
+            self.time_always(step, || drop(resource));
         }
     }
 

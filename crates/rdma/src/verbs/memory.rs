@@ -201,14 +201,14 @@ impl MemoryRegion {
 
     /// The bytes in `range`, for a work request. Panics if they are not all inside the region.
     #[inline]
-    pub fn segment(&self, range: Range<usize>) -> Segment<'_> {
+    pub fn segment(&self, range: Range<usize>) -> MemorySegment<'_> {
         let raw = ibv_sge {
             addr: self.buffer.at(&range) as u64,
             length: range.len().try_into().expect("a message is under 4 GiB"),
             // SAFETY: the registration is live.
             lkey: unsafe { (*self.raw.as_ptr()).lkey },
         };
-        Segment { raw, host_pages: Some(&self.buffer.mapping) }
+        MemorySegment { raw, host_pages: Some(&self.buffer.mapping) }
     }
 }
 
@@ -221,13 +221,13 @@ impl Drop for MemoryRegion {
 
 /// The local bytes that a work request sends or fills: one scatter/gather entry.
 #[derive(Clone, Copy)]
-pub struct Segment<'a> {
+pub struct MemorySegment<'a> {
     pub(super) raw: ibv_sge,
     /// The pages, if the CPU can read them. Other segments are never sent inline.
     pub(super) host_pages: Option<&'a Arc<Mapping>>,
 }
 
-impl Segment<'_> {
+impl MemorySegment<'_> {
     /// A segment that has a length but names no memory, for a simulated device. A real device
     /// fails a request that uses it.
     pub fn unregistered(bytes: u32) -> Self {

@@ -16,7 +16,7 @@ use abi::rdma::Verbs;
 pub use address::{AddressHandle, AddressVector, Destination};
 pub use completion::{CompletionQueue, WorkCompletion};
 pub use device::{DeviceCapabilities, DeviceContext, DeviceList, PortAttributes, ProtectionDomain};
-pub use memory::{HostBuffer, MemoryAccess, MemoryRegion, RemoteAddress, Segment};
+pub use memory::{HostBuffer, MemoryAccess, MemoryRegion, MemorySegment, RemoteAddress};
 use model::Fault;
 pub use queue_pair::{QueuePair, QueuePairConfig};
 pub use request::{RequestList, Verb, WorkRequest};

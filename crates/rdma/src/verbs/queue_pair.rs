@@ -9,7 +9,7 @@ use model::{Fault, QpType};
 
 use super::request::post_receive;
 use super::{
-    CompletionQueue, ProtectionDomain, QpState, QpTransition, RequestList, Segment,
+    CompletionQueue, MemorySegment, ProtectionDomain, QpState, QpTransition, RequestList,
     SharedReceiveQueue, WorkRequest,
 };
 use crate::ffi::{created, status};
@@ -138,7 +138,7 @@ impl QueuePair {
 
     /// Posts a receive. The next message lands in `segment`, and its completion carries `id`.
     #[inline]
-    pub fn receive(&self, id: u64, segment: Segment<'_>) -> Result<(), Fault> {
+    pub fn receive(&self, id: u64, segment: MemorySegment<'_>) -> Result<(), Fault> {
         // SAFETY: the queue pair is live, and `post_receive` keeps both pointers valid for the call.
         let post = |request, bad| unsafe { (self.post_recv)(self.raw.as_ptr(), request, bad) };
         post_receive("ibv_post_recv", post, id, segment)

@@ -7,7 +7,7 @@ use abi::rdma::*;
 use model::Fault;
 
 use super::address::{AddressHandle, Destination};
-use super::memory::{Mapping, RemoteAddress, Segment};
+use super::memory::{Mapping, MemorySegment, RemoteAddress};
 use crate::ffi::status;
 
 /// The operation of a work request, with its target.
@@ -33,7 +33,7 @@ pub struct WorkRequest<'a> {
     /// What to do.
     pub verb: Verb<'a>,
     /// The bytes to send or write, or the place for what a read or an atomic fetches.
-    pub segment: Segment<'a>,
+    pub segment: MemorySegment<'a>,
     /// Immediate data, for a send or a write.
     pub immediate: Option<u32>,
     /// Whether success gives a completion. A failure always gives one.
@@ -44,7 +44,7 @@ pub struct WorkRequest<'a> {
 
 impl<'a> WorkRequest<'a> {
     /// A signalled send that is not inline and has no immediate data.
-    pub fn send(id: u64, segment: Segment<'a>, to: Option<&'a Destination>) -> Self {
+    pub fn send(id: u64, segment: MemorySegment<'a>, to: Option<&'a Destination>) -> Self {
         Self { id, verb: Verb::Send(to), segment, immediate: None, signalled: true, inline: false }
     }
 
@@ -159,7 +159,7 @@ pub(super) fn post_receive(
     call: &str,
     post: impl FnOnce(*mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32,
     id: u64,
-    mut segment: Segment<'_>,
+    mut segment: MemorySegment<'_>,
 ) -> Result<(), Fault> {
     let (num_sge, mut bad) = ((segment.raw.length > 0).into(), ptr::null_mut());
     let mut request =

@@ -7,7 +7,7 @@ use abi::rdma::*;
 use model::Fault;
 
 use super::request::post_receive;
-use super::{ProtectionDomain, Segment};
+use super::{MemorySegment, ProtectionDomain};
 use crate::ffi::created;
 
 type PostSrqRecv =
@@ -41,7 +41,7 @@ impl SharedReceiveQueue {
 
     /// Posts a receive, which any of the queue pairs may use. Its completion carries `id`.
     #[inline]
-    pub fn receive(&self, id: u64, segment: Segment<'_>) -> Result<(), Fault> {
+    pub fn receive(&self, id: u64, segment: MemorySegment<'_>) -> Result<(), Fault> {
         // SAFETY: the queue is live, and `post_receive` keeps both pointers valid for the call.
         let post = |request, bad| unsafe { (self.post)(self.raw.as_ptr(), request, bad) };
         post_receive("ibv_post_srq_recv", post, id, segment)

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use model::Role;
-use model::connect::{Alone, Stage, Step};
+use model::connect::{Alone, Step, StepStage};
 
 use super::charts::time;
 use super::plot::Axis;
@@ -25,7 +25,7 @@ fn bars(alone: &Alone) -> Vec<Bar> {
     for &role in Role::ALL {
         let mut start_ns = 0.0;
         let mut steps = Step::ALL.to_vec();
-        steps.retain(|it| matches!(it.stage(), Stage::SetUp | Stage::UseAndTearDown));
+        steps.retain(|it| matches!(it.stage(), StepStage::SetUp | StepStage::UseAndTearDown));
         // The server makes its queue pair ready before it answers.
         let is_ahead = |step| role == Role::Server && matches!(step, Step::QpToRtr | Step::QpToRts);
         steps.sort_by_key(|&step| if is_ahead(step) { Step::ResolveRoute } else { step });
@@ -61,7 +61,7 @@ pub(super) fn draw(alone: &Alone) -> Markup {
                     g class={ "s" (bar.role as usize) } {
                         @if index == 0 || bars[index - 1].role != bar.role { text.axis x="0" y=(y + 12.0) { (bar.role) } }
                         text x=(EDGES[0] - 8.0) y=(y + 12.0) text-anchor="end" { (bar.step) }
-                        rect.after[bar.step.stage() != Stage::SetUp] x=(left) y=(y) width=((right - left).max(1.0)) height=(ROW - 6.0) {}
+                        rect.after[bar.step.stage() != StepStage::SetUp] x=(left) y=(y) width=((right - left).max(1.0)) height=(ROW - 6.0) {}
                         text x=(right + 6.0) y=(y + 12.0) { (time(bar.ns)) }
                     }
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use model::Fault;
 use model::transfer::{Kind, TransferPlan};
 use rdma::verbs::{
-    HostBuffer, MemoryAccess, MemoryRegion, ProtectionDomain, RemoteAddress, Segment,
+    HostBuffer, MemoryAccess, MemoryRegion, MemorySegment, ProtectionDomain, RemoteAddress,
 };
 
 /// One thread's registered buffer. The transport reads and writes its bytes only through this trait.
@@ -30,7 +30,7 @@ pub(in crate::transfer) trait Memory: Sized + Send + 'static {
     fn remote(&self) -> RemoteAddress;
 
     /// Names `range` for a work request. It runs in timed loops, and must not touch the bytes.
-    fn segment(&self, range: Range<usize>) -> Segment<'_>;
+    fn segment(&self, range: Range<usize>) -> MemorySegment<'_>;
 
     /// Copies `bytes` to `offset`. A request that is posted after this returns must see them.
     fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Fault>;
@@ -68,7 +68,7 @@ impl Memory for HostMemory {
     }
 
     #[inline]
-    fn segment(&self, range: Range<usize>) -> Segment<'_> {
+    fn segment(&self, range: Range<usize>) -> MemorySegment<'_> {
         self.0.segment(range)
     }
 

@@ -1,8 +1,8 @@
 //! The RDMA transport: one thread's queue pairs, for every operation and type of queue pair.
 //!
-//! `open` makes the queues and the memory, and `join` connects them to the other end's. `requests`
-//! builds and posts the work requests, and `completions` handles what comes back. All four reach the
-//! device only through [`Posting`], and the buffers only through [`Memory`].
+//! `open` makes the queues and the memory, `join` connects them to the other end's, and `greeting`
+//! checks who is there. `requests` builds and posts the work requests, and `completions` handles what
+//! comes back. They post and poll only through [`Posting`], and use buffers only through [`Memory`].
 //!
 //! Three kinds of control message travel beside the measured ones:
 //! - A *greeting* carries the test's token. It is the client's first message on a lane.
@@ -10,6 +10,7 @@
 //! - A *probe* asks for a new credit, on UC and UD, where credits can be lost.
 
 mod completions;
+mod greeting;
 mod join;
 mod memory;
 #[cfg(test)]
@@ -30,7 +31,7 @@ pub(super) use posting::PostSend;
 use posting::{Poller, Posting};
 use rdma::cm::CmId;
 use rdma::verbs::{
-    Destination, RemoteAddress, SharedReceiveQueue, UD_HEADER_BYTES, WorkCompletion,
+    Destination, QueuePair, RemoteAddress, SharedReceiveQueue, UD_HEADER_BYTES, WorkCompletion,
 };
 
 use super::pattern;
@@ -109,6 +110,10 @@ impl<P: Posting> Lane<P> {
             credited: 0,
             greeted: false,
         }
+    }
+
+    fn qp(&self) -> &QueuePair {
+        self.poster.queue_pair()
     }
 }
 
@@ -231,6 +236,7 @@ impl<P: Posting, M: Memory> TransferTransport for RdmaTransport<P, M> {
         let transports = shares.iter().map(|&share| adapter.transport(setup, share));
         let mut transports = transports.collect::<Result<Vec<_>, _>>()?;
         join::join(setup, &adapter, &mut transports)?;
+        greeting::exchange(setup, &adapter, &mut transports)?;
         Ok(transports)
     }
 

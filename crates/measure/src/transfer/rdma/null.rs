@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use model::transfer::{Op, TransferPlan};
 use model::{Fault, Interrupt};
 use rdma::verbs::{
-    MemoryAccess, ProtectionDomain, QueuePair, QueuePairConfig, RemoteAddress, Segment,
+    MemoryAccess, MemorySegment, ProtectionDomain, QueuePair, QueuePairConfig, RemoteAddress,
     WorkCompletion, WorkRequest,
 };
 
@@ -147,7 +147,7 @@ impl Posting for NullPosting {
         Ok(())
     }
 
-    fn post_receive(&self, id: u64, _: Segment<'_>) -> Result<(), Fault> {
+    fn post_receive(&self, id: u64, _: MemorySegment<'_>) -> Result<(), Fault> {
         self.device.0.lock().unwrap().receives.push_back(id);
         Ok(())
     }
@@ -203,8 +203,8 @@ impl Memory for NullMemory {
         RemoteAddress::default()
     }
 
-    fn segment(&self, range: Range<usize>) -> Segment<'_> {
-        Segment::unregistered(range.len() as u32)
+    fn segment(&self, range: Range<usize>) -> MemorySegment<'_> {
+        MemorySegment::unregistered(range.len() as u32)
     }
 
     fn write(&mut self, _: usize, _: &[u8]) -> Result<(), Fault> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::Fault;
 use model::transfer::Op;
 use rdma::verbs::{
-    CompletionQueue, ProtectionDomain, QueuePair, QueuePairConfig, RequestList, Segment,
+    CompletionQueue, MemorySegment, ProtectionDomain, QueuePair, QueuePairConfig, RequestList,
     WorkCompletion, WorkRequest,
 };
 
@@ -55,7 +55,7 @@ pub(in crate::transfer) trait Posting: Sized + Send + 'static {
 
     /// Posts a receive into `segment`, whose completion carries `id`. It is not called if the queue
     /// pair has a shared receive queue.
-    fn post_receive(&self, id: u64, segment: Segment<'_>) -> Result<(), Fault>;
+    fn post_receive(&self, id: u64, segment: MemorySegment<'_>) -> Result<(), Fault>;
 }
 
 /// One thread's completion queue, and a way of reading it.
@@ -115,7 +115,7 @@ impl Posting for PostSend {
     }
 
     #[inline]
-    fn post_receive(&self, id: u64, segment: Segment<'_>) -> Result<(), Fault> {
+    fn post_receive(&self, id: u64, segment: MemorySegment<'_>) -> Result<(), Fault> {
         self.0.receive(id, segment)
     }
 }

@@ -109,6 +109,19 @@ fn iwarp_connects_and_carries_what_it_has() {
 }
 
 #[test]
+fn an_old_librdmacm_connects_and_refuses_what_it_cannot_set() {
+    let infiniband = "infiniband rdma-core-22";
+    for device in [infiniband, "iwarp rdma-core-22"] {
+        connects(device, "--via cm");
+        transfers(device, "bandwidth", "--via cm --op read --qps 2 --verify");
+    }
+    connects(infiniband, "--via cm --type ud");
+    refuses(infiniband, "latency --via cm --type uc", "rdma-core 23");
+    refuses(infiniband, "latency --via cm --mtu 256", "rdma-core 23");
+    refuses(infiniband, "connect --via cm --count 3 --sl 3", "rdma-core 23");
+}
+
+#[test]
 fn no_shape_of_pipeline_overfills_a_queue() {
     for device in ["infiniband", "iwarp"] {
         for shape in [

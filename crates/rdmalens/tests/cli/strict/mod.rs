@@ -22,6 +22,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let script = r#"set -e; flags="-Wall -Wextra -Werror -Wno-missing-field-initializers -I$0"
         cc $flags -shared -fPIC "$0"/verbs/*.c -Wl,-soname,libibverbs.so.1 -o libibverbs.so.1
         cc $flags -shared -fPIC "$0"/cm/*.c libibverbs.so.1 -Wl,-soname,librdmacm.so.1 -o librdmacm.so.1
+        cc $flags -shared -fPIC "$0"/../rdma_core_22.c -o rdma_core_22.so
         cc $flags "$0"/wrong.c librdmacm.so.1 libibverbs.so.1 -o wrong"#;
     let built = Command::new("sh").args(["-c", script, SOURCE]).current_dir(&folder).output();
     let built = built.unwrap();
@@ -30,9 +31,11 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// `device` is `infiniband` or `iwarp`, with any other of the words that `verbs/rules.c` reads.
+/// A last word of `rdma-core-22` hides the calls that librdmacm gained after that version.
 fn on(device: &str, mut command: Command) -> Finished {
     let sysfs = tempfile::tempdir().unwrap();
-    command.env("LD_LIBRARY_PATH", &*BUILT).env("LD_PRELOAD", "libibverbs.so.1");
+    let shim = if device.ends_with(" rdma-core-22") { " rdma_core_22.so" } else { "" };
+    command.env("LD_LIBRARY_PATH", &*BUILT).env("LD_PRELOAD", format!("libibverbs.so.1{shim}"));
 
     command.env("STRICT_DEVICE", device).env("STRICT_SYSFS", sysfs.path());
     run(command)

@@ -190,11 +190,11 @@ impl ConnectTransport for DaplTransport {
             return ABANDONED.lock().unwrap().push(self.endpoints);
         }
         if self.setup.first_message.is_some() {
-            timed(steps, Step::DeregisterMemory, || self.endpoints.deregister());
+            steps.time_always(Step::DeregisterMemory, || self.endpoints.deregister());
         }
         let queues = self.endpoints.free();
-        let zone = timed(steps, Step::DestroyCq, || queues.free());
-        let adapter = timed(steps, Step::DeallocPd, || zone.free());
+        let zone = steps.time_always(Step::DestroyCq, || queues.free());
+        let adapter = steps.time_always(Step::DeallocPd, || zone.free());
         steps.time_drop(Step::CloseDevice, Some(adapter));
     }
 
@@ -296,11 +296,4 @@ impl DaplTransport {
             }
         })
     }
-}
-
-fn timed<T>(steps: &mut StepTimings, step: Step, call: impl FnOnce() -> T) -> T {
-    let start = Instant::now();
-    let result = call();
-    steps.record(step, start.elapsed());
-    result
 }
