@@ -16,6 +16,9 @@ use crate::progress::{RoundProgress, roughly};
 use crate::rail_runner::RailRunner;
 use crate::rails;
 
+const SOFTWARE_REMARK: &str =
+    "software devices do the adapters' work, so these are not hardware's figures";
+
 pub(crate) fn run(
     plan: &ClusterPlan,
     nodes: Vec<JoinedNode>,
@@ -89,15 +92,10 @@ impl Coordinator<'_> {
             rails::choose(&machines, &facts.job)?.into_iter().partition(|it| it.may_be_spare);
         let (machine_ids, crosses_wires) = identify_machines(&machines);
         let is_rdma = facts.job.path.via.is_none_or(Via::is_rdma);
-        self.report.result.remark = if !crosses_wires {
-            Some("all nodes are on one machine, so no wire was crossed".into())
-        } else if is_rdma && rails.iter().any(|rail| !rail.is_hardware) {
-            Some(
-                "software devices do the adapters' work, so these are not hardware's figures"
-                    .into(),
-            )
-        } else {
-            None
+        let is_software = is_rdma && rails.iter().any(|rail| !rail.is_hardware);
+        self.report.result.remark = match crosses_wires {
+            true => is_software.then(|| SOFTWARE_REMARK.into()),
+            false => Some("all nodes are on one machine, so no wire was crossed".into()),
         };
         self.progress.planned = rounds.len() * rails.len();
         if nodes_up < 2 || self.pool.is_interrupted() {

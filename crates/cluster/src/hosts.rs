@@ -1,17 +1,16 @@
 //! Nodes that the user lists. Their servers are already running, or ssh starts them.
 
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::Duration;
 
 use diagnose::cluster::{Dropout, NodeFacts};
 use model::hostlist::split_port;
 use model::text::user_and_host;
 use model::{Fault, Interrupt, Job};
-use session::control::dial;
 use session::ssh::{self, OneTimeKey, Ssh, SshProcess};
 
-use crate::join::{JoinedNode, greet};
+use crate::join::{JoinedNode, Joiner};
 
 /// Many nodes are dialled at once, because each dead one takes a whole timeout.
 const DIALS_AT_ONCE: usize = 256;
@@ -37,25 +36,12 @@ fn join_all(
     nodes.into_iter().flatten().collect()
 }
 
-/// Connects to the `rdmalens serve` on each host. It fails only if our own key cannot be loaded.
-pub(crate) fn join_running(
-    hosts: &[String],
-    job: &Job,
-    interrupt: &Interrupt,
-) -> Result<Vec<JoinedNode>, Fault> {
-    let key = session::key::load()?;
-    Ok(join_all(hosts, DIALS_AT_ONCE, |name| {
+/// Connects to the `rdmalens serve` on each host.
+pub(crate) fn join_running(hosts: &[String], joiner: &Joiner<'_>) -> Vec<JoinedNode> {
+    join_all(hosts, DIALS_AT_ONCE, |name| {
         let (host, port) = split_port(user_and_host(name).1);
-        let port = port.unwrap_or(job.port);
-        let stream = dial(host, port, Duration::from_nanos(job.timeout_ns), interrupt);
-        JoinedNode::new(
-            name,
-            host,
-            port,
-            stream.and_then(|it| greet(it, &key, job, interrupt)),
-            job,
-        )
-    }))
+        joiner.dial(NodeFacts::new(name, host, port.unwrap_or(joiner.job.port)))
+    })
 }
 
 /// The ssh processes of a run. Dropping this ends the servers that they started.
@@ -71,13 +57,15 @@ impl Logins {
         job: &Job,
         interrupt: &Interrupt,
     ) -> Vec<JoinedNode> {
-        let (one_time, timeout) = (OneTimeKey::random(), Duration::from_nanos(job.timeout_ns));
-        let key = (one_time.key().clone(), "this run".to_owned());
+        let one_time = OneTimeKey::random();
+        let joiner =
+            Joiner { job, key: (one_time.key().clone(), "this run".to_owned()), interrupt };
         join_all(hosts, LOGINS_AT_ONCE, |name| {
             let (login, port) = split_port(name);
-            let (host, port) = (user_and_host(login).1, port.unwrap_or(job.port));
-            if interrupt.load(std::sync::atomic::Ordering::Relaxed) {
-                return JoinedNode::new(name, host, port, Err(Fault::Interrupted), job);
+            let port = port.unwrap_or(job.port);
+            let facts = NodeFacts::new(name, user_and_host(login).1, port);
+            if interrupt.load(Relaxed) {
+                return joiner.join(facts, Err(Fault::Interrupted));
             }
             let arguments = ["serve", "--for-ssh", "--for-cluster", "--port", &port.to_string()];
             let started = ssh.start(login, &arguments, &one_time).and_then(|mut process| {
@@ -87,14 +75,11 @@ impl Logins {
             });
             match started {
                 Ok(listening) => {
-                    let stream = ssh::dial(login, listening, timeout, interrupt);
-                    let link = stream.and_then(|it| greet(it, &key, job, interrupt));
-                    JoinedNode::new(name, host, listening.port, link, job)
+                    let stream = ssh::dial(login, listening, joiner.timeout(), interrupt);
+                    let link = stream.and_then(|it| joiner.greet(it));
+                    joiner.join(NodeFacts { port: listening.port, ..facts }, link)
                 }
-                Err(seen) => {
-                    let why = Dropout::NotStarted(login.to_owned(), seen);
-                    JoinedNode::absent(NodeFacts::new(name, host, port), why)
-                }
+                Err(seen) => JoinedNode::absent(Dropout::NotStarted(login.into(), seen), facts),
             }
         })
     }

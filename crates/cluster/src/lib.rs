@@ -33,13 +33,13 @@ pub use schedule::Schedule;
 use session::ssh::Ssh;
 
 /// Where the nodes' servers come from.
-pub enum NodeSource<'a> {
+pub enum NodeSource {
     /// `rdmalens serve` is already running on each of these hosts.
-    Running(&'a [String]),
+    Running(Vec<String>),
     /// ssh starts a server on each of these hosts, for this run only.
-    OverSsh(&'a [String], &'a Ssh),
+    OverSsh(Vec<String>, Ssh),
     /// The nodes are the ranks of this job, and this process is rank 0.
-    Ranks(&'a LaunchedJob),
+    Ranks(LaunchedJob),
 }
 
 /// Measures the cluster and returns the report. A run that fails returns a report too.
@@ -47,16 +47,21 @@ pub enum NodeSource<'a> {
 /// `show_progress` is called with a line for the user from time to time.
 pub fn run(
     plan: &ClusterPlan,
-    source: NodeSource<'_>,
+    source: &NodeSource,
     interrupt: &Interrupt,
     show_progress: &dyn Fn(&str),
 ) -> Report {
     let (started, job, logins) = (Some(model::report::now()), &plan.job, hosts::Logins::default());
     let coordinate = |nodes| coordinator::run(plan, nodes, interrupt, show_progress);
+    let joiner = || session::key::load().map(|key| join::Joiner { job, key, interrupt });
     let report = match source {
-        NodeSource::Running(hosts) => hosts::join_running(hosts, job, interrupt).map(coordinate),
+        NodeSource::Running(hosts) => {
+            joiner().map(|it| coordinate(hosts::join_running(hosts, &it)))
+        }
         NodeSource::OverSsh(hosts, ssh) => Ok(coordinate(logins.start(ssh, hosts, job, interrupt))),
-        NodeSource::Ranks(launch) => ranks::serve_as_rank_zero(launch, job, interrupt, coordinate),
+        NodeSource::Ranks(launch) => {
+            joiner().and_then(|it| ranks::serve_as_rank_zero(launch, &it, coordinate))
+        }
     };
     let failed = |fault| Report {
         findings: vec![diagnose::explain_fault(Role::Client, fault)],

@@ -60,12 +60,8 @@ impl ClusterPlan {
     /// A result that says what is going to be run, and has no figures yet.
     pub(crate) fn empty_result(&self) -> ClusterResult {
         let (tests, workloads) = self.job.tests.iter().map(describe).unzip();
-        ClusterResult {
-            pattern: self.schedule.pattern,
-            tests,
-            workloads,
-            ..ClusterResult::default()
-        }
+        let pattern = self.schedule.pattern;
+        ClusterResult { pattern, tests, workloads, ..ClusterResult::default() }
     }
 
     /// The limits for the pairs on a rail. There is none on bandwidth if `--expect-rate` is a share
@@ -101,14 +97,12 @@ impl ClusterPlan {
                 None => of_port(DEFAULT_SHARE, "half"),
             },
         };
-        let is_software = !rail.is_hardware || !crosses_wires;
-        let is_loaded = self.schedule.pattern.is_loaded();
         RailLimits {
             bits_per_second,
             is_rate_given: self.expect_rate.is_some(),
             round_trip_ns: self.max_latency_ns,
-            is_software,
-            is_loaded,
+            is_software: !rail.is_hardware || !crosses_wires,
+            is_loaded: self.schedule.pattern.is_loaded(),
         }
     }
 }

@@ -5,128 +5,106 @@ use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::Mutex;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use diagnose::cluster::{Dropout, MissingRank, NodeFacts};
 use itertools::Itertools;
 use measure::{PeerLink, StopFlags};
-use model::{Fault, Interrupt, Job};
+use model::{Fault, Interrupt};
 use protocol::Message;
-use session::control::{ControlLink, dial, greet_client};
-use session::serve::Server;
+use session::control::{ControlLink, greet_client};
 
 use super::{TIMEOUTS_TO_MEET, server};
-use crate::join::{JoinedNode, NamedKey, greet};
+use crate::join::{JoinedNode, Joiner};
 use crate::rendezvous::LaunchedJob;
 
 /// Calls `coordinate` with all ranks in order, while rank 0's own server runs.
 pub(crate) fn serve_as_rank_zero<T>(
     launch: &LaunchedJob,
-    job: &Job,
-    interrupt: &Interrupt,
+    joiner: &Joiner<'_>,
     coordinate: impl FnOnce(Vec<JoinedNode>) -> T,
 ) -> Result<T, Fault> {
-    let (key, stop) = (&session::key::load()?, Interrupt::default());
     // The server begins on loopback. Which of this machine's addresses the other ranks use is only
     // known once they have connected.
-    let server = server::bind(Ipv4Addr::LOCALHOST.into(), &key.0, &stop)?;
-    let timeout = Duration::from_nanos(job.timeout_ns);
-    let rank_zero = RankZero { launch, job, key, timeout, interrupt };
-    server::run_during(&server, &stop, || rank_zero.gather(&server).map(coordinate))
+    let (loopback, stop) = (Ipv4Addr::LOCALHOST, Interrupt::default());
+    let server = server::bind(loopback.into(), &joiner.key.0, &stop)?;
+    server::run_during(&server, &stop, || {
+        let (machine, (listener, port)) = (server.machine()?, launch.listen()?);
+        log::debug!("rank 0 of {} waits for the others on port {port}", launch.size);
+        let address_file = launch.write_address_file(&machine, port);
+        let name = launch.own_host.as_deref().unwrap_or_default();
+        let own = joiner.dial(NodeFacts::new(name, &loopback.to_string(), server.address.port()));
+        let Arrivals { mut by_rank, wrong_keys } = wait_for_all(launch, joiner, &listener, own)?;
+
+        let unwritten_file = launch.address_file().zip(address_file.err().map(|it| it.to_string()));
+        let waited = joiner.timeout() * TIMEOUTS_TO_MEET;
+        let missing = Dropout::RankMissing(MissingRank { waited, unwritten_file, wrong_keys });
+        let absent = || JoinedNode::absent(missing.clone(), NodeFacts::default());
+        let mut nodes =
+            (0..launch.size).map(|rank| by_rank.remove(&rank).unwrap_or_else(absent)).collect_vec();
+        name_ranks(&mut nodes, &launch.hosts);
+        Ok(coordinate(nodes))
+    })
 }
 
-struct RankZero<'a> {
-    launch: &'a LaunchedJob,
-    job: &'a Job,
-    key: &'a NamedKey,
-    timeout: Duration,
-    interrupt: &'a Interrupt,
-}
-
-#[derive(Default)]
 struct Arrivals {
     by_rank: BTreeMap<u32, JoinedNode>,
     /// The addresses from which someone connected with another key.
     wrong_keys: BTreeSet<IpAddr>,
 }
 
-impl RankZero<'_> {
-    fn gather(&self, server: &Server) -> Result<Vec<JoinedNode>, Fault> {
-        let Self { launch, job, key, timeout, interrupt } = *self;
-        let machine = server.machine()?;
-        let (listener, port) = launch.listen()?;
-        log::debug!("rank 0 of {} waits for the others on port {port}", launch.size);
-        let address_file = launch.write_address_file(&machine, port);
-        let (host, port) = (Ipv4Addr::LOCALHOST.to_string(), server.address.port());
-        let link =
-            dial(&host, port, timeout, interrupt).and_then(|it| greet(it, key, job, interrupt));
-        let own =
-            JoinedNode::new(launch.own_host.as_deref().unwrap_or_default(), &host, port, link, job);
-        let arrivals = Mutex::new(Arrivals { by_rank: [(0, own)].into(), ..Arrivals::default() });
-        self.wait_for_all(&listener, &arrivals)?;
-
-        let Arrivals { mut by_rank, wrong_keys } = arrivals.into_inner().unwrap();
-        let unwritten_file = launch.address_file().zip(address_file.err().map(|it| it.to_string()));
-        let missing =
-            MissingRank { waited: timeout * TIMEOUTS_TO_MEET, unwritten_file, wrong_keys };
-        let absent =
-            || JoinedNode::absent(NodeFacts::default(), Dropout::RankMissing(missing.clone()));
-        let mut nodes: Vec<_> =
-            (0..launch.size).map(|rank| by_rank.remove(&rank).unwrap_or_else(absent)).collect();
-        name_ranks(&mut nodes, &launch.hosts);
-        Ok(nodes)
-    }
-
-    fn wait_for_all(
-        &self,
-        listener: &TcpListener,
-        arrivals: &Mutex<Arrivals>,
-    ) -> Result<(), Fault> {
-        let (stop_flags, start) = (StopFlags::new(self.interrupt.clone())?, Instant::now());
-        let is_waiting = || {
-            let (Arrivals { by_rank, wrong_keys }, size) =
-                (&*arrivals.lock().unwrap(), self.launch.size as usize);
-            // If wrong keys account for all missing ranks, there is little reason to wait.
-            let timeouts =
-                if by_rank.len() + wrong_keys.len() >= size { 1 } else { TIMEOUTS_TO_MEET };
-            by_rank.len() < size && start.elapsed() < self.timeout * timeouts
-        };
-        thread::scope(|scope| {
-            while is_waiting() && stop_flags.check().is_ok() {
-                let is_ready = stop_flags.sleep(&[listener.as_fd()]);
-                let Some(Ok((stream, peer))) = is_ready.then(|| listener.accept()) else {
-                    continue;
-                };
-                // If no thread can be started, the connection is closed and the rank tries again.
-                let _ =
-                    thread::Builder::new().spawn_scoped(scope, move || match self.admit(stream) {
-                        Ok((rank, node)) => {
-                            _ = arrivals.lock().unwrap().by_rank.entry(rank).or_insert(node)
-                        }
-                        Err(Fault::WrongKey { .. }) => {
-                            arrivals.lock().unwrap().wrong_keys.insert(peer.ip().to_canonical());
-                        }
-                        Err(fault) => log::debug!("turned away {peer}: {fault}"),
-                    });
-            }
-        });
-        Ok(())
-    }
-
-    /// Accepts a connection if it proves the key and comes from a rank of this job.
-    fn admit(&self, stream: TcpStream) -> Result<(u32, JoinedNode), Fault> {
-        let greeted = greet_client(stream, Some(&self.key.0), self.timeout, self.interrupt)?;
-        let link = ControlLink::new(greeted, self.timeout, Interrupt::default())?;
-        match link.receive()? {
-            Message::Join { job, rank, port, host }
-                if job == self.launch.id() && (1..self.launch.size).contains(&rank) =>
+/// Accepts ranks until all have come, the time is up, or the run is interrupted. `own` is rank 0.
+fn wait_for_all(
+    launch: &LaunchedJob,
+    joiner: &Joiner<'_>,
+    listener: &TcpListener,
+    own: JoinedNode,
+) -> Result<Arrivals, Fault> {
+    let (stop_flags, start) = (StopFlags::new(joiner.interrupt.clone())?, Instant::now());
+    let arrivals = Mutex::new(Arrivals { by_rank: [(0, own)].into(), wrong_keys: [].into() });
+    let lock = || arrivals.lock().unwrap();
+    let is_waiting = |Arrivals { by_rank, wrong_keys }: &Arrivals| {
+        let missing = launch.size as usize - by_rank.len();
+        // If wrong keys account for all missing ranks, there is little reason to wait.
+        let timeouts = if wrong_keys.len() >= missing { 1 } else { TIMEOUTS_TO_MEET };
+        missing > 0 && start.elapsed() < joiner.timeout() * timeouts
+    };
+    let receive = |stream, peer: IpAddr| match admit(launch, joiner, stream) {
+        Ok((rank, node)) => _ = lock().by_rank.entry(rank).or_insert(node),
+        Err(Fault::WrongKey { .. }) => _ = lock().wrong_keys.insert(peer.to_canonical()),
+        Err(fault) => log::debug!("turned away {peer}: {fault}"),
+    };
+    thread::scope(|scope| {
+        while is_waiting(&lock()) && stop_flags.check().is_ok() {
+            if stop_flags.sleep(&[listener.as_fd()])
+                && let Ok((stream, peer)) = listener.accept()
             {
-                link.send(&Message::Prepared)?;
-                let (name, address) = (host.unwrap_or_default(), link.peer.ip().to_string());
-                Ok((rank, JoinedNode::new(&name, &address, port, Ok(link), self.job)))
+                // If no thread can be started, the connection is closed and the rank tries again.
+                _ = thread::Builder::new().spawn_scoped(scope, move || receive(stream, peer.ip()));
             }
-            _ => Err(Fault::protocol("it is of another job")),
         }
+    });
+    Ok(arrivals.into_inner().unwrap())
+}
+
+/// Accepts a connection if it proves the key and comes from a rank of this job.
+fn admit(
+    launch: &LaunchedJob,
+    joiner: &Joiner<'_>,
+    stream: TcpStream,
+) -> Result<(u32, JoinedNode), Fault> {
+    let greeted = greet_client(stream, Some(&joiner.key.0), joiner.timeout(), joiner.interrupt)?;
+    let link = ControlLink::new(greeted, joiner.timeout(), Interrupt::default())?;
+    match link.receive()? {
+        Message::Join { job, rank, port, host }
+            if job == launch.id() && (1..launch.size).contains(&rank) =>
+        {
+            link.send(&Message::Prepared)?;
+            let facts =
+                NodeFacts::new(&host.unwrap_or_default(), &link.peer.ip().to_string(), port);
+            Ok((rank, joiner.join(facts, Ok(link))))
+        }
+        _ => Err(Fault::protocol("it is of another job")),
     }
 }
 

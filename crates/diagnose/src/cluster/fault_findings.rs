@@ -51,40 +51,29 @@ impl RailNodes<'_> {
         }
     }
 
-    fn conclusion(
-        &self,
-        ConfirmedFault { follows, nodes, retest, .. }: &ConfirmedFault,
-    ) -> Finding {
+    fn conclusion(&self, fault: &ConfirmedFault) -> Finding {
+        let ConfirmedFault { follows, nodes, retest, .. } = fault;
         let failure = retest.tries.iter().find_map(|(_, reading)| reading.failure.as_ref());
         let cause = failure.filter(|_| retest.bad == [Metric::Failure]).map(|it| it.cause.clone());
         let (who, on) = (nodes.iter().map(|&node| self.name(node)).join(" and "), &self.on_rail);
-        let slow_node = |summary| ("cluster.slow-node", Cause::SLOW_NODE, summary);
-        let (rule, cause, summary) = match (follows, cause) {
-            (Follows::All, _) => (
-                "cluster.all-slow",
-                Cause::SLOW_CLUSTER,
-                format!("Even the best pair is too slow{on}"),
-            ),
-            (Follows::Pair, Some(cause)) => {
-                ("cluster.failing-pair", cause, format!("{who} fail with each other{on}"))
+        let summary = match (follows, &cause) {
+            (Follows::All, _) => format!("Even the best pair is too slow{on}"),
+            (Follows::Pair, Some(_)) => format!("{who} fail with each other{on}"),
+            (Follows::Pair, None) => {
+                format!("{who} are slow with each other{on}, and the fault follows neither")
             }
-            (Follows::Pair, None) => (
-                "cluster.slow-pair",
-                Cause::SLOW_PAIR,
-                format!("{who} are slow with each other{on}, and the fault follows neither"),
-            ),
-            (_, Some(cause)) => {
-                ("cluster.failing-node", cause, format!("{who} fails with every partner{on}"))
-            }
-            (Follows::Sending, _) => {
-                slow_node(format!("{who} sends slowly{on}, and receives well"))
-            }
-            (Follows::Receiving, _) => {
-                slow_node(format!("{who} receives slowly{on}, and sends well"))
-            }
-            (Follows::Node, _) => slow_node(format!("{who} is slow with every partner{on}")),
+            (_, Some(_)) => format!("{who} fails with every partner{on}"),
+            (Follows::Sending, _) => format!("{who} sends slowly{on}, and receives well"),
+            (Follows::Receiving, _) => format!("{who} receives slowly{on}, and sends well"),
+            (Follows::Node, _) => format!("{who} is slow with every partner{on}"),
         };
-        Finding::new(rule, cause, summary)
+        match (follows, cause) {
+            (Follows::All, _) => Finding::new("cluster.all-slow", Cause::SLOW_CLUSTER, summary),
+            (Follows::Pair, Some(cause)) => Finding::new("cluster.failing-pair", cause, summary),
+            (Follows::Pair, None) => Finding::new("cluster.slow-pair", Cause::SLOW_PAIR, summary),
+            (_, Some(cause)) => Finding::new("cluster.failing-node", cause, summary),
+            (_, None) => Finding::new("cluster.slow-node", Cause::SLOW_NODE, summary),
+        }
     }
 
     /// A line with the best try in this metric, the controls, and the limit if it was missed.
@@ -165,11 +154,8 @@ impl RailNodes<'_> {
         let finding = Finding::new("cluster.all-pairs-fail", failure.cause.clone(), summary)
             .evidence(&failure.summary)
             .next(self.check_step("See all that one pair has to say", test.pair));
-        Some(if has_other_rails && has_no_path {
-            finding.severity(Severity::Warning)
-        } else {
-            finding
-        })
+        let is_spare = has_other_rails && has_no_path;
+        Some(finding.severity(if is_spare { Severity::Warning } else { Severity::Error }))
     }
 
     /// Wrong data is reported wherever it appears. Any other failure of a retest only counts

@@ -46,14 +46,11 @@ impl RailNodes<'_> {
         let [from_port, port] = pair.map(|node| split_port(self.name(node)).1.unwrap_or(job.port));
         let flags = shell::server_flags(job.ssh_command.as_deref(), port);
         // `--port` applies to both servers, so `--from` works only if they use the same port.
-        if from_port == port {
-            NextStep::with_command(text, format!("rdmalens check {to} --from {from}{flags}"))
-        } else {
-            NextStep::with_command(
-                format!("{text}, on {from}"),
-                format!("rdmalens check {to}{flags}"),
-            )
-        }
+        let (text, from_flag) = match from_port == port {
+            true => (text.to_owned(), format!(" --from {from}")),
+            false => (format!("{text}, on {from}"), String::new()),
+        };
+        NextStep::with_command(text, format!("rdmalens check {to}{from_flag}{flags}"))
     }
 }
 

@@ -158,12 +158,8 @@ fn equally_slow_nodes_do_not_pass_what_is_expected() {
     let expecting =
         |bits| RailLimits { bits_per_second: Some((bits, String::new())), ..RailLimits::default() };
     let follows = |bits, defect| -> Vec<_> {
-        isolate(8, 7, 0.01, 1, &expecting(bits), defect)
-            .0
-            .faults
-            .iter()
-            .map(|it| it.follows)
-            .collect()
+        let (found, _) = isolate(8, 7, 0.01, 1, &expecting(bits), defect);
+        found.faults.iter().map(|it| it.follows).collect()
     };
     assert_eq!(follows(2e11, |_, _, _| {}), [Follows::All]);
     assert_eq!(follows(9e10, |_, _, _| {}), []);

@@ -4,7 +4,7 @@ use model::Report;
 use model::cluster::{ClusterResult, Pair};
 
 use super::figure::FigureKind::{Bandwidth, ConnectRate, P99, RoundTrip};
-use super::figure::{FigureKind, Judged, RunFigure};
+use super::figure::{FigureKind, RunFigure};
 use super::noise;
 
 pub(super) fn figures(report: &Report, result: &ClusterResult) -> Vec<RunFigure> {
@@ -16,9 +16,8 @@ pub(super) fn figures(report: &Report, result: &ClusterResult) -> Vec<RunFigure>
             of_pairs.iter().filter(|it| it.group == Some(group)).collect();
         all.sort_by(|a, b| a.value.total_cmp(&b.value));
         let middle = all.get(all.len() / 2).filter(|_| result.pairs.len() > 2)?;
-        let name = format!("{group}, median of all pairs");
         let error = noise::of_median_of_pairs(middle.error, all.iter().map(|it| it.value));
-        Some(RunFigure::new(name, middle.unit, middle.value, error, Judged::Always))
+        Some(RunFigure::of(group, "median of all pairs", middle.value, error))
     };
     let medians: Vec<RunFigure> =
         [RoundTrip, Bandwidth, ConnectRate].into_iter().filter_map(median).collect();
@@ -31,26 +30,16 @@ fn of_pair(pair: &Pair, is_on_adapters: bool) -> Vec<RunFigure> {
     // that has no direction is named with the nodes in sorted order.
     let either_way = pair.title(pair.from > pair.to);
     let figure = |group: FigureKind, place: &str, value: Option<f64>, error| {
-        let figure = RunFigure::new(
-            format!("{group}, {place}"),
-            group.unit(),
-            value?,
-            error,
-            Judged::Always,
-        );
-        Some(RunFigure { group: Some(group), ..figure })
+        Some(RunFigure { group: Some(group), ..RunFigure::of(group, place, value?, error) })
     };
     let error = Some(noise::of_pair(is_on_adapters));
     let of_round_trip = error.filter(|_| !reading.hides_unanswered());
     let of_connects = Some(noise::of_pairs_connections());
-    let p99 = reading.p99().filter(|_| reading.unanswered.is_some()).map(|ns| {
-        let figure =
-            RunFigure::new(format!("{P99}, {either_way}"), P99.unit(), ns, None, Judged::IfEndless);
-        RunFigure { unanswered: reading.unanswered, ..figure }
-    });
+    let p99 = reading.p99().filter(|_| reading.unanswered.is_some());
+    let p99 = p99.map(|ns| RunFigure::of(P99, &either_way, ns, None));
     let figures = [
         figure(RoundTrip, &either_way, reading.median(), of_round_trip),
-        p99,
+        p99.map(|figure| RunFigure { unanswered: reading.unanswered, ..figure }),
         figure(Bandwidth, &pair.title(false), reading.bits_per_second, error),
         figure(Bandwidth, &pair.title(true), reading.reverse_bits_per_second, error),
         figure(ConnectRate, &either_way, reading.connections_per_second, of_connects),

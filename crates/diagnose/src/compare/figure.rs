@@ -19,16 +19,6 @@ pub(super) enum FigureKind {
     ConnectRate,
 }
 
-impl FigureKind {
-    pub fn unit(self) -> Unit {
-        match self {
-            Self::RoundTrip | Self::P99 | Self::ConnectTime => Unit::Ns,
-            Self::Bandwidth => Unit::BitsPerSecond,
-            Self::MessageRate | Self::ConnectRate => Unit::PerSecond,
-        }
-    }
-}
-
 /// When `--max-regression` applies to a figure.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Judged {
@@ -62,17 +52,19 @@ pub(super) struct RunFigure {
 
 impl RunFigure {
     pub fn new(name: String, unit: Unit, value: f64, error: Option<f64>, judged: Judged) -> Self {
-        Self {
-            name,
-            unit,
-            value,
-            error,
-            judged,
-            rail: None,
-            group: None,
-            unanswered: None,
-            is_brief: false,
-        }
+        let (rail, group, unanswered) = (None, None, None);
+        Self { name, unit, value, error, judged, rail, group, unanswered, is_brief: false }
+    }
+
+    /// A main figure. `place` says which test or pair it is of.
+    pub fn of(kind: FigureKind, place: &str, value: f64, error: Option<f64>) -> Self {
+        let (unit, judged) = match kind {
+            FigureKind::RoundTrip | FigureKind::ConnectTime => (Unit::Ns, Judged::Always),
+            FigureKind::P99 => (Unit::Ns, Judged::IfEndless),
+            FigureKind::Bandwidth => (Unit::BitsPerSecond, Judged::Always),
+            FigureKind::MessageRate | FigureKind::ConnectRate => (Unit::PerSecond, Judged::Always),
+        };
+        Self::new(format!("{kind}, {place}"), unit, value, error, judged)
     }
 
     pub fn is_endless(&self) -> bool {

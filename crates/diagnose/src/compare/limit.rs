@@ -48,10 +48,8 @@ pub(super) fn findings(
     // A gate must not pass because there was nothing to judge.
     if findings.is_empty() && figures.both.iter().all(|[it, _]| it.judged != Judged::Always) {
         let summary = "The two results have no figure for --max-regression to judge";
-        findings.push(
-            Finding::new("compare.nothing-to-judge", Cause::INCONCLUSIVE, summary)
-                .next(SAME_COMMAND),
-        );
+        let finding = Finding::new("compare.nothing-to-judge", Cause::INCONCLUSIVE, summary);
+        findings.push(finding.next(SAME_COMMAND));
     }
     findings.sort_by_key(|it| it.cause != Cause::REGRESSION);
     findings.dedup();
@@ -105,11 +103,8 @@ fn missing(
     if let count @ 1.. = others.clone().count() {
         let summary =
             format!("{new_file} lacks {} that {old_file} has", counted(count as u64, "figure"));
-        let evidence = first_lines(others.map(|it| it.name.clone()));
-        let finding = Finding {
-            evidence,
-            ..Finding::new("compare.figures-missing", Cause::REGRESSION, summary)
-        };
+        let mut finding = Finding::new("compare.figures-missing", Cause::REGRESSION, summary);
+        finding.evidence = first_lines(others.map(|it| it.name.clone()));
         findings.push(if new.failure().is_some() { finding } else { finding.next(SAME_COMMAND) });
     }
     findings
@@ -158,9 +153,8 @@ fn regressions(comparison: &Comparison, limit: f64) -> Option<Finding> {
         count => format!("{} are", counted(count as u64, "figure")),
     };
     let summary = format!("{figures} worse by more than {}", round_percent(limit));
-    let evidence = first_lines(past.into_iter().map(line));
-    let finding =
-        Finding { evidence, ..Finding::new("compare.regression", Cause::REGRESSION, summary) };
+    let mut finding = Finding::new("compare.regression", Cause::REGRESSION, summary);
+    finding.evidence = first_lines(past.into_iter().map(line));
     Some(
         finding
             .confidence(Confidence::Likely)
@@ -176,9 +170,8 @@ fn too_noisy(comparison: &Comparison, limit: f64) -> Option<Finding> {
         counted(unclear.len() as u64, "figure"),
         round_percent(limit)
     );
-    let evidence = first_lines(unclear.into_iter().map(line));
-    let finding =
-        Finding { evidence, ..Finding::new("compare.too-noisy", Cause::INCONCLUSIVE, summary) };
+    let mut finding = Finding::new("compare.too-noisy", Cause::INCONCLUSIVE, summary);
+    finding.evidence = first_lines(unclear.into_iter().map(line));
     Some(
         finding
             .next("Measure both on quiet machines, and for longer: --time for latency and bandwidth, --count for connect.")

@@ -5,7 +5,8 @@ use model::compare::Unit;
 use model::connect::{ConnectResult, Step, StepStage};
 use model::transfer::Setting;
 
-use super::figure::{FigureKind, Judged, RunFigure};
+use super::figure::FigureKind::{Bandwidth, ConnectRate, ConnectTime, MessageRate, P99, RoundTrip};
+use super::figure::{Judged, RunFigure};
 use super::{layers, noise};
 
 /// The main figures. With `by_rail`, each name begins with the client's port.
@@ -14,49 +15,29 @@ pub(super) fn headline(report: &Report, by_rail: bool) -> Vec<RunFigure> {
     for result in report.connects() {
         figures.extend(of_connect(result, report, port_of(result, report).filter(|_| by_rail)));
     }
-    let of_row = |setting: &Setting, what: FigureKind, value, error, judged| {
+    let of_row = |setting: &Setting, kind, value, error| {
         let title = report.title_of(&Setting { device: None, ..setting.clone() });
-        let judged = if report.is_main(setting) { judged } else { Judged::Never };
-        RunFigure::new(format!("{what}, {title}"), what.unit(), value, error, judged)
-            .on(report.rail_name(&setting.device, &setting.peer_device).filter(|_| by_rail))
-            .grouped(what)
+        let figure = RunFigure::of(kind, &title, value, error);
+        let judged = if report.is_main(setting) { figure.judged } else { Judged::Never };
+        let rail = report.rail_name(&setting.device, &setting.peer_device).filter(|_| by_rail);
+        RunFigure { judged, ..figure }.on(rail).grouped(kind)
     };
     for row in &report.latency {
-        let of_round_trip = |what, value, error, judged| RunFigure {
-            unanswered: row.unanswered(),
-            ..of_row(&row.setting, what, value, error, judged)
-        };
         let error = Some(noise::of_median_round_trip(row, report));
-        figures.push(of_round_trip(
-            FigureKind::RoundTrip,
-            row.median().likely,
-            error,
-            Judged::Always,
-        ));
-        figures.push(of_round_trip(
-            FigureKind::P99,
-            row.p99().likely,
-            noise::of_p99(row, report),
-            Judged::IfEndless,
-        ));
+        let median = of_row(&row.setting, RoundTrip, row.median().likely, error);
+        let p99 = of_row(&row.setting, P99, row.p99().likely, noise::of_p99(row, report));
+        figures.extend([median, p99].map(|it| RunFigure { unanswered: row.unanswered(), ..it }));
     }
     for row in &report.bandwidth {
-        let (what, value) = match row.setting.bytes {
-            0 => (FigureKind::MessageRate, row.messages_per_second),
-            _ => (FigureKind::Bandwidth, row.bits_per_second),
+        let (kind, value) = match row.setting.bytes {
+            0 => (MessageRate, row.messages_per_second),
+            _ => (Bandwidth, row.bits_per_second),
         };
-        let error = Some(noise::of_bandwidth(row, report));
-        figures.push(of_row(&row.setting, what, value, error, Judged::Always));
+        figures.push(of_row(&row.setting, kind, value, Some(noise::of_bandwidth(row, report))));
     }
     if let Some(ns @ 1..) = layers::parts(report, None).map(|part| part.wall_ns).max() {
-        let error = Some(noise::of_wall_time(ns));
-        figures.push(RunFigure::new(
-            "wall time".to_owned(),
-            Unit::Ns,
-            ns as f64,
-            error,
-            Judged::Always,
-        ));
+        let (name, error) = ("wall time".to_owned(), Some(noise::of_wall_time(ns)));
+        figures.push(RunFigure::new(name, Unit::Ns, ns as f64, error, Judged::Always));
     }
     figures
 }
@@ -73,31 +54,19 @@ fn of_connect(
     report: &Report,
     rail: Option<String>,
 ) -> impl Iterator<Item = RunFigure> {
-    let kind = match report.via {
+    let title = match report.via {
         Some(via) if via.is_rdma() => result.plan.qp_type.title(),
         _ => "TCP".to_owned(),
     };
-    let figure = |what: FigureKind, value, error| {
-        let figure = RunFigure::new(
-            format!("{what}, {kind}"),
-            what.unit(),
-            value,
-            Some(error),
-            Judged::Always,
-        );
-        RunFigure { is_brief: report.check.is_some(), ..figure }.on(rail.clone()).grouped(what)
+    let figure = |kind, value, error| {
+        let figure = RunFigure::of(kind, &title, value, Some(error));
+        RunFigure { is_brief: report.check.is_some(), ..figure }.on(rail.clone()).grouped(kind)
     };
-    let alone = result.alone.as_ref().map(|alone| {
-        figure(
-            FigureKind::ConnectTime,
-            alone.ns.p50 as f64,
-            noise::of_connect_time(&alone.ns, report),
-        )
-    });
-    let rate = result.per_second.map(|rate| {
-        figure(FigureKind::ConnectRate, rate, noise::of_connect_rate(result, rate, report))
-    });
-    alone.into_iter().chain(rate)
+    let alone = result.alone.as_ref().map(|alone| &alone.ns);
+    let alone =
+        alone.map(|ns| figure(ConnectTime, ns.p50 as f64, noise::of_connect_time(ns, report)));
+    let of_rate = |rate| figure(ConnectRate, rate, noise::of_connect_rate(result, rate, report));
+    alone.into_iter().chain(result.per_second.map(of_rate))
 }
 
 /// The time of each step that every connection goes through. Steps that happen only once in a run

@@ -154,7 +154,7 @@ fn a_spare_port_hides_no_dead_rail_where_no_gpu_tells_them_apart() {
 #[test]
 fn a_port_on_a_subnet_of_its_own_is_a_rail_only_among_several_that_share_theirs() {
     let share =
-        |rails| format!("sed -i '/^rail[{rails}] /s,/31,/16,' $FAKE_CONNECTX/../node*/addresses");
+        |rails| format!("sed -i '/^rail[{rails}] /s/ 31$/ 16/' $FAKE_CONNECTX/../node*/addresses");
     let run = cluster("routed-roce --rails 3 --gpus 0", &share("01"), "");
     assert_eq!(rails(&run), ["mlx5_0", "mlx5_1", "mlx5_2"], "{run}");
     let run = cluster("routed-roce --rails 2 --gpus 0", &share("0"), "-v");

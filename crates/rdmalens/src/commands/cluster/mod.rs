@@ -13,7 +13,7 @@ use model::gate::{Floor, parse_time};
 use model::serve_flags::DEFAULT_PORT;
 use model::transfer::Kind;
 use model::{Job, PathRequest, Test, hostlist, units};
-use nodes::{NodeFlags, RequestedNodes};
+use nodes::NodeFlags;
 use render::Detail;
 use session::ssh::Ssh;
 use traffic::TrafficFlags;
@@ -106,7 +106,9 @@ impl Cluster {
 
     pub fn run(mut self) -> anyhow::Result<ExitCode> {
         let schedule = self.schedule()?;
-        let source = self.nodes.source(&schedule)?;
+        let ssh = Ssh::unattended(self.nodes.ssh_command.clone(), self.timeout);
+        let ssh_command = ssh.shown();
+        let source = self.nodes.source(&schedule, ssh)?;
         let ports = self.path.take_ports();
         let path = on_every_node(self.path.into())?;
         let tests = self.traffic.tests(schedule.pattern, path.via)?;
@@ -121,46 +123,30 @@ impl Cluster {
             self.max_latency.is_none() || has(Kind::Latency),
             "--max-latency needs --test latency"
         );
-        let ssh = Ssh::unattended(self.nodes.ssh_command.clone(), self.timeout);
+        let default_port = if self.nodes.is_over_ssh() { 0 } else { DEFAULT_PORT };
         let job = Job {
-            host: None,
-            port: self.nodes.port.unwrap_or(if self.nodes.is_over_ssh() {
-                0
-            } else {
-                DEFAULT_PORT
-            }),
-            ssh: None,
-            ssh_command: source.has_temporary_servers(&self.nodes).then(|| ssh.shown()),
-            from: None,
+            port: self.nodes.port.unwrap_or(default_port),
+            // If the servers end with this run, a command that a finding advises must start its own.
+            ssh_command: (!matches!(source, NodeSource::Running(_))).then_some(ssh_command),
             timeout_ns: units::nanos(self.timeout),
             path,
             tests,
-            every_rail: false,
-            named_ports: Vec::new(),
-            excluded_ports: Vec::new(),
-            beside_tcp: false,
-            examine: false,
-            profile: false,
+            ..Job::default()
         }
         .with_ports(ports);
         job.validate().map_err(anyhow::Error::msg)?;
         let interrupt = &signals::interrupt()?;
-        let nodes = match &source {
-            RequestedNodes::Launched(launch) if launch.rank > 0 => {
-                let Err(why) = cluster::serve_as_rank(launch, self.timeout, interrupt) else {
-                    return Ok(ExitCode::SUCCESS);
-                };
-                let failed = output::fail(&[*why]);
-                // If this rank failed, mpirun would end the whole job, and the report that names
-                // this rank would be lost.
-                return Ok(if launcher::is_slurm() { failed } else { ExitCode::SUCCESS });
-            }
-            RequestedNodes::Launched(launch) => NodeSource::Ranks(launch),
-            RequestedNodes::Listed(hosts) if self.nodes.is_over_ssh() => {
-                NodeSource::OverSsh(hosts, &ssh)
-            }
-            RequestedNodes::Listed(hosts) => NodeSource::Running(hosts),
-        };
+        if let NodeSource::Ranks(launch) = &source
+            && launch.rank > 0
+        {
+            let Err(why) = cluster::serve_as_rank(launch, self.timeout, interrupt) else {
+                return Ok(ExitCode::SUCCESS);
+            };
+            let failed = output::fail(&[*why]);
+            // If this rank failed, mpirun would end the whole job, and the report that names
+            // this rank would be lost.
+            return Ok(if launcher::is_slurm() { failed } else { ExitCode::SUCCESS });
+        }
         self.output.check(self.nodes.hostfile.as_slice())?;
         let plan = ClusterPlan {
             job,
@@ -168,7 +154,8 @@ impl Cluster {
             expect_rate: self.expect_rate,
             max_latency_ns: self.max_latency,
         };
-        self.output.deliver(&cluster::run(&plan, nodes, interrupt, &output::complain), Detail::Full)
+        self.output
+            .deliver(&cluster::run(&plan, &source, interrupt, &output::complain), Detail::Full)
     }
 }
 

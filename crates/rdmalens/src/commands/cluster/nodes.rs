@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::{anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
-use cluster::{LaunchedJob, Schedule};
+use cluster::{LaunchedJob, NodeSource, Schedule};
 use model::hostlist;
+use session::ssh::Ssh;
 
 use super::List;
 use crate::launcher;
@@ -39,25 +40,12 @@ pub struct NodeFlags {
     pub port: Option<u16>,
 }
 
-/// The nodes that the flags or the launcher name.
-pub enum RequestedNodes {
-    Listed(Vec<String>),
-    Launched(LaunchedJob),
-}
-
-impl RequestedNodes {
-    /// Whether the servers end with the run, so that a later command must start its own.
-    pub fn has_temporary_servers(&self, flags: &NodeFlags) -> bool {
-        flags.is_over_ssh() || matches!(self, Self::Launched(_))
-    }
-}
-
 impl NodeFlags {
     pub fn is_over_ssh(&self) -> bool {
         self.ssh || self.ssh_command.is_some()
     }
 
-    pub fn source(&self, schedule: &Schedule) -> anyhow::Result<RequestedNodes> {
+    pub fn source(&self, schedule: &Schedule, ssh: Ssh) -> anyhow::Result<NodeSource> {
         let is_listed = self.hosts.is_some() || self.hostfile.is_some();
         // A shell from `srun --pty` looks like rank 0. If the user lists hosts there, the list counts.
         let is_typed = is_listed && launcher::may_be_a_shell();
@@ -73,7 +61,7 @@ impl NodeFlags {
                 rank.of
             );
             let (first_host, hosts) = launcher::hosts(rank);
-            return Ok(RequestedNodes::Launched(LaunchedJob {
+            return Ok(NodeSource::Ranks(LaunchedJob {
                 rank: rank.number,
                 size: rank.of,
                 job: launcher::job(rank),
@@ -105,7 +93,10 @@ impl NodeFlags {
         let hosts = hostlist::distinct(hosts);
         // This refuses a pattern that does not fit the nodes before any of them is contacted.
         schedule.rounds(&hosts).map_err(anyhow::Error::msg)?;
-        Ok(RequestedNodes::Listed(hosts))
+        match self.is_over_ssh() {
+            true => Ok(NodeSource::OverSsh(hosts, ssh)),
+            false => Ok(NodeSource::Running(hosts)),
+        }
     }
 
     fn of_file(&self) -> anyhow::Result<Vec<String>> {
