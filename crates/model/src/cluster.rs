@@ -73,6 +73,12 @@ pub struct ClusterResult {
 }
 
 impl ClusterResult {
+    /// Whether any node's connection manager had to send a message again during the run.
+    pub fn has_cm_retries(&self) -> bool {
+        let mut counters = self.nodes.iter().flat_map(|node| node.counters.keys());
+        counters.any(|name| name.starts_with("cm_tx_retries/"))
+    }
+
     /// The tests that each pair ran. An older result has only their titles, which are read back.
     pub fn workloads(&self) -> Vec<Workload> {
         match self.workloads[..] {

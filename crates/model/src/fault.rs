@@ -324,13 +324,13 @@ impl Fault {
     /// a loop must handle `EAGAIN` before it comes here.
     #[cold]
     pub fn call_with_errno(call: &str, errno: i32) -> Self {
-        log::debug!("{call} failed: {}", io::Error::from_raw_os_error(errno));
+        log::debug!(target: "rdmalens_call", "{call} failed: {}", io::Error::from_raw_os_error(errno));
         Self::Call { call: call.to_owned(), errno }
     }
 
     /// A uDAPL call that failed. It is logged like any other.
     pub fn dat_call(call: &str, code: u32, text: String) -> Self {
-        log::debug!("{call} failed: {text} ({code:#x})");
+        log::debug!(target: "rdmalens_call", "{call} failed: {text} ({code:#x})");
         Self::DatCall { call: call.to_owned(), code, text }
     }
 

@@ -20,6 +20,7 @@
 //! This crate is internal to rdmalens, but its JSON is public: saved results and older peers must
 //! still be read. So a field may be added, with a default, but never renamed or removed. The doc
 //! comments of a report's fields become `docs/result.schema.json`.
+#![warn(missing_docs)]
 
 #[macro_use]
 mod names;

@@ -124,7 +124,11 @@ impl Output {
         is_written && (self.is_saved() || !is_lost)
     }
 
+    /// Every report passes through here. The text does not show a finding's rule, so `-v` does.
     fn write_files(&self, report: &Report) -> bool {
+        for finding in report.findings.iter().filter(|it| !it.rule.id().is_empty()) {
+            log::debug!("rule {} found: {}", finding.rule.id(), finding.summary);
+        }
         succeeded(
             self.files().map(|(kind, file, format)| file.save(kind, &format(report))).collect(),
         )

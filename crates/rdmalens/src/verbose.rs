@@ -1,6 +1,7 @@
 //! `-v`: shows the `log::debug!` lines of all our crates on standard error.
 //!
 //! A line looks like `[0.012s inventory] ...`: the time since the start, and the crate it is from.
+//! A failed library call has `call` in place of a crate.
 //! Nothing but the flag turns it on, so a `RUST_LOG` meant for a profiled program has no effect.
 
 use std::time::Instant;

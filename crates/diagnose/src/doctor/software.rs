@@ -163,10 +163,9 @@ fn severity_without_cm(snapshot: &Snapshot) -> Severity {
 
 pub(super) fn connection_manager(snapshot: &Snapshot) -> Option<Finding> {
     let as_root = NextStep::with_command("As root", "chmod a+rw /dev/infiniband/rdma_cm");
+    let load = NextStep::with_command("Load it", "modprobe rdma_ucm");
     let (cause, why, step) = match snapshot.cm_file {
-        FileAccess::NoModule => {
-            (Cause::SOFTWARE_MISSING, "its module is not loaded", "modprobe rdma_ucm".into())
-        }
+        FileAccess::NoModule => (Cause::SOFTWARE_MISSING, "its module is not loaded", load),
         FileAccess::Missing => {
             (Cause::DEVICE_ACCESS, "/dev/infiniband/rdma_cm is missing", IN_A_CONTAINER.into())
         }

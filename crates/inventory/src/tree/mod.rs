@@ -80,7 +80,7 @@ impl SystemTree {
         let class = self.path("sys/class/infiniband_verbs");
         let is_its =
             |file: &String| read(class.join(file).join("ibdev")).as_deref() == Some(device);
-        names_in(&class).into_iter().find(is_its)
+        names_in(&class).into_iter().filter(|file| file != "abi_version").find(is_its)
     }
 }
 

@@ -195,8 +195,7 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
         page.fact("together", 8, &totals.join(", "));
     }
     if let Some(ns) = result.wire_up_ns {
-        let mut counters = result.nodes.iter().flat_map(|node| node.counters.keys());
-        let retried = match counters.any(|name| name.starts_with("cm_tx_retries/")) {
+        let retried = match result.has_cm_retries() {
             true => "; connection managers sent messages again, which takes seconds",
             false => "",
         };
