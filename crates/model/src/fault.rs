@@ -309,6 +309,7 @@ pub enum Fault {
     /// The test was given up because of a fault that is recorded elsewhere, often at the other end.
     #[error("the test was stopped")]
     Stopped,
+    /// A kind of fault that this release does not know, sent by a newer peer.
     #[error("a failure that only a newer rdmalens can describe")]
     #[serde(other)]
     Unknown,
