@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::results::Folder;
-use crate::sshd::{Sshd, free_port};
 
 const BRIEF: &str = "--via tcp --time 20ms --wait --json";
 
@@ -16,14 +15,6 @@ fn servers(count: usize) -> (Vec<Server>, Vec<String>) {
     let servers: Vec<_> = (0..count).map(|_| Server::start("")).collect();
     let names = servers.iter().map(|it| format!("127.0.0.1:{}", it.port)).collect();
     (servers, names)
-}
-
-/// Each as the places of its two nodes in the list.
-fn pairs(report: &Value) -> Vec<[usize; 2]> {
-    let nodes = report["cluster"]["nodes"].as_array().unwrap();
-    let place = |name: &Value| nodes.iter().position(|node| node["name"] == *name).unwrap();
-    let pairs = report["cluster"]["pairs"].as_array().unwrap().iter();
-    pairs.filter(|it| it["ok"] == true).map(|it| [place(&it["from"]), place(&it["to"])]).collect()
 }
 
 fn states(report: &Value) -> Vec<&str> {
@@ -49,17 +40,23 @@ fn each_pattern_runs_its_pairs() {
         "{all:#?}"
     );
     let all = all.report();
-    assert_eq!(pairs(&all).len(), 6);
+    assert_eq!(measured_pairs(&all).len(), 6);
     for figure in ["round_trip_ns", "bits_per_second", "reverse_bits_per_second"] {
         assert!(all["cluster"]["pairs"][5][figure].as_f64() > Some(0.0), "{figure}");
     }
-    assert_eq!(pairs(&cluster("--pattern ring").report()), [[0, 1], [1, 2], [2, 3], [3, 0]]);
-    assert_eq!(pairs(&cluster("--pattern many-to-one").report()), [[1, 0], [2, 0], [3, 0]]);
+    assert_eq!(
+        measured_pairs(&cluster("--pattern ring").report()),
+        [[0, 1], [1, 2], [2, 3], [3, 0]]
+    );
+    assert_eq!(
+        measured_pairs(&cluster("--pattern many-to-one").report()),
+        [[1, 0], [2, 0], [3, 0]]
+    );
     let groups =
         format!("--from {} --to {} --distribute 1:2", names[..2].join(","), names[2..].join(","));
-    assert_eq!(pairs(&cluster(&groups).report()), [[0, 2], [0, 3], [1, 2], [1, 3]]);
+    assert_eq!(measured_pairs(&cluster(&groups).report()), [[0, 2], [0, 3], [1, 2], [1, 3]]);
     let wired = cluster("--pattern all-to-all --test connect,bandwidth").report();
-    assert!(pairs(&wired).len() == 6 && wired["cluster"]["wire_up_ns"].as_u64() > Some(0));
+    assert!(measured_pairs(&wired).len() == 6 && wired["cluster"]["wire_up_ns"].as_u64() > Some(0));
     assert_eq!(
         cluster("--expect-rate 100Tb/s").failure("slow-cluster")["cluster"]["nodes"][0]["ok"],
         false
@@ -95,7 +92,7 @@ fn nodes_that_cannot_take_part_are_named_and_the_rest_are_measured() {
         .failure("no-listener");
     assert_eq!(causes(&report)[..4], ["no-listener", "wrong-key", "unsupported", "protocol-error"]);
     assert_eq!(states(&report), ["up", "up", "up", "absent", "absent", "absent", "absent"]);
-    assert_eq!(pairs(&report).len(), 3);
+    assert_eq!(measured_pairs(&report).len(), 3);
 }
 
 /// A run of five rounds that is in its second.
@@ -116,7 +113,7 @@ fn the_run_goes_on_without_a_node_that_hangs() {
     let report = cluster.finish().failure("peer-lost");
     assert_eq!(states(&report), ["up", "up", "lost", "up", "up"]);
     assert_eq!(report["cluster"]["accusations"].as_array().unwrap().len(), 1);
-    assert_eq!(pairs(&report).iter().filter(|ends| !ends.contains(&2)).count(), 6);
+    assert_eq!(measured_pairs(&report).iter().filter(|ends| !ends.contains(&2)).count(), 6);
 }
 
 #[test]
@@ -127,19 +124,13 @@ fn ctrl_c_keeps_the_finished_rounds_and_finds_no_bad_node() {
     let report = cluster.finish().failure("interrupted");
     let done = report["cluster"]["rounds_done"].as_u64().unwrap() as usize;
     assert!(
-        report["partial"] == true && (1..5).contains(&done) && pairs(&report).len() == 3 * done,
+        report["partial"] == true
+            && (1..5).contains(&done)
+            && measured_pairs(&report).len() == 3 * done,
         "{report:#}"
     );
     assert_eq!(report["cluster"]["accusations"], json!([]));
     servers.iter().for_each(Server::assert_serves);
-}
-
-#[test]
-fn ssh_starts_every_node_and_leaves_nothing() {
-    let Some(sshd) = Sshd::start() else { return };
-    let report = run(sshd.client("cluster --hosts 127.0.0.1,an..alias --time 20ms")).report();
-    assert_eq!(pairs(&report), [[0, 1]]);
-    assert_eq!(sshd.processes(), []);
 }
 
 #[test]
@@ -155,7 +146,7 @@ fn ranks_with_no_folder_in_common_meet_at_the_coordinator_and_a_missing_one_is_n
     let [third, second, first] = [2, 1, 0].map(rank);
     let report = first.finish().failure("node-absent");
     assert_eq!(states(&report), ["up", "up", "up", "absent"]);
-    assert_eq!(pairs(&report).len(), 3);
+    assert_eq!(measured_pairs(&report).len(), 3);
     assert!(
         [second, third]
             .map(Running::finish)

@@ -1,28 +1,10 @@
-//! A lost terminal ends a run as Ctrl-C does, and a signal that was ignored stays so.
+//! A second hangup does not lose the result, and a signal that was ignored at the start stays ignored.
 
 use std::process::Command;
 
 use rustix::process::Signal;
 
 use crate::harness::*;
-use crate::profile::{saved, shell};
-
-#[test]
-fn the_result_is_saved_though_the_terminal_has_gone() {
-    // Its own thread, the signals', the progress line's and one of the test's.
-    let is_under_way = "test $(ls /proc/$PID/task | wc -l) -ge 4";
-    for command in ["latency --time 10m", "bandwidth --time 10m", "check"] {
-        let (finished, folder) = shell(&format!(
-            "python3 $1/terminal.py '{is_under_way}' hang-up -- $0 {command} --via tcp --save a.json"
-        ));
-        assert_eq!(finished.status, Some(1), "{command}: {finished:#?}");
-        let report = saved(&folder, "a.json");
-        assert!(
-            report["partial"] == true && causes(&report).contains(&"interrupted"),
-            "{report:#}"
-        );
-    }
-}
 
 #[test]
 fn a_second_hangup_does_not_lose_the_result() {

@@ -1,6 +1,17 @@
-//! The binary as a user runs it, over TCP on loopback, so on any machine.
+//! Tests of the binary as a user runs it, over TCP on loopback.
+//!
+//! A plain `cargo test` runs these, so they must be quick and need no package but a C compiler.
+//! Other tests belong in `tests/system`.
 
-mod browser;
+#[allow(dead_code, reason = "each test target uses only some of the shared helpers")]
+#[path = "../common/harness.rs"]
+mod harness;
+#[path = "../common/listeners.rs"]
+mod listeners;
+#[allow(dead_code, reason = "each test target uses only some of the shared helpers")]
+#[path = "../common/results.rs"]
+mod results;
+
 mod cluster;
 mod compare;
 mod connect;
@@ -10,7 +21,6 @@ mod figures;
 mod formats;
 mod gates;
 mod hangup;
-mod harness;
 mod listening;
 mod manual;
 mod newer_peer;
@@ -19,13 +29,7 @@ mod pages;
 mod profile;
 mod profile_arguments;
 mod profile_probes;
-mod profile_signals;
-mod results;
 mod serve;
-mod ssh;
-mod sshd;
-mod strict;
 mod transfer;
 mod usage;
 mod verbose;
-mod widths;

@@ -6,18 +6,6 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-/// Runs `script` in a folder of its own, which is kept. `$0` is the binary, `$1` our C sources.
-pub fn shell(script: &str) -> (Finished, tempfile::TempDir) {
-    let (folder, mut shell) = (tempfile::tempdir().unwrap(), Command::new("sh"));
-    let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
-    shell.args(["-c", script, BINARY, sources]).current_dir(folder.path());
-    (run(shell), folder)
-}
-
-pub fn saved(folder: &tempfile::TempDir, name: &str) -> Value {
-    serde_json::from_slice(&std::fs::read(folder.path().join(name)).unwrap()).unwrap()
-}
-
 fn layer(report: &Value, name: &str, time: &str) -> f64 {
     let layers = report["profile"]["layers"].as_array().unwrap().iter();
     layers

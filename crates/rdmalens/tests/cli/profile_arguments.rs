@@ -1,6 +1,6 @@
 //! A command's arguments go nowhere without `--keep-arguments`.
 
-use crate::profile::shell;
+use crate::harness::shell;
 
 const SECRET: &str = "hunter2";
 const OUTPUTS: &str = "--save a.json --html a.html --folded a.folded --firefox a.fx";

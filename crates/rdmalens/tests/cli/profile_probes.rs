@@ -1,6 +1,6 @@
 //! A program that probes for a verbs function finds what it would have found without us.
 
-use crate::profile::{saved, shell};
+use crate::harness::{saved, shell};
 
 const BUILD: &str = "set -e; source=$1/probes.c; mkdir bare versioned
     old='-shared -fPIC -DOLD_LIBRARY -Wl,-soname,libibverbs.so.1'

@@ -3,11 +3,6 @@
 use crate::harness::*;
 use crate::results::SAMPLES;
 
-fn is_debug_line(line: &str) -> bool {
-    line.starts_with('[')
-        && line.split_once("s ").is_some_and(|it| it.0[1..].parse::<f64>().is_ok())
-}
-
 #[test]
 fn it_only_adds_lines_to_standard_error_before_or_after_the_command() {
     let file = format!("{SAMPLES}/schema-1-check.json");
@@ -48,14 +43,4 @@ fn a_profiled_command_and_the_drop_ins_keep_their_own() {
     assert!(!run(rdmalens(dtestcm)).stderr.lines().any(is_debug_line));
     assert!(run(rdmalens(&format!("-v {dtestcm}"))).stderr.lines().any(is_debug_line));
     assert_eq!(run(rdmalens("pingpong -v")).status, Some(2));
-}
-
-#[test]
-fn no_line_is_added_to_the_progress_line() {
-    let shown = run(on_terminal(60, "check -v --via tcp")).stdout;
-    assert!(shown.contains('%') && shown.contains("\x1b[2K"), "{shown}");
-    for line in shown.lines().filter(|line| line.contains("s session] ")) {
-        // What is left of a line on the screen follows the last code that erases it.
-        assert!(is_debug_line(line.rsplit("\x1b[2K").next().unwrap()), "{line:?}");
-    }
 }

@@ -2,6 +2,7 @@
 
 use crate::harness::*;
 use crate::results::{SAMPLES, sample_paths};
+use crate::terminal::on_terminal;
 
 fn shown(command: std::process::Command) -> String {
     let finished = run(command);

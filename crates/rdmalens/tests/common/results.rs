@@ -8,6 +8,10 @@ use crate::harness::*;
 
 pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 
+/// Text that would do harm if a page, a spreadsheet or a terminal interpreted it.
+pub const HOSTILE: &str =
+    "=1+1</title></style></svg><script>document.title='ran'</script><img src=x>\"'&\u{1b}[2J";
+
 pub fn sample_paths() -> Vec<PathBuf> {
     let paths: Vec<_> =
         std::fs::read_dir(SAMPLES).unwrap().map(|file| file.unwrap().path()).collect();

@@ -1,7 +1,6 @@
 //! A real sshd on loopback, with keys, settings and a home folder of its own.
 
 use std::fs;
-use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,10 +13,6 @@ const TOOLS: [&str; 7] = ["sh", "find", "id", "uname", "mkdir", "cat", "chmod"];
 
 pub fn installed(program: &str) -> Option<PathBuf> {
     ["/usr/bin", "/bin"].map(|it| Path::new(it).join(program)).into_iter().find(|it| it.exists())
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 #[track_caller]

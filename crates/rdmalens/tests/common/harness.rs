@@ -1,6 +1,7 @@
 //! Running the binary, and reading what it says.
 
 use std::io::{BufRead, BufReader, Read};
+use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -15,15 +16,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub fn rdmalens(arguments: &str) -> Command {
     let mut command = Command::new(BINARY);
     command.args(arguments.split_whitespace()).env("RDMALENS_KEY", KEY).env_remove("COLUMNS");
-    command
-}
-
-/// On a terminal that is `columns` wide. All that the terminal gets comes back as standard output.
-pub fn on_terminal(columns: u16, arguments: &str) -> Command {
-    let mut command = Command::new("python3");
-    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/terminal.py"));
-    command.args([&format!("columns={columns}"), "show", "--", BINARY]);
-    command.args(arguments.split_whitespace()).env("TERM", "xterm").env_remove("COLUMNS");
     command
 }
 
@@ -222,4 +214,38 @@ impl Server {
         let report = run(self.client("connect --count 5")).report();
         assert_eq!(report["connect"]["established"], 5);
     }
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub fn is_debug_line(line: &str) -> bool {
+    line.starts_with('[')
+        && line.split_once("s ").is_some_and(|it| it.0[1..].parse::<f64>().is_ok())
+}
+
+/// Runs `script` in a folder of its own, which is kept. `$0` is the binary, `$1` our C sources.
+pub fn shell(script: &str) -> (Finished, tempfile::TempDir) {
+    let (folder, mut shell) = (tempfile::tempdir().unwrap(), Command::new("sh"));
+    let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+    shell.args(["-c", script, BINARY, sources]).current_dir(folder.path());
+    (run(shell), folder)
+}
+
+pub fn saved(folder: &tempfile::TempDir, name: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(folder.path().join(name)).unwrap()).unwrap()
+}
+
+/// Returns the next steps of the first finding, as JSON text.
+pub fn first_steps(report: &Value) -> String {
+    report["findings"][0]["next_steps"].to_string()
+}
+
+/// Returns each pair of a cluster run that succeeded, as the indexes of its two nodes.
+pub fn measured_pairs(report: &Value) -> Vec<[usize; 2]> {
+    let nodes = report["cluster"]["nodes"].as_array().unwrap();
+    let place = |name: &Value| nodes.iter().position(|node| node["name"] == *name).unwrap();
+    let pairs = report["cluster"]["pairs"].as_array().unwrap().iter();
+    pairs.filter(|it| it["ok"] == true).map(|it| [place(&it["from"]), place(&it["to"])]).collect()
 }

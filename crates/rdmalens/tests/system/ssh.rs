@@ -10,7 +10,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
 use crate::harness::*;
-use crate::sshd::{Sshd, free_port, installed};
+use crate::listeners::assert_loopback_only;
+use crate::sshd::{Sshd, installed};
 
 #[track_caller]
 fn assert_connects(sshd: &Sshd, arguments: &str) {
@@ -286,4 +287,39 @@ fn a_prompt_can_be_answered_after_more_than_the_timeout() {
     terminal.stdin.as_ref().unwrap().write_all(b"yes\n").unwrap();
     screen.read_to_end(&mut shown).unwrap();
     assert!(terminal.wait().unwrap().success(), "{}", String::from_utf8_lossy(&shown));
+}
+
+#[test]
+fn servers_that_ssh_starts_listen_where_ssh_came_in() {
+    let Some(sshd) = Sshd::start() else { return };
+    for command in [
+        "cluster --hosts 127.0.0.1,an..alias --test latency --time 50s",
+        "latency node..3 --from node..2 --time 50s --wait",
+    ] {
+        let client = Running::start(sshd.client(command));
+        assert_loopback_only(|| sshd.processes().into_iter().map(|it| it.0).collect(), 2);
+        drop(client);
+        eventually(|| sshd.processes().is_empty());
+    }
+}
+
+#[test]
+fn advice_repeats_the_users_ssh_options_but_no_password() {
+    let Some(sshd) = Sshd::start() else { return };
+    sshd.rc("exit 9");
+    let report = run(sshd.client("connect node..2")).failure("ssh-failed");
+    assert!(first_steps(&report).contains(&format!(": {} node..2 rdmalens --version", sshd.ssh())));
+
+    sshd.rc("chmod -x rdmalens");
+    let mut client = sshd.client("connect node..2");
+    client.env("RDMALENS_SSH", format!("PASSWORD=hunter2 {}", sshd.ssh()));
+    assert!(!run(client).failure("not-installed").to_string().contains("hunter2"));
+}
+
+#[test]
+fn ssh_starts_every_node_and_leaves_nothing() {
+    let Some(sshd) = Sshd::start() else { return };
+    let report = run(sshd.client("cluster --hosts 127.0.0.1,an..alias --time 20ms")).report();
+    assert_eq!(measured_pairs(&report), [[0, 1]]);
+    assert_eq!(sshd.processes(), []);
 }

@@ -7,7 +7,6 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
 use crate::harness::*;
-use crate::profile::{saved, shell};
 
 const BUILD: &str = "cc $1/signal_log.c -o signal_log";
 

@@ -1,0 +1,29 @@
+//! Checks on which addresses a process listens.
+
+use std::net::Ipv4Addr;
+
+use crate::harness::eventually;
+
+/// Of a process's TCP listeners, as /proc writes them.
+fn addresses(process: u32) -> Vec<String> {
+    let files = std::fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+    let own: Vec<_> = files.filter_map(|file| std::fs::read_link(file.path()).ok()).collect();
+    let tables = ["tcp", "tcp6"].map(|it| std::fs::read_to_string(format!("/proc/net/{it}")));
+    let address = |row: &str| {
+        let fields: Vec<_> = row.split_whitespace().collect();
+        (fields[3] == "0A" && own.contains(&format!("socket:[{}]", fields[9]).into()))
+            .then(|| fields[1].split(':').next().unwrap().to_owned())
+    };
+    tables.iter().flatten().flat_map(|table| table.lines().skip(1)).filter_map(address).collect()
+}
+
+#[track_caller]
+pub fn assert_loopback_only(processes: impl Fn() -> Vec<u32>, listeners: usize) {
+    let loopback = format!("{:08X}", u32::from_ne_bytes(Ipv4Addr::LOCALHOST.octets()));
+    let mut found = Vec::new();
+    eventually(|| {
+        found = processes().into_iter().flat_map(addresses).collect();
+        found.len() >= listeners
+    });
+    assert!(found.iter().all(|address| *address == loopback), "{found:?}");
+}
