@@ -2,7 +2,7 @@
 
 use libfuzzer_sys::Corpus;
 
-// Inputs that only find new ways to be bad JSON would crowd out the rest.
+// Keep only inputs that parse. Otherwise the corpus would fill with variants of invalid JSON.
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| -> Corpus {
     if checks::saved(bytes) { Corpus::Keep } else { Corpus::Reject }
 });

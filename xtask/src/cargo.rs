@@ -11,7 +11,8 @@ pub fn workspace_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
 }
 
-/// `cargo ARGUMENTS` in the workspace's root; the arguments are split at spaces.
+/// Makes the command `cargo ARGUMENTS`, to run in the workspace's root. The arguments are split at
+/// spaces.
 pub fn command(arguments: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.args(arguments.split(' ')).current_dir(workspace_root());
@@ -36,7 +37,8 @@ pub fn build_rdmalens() -> Result<PathBuf> {
     build_with(&mut command("build --release"))
 }
 
-/// Where speed does not matter, and the tests have built it already.
+/// Builds the binary as the tests do, and returns its path. Use it where speed does not matter,
+/// since the tests have usually built it already.
 pub fn build_rdmalens_unoptimised() -> Result<PathBuf> {
     // A plain build gives the dependencies other features, and so would compile them again.
     build_with(&mut command("test --workspace --no-run --test cli"))

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cargo;
 
-/// The parsers are safe Rust, and with no sanitizer they build on stable.
+/// The parsers are safe Rust, so they need no sanitizer. Without one they build on stable Rust.
 const BUILD: &str = "--sanitizer none --codegen-units 16";
-/// An input that takes longer, or more memory, is a find.
+/// An input that takes more time or memory than this counts as a failure.
 const LIMITS: [&str; 2] = ["-timeout=20", "-rss_limit_mb=1024"];
 
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Arguments {
     /// control, dat_conf, hosts, logs, records, saved or traces [default: all]
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
-    /// For each target
+    /// Seconds to run each target
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     time: u32,
@@ -33,7 +33,7 @@ pub fn run(Arguments { targets, time }: &Arguments) -> Result<()> {
     if lab::text_of(&mut cargo::command("fuzz --version")).is_err() {
         cargo::run(&mut cargo::command("install --locked cargo-fuzz"))?;
     }
-    // So that the versions that are released are the ones that are fuzzed.
+    // Copy the lock file, so that we fuzz the same versions of the dependencies that we release.
     fs::copy(root.join("Cargo.lock"), root.join("fuzz/Cargo.lock"))?;
     for target in if targets.is_empty() { &all } else { targets } {
         // libFuzzer writes to the first folder, and only reads the second.

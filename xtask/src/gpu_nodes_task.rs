@@ -1,4 +1,4 @@
-//! `cargo xtask gpu-nodes`: a command on the made-up GPU nodes that the tests use.
+//! `cargo xtask gpu-nodes`: a command on the synthetic GPU nodes that the tests use.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

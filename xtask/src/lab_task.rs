@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result};
-use lab::{Kernel, Lab, Node, Options, Process};
+use lab::{Kernel, Lab, LabOptions, Node, Process};
 use signal_hook::consts::SIGINT;
 
 use crate::cargo;
@@ -53,12 +53,12 @@ pub fn run(arguments: &Arguments) -> ExitCode {
 
 fn boot_and_run(arguments: &Arguments) -> Result<u8> {
     Lab::prepare(arguments.kernel)?;
-    let lab = Lab::boot(Options {
+    let lab = Lab::boot(LabOptions {
         hosts: arguments.hosts.into(),
         kernel: arguments.kernel,
         path: vec![cargo::build_rdmalens()?],
         directory: Some(env::current_dir()?),
-        ..Options::default()
+        ..LabOptions::default()
     })?;
     let _servers = if arguments.no_serve { Vec::new() } else { serve(&lab.nodes()[1..])? };
 
@@ -123,7 +123,8 @@ fn shell_line(command: &[String]) -> String {
     }
 }
 
-/// Passes output on unchanged or, given a label, as whole lines that start with it.
+/// Passes output on unchanged. If it has a label, it passes whole lines and starts each with the
+/// label.
 struct Relay<W> {
     to: W,
     label: Option<String>,

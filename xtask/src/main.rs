@@ -23,7 +23,7 @@ use lab::packages;
 enum Task {
     /// Run a command on Soft-RoCE in QEMU guests, with rdmalens on their PATH
     Lab(lab_task::Arguments),
-    /// Run a command on made-up GPU nodes with several rails; --list names the scenarios
+    /// Run a command on synthetic GPU nodes with several rails; --list names the scenarios
     #[command(disable_help_flag = true)]
     GpuNodes {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -98,7 +98,7 @@ fn lint() -> Result<()> {
     cargo::run(&mut cargo::command("fmt --all --check"))?;
     cargo::run(&mut cargo::command("fmt --manifest-path fuzz/Cargo.toml --check"))?;
     cargo::run(&mut cargo::command("clippy --workspace --all-targets -- -D warnings"))?;
-    // `--all-targets` passes over the tests that a plain `cargo test` leaves out.
+    // `--all-targets` skips the targets with `test = false`, so they need a second pass.
     cargo::run(&mut cargo::command("clippy --workspace --test * -- -D warnings"))
 }
 

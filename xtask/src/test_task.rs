@@ -44,7 +44,8 @@ pub fn run(quick: bool, long: bool) -> Result<()> {
     }
     let mut outcome = cargo::run(&mut tests);
     if long {
-        // Soft-RoCE works in tasklets there, and in kernel workers on the default kernel.
+        // Soft-RoCE runs in tasklets on Linux 6.1 and in kernel workers on 6.12, and `profile` must
+        // handle both.
         Lab::prepare(Kernel::V6_1)?;
         let mut on_older = cargo::command("test --workspace --test profile_lab");
         on_older.env("RDMALENS_LAB_KERNEL", "6.1").env(lab::SKIP_LOG_VARIABLE, skip_log.path());
@@ -55,7 +56,7 @@ pub fn run(quick: bool, long: bool) -> Result<()> {
         outcome = outcome.and(cargo::run(packaged.env(lab::SKIP_LOG_VARIABLE, skip_log.path())));
     }
     if !quick {
-        // The faults mostly wait, so the Windows build runs beside them.
+        // The fault campaign mostly waits, so the Windows build runs at the same time.
         let (faults, package) = std::thread::scope(|scope| {
             let package = scope.spawn(|| windows_package(skip_log.path()));
             let faults = lab::available().map(|_| faults::run(&faults::Arguments::quick()));
@@ -102,7 +103,19 @@ fn summarise_skips(log: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::summarise_skips;
+    use super::*;
+
+    /// A line that matches nothing would silently put a renamed long test back into every CI run.
+    #[test]
+    fn each_line_of_the_long_tests_is_part_of_a_name() {
+        let mut grep = lab::bounded("grep");
+        grep.args(["-rhoE", "--include=*.rs", r"\b(fn|mod) \w+"]);
+        grep.args(["crates/rdmalens/tests", "xtask/lab/tests"]);
+        let names = lab::text_of(grep.current_dir(cargo::workspace_root())).unwrap();
+        for line in long_tests() {
+            assert!(line.split("::").all(|part| names.contains(part)), "no test matches {line}");
+        }
+    }
 
     #[test]
     fn skips_are_named_under_their_reason() {

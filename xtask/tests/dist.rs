@@ -16,7 +16,7 @@ struct Packages {
     deb: String,
 }
 
-/// The build itself fails if a symbol is too new.
+/// The packages, built once. No test checks their glibc symbols, because the build itself does.
 static PACKAGES: LazyLock<Packages> = LazyLock::new(|| {
     let printed = text_of(bounded(env!("CARGO_BIN_EXE_xtask")).args(["dist", "--unoptimised"]));
     let printed = printed.unwrap();
@@ -29,7 +29,7 @@ fn shell(folder: &TempDir, script: &str) -> String {
     text_of(bounded("bash").args(["-eo", "pipefail", "-c", script]).current_dir(folder)).unwrap()
 }
 
-/// A folder outside the checkout, with the two packages in `deb` and `tar`.
+/// Returns a folder outside the checkout, with the two packages unpacked in `deb` and `tar`.
 fn unpacked() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
@@ -58,7 +58,7 @@ fn both_hold_the_same_files_and_none_is_named_like_a_stock_tool() {
         assert!(files.lines().any(|file| &file[2..] == wanted), "{wanted} is not in\n{files}");
     }
     assert_eq!(files.lines().find(|file| !file.contains("rdmalens")), None);
-    // With no script and no link, nothing can enable the unit.
+    // The package has no script and no link, so it cannot enable the systemd unit.
     assert_eq!(shell(&folder, "ls deb/DEBIAN; find deb -type l"), "control\n");
 }
 

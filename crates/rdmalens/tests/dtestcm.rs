@@ -1,5 +1,5 @@
-//! dtestcm's flags and dat.conf, which fail before any device or socket is used.
-//! Every dat.conf here is synthetic.
+//! Tests of dtestcm's flags and dat.conf. Every run ends before it uses a device or a socket, and
+//! every dat.conf here is synthetic.
 
 use std::path::Path;
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::process::Command;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_rdmalens");
 const ENTRY: &str = r#"mine u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "nosuch0 0" """#;
 
-/// The status, and all that was printed, as one line.
+/// Runs the command, and returns its status and all of its output joined into one line.
 fn finish(command: &mut Command) -> (Option<i32>, String) {
     let output = command.output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

@@ -18,14 +18,15 @@ const VERBS: &str = "ibv_(get_device_list|free_device_list|get_device_name|open_
 const CM: &str = "rdma_(create_event_channel|destroy_event_channel|create_id|destroy_id|\
     bind_addr|resolve_addr|resolve_route|listen|connect|accept|reject|disconnect|get_cm_event|\
     ack_cm_event|set_option|get_src_port)";
-/// A table loads whole or not at all, and rdma-core 22 lacks these.
+/// rdma-core 22 lacks these functions. They get their own table, because a table loads only if all
+/// its functions exist.
 const CM_SINCE_23: &str = "rdma_(init_qp_attr|establish)";
 const DAT: &str = "dat_(ia_openv|ia_query|ia_close|pz_create|pz_free|evd_create|evd_free|\
     evd_dequeue|ep_create|ep_free|ep_connect|ep_disconnect|ep_post_send|ep_post_recv|psp_create|\
     psp_free|cr_query|cr_accept|cr_reject|lmr_create|lmr_free|strerror|\
     cno_create|cno_wait|cno_free|extension_op)";
 
-/// The roots: whatever these mention comes too.
+/// The types to generate. bindgen adds every type that these refer to.
 const RDMA_TYPES: &str = "ibv_(access_flags|qp_attr_mask|send_flags|wc_flags|port_attr|device_attr|\
     qp_init_attr|qp_attr|srq_init_attr|async_event|grh|mr|qp_ex|cq_ex)|rdma_cm_event|verbs_context";
 const RDMA_CONSTANTS: &str = "RDMA_(UDP_QKEY|OPTION_ID.*)|IBV_LINK_LAYER_.*";
@@ -57,8 +58,9 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Every struct and field that C can name, for the layout test. bindgen's own checks would fix
-/// this machine's sizes, and so stop the build where a mutex has another.
+/// Lists every struct and field that C can name, for the layout test. bindgen's own layout checks
+/// hold this machine's sizes, so they would stop the build on a machine where a mutex has another
+/// size.
 fn list_fields(bindings: &str) -> String {
     let mut list = String::from("layouts! {\n");
     for item in bindings.split("\npub struct ").skip(1) {
@@ -68,7 +70,8 @@ fn list_fields(bindings: &str) -> String {
         let fields: Vec<&str> = fields
             .map(|(field, _)| field)
             .filter(|field| !field.contains("bindgen") && !field.ends_with('_'))
-            // bindgen's stand-in for the inside of a struct that the header only declares.
+            // bindgen adds this placeholder field to a struct that the header declares but does not
+            // define.
             .filter(|field| *field != "_address")
             .collect();
         if !name.contains("bindgen") && !name.contains('\n') && !fields.is_empty() {
@@ -97,7 +100,8 @@ fn layouts(headers: &str, types: &str, constants: &str) -> Builder {
         .parse_callbacks(Box::new(CopyableSystemTypes))
 }
 
-/// A struct of function pointers, filled when the library is opened.
+/// Sets bindgen up to generate a struct of function pointers, which is filled when the library is
+/// opened.
 fn library(headers: &str, functions: &str, name: &str) -> Builder {
     common(headers)
         .allowlist_function(functions)

@@ -1,34 +1,43 @@
-//! Internal to rdmalens's tests: stands between a client and its server, and changes what they say.
+//! A TCP proxy for rdmalens's own tests. It sits between a client and its server, and changes their
+//! messages. [`run`] starts it, and an [`Alteration`] says what it changes.
+
+#![warn(missing_docs)]
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
 use anyhow::{Context, Result};
-pub use model::Role;
+use model::Role;
 use protocol::frame::{Opener, Sealer};
 use protocol::handshake::{GREETING_BYTES, Greeting, Handshake, PROOF_BYTES};
 use protocol::{Key, Message};
 use serde_json::{Value, json};
 
+/// The change that the proxy makes to the traffic.
 #[derive(Debug, Clone, Copy)]
 pub enum Alteration {
-    /// Each end seems a later release to the other: every object has a field more.
+    /// Adds an unknown field to every JSON object, so that each end looks like a later release.
     NewerFields,
-    /// Spoils a message from this end, once a test holds its resources.
-    Spoil(Role, Damage),
-    /// Spoils the first answer of a drop-in's server, which has no handshake and no frames.
-    SpoilRecord(Damage),
+    /// Damages a message from this end, at a point where the test already holds its resources.
+    DamageMessage(Role, Damage),
+    /// Damages the first answer of a drop-in's server, whose protocol has no handshake and no
+    /// frames.
+    DamageRecord(Damage),
 }
 
+/// How a message is damaged. The proxy forwards nothing more from that sender afterwards.
 #[derive(Debug, Clone, Copy)]
 pub enum Damage {
+    /// Replaces the contents with bytes that do not parse.
     Junk,
+    /// Sends the first half, and then closes that direction of the connection.
     Truncated,
+    /// Sends twice as many bytes as the largest message may have.
     Oversized,
 }
 
-/// Objects whose keys are data, so that one more is no unknown field.
+/// The JSON objects that are maps. A key added to one would be more data, and not an unknown field.
 const MAPS: [&str; 9] = [
     "activity_ns",
     "counters",
@@ -41,18 +50,19 @@ const MAPS: [&str; 9] = [
     "unusable",
 ];
 
-/// Joins each caller to `server`, for ever. `tell` gets the name of each message that was changed.
+/// Forwards each connection on `listener` to `server`, and never returns. It calls `on_change` with the
+/// name of each message that it changes.
 pub fn run(
     listener: &TcpListener,
     server: &str,
     key: &str,
     alteration: Alteration,
-    tell: &(dyn Fn(&str) + Sync),
+    on_change: &(dyn Fn(&str) + Sync),
 ) {
     thread::scope(|scope| {
         for client in listener.incoming().flatten() {
             scope.spawn(move || {
-                if let Err(error) = join(&client, server, key, alteration, tell) {
+                if let Err(error) = join(&client, server, key, alteration, on_change) {
                     eprintln!("fault_proxy: {error:#}");
                 }
             });
@@ -65,21 +75,22 @@ fn join(
     server: &str,
     key: &str,
     alteration: Alteration,
-    tell: &(dyn Fn(&str) + Sync),
+    on_change: &(dyn Fn(&str) + Sync),
 ) -> Result<()> {
     let server = &TcpStream::connect(server).with_context(|| format!("cannot reach {server}"))?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    if let Alteration::SpoilRecord(damage) = alteration {
-        return spoil_record(client, server, damage, tell);
+    if let Alteration::DamageRecord(damage) = alteration {
+        return damage_record(client, server, damage, on_change);
     }
-    let handshake = overhear(client, server, key)?;
+    let handshake = relay_handshake(client, server, key)?;
     thread::scope(|scope| {
         for (sender, from, to) in [(Role::Client, client, server), (Role::Server, server, client)] {
             let codec = (handshake.session(sender).0, handshake.session(sender.other()).1);
             scope.spawn(move || {
-                // Either end may hang up at any time, which the other then learns.
-                let _ = relay(from, to, codec, sender, alteration, tell);
+                // An error here means that an end has hung up. The shutdown below tells the other
+                // end.
+                let _ = relay(from, to, codec, sender, alteration, on_change);
                 let _ = to.shutdown(Shutdown::Write);
             });
         }
@@ -87,8 +98,8 @@ fn join(
     Ok(())
 }
 
-/// Passes the handshake on unchanged.
-fn overhear(client: &TcpStream, server: &TcpStream, key: &str) -> Result<Handshake> {
+/// Forwards the handshake unchanged, and derives the session's keys from it.
+fn relay_handshake(client: &TcpStream, server: &TcpStream, key: &str) -> Result<Handshake> {
     let pass = |mut from: &TcpStream, mut to: &TcpStream, length| -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         from.read_exact(&mut bytes)?;
@@ -110,7 +121,7 @@ fn relay(
     (mut sealer, mut opener): (Sealer, Opener),
     sender: Role,
     alteration: Alteration,
-    tell: &dyn Fn(&str),
+    on_change: &dyn Fn(&str),
 ) -> Result<()> {
     let mut bytes = [0; 8192];
     while let count @ 1.. = from.read(&mut bytes)? {
@@ -119,17 +130,17 @@ fn relay(
             let mut json = serde_json::to_value(&message)?;
             let name = json["message"].as_str().unwrap_or_default().to_owned();
             match alteration {
-                Alteration::Spoil(end, damage)
+                Alteration::DamageMessage(end, damage)
                     if end == sender && matches!(message, Message::Prepare | Message::Prepared) =>
                 {
-                    tell(&name);
-                    // The junk is well sealed, so it gets as far as the JSON reader.
+                    on_change(&name);
+                    // The junk has a valid MAC, so it reaches the receiver's JSON reader.
                     let junk = sealer.seal_json(b"\x1b[2J junk");
-                    return spoil(from, to, junk, damage);
+                    return send_damaged(from, to, junk, damage);
                 }
                 Alteration::NewerFields => {
                     add_fields(&mut json);
-                    tell(&name);
+                    on_change(&name);
                 }
                 _ => {}
             }
@@ -151,11 +162,11 @@ fn add_fields(value: &mut Value) {
     }
 }
 
-fn spoil_record(
+fn damage_record(
     client: &TcpStream,
     mut server: &TcpStream,
     damage: Damage,
-    tell: &dyn Fn(&str),
+    on_change: &dyn Fn(&str),
 ) -> Result<()> {
     thread::scope(|scope| {
         scope.spawn(move || std::io::copy(&mut { client }, &mut { server }));
@@ -165,13 +176,18 @@ fn spoil_record(
         if let Damage::Junk = damage {
             record.fill(0x1b);
         }
-        tell("record");
-        spoil(server, client, record, damage)
+        on_change("record");
+        send_damaged(server, client, record, damage)
     })
 }
 
-/// Sends `whole`, half of it, or far too much; and nothing after that.
-fn spoil(mut from: &TcpStream, mut to: &TcpStream, whole: Vec<u8>, damage: Damage) -> Result<()> {
+/// Sends the damaged form of `whole`, and discards all that the sender says afterwards.
+fn send_damaged(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    whole: Vec<u8>,
+    damage: Damage,
+) -> Result<()> {
     match damage {
         Damage::Junk => to.write_all(&whole)?,
         Damage::Oversized => to.write_all(&vec![0xff; 2 * protocol::frame::MAX_MESSAGE_BYTES])?,

@@ -3,7 +3,8 @@
 use std::net::TcpListener;
 
 use anyhow::{Result, bail};
-use rdmalens_fault_proxy::{Alteration, Damage, Role};
+use model::Role;
+use rdmalens_fault_proxy::{Alteration, Damage};
 
 const USAGE: &str = "usage: rdmalens-fault-proxy SERVER PORT \
                      (newer fields | client|server|record junk|truncated|oversized)";
@@ -19,9 +20,9 @@ fn main() -> Result<()> {
     };
     let alteration = match what.as_str() {
         "newer" => Alteration::NewerFields,
-        "client" => Alteration::Spoil(Role::Client, damage()?),
-        "server" => Alteration::Spoil(Role::Server, damage()?),
-        "record" => Alteration::SpoilRecord(damage()?),
+        "client" => Alteration::DamageMessage(Role::Client, damage()?),
+        "server" => Alteration::DamageMessage(Role::Server, damage()?),
+        "record" => Alteration::DamageRecord(damage()?),
         _ => bail!(USAGE),
     };
     let (key, server) = (std::env::var("RDMALENS_KEY")?, format!("{server}:{port}"));

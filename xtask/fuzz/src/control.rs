@@ -18,6 +18,7 @@ use session::path::MachinePair;
 use crate::saved::CHECK;
 use crate::shown;
 
+/// Checks that no control message makes its receiver panic. Returns whether the input parsed.
 pub fn control(bytes: &[u8]) -> bool {
     let greeting = Greeting::of_client([0; 32]);
     let handshake = Handshake::new(Key::public(), &greeting, &greeting);

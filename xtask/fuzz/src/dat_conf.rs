@@ -1,4 +1,4 @@
-//! dat.conf, through to the choice of an entry.
+//! Fuzzes the reader of dat.conf, and the choice of an entry from it.
 
 use std::net::Ipv4Addr;
 
@@ -8,6 +8,7 @@ use rdma::dat::conf::{DatConf, DatEntry, entry_for};
 
 use crate::shown;
 
+/// Reads the input as a dat.conf and chooses an entry. Returns whether it had any.
 pub fn dat_conf(bytes: &[u8]) -> bool {
     let conf = DatConf::parse("dat.conf", bytes);
     conf.flaws().for_each(check_fault);
@@ -17,7 +18,7 @@ pub fn dat_conf(bytes: &[u8]) -> bool {
         check_reads_back(entry);
     }
     let port = PortName { device: "mlx5_0".into(), port: 1 };
-    // For UD only entries that name a device are tried, so no host's name is looked up.
+    // For UD, only the entries that name a device are tried. So fuzzing never looks up a host name.
     let chosen =
         entry_for(Some(&conf), None, (&port, Ipv4Addr::LOCALHOST.into()), QpType::Ud, |_| Ok(()));
     chosen.err().iter().chain(&conf.named("ofa-v2-ib0", |_| Ok(())).err()).for_each(check_fault);

@@ -1,4 +1,4 @@
-//! Host lists and host files.
+//! Fuzzes the readers of host lists and host files.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +6,8 @@ use model::hostlist::{self, MOST_HOSTS};
 
 use crate::shown;
 
+/// Checks that every host read from the input is safe to pass to ssh. Returns whether the input
+/// parsed.
 pub fn hosts(bytes: &[u8]) -> bool {
     let text = input::text(bytes);
     let read = [hostlist::expand(&text), hostlist::of_file(&text)];
@@ -17,7 +19,7 @@ fn check(hosts: &[String]) {
     let distinct = BTreeSet::from_iter(hosts);
     assert!(distinct.len() == hosts.len() && hosts.len() <= MOST_HOSTS);
     for host in hosts {
-        // Each becomes an argument of ssh.
+        // Each host becomes an argument of ssh, so it must not look like an option.
         assert!(!host.is_empty() && !host.starts_with('-') && !host.contains(' '), "{host:?}");
         shown::line(host);
     }

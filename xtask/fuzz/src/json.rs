@@ -1,4 +1,5 @@
-//! Changes one value of a JSON document. Changed bytes seldom get past the parser.
+//! A mutator that changes one value of a JSON document. Changes to single bytes seldom give valid
+//! JSON.
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -9,8 +10,8 @@ const WHOLE: [u64; 9] = [0, 1, 2, 255, 65_535, 1 << 31, u32::MAX as u64, 1 << 63
 const REAL: [f64; 7] = [0.0, -1.0, 0.5, 5e-324, 1e19, f64::MAX, f64::MIN];
 const TEXT: [&str; 6] = ["", "\x1b[2J\r\u{9b}\n", FOREIGN_TAG, "µ語🙂", "=1;2", "9.0.0"];
 
-/// Changes the first `size` bytes of `room` and returns how many there are now, at most `most`.
-/// `None` leaves the turn to libFuzzer's own changes.
+/// Changes the document in the first `size` bytes of `room`, and returns its new size, which is at
+/// most `most`. If it returns `None`, the caller should use libFuzzer's own mutator.
 pub fn mutate(room: &mut [u8], size: usize, most: usize, seed: u32) -> Option<usize> {
     let mut rng = Rng::with_seed(seed.into());
     (rng.u8(..4) > 0).then_some(())?;
@@ -22,7 +23,8 @@ pub fn mutate(room: &mut [u8], size: usize, most: usize, seed: u32) -> Option<us
     Some(bytes.len())
 }
 
-/// By a random descent, so that a long list does not take every turn.
+/// Picks a value by descending at random, so that the items of a long list are not picked nearly
+/// every time.
 fn pick<'a>(value: &'a mut Value, rng: &mut Rng) -> &'a mut Value {
     let (count, stops) = match value {
         Value::Array(items) => (items.len(), rng.u8(..4) == 0),

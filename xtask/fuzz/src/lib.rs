@@ -1,7 +1,9 @@
-//! One function for each fuzz target. Each panics where a property does not hold, and returns
-//! whether the parser took its input, so that a seed which has gone stale fails a test.
+//! One function for each fuzz target. Each panics if a property does not hold. It returns whether
+//! the parser accepted the input, so that a test can find seeds that no longer parse.
 //!
 //! The files under `seeds` are synthetic, or links to the samples of the command's tests.
+
+#![warn(missing_docs)]
 
 mod control;
 mod dat_conf;

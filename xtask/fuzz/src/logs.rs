@@ -1,10 +1,12 @@
-//! Logs and bare codes, through to the findings as they are shown.
+//! Fuzzes `explain`, from a log or a status code to the text of its findings.
 
 use model::Report;
 use session::explain::Explainer;
 
 use crate::shown;
 
+/// Explains the input, and checks that the findings are safe to show. Returns whether the input was
+/// recognised.
 pub fn logs(bytes: &[u8]) -> bool {
     let Some(report) = explain(bytes) else { return false };
     shown::report(&report);

@@ -1,9 +1,10 @@
-//! The fixed records of dtestcm, pingpong and `connect --via verbs`.
+//! Fuzzes the fixed-size records of dtestcm, pingpong and `connect --via verbs`.
 
 use protocol::{dtestcm, join, pingpong};
 
 use crate::shown;
 
+/// Gives the input to the parser of each kind of record. Returns whether any accepted it.
 pub fn records(bytes: &[u8]) -> bool {
     of_dtestcm(bytes) | of_pingpong(bytes) | of_join(bytes)
 }
@@ -12,7 +13,7 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
 }
 
-/// A server's record, then a client's terms.
+/// Reads the input as a server's record followed by a client's flags.
 fn of_dtestcm(bytes: &[u8]) -> bool {
     let parsed = dtestcm::DtestcmRecord::parse(&padded(bytes));
     let Ok(record) = parsed.inspect_err(|fault| shown::line(&fault.to_string())) else {

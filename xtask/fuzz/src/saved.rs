@@ -1,4 +1,4 @@
-//! Saved results, through all that `report` and `compare` do with them.
+//! Fuzzes the reader of saved results, and all that `report` and `compare` do with them.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use profile::{export, trim};
 
 use crate::shown;
 
-/// It has figures of every test.
+/// A sample result that has figures of every kind of test.
 pub(crate) static CHECK: LazyLock<Report> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../seeds/saved/schema-1-check.json")).unwrap()
 });
@@ -23,6 +23,7 @@ const GATES: Gates = Gates {
     min_connect_rate: Some(100.0),
 };
 
+/// Opens the input as a saved result, then shows and compares it. Returns whether it opened.
 pub fn saved(bytes: &[u8]) -> bool {
     let Ok(saved) = input::saved::parse("saved", bytes) else { return false };
     let mut report = saved.report;

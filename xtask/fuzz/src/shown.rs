@@ -1,13 +1,13 @@
-//! What must hold of all that is shown or saved, whatever it was made from.
+//! Checks that all output is safe to show or save, whatever input it was made from.
 
 use model::{Finding, Report};
 use render::Detail;
 
-/// Markup that is in no page of ours.
+/// A tag that our pages never use. If a page has it, the input was not escaped.
 pub const FOREIGN_TAG: &str = "<foreign>";
 const OUR_STYLES: [&str; 6] = ["0m", "1m", "2m", "31m", "32m", "33m"];
 
-/// Nothing in it can move a terminal's cursor.
+/// Asserts that nothing in `text` can move a terminal's cursor.
 pub fn line(text: &str) {
     assert!(!text.contains(char::is_control), "a control character in {text:?}");
 }
@@ -28,7 +28,7 @@ pub fn findings(findings: &[Finding]) {
     terminal(&render::findings(findings, None));
 }
 
-/// In every form that it can take.
+/// Checks the report in every output format.
 pub fn report(report: &Report) {
     terminal(&render::text(report, Detail::Full, None));
     terminal(&render::text(report, Detail::Brief, Some(40)));

@@ -1,4 +1,5 @@
-//! perf.data, `perf script`, folded stacks, xperf's text and Firefox profiles.
+//! Fuzzes the importers of perf.data, `perf script`, folded stacks, xperf's text and Firefox
+//! profiles.
 
 use std::io::Cursor;
 
@@ -7,6 +8,8 @@ use profile::{ProfileSettings, export, import_file};
 
 use crate::shown;
 
+/// Imports the input as a profile, and checks that it is safe to show. Returns whether it was
+/// imported.
 pub fn traces(bytes: &[u8]) -> bool {
     let reports = [import(bytes, None), import(bytes, Some("*"))];
     for report in reports.iter().flatten() {

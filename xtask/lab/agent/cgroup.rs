@@ -11,7 +11,8 @@ use crate::wire::EVERY_JOB;
 
 const ROOT: &str = "/sys/fs/cgroup";
 
-/// A process that holds thousands of connections takes this long to die under emulation.
+/// How long to wait for a killed process. Under emulation, one with thousands of connections can
+/// take this long.
 const DEATH_LIMIT: Duration = Duration::from_secs(45);
 
 pub struct Cgroup(PathBuf);
@@ -22,7 +23,8 @@ impl Cgroup {
         Cgroup(if job == EVERY_JOB { jobs } else { jobs.join(job.to_string()) })
     }
 
-    /// The agent steps inside for the fork, so the child cannot fork before it is a member.
+    /// Starts `command` in the cgroup. The agent joins the cgroup while it forks, so the child is a
+    /// member from the start.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         fs::create_dir_all(&self.0)?;
         fs::write(self.0.join("cgroup.procs"), "0")?;
@@ -41,7 +43,7 @@ impl Cgroup {
             return Ok(());
         }
         let kill = Command::new("kill").args(["-s", name]).args(members.lines()).output()?;
-        // A member may end by itself in the meantime.
+        // `kill` may fail harmlessly, because a member can end by itself before the signal arrives.
         let complaints = String::from_utf8_lossy(&kill.stderr);
         match complaints.lines().find(|line| !line.contains("No such process")) {
             Some(complaint) => Err(io::Error::other(complaint)),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::Host;
 use crate::cgroup::Cgroup;
-use crate::wire::Kind;
+use crate::wire::FrameKind;
 
 pub fn start(host: &Host, job: u32, command: &str) -> io::Result<()> {
     let mut shell = Command::new("bash");
@@ -21,23 +21,30 @@ pub fn start(host: &Host, job: u32, command: &str) -> io::Result<()> {
 
     // Nothing is sent on this channel: it closes when both relays have ended.
     let (relaying, relays) = mpsc::channel();
-    relay(host.clone(), Kind::Stdout, job, child.stdout.take().unwrap(), relaying.clone());
-    relay(host.clone(), Kind::Stderr, job, child.stderr.take().unwrap(), relaying);
+    relay(host.clone(), FrameKind::Stdout, job, child.stdout.take().unwrap(), relaying.clone());
+    relay(host.clone(), FrameKind::Stderr, job, child.stderr.take().unwrap(), relaying);
 
     let host = host.clone();
     thread::spawn(move || {
         let exit = child.wait().expect("the shell is this process's child");
         let elapsed = started.elapsed();
-        // What the shell left in the background may keep the pipes open for good.
+        // A background process of the shell may keep the pipes open for ever, so wait only briefly
+        // if one exists.
         let patience = Duration::from_millis(if cgroup.is_populated() { 300 } else { 30_000 });
         let _ = relays.recv_timeout(patience);
         let status = exit.code().unwrap_or_else(|| 128 + exit.signal().unwrap_or(0));
-        host.send(Kind::Exit, job, format!("{status} {}", elapsed.as_micros()).as_bytes());
+        host.send(FrameKind::Exit, job, format!("{status} {}", elapsed.as_micros()).as_bytes());
     });
     Ok(())
 }
 
-fn relay(host: Host, kind: Kind, job: u32, mut pipe: impl Read + Send + 'static, open: Sender<()>) {
+fn relay(
+    host: Host,
+    kind: FrameKind,
+    job: u32,
+    mut pipe: impl Read + Send + 'static,
+    open: Sender<()>,
+) {
     thread::spawn(move || {
         let mut buffer = vec![0; 16 * 1024];
         while let Ok(length @ 1..) = pipe.read(&mut buffer) {

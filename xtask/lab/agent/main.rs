@@ -14,14 +14,14 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use cgroup::Cgroup;
-use wire::Kind;
+use wire::FrameKind;
 
 /// The sending half of the port, shared by every job's threads.
 #[derive(Clone)]
 struct Host(Arc<Mutex<File>>);
 
 impl Host {
-    fn send(&self, kind: Kind, job: u32, body: &[u8]) {
+    fn send(&self, kind: FrameKind, job: u32, body: &[u8]) {
         // A failure means that the host is gone, which the main loop's read also finds.
         let _ = wire::write(&*self.0.lock().unwrap(), kind, job, body);
     }
@@ -31,18 +31,18 @@ fn main() -> io::Result<()> {
     let port = open_port()?;
     let host = Host(Arc::new(Mutex::new(port.try_clone()?)));
     let mut requests = BufReader::new(port);
-    host.send(Kind::Answer, 0, b"");
+    host.send(FrameKind::Answer, 0, b"");
     loop {
         let request = wire::read(&mut requests)?;
         let text = String::from_utf8_lossy(&request.body);
         let outcome = match request.kind {
-            Kind::Start => job::start(&host, request.job, &text),
-            Kind::Signal => Cgroup::of(request.job).signal(&text),
-            Kind::Kill => Cgroup::of(request.job).kill(),
+            FrameKind::Start => job::start(&host, request.job, &text),
+            FrameKind::Signal => Cgroup::of(request.job).signal(&text),
+            FrameKind::Kill => Cgroup::of(request.job).kill(),
             other => Err(io::Error::other(format!("{other:?} is not a request"))),
         };
         let error = outcome.err().map(|error| error.to_string()).unwrap_or_default();
-        host.send(Kind::Answer, request.job, error.as_bytes());
+        host.send(FrameKind::Answer, request.job, error.as_bytes());
     }
 }
 

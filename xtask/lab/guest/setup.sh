@@ -1,14 +1,16 @@
 # shellcheck shell=bash
 # What `boot` sets up and `reset` restores.
 
-# A writable /etc: the guest's changes, over the lab's files, over the host's.
+# Mounts a writable /etc of three layers: the guest's changes, then the lab's files, then the
+# host's.
 mount_etc() {
   mkdir -p /run/etc/changes /run/etc/work
   /run/image/bin/busybox mount -t overlay overlay /etc \
     -o lowerdir=/run/lab/etc:/run/host/etc,upperdir=/run/etc/changes,workdir=/run/etc/work
 }
 
-# The addresses come before rxe0, so that its GIDs are always link-local, IPv4, IPv6.
+# The addresses are added before rxe0, so that its GIDs are always in the order link-local, IPv4,
+# IPv6.
 set_up_network() {
   ip -batch - <<COMMANDS
 link set lo up
@@ -22,8 +24,9 @@ COMMANDS
   chmod a+rw /dev/infiniband/{uverbs*,rdma_cm}
 }
 
-# Differs after any change that needs the network set up again. A link that went down and came
-# back shows in link_downed: the flap leaves QP1 in error, and rdma_cm stalls until rxe0 is new.
+# Prints text that changes whenever the network must be set up again. It includes link_downed,
+# because a link that went down and came back leaves QP1 in error, and rdma_cm then stalls until
+# rxe0 is made again.
 network_state() {
   ip -oneline -batch - <<COMMANDS
 link show

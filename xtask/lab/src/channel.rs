@@ -13,14 +13,14 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::locked;
 use crate::tool::last_lines;
-use crate::wire::{self, Frame, Kind};
+use crate::wire::{self, AgentFrame, FrameKind};
 
-/// Longer than the agent waits for a killed process.
+/// How long to wait for an answer. It must be longer than the agent's wait for a killed process.
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
-/// What has arrived about one command.
+/// The output and exit status that have arrived for one command.
 #[derive(Default)]
-pub(crate) struct Job {
+pub(crate) struct JobState {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub exit: Option<(i32, Duration)>,
@@ -28,7 +28,7 @@ pub(crate) struct Job {
 
 #[derive(Default)]
 struct Inbox {
-    jobs: HashMap<u32, Job>,
+    jobs: HashMap<u32, JobState>,
     last_job: u32,
     answer: Option<Vec<u8>>,
     closed: bool,
@@ -39,7 +39,7 @@ struct Inbox {
 pub(crate) struct Channel {
     pub node: usize,
     console: PathBuf,
-    /// Held from a request until its answer.
+    /// This is locked from sending a request until its answer arrives.
     requests: Mutex<UnixStream>,
     inbox: Mutex<Inbox>,
     arrival: Condvar,
@@ -63,13 +63,14 @@ impl Channel {
         Ok(channel)
     }
 
-    pub fn request(&self, kind: Kind, job: u32, body: &str) -> Result<()> {
+    pub fn request(&self, kind: FrameKind, job: u32, body: &str) -> Result<()> {
         let socket = locked(&self.requests);
         let answer = match wire::write(&*socket, kind, job, body.as_bytes()) {
             Ok(()) => self.answer(ANSWER_LIMIT),
             Err(_) => Err(self.failure("has died")),
         };
-        // A late answer would pass for the next request's, so give the guest up.
+        // A late answer would be taken for the answer to the next request, so stop using this
+        // guest.
         let error = answer.inspect_err(|_| {
             let mut inbox = locked(&self.inbox);
             inbox.is_given_up |= !inbox.closed;
@@ -92,7 +93,7 @@ impl Channel {
         let mut inbox = locked(&self.inbox);
         inbox.last_job += 1;
         let job = inbox.last_job;
-        inbox.jobs.insert(job, Job::default());
+        inbox.jobs.insert(job, JobState::default());
         job
     }
 
@@ -100,16 +101,17 @@ impl Channel {
         locked(&self.inbox).jobs.remove(&job);
     }
 
-    pub fn with_job<T>(&self, job: u32, look: impl FnOnce(&mut Job) -> T) -> T {
+    pub fn with_job<T>(&self, job: u32, look: impl FnOnce(&mut JobState) -> T) -> T {
         look(locked(&self.inbox).jobs.entry(job).or_default())
     }
 
-    /// Waits until `is_ready`, or the job's end, or `limit`. Fails if the guest dies first.
+    /// Waits until `is_ready` is true, the job ends, or `limit` passes. It fails if the guest dies
+    /// first.
     pub fn wait_for_job(
         &self,
         job: u32,
         limit: Duration,
-        is_ready: impl Fn(&Job) -> bool,
+        is_ready: impl Fn(&JobState) -> bool,
     ) -> Result<()> {
         let is_over =
             |inbox: &Inbox| inbox.jobs[&job].exit.is_some() || is_ready(&inbox.jobs[&job]);
@@ -130,7 +132,8 @@ impl Channel {
         String::from_utf8_lossy(&fs::read(&self.console).unwrap_or_default()).into_owned()
     }
 
-    /// A crash is a kernel panic, or QEMU ending by itself. A guest that only hangs has not crashed.
+    /// Describes the guest's crash, if its kernel panicked or QEMU ended by itself. A hang is not a
+    /// crash.
     pub fn crash(&self) -> Option<String> {
         let (node, console) = (self.node, self.console());
         if let Some(line) = console.lines().find(|line| line.contains("Kernel panic")) {
@@ -146,12 +149,12 @@ impl Channel {
 }
 
 impl Inbox {
-    fn accept(&mut self, frame: Frame) {
+    fn accept(&mut self, frame: AgentFrame) {
         match (frame.kind, self.jobs.get_mut(&frame.job)) {
-            (Kind::Answer, _) => self.answer = Some(frame.body),
-            (Kind::Stdout, Some(job)) => job.stdout.extend(frame.body),
-            (Kind::Stderr, Some(job)) => job.stderr.extend(frame.body),
-            (Kind::Exit, Some(job)) => job.exit = parse_exit(&frame.body),
+            (FrameKind::Answer, _) => self.answer = Some(frame.body),
+            (FrameKind::Stdout, Some(job)) => job.stdout.extend(frame.body),
+            (FrameKind::Stderr, Some(job)) => job.stderr.extend(frame.body),
+            (FrameKind::Exit, Some(job)) => job.exit = parse_exit(&frame.body),
             // Nobody is interested in this job any more.
             _ => {}
         }

@@ -10,9 +10,10 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::tool::write_program;
-use crate::{Options, network};
+use crate::{LabOptions, network};
 
-/// In every guest: a dat.conf with the entries `ofa-v2-cma` (eth0) and `ofa-v2-scm` (rxe0).
+/// The path, in every guest, of a dat.conf with the entries `ofa-v2-cma` (eth0) and `ofa-v2-scm`
+/// (rxe0).
 pub const DAT_CONF: &str = "/run/lab/dat.conf";
 
 /// Where the guests see [`Lab::shared_folder`](crate::Lab::shared_folder). Also `$SHARED` there.
@@ -34,16 +35,16 @@ const GUEST_FILES: &[(&str, &[u8])] = &[
     ("etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files\nservices: files\n"),
 ];
 
-/// The host's folders that a guest covers with writable ones of its own.
+/// The host's folders over which a guest mounts writable folders of its own.
 const COVERED: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
 
-pub(crate) struct Folder(TempDir);
+pub(crate) struct LabFolder(TempDir);
 
-impl Folder {
-    pub fn create() -> Result<Folder> {
+impl LabFolder {
+    pub fn create() -> Result<LabFolder> {
         let mut builder = tempfile::Builder::new();
         builder.prefix("rdmalens-lab-").permissions(Permissions::from_mode(0o700));
-        Ok(Folder(builder.tempdir().context("cannot create the lab's folder")?))
+        Ok(LabFolder(builder.tempdir().context("cannot create the lab's folder")?))
     }
 
     pub fn path(&self) -> &Path {
@@ -58,7 +59,7 @@ impl Folder {
         self.path().join("shared")
     }
 
-    pub fn fill(&self, options: &Options) -> Result<()> {
+    pub fn fill(&self, options: &LabOptions) -> Result<()> {
         let files = self.files();
         for folder in [files.clone(), files.join("bin"), files.join("etc"), self.shared()] {
             fs::create_dir(&folder)?;
@@ -78,7 +79,8 @@ impl Folder {
         options.path.iter().try_for_each(|program| self.add_program(program))
     }
 
-    /// A copy, so that a rebuild cannot change it under a guest and any user there can run it.
+    /// Copies a program into the lab. A rebuild then cannot change it while a guest runs it, and
+    /// any user in the guest can run it.
     pub fn add_program(&self, program: &Path) -> Result<()> {
         let problem = || format!("cannot put {} on the guests' PATH", program.display());
         let copy = self.files().join("bin").join(program.file_name().with_context(problem)?);
@@ -97,8 +99,9 @@ impl Folder {
     }
 }
 
-/// A line for each covered folder that holds the checkout or a build, for the guests to mount back.
-fn folders_to_uncover(options: &Options) -> BTreeSet<String> {
+/// Lists the folders that hold the checkout or a build and lie under one of [`COVERED`]. The guests
+/// mount these again.
+fn folders_to_uncover(options: &LabOptions) -> BTreeSet<String> {
     let own = [PathBuf::from(env!("CARGO_MANIFEST_DIR")), env::current_exe().unwrap_or_default()];
     let needed = own.iter().chain(&options.path).chain(&options.directory);
     needed

@@ -1,5 +1,6 @@
-//! What a guest boots from: Debian's kernel and BusyBox, unpacked into the user's cache, and an
-//! initramfs made of them. Each piece appears there by a rename, so none is ever seen half made.
+//! The image that a guest boots: Debian's kernel and BusyBox, unpacked in the user's cache, and an
+//! initramfs made from them. Each piece is renamed into place when complete, so no process sees a
+//! partial one.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -22,7 +23,7 @@ const MODULES: &[&str] = &[
     "9pnet_virtio",
     "9p",
     "overlay",
-    // rdma_rxe asks the crypto layer for this, which no dependency list shows.
+    // rdma_rxe requests this from the crypto layer at run time, so no dependency list names it.
     "crc32_generic",
     "rdma_rxe",
     "rdma_ucm",
@@ -36,7 +37,9 @@ const MODULES: &[&str] = &[
 /// The kernel series that Debian 12 offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kernel {
+    /// Linux 6.1, the stock kernel.
     V6_1,
+    /// Linux 6.12, the newer series.
     #[default]
     V6_12,
 }
@@ -89,7 +92,7 @@ impl Image {
         Ok(())
     }
 
-    /// The image of `kernel`, from what is already installed.
+    /// Finds the image of `kernel`, without installing anything.
     pub fn find(kernel: Kernel) -> Result<Image> {
         let root = root_of(kernel)?;
         let is_installed = root.exists() && packages::missing(packages::LAB)?.is_empty();
@@ -190,7 +193,7 @@ fn build_initramfs(root: &Path, initramfs: &Path) -> Result<()> {
     Ok(fs::rename(archive, initramfs)?)
 }
 
-/// The files of [`MODULES`], each after those it depends on.
+/// Returns the files of [`MODULES`], each after the modules that it depends on.
 fn module_files(root: &Path) -> Result<Vec<PathBuf>> {
     let mut modprobe = bounded("/sbin/modprobe");
     modprobe.args(["--config=/dev/null", "--show-depends", "--all", "--dirname"]).arg(root);

@@ -9,27 +9,28 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::channel::Channel;
-use crate::folder::Folder;
+use crate::cleanup::CleanupProcess;
+use crate::folder::LabFolder;
 use crate::image::Image;
-use crate::janitor::Janitor;
 use crate::network::{self, Switch};
 use crate::qemu::Qemu;
-use crate::wire::{EVERY_JOB, Kind};
-use crate::{Kernel, Node, Options, lock, say};
+use crate::wire::{EVERY_JOB, FrameKind};
+use crate::{Kernel, LabOptions, Node, lock, say};
 
+/// The largest number of guests that one lab can have.
 pub const MAX_HOSTS: usize = 8;
 
 const BOOT_LIMIT: Duration = Duration::from_secs(240);
 const RESET_LIMIT: Duration = Duration::from_secs(60);
 
-/// The guests end when this is dropped, or when the process ends.
+/// A set of running guests. They end when this is dropped, or when the process ends.
 pub struct Lab {
     nodes: Vec<Node>,
-    // Dropped in this order.
+    // The order of these fields matters, because they are dropped in it.
     _guests: Vec<Qemu>,
     _switches: Vec<Switch>,
-    _janitor: Janitor,
-    folder: Folder,
+    _cleanup: CleanupProcess,
+    folder: LabFolder,
     _lock: Arc<File>,
 }
 
@@ -41,7 +42,7 @@ impl Lab {
 
     /// Waits for any other process's lab to end, then boots the guests and waits for them.
     /// If a guest crashes while it boots, all are booted once more.
-    pub fn boot(options: Options) -> Result<Lab> {
+    pub fn boot(options: LabOptions) -> Result<Lab> {
         let lab = Lab::start(&options)?;
         let Err(error) = lab.wait_until_booted() else { return Ok(lab) };
         say(&format!("{}. Booting again.", lab.crash().ok_or(error)?));
@@ -50,13 +51,13 @@ impl Lab {
         lab.wait_until_booted().map(|()| lab)
     }
 
-    fn start(options: &Options) -> Result<Lab> {
+    fn start(options: &LabOptions) -> Result<Lab> {
         let hosts = options.hosts;
         ensure!((1..=MAX_HOSTS).contains(&hosts), "a lab has 1 to {MAX_HOSTS} hosts, not {hosts}");
         let image = Image::find(options.kernel)?;
         let lock = lock::acquire()?;
-        let folder = Folder::create()?;
-        let janitor = Janitor::start(folder.path(), &lock)?;
+        let folder = LabFolder::create()?;
+        let cleanup = CleanupProcess::start(folder.path(), &lock)?;
         folder.fill(options)?;
         let switches = network::start_switches(folder.path(), hosts)?;
 
@@ -64,14 +65,14 @@ impl Lab {
         for node in 1..=hosts {
             let (ours, theirs) = UnixStream::pair()?;
             let console = folder.path().join(format!("console.node{node}"));
-            guests.push(Qemu::start(node, options, &image, &folder, &janitor, theirs, &console)?);
+            guests.push(Qemu::start(node, options, &image, &folder, &cleanup, theirs, &console)?);
             nodes.push(Node { channel: Channel::open(node, ours, console)? });
         }
         Ok(Lab {
             nodes,
             _guests: guests,
             _switches: switches,
-            _janitor: janitor,
+            _cleanup: cleanup,
             folder,
             _lock: lock,
         })
@@ -90,7 +91,7 @@ impl Lab {
         self.nodes.iter().find_map(|node| node.channel.crash())
     }
 
-    /// Guest `number`, counted from 1.
+    /// Returns guest `number`, counted from 1.
     #[track_caller]
     pub fn node(&self, number: usize) -> &Node {
         let hosts = self.nodes.len();
@@ -98,6 +99,7 @@ impl Lab {
         &self.nodes[number - 1]
     }
 
+    /// Returns all the guests, node 1 first.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }
@@ -115,7 +117,7 @@ impl Lab {
     /// Kills every command, empties the writable folders, and restores /etc and the network.
     pub fn reset(&self) -> Result<()> {
         for node in &self.nodes {
-            node.channel.request(Kind::Kill, EVERY_JOB, "")?;
+            node.channel.request(FrameKind::Kill, EVERY_JOB, "")?;
         }
         let resets: Vec<_> = self.nodes.iter().map(|n| n.try_spawn("/run/lab/reset")).collect();
         for reset in resets {

@@ -4,10 +4,12 @@
 //! A [`Lab`] is a set of guests, each a [`Node`] that runs commands. Tests get one from
 //! [`on_shared_guests`]; tasks and benchmarks call [`Lab::prepare`] and [`Lab::boot`].
 
+#![warn(missing_docs)]
+
 mod channel;
+mod cleanup;
 mod folder;
 mod image;
-mod janitor;
 mod lab;
 mod lock;
 mod network;
@@ -26,14 +28,14 @@ pub use folder::{DAT_CONF, KEY, SHARED_FOLDER};
 pub use image::Kernel;
 pub use lab::{Lab, MAX_HOSTS};
 pub use node::{Node, held_by_programs, until_all_is_freed};
-pub use options::Options;
-pub use output::Output;
-pub use process::{DEFAULT_LIMIT, Process, Progress};
+pub use options::LabOptions;
+pub use output::GuestOutput;
+pub use process::{DEFAULT_LIMIT, NewOutput, Process};
 pub use skip::{SKIP_LOG_VARIABLE, in_ci, skip};
 pub use testing::{available, on_own_guests, on_shared_guests};
 pub use tool::{bounded, quote, text_of};
 
-/// Tells the user something at once. The test harness would hold back an `eprintln!`.
+/// Prints a message at once. The test harness would capture an `eprintln!` and show it only later.
 fn say(message: &str) {
     use std::io::Write;
     let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());

@@ -10,11 +10,12 @@ use anyhow::{Context, Result, bail};
 
 use crate::{locked, say};
 
-/// Not under TMPDIR, which differs between users.
+/// The path ignores TMPDIR, because all users of the machine must lock the same file.
 const PATH: &str = "/tmp/rdmalens-lab.lock";
 const WAIT_LIMIT: Duration = Duration::from_secs(3600);
 
-/// Labs of one process share the lock; otherwise a second would wait for good on the first.
+/// Takes the lock. The labs of one process share it, or a second lab would wait for ever for the
+/// first.
 pub(crate) fn acquire() -> Result<Arc<File>> {
     static HELD: Mutex<Weak<File>> = Mutex::new(Weak::new());
     let mut held = locked(&HELD);
@@ -27,7 +28,7 @@ pub(crate) fn acquire() -> Result<Arc<File>> {
 }
 
 fn wait_for_lock() -> Result<File> {
-    // Reading is enough for a lock, so the file may be another user's.
+    // A file can be locked when it is open only for reading, so it may belong to another user.
     if let Ok(new) = File::create_new(PATH) {
         new.set_permissions(Permissions::from_mode(0o644))?;
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::net::{SendFlags, SocketAddrUnix, sendto};
 
-/// eth0 and eth1.
+/// The numbers of the two links, eth0 and eth1.
 const LINKS: [u8; 2] = [0, 1];
 
 // guest/setup.sh assigns these addresses.
@@ -45,7 +45,8 @@ fn switch_socket(link: u8, node: usize) -> String {
     format!("eth{link}.port{node}")
 }
 
-/// Two guests send straight to each other, which keeps the host out of a benchmark's path.
+/// Returns whether the guests need no switch. Two guests send straight to each other, which keeps
+/// this process out of a benchmark's path.
 fn is_direct(hosts: usize) -> bool {
     hosts == 2
 }
@@ -92,7 +93,7 @@ impl Switch {
 impl Drop for Switch {
     fn drop(&mut self) {
         for port in self.0.iter() {
-            // Ends the port's thread.
+            // The shutdown ends the port's thread.
             let _ = port.socket.shutdown(Shutdown::Both);
         }
     }
@@ -124,8 +125,8 @@ impl Port {
         Ok(Port { socket, guest, mac: mac_address(link, node), stalled: AtomicBool::new(false) })
     }
 
-    /// Waits for a slow guest, so that the switch adds no loss. One that has stopped reading loses
-    /// its frames instead of holding up the others.
+    /// Sends a frame, and waits if the guest is slow, so that the switch adds no loss. If the guest
+    /// has stopped reading, its frames are dropped so that the other guests are not held up.
     fn send(&self, frame: &[u8]) {
         let wait =
             if self.stalled.load(Relaxed) { SendFlags::DONTWAIT } else { SendFlags::empty() };

@@ -8,9 +8,9 @@ use anyhow::Result;
 
 use crate::channel::Channel;
 use crate::process::{DEFAULT_LIMIT, or_panic};
-use crate::{Output, Process, network};
+use crate::{GuestOutput, Process, network};
 
-/// Commands run in bash, as root, with nothing on standard input.
+/// One guest. Its commands run in bash, as root, with nothing on standard input.
 pub struct Node {
     pub(crate) channel: Arc<Channel>,
 }
@@ -18,37 +18,42 @@ pub struct Node {
 impl Node {
     /// Runs a command to its end, whatever its status. Panics at the default limit.
     #[track_caller]
-    pub fn run(&self, command: &str) -> Output {
+    pub fn run(&self, command: &str) -> GuestOutput {
         self.run_within(command, DEFAULT_LIMIT)
     }
 
+    /// Runs a command to its end, and panics if that takes longer than `limit`.
     #[track_caller]
-    pub fn run_within(&self, command: &str, limit: Duration) -> Output {
+    pub fn run_within(&self, command: &str, limit: Duration) -> GuestOutput {
         or_panic(self.try_run(command, limit))
     }
 
-    pub fn try_run(&self, command: &str, limit: Duration) -> Result<Output> {
+    /// Is like [`Node::run_within`], but returns an error instead of panicking.
+    pub fn try_run(&self, command: &str, limit: Duration) -> Result<GuestOutput> {
         let process = self.try_spawn(command)?;
         let output = process.try_wait(limit)?;
         process.detach();
         Ok(output)
     }
 
+    /// Starts a command and returns at once. Panics if the guest cannot start it.
     #[track_caller]
     pub fn spawn(&self, command: &str) -> Process {
         or_panic(self.try_spawn(command))
     }
 
+    /// Is like [`Node::spawn`], but returns an error instead of panicking.
     pub fn try_spawn(&self, command: &str) -> Result<Process> {
         Process::start(&self.channel, command)
     }
 
-    /// Repeats a command until it succeeds: for a server that does not say when it is ready.
+    /// Repeats a command until it succeeds. Use it for a server that does not say when it is ready.
     #[track_caller]
     pub fn wait_until(&self, command: &str) {
         self.run(&format!("until {command}\ndo sleep 0.1; done")).success();
     }
 
+    /// Waits until some process in this guest listens on `port`.
     #[track_caller]
     pub fn wait_for_tcp_listener(&self, port: u16) {
         self.wait_until(&format!("[[ $(ss -Hltn sport = {port}) ]]"));
@@ -60,7 +65,7 @@ impl Node {
         self.wait_until("[[ $(rdma resource show cm_id) == *LISTEN* ]]");
     }
 
-    /// Counted from 1.
+    /// Returns the guest's number, counted from 1.
     pub fn number(&self) -> usize {
         self.channel.node
     }
@@ -70,17 +75,17 @@ impl Node {
         format!("node{}", self.number())
     }
 
-    /// On eth0, under rxe0; GID 1.
+    /// Returns the IPv4 address of eth0, the interface of rxe0. It is GID 1.
     pub fn rdma_address(&self) -> Ipv4Addr {
         network::rdma_address(self.number())
     }
 
-    /// On eth0, under rxe0; GID 2.
+    /// Returns the IPv6 address of eth0, the interface of rxe0. It is GID 2.
     pub fn rdma_address_v6(&self) -> Ipv6Addr {
         network::rdma_address_v6(self.number())
     }
 
-    /// On eth1, which has no RDMA device.
+    /// Returns the address of eth1, which has no RDMA device.
     pub fn management_address(&self) -> Ipv4Addr {
         network::management_address(self.number())
     }
@@ -91,8 +96,9 @@ impl Node {
     }
 }
 
-/// A command that lists the RDMA objects of one kind (`qp`, `cq`, `mr`, `cm_id`) that programs hold.
-/// It goes by leaving out the kernel's, since an object loses its owner's name with its thread.
+/// Returns a command that lists the RDMA objects of one kind (`qp`, `cq`, `mr`, `cm_id`) that
+/// programs hold. It filters out the kernel's objects and does not match on the owner's name,
+/// because that name disappears when the owning thread ends.
 pub fn held_by_programs(kind: &str) -> String {
     format!("rdma resource show {kind} | grep -v 'comm \\['")
 }

@@ -3,25 +3,29 @@
 use std::fmt;
 use std::time::Duration;
 
+/// What a command in a guest has printed, and its status.
 #[derive(Clone, Debug)]
-pub struct Output {
+pub struct GuestOutput {
     /// The node and the command, for messages.
     pub label: String,
-    /// As in a shell: 128 plus the number of the signal, if one ended the command.
+    /// The exit status. As in a shell, it is 128 plus the signal's number if a signal ended the
+    /// command.
     pub status: i32,
+    /// Standard output, with invalid UTF-8 replaced.
     pub stdout: String,
+    /// Standard error, with invalid UTF-8 replaced.
     pub stderr: String,
-    /// By the guest's clock, from starting the shell to its end.
+    /// The time from the start of the shell to its end, by the guest's clock.
     pub elapsed: Duration,
 }
 
-impl Output {
+impl GuestOutput {
     /// The `status` of a command that has not ended.
     pub const RUNNING: i32 = -1;
 
     /// Asserts that the status is 0.
     #[track_caller]
-    pub fn success(self) -> Output {
+    pub fn success(self) -> GuestOutput {
         assert!(self.status == 0, "a command failed\n{self}");
         self
     }
@@ -41,11 +45,11 @@ impl Output {
     }
 }
 
-impl fmt::Display for Output {
+impl fmt::Display for GuestOutput {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{}", self.label)?;
         match self.status {
-            Output::RUNNING => write!(f, "still running after {:.1?}", self.elapsed)?,
+            GuestOutput::RUNNING => write!(f, "still running after {:.1?}", self.elapsed)?,
             status => write!(f, "status {status} after {:.1?}", self.elapsed)?,
         }
         for (name, text) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use crate::say;
 use crate::tool::{bounded, output_of, text_of};
 
-/// What boots the guests, and the RDMA libraries and stock tools that run in them.
+/// The packages that boot the guests, and the RDMA libraries and stock tools that run in them.
 pub const LAB: &[&str] = &[
     "qemu-system-x86",
     "kmod",
@@ -24,30 +24,31 @@ pub const LAB: &[&str] = &[
     "iputils-ping",
 ];
 
-/// What compiles C against the RDMA headers.
+/// The packages needed to compile C against the RDMA headers.
 pub const HEADERS: &[&str] =
     &["gcc", "libc6-dev", "libibverbs-dev", "librdmacm-dev", "libdapl-dev"];
 
-/// What makes up the GPU nodes, and the real provider that runs on them.
+/// The packages that build the synthetic GPU nodes, and the real provider that runs on them.
 pub const GPU_NODES: &[&str] = &["python3", "iproute2", "ibverbs-providers", "ibverbs-utils"];
 
-/// What opens the HTML pages, and what `--ssh` is tested against.
+/// The browser that opens the HTML pages, and the servers and shells that `--ssh` is tested
+/// against.
 pub const BROWSER_AND_SSH: &[&str] =
     &["chromium", "chromium-driver", "openssh-server", "openssh-client", "zsh", "tcsh"];
 
-/// What starts `rdmalens cluster`.
+/// The job launchers that `rdmalens cluster` is tested under.
 pub const LAUNCHERS: &[&str] = &["openmpi-bin", "slurmctld", "slurmd", "slurm-client"];
 
-/// What `cargo xtask dist` needs, and what reads its man pages.
+/// The packages that `cargo xtask dist` needs, and the reader for its man pages.
 pub const PACKAGING: &[&str] = &["python3-venv", "man-db"];
 
-/// What links rdmalens.exe.
+/// The linker for rdmalens.exe.
 pub const MINGW: &[&str] = &["gcc-mingw-w64-x86-64-win32"];
 
-/// What runs it.
+/// The packages that run rdmalens.exe on Linux.
 pub const WINE: &[&str] = &["wine", "wine64"];
 
-/// Those of `wanted` that are not installed.
+/// Returns the packages of `wanted` that are not installed.
 pub fn missing<'a>(wanted: &[&'a str]) -> Result<Vec<&'a str>> {
     let format = "--showformat=${db:Status-Status} ${Package}\n";
     let listing = text_of(bounded("dpkg-query").args(["--show", format]))
@@ -72,8 +73,8 @@ pub fn install(wanted: &[&str]) -> Result<()> {
             say(&format!("Warning: {error:#}"));
         }
         apt_get.args(["install", "-y", "--no-install-recommends"]);
-        // A package can be in the way: qemu-utils from backports conflicts with Debian 12's QEMU.
-        // A CI machine is disposable; on anyone else's, removing it is for them to decide.
+        // An installed package can conflict, as qemu-utils from backports does with Debian 12's
+        // QEMU. Only on a CI machine, which is disposable, may apt remove it.
         output_of(apt_get.args((!crate::in_ci()).then_some("--no-remove")).args(missing))
     };
     let failed = || format!("cannot install packages; try `apt-get install {names}` yourself");

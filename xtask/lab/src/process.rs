@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::Output;
-use crate::channel::{Channel, Job};
-use crate::wire::Kind;
+use crate::GuestOutput;
+use crate::channel::{Channel, JobState};
+use crate::wire::FrameKind;
 
 /// How long a wait lasts unless it is given a limit.
 pub const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
@@ -26,10 +26,12 @@ pub struct Process {
 }
 
 /// What a command has done since the last [`Process::take_progress`].
-pub struct Progress {
+pub struct NewOutput {
+    /// The new bytes of standard output.
     pub stdout: Vec<u8>,
+    /// The new bytes of standard error.
     pub stderr: Vec<u8>,
-    /// Set once the command has ended.
+    /// The exit status, or `None` while the command runs.
     pub status: Option<i32>,
 }
 
@@ -42,12 +44,12 @@ impl Process {
             started: Instant::now(),
             kill_on_drop: true,
         };
-        let started = channel.request(Kind::Start, process.job, command);
+        let started = channel.request(FrameKind::Start, process.job, command);
         started.with_context(|| format!("cannot start {}", process.label))?;
         Ok(process)
     }
 
-    /// Lets what the command put in the background live on.
+    /// Gives up the handle without killing the command's background processes.
     pub(crate) fn detach(mut self) {
         self.kill_on_drop = false;
     }
@@ -59,6 +61,7 @@ impl Process {
         self
     }
 
+    /// Is like [`Process::wait_for`], but takes a limit and returns an error instead of panicking.
     pub fn try_wait_for(&self, text: &str, limit: Duration) -> Result<()> {
         let holds = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(text);
         let output = self.watch(limit, |job| holds(&job.stdout) || holds(&job.stderr))?;
@@ -68,18 +71,20 @@ impl Process {
 
     /// Waits for the command's end. Panics at the default limit.
     #[track_caller]
-    pub fn wait(&self) -> Output {
+    pub fn wait(&self) -> GuestOutput {
         self.wait_within(DEFAULT_LIMIT)
     }
 
+    /// Waits for the command's end, and panics if that takes longer than `limit`.
     #[track_caller]
-    pub fn wait_within(&self, limit: Duration) -> Output {
+    pub fn wait_within(&self, limit: Duration) -> GuestOutput {
         or_panic(self.try_wait(limit))
     }
 
-    pub fn try_wait(&self, limit: Duration) -> Result<Output> {
+    /// Is like [`Process::wait_within`], but returns an error instead of panicking.
+    pub fn try_wait(&self, limit: Duration) -> Result<GuestOutput> {
         let output = self.watch(limit, |_| false)?;
-        ensure!(output.status != Output::RUNNING, "a command took over {limit:?}\n{output}");
+        ensure!(output.status != GuestOutput::RUNNING, "a command took over {limit:?}\n{output}");
         Ok(output)
     }
 
@@ -89,20 +94,25 @@ impl Process {
         or_panic(self.try_signal(name));
     }
 
+    /// Is like [`Process::signal`], but returns an error instead of panicking.
     pub fn try_signal(&self, name: &str) -> Result<()> {
-        let sent = self.channel.request(Kind::Signal, self.job, name);
+        let sent = self.channel.request(FrameKind::Signal, self.job, name);
         sent.with_context(|| format!("cannot send {name} to {}", self.label))
     }
 
+    /// Returns false once the command has ended or its guest has died.
     pub fn is_running(&self) -> bool {
-        self.watch(Duration::ZERO, |_| false).is_ok_and(|output| output.status == Output::RUNNING)
+        self.watch(Duration::ZERO, |_| false)
+            .is_ok_and(|output| output.status == GuestOutput::RUNNING)
     }
 
-    /// Its status is [`Output::RUNNING`] until the command ends.
-    pub fn output_so_far(&self) -> Output {
+    /// Returns the output without waiting. Its status is [`GuestOutput::RUNNING`] until the command
+    /// ends.
+    pub fn output_so_far(&self) -> GuestOutput {
         self.channel.with_job(self.job, |job| {
-            let (status, elapsed) = job.exit.unwrap_or((Output::RUNNING, self.started.elapsed()));
-            Output {
+            let (status, elapsed) =
+                job.exit.unwrap_or((GuestOutput::RUNNING, self.started.elapsed()));
+            GuestOutput {
                 label: self.label.clone(),
                 status,
                 stdout: String::from_utf8_lossy(&job.stdout).into_owned(),
@@ -112,18 +122,19 @@ impl Process {
         })
     }
 
-    /// For streaming: waits up to `limit` for output or the end, and takes the output away.
-    pub fn take_progress(&self, limit: Duration) -> Result<Progress> {
-        let has_output = |job: &Job| !job.stdout.is_empty() || !job.stderr.is_empty();
+    /// Waits up to `limit` for output or the command's end, and removes that output from the
+    /// buffer.
+    pub fn take_progress(&self, limit: Duration) -> Result<NewOutput> {
+        let has_output = |job: &JobState| !job.stdout.is_empty() || !job.stderr.is_empty();
         self.channel.wait_for_job(self.job, limit, has_output)?;
-        Ok(self.channel.with_job(self.job, |job| Progress {
+        Ok(self.channel.with_job(self.job, |job| NewOutput {
             stdout: mem::take(&mut job.stdout),
             stderr: mem::take(&mut job.stderr),
             status: job.exit.map(|(status, _)| status),
         }))
     }
 
-    fn watch(&self, limit: Duration, is_ready: impl Fn(&Job) -> bool) -> Result<Output> {
+    fn watch(&self, limit: Duration, is_ready: impl Fn(&JobState) -> bool) -> Result<GuestOutput> {
         match self.channel.wait_for_job(self.job, limit, is_ready) {
             Ok(()) => Ok(self.output_so_far()),
             Err(death) => Err(anyhow!("{death}\n{}", self.output_so_far())),
@@ -134,14 +145,14 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if self.kill_on_drop {
-            // Whatever survives this fails the next reset, which replaces the guests.
-            let _ = self.channel.request(Kind::Kill, self.job, "");
+            // If a process survives this, the next reset fails and the guests are replaced.
+            let _ = self.channel.request(FrameKind::Kill, self.job, "");
         }
         self.channel.forget(self.job);
     }
 }
 
-/// Like `unwrap`, with the message as written and the test's own line as the place.
+/// Is like `unwrap`, but prints the error's message plainly, at the line of the calling test.
 #[track_caller]
 pub(crate) fn or_panic<T>(outcome: Result<T>) -> T {
     match outcome {

@@ -8,13 +8,13 @@ use std::process::{Child, Command};
 
 use anyhow::{Context, Result};
 
-use crate::folder::Folder;
+use crate::cleanup::CleanupProcess;
+use crate::folder::LabFolder;
 use crate::image::Image;
-use crate::janitor::Janitor;
-use crate::{Options, network, wire};
+use crate::{LabOptions, network, wire};
 
-/// Without cmpxchg16b. QEMU 7.2 can compute that instruction's flags from stale state, and the
-/// kernel's slab allocator uses it all the time. Guests have crashed there with invalid flags.
+/// The CPU model, with cmpxchg16b turned off. QEMU 7.2 can compute that instruction's flags from
+/// stale state. The kernel's slab allocator uses it constantly, and can crash as a result.
 const CPU: &str = "max,-cx16";
 
 pub(crate) struct Qemu(Child);
@@ -23,17 +23,18 @@ impl Qemu {
     /// Starts guest `node`, with its agent on `agent` and all its messages going to `console`.
     pub fn start(
         node: usize,
-        options: &Options,
+        options: &LabOptions,
         image: &Image,
-        folder: &Folder,
-        janitor: &Janitor,
+        folder: &LabFolder,
+        cleanup: &CleanupProcess,
         agent: UnixStream,
         console: &Path,
     ) -> Result<Qemu> {
         let hosts = options.hosts;
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-        // Not KVM: inside a virtual machine /dev/kvm can exist and still hang its guests.
+        // KVM is not used, because inside a virtual machine /dev/kvm can exist and still hang its
+        // guests.
         qemu.args(["-accel", "tcg,thread=multi", "-cpu", CPU]);
         qemu.args(["-smp", if hosts == 1 { "2" } else { "1" }]);
         qemu.args(["-m", &options.memory_mib.to_string()]);
@@ -58,7 +59,7 @@ impl Qemu {
         qemu.args(["-chardev", &format!("file,id=console,append=on,path={}", escape(console))]);
         qemu.args(["-serial", "chardev:console"]);
 
-        janitor.adopt(&mut qemu);
+        cleanup.adopt(&mut qemu);
         Ok(Qemu(qemu.spawn().context("cannot start qemu-system-x86_64")?))
     }
 }

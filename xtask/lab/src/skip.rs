@@ -9,6 +9,7 @@ use crate::say;
 /// Names a file that gains a line for each skip, so that `cargo xtask test` can list them.
 pub const SKIP_LOG_VARIABLE: &str = "RDMALENS_SKIP_LOG";
 
+/// Returns whether `CI=true` is set, in which case no test may be skipped for a missing package.
 pub fn in_ci() -> bool {
     env::var_os("CI").is_some_and(|value| value == "true")
 }

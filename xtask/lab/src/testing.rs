@@ -8,7 +8,7 @@ use std::{env, thread};
 
 use crate::image::{Image, Kernel};
 use crate::lab::Lab;
-use crate::options::Options;
+use crate::options::LabOptions;
 use crate::process::or_panic;
 use crate::skip::{self, in_ci};
 use crate::{lock, locked, say};
@@ -25,17 +25,18 @@ pub fn on_shared_guests(programs: &[&Path], test: impl Fn(&Lab)) {
     let Some(kernel) = available() else { return };
     MACHINE.get_or_init(|| or_panic(lock::acquire()));
     let path = programs.iter().map(|program| program.to_path_buf()).collect();
-    run(&mut locked(&GUESTS), &Options { kernel, path, ..Options::default() }, test);
+    run(&mut locked(&GUESTS), &LabOptions { kernel, path, ..LabOptions::default() }, test);
 }
 
 /// Runs `test` on guests that are booted for it alone.
-pub fn on_own_guests(options: Options, test: impl Fn(&Lab)) {
+pub fn on_own_guests(options: LabOptions, test: impl Fn(&Lab)) {
     let Some(kernel) = available() else { return };
-    run(&mut None, &Options { kernel, ..options }, test);
+    run(&mut None, &LabOptions { kernel, ..options }, test);
 }
 
-/// A failure with no crash is the test's own. After a crash the test gets one more try.
-fn run(guests: &mut Option<Lab>, options: &Options, test: impl Fn(&Lab)) {
+/// Runs `test`, and runs it once more if it failed and a guest had crashed. Any other failure is
+/// final.
+fn run(guests: &mut Option<Lab>, options: &LabOptions, test: impl Fn(&Lab)) {
     for is_last_try in [false, true] {
         let lab = guests.take().unwrap_or_else(|| or_panic(Lab::boot(options.clone())));
         or_panic(options.path.iter().try_for_each(|program| lab.add_program(program)));

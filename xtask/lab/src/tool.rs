@@ -16,7 +16,7 @@ pub fn bounded(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Returns the command's standard output, or an error with the end of its complaints.
+/// Returns the command's standard output, or an error with the last lines of its standard error.
 pub(crate) fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
     if !output.status.success() {
@@ -26,6 +26,7 @@ pub(crate) fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
+/// Runs `command` and returns its standard output. A failing status is an error.
 pub fn text_of(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output_of(command)?).into_owned())
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use lab::{Lab, Node, Options};
+use lab::{Lab, LabOptions, Node};
 use rdmalens_lab as lab;
 
 fn rping(server: &Node, client: &Node, address: impl std::fmt::Display) {
@@ -152,7 +152,8 @@ fn a_turn_leaves_nothing_behind() {
     });
 }
 
-/// How often a test runs whose first `crashes` tries crash a guest, and whether it passes.
+/// Runs a test whose first `crashes` tries crash a guest. Returns the number of tries, and whether
+/// it passed.
 fn tries_and_success(crashes: u32, fails_by_itself: bool) -> (u32, bool) {
     let tries = AtomicU32::new(0);
     let outcome = std::panic::catch_unwind(|| {
@@ -178,7 +179,7 @@ fn a_test_runs_again_once_after_a_crash_and_never_after_its_own_failure() {
 fn three_hosts_reach_each_other_and_leave_no_files() {
     // Taking a turn on the shared guests keeps the other tests off the CPUs.
     lab::on_shared_guests(&[], |_turn| {
-        let lab = Lab::boot(Options { hosts: 3, ..Options::default() }).unwrap();
+        let lab = Lab::boot(LabOptions { hosts: 3, ..LabOptions::default() }).unwrap();
         for (server, client) in [(1, 2), (2, 3), (3, 1)] {
             rping(lab.node(server), lab.node(client), lab.node(server).rdma_address());
             lab.node(client)

@@ -1,5 +1,5 @@
 //! Measures the cost of the real coordinator with 1,024 simulated nodes. They speak the control
-//! protocol, and answer at once with made-up figures.
+//! protocol, and answer at once with synthetic figures.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -119,8 +119,8 @@ fn simulate_node(mut stream: TcpStream, name: String) -> Result<()> {
     Ok(())
 }
 
-/// Made-up figures: 100 Gb/s and 3 us, less up to 5%. The slow node sends at a quarter of that
-/// rate.
+/// Returns synthetic figures: 100 Gb/s and 3 us, less up to 5%. The slow node sends at a quarter of
+/// that rate.
 fn outcome(name: &str, task: &PairTask, random: &mut fastrand::Rng) -> TaskOutcome {
     let mut about = |figure: f64| (figure * (0.95 + 0.05 * random.f64())).round();
     let rate = |sender: &str| if sender == SLOW_NODE { 25e9 } else { 100e9 };

@@ -1,4 +1,4 @@
-/* Prints how many turns of a loop fit in the seconds given. */
+/* Prints how many iterations of a loop complete in the given number of seconds. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>

@@ -3,20 +3,20 @@
 use anyhow::{Context, Result, ensure};
 use lab::{DAT_CONF, DEFAULT_LIMIT, Lab};
 
-use super::score::{Scoreboard, Target};
+use super::ratios::{RatioTable, Target};
 use super::{alternate, client, numbers_after, serve};
 
 const COUNT: u32 = 1000;
 
 struct Run {
-    /// NaN where the tool does not measure it.
+    /// This is NaN for a tool that does not measure it.
     per_second: f64,
     full_per_second: f64,
     seconds: f64,
     count: u32,
 }
 
-pub fn beside_peers(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()> {
+pub fn beside_peers(lab: &Lab, rounds: u32, table: &mut RatioTable) -> Result<()> {
     let [ours, drop_in, dtestcm, cmtime] = alternate(
         rounds,
         [
@@ -27,17 +27,17 @@ pub fn beside_peers(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()
         ],
     )?;
     let (rate, seconds) = (|run: &Run| run.per_second, |run: &Run| run.seconds);
-    board.add("Handshakes/s, beside dtestcm", [&ours, &dtestcm], rate, Target::AtLeast(1.3));
+    table.add("Handshakes/s, beside dtestcm", [&ours, &dtestcm], rate, Target::AtLeast(1.3));
     let title = "Connections/s with making queue pairs, beside cmtime";
-    board.add(title, [&ours, &cmtime], |run| run.full_per_second, Target::AtLeast(1.0));
-    board.add(
+    table.add(title, [&ours, &cmtime], |run| run.full_per_second, Target::AtLeast(1.0));
+    table.add(
         "Client's whole run (s), beside dtestcm",
         [&ours, &dtestcm],
         seconds,
         Target::AtMost(0.4),
     );
-    board.add("`rdmalens dtestcm`: handshakes/s", [&drop_in, &dtestcm], rate, Target::None);
-    board.add(
+    table.add("`rdmalens dtestcm`: handshakes/s", [&drop_in, &dtestcm], rate, Target::None);
+    table.add(
         "`rdmalens dtestcm`: client's whole run (s)",
         [&drop_in, &dtestcm],
         seconds,
@@ -46,17 +46,17 @@ pub fn beside_peers(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()
     Ok(())
 }
 
-pub fn at_scale(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()> {
+pub fn at_scale(lab: &Lab, rounds: u32, table: &mut RatioTable) -> Result<()> {
     let [many, few] = alternate(rounds, [&|| ours(lab, 10 * COUNT), &|| ours(lab, COUNT)])?;
     let each = |run: &Run| run.seconds * 1e3 / f64::from(run.count);
-    board.add(
+    table.add(
         "Whole run a connection (ms), 10,000 beside 1,000",
         [&many, &few],
         each,
         Target::AtMost(1.5),
     );
     let rate = |run: &Run| run.full_per_second;
-    board.add(
+    table.add(
         "Connections/s with making queue pairs, 10,000 beside 1,000",
         [&many, &few],
         rate,
@@ -68,7 +68,7 @@ pub fn at_scale(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()> {
 fn ours(lab: &Lab, count: u32) -> Result<Run> {
     let server = serve(lab, "--once")?;
     let host = lab.node(2).rdma_address();
-    // The low limit shows that a connection costs no descriptor.
+    // The run has a low limit on open files, to show that a connection needs no file descriptor.
     let command = format!(
         "prlimit --nofile=64 rdmalens connect {host} --count {count} --burst 100 --wait --json"
     );
@@ -87,7 +87,8 @@ fn ours(lab: &Lab, count: u32) -> Result<Run> {
 }
 
 fn dtestcm(lab: &Lab, program: &str) -> Result<Run> {
-    // The default port lies among those that the other tools' connections have just had.
+    // The default port is in the range that the other tools' connections have just used, so choose
+    // another.
     let common =
         format!("env DAT_OVERRIDE={DAT_CONF} {program} -P ofa-v2-cma -w -c {COUNT} -b 100 -p 7500");
     let server = lab.node(2).try_spawn(&format!("{common} -s"))?;

@@ -9,11 +9,11 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use super::alternate;
-use super::score::{Scoreboard, Target};
+use super::ratios::{RatioTable, Target};
 
 const LOG_BYTES: usize = 1_000_000_000;
 
-/// A large NCCL job: mostly set-up and progress, and a failure in every 100,000 lines.
+/// Returns one line of a synthetic log of a large NCCL job. One line in 100,000 is a failure.
 fn job_line(number: usize) -> String {
     let (host, rank) = (number % 512, number % 8);
     let start = format!("gpu{host}:{}:{} [{rank}] NCCL", 4000 + rank, 5000 + rank);
@@ -61,7 +61,7 @@ fn write_log(path: &Path, line: fn(usize) -> String) -> Result<()> {
     Ok(file.flush()?)
 }
 
-/// Seconds, and the most memory held in MB.
+/// Runs `program` on `log`, and returns the time in seconds and the peak memory in MB.
 fn timed(program: &Path, arguments: &[&str], log: &Path) -> Result<(f64, f64)> {
     let start = Instant::now();
     let output = Command::new("/usr/bin/time")
@@ -77,7 +77,7 @@ fn timed(program: &Path, arguments: &[&str], log: &Path) -> Result<(f64, f64)> {
     Ok((start.elapsed().as_secs_f64(), kibibytes * 1024.0 / 1e6))
 }
 
-pub fn run_suite(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result<()> {
+pub fn run_suite(rdmalens: &Path, rounds: u32, table: &mut RatioTable) -> Result<()> {
     lab::packages::install(&["time"])?;
     let folder = tempfile::tempdir()?;
     let log = &folder.path().join("job.log");
@@ -86,7 +86,7 @@ pub fn run_suite(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result
 
     write_log(log, job_line)?;
     let [explained, searched] = alternate(rounds, [&ours, &grep])?;
-    board.add(
+    table.add(
         "Seconds for a job's log of 1 GB, beside grep",
         [&explained, &searched],
         |run| run.0,

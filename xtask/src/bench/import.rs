@@ -16,8 +16,8 @@ Stack, TimeStamp, ThreadID, No., Address, Image!Function
 EndHeader
 ";
 
-/// Every sample has 24 frames of 20,000 functions, so nearly no two stacks are alike. A quarter end
-/// in the provider.
+/// Writes the trace. Each sample has 24 frames chosen from 20,000 functions, so nearly all stacks
+/// differ. A quarter of the stacks end in the provider.
 fn write_trace(path: &Path) -> Result<()> {
     let (mut file, mut written) = (BufWriter::new(File::create(path)?), 0);
     let mut random = fastrand::Rng::with_seed(1);

@@ -1,4 +1,5 @@
-//! rdmalens beside its peers. `docs/performance.md` holds the figures and the method.
+//! Benchmarks that compare rdmalens with other tools. `docs/performance.md` has the figures and the
+//! method.
 
 mod connect;
 mod explain;
@@ -7,7 +8,7 @@ mod native;
 mod noise;
 mod overhead;
 mod profile;
-mod score;
+mod ratios;
 mod soft_roce;
 mod tcp;
 
@@ -15,8 +16,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use lab::{Lab, Options, Output, Process};
-use score::Scoreboard;
+use lab::{GuestOutput, Lab, LabOptions, Process};
+use ratios::RatioTable;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -68,19 +69,19 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let boot = || {
         Lab::prepare(lab::Kernel::default())?;
-        Lab::boot(Options { path: vec![rdmalens.clone()], ..Options::default() })
+        Lab::boot(LabOptions { path: vec![rdmalens.clone()], ..LabOptions::default() })
     };
     for suite in suites {
         let rounds = |default| arguments.rounds.unwrap_or(default);
-        let mut board = Scoreboard::default();
+        let mut table = RatioTable::default();
         match suite {
-            Suite::Overhead => overhead::run_suite(&rdmalens, rounds(7), &mut board)?,
-            Suite::Tcp => tcp::run_suite(&rdmalens, rounds(7), &mut board)?,
-            Suite::SoftRoce => soft_roce::run_suite(&boot()?, rounds(7), &mut board)?,
-            Suite::Connect => connect::beside_peers(&boot()?, rounds(15), &mut board)?,
-            Suite::Explain => explain::run_suite(&rdmalens, rounds(5), &mut board)?,
-            Suite::Profile => profile::natively(&rdmalens, rounds(21), &mut board)?,
-            Suite::ProfileLab => profile::beside_perf(&boot()?, rounds(31), &mut board)?,
+            Suite::Overhead => overhead::run_suite(&rdmalens, rounds(7), &mut table)?,
+            Suite::Tcp => tcp::run_suite(&rdmalens, rounds(7), &mut table)?,
+            Suite::SoftRoce => soft_roce::run_suite(&boot()?, rounds(7), &mut table)?,
+            Suite::Connect => connect::beside_peers(&boot()?, rounds(15), &mut table)?,
+            Suite::Explain => explain::run_suite(&rdmalens, rounds(5), &mut table)?,
+            Suite::Profile => profile::natively(&rdmalens, rounds(21), &mut table)?,
+            Suite::ProfileLab => profile::beside_perf(&boot()?, rounds(31), &mut table)?,
             Suite::Cluster => {
                 lab::packages::install(&["time"])?;
                 let mut simulation =
@@ -96,14 +97,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 noise::run_suite(&rdmalens, rounds(20))?;
                 continue;
             }
-            Suite::Scale => connect::at_scale(&boot()?, rounds(3), &mut board)?,
+            Suite::Scale => connect::at_scale(&boot()?, rounds(3), &mut table)?,
         }
-        println!("{board}");
+        println!("{table}");
     }
     Ok(())
 }
 
-/// Runs each of `tools` once a round, starting with another each time so that none is always first.
+/// Runs each of `tools` once in each round. The order rotates, so that no tool is always first.
 fn alternate<T, const N: usize>(
     rounds: u32,
     tools: [&dyn Fn() -> Result<T>; N],
@@ -124,14 +125,14 @@ fn alternate<T, const N: usize>(
     Ok(results)
 }
 
-/// A server of ours on node 2.
+/// Starts `rdmalens serve` on node 2.
 fn serve(lab: &Lab, flags: &str) -> Result<Process> {
     let server = lab.node(2).try_spawn(&format!("rdmalens serve {flags}"))?;
     server.try_wait_for("rdmalens check", lab::DEFAULT_LIMIT)?;
     Ok(server)
 }
 
-/// The numbers on the first line of `text` that holds `marker`, after the marker.
+/// Returns the numbers that follow `marker`, on the first line of `text` that contains it.
 fn numbers_after(text: &str, marker: &str) -> Result<Vec<f64>> {
     let rest = text.lines().find_map(|line| Some(line.split_once(marker)?.1));
     let words =
@@ -139,8 +140,8 @@ fn numbers_after(text: &str, marker: &str) -> Result<Vec<f64>> {
     Ok(words.filter_map(|word| word.parse().ok()).collect())
 }
 
-/// Runs on node 1, and must succeed.
-fn client(lab: &Lab, command: &str) -> Result<Output> {
+/// Runs `command` on node 1. A failing status is an error.
+fn client(lab: &Lab, command: &str) -> Result<GuestOutput> {
     let output = lab.node(1).try_run(command, 5 * lab::DEFAULT_LIMIT)?;
     ensure!(output.status == 0, "{output}");
     Ok(output)
@@ -154,7 +155,7 @@ fn figure(json: &str, pointer: &str) -> Result<f64> {
         .with_context(|| format!("no {pointer} in:\n{json}"))
 }
 
-/// The figures under perftest's column titles.
+/// Returns the numbers in the row under perftest's column titles.
 fn perftest_row(text: &str) -> Result<Vec<f64>> {
     let row = text.lines().skip_while(|line| !line.contains("#bytes")).nth(1).unwrap_or_default();
     let figures: Vec<f64> = row.split_whitespace().filter_map(|word| word.parse().ok()).collect();

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-/// Killed when dropped.
-pub struct Server(Child);
+/// A server process, which is killed when this is dropped.
+pub struct ServerProcess(Child);
 
-impl Drop for Server {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
@@ -20,7 +20,7 @@ pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
-/// `line` is split at spaces.
+/// Makes a command from `line`, which is split at spaces.
 pub fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap_or_default());
@@ -28,10 +28,11 @@ pub fn command(line: &str) -> Command {
     command
 }
 
-/// Returns once it listens. Trying the port would use up a server that takes only one client.
-pub fn serve(mut command: Command, port: u16) -> Result<Server> {
+/// Starts a server and returns when it listens. It does not connect to find that out, because some
+/// servers accept only one client.
+pub fn serve(mut command: Command, port: u16) -> Result<ServerProcess> {
     let started = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-    let server = Server(started.with_context(|| format!("cannot start {command:?}"))?);
+    let server = ServerProcess(started.with_context(|| format!("cannot start {command:?}"))?);
     let is_listener = |row: &str| {
         let fields: Vec<&str> = row.split_whitespace().collect();
         fields.get(3) == Some(&"0A") && fields[1].ends_with(&format!(":{port:04X}"))
@@ -46,7 +47,7 @@ pub fn serve(mut command: Command, port: u16) -> Result<Server> {
     Ok(server)
 }
 
-/// Standard output, then standard error, of a command that must succeed.
+/// Returns the standard output and standard error of `command`. A failing status is an error.
 pub fn run(mut command: Command) -> Result<[String; 2]> {
     let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
     let texts =

@@ -1,4 +1,5 @@
-//! How often `compare --max-regression 10%` is right, on pairs of like runs over loopback TCP.
+//! Measures how often `compare --max-regression 10%` is right, on pairs of identical runs over
+//! loopback TCP.
 
 use std::path::Path;
 
@@ -58,17 +59,17 @@ pub fn run_suite(rdmalens: &Path, pairs: u32) -> Result<()> {
             compare(&new, &mut like)?;
             compare(&planted, &mut worse)?;
         }
-        let verdict = |wrong: u32| if wrong * 20 <= pairs { "met" } else { "**missed**" };
+        let status = |wrong: u32| if wrong * 20 <= pairs { "met" } else { "**missed**" };
         println!(
             "| `{workload}` | {} | {} | {} | {} | {} | {} | {} | {} |",
             like.passed,
             like.inconclusive,
             like.regression,
-            verdict(like.regression),
+            status(like.regression),
             worse.regression,
             worse.inconclusive,
             worse.passed,
-            verdict(pairs - worse.regression),
+            status(pairs - worse.regression),
         );
     }
     Ok(())
@@ -91,7 +92,7 @@ fn plant(result: &mut Value) {
             | "rate_limit_bits_per_second" => {
                 scale(value, 1.0 - PLANTED);
             }
-            // What the machine is made of is no figure.
+            // These sections describe the machine, and hold no measurements.
             "doctor" | "hosts" => {}
             _ => plant(value),
         }

@@ -1,4 +1,4 @@
-//! What each tool itself spends on a message, natively, on a device that costs next to nothing.
+//! Measures each tool's own cost for a message, on this machine, with a device that does no work.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,11 +6,12 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::native::{command, free_port, run, serve};
-use super::score::{Scoreboard, Target};
+use super::ratios::{RatioTable, Target};
 use super::{alternate, figure, numbers_after, perftest_row};
 
-/// Instructions are counted at this length and a long one, and the difference leaves out start-up.
-/// Both tools calibrate a clock then, which varies by millions of instructions, so long is long.
+/// The number of messages in the short run. Subtracting its instructions from those of a long run
+/// removes the cost of start-up. That cost varies by millions of instructions, because both tools
+/// calibrate a clock, so the long run must be much longer.
 const SHORT: u64 = 320_000;
 const TIMED_COUNT: u64 = 32_000_000;
 
@@ -19,7 +20,7 @@ struct Bench<'a> {
     folder: tempfile::TempDir,
 }
 
-pub fn run_suite(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result<()> {
+pub fn run_suite(rdmalens: &Path, rounds: u32, table: &mut RatioTable) -> Result<()> {
     lab::packages::install(&[lab::packages::HEADERS, &["perftest", "valgrind"]].concat())?;
     let bench = Bench { rdmalens, folder: tempfile::tempdir()? };
     bench.build_device()?;
@@ -35,14 +36,14 @@ pub fn run_suite(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result
     ] {
         let ours = instructions(long, |wrapper, count| bench.ours(wrapper, count, ours))?;
         let theirs = instructions(long, |wrapper, count| bench.perftest(wrapper, count, theirs))?;
-        board.add(title, [&[ours], &[theirs]], |count| *count, Target::AtMost(most));
+        table.add(title, [&[ours], &[theirs]], |count| *count, Target::AtMost(most));
     }
     let ours = || {
         Ok(figure(&bench.ours("", TIMED_COUNT, "")?[0], "/bandwidth/0/messages_per_second")? / 1e6)
     };
     let theirs = || Ok(perftest_row(&bench.perftest("", TIMED_COUNT, "")?[0])?[4]);
     let [ours, theirs] = alternate(rounds, [&ours, &theirs])?;
-    board.add(
+    table.add(
         "Million messages/s, each tool's defaults",
         [&ours, &theirs],
         |rate| *rate,
@@ -60,8 +61,8 @@ fn instructions(long: u64, run: impl Fn(&str, u64) -> Result<[String; 2]>) -> Re
 }
 
 impl Bench<'_> {
-    /// rdmalens opens the library by its soname. perftest needs the rest of the real one, so has
-    /// the same code preloaded without that name.
+    /// Builds the device twice. rdmalens opens it by the soname of libibverbs. perftest needs other
+    /// functions of the real library, so it preloads a copy without that soname.
     fn build_device(&self) -> Result<()> {
         std::fs::write(self.folder.path().join("device.c"), include_str!("zero_cost.c"))?;
         for output in ["preload.so", "libibverbs.so.1 -Wl,-soname,libibverbs.so.1"] {
@@ -92,7 +93,8 @@ impl Bench<'_> {
     fn perftest(&self, wrapper: &str, count: u64, flags: &str) -> Result<[String; 2]> {
         let port = free_port()?;
         let on_device = |wrapper: &str, host: &str| -> Command {
-            // -N leaves out its search for a peak, which reads the clock for every message.
+            // -N turns off perftest's search for the peak rate, which reads the clock for every
+            // message.
             let test = format!("ib_write_bw -s 8 -N -F --use_old_post_send -n {count} -p {port}");
             let mut command = command(&format!("{wrapper} {test} {flags} {host}"));
             command.env("LD_PRELOAD", self.folder.path().join("preload.so"));
@@ -105,7 +107,8 @@ impl Bench<'_> {
 
 #[cfg(test)]
 mod tests {
-    /// CI runs no benchmark, and rdmalens refuses a library that lacks any of its functions.
+    /// rdmalens refuses a library that lacks one of its functions. CI runs no benchmark, so only
+    /// this test would notice.
     #[test]
     fn the_device_has_every_function_that_is_loaded() {
         let bindings = include_str!("../../../crates/abi/src/generated/libibverbs.rs");

@@ -1,4 +1,4 @@
-//! What profiling costs the program, and the profiler.
+//! Measures how much profiling slows a program, and what the profiler itself uses.
 
 use std::path::Path;
 use std::time::Instant;
@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use lab::Lab;
 
 use super::native::{command, run};
-use super::score::{Scoreboard, Target};
+use super::ratios::{RatioTable, Target};
 use super::{alternate, client, perftest_row};
 
-pub fn natively(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result<()> {
+pub fn natively(rdmalens: &Path, rounds: u32, table: &mut RatioTable) -> Result<()> {
     lab::packages::install(&[lab::packages::HEADERS, &["time"]].concat())?;
     let folder = tempfile::tempdir()?;
     let within = |line: &str| {
@@ -38,16 +38,16 @@ pub fn natively(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result<
         [&|| figure("./rdmalens profile -- ./busy_loop"), &|| figure("./busy_loop")],
     )?;
     let title = "A CPU-bound loop (us a turn), sampled at the default rate, beside itself alone";
-    board.add(title, [&watched, &alone], |turns| 1e6 / turns, Target::AtMost(1.02));
+    table.add(title, [&watched, &alone], |turns| 1e6 / turns, Target::AtMost(1.02));
 
     let profiled = |flags: &str| figure(&format!("./rdmalens profile {flags} -- ./post_loop"));
     let [counted, uncounted] = alternate(rounds, [&|| profiled(""), &|| profiled("--no-calls")])?;
     let added: Vec<f64> =
         counted.iter().zip(&uncounted).map(|(with, without)| with - without).collect();
     let title = "Nanoseconds that counting adds to a post or poll, beside the 10 allowed";
-    board.add(title, [&added, &vec![10.0; added.len()]], |ns| *ns, Target::AtMost(1.0));
+    table.add(title, [&added, &vec![10.0; added.len()]], |ns| *ns, Target::AtMost(1.0));
 
-    // As many samples as ten minutes give at the default rate.
+    // Record as many samples as ten minutes would give at the default rate.
     let start = Instant::now();
     let [_, errors] =
         within("/usr/bin/time -f %M ./rdmalens profile --rate 2490 -- ./busy_loop 60")?;
@@ -61,7 +61,7 @@ pub fn natively(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result<
     Ok(())
 }
 
-pub fn beside_perf(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()> {
+pub fn beside_perf(lab: &Lab, rounds: u32, table: &mut RatioTable) -> Result<()> {
     const WRITE_BW: &str = "ib_write_bw -d rxe0 -x 1 -n 1500";
     let under = |profiler: &str| {
         let _server = lab.node(2).try_spawn(WRITE_BW)?;
@@ -73,6 +73,6 @@ pub fn beside_perf(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()>
     let [ours, perfs] =
         alternate(rounds, [&|| under("rdmalens profile --rate 249"), &|| under(perf)])?;
     let title = "ib_write_bw's MB/s on Soft-RoCE while profiled, beside perf";
-    board.add(title, [&ours, &perfs], |rate| *rate, Target::AtLeast(1.0));
+    table.add(title, [&ours, &perfs], |rate| *rate, Target::AtLeast(1.0));
     Ok(())
 }

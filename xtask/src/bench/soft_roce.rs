@@ -3,13 +3,14 @@
 use anyhow::Result;
 use lab::{DEFAULT_LIMIT, Lab};
 
-use super::score::{Scoreboard, Target};
+use super::ratios::{RatioTable, Target};
 use super::{alternate, client, figure, perftest_row, serve};
 
-/// Each size, and how many messages take a few tenths of a second there: for latency, then bandwidth.
+/// The message size, then the message counts for latency and for bandwidth. Each count takes a few
+/// tenths of a second.
 const SIZES: [(u32, u32, u32); 3] = [(2, 200, 1500), (4096, 200, 1500), (65_536, 40, 200)];
 
-pub fn run_suite(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()> {
+pub fn run_suite(lab: &Lab, rounds: u32, table: &mut RatioTable) -> Result<()> {
     let _server = serve(lab, "")?;
     let host = lab.node(2).rdma_address();
     let ours = |test: String, pointer: &str| {
@@ -19,7 +20,8 @@ pub fn run_suite(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()> {
         )
     };
     let perftest = |test: String, column: usize| {
-        // One command starts it and waits, since each command costs the guest time.
+        // One command both starts the server and waits for it, because each command is slow to
+        // start in a guest.
         let server = lab.node(2).try_spawn(&format!(
             "{test} -F -x 1 & until grep -q ':4853 .* 0A ' /proc/net/tcp*; do sleep 0.02; done; echo ready; wait"
         ))?;
@@ -46,9 +48,9 @@ pub fn run_suite(lab: &Lab, rounds: u32, board: &mut Scoreboard) -> Result<()> {
                 ],
             )?;
             let title = format!("{op}, {size} B: median latency (us)");
-            board.add(&title, [&latency, &typical], |us| *us, Target::AtMost(1.0));
+            table.add(&title, [&latency, &typical], |us| *us, Target::AtMost(1.0));
             let title = format!("{op}, {size} B: messages/s");
-            board.add(&title, [&bandwidth, &average], |rate| *rate, Target::AtLeast(1.0));
+            table.add(&title, [&bandwidth, &average], |rate| *rate, Target::AtLeast(1.0));
         }
     }
     Ok(())

@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::native::{command, free_port, run, serve};
-use super::score::{Scoreboard, Target};
+use super::ratios::{RatioTable, Target};
 use super::{alternate, figure, numbers_after};
 
-pub fn run_suite(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result<()> {
+pub fn run_suite(rdmalens: &Path, rounds: u32, table: &mut RatioTable) -> Result<()> {
     lab::packages::install(&["iperf3", "qperf"])?;
     let ours = |test: &str, pointer: &str| {
         let port = free_port()?;
@@ -35,14 +35,14 @@ pub fn run_suite(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result
         figure(&json, "/end/sum_received/bits_per_second")
     };
     let [bandwidth, iperf3] = alternate(rounds, [&bandwidth, &iperf3])?;
-    board.add(
+    table.add(
         "TCP Gb/s in writes of 128 KiB, beside iperf3",
         [&bandwidth, &iperf3],
         |bits| bits / 1e9,
         Target::AtLeast(1.0),
     );
 
-    // qperf gives only the mean, of half the round trip, in nanoseconds with -uu.
+    // qperf reports only the mean of half the round trip. With -uu it is in nanoseconds.
     let latency = |mode: &str| {
         Ok(ours(&format!("latency --size 1 {mode}"), "/latency/0/round_trip_ns/mean")? / 2.0)
     };
@@ -53,7 +53,7 @@ pub fn run_suite(rdmalens: &Path, rounds: u32, board: &mut Scoreboard) -> Result
     let [polling, sleeping, qperf] =
         alternate(rounds, [&|| latency(""), &|| latency("--wait"), &qperf])?;
     let title = "TCP mean half round trip (us), polling, beside qperf, which sleeps";
-    board.add(title, [&polling, &qperf], |ns| ns / 1e3, Target::AtMost(1.0));
-    board.add("The same with `--wait`", [&sleeping, &qperf], |ns| ns / 1e3, Target::None);
+    table.add(title, [&polling, &qperf], |ns| ns / 1e3, Target::AtMost(1.0));
+    table.add("The same with `--wait`", [&sleeping, &qperf], |ns| ns / 1e3, Target::None);
     Ok(())
 }

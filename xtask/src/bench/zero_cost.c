@@ -71,7 +71,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) 
 
 int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *older) {
     (void)context, (void)port;
-    // Field by field: the caller may have only the older, shorter struct.
+    // Set the fields one by one, because the caller may have passed the older, shorter struct.
     struct ibv_port_attr *attr = (struct ibv_port_attr *)older;
     attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
     attr->state = IBV_PORT_ACTIVE;
@@ -125,7 +125,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *att
     return qp;
 }
 
-// The rest only have to exist. They take other C names, since the header declares their own.
+// The other functions only have to exist. They get different C names, because the header already
+// declares the real ones.
 #define SUCCEEDS(name) \
     int stand_in_##name(void) __asm__(#name); \
     int stand_in_##name(void) { return 0; }

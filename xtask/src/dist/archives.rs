@@ -1,4 +1,5 @@
-//! Packs a stage, whose files are under `usr`, into a tarball and a .deb; and a folder into a .zip.
+//! Makes the archives: a tarball and a .deb from a staging folder with its files under `usr`, and a
+//! .zip.
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -10,7 +11,7 @@ use lab::{bounded, text_of};
 use super::{VERSION, glibc};
 use crate::cargo;
 
-/// Whatever the builder's umask.
+/// The permissions of the packed files, which must not depend on the builder's umask.
 const MODES: &str = "u=rwX,go=rX";
 
 pub fn tarball(stage: &Path, folder: &Path) -> Result<PathBuf> {
@@ -28,7 +29,8 @@ pub fn tarball(stage: &Path, folder: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// It changes the stage. There are no maintainer scripts, so nothing is enabled or started.
+/// Makes the .deb, and changes the staging folder in doing so. The package has no maintainer
+/// scripts, so installing it enables and starts nothing.
 pub fn deb(stage: &Path, folder: &Path) -> Result<PathBuf> {
     // Debian's zsh does not look in the usual folder under /usr.
     let zsh = stage.join("usr/share/zsh");
@@ -52,7 +54,7 @@ pub fn deb(stage: &Path, folder: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// It is named for `tree`.
+/// Packs the folder `tree` into a .zip of the same name.
 pub fn zip(tree: &Path, folder: &Path) -> Result<PathBuf> {
     let path = folder.join(tree.file_name().context("the tree has no name")?);
     let path = PathBuf::from(format!("{}.zip", path.display()));

@@ -29,7 +29,8 @@ pub fn copyright(triple: Option<&str>, runtime: &str) -> Result<String> {
     ))
 }
 
-/// Each distinct text once, under the names of its crates. A crate is `NAME vVERSION: LICENCE`.
+/// Returns each distinct licence text once, under the names of the crates that use it. Each of
+/// `crates` has the form `NAME vVERSION: LICENCE`.
 fn texts(crates: &BTreeSet<&str>) -> Result<String> {
     let metadata = text_of(&mut cargo::command("metadata --locked --format-version=1"))?;
     let metadata: Value = serde_json::from_str(&metadata)?;
@@ -39,7 +40,8 @@ fn texts(crates: &BTreeSet<&str>) -> Result<String> {
             .map(|field| package[field].as_str().unwrap_or_default());
         if crates.contains(&*format!("{name} v{version}: {licence}")) {
             let texts = licence_files(&Path::new(manifest).with_file_name(""))?;
-            // Apache's text names no holder, so ours can stand for it. MIT's cannot.
+            // The Apache text names no copyright holder, so our copy serves for a crate that ships
+            // none. The MIT text does name one.
             let is_covered = !texts.is_empty() || licence.contains("Apache-2.0");
             ensure!(is_covered, "{name} is under {licence}, and comes without its text");
             texts.into_iter().for_each(|text| _ = by_text.entry(text).or_default().insert(name));

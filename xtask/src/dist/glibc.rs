@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use object::read::elf::{ElfFile64, Sym};
 use object::{Endianness, Object, ObjectKind};
 
-/// That of RHEL 7.
+/// The oldest glibc that we support, which is the one in RHEL 7.
 pub const OLDEST: &str = "2.17";
 
 pub fn check(program: &[u8]) -> Result<()> {
@@ -16,7 +16,8 @@ pub fn check(program: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// From its start to the program's end. A copy, so that it is aligned.
+/// Returns the bytes from the start of the embedded library to the end of the program. They are
+/// copied, because the ELF reader needs them aligned.
 fn embedded_library(program: &[u8]) -> Option<Vec<u8>> {
     let starts = memchr::memmem::find_iter(program, b"\x7fELF").filter(|&start| start > 0);
     starts.map(|start| program[start..].to_vec()).find(|rest| {
@@ -24,7 +25,7 @@ fn embedded_library(program: &[u8]) -> Option<Vec<u8>> {
     })
 }
 
-/// The symbols that `file` cannot load without, and that this release of glibc does not promise.
+/// Returns the symbols that `file` needs in order to load, and that glibc `release` may lack.
 fn beyond(release: &str, file: &[u8]) -> Result<Vec<String>> {
     let elf = ElfFile64::<Endianness>::parse(file)?;
     let (endian, symbols) = (elf.endian(), elf.elf_dynamic_symbol_table());
@@ -38,9 +39,10 @@ fn beyond(release: &str, file: &[u8]) -> Result<Vec<String>> {
         let name = String::from_utf8_lossy(symbols.symbol_name(endian, symbol)?);
         let version = versions.version(versions.version_index(endian, index).index())?;
         match version.map(|version| String::from_utf8_lossy(version.name())) {
-            // The loader insists on a version, even a weak symbol's.
+            // The loader requires a symbol's version to exist, even if the symbol is weak.
             Some(version) if !is_in(release, &version) => lacking.push(format!("{name}@{version}")),
-            // A library links though nothing defines its symbols, which then have no version.
+            // A shared library links even if nothing defines a symbol that it uses. That symbol
+            // then has no version.
             None if !symbol.is_weak() => lacking.push(name.into_owned()),
             _ => {}
         }

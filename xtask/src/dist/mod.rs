@@ -16,6 +16,7 @@ use anyhow::{Context, Result};
 use crate::cargo;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const WINDOWS_TRIPLE: &str = "x86_64-pc-windows-gnu";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,7 +28,7 @@ pub struct Arguments {
     windows: bool,
 }
 
-/// Prints the path of each package.
+/// Builds the packages, and prints the path of each.
 pub fn run(arguments: &Arguments) -> Result<()> {
     let build = Build::new(arguments.unoptimised)?;
     let packages = if arguments.windows { vec![for_windows(&build)?] } else { for_linux(&build)? };

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use lab::{bounded, text_of};
 
+use super::WINDOWS_TRIPLE;
 use super::copyright::copyright;
-use super::windows;
 use crate::cargo;
 
 /// Every file is named for rdmalens or is in a folder that is, so that none can clash with a stock
@@ -26,7 +26,7 @@ pub fn fill(prefix: &Path, program: &Path) -> Result<()> {
 
 pub fn fill_for_windows(folder: &Path, program: &Path) -> Result<()> {
     copy_into(folder, program)?;
-    documents(folder, &copyright(Some(windows::TRIPLE), "the runtimes of MinGW-w64 and GCC")?)
+    documents(folder, &copyright(Some(WINDOWS_TRIPLE), "the runtimes of MinGW-w64 and GCC")?)
 }
 
 fn documents(folder: &Path, copyright: &str) -> Result<()> {

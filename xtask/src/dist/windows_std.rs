@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use lab::{bounded, text_of};
 
-use super::Build;
-use super::windows::TRIPLE;
+use super::{Build, WINDOWS_TRIPLE};
 use crate::cargo;
 
-/// A crate with no code, for whose sake cargo builds the library.
+/// The manifest of an empty crate. Building it makes cargo build the standard library.
 const MANIFEST: &str = r#"
 [package]
 name = "empty"
@@ -21,9 +20,10 @@ inherits = "release"
 opt-level = 0
 "#;
 
-/// `None` if the toolchain has its own.
+/// Returns a sysroot with the standard library for Windows, or `None` if the toolchain has that
+/// library.
 pub fn sysroot(build: &Build) -> Result<Option<PathBuf>> {
-    let libraries = Path::new("lib/rustlib").join(TRIPLE).join("lib");
+    let libraries = Path::new("lib/rustlib").join(WINDOWS_TRIPLE).join("lib");
     let toolchain = PathBuf::from(rustc(&["--print", "sysroot"])?.trim());
     if toolchain.join(&libraries).is_dir() {
         return Ok(None);
@@ -34,12 +34,15 @@ pub fn sysroot(build: &Build) -> Result<Option<PathBuf>> {
     if fs::read_to_string(&stamp).is_ok_and(|builder| builder == version) {
         return Ok(Some(sysroot));
     }
-    if text_of(bounded("rustup").args(["target", "add", TRIPLE])).is_ok()
+    if text_of(bounded("rustup").args(["target", "add", WINDOWS_TRIPLE])).is_ok()
         && toolchain.join(&libraries).is_dir()
     {
         return Ok(None);
     }
-    eprintln!("rustup cannot add {TRIPLE}; building its standard library in {}", sysroot.display());
+    eprintln!(
+        "rustup cannot add {WINDOWS_TRIPLE}; building its standard library in {}",
+        sysroot.display()
+    );
     let _ = fs::remove_dir_all(&sysroot);
     fs::create_dir_all(sysroot.join(&libraries))?;
     let scratch = tempfile::tempdir_in(&folder)?;
@@ -53,7 +56,8 @@ fn rustc(arguments: &[&str]) -> Result<String> {
     text_of(bounded("rustc").args(arguments).current_dir(cargo::workspace_root()))
 }
 
-/// The toolchain's own copy, or conda-forge's of the same version.
+/// Returns the library's source: the toolchain's own copy, or else conda-forge's of the same
+/// version.
 fn source(toolchain: &Path, version: &str, scratch: &Path) -> Result<PathBuf> {
     let library = "lib/rustlib/src/rust/library";
     if toolchain.join(library).is_dir() {
@@ -68,24 +72,28 @@ fn source(toolchain: &Path, version: &str, scratch: &Path) -> Result<PathBuf> {
             .arg(&prefix)
             .arg(format!("rust-src=={number}")),
     )
-    .with_context(|| format!("install Rust's target {TRIPLE}, its rust-src, or micromamba"))?;
+    .with_context(|| {
+        format!("install Rust's target {WINDOWS_TRIPLE}, its rust-src, or micromamba")
+    })?;
     Ok(prefix.join(library))
 }
 
-/// Apart from the workspace, whose build then needs no unstable flag and shares its macro crates
-/// with the other builds.
+/// Compiles the library outside the workspace. The workspace's build then needs no unstable flag,
+/// and shares its macro crates with the other builds.
 fn compile(source: &Path, profile: &str, scratch: &Path, libraries: &Path) -> Result<()> {
     fs::create_dir(scratch.join("src"))?;
     fs::write(scratch.join("src/lib.rs"), "")?;
     fs::write(scratch.join("Cargo.toml"), MANIFEST)?;
     cargo::run(
         cargo::command("build --quiet -Zbuild-std=std,panic_unwind --target-dir=target")
-            .args(["--profile", profile, "--target", TRIPLE])
+            .args(["--profile", profile, "--target", WINDOWS_TRIPLE])
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", source)
             .current_dir(scratch),
     )?;
-    for entry in fs::read_dir(scratch.join("target").join(TRIPLE).join(profile).join("deps"))? {
+    for entry in
+        fs::read_dir(scratch.join("target").join(WINDOWS_TRIPLE).join(profile).join("deps"))?
+    {
         let entry = entry?;
         if entry.path().extension().is_some_and(|kind| kind == "rlib") {
             fs::rename(entry.path(), libraries.join(entry.file_name()))?;

@@ -10,7 +10,7 @@ use lab::{bounded, text_of};
 use super::glibc;
 use crate::cargo;
 
-/// Returns the program's path.
+/// Builds rdmalens, and returns its path.
 pub fn build(target_folder: &Path, profile: &str) -> Result<PathBuf> {
     let tools = target_folder.join("zig");
     install(&tools).context("cannot install cargo-zigbuild, which needs python3-venv and PyPI")?;
@@ -27,7 +27,8 @@ pub fn build(target_folder: &Path, profile: &str) -> Result<PathBuf> {
 
 fn install(tools: &Path) -> Result<()> {
     let requirements = cargo::workspace_root().join("packaging/requirements.txt");
-    // With its path, since a virtual environment cannot be moved.
+    // The record includes the path, because a Python virtual environment stops working when it is
+    // moved.
     let wanted = format!("{}\n{}", tools.display(), fs::read_to_string(&requirements)?);
     let stamp = tools.join("installed");
     if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {

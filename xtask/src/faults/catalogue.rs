@@ -1,22 +1,22 @@
-//! The faults, and what each end must make of them.
+//! The list of faults, and how each end must respond to them.
 
+use super::outcome::Expectation;
 use super::tool::Tool;
-use super::verdict::Duty;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Fault {
+pub enum InjectedFault {
     NoServer,
-    Signalled(End, Signal, Phase),
+    Signalled(End, Signal, RunPhase),
     LinkDown(End),
     Flap,
     AfterFlap,
-    /// In percent, each way.
+    /// Packet loss in percent, in each direction.
     Loss(u8),
     UnequalMtus,
     WrongGid,
     Limit(End, Resource),
-    /// In a control message from that end.
-    Damaged(End, Damage),
+    /// MessageDamage to a control message that this end sends.
+    Damaged(End, MessageDamage),
     SilentCaller,
     NewerPeer,
     FullDisk,
@@ -35,7 +35,7 @@ pub enum Signal {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Phase {
+pub enum RunPhase {
     SetUp,
     Run,
     Teardown,
@@ -48,28 +48,28 @@ pub enum Resource {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Damage {
+pub enum MessageDamage {
     Junk,
     Truncated,
     Oversized,
 }
 
-/// Every kind of fault and every command, in cases that wait out few timeouts.
-pub const QUICK: [(Fault, Tool); 14] = [
-    (Fault::NoServer, Tool::Check),
-    (Fault::Signalled(End::Server, Signal::Kill, Phase::SetUp), Tool::Bandwidth),
-    (Fault::Signalled(End::Server, Signal::Stop, Phase::Teardown), Tool::Connect),
-    (Fault::Signalled(End::Client, Signal::Kill, Phase::Run), Tool::Dtestcm),
-    (Fault::Flap, Tool::Latency),
-    (Fault::Loss(1), Tool::Pingpong),
-    (Fault::UnequalMtus, Tool::Pingpong),
-    (Fault::WrongGid, Tool::Dtestcm),
-    (Fault::Limit(End::Server, Resource::LockedMemory), Tool::Latency),
-    (Fault::Damaged(End::Client, Damage::Junk), Tool::Connect),
-    (Fault::Damaged(End::Server, Damage::Oversized), Tool::Bandwidth),
-    (Fault::SilentCaller, Tool::Pingpong),
-    (Fault::NewerPeer, Tool::Bandwidth),
-    (Fault::FullDisk, Tool::Latency),
+/// A short list that covers every kind of fault and every command, and waits for few timeouts.
+pub const QUICK: [(InjectedFault, Tool); 14] = [
+    (InjectedFault::NoServer, Tool::Check),
+    (InjectedFault::Signalled(End::Server, Signal::Kill, RunPhase::SetUp), Tool::Bandwidth),
+    (InjectedFault::Signalled(End::Server, Signal::Stop, RunPhase::Teardown), Tool::Connect),
+    (InjectedFault::Signalled(End::Client, Signal::Kill, RunPhase::Run), Tool::Dtestcm),
+    (InjectedFault::Flap, Tool::Latency),
+    (InjectedFault::Loss(1), Tool::Pingpong),
+    (InjectedFault::UnequalMtus, Tool::Pingpong),
+    (InjectedFault::WrongGid, Tool::Dtestcm),
+    (InjectedFault::Limit(End::Server, Resource::LockedMemory), Tool::Latency),
+    (InjectedFault::Damaged(End::Client, MessageDamage::Junk), Tool::Connect),
+    (InjectedFault::Damaged(End::Server, MessageDamage::Oversized), Tool::Bandwidth),
+    (InjectedFault::SilentCaller, Tool::Pingpong),
+    (InjectedFault::NewerPeer, Tool::Bandwidth),
+    (InjectedFault::FullDisk, Tool::Latency),
 ];
 
 impl End {
@@ -80,7 +80,7 @@ impl End {
     }
 }
 
-impl Phase {
+impl RunPhase {
     pub const ALL: [Self; 3] = [Self::SetUp, Self::Run, Self::Teardown];
 
     pub fn name(self) -> &'static str {
@@ -88,18 +88,18 @@ impl Phase {
     }
 }
 
-impl Damage {
+impl MessageDamage {
     pub fn name(self) -> &'static str {
         ["junk", "truncated", "oversized"][self as usize]
     }
 }
 
-impl Fault {
+impl InjectedFault {
     pub fn all() -> Vec<Self> {
         let mut all = vec![Self::NoServer];
         for end in End::BOTH {
             for signal in [Signal::Kill, Signal::Stop] {
-                all.extend(Phase::ALL.map(|phase| Self::Signalled(end, signal, phase)));
+                all.extend(RunPhase::ALL.map(|phase| Self::Signalled(end, signal, phase)));
             }
         }
         all.extend(End::BOTH.map(Self::LinkDown));
@@ -108,7 +108,7 @@ impl Fault {
         for resource in [Resource::LockedMemory, Resource::OpenFiles] {
             all.extend(End::BOTH.map(|end| Self::Limit(end, resource)));
         }
-        for damage in [Damage::Junk, Damage::Truncated, Damage::Oversized] {
+        for damage in [MessageDamage::Junk, MessageDamage::Truncated, MessageDamage::Oversized] {
             all.extend(End::BOTH.map(|end| Self::Damaged(end, damage)));
         }
         all.extend([Self::SilentCaller, Self::NewerPeer, Self::FullDisk]);
@@ -137,11 +137,13 @@ impl Fault {
         }
     }
 
-    /// What `end` owes its user. `None` for one that is absent, struck, or never reached.
-    pub fn duty(self, tool: Tool, end: End) -> Option<Duty> {
-        use Duty::*;
+    /// Returns how `end` must respond. It is `None` if that end is not started, is killed or
+    /// stopped, or is never reached.
+    pub fn expectation(self, tool: Tool, end: End) -> Option<Expectation> {
+        use Expectation::*;
         const GONE: &[&str] = &["peer-lost"];
-        /// Where no connection stays open to tell a dead peer from a dead link.
+        /// The causes to accept where no connection stays open, so that a dead peer looks like a
+        /// dead link.
         const SILENT: &[&str] = &["peer-lost", "peer-unreachable"];
         let is_drop_in = tool.is_drop_in();
         let gone = if is_drop_in { SILENT } else { GONE };
@@ -151,19 +153,22 @@ impl Fault {
             Self::NoServer => return None,
 
             Self::Signalled(struck, ..) if struck == end => return None,
-            // All may have been measured by then.
-            Self::Signalled(.., Phase::Teardown) => FinishOrFail(gone),
-            // Silence at first contact: it has yet to show that it is a pingpong server at all.
-            Self::Signalled(End::Server, Signal::Stop, Phase::SetUp) if tool == Tool::Pingpong => {
+            // The measurement may already be complete at teardown.
+            Self::Signalled(.., RunPhase::Teardown) => FinishOrFail(gone),
+            // A server that is silent from the start has not yet shown that it is a pingpong
+            // server.
+            Self::Signalled(End::Server, Signal::Stop, RunPhase::SetUp)
+                if tool == Tool::Pingpong =>
+            {
                 Fail(&["protocol-error"])
             }
             Self::Signalled(..) => Fail(gone),
 
-            Self::Damaged(End::Client, Damage::Truncated) if !is_drop_in && !is_client => {
+            Self::Damaged(End::Client, MessageDamage::Truncated) if !is_drop_in && !is_client => {
                 Fail(GONE)
             }
             Self::Damaged(End::Client, _) if !is_drop_in && !is_client => Fail(&["protocol-error"]),
-            // `serve` leaves the verdict to its client, which has both ends' evidence.
+            // `serve` leaves the diagnosis to its client, which has the evidence of both ends.
             _ if !is_drop_in && !is_client => Survive,
 
             Self::LinkDown(at) if is_drop_in && at != end => Fail(SILENT),
@@ -194,10 +199,10 @@ impl Fault {
             Self::Limit(_, Resource::LockedMemory) => Fail(&["memlock-limit"]),
             Self::Limit(_, Resource::OpenFiles) => Fail(&["open-file-limit"]),
 
-            // A drop-in's server shows the caller out, and serves the real client.
+            // A drop-in's server drops the bad connection, and then serves the real client.
             Self::Damaged(End::Client, _) if is_drop_in => Finish,
             Self::Damaged(..) if !is_client => return None,
-            Self::Damaged(_, Damage::Truncated) => Fail(&["peer-lost", "protocol-error"]),
+            Self::Damaged(_, MessageDamage::Truncated) => Fail(&["peer-lost", "protocol-error"]),
             Self::Damaged(..) => Fail(&["protocol-error"]),
 
             Self::FullDisk if is_client => Fail(&["no space left"]),

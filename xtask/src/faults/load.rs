@@ -1,12 +1,13 @@
-//! One server, many clients, a third of them killed part-way: what does it hold afterwards?
+//! Checks that a server leaks nothing after many clients, of which a third are killed during their
+//! test.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use lab::DEFAULT_LIMIT;
 
-use super::catalogue::{End, Phase, Signal};
-use super::rig::{Rig, tripwire};
+use super::catalogue::{End, RunPhase, Signal};
+use super::guests::{FaultGuests, signal_injector};
 
 pub struct Load {
     at_once: usize,
@@ -16,7 +17,7 @@ pub struct Load {
 pub const FULL: Load = Load { at_once: 50, in_a_row: 2000 };
 pub const LIGHT: Load = Load { at_once: 9, in_a_row: 9 };
 
-/// Each as a short test, and what makes it a long one.
+/// The arguments of each short test, and the further arguments that make it long.
 const TESTS: [(&str, &str); 4] = [
     ("connect --count 3", "--hold 50s"),
     ("latency --warmup 0", "--time 50s"),
@@ -25,7 +26,7 @@ const TESTS: [(&str, &str); 4] = [
 ];
 
 /// Prints a line of `NAME=NUMBER` for each thing that the server holds.
-const CENSUS: &str = r#"pid=$(pgrep -x rdmalens); status=/proc/$pid/status
+const COUNT_RESOURCES: &str = r#"pid=$(pgrep -x rdmalens); status=/proc/$pid/status
 awk '/^Threads/ { print "Threads=" $2 } /^VmPin/ { print "Pinned KiB=" $2 }' $status
 echo "Files=$(ls /proc/$pid/fd | wc -l)"
 awk '/^RssAnon/ { print "Memory KiB=" $2 }' $status"#;
@@ -36,29 +37,29 @@ const OBJECTS: [(&str, &str); 4] = [
     ("cm_id", "rdma_cm ids"),
 ];
 
-/// What the allocator may keep for later, over the first census.
+/// How far the memory may rise above the first count, since the allocator keeps some for later.
 const SLACK_KIB: u64 = 2048;
 
-type Census = Vec<(String, u64)>;
+type ResourceCounts = Vec<(String, u64)>;
 
-pub fn run(rig: &Rig, load: Load) -> Result<()> {
-    let server = rig.node(End::Server).try_spawn("rdmalens serve")?;
+pub fn run(guests: &FaultGuests, load: Load) -> Result<()> {
+    let server = guests.node(End::Server).try_spawn("rdmalens serve")?;
     server.try_wait_for("rdmalens check", DEFAULT_LIMIT)?;
-    let cold = census(rig)?;
+    let cold = count_resources(guests)?;
     // The libraries are loaded at first use, and librdmacm then keeps the device open.
-    clients(rig, (0..TESTS.len()).map(|test| client(test, None)), ";")?;
+    clients(guests, (0..TESTS.len()).map(|test| client(test, None)), ";")?;
     std::thread::sleep(Duration::from_secs(1));
-    let before = census(rig)?;
+    let before = count_resources(guests)?;
 
-    let busy = during_a_test(rig, &before)?;
-    let nth = |n: usize| client(n % TESTS.len(), (n % 3 == 2).then(|| Phase::ALL[n / 3 % 3]));
-    clients(rig, (0..load.at_once).map(nth), "&")?;
-    let after_crowd = settled(rig, &before)?;
+    let busy = during_a_test(guests, &before)?;
+    let nth = |n: usize| client(n % TESTS.len(), (n % 3 == 2).then(|| RunPhase::ALL[n / 3 % 3]));
+    clients(guests, (0..load.at_once).map(nth), "&")?;
+    let after_crowd = settled(guests, &before)?;
     for first in (0..load.in_a_row).step_by(100) {
-        clients(rig, (first..load.in_a_row.min(first + 100)).map(nth), ";")?;
+        clients(guests, (first..load.in_a_row.min(first + 100)).map(nth), ";")?;
         eprintln!("{} of {} clients", load.in_a_row.min(first + 100), load.in_a_row);
     }
-    let after = settled(rig, &before)?;
+    let after = settled(guests, &before)?;
 
     let Load { at_once, in_a_row } = load;
     println!(
@@ -74,67 +75,76 @@ pub fn run(rig: &Rig, load: Load) -> Result<()> {
     Ok(())
 }
 
-/// A command that prints nothing if the client ends as it should.
-fn client(test: usize, killed_in: Option<Phase>) -> String {
+/// Returns a command that runs one client, and prints nothing if the client ends as expected.
+fn client(test: usize, killed_in: Option<RunPhase>) -> String {
     let (test, longer) = TESTS[test];
     let length = match killed_in {
-        Some(Phase::Run) => longer,
+        Some(RunPhase::Run) => longer,
         _ if test.starts_with("connect") => "",
         _ => "--count 5",
     };
     let (before, status) = match killed_in {
-        Some(phase) => (tripwire(Signal::Kill, phase), 137),
+        Some(phase) => (signal_injector(Signal::Kill, phase), 137),
         None => (String::new(), 0),
     };
-    // One emulated CPU runs them all.
+    // The timeout is long, because all the clients share one emulated CPU.
     let command = format!("{before} rdmalens {test} {length} node2 --wait --timeout 100s");
     format!(r#"{{ said=$({command} 2>&1); (( $? == {status} )) || echo "{test}: $said"; }}"#)
 }
 
-fn clients(rig: &Rig, each: impl Iterator<Item = String>, separator: &str) -> Result<()> {
+fn clients(
+    guests: &FaultGuests,
+    each: impl Iterator<Item = String>,
+    separator: &str,
+) -> Result<()> {
     let script: String = each.map(|client| format!("{client} {separator} ")).collect();
-    let output = rig.node(End::Client).try_run(&(script + "wait"), 10 * DEFAULT_LIMIT)?;
+    let output = guests.node(End::Client).try_run(&(script + "wait"), 10 * DEFAULT_LIMIT)?;
     ensure!(output.status == 0 && output.stdout.is_empty(), "clients failed:\n{}", output.stdout);
     Ok(())
 }
 
-fn census(rig: &Rig) -> Result<Census> {
+fn count_resources(guests: &FaultGuests) -> Result<ResourceCounts> {
     let count = |(kind, name)| format!("\necho {name}=$({} | wc -l)", lab::held_by_programs(kind));
-    let script = CENSUS.to_owned() + &OBJECTS.map(count).concat();
-    let output = rig.node(End::Server).try_run(&script, DEFAULT_LIMIT)?;
+    let script = COUNT_RESOURCES.to_owned() + &OBJECTS.map(count).concat();
+    let output = guests.node(End::Server).try_run(&script, DEFAULT_LIMIT)?;
     let entry = |line: &str| {
         let (name, count) = line.split_once('=')?;
         Some((name.to_owned(), count.parse().ok()?))
     };
-    let census: Option<Census> = output.stdout.lines().map(entry).collect();
-    census.filter(|it| it.len() == 8).with_context(|| format!("the server is gone\n{output}"))
+    let counts: Option<ResourceCounts> = output.stdout.lines().map(entry).collect();
+    counts.filter(|it| it.len() == 8).with_context(|| format!("the server is gone\n{output}"))
 }
 
-/// Shows that the census sees each thing that it counts.
-fn during_a_test(rig: &Rig, before: &Census) -> Result<Census> {
-    let _client = rig.node(End::Client).try_spawn("rdmalens bandwidth node2 --wait --time 50s")?;
+/// Counts the resources during a test, to show that the count really sees each kind.
+fn during_a_test(guests: &FaultGuests, before: &ResourceCounts) -> Result<ResourceCounts> {
+    let _client =
+        guests.node(End::Client).try_spawn("rdmalens bandwidth node2 --wait --time 50s")?;
     let start = Instant::now();
     loop {
-        let now = census(rig)?;
+        let now = count_resources(guests)?;
         if now.iter().zip(before).all(|(now, before)| now.1 > before.1) {
             return Ok(now);
         }
-        ensure!(start.elapsed() < Duration::from_secs(40), "the census is blind: {now:?}");
+        ensure!(
+            start.elapsed() < Duration::from_secs(40),
+            "the count missed a running test: {now:?}"
+        );
     }
 }
 
-/// The last clients' tests take a moment to end.
-fn settled(rig: &Rig, before: &Census) -> Result<Census> {
+/// Counts the resources after waiting for them to be freed, since the last tests take a moment to
+/// end.
+fn settled(guests: &FaultGuests, before: &ResourceCounts) -> Result<ResourceCounts> {
     let start = Instant::now();
     loop {
-        let now = census(rig)?;
+        let now = count_resources(guests)?;
         if is_back(&now, before) || start.elapsed() > Duration::from_secs(20) {
             return Ok(now);
         }
     }
 }
 
-fn is_back(now: &Census, before: &Census) -> bool {
+fn is_back(now: &ResourceCounts, before: &ResourceCounts) -> bool {
     now.iter().zip(before).all(|((name, now), (_, before))| {
         *now <= before + if name == "Memory KiB" { SLACK_KIB } else { 0 }
     })

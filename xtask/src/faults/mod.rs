@@ -1,21 +1,21 @@
-//! The fault campaign: each command under each fault, between two guests, then the server under
-//! load. `docs/reliability.md` holds the scoreboard.
+//! The fault campaign. It runs each command under each fault between two guests, and then puts the
+//! server under load. `docs/reliability.md` has the results.
 
+mod case;
 mod catalogue;
+mod guests;
 mod load;
-mod rig;
-mod scoreboard;
+mod outcome;
+mod table;
 mod tool;
-mod trial;
-mod verdict;
 
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use catalogue::Fault;
+use catalogue::InjectedFault;
 use clap::ValueEnum;
-use rig::Rig;
-use scoreboard::Scoreboard;
+use guests::FaultGuests;
+use table::OutcomeTable;
 use tool::Tool;
 
 #[derive(clap::Args, Default)]
@@ -42,11 +42,12 @@ impl Arguments {
         self.titles.is_empty() || self.titles.iter().any(|text| title.contains(text))
     }
 
-    fn cases(&self) -> Vec<(Fault, Tool)> {
+    fn cases(&self) -> Vec<(InjectedFault, Tool)> {
         let tools = || Tool::value_variants().iter().copied();
-        let all = Fault::all().into_iter().flat_map(|fault| tools().map(move |it| (fault, it)));
-        // The drop-ins' records have no room for more fields.
-        all.filter(|(fault, tool)| *fault != Fault::NewerPeer || !tool.is_drop_in())
+        let all =
+            InjectedFault::all().into_iter().flat_map(|fault| tools().map(move |it| (fault, it)));
+        // The drop-ins' records have a fixed size, so a newer peer cannot add fields.
+        all.filter(|(fault, tool)| *fault != InjectedFault::NewerPeer || !tool.is_drop_in())
             .filter(|case| !self.quick || catalogue::QUICK.contains(case))
             .filter(|(fault, _)| self.wants(&fault.title()))
             .filter(|(_, tool)| self.command.is_empty() || self.command.contains(tool))
@@ -58,29 +59,29 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (cases, is_loaded) =
         (arguments.cases(), arguments.wants("load") && arguments.command.is_empty());
     ensure!(is_loaded || !cases.is_empty(), "no case matches; docs/reliability.md lists them");
-    let (mut rig, mut board) = (Rig::boot()?, Scoreboard::default());
+    let (mut guests, mut table) = (FaultGuests::boot()?, OutcomeTable::default());
     for (index, &(fault, tool)) in cases.iter().enumerate() {
         let start = Instant::now();
-        let mut verdict = trial::run(&rig, fault, tool);
-        if let Some(crash) = rig.crash() {
+        let mut outcome = case::run(&guests, fault, tool);
+        if let Some(crash) = guests.crash() {
             eprintln!("{crash}. Booting new guests to run the case again.");
-            rig = rig.reset()?;
-            verdict = trial::run(&rig, fault, tool);
+            guests = guests.reset()?;
+            outcome = case::run(&guests, fault, tool);
         }
         let (place, title) = (format!("{}/{}", index + 1, cases.len()), fault.title());
-        eprintln!("[{place}] {title}, {tool}: {verdict} ({:.0?})", start.elapsed());
-        if arguments.verbose || !verdict.is_clean() {
-            eprintln!("{}\n", verdict.transcript);
+        eprintln!("[{place}] {title}, {tool}: {outcome} ({:.0?})", start.elapsed());
+        if arguments.verbose || !outcome.is_clean() {
+            eprintln!("{}\n", outcome.transcript);
         }
-        board.add(title, tool, verdict);
-        rig = rig.reset()?;
+        table.add(title, tool, outcome);
+        guests = guests.reset()?;
     }
     if !cases.is_empty() {
-        println!("{board}");
+        println!("{table}");
     }
     if is_loaded {
-        load::run(&rig, if arguments.quick { load::LIGHT } else { load::FULL })?;
+        load::run(&guests, if arguments.quick { load::LIGHT } else { load::FULL })?;
     }
-    ensure!(board.is_clean(), "the scoreboard is not clean");
+    ensure!(table.is_clean(), "some cases did not end as expected");
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use clap::ValueEnum;
-use lab::Output;
+use lab::GuestOutput;
 use serde_json::Value;
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -25,21 +25,22 @@ impl fmt::Display for Tool {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Length {
     Brief,
-    /// Enough packets to lose one in a hundred.
+    /// A run with enough packets that a loss of 1% affects it.
     Medium,
-    /// Still going when a fault comes from outside.
+    /// A run that is still going when a fault is injected from outside.
     Long,
 }
 
-/// A command, and how much is asked of it.
+/// A command, and the length of its run.
 #[derive(Clone, Copy)]
-pub struct Run {
+pub struct ToolRun {
     pub tool: Tool,
     pub length: Length,
 }
 
 impl Tool {
-    /// A drop-in's server ends with its one client, and has a verdict of its own.
+    /// Returns whether this is dtestcm or pingpong. Their servers end after one client, and report
+    /// a result of their own.
     pub fn is_drop_in(self) -> bool {
         matches!(self, Self::Dtestcm | Self::Pingpong)
     }
@@ -52,7 +53,7 @@ impl Tool {
         }
     }
 
-    /// What its server prints once a client may come.
+    /// Returns the text that the server prints when it is ready for a client.
     pub fn ready(self) -> &'static str {
         match self {
             Self::Dtestcm => "waiting for client",
@@ -62,7 +63,7 @@ impl Tool {
     }
 }
 
-impl Run {
+impl ToolRun {
     fn count(self) -> u64 {
         match (self.tool, self.length) {
             (Tool::Check, _) => 200,
@@ -100,8 +101,9 @@ impl Run {
         if self.length == Length::Long { 8 } else { 0 }
     }
 
-    /// For each figure that `output` shows, whether it is of all that was asked for.
-    pub fn figures(self, output: &Output) -> Vec<bool> {
+    /// Returns, for each figure in `output`, whether it covers all the operations that were
+    /// requested.
+    pub fn figures(self, output: &GuestOutput) -> Vec<bool> {
         let count = self.count();
         let lines = |marker: &str, whole: String| {
             let marked = output.stdout.lines().filter(|line| line.contains(marker));
@@ -127,7 +129,7 @@ impl Run {
         {
             for row in report[section].as_array().into_iter().flatten() {
                 figures.push(match self.tool {
-                    // Its parts run for a time, and not to a count.
+                    // The parts of `check` run for a set time, so there is no count to compare.
                     Tool::Check => row["via"] == "tcp" || is_done(&report, section),
                     _ => row.pointer(pointer).is_some_and(|counted| *counted == count),
                 });
@@ -142,8 +144,8 @@ fn is_done(report: &Value, part: &str) -> bool {
     parts.any(|it| it["name"] == part && it["state"] == "done")
 }
 
-/// The causes that `output` names, the most important first.
-pub fn causes(output: &Output) -> Vec<String> {
+/// Returns the causes that `output` names, the most important first.
+pub fn causes(output: &GuestOutput) -> Vec<String> {
     let mut causes = Vec::new();
     if output.stderr.to_lowercase().contains("no space left on device") {
         causes.push("no space left".to_owned());

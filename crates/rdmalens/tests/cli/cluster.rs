@@ -95,12 +95,12 @@ fn nodes_that_cannot_take_part_are_named_and_the_rest_are_measured() {
     assert_eq!(measured_pairs(&report).len(), 3);
 }
 
-/// A run of five rounds that is in its second.
+/// Starts a run of five rounds, and returns during the second round.
 fn under_way(names: &[String]) -> Running {
     let flags = "--via tcp --test latency --time 700ms --wait --timeout 3s --json";
     let mut cluster =
         Running::start(rdmalens(&format!("cluster --hosts {} {flags}", names.join(","))));
-    cluster.wait_for_complaint("Round 1 of");
+    cluster.wait_for_stderr("Round 1 of");
     std::thread::sleep(Duration::from_millis(100));
     cluster
 }
@@ -155,7 +155,8 @@ fn ranks_with_no_folder_in_common_meet_at_the_coordinator_and_a_missing_one_is_n
     );
 }
 
-/// Synthetic: the variables that srun gives a heterogeneous job, here with Cray's PMI.
+/// The environment is synthetic. It has the variables that srun gives a heterogeneous job with
+/// Cray's PMI.
 #[test]
 fn ranks_that_are_not_in_the_order_of_slurms_list_keep_their_own_names() {
     let job = std::process::id().to_string();
@@ -178,7 +179,7 @@ fn ranks_that_are_not_in_the_order_of_slurms_list_keep_their_own_names() {
 
 #[test]
 fn a_run_that_cannot_work_is_refused() {
-    for (flags, told) in [
+    for (flags, message) in [
         ("", "name the nodes"),
         ("--hosts a,a", "at least two"),
         ("--hostfile /dev/null", "/dev/null names no host"),
@@ -193,7 +194,7 @@ fn a_run_that_cannot_work_is_refused() {
     ] {
         let finished = run(rdmalens(&format!("cluster {flags}")));
         assert!(
-            finished.status == Some(2) && finished.stderr.contains(told),
+            finished.status == Some(2) && finished.stderr.contains(message),
             "{flags}: {finished:#?}"
         );
     }

@@ -113,7 +113,8 @@ fn a_crashed_program_and_a_failed_baseline_pass_no_comparison() {
     );
 }
 
-/// What `--max-regression 10%` finds: nothing if it passes.
+/// Returns the result of comparing with `--max-regression 10%`. It has no findings if the
+/// comparison passes.
 #[track_caller]
 fn gate(old: &Value, new: &Value) -> Value {
     let finished = Folder::with(&[("old", old), ("new", new)])
@@ -123,7 +124,7 @@ fn gate(old: &Value, new: &Value) -> Value {
     report
 }
 
-fn told(report: &Value) -> String {
+fn finding_text(report: &Value) -> String {
     report["findings"].to_string()
 }
 
@@ -189,7 +190,7 @@ fn a_baseline_that_failed_or_cannot_be_read_shows_no_regression() {
 fn tcp_is_not_set_against_rdma() {
     let report = gate(&steady(), &fallen_back());
     assert_eq!(causes(&report), ["regression"]);
-    assert!(told(&report).contains("new measured TCP, and old measured RDMA"));
+    assert!(finding_text(&report).contains("new measured TCP, and old measured RDMA"));
     for list in ["figures", "steps", "layers"] {
         assert_eq!(report["compare"][list], json!([]), "{list}");
     }
@@ -207,9 +208,9 @@ fn requests_with_no_answer_are_a_regression() {
         let report = gate(&losing(0), &losing(lost));
         assert_eq!(causes(&report), ["regression"]);
         assert!(
-            told(&report).contains("p99, RC send, 8 B: 20.0 us to endless"),
+            finding_text(&report).contains("p99, RC send, 8 B: 20.0 us to endless"),
             "{}",
-            told(&report)
+            finding_text(&report)
         );
     }
     assert_eq!(causes(&gate(&losing(301), &losing(302))), [""; 0]);
@@ -223,18 +224,23 @@ fn rails_are_compared_one_by_one() {
         |rail| edited(rails(8), &[(&format!("/bandwidth/{rail}/bits_per_second"), json!(4e10))]);
     let report = gate(&rails(8), &slow(5));
     assert_eq!(report["findings"][0]["evidence"].as_array().unwrap().len(), 1);
-    assert!(told(&report).contains("rxe5:1: bandwidth"));
+    assert!(finding_text(&report).contains("rxe5:1: bandwidth"));
     let few_connections = edited(rails(8), &[("/other_connects/2/per_second", json!(300.0))]);
-    assert!(told(&gate(&rails(8), &few_connections)).contains("rxe3:1: connection rate"));
+    assert!(finding_text(&gate(&rails(8), &few_connections)).contains("rxe3:1: connection rate"));
 
     let report = gate(&rails(8), &with_last_rail_down(rails(8)));
     assert_eq!(causes(&report), ["regression"]);
-    assert!(told(&report).contains("Rail rxe7:1 worked in old, and in new it is down on node2"));
+    assert!(
+        finding_text(&report).contains("Rail rxe7:1 worked in old, and in new it is down on node2")
+    );
     let no_address =
         [("/rails/7/state", json!("no-address")), ("/rails/7/why", json!("has no IP address"))];
     let report = gate(&rails(8), &edited(with_last_rail_down(rails(8)), &no_address));
     assert_eq!(causes(&report), ["regression"]);
-    assert!(told(&report).contains("Rail rxe7:1 worked in old, and in new it has no IP address"));
+    assert!(
+        finding_text(&report)
+            .contains("Rail rxe7:1 worked in old, and in new it has no IP address")
+    );
 
     // The baseline has only rxe0.
     assert_eq!(causes(&gate(&steady(), &slow(5))), [""; 0]);
@@ -244,7 +250,7 @@ fn rails_are_compared_one_by_one() {
     assert_eq!(causes(&gate(&on_bond, &rails(8))), ["inconclusive"]);
 }
 
-/// With each figure off by up to `part` either way.
+/// Adds random noise to each figure, of up to the fraction `part` in either direction.
 fn scattered(mut result: Value, part: f64, seed: u64) -> Value {
     let mut random = fastrand::Rng::with_seed(seed);
     for pair in result["cluster"]["pairs"].as_array_mut().unwrap() {
@@ -263,11 +269,15 @@ fn a_clusters_pairs_are_compared_one_by_one() {
     let slow = edited(new.clone(), &[("/cluster/pairs/67/reverse_bits_per_second", json!(6.6e10))]);
     let report = gate(&old, &slow);
     assert_eq!(causes(&report), ["regression"]);
-    assert!(told(&report).contains("bandwidth, node3 to node1 on mlx5_1:1"), "{}", told(&report));
+    assert!(
+        finding_text(&report).contains("bandwidth, node3 to node1 on mlx5_1:1"),
+        "{}",
+        finding_text(&report)
+    );
 
     let mut fewer = new.clone();
     fewer["cluster"]["pairs"].as_array_mut().unwrap().pop();
-    assert!(told(&gate(&old, &fewer)).contains("lacks 3 figures"));
+    assert!(finding_text(&gate(&old, &fewer)).contains("lacks 3 figures"));
     let other_size = edited(new, &[("/cluster/tests/0", json!("bandwidth 1 KiB (400 ms)"))]);
     assert_eq!(causes(&gate(&old, &other_size)), ["inconclusive"]);
 

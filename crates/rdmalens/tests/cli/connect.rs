@@ -61,7 +61,7 @@ fn connections_are_held_for_longer_than_the_timeout() {
 #[test]
 fn ipv6() {
     if std::net::TcpListener::bind("[::1]:0").is_err() {
-        // The lab covers IPv6 on a machine that has none.
+        // This machine has no IPv6. The lab tests still cover it.
         return;
     }
     let server = Server::from(rdmalens("serve --bind ::1 --port 0"));

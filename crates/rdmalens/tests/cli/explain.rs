@@ -1,4 +1,4 @@
-//! The logs here are synthetic.
+//! Tests of `explain`. All the logs here are synthetic.
 
 use std::path::Path;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! Each ends with status 1 and its cause.
+//! Runs that fail. Each must exit with status 1 and name its cause.
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
@@ -7,7 +7,8 @@ use rustix::process::Signal;
 
 use crate::harness::*;
 
-/// More than the round that comes first, so that this many sockets mean the main round.
+/// A test that holds its connections open. It makes more of them than the first round does, so the
+/// number of sockets shows when the main round has begun.
 const HOLDING: &str = "connect --count 300 --hold 50s --timeout 2s";
 
 fn against(listener: &TcpListener) -> std::process::Command {
@@ -86,7 +87,7 @@ fn a_server_that_dies_stops_or_is_shut_down() {
 #[test]
 fn a_client_that_dies_or_stops_leaves_nothing_behind() {
     let server = Server::start("");
-    // It may be yet to make the descriptor that wakes it.
+    // Allow one more, because the server may not yet have made the descriptor that wakes it.
     let idle = server.process.open_files() + 1;
     for signal in [Signal::KILL, Signal::STOP] {
         let client = Running::start(server.client(HOLDING));
@@ -102,7 +103,7 @@ fn ctrl_c_gives_what_was_measured() {
     let server = Server::start("");
     let client = Running::start(server.client(HOLDING));
     server.process.wait_for_connections(300);
-    // Twice, as `timeout` does.
+    // Send the signal twice, as `timeout` does.
     client.signal(Signal::INT);
     client.signal(Signal::TERM);
     let report = client.finish().failure("interrupted");

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::results::sample;
 
-/// Synthetic figures in a real result: 10 us, 80 Gb/s of 100, and 1,000 connections/s.
+/// Returns a real result with synthetic figures: 10 us, 80 Gb/s on a 100 Gb/s link, and 1,000
+/// connections/s.
 pub fn steady() -> Value {
     let mut result = sample("check-parts");
     let ns = json!({"count": 9999, "min": 9000, "mean": 1e5, "p50": 10_000, "p90": 10_100, "p99": 20_000, "p999": 21_000, "max": 30_000, "stdev": 1.0});
@@ -30,12 +31,12 @@ pub fn edited(mut result: Value, edits: &[(&str, Value)]) -> Value {
     result
 }
 
-/// Beside the 9,999 requests that were answered.
+/// Returns `steady` with this many lost requests, in addition to the 9,999 that were answered.
 pub fn losing(requests: u64) -> Value {
     edited(steady(), &[("/latency/0/lost", json!(requests))])
 }
 
-/// As a run with a limit saves it where the port is down.
+/// Returns the result of a run with a limit, which fell back to TCP because the port was down.
 pub fn fallen_back() -> Value {
     let mut result = steady();
     for rows in ["latency", "bandwidth"] {
@@ -49,7 +50,8 @@ pub fn fallen_back() -> Value {
     )
 }
 
-/// `steady` on each of `count` rails of 100 Gb/s, named from rxe0.
+/// Returns the figures of `steady` on each of `count` rails of 100 Gb/s, named rxe0, rxe1 and so
+/// on.
 pub fn rails(count: usize) -> Value {
     let (one, mut result) = (steady(), steady());
     for list in ["hosts", "latency", "bandwidth", "rails", "other_connects"] {
@@ -79,7 +81,7 @@ pub fn rails(count: usize) -> Value {
     result
 }
 
-/// With no error, as where the port may never have had a cable.
+/// Marks the last rail as down. It adds no error, as for a port that may never have had a cable.
 pub fn with_last_rail_down(mut result: Value) -> Value {
     for list in ["hosts", "hosts", "latency", "bandwidth", "other_connects"] {
         result[list].as_array_mut().unwrap().pop();
@@ -89,7 +91,8 @@ pub fn with_last_rail_down(mut result: Value) -> Value {
     result
 }
 
-/// All pairs on two rails of adapters: 3 us, and 95 Gb/s of 100 each way.
+/// Returns a cluster result with all pairs on two 100 Gb/s rails. Each pair has 3 us, and 95 Gb/s
+/// each way.
 pub fn cluster(nodes: usize) -> Value {
     let name = |node: usize| format!("node{}", node + 1);
     let node = |node| json!({"name": name(node), "ok": true, "state": "up", "counters": {}});

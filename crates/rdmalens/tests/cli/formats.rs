@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::results::*;
 
-/// Whether all of `old` is in `new`.
+/// Returns whether `new` contains everything that `old` does.
 fn holds(new: &Value, old: &Value) -> bool {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => {
@@ -99,7 +99,7 @@ fn a_newer_result_opens_as_far_as_it_can() {
 fn a_damaged_result_is_refused_with_the_place() {
     let whole = sample("check").to_string();
     let folder = Folder::with(&[]);
-    for (text, told) in [
+    for (text, message) in [
         (&whole[..whole.len() / 2], "cut short"),
         (
             &whole.replacen("\"kernel\":\"", "\"kernel\":7,\"x\":\"", 1),
@@ -113,7 +113,10 @@ fn a_damaged_result_is_refused_with_the_place() {
         folder.write("a", text);
         for command in ["report a", "compare a a"] {
             let finished = folder.run(command);
-            assert!(finished.status == Some(2) && finished.stderr.contains(told), "{finished:#?}");
+            assert!(
+                finished.status == Some(2) && finished.stderr.contains(message),
+                "{finished:#?}"
+            );
         }
     }
 }
@@ -127,7 +130,7 @@ fn numbers_that_no_run_could_give_are_shown_without_a_panic() {
         for round in 0..12 {
             let mut result = read(&path);
             for leaf in leaves(&mut result).into_iter().filter(|leaf| leaf.is_number()) {
-                // A small whole number may be of a type that holds no large one.
+                // A field with a small integer may have a type that cannot hold a large one.
                 let large = if leaf.as_u64().is_some_and(|it| it <= u32::MAX.into()) && round < 8 {
                     255
                 } else {
@@ -169,7 +172,7 @@ fn lines_too_many_to_add_up_do_not_wrap_around() {
 #[test]
 fn a_file_that_cannot_be_written_is_found_before_the_run() {
     let folder = Folder::with(&[("a", &sample("check"))]);
-    for (arguments, told) in [
+    for (arguments, message) in [
         ("bandwidth --time 1h --html no/page.html", "cannot write --html no/page.html"),
         ("bandwidth --time 1h --html .", "is a folder"),
         (&format!("bandwidth --time 1h --save {}", "x".repeat(300)), "too long"),
@@ -178,6 +181,6 @@ fn a_file_that_cannot_be_written_is_found_before_the_run() {
         ("compare a a --save ./a", "being read"),
     ] {
         let finished = folder.run(arguments);
-        assert!(finished.status == Some(2) && finished.stderr.contains(told), "{finished:#?}");
+        assert!(finished.status == Some(2) && finished.stderr.contains(message), "{finished:#?}");
     }
 }

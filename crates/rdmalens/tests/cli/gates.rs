@@ -1,4 +1,4 @@
-//! Limits, and `check` as the front door.
+//! Tests of the limits that make a run fail, and of `check`.
 
 use serde_json::{Value, json};
 
@@ -102,7 +102,7 @@ fn what_cannot_be_read_of_a_newer_result_cannot_pass() {
     }
 }
 
-/// The summary of the first finding of a `report` that must miss its limit.
+/// Runs `report` with a limit that must be missed, and returns the summary of the first finding.
 #[track_caller]
 fn miss(result: &Value, flags: &str) -> String {
     let finished = Folder::with(&[("a", result)]).run(&format!("report a {flags} --json"));
@@ -157,7 +157,7 @@ fn every_rail_is_judged_by_its_own_ports() {
     assert_meets(&result, "--min-bandwidth 80% --min-connect-rate 1000 --max-connect-time 10us");
     result["other_connects"][1]["per_second"] = json!(10.0);
     assert!(miss(&result, "--min-connect-rate 1000").contains("at worst (rxe2:1)"));
-    // The second rail's ports are twice as fast, and its traffic is not.
+    // Make the second rail's ports twice as fast, but leave its measured traffic as it is.
     for host in [2, 3] {
         result["hosts"][host]["link_bits_per_second"] = json!(200_000_000_000u64);
     }
@@ -233,9 +233,9 @@ fn a_saved_fallback_says_first_that_rdma_did_not_work() {
         "compare a a --max-regression 10%",
     ] {
         let Finished { status, stdout, .. } = folder.run(command);
-        let is_told =
+        let is_reported =
             ["RDMA does not work", "RDMA did not work"].iter().any(|it| stdout.starts_with(it));
-        assert!(status == Some(0) && is_told, "{command}: {stdout}");
+        assert!(status == Some(0) && is_reported, "{command}: {stdout}");
     }
 }
 

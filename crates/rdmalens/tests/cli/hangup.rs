@@ -8,7 +8,7 @@ use crate::harness::*;
 
 #[test]
 fn a_second_hangup_does_not_lose_the_result() {
-    // The result waits for a reader, which comes only after many hangups.
+    // The result goes to a FIFO, so saving blocks until the reader comes, after many hangups.
     let (finished, _folder) = shell(
         "mkfifo out; $0 profile --pid $$ --time 10m --save out > /dev/null 2> log &
          until grep -q Recording log; do sleep 0.01; done

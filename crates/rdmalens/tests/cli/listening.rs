@@ -1,4 +1,4 @@
-//! Our servers listen no more widely than they must, and our advice opens nothing wider.
+//! Our servers must listen only on the addresses that they need, and our advice must not open more.
 
 use std::net::TcpStream;
 
@@ -16,7 +16,8 @@ fn ranks_on_one_host_listen_on_loopback() {
         command.envs([("PMI_RANK", number), ("PMI_SIZE", "3"), ("MPI_LOCALNRANKS", "3")]);
         Running::start(command)
     };
-    // The third never comes, so rank 0 still listens for it, beside the two servers.
+    // The third rank never starts. So there are three listeners: two servers, and rank 0 waiting
+    // for that rank.
     let ranks = [rank("0"), rank("1")];
     assert_loopback_only(|| ranks.iter().map(Running::id).collect(), 3);
 }
@@ -26,7 +27,7 @@ fn the_log_says_when_a_connection_gives_way() {
     let mut server = Server::start("");
     let _idle: Vec<_> =
         (0..257).map(|_| TcpStream::connect(("127.0.0.1", server.port)).unwrap()).collect();
-    server.process.wait_for_complaint("dropped to make room");
+    server.process.wait_for_stderr("dropped to make room");
     server.assert_serves();
     server.process.signal(Signal::INT);
     let log = server.process.finish().stderr;
@@ -55,7 +56,7 @@ fn advice_opens_no_other_address_and_keeps_the_key() {
     );
 
     let server = Server::start("");
-    let mut stranger = server.client("connect");
-    stranger.env("RDMALENS_KEY", "another");
-    assert!(!first_steps(&run(stranger).failure("wrong-key")).contains("--open"));
+    let mut other_client = server.client("connect");
+    other_client.env("RDMALENS_KEY", "another");
+    assert!(!first_steps(&run(other_client).failure("wrong-key")).contains("--open"));
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::harness::*;
 use crate::results::SAMPLES;
 
-/// The fenced blocks of one language, over all pages.
+/// Returns the fenced code blocks of one language, from the README and all pages of the manual.
 fn blocks(language: &str) -> Vec<String> {
     let root = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
     let manual = std::fs::read_dir(root.join("docs")).unwrap().map(|file| file.unwrap().path());
@@ -23,7 +23,8 @@ fn blocks(language: &str) -> Vec<String> {
     pages.flat_map(of_page).collect()
 }
 
-/// A `console` block is a transcript, made among the samples. A line `...` stands for any lines.
+/// A `console` block shows a command that runs in the samples' folder, and its output. A line `...`
+/// matches any lines.
 #[test]
 fn transcripts_are_what_the_commands_print() {
     let blocks = blocks("console");
@@ -65,7 +66,8 @@ fn each_help_opens_with_examples() {
     }
 }
 
-/// They need other hosts, so they are only parsed: `--help` behind them ends the run there.
+/// These examples need other hosts, so they are only parsed. An added `--help` ends each run after
+/// parsing.
 #[test]
 fn other_examples_use_flags_and_values_that_exist() {
     let commands = commands();

@@ -10,7 +10,8 @@ use crate::harness::*;
 
 static CHANGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
-/// A server that is reached at `address` and `port`, and the port that it got there.
+/// Starts a server behind a proxy that adds unknown fields. Returns it with the port on which the
+/// proxy listens.
 fn newer_server(address: &str, port: u16) -> (Server, u16) {
     let server = Server::start("");
     let (front, back) =

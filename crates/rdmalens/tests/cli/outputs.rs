@@ -1,4 +1,4 @@
-//! An output never destroys a file, and is never lost without a word.
+//! Writing an output must never destroy another file, and a failure to write must be reported.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -37,11 +37,11 @@ fn succeed(folder: &Folder, script: &str) -> Finished {
 }
 
 #[track_caller]
-fn assert_refused(folder: &Folder, script: &str, told: &str) {
+fn assert_refused(folder: &Folder, script: &str, message: &str) {
     let before = contents(folder);
     let finished = folder.shell(script);
     assert!(
-        finished.status == Some(2) && finished.stderr.contains(told),
+        finished.status == Some(2) && finished.stderr.contains(message),
         "{script}: {finished:#?}"
     );
     assert!(contents(folder) == before, "{script} changed a file");
@@ -117,7 +117,7 @@ fn an_input_is_never_replaced_by_any_of_its_names() {
         &folder,
         "ln -s check.json soft; ln check.json hard; ln -s new dangling; cp /bin/true prog",
     );
-    for (script, told) in [
+    for (script, message) in [
         ("$0 report check.json --save soft", "being read"),
         ("$0 report check.json --save hard", "being read"),
         ("$0 explain --save job.log <job.log", "being read"),
@@ -132,7 +132,7 @@ fn an_input_is_never_replaced_by_any_of_its_names() {
         ("$0 explain job.log --save dangling --html new", "name one file"),
         ("$0 explain job.log --save check.json >>check.json", "standard output"),
     ] {
-        assert_refused(&folder, script, told);
+        assert_refused(&folder, script, message);
     }
     succeed(&folder, "$0 explain job.log --save dangling");
     assert!(folder.path("dangling").is_symlink() && read(&folder.path("new"))["ok"] == true);

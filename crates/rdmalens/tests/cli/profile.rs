@@ -1,6 +1,5 @@
-//! Natively, so with no RDMA device. What needs samples is skipped where perf events are refused.
-
-use std::process::Command;
+//! Tests of `profile` on this machine, with no RDMA device. Checks of samples are skipped where the
+//! kernel refuses perf events.
 
 use serde_json::Value;
 
@@ -98,7 +97,8 @@ fn the_commands_end_is_ours_and_what_was_recorded_is_kept() {
         ("sh -c 'kill $PPID; exec sleep 50'", 143, "[interrupted]"),
     ];
     for (command, status, words) in cases {
-        // A shell's background job ignores SIGINT, and so would all that these tests start.
+        // Restore the default signal actions, because tests that run as a shell's background job
+        // inherit an ignored SIGINT.
         let script = format!("exec env --default-signal $0 profile --save a.json -- {command}");
         let (finished, folder) = shell(&script);
         assert_eq!((finished.status, &*finished.stdout), (Some(status), ""), "{finished:?}");
@@ -194,7 +194,7 @@ fn an_import_places_bare_names_and_refuses_what_is_no_profile_of_time() {
         .map(|it| (it["name"].as_str().unwrap(), it["cpu_ns"].as_u64().unwrap() / 1_000_000))
         .collect();
     assert_eq!(layers, [("application", 10), ("middleware", 70), ("provider", 20)]);
-    for (text, told) in [
+    for (text, message) in [
         ("one; two 3\n".to_owned() + &"Some prose.\n".repeat(9), "neither"),
         (
             "p 1 1.0: 1 page-faults:\n\t 401000 main (/bin/p)\n\n".to_owned(),
@@ -203,6 +203,6 @@ fn an_import_places_bare_names_and_refuses_what_is_no_profile_of_time() {
     ] {
         folder.write("a", &text);
         let finished = folder.run("profile --import a");
-        assert!(finished.status == Some(2) && finished.stderr.contains(told), "{finished:#?}");
+        assert!(finished.status == Some(2) && finished.stderr.contains(message), "{finished:#?}");
     }
 }

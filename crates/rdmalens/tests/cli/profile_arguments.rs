@@ -1,11 +1,11 @@
-//! A command's arguments go nowhere without `--keep-arguments`.
+//! A profiled command's arguments must appear in no output unless `--keep-arguments` is given.
 
 use crate::harness::shell;
 
 const SECRET: &str = "hunter2";
 const OUTPUTS: &str = "--save a.json --html a.html --folded a.folded --firefox a.fx";
 
-/// All that a run of `profile` prints and writes.
+/// Returns all that a run of `profile` prints and writes to files.
 fn output_of(prepare: &str, flags: &str, what: &str) -> String {
     let script = format!("{prepare}\n$0 profile {OUTPUTS} {flags} {what} 2>&1; cat a.*");
     shell(&script).0.stdout
@@ -69,11 +69,11 @@ fn of_a_process_that_puts_them_in_its_title() {
     let start = format!("sh -c '{titled}' hunter2 > /dev/null 2>&1 3>&- &");
     let running = format!("{fifos}; {start} read x < ready");
     let script = format!("{fifos}; cat > start <<'END'\n{start} read x < ready\nEND");
-    for (prepare, what, told) in [
+    for (prepare, what, message) in [
         (running, "--pid $! --time 50ms", "sh)"),
         (script, "--no-calls -- sh start", "still running on"),
     ] {
         let output = output_of(&prepare, "", what);
-        assert!(output.contains(told) && !output.contains(SECRET), "{output}");
+        assert!(output.contains(message) && !output.contains(SECRET), "{output}");
     }
 }

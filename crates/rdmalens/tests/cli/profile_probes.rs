@@ -1,15 +1,16 @@
-//! A program that probes for a verbs function finds what it would have found without us.
+//! A program that looks up a verbs function must get the same answer with and without the profiler.
 
 use crate::harness::{saved, shell};
 
-const BUILD: &str = "set -e; source=$1/probes.c; mkdir bare versioned
+const BUILD: &str = "set -e; source=$1/probes.c; mkdir unversioned versioned
     old='-shared -fPIC -DOLD_LIBRARY -Wl,-soname,libibverbs.so.1'
     echo 'IBVERBS_1.1 { ibv_get_device_list; }; IBVERBS_1.12 {};' > map
-    cc $old $source -o bare/libibverbs.so.1
+    cc $old $source -o unversioned/libibverbs.so.1
     cc $old $source -o versioned/libibverbs.so.1 -Wl,--version-script=map
     cc -DHOST $source -o host";
 
-/// Returns what the program printed. It must print the same alone, and each call must be counted.
+/// Returns what the program printed. Asserts that it prints the same without the profiler, and that
+/// each call is counted.
 #[track_caller]
 fn probe(link: &str, library_folder: &str, command: &str) -> String {
     let (finished, folder) = shell(&format!(
@@ -48,7 +49,7 @@ fn the_systems_library_is_found_and_counted() {
 #[test]
 fn an_older_library_lacks_what_it_lacks_and_is_counted() {
     let cases = [
-        ("-DLINKED bare/libibverbs.so.1", "bare"),
+        ("-DLINKED unversioned/libibverbs.so.1", "unversioned"),
         ("-DLINKED versioned/libibverbs.so.1", "versioned"),
         ("-DLINKED -l:libibverbs.so.1", "versioned"),
     ];
@@ -61,7 +62,8 @@ fn an_older_library_lacks_what_it_lacks_and_is_counted() {
     }
 }
 
-/// A function that we export under another version than the real one would never be counted.
+/// If we exported a function under a different symbol version than the real library, its calls
+/// would not be counted.
 #[test]
 fn our_symbol_versions_are_the_libraries_own() {
     let (finished, _folder) = shell(

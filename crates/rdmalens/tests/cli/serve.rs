@@ -37,9 +37,9 @@ fn an_open_server_needs_no_key_and_the_client_says_so() {
 #[test]
 fn once_serves_one_client_that_holds_the_key() {
     let server = Server::start("--once");
-    let mut stranger = server.client("connect");
-    stranger.env("RDMALENS_KEY", "another");
-    run(stranger).failure("wrong-key");
+    let mut other_client = server.client("connect");
+    other_client.env("RDMALENS_KEY", "another");
+    run(other_client).failure("wrong-key");
     server.assert_serves();
     assert_eq!(server.process.finish().status, Some(0));
 }
@@ -141,11 +141,12 @@ fn a_data_connection_without_the_token_is_refused() {
     let client = Running::start(server.client("connect --count 150 --hold 4s"));
     server.process.wait_for_connections(150);
     let data_port = server.process.listening_ports().into_iter().find(|&port| port != server.port);
-    // More than there is spare room for at once.
+    // Make more connections than the server has spare room for at one time.
     for _ in 0..300 {
-        let mut stranger = std::net::TcpStream::connect(("127.0.0.1", data_port.unwrap())).unwrap();
-        stranger.write_all(&[7; 16]).unwrap();
-        assert_eq!(stranger.read(&mut [0; 16]).unwrap(), 0);
+        let mut other_client =
+            std::net::TcpStream::connect(("127.0.0.1", data_port.unwrap())).unwrap();
+        other_client.write_all(&[7; 16]).unwrap();
+        assert_eq!(other_client.read(&mut [0; 16]).unwrap(), 0);
     }
     assert_eq!(causes(&client.finish().report()), ["stranger-refused"]);
 }

@@ -16,7 +16,8 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn every_message_is_counted_and_checked_in_every_mode() {
     for via in ["tcp", "udp"] {
-        // Loopback drops datagrams only if the receiver's buffer fills, which these cannot do.
+        // Loopback drops datagrams only if the receiver's buffer fills, and these are too small to
+        // fill it.
         let sizes: &[u64] = if via == "tcp" { &[1, 4097, 3 << 20] } else { &[1, 16, 1473] };
         let list = sizes.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
         for (mode, initiators) in [
@@ -94,7 +95,7 @@ fn the_servers_limits_on_memory_and_time_hold() {
 fn under_way(server: &Server, kind: &str) -> Running {
     let flags = "--size 1,60000 --count 100 --rate 800k --warmup 0 --wait --timeout 2s";
     let client = Running::start(server.client(&format!("{kind} {flags}")));
-    // Its own, the signals', the control connection's and a worker.
+    // The four threads are main, signals, the control connection, and a worker.
     eventually(|| client.status("Threads") >= 4);
     std::thread::sleep(std::time::Duration::from_secs(2));
     client

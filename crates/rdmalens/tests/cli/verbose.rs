@@ -1,4 +1,4 @@
-//! `-v`.
+//! Tests of the debug output of `-v`.
 
 use crate::harness::*;
 use crate::results::SAMPLES;

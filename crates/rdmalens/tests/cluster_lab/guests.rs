@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lab::{Lab, Options};
+use lab::{Lab, LabOptions};
 
 use crate::*;
 
@@ -15,12 +15,12 @@ fn cluster(lab: &Lab, flags: &str) -> Value {
     report
 }
 
-/// One boot serves all of it, since four guests are slow to start.
+/// This test checks several things after one boot, because four guests are slow to start.
 #[test]
 fn a_lossy_node_and_a_delayed_pair_are_named_on_soft_roce() {
     let Some(_machine) = alone() else { return };
     lab::on_own_guests(
-        Options { hosts: 4, path: vec![BINARY.into()], ..Options::default() },
+        LabOptions { hosts: 4, path: vec![BINARY.into()], ..LabOptions::default() },
         |lab| {
             let servers: Vec<_> =
                 lab.nodes().iter().map(|node| node.spawn("rdmalens serve")).collect();
@@ -60,7 +60,7 @@ fn a_lossy_node_and_a_delayed_pair_are_named_on_soft_roce() {
             assert_eq!(delayed["cluster"]["bad_nodes"], "");
             lab.node(2).run("tc qdisc del dev eth0 root").success();
 
-            // A second rail, on the management link, which node4 lacks.
+            // Add a second rail on the management link, on every node but node4.
             lab.nodes()[..3]
                 .iter()
                 .for_each(|node| _ = node.run("rdma link add rxe1 type rxe netdev eth1").success());

@@ -1,4 +1,4 @@
-//! Debian's Open MPI and Slurm, each from an empty home folder.
+//! `cluster` under Debian's Open MPI and Slurm. Each test starts with an empty home folder.
 
 use crate::*;
 

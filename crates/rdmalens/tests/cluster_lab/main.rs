@@ -13,7 +13,8 @@ use serde_json::Value;
 const BINARY: &str = env!("CARGO_BIN_EXE_rdmalens");
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 
-/// Each of these tests loads the whole machine. `None` where slow tests are skipped.
+/// Takes the lock that runs these tests one at a time, since each loads the whole machine. Returns
+/// `None` if slow tests are skipped.
 fn alone() -> Option<MutexGuard<'static, ()>> {
     static MACHINE: Mutex<()> = Mutex::new(());
     lab::available()?;
@@ -47,7 +48,7 @@ fn isolated(program: &[&str]) -> Option<Vec<Value>> {
     Some(serde_json::Deserializer::from_str(&stdout).into_iter().map(Result::unwrap).collect())
 }
 
-/// Each as `follows nodes cause`.
+/// Returns each fault that the run found, in the form `follows nodes cause`.
 fn faults(report: &Value) -> Vec<String> {
     let line = |it: &Value| {
         let mut nodes: Vec<_> =

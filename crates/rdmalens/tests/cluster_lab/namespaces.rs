@@ -38,7 +38,8 @@ fn ten_healthy_runs_in_a_row_find_no_bad_node() {
 
 #[test]
 fn pairs_that_cross_a_thin_uplink_share_a_link_and_are_not_at_fault() {
-    // n3 and n4 move to a second bridge. One pair alone fills its own ports, and the uplink too.
+    // Move n3 and n4 to a second bridge. All links have the same rate, so one pair alone can fill
+    // the uplink.
     let script = r"
         ip link add far up type bridge
         ip link add up1 type veth peer up2

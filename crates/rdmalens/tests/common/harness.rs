@@ -10,8 +10,9 @@ use serde_json::Value;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_rdmalens");
 pub const KEY: &str = "a key for tests";
-/// Far beyond any timeout that the tests set: only a hang reaches it.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The limit on every wait. It is far longer than any timeout that the tests set, so only a hang
+/// reaches it.
+const HANG_LIMIT: Duration = Duration::from_secs(60);
 
 pub fn rdmalens(arguments: &str) -> Command {
     let mut command = Command::new(BINARY);
@@ -19,7 +20,7 @@ pub fn rdmalens(arguments: &str) -> Command {
     command
 }
 
-/// Under `ulimit` with these options.
+/// Makes a command that runs rdmalens after `ulimit` with these options.
 pub fn limited(ulimit: &str, arguments: &str) -> Command {
     let mut command = Command::new("sh");
     command.args(["-c", &format!("ulimit {ulimit}; exec \"$0\" {arguments}"), BINARY]);
@@ -41,7 +42,7 @@ impl Finished {
         serde_json::from_str(&self.stdout).unwrap()
     }
 
-    /// The report of a run that must have failed, with `cause` first.
+    /// Asserts that the run failed and named `cause` first, and returns its report.
     #[track_caller]
     pub fn failure(&self, cause: &str) -> Value {
         assert_eq!(self.status, Some(1), "{self:#?}");
@@ -53,7 +54,8 @@ impl Finished {
     }
 }
 
-/// Without the note on TCP retransmissions, which any program on this machine can bring about.
+/// Returns the findings, except the note on TCP retransmissions, which any program on this machine
+/// can cause.
 pub fn findings(report: &Value) -> Vec<&Value> {
     let all = report["findings"].as_array().unwrap().iter();
     all.filter(|it| it["cause"] != "packet-loss" || it["severity"] != "info").collect()
@@ -63,8 +65,8 @@ pub fn causes(report: &Value) -> Vec<&str> {
     findings(report).iter().map(|finding| finding["cause"].as_str().unwrap()).collect()
 }
 
-/// The tests may run under nohup or as a shell's background job, and what they start would inherit
-/// an ignored signal. A handler is not inherited.
+/// Installs a handler for each signal that this process ignores, as it does under nohup or as a
+/// background job. Children would inherit an ignored signal, but they do not inherit a handler.
 fn stop_ignoring_signals() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
@@ -76,7 +78,7 @@ fn stop_ignoring_signals() {
     });
 }
 
-/// Killed when dropped.
+/// A child process, which is killed when this is dropped.
 pub struct Running(Child);
 
 impl Running {
@@ -109,7 +111,8 @@ impl Running {
         line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
-    /// glibc's heaps beside the main one. Each reserves an aligned 64 MiB, the unused end closed.
+    /// Counts glibc's heaps other than the main one. Each reserves 64 MiB at an aligned address,
+    /// and its unused end shows as a mapping with no access rights.
     pub fn thread_heaps(&self) -> usize {
         let maps = std::fs::read_to_string(format!("/proc/{}/maps", self.0.id())).unwrap();
         let closed = maps.lines().filter_map(|line| line.split_once(" ---p 00000000 00:00"));
@@ -119,7 +122,7 @@ impl Running {
         ranges.filter(|(start, end)| end - start > 32 << 20 && end % (64 << 20) == 0).count()
     }
 
-    /// The IPv4 TCP ports on which this very process listens.
+    /// Returns the IPv4 TCP ports on which the process itself listens.
     pub fn listening_ports(&self) -> Vec<u16> {
         let files = std::fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().flatten();
         let own: Vec<_> = files.filter_map(|file| std::fs::read_link(file.path()).ok()).collect();
@@ -133,7 +136,7 @@ impl Running {
     }
 
     /// Reads standard error up to a line that holds `text`.
-    pub fn wait_for_complaint(&mut self, text: &str) {
+    pub fn wait_for_stderr(&mut self, text: &str) {
         let mut lines = BufReader::with_capacity(1, self.0.stderr.as_mut().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap().contains(text)), "it never said: {text}");
     }
@@ -167,7 +170,7 @@ impl Drop for Running {
 pub fn eventually(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never happened");
+        assert!(start.elapsed() < HANG_LIMIT, "it never happened");
         std::thread::sleep(Duration::from_millis(5));
     }
 }
@@ -188,7 +191,7 @@ impl Server {
         Self::from(rdmalens(&format!("serve --bind 127.0.0.1 --port 0 {flags}")))
     }
 
-    /// Reads where it listens from the command that it prints for the client.
+    /// Starts a server, and reads its address from the client command that it prints.
     pub fn from(command: Command) -> Self {
         let mut process = Running::start(command);
         let mut banner = String::new();
@@ -203,7 +206,8 @@ impl Server {
         panic!("the server did not start: {:#?}", process.finish());
     }
 
-    /// A client over TCP, whatever devices this machine has.
+    /// Makes a command for a client of this server. It uses TCP even if this machine has RDMA
+    /// devices.
     pub fn client(&self, arguments: &str) -> Command {
         let Self { host, port, .. } = self;
         rdmalens(&format!("{arguments} {host} --port {port} --via tcp --json"))
@@ -225,7 +229,8 @@ pub fn is_debug_line(line: &str) -> bool {
         && line.split_once("s ").is_some_and(|it| it.0[1..].parse::<f64>().is_ok())
 }
 
-/// Runs `script` in a folder of its own, which is kept. `$0` is the binary, `$1` our C sources.
+/// Runs `script` in a new folder, and returns that folder too. `$0` is the binary, and `$1` is
+/// `tests/programs`.
 pub fn shell(script: &str) -> (Finished, tempfile::TempDir) {
     let (folder, mut shell) = (tempfile::tempdir().unwrap(), Command::new("sh"));
     let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use crate::harness::eventually;
 
-/// Of a process's TCP listeners, as /proc writes them.
+/// Returns the addresses of a process's TCP listeners, in the hexadecimal form of /proc/net/tcp.
 fn addresses(process: u32) -> Vec<String> {
     let files = std::fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
     let own: Vec<_> = files.filter_map(|file| std::fs::read_link(file.path()).ok()).collect();

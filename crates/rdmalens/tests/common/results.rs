@@ -27,7 +27,7 @@ pub fn sample(name: &str) -> Value {
     read(&Path::new(SAMPLES).join(format!("schema-1-{name}.json")))
 }
 
-/// Where commands run, on files with short names.
+/// A temporary folder in which commands run, so that they can use short file names.
 pub struct Folder(tempfile::TempDir);
 
 impl Folder {
@@ -51,7 +51,7 @@ impl Folder {
         run(command)
     }
 
-    /// `$0` is the binary.
+    /// Runs a shell script in the folder. `$0` is the binary.
     pub fn shell(&self, script: &str) -> Finished {
         let mut command = std::process::Command::new("sh");
         command.args(["-c", script, BINARY]).env("RDMALENS_KEY", KEY).current_dir(self.0.path());
@@ -59,7 +59,7 @@ impl Folder {
     }
 }
 
-/// Every value in it that holds no other.
+/// Returns every value in `value` that is neither an object nor an array.
 pub fn leaves(value: &mut Value) -> Vec<&mut Value> {
     match value {
         Value::Object(fields) => fields.values_mut().flat_map(leaves).collect(),
@@ -68,7 +68,7 @@ pub fn leaves(value: &mut Value) -> Vec<&mut Value> {
     }
 }
 
-/// With `text` in the place of every string that may be any text.
+/// Puts `text` in every string field that accepts free text.
 pub fn with_text(mut result: Value, text: &str) -> Value {
     let mut is_free = std::collections::BTreeMap::new();
     let mut places = Vec::new();

@@ -16,7 +16,7 @@ fn command(flags: &str) -> String {
 }
 
 #[track_caller]
-fn assert_measured(output: Output) {
+fn assert_measured(output: GuestOutput) {
     let result = &output.clone().success().json()["connect"];
     assert_eq!((&result["established"], &result["failed"]), (&20.into(), &0.into()), "{output}");
     let count = |role: &str, name: &str| {
@@ -86,7 +86,7 @@ fn the_server_outlives_clients_that_die_or_vanish() {
             lab.node(1).wait_until("! rdma resource show qp | grep 'type RC'");
         }
 
-        // With no answers to its disconnects, the cma provider would take 14 s to free these.
+        // If its disconnects get no answer, the cma provider needs 14 s to free these connections.
         let client = hold("cma");
         node.run("tc qdisc add dev eth0 root netem loss 100%").success();
         client.signal("INT");

@@ -1,4 +1,4 @@
-//! Runs that fail, each soon and with its cause.
+//! Runs that fail. Each must end soon and name its cause.
 
 use super::*;
 
@@ -72,8 +72,8 @@ fn a_client_names_what_is_no_dtestcm_server() {
             (r#""hello""#, "sent 5 of the 128 bytes of its address, then nothing"),
         ] {
             let script = format!(
-                "$door = IO::Socket::INET->new(LocalPort => 15828, Listen => 1, ReuseAddr => 1); \
-             $caller = $door->accept; print $caller ({words}); <$caller>"
+                "$listener = IO::Socket::INET->new(LocalPort => 15828, Listen => 1, ReuseAddr => 1); \
+             $caller = $listener->accept; print $caller ({words}); <$caller>"
             );
             let server = lab.node(1).spawn(&format!("perl -MIO::Socket::INET -e '{script}'"));
             lab.node(1).wait_for_tcp_listener(15828);

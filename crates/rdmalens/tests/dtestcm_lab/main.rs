@@ -6,9 +6,9 @@ mod pairs;
 
 use std::path::Path;
 
-use lab::{Lab, Output, Process};
+use lab::{GuestOutput, Lab, Process};
 
-/// Each with the lab's dat.conf.
+/// These commands use the lab's dat.conf.
 const OURS: &str = "DAT_OVERRIDE=/run/lab/dat.conf rdmalens dtestcm";
 const STOCK: &str = "DAT_OVERRIDE=/run/lab/dat.conf /usr/bin/dtestcm";
 
@@ -22,16 +22,17 @@ fn start_server(lab: &Lab, command: &str) -> Process {
     server
 }
 
-/// The server's output and the client's.
-fn pair(lab: &Lab, server: &str, client: &str) -> (Output, Output) {
+/// Runs a server and a client, and returns their outputs in that order.
+fn pair(lab: &Lab, server: &str, client: &str) -> (GuestOutput, GuestOutput) {
     let server = start_server(lab, server);
     let client = lab.node(2).run(&format!("{client} -h {}", lab.node(1).rdma_address()));
     (server.wait(), client)
 }
 
-/// Findings are wrapped, so any run of blanks counts as one.
+/// Asserts the status, and that the output has each text. Any run of white space matches one space,
+/// because findings are wrapped.
 #[track_caller]
-fn assert_says(output: &Output, status: i32, texts: &[&str]) {
+fn assert_says(output: &GuestOutput, status: i32, texts: &[&str]) {
     let all = format!("{} {}", output.stdout, output.stderr);
     let all = all.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_eq!(output.status, status, "{output}");
@@ -40,9 +41,10 @@ fn assert_says(output: &Output, status: i32, texts: &[&str]) {
     }
 }
 
-/// The stock program exits 0 whatever happens, so its lines must tell.
+/// Asserts from the output that all connections were made. The stock program exits 0 even after a
+/// failure.
 #[track_caller]
-fn assert_complete((server, client): &(Output, Output), count: u32) {
+fn assert_complete((server, client): &(GuestOutput, GuestOutput), count: u32) {
     let complete = "DAPL Connection Test Complete.";
     assert_says(client, 0, &[&format!("ALL {count} CONNECTED on Client!"), complete]);
     assert_says(client, 0, &[&format!("Num={count}")]);

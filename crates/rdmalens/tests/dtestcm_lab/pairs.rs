@@ -10,7 +10,7 @@ fn the_manual_pages_examples_work_with_no_dat_conf() {
             node.run("ln -s \"$(command -v rdmalens)\" /tmp/dtestcm").success();
         }
         let server = lab.node(1);
-        // The name is the management link's.
+        // The host name resolves to the management link, which has no RDMA device.
         for (host, flags, count) in
             [(server.name(), "", 1000), (server.rdma_address().to_string(), " -c 20", 20)]
         {
@@ -45,15 +45,15 @@ fn the_lines_are_the_stock_programs() {
     two_guests(|lab| {
         let [ours, stock] = [OURS, STOCK].map(|it| format!("{it} -c 10 -w -P ofa-v2-cma"));
         let (ours, stock) = (pair(lab, &ours, &ours), pair(lab, &stock, &stock));
-        // Numbers are right-aligned, so the blanks before one go with it.
-        let shape = |output: &Output| {
+        // Numbers are right-aligned, so the spaces before a number count as part of it.
+        let shape = |output: &GuestOutput| {
             let words = output.stdout.split(|c: char| c.is_ascii_digit() || c == '.');
             words
                 .map(|word| word.trim_end_matches(' '))
                 .filter(|it| !it.is_empty())
                 .collect::<String>()
         };
-        let widths = |output: &Output| {
+        let widths = |output: &GuestOutput| {
             let times = output.stdout.lines().filter(|line| line.contains(" usec")).take(10);
             times.map(str::len).collect::<Vec<_>>()
         };

@@ -1,28 +1,29 @@
 //! `check` between two nodes, and what a fall back to TCP does to a run.
 
-use crate::harness::{Run, on};
+use crate::harness::{ScenarioRun, on};
 use crate::rails::{
     change_model, each, measured, miscable, remove_address, remove_device, take_down, withhold,
 };
 
-/// The run's result, and the first paragraph of its text.
-fn check(scenario: &str, before: &str, flags: &str) -> (Run, String) {
+/// Runs `check`, and returns the run and the first paragraph of its text.
+fn check(scenario: &str, before: &str, flags: &str) -> (ScenarioRun, String) {
     let script = format!(
         "{before}
         status=0; rdmalens check 127.0.0.2 --save $FAKE_CONNECTX/result {flags} >&2 || status=$?
         cat $FAKE_CONNECTX/result; exit $status"
     );
     let run = on(scenario, &script);
-    let verdict = run.stderr.split("\n\n").next().unwrap().replace('\n', " ");
-    (run, verdict)
+    let headline = run.stderr.split("\n\n").next().unwrap().replace('\n', " ");
+    (run, headline)
 }
 
-/// A busy machine can make a rail look slow in all three of its runs, since the adapters are threads.
-fn states(run: &Run) -> Vec<String> {
+/// Returns the state of each rail. The adapters are threads, so a busy machine can make a rail look
+/// slow in all three of its runs.
+fn states(run: &ScenarioRun) -> Vec<String> {
     each(&run.report()["rails"], "/state").iter().map(|it| it.replace("slow", "ok")).collect()
 }
 
-fn causes(run: &Run) -> Vec<String> {
+fn causes(run: &ScenarioRun) -> Vec<String> {
     let alarms = run.alarms();
     let causes = alarms.iter().map(|it| it["cause"].as_str().unwrap().to_owned());
     causes.filter(|it| it != "below-line-rate").collect()
@@ -30,13 +31,13 @@ fn causes(run: &Run) -> Vec<String> {
 
 #[test]
 fn eight_sound_rails_are_all_measured_and_the_bond_is_not() {
-    let (run, verdict) = check("management-bond", "", "");
+    let (run, headline) = check("management-bond", "", "");
     assert_eq!((states(&run), causes(&run)), (vec!["ok".to_owned(); 8], vec![]), "{run}");
     let report = run.report();
     let all: Vec<String> = (0..8).map(|n| format!("mlx5_{n} to mlx5_{n}")).collect();
     assert_eq!([measured(&report["latency"]), measured(&report["bandwidth"])], [all.clone(), all]);
     assert_eq!(report["other_connects"].as_array().unwrap().len(), 7);
-    assert!(verdict.contains("8 rails between node1 and node2"), "{verdict}");
+    assert!(headline.contains("8 rails between node1 and node2"), "{headline}");
     assert_eq!(run.status == 0, run.alarms().is_empty(), "{run}");
 }
 
@@ -55,46 +56,46 @@ fn other_sound_nodes_raise_no_alarm() {
 }
 
 #[test]
-fn the_verdict_names_a_rail_that_is_down_at_either_end() {
+fn the_headline_names_a_rail_that_is_down_at_either_end() {
     for node in [1, 2] {
-        let (run, verdict) =
+        let (run, headline) =
             check(&format!("dead-rail --nodes 2 --rail-names a,b --odd-node {node}"), "", "");
         assert_eq!((run.status, causes(&run)), (1, vec!["link-down".to_owned()]), "{run}");
-        assert!(verdict.contains(&format!("b:1 is down on node{node}")), "{verdict}");
+        assert!(headline.contains(&format!("b:1 is down on node{node}")), "{headline}");
         assert_eq!(measured(&run.report()["bandwidth"]), ["a to a"]);
     }
 }
 
 #[test]
-fn the_verdict_names_a_rail_that_is_up_and_carries_nothing() {
-    let (run, verdict) =
+fn the_headline_names_a_rail_that_is_up_and_carries_nothing() {
+    let (run, headline) =
         check("healthy --nodes 2 --rails 2", &miscable(2, "mlx5_0"), "--timeout 2s");
     assert_eq!((run.status, states(&run)), (1, vec!["failed".into(), "ok".into()]), "{run}");
-    assert!(verdict.contains("mlx5_0:1 failed [peer-unreachable]"), "{verdict}");
+    assert!(headline.contains("mlx5_0:1 failed [peer-unreachable]"), "{headline}");
 }
 
 #[test]
-fn the_verdict_names_a_rail_with_a_slow_link_or_pcie() {
+fn the_headline_names_a_rail_with_a_slow_link_or_pcie() {
     for (scenario, why) in
         [("slow-rails", "runs at 200 Gb/s on node2"), ("slow-uplink", "PCIe on node2")]
     {
-        let (run, verdict) =
+        let (run, headline) =
             check(&format!("{scenario} --nodes 2 --rails 2 --odd-node 2 --odd-rails 1"), "", "");
-        assert!(verdict.contains("mlx5_1:1") && verdict.contains(why), "{verdict}");
+        assert!(headline.contains("mlx5_1:1") && headline.contains(why), "{headline}");
         assert_eq!(states(&run), ["ok", "degraded"], "{run}");
     }
 }
 
 #[test]
 fn a_rail_that_has_lost_its_address_or_its_adapter_fails_the_run() {
-    let (run, verdict) = check("routed-roce --nodes 2 --rails 2", &remove_address(2, "rail1"), "");
-    assert!(run.status == 1 && verdict.contains("mlx5_1:1 has no IP address on node2"), "{run}");
-    let (run, verdict) = check("routed-roce --nodes 2 --rails 2", &remove_device(2, 0), "");
-    assert!(run.status == 1 && verdict.contains("mlx5_0:1 has no partner on node2"), "{run}");
+    let (run, headline) = check("routed-roce --nodes 2 --rails 2", &remove_address(2, "rail1"), "");
+    assert!(run.status == 1 && headline.contains("mlx5_1:1 has no IP address on node2"), "{run}");
+    let (run, headline) = check("routed-roce --nodes 2 --rails 2", &remove_device(2, 0), "");
+    assert!(run.status == 1 && headline.contains("mlx5_0:1 has no partner on node2"), "{run}");
     for gpus in ["", "--gpus 2"] {
-        let (run, verdict) =
+        let (run, headline) =
             check(&format!("healthy --nodes 2 --rails 2 {gpus}"), &remove_device(2, 0), "");
-        assert!(run.status == 1 && verdict.contains("mlx5_0:1 has no partner on node2"), "{run}");
+        assert!(run.status == 1 && headline.contains("mlx5_0:1 has no partner on node2"), "{run}");
     }
 }
 
@@ -149,7 +150,7 @@ fn tcp_never_passes_for_an_adapter_that_is_down() {
     assert_eq!(asked.status, 0, "{asked}");
 }
 
-/// As on a machine that never had an adapter.
+/// Returns a command that makes these nodes look as if they never had an adapter.
 fn without_adapters(nodes: &str) -> String {
     format!(
         "for node in {nodes}; do root=$FAKE_CONNECTX/../node$node

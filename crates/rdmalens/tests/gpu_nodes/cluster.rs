@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Run, on};
+use crate::harness::{ScenarioRun, on};
 use crate::rails::{
     change_model, each, remove_address, remove_device, remove_switch, take_down, withhold,
 };
 
-fn cluster(scenario: &str, before: &str, flags: &str) -> Run {
+fn cluster(scenario: &str, before: &str, flags: &str) -> ScenarioRun {
     let test = "--test latency --count 20 --wait";
     on(
         scenario,
@@ -15,14 +15,14 @@ fn cluster(scenario: &str, before: &str, flags: &str) -> Run {
     )
 }
 
-fn rails(run: &Run) -> Vec<String> {
+fn rails(run: &ScenarioRun) -> Vec<String> {
     let report = run.report();
     let names: BTreeSet<&str> = each(&report["cluster"]["pairs"], "/rail").into_iter().collect();
     names.into_iter().map(|name| name.trim_end_matches(":1").to_owned()).collect()
 }
 
-/// Each as `node on rail: cause`.
-fn faults(run: &Run) -> Vec<String> {
+/// Returns each fault that the run found, in the form `node on rail: cause`.
+fn faults(run: &ScenarioRun) -> Vec<String> {
     let list = &run.report()["cluster"]["accusations"];
     let (nodes, rails, causes) =
         (each(list, "/nodes/0"), each(list, "/rail"), each(list, "/cause"));
@@ -91,8 +91,8 @@ fn a_list_may_name_a_port_that_is_no_rail() {
 #[test]
 fn each_slow_link_is_named_with_its_node() {
     let run = cluster("slow-rails --nodes 3 --rails 3 --odd-node 2 --odd-rails 0,2", "", "");
-    let told = format!("{:?}", run.alarms());
-    assert!(["127.0.0.2", "mlx5_0", "mlx5_2"].iter().all(|name| told.contains(name)), "{run}");
+    let alarms = format!("{:?}", run.alarms());
+    assert!(["127.0.0.2", "mlx5_0", "mlx5_2"].iter().all(|name| alarms.contains(name)), "{run}");
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn a_rail_that_is_down_on_most_nodes_is_never_dropped_in_silence() {
     let down = [2, 3].map(|node| take_down(node, "mlx5_1")).join("; ");
     let run = cluster("healthy --rails 2 --gpus 2", &down, "");
     assert_eq!(run.report()["cluster"]["bad_nodes"], "127.0.0.2,127.0.0.3", "{run}");
-    // With no GPU it may be a spare port.
+    // On a node with no GPU, a port that is down may be just a spare.
     let run = cluster("healthy --rails 2 --gpus 0", &down, "");
     assert_eq!((run.status, faults(&run)), (0, vec![]), "{run}");
     assert!(run.alarms()[0]["summary"].as_str().unwrap().starts_with("mlx5_1:1 is down"), "{run}");
@@ -138,8 +138,8 @@ fn nodes_that_have_lost_adapters_do_not_set_the_standard() {
 
 #[test]
 fn a_node_is_held_to_the_others_where_all_its_rails_are_alike() {
-    let bare = [remove_address(1, "rail0"), remove_address(1, "rail1")].join("; ");
-    let run = cluster("routed-roce --rails 2", &bare, "");
+    let no_addresses = [remove_address(1, "rail0"), remove_address(1, "rail1")].join("; ");
+    let run = cluster("routed-roce --rails 2", &no_addresses, "");
     assert_eq!(run.report()["cluster"]["bad_nodes"], "127.0.0.1", "{run}");
     let run = cluster("slow-uplink --nodes 3 --rails 2 --odd-node 2 --odd-rails 0,1", "", "");
     assert!(run.stdout.contains("Every rail of 127.0.0.2 has a slower link"), "{run}");

@@ -6,23 +6,24 @@ use model::snapshot::Snapshot;
 use model::{Finding, Role, Severity};
 use serde_json::Value;
 
-use crate::harness::{Run, on};
+use crate::harness::{ScenarioRun, on};
 
 const NAMES: &str = "--rail-names ibp26s0,ibp60s0,rdma10,rdma2,hca";
 
-/// `change` is a script that runs first, in node 1's files. There `$IB` is its RDMA devices' folder.
-fn doctor(scenario: &str, change: &str) -> Run {
+/// Runs the script `change` in node 1's files, and then `doctor`. In the script, `$IB` is the
+/// folder of RDMA devices.
+fn doctor(scenario: &str, change: &str) -> ScenarioRun {
     let script =
         format!("cd $FAKE_CONNECTX; IB=sys/class/infiniband\n{change}\nrdmalens doctor --json");
     on(&format!("--nodes 1 {scenario}"), &script)
 }
 
-fn snapshot(run: &Run) -> Value {
+fn snapshot(run: &ScenarioRun) -> Value {
     run.report()["doctor"]["machines"][0].clone()
 }
 
-/// Each alarm as its severity, its cause, and every device that it names anywhere.
-fn alarms(run: &Run) -> Vec<String> {
+/// Returns each warning or error as its severity, its cause, and every device that it names.
+fn alarms(run: &ScenarioRun) -> Vec<String> {
     let snapshot = snapshot(run);
     let devices = snapshot["devices"].as_array().unwrap();
     let describe = |finding: &Value| {
@@ -41,14 +42,14 @@ fn alarms(run: &Run) -> Vec<String> {
 }
 
 #[track_caller]
-fn expect(scenario: &str, change: &str, expected: &[&str]) -> Run {
+fn expect(scenario: &str, change: &str, expected: &[&str]) -> ScenarioRun {
     let run = doctor(scenario, change);
     assert_eq!(alarms(&run), expected, "{scenario}: {run}");
     assert_eq!(run.status, i32::from(expected.iter().any(|it| it.starts_with("error"))), "{run}");
     run
 }
 
-fn has_note(run: &Run, cause: &str, words: &str) -> bool {
+fn has_note(run: &ScenarioRun, cause: &str, words: &str) -> bool {
     let is_it =
         |it: &Value| it["cause"] == cause && it["summary"].as_str().unwrap().contains(words);
     run.report()["findings"].as_array().unwrap().iter().any(is_it)
@@ -193,7 +194,7 @@ fn an_ethernet_port_has_its_net_devices_rate() {
 #[test]
 fn devices_that_a_container_was_not_given_raise_no_alarm() {
     let run = expect("rails-down", "rm dev/infiniband/uverbs[25]", &[]);
-    let unusable = |run: &Run| -> Vec<String> {
+    let unusable = |run: &ScenarioRun| -> Vec<String> {
         snapshot(run)["machine"]["unusable"].as_object().unwrap().keys().cloned().collect()
     };
     assert_eq!(unusable(&run), ["mlx5_2", "mlx5_5"]);
@@ -252,7 +253,7 @@ fn a_copy_of_a_nodes_files_gives_the_same_ports_and_alarms_as_the_live_node() {
         let mut alarms = live_findings.iter().filter(is_alarm);
         assert!(alarms.all(|it| findings.contains(it)), "{scenario}: {findings:#?}");
 
-        // No file holds these.
+        // These values are in no file, so the copy cannot have them.
         for port in &mut live.machine.ports {
             (port.mtu_bytes, port.max_message_bytes, port.addresses) = (0, 0, Vec::new());
         }

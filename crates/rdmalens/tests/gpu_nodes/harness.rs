@@ -21,15 +21,16 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
 /// Each end and each adapter spins on a CPU, so scenarios that ran together would starve each other.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
-pub struct Run {
+pub struct ScenarioRun {
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-/// `scenario` is a name from `cargo xtask gpu-nodes --list`, with any options. The script finds node
-/// N's files in `$FAKE_CONNECTX/../nodeN`, and may change them before it runs rdmalens.
-pub fn on(scenario: &str, script: &str) -> Run {
+/// Runs `script` on node 1. `scenario` is a name from `cargo xtask gpu-nodes --list`, with any
+/// options. The script finds node N's files in `$FAKE_CONNECTX/../nodeN`, and may change them
+/// before it runs rdmalens.
+pub fn on(scenario: &str, script: &str) -> ScenarioRun {
     let mut command = Command::new("timeout");
     command.args(["120", "python3", "-B", SOURCE]).args(scenario.split_whitespace());
     command.args(["--rdmalens", env!("CARGO_BIN_EXE_rdmalens"), "--library"]).arg(&*LIBRARY);
@@ -40,18 +41,18 @@ pub fn on(scenario: &str, script: &str) -> Run {
     };
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let status = output.status.code().unwrap_or(-1);
-    let run = Run { status, stdout: text(&output.stdout), stderr: text(&output.stderr) };
+    let run = ScenarioRun { status, stdout: text(&output.stdout), stderr: text(&output.stderr) };
     assert!(![124, 125].contains(&status), "{scenario} hung, or could not be set up: {run}");
     run
 }
 
-impl Run {
+impl ScenarioRun {
     #[track_caller]
     pub fn report(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self}"))
     }
 
-    /// The findings above `info`.
+    /// Returns the findings that are more severe than `info`.
     #[track_caller]
     pub fn alarms(&self) -> Vec<Value> {
         let mut findings = self.report()["findings"].as_array().unwrap().clone();
@@ -60,7 +61,7 @@ impl Run {
     }
 }
 
-impl fmt::Display for Run {
+impl fmt::Display for ScenarioRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A whole result is thousands of lines, and its findings are what a failed test needs.
         let shown = match serde_json::from_str::<Value>(&self.stdout) {

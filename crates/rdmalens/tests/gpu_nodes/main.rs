@@ -1,4 +1,4 @@
-//! The binary on made-up GPU nodes with several rails, under the real libibverbs and libmlx5. The
+//! The binary on synthetic GPU nodes with several rails, under the real libibverbs and libmlx5. The
 //! nodes are synthetic (`programs/gpu_nodes`), and no time or bandwidth measured on them means anything.
 #![cfg(target_os = "linux")]
 

@@ -120,8 +120,12 @@ fn the_rate_is_the_net_devices_and_a_lower_ceiling_is_told() {
         assert_eq!(run.status, 0, "{run}");
         let host = &run.report()["hosts"][0];
         let gigabits = |name: &str| host[name].as_u64().map(|bits| bits / 1_000_000_000);
-        let is_told = run.stdout.contains("rate-ceiling");
-        (gigabits("link_bits_per_second").unwrap(), gigabits("ceiling_bits_per_second"), is_told)
+        let is_reported = run.stdout.contains("rate-ceiling");
+        (
+            gigabits("link_bits_per_second").unwrap(),
+            gigabits("ceiling_bits_per_second"),
+            is_reported,
+        )
     };
     assert_eq!(ceiling("wrong-rate", ""), (400, None, false));
     assert_eq!(ceiling("management-bond", "--device mlx5_bond_0"), (200, Some(100), true));
@@ -134,6 +138,6 @@ fn pingpong_takes_a_rail() {
         until rdmalens pingpong -n 5 127.0.0.1; do sleep 0.2; done; wait $!";
     let run = on("management-bond --nodes 1 --rail-names z1,z2 --other-names a0", script);
     assert_eq!(run.status, 0, "{run}");
-    // The rail's LID. The bond is Ethernet, and has none.
+    // This LID shows that the rail was used. The bond is Ethernet, and has no LID.
     assert_eq!(run.stdout.matches("local address:  LID 0x0101").count(), 2, "{run}");
 }

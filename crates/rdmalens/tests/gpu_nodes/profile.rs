@@ -2,7 +2,7 @@
 
 use crate::harness::on;
 
-/// How often the command made each of these calls.
+/// Returns how many times the command called each of these functions.
 fn counts<const N: usize>(command: &str, names: [&str; N]) -> [u64; N] {
     let script =
         format!("cd $(mktemp -d); rdmalens profile --save a -- {command} >&2; cat a; rm -r $PWD");

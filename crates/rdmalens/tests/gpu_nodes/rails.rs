@@ -1,4 +1,4 @@
-//! Reading the rails of a result, and breaking those of a node.
+//! Helpers that read the rails in a result, and that inject faults in a node's rails.
 
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ pub fn each<'a>(list: &'a Value, pointer: &str) -> Vec<&'a str> {
     list.as_array().unwrap_or_else(|| panic!("not a list: {list}")).iter().map(text).collect()
 }
 
-/// `client to server` for each row that was measured over RDMA.
+/// Returns `client to server` for each row that was measured over RDMA.
 pub fn measured(rows: &Value) -> Vec<String> {
     let pairs = each(rows, "/device").into_iter().zip(each(rows, "/peer_device"));
     let name = |port: &str| port.trim_end_matches(":1").to_owned();
@@ -30,7 +30,7 @@ pub fn take_down(node: u32, device: &str) -> String {
     set(node, device, "state", "1: DOWN")
 }
 
-/// The link stays up, and reaches nobody.
+/// Returns a command after which the link is still up, but reaches no other port.
 pub fn miscable(node: u32, device: &str) -> String {
     set(node, device, "network", "9")
 }
@@ -39,13 +39,13 @@ pub fn remove_address(node: u32, interface: &str) -> String {
     format!("sed -i '/^{interface} /d' $FAKE_CONNECTX/../node{node}/addresses")
 }
 
-/// Neither libibverbs nor the kernel lists the device any more.
+/// Returns a command that removes the device from both libibverbs's list and the kernel's.
 pub fn remove_device(node: u32, index: u32) -> String {
     let class = format!("$FAKE_CONNECTX/../node{node}/sys/class");
     format!("rm -r {class}/infiniband_verbs/uverbs{index} {class}/infiniband/mlx5_{index}")
 }
 
-/// The GPU goes with it, as when their PCIe switch fails.
+/// Returns a command that removes the device and its GPU, as when their PCIe switch fails.
 pub fn remove_switch(node: u32, index: u32) -> String {
     let adapter = format!("$FAKE_CONNECTX/../node{node}/sys/class/infiniband/mlx5_{index}/device");
     format!(
@@ -55,7 +55,8 @@ pub fn remove_switch(node: u32, index: u32) -> String {
     )
 }
 
-/// The kernel lists the device, and it has no file, as in a container that was not given it.
+/// Returns a command that removes only the device file, as in a container that was not given the
+/// device.
 pub fn withhold(node: u32, index: u32) -> String {
     format!("rm $FAKE_CONNECTX/../node{node}/dev/infiniband/uverbs{index}")
 }

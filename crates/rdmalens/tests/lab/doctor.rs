@@ -1,11 +1,11 @@
-//! Each test spoils the machine's set-up in one way.
+//! Tests of `doctor`. Each breaks the machine's set-up in one way.
 
 use lab::Lab;
 use serde_json::Value;
 
 use crate::harness::*;
 
-fn doctor(lab: &Lab, command: &str) -> lab::Output {
+fn doctor(lab: &Lab, command: &str) -> lab::GuestOutput {
     lab.node(1).run(&format!("{command} --json"))
 }
 
@@ -100,7 +100,7 @@ fn a_port_with_no_address_and_one_whose_route_leads_elsewhere() {
 fn a_path_that_drops_large_packets() {
     two_guests(|lab| {
         let _server = serve(lab);
-        // As a switch with a small MTU would: unseen by either port.
+        // Drop long packets as a switch with a small MTU would, so that neither port knows of it.
         let drop_long = "tc qdisc add dev eth0 root handle 1: prio; tc qdisc add dev eth0 parent 1:3 netem loss 100%; \
                      tc filter add dev eth0 parent 1: protocol ip u32 match u16 0x1000 0x1000 at 2 flowid 1:3";
         lab.node(1).run(drop_long).success();

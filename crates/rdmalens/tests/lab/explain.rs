@@ -1,10 +1,10 @@
-//! The stock tools fail for real, and their own words are explained.
+//! These tests make the stock tools really fail, and give their output to `explain`.
 
 use lab::Lab;
 
 use crate::harness::*;
 
-/// The first cause in what the two ends printed.
+/// Runs both ends, and returns the first cause that `explain` finds in their output.
 fn explained(lab: &Lab, server: &str, port: u16, client: &str) -> String {
     let server = lab.node(2).spawn(&format!("timeout 20 {server} 2>&1"));
     lab.node(2).run(&format!("until ss -tln | grep -q :{port}; do sleep 0.2; done")).success();

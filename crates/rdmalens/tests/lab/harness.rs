@@ -1,7 +1,8 @@
-use lab::{Lab, Output, Process};
+use lab::{GuestOutput, Lab, Process};
 use serde_json::Value;
 
-/// Runs what follows as an ordinary user, since root may lock any amount of memory.
+/// A prefix that runs a command as an ordinary user. Root may lock any amount of memory, so limits
+/// do not affect it.
 pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 /// Runs `test` on the shared guests, with rdmalens on their PATH.
@@ -19,15 +20,15 @@ pub fn serve_as(lab: &Lab, command: &str) -> Process {
     server
 }
 
-/// The report of a run on node 1 that must succeed.
+/// Runs rdmalens on node 1, asserts that it succeeds, and returns its report.
 #[track_caller]
 pub fn report(lab: &Lab, arguments: &str) -> Value {
     lab.node(1).run(&format!("rdmalens {arguments} --json")).success().json()
 }
 
-/// The report of a run that must have failed, with `cause` first.
+/// Asserts that the run failed and named `cause` first, and returns its report.
 #[track_caller]
-pub fn failure(output: Output, cause: &str) -> Value {
+pub fn failure(output: GuestOutput, cause: &str) -> Value {
     assert_eq!(output.status, 1, "{output}");
     let report = output.json();
     assert_eq!(report["findings"][0]["cause"], cause, "{:#}", report["findings"]);

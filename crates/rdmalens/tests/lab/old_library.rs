@@ -1,4 +1,4 @@
-//! With a librdmacm that lacks what rdma-core 22's lacks, at either end or both.
+//! Runs in which one end or both have a librdmacm without the functions added after rdma-core 22.
 
 use std::process::Command;
 
@@ -38,7 +38,8 @@ fn it_connects_and_carries_data() {
             );
             assert_eq!(causes(&report), [""; 0]);
             assert_eq!(report["hosts"][0]["mtu_bytes"], 4096);
-            // librdmacm changes the state within the handshake.
+            // With the old library, librdmacm changes the queue pair's state inside the handshake,
+            // so there is no separate step.
             assert_eq!(has_step(&report, "client", "qp-to-rtr"), client == NEW);
             assert_eq!(has_step(&report, "server", "qp-to-rtr"), server == NEW);
 

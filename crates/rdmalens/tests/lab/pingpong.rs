@@ -1,16 +1,16 @@
-use lab::{Lab, Output};
+use lab::{GuestOutput, Lab};
 
 use crate::harness::*;
 
-/// The server and the client.
+/// Starts the server and the client, and returns them in that order.
 fn pair(lab: &Lab, server: &str, client: &str) -> (lab::Process, lab::Process) {
     let server = lab.node(2).spawn(server);
     lab.node(2).wait_for_tcp_listener(18515);
     (server, lab.node(1).spawn(&format!("{client} node2")))
 }
 
-/// With every number and address as `#`.
-fn layout(output: &Output) -> Vec<String> {
+/// Returns the lines of output, with every number and address replaced by `#`.
+fn layout(output: &GuestOutput) -> Vec<String> {
     let word = |word: &str| match word.contains(|c: char| c.is_ascii_digit()) {
         true => format!("#{}", word.chars().last().filter(|c| ",:".contains(*c)).unwrap_or(' ')),
         false => word.to_owned(),
@@ -22,7 +22,7 @@ fn layout(output: &Output) -> Vec<String> {
         .collect()
 }
 
-fn words(output: &Output) -> String {
+fn words(output: &GuestOutput) -> String {
     output.stderr.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -38,7 +38,7 @@ fn either_end_may_be_the_stock_program_and_prints_the_same() {
                 let (server, client) = pair(lab, server, client);
                 let (server, client) = (server.wait().success(), client.wait().success());
                 assert_eq!(layout(&server), layout(&client), "{server}\n{client}");
-                let bytes = |output: &Output| {
+                let bytes = |output: &GuestOutput| {
                     output.stdout.lines().nth(2).unwrap().split(' ').next().unwrap().to_owned()
                 };
                 assert_eq!(bytes(&server), bytes(&client));

@@ -63,7 +63,7 @@ fn bandwidth_of_every_operation_via_verbs() {
     every_operation("bandwidth", "verbs");
 }
 
-/// The count is past every ring and queue, and no multiple of any batch.
+/// The count is larger than every ring and queue, and is not a multiple of any batch size.
 #[test]
 fn every_option_moves_every_message() {
     two_guests(|lab| {
@@ -148,7 +148,7 @@ fn every_rail_in_turn() {
     });
 }
 
-/// The delay and the rate are far beyond anything that the guests' own slowness could cause.
+/// The injected delay and rate limit are far worse than anything that slow guests could cause.
 #[test]
 fn figures_follow_the_link() {
     two_guests(|lab| {

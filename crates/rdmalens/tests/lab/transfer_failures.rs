@@ -1,6 +1,6 @@
 use crate::harness::*;
 
-/// The first size is over at once, and the second would take minutes.
+/// A run whose first size ends at once, and whose second size would take minutes.
 const LONG: &str = "rdmalens bandwidth node2 --size 1,65536 --count 100 --rate 400k --warmup 0 --timeout 4s --wait --json";
 
 fn under_way(lab: &lab::Lab) -> lab::Process {
@@ -90,7 +90,8 @@ fn loss_shows_in_the_counters_or_the_count() {
         assert!(causes(&reliable).contains(&"packet-loss"));
         assert_eq!(reliable["bandwidth"][0]["messages"], 300);
 
-        // Lost messages and credits hold a checked stream up only until its next probe.
+        // With verification on, a lost message or credit stalls the stream only until its next
+        // probe.
         for flags in ["--type uc --op write", "--type ud"] {
             let flags = format!("--via verbs --size 4096 --count 100 --depth 2 --verify {flags}");
             let row = &report(lab, &format!("bandwidth node2 {flags}"))["bandwidth"][0];

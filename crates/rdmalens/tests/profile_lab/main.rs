@@ -1,4 +1,5 @@
-//! `profile` on Soft-RoCE. A program of its own, since `cargo xtask test` runs it on both kernels.
+//! `profile` on Soft-RoCE. This is a separate target, because `cargo xtask test --long` runs it on
+//! both kernels.
 
 #[path = "../lab/harness.rs"]
 #[allow(dead_code)]
@@ -16,7 +17,7 @@ fn profile(lab: &Lab, start: &str, rest: &str) -> Value {
     lab.node(1).run_within(&command, 3 * lab::DEFAULT_LIMIT).success().json()
 }
 
-/// `name` is empty for all layers.
+/// Sums these kinds of time in the layer `name`, or in all layers if `name` is empty.
 fn time(layers: &Value, name: &str, kinds: &[&str]) -> f64 {
     let layers =
         layers.as_array().unwrap().iter().filter(|it| name.is_empty() || it["name"] == name);

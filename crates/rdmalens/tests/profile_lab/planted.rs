@@ -1,4 +1,5 @@
-//! `programs/planted.c` has one bottleneck at a time, which must come first.
+//! `programs/planted.c` has one deliberate bottleneck in each run, and `profile` must name that one
+//! first.
 
 use std::process::Command;
 
@@ -8,7 +9,7 @@ use serde_json::Value;
 use crate::harness::*;
 use crate::{profile, time};
 
-/// `start` goes ahead of `rdmalens profile`.
+/// Profiles the program. `start` is put before `rdmalens profile` on the command line.
 fn planted(lab: &Lab, [ours, theirs]: [&str; 2], start: &str) -> Value {
     let (source, program) = (
         concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/planted.c"),
@@ -31,9 +32,9 @@ fn planted(lab: &Lab, [ours, theirs]: [&str; 2], start: &str) -> Value {
 }
 
 #[track_caller]
-fn comes_first(cause: &str, habits: [&str; 2], start: &str) {
+fn comes_first(cause: &str, patterns: [&str; 2], start: &str) {
     two_guests(|lab| {
-        let report = planted(lab, habits, start);
+        let report = planted(lab, patterns, start);
         assert_eq!(report["findings"][0]["cause"], cause, "{:#}", report["findings"]);
         assert!(report["findings"][0]["share"].as_f64().unwrap() > 0.5, "{:#}", report["findings"]);
     });

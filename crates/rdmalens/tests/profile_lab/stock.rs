@@ -58,7 +58,8 @@ fn the_drivers_work_outside_is_what_perf_sees_and_perfs_files_import() {
         assert_little_is_unknown(&report);
         let outside = |report: &Value| time(&report["profile"]["layers"], "driver", &["outside"]);
 
-        // Counted from perf's own text, with none of our code.
+        // Count the samples in perf's own text, so that the expected value does not depend on our
+        // code.
         let count = r"perf script -i /tmp/perf.data > /tmp/perf.txt; awk -v RS= '/rxe_/ && /kthread|softirq|tasklet/ { n++ } END { print n }' /tmp/perf.txt";
         let perfs_ns = lab
             .node(1)

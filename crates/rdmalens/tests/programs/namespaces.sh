@@ -20,7 +20,8 @@ for node in $(seq "$1"); do
   ip link set "n$node" master fabric up
   ip -n "n$node" address add "192.0.2.$node/24" dev eth0
   ip -n "n$node" link set eth0 up
-  # The kernel's table of neighbours is one for all namespaces, and holds 1,024 that it learned.
+  # Use fixed addresses, because all namespaces share one neighbour table, which holds only 1,024
+  # learned entries.
   ip -n "n$node" link set eth0 address "$(printf '02:00:00:00:00:%02x' "$node")"
   for other in $(seq "$1"); do
     printf 'neighbour add 192.0.2.%d lladdr 02:00:00:00:00:%02x dev eth0\n' "$other" "$other"

@@ -1,7 +1,7 @@
 /* One bottleneck, planted for the profiler to find.
  *
- *   planted HABIT            the other end: ready, late (posts receives slowly) or slow (sends slowly)
- *   planted HABIT ADDRESS    the end that is profiled; see habits[]
+ *   planted PATTERN            the other end: ready, late (posts receives slowly) or slow (sends slowly)
+ *   planted PATTERN ADDRESS    the end that is profiled; see patterns[]
  */
 #include <arpa/inet.h>
 #include <infiniband/verbs.h>
@@ -145,7 +145,7 @@ static void extended(void) {
     exit(0);
 }
 
-static const struct { const char *name; void (*step)(void); } habits[] = {
+static const struct { const char *name; void (*step)(void); } patterns[] = {
     {"compute", compute}, {"reregister", reregister}, {"remake", remake}, {"spin", spin}, {"doze", doze},
     {"stream", stream}, {"send", send_one}, {"write", write_one}, {"extended", extended}};
 
@@ -157,8 +157,8 @@ int main(int count, char **words) {
     NEED(extended_queue = ibv_create_cq_ex(device, &(struct ibv_cq_init_attr_ex){.cqe = 256, .channel = channel}));
     queue = ibv_cq_ex_to_cq(extended_queue), pair = new_pair();
     meet(words[2]);
-    for (size_t at = 0; count > 2 && at < sizeof habits / sizeof *habits; at++) {
-        while (!strcmp(words[1], habits[at].name) && goes_on()) habits[at].step();
+    for (size_t at = 0; count > 2 && at < sizeof patterns / sizeof *patterns; at++) {
+        while (!strcmp(words[1], patterns[at].name) && goes_on()) patterns[at].step();
     }
     while (count == 2 && !poll(&(struct pollfd){side_channel, POLLIN, 0}, 1, 100)) {
         if (!strcmp(words[1], "late")) post_receive();

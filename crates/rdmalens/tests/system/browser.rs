@@ -16,7 +16,8 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// `None` where there is no Chromium, which CI takes as a failure.
+    /// Starts the browser. If it is not installed, this reports a skip and returns `None`, or
+    /// panics in CI.
     pub fn start(test: &str) -> Option<Self> {
         let spawned = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn();
         let Ok(mut driver) = spawned else {
@@ -82,7 +83,7 @@ impl Browser {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
 
-    /// With the mouse, on the element that the expression gives.
+    /// Clicks with the mouse on the element that the JavaScript expression gives.
     pub fn click(&self, expression: &str) {
         let element = self.value(expression);
         let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
@@ -98,7 +99,7 @@ impl Browser {
         );
     }
 
-    /// Since it was last asked.
+    /// Returns the entries of one log that were added since the last call.
     fn log(&self, kind: &str) -> Vec<String> {
         let entries = self.post("/se/log", json!({"type": kind}));
         entries
@@ -113,7 +114,7 @@ impl Browser {
         self.log("browser")
     }
 
-    /// The addresses that were asked for, the page's own among them.
+    /// Returns the URLs that the browser requested since the last call, including the page's own.
     pub fn requests(&self) -> Vec<String> {
         let address = |entry: String| {
             let event = serde_json::from_str::<Value>(&entry).unwrap()["message"].take();

@@ -76,7 +76,7 @@ fn a_click_zooms_the_flame_graph_and_one_on_the_root_undoes_it() {
             "[...document.querySelectorAll('.flame svg')].find(it => it.textContent.startsWith('{name}\\n'))"
         )
     };
-    // Of the graph's width, as it is drawn.
+    // Returns a frame's drawn width, in percent of the graph's width.
     let width = |name: &str| {
         let drawn = |element: &str| format!("{element}.getBoundingClientRect().width");
         let rect = drawn(&format!("{}.querySelector('rect')", frame(name)));
@@ -100,7 +100,8 @@ fn a_click_zooms_the_flame_graph_and_one_on_the_root_undoes_it() {
     assert_quiet(&browser, &folder.path("page.html"));
 }
 
-/// Synthetic: ten minutes of one thread's samples, nearly all different, with C++'s long names.
+/// The profile is synthetic: ten minutes of one thread's samples, nearly all different, with long
+/// C++ names.
 #[test]
 fn the_page_of_a_ten_minute_profile_can_be_mailed() {
     let (mut stacks, mut random) = (String::new(), fastrand::Rng::with_seed(1));

@@ -21,7 +21,7 @@ fn logged(folder: &TempDir) -> Vec<String> {
     log.lines().map(str::to_owned).collect()
 }
 
-/// `T` if it is stopped, and `Z` or nothing once it has ended.
+/// Returns the process's state: `T` if it is stopped, and `Z` or `None` once it has ended.
 fn state(pid: impl std::fmt::Display) -> Option<char> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.chars().next()
@@ -41,7 +41,8 @@ impl Job {
         logged(&self.folder).remove(0)
     }
 
-    /// Runs `script` with the profiler's id in `$0`, and waits until the program has logged one more.
+    /// Runs `script` with the profiler's process id in `$0`, and waits until the program has logged
+    /// another signal.
     #[track_caller]
     fn send(&self, script: &str) {
         let before = logged(&self.folder).len();
@@ -51,7 +52,8 @@ impl Job {
         eventually(|| logged(&self.folder).len() > before);
     }
 
-    /// Signals are passed on in order, so any that was sent twice comes ahead of the last.
+    /// Ends the program with a last signal, and returns those that it logged. Signals are forwarded
+    /// in order, so any duplicate is logged before the end.
     fn finish(self) -> Vec<String> {
         self.profiler.signal(Signal::POWER);
         assert_eq!(self.profiler.finish().status, Some(7));
@@ -113,7 +115,8 @@ fn the_job_stops_and_continues_as_one() {
         eventually(|| state(us) == Some('T') && state(&program) == Some('T'));
         job.send(if is_to_group { "kill -CONT -- -$0" } else { "kill -CONT $0" });
     }
-    // Whoever stops the program alone will not continue us.
+    // The profiler must keep running when only the program is stopped, because nobody would
+    // continue it.
     job.send(&format!("kill -STOP {program}; sleep 0.2; kill -CONT {program}"));
     assert_eq!(job.finish(), ["18"; 3]);
 }

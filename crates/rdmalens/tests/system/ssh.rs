@@ -26,11 +26,12 @@ fn first(report: &Value, field: &str) -> String {
     lines.map(|line| format!("{}\n", line.as_str().unwrap())).collect()
 }
 
-/// A client that has finished its first size, and is in a second that would take a minute.
+/// Returns a client that has finished its first size, and is measuring a second size that would
+/// take a minute.
 fn under_way(sshd: &Sshd, hosts: &str) -> Running {
     let flags = "--size 1,60000 --count 100 --rate 800k --warmup 0 --wait";
     let client = Running::start(sshd.client(&format!("bandwidth {hosts} {flags}")));
-    // Its own, the signals' and the control connection's.
+    // The three threads are main, signals, and the control connection.
     eventually(|| client.status("Threads") >= 3);
     std::thread::sleep(Duration::from_secs(2));
     client
@@ -54,7 +55,7 @@ fn every_command_starts_its_server_and_leaves_nothing() {
         assert!(report.get(part).is_some(), "{report:#}");
         assert_eq!(sshd.processes(), []);
     }
-    // Its verdict depends on this machine.
+    // The status of `doctor` depends on this machine, so it is not checked.
     let doctor: Value = serde_json::from_str(&run(sshd.client("doctor 127.0.0.1")).stdout).unwrap();
     assert_eq!(doctor["doctor"]["machines"][1]["role"], "server");
     assert!(!sshd.path(".config").exists(), "no key file is made at either end");
@@ -143,7 +144,8 @@ fn from_starts_both_ends() {
 #[test]
 fn where_it_is_absent_the_advice_installs_it() {
     let Some(sshd) = Sshd::start() else { return };
-    // The two ends share their files, so the login has to put ours out of its own reach.
+    // Both ends run the same file, so the login makes it non-executable to simulate a missing
+    // program.
     sshd.rc("chmod -x rdmalens");
     let report = run(sshd.client("connect 127.0.0.1")).failure("not-installed");
     let (steps, binary) = (first(&report, "next_steps"), sshd.path("rdmalens"));
@@ -254,7 +256,7 @@ fn the_name_is_dialled_where_ssh_gives_no_address_and_a_dead_end_is_explained() 
     sshd.rc("unset SSH_CONNECTION");
     assert_connects(&sshd, "127.0.0.1");
 
-    // As through a tunnel: the address is the host's own, and ours leads elsewhere.
+    // Simulate a tunnel: the server reports an address at which the client cannot reach it.
     let sed = installed("sed").unwrap();
     let astray = format!("{} -u s/127.0.0.1/127.0.0.2/", sed.display());
     sshd.rc(&format!(r#"sh -c "$SSH_ORIGINAL_COMMAND" | {astray}; exit"#));

@@ -8,7 +8,8 @@ use std::process::Command;
 use crate::harness::*;
 
 const SSHD: &str = "/usr/sbin/sshd";
-/// All that a login finds in its PATH, since rdmalens may be installed on this machine.
+/// The only programs in a login's PATH. The usual PATH might find an rdmalens that is installed on
+/// this machine.
 const TOOLS: [&str; 7] = ["sh", "find", "id", "uname", "mkdir", "cat", "chmod"];
 
 pub fn installed(program: &str) -> Option<PathBuf> {
@@ -20,7 +21,7 @@ fn succeed(command: &mut Command) {
     assert!(command.status().unwrap().success(), "{command:?}");
 }
 
-/// ssh takes every host name for an alias of it.
+/// A running sshd. Its ssh configuration sends every host name to it.
 pub struct Sshd {
     process: Running,
     folder: tempfile::TempDir,
@@ -33,7 +34,8 @@ impl Sshd {
             return None;
         }
         if rustix::process::geteuid().is_root() {
-            // Where sshd confines itself. Only its service makes it.
+            // sshd needs this folder for privilege separation, and only its systemd service creates
+            // it.
             fs::create_dir_all("/run/sshd").unwrap();
         }
         let folder = tempfile::tempdir().unwrap();
@@ -47,7 +49,8 @@ impl Sshd {
         for tool in TOOLS {
             symlink(installed(tool).unwrap(), path("bin").join(tool)).unwrap();
         }
-        // A copy that we wrote ourselves could be held open by another test's fork.
+        // Copy with `cp`. If this process wrote the file, another test's fork could hold it open,
+        // and running it would fail.
         succeed(Command::new("cp").arg(BINARY).arg(path("rdmalens")));
         let host_key = fs::read_to_string(path("host_key.pub")).unwrap();
         fs::write(path("known_hosts"), format!("tested {host_key}")).unwrap();
@@ -89,7 +92,7 @@ impl Sshd {
         self.folder.path().join(name)
     }
 
-    /// What each login runs first. It may set `shell`.
+    /// Sets the script that each login runs first. It may set `shell` to choose the login shell.
     pub fn rc(&self, script: &str) {
         fs::write(self.path("rc"), script).unwrap();
     }
@@ -98,7 +101,7 @@ impl Sshd {
         format!("ssh -F {}", self.path("ssh_config").display())
     }
 
-    /// In a process group of its own, and with no terminal.
+    /// Makes a command for a client, which runs in its own process group with no terminal.
     pub fn client(&self, arguments: &str) -> Command {
         let mut command = Command::new("setsid");
         command.arg(self.path("rdmalens")).args(arguments.split_whitespace());
@@ -107,7 +110,8 @@ impl Sshd {
         command
     }
 
-    /// The number and command line of each process that names our folder, but for sshd's listener.
+    /// Returns the id and command line of each process that names our folder, except sshd's
+    /// listener.
     pub fn processes(&self) -> Vec<(u32, String)> {
         let folder = self.folder.path().to_str().unwrap();
         let describe = |entry: fs::DirEntry| {

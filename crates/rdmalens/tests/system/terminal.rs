@@ -4,7 +4,8 @@ use std::process::Command;
 
 use crate::harness::*;
 
-/// On a terminal that is `columns` wide. All that the terminal gets comes back as standard output.
+/// Makes a command that runs rdmalens on a terminal `columns` wide. All that the terminal receives
+/// becomes standard output.
 pub fn on_terminal(columns: u16, arguments: &str) -> Command {
     let mut command = Command::new("python3");
     command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/terminal.py"));
@@ -15,7 +16,7 @@ pub fn on_terminal(columns: u16, arguments: &str) -> Command {
 
 #[test]
 fn the_result_is_saved_though_the_terminal_has_gone() {
-    // Its own thread, the signals', the progress line's and one of the test's.
+    // The four threads are main, signals, the progress line, and one of the measurement.
     let is_under_way = "test $(ls /proc/$PID/task | wc -l) -ge 4";
     for command in ["latency --time 10m", "bandwidth --time 10m", "check"] {
         let (finished, folder) = shell(&format!(

@@ -4,9 +4,9 @@ use std::fs;
 
 use crate::wine::*;
 
-/// With copies of the saved samples and the trace.
-fn folder() -> Folder {
-    let folder = Folder::new();
+/// Returns a folder with copies of the saved samples and the xperf trace.
+fn folder() -> WineFolder {
+    let folder = WineFolder::new();
     for kind in ["samples", "traces"] {
         for file in fs::read_dir(format!("{TESTS}/{kind}")).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), folder.path(file.file_name().to_str().unwrap())).unwrap();
@@ -15,9 +15,10 @@ fn folder() -> Folder {
     folder
 }
 
-/// Returns what both printed, and both wrote to each of `files`.
+/// Runs both builds, asserts that their output and each of `files` are the same, and returns the
+/// output.
 #[track_caller]
-fn alike(folder: &Folder, arguments: &str, files: &[&str]) -> String {
+fn alike(folder: &WineFolder, arguments: &str, files: &[&str]) -> String {
     let linux = run(&mut folder.linux(arguments));
     assert_eq!(linux.status, Some(0), "{linux:#?}");
     let written: Vec<String> = files.iter().map(|name| folder.read(name)).collect();
@@ -37,16 +38,16 @@ fn explain_reads_codes_and_logs() {
     let log = "ibv_reg_mr failed: Cannot allocate memory\r\n\
                Completion with error at client\r\nFailed status 13: wr_id 0 syndrom 0x87\r\n";
     fs::write(folder.path("jöb.log"), log).unwrap();
-    let told = alike(&folder, "explain jöb.log --save saved.json", &["saved.json"]);
-    assert!(told.contains("[receiver-not-ready]") && told.contains("ENOMEM"), "{told}");
+    let printed = alike(&folder, "explain jöb.log --save saved.json", &["saved.json"]);
+    assert!(printed.contains("[receiver-not-ready]") && printed.contains("ENOMEM"), "{printed}");
 }
 
 #[test]
 #[ignore = "cargo xtask test runs it"]
 fn a_trace_imports_to_the_same_report_page_and_stacks() {
     let import = "profile --import xperf.txt --save p.json --html p.html --folded p.txt";
-    let told = alike(&folder(), import, &["p.json", "p.html", "p.txt"]);
-    assert!(told.contains("mlx5") && told.contains("<svg"), "{told}");
+    let printed = alike(&folder(), import, &["p.json", "p.html", "p.txt"]);
+    assert!(printed.contains("mlx5") && printed.contains("<svg"), "{printed}");
 }
 
 #[test]
@@ -76,7 +77,7 @@ fn wildcards_are_expanded() {
 #[test]
 #[ignore = "cargo xtask test runs it"]
 fn the_measuring_commands_say_that_they_need_linux() {
-    let folder = Folder::new();
+    let folder = WineFolder::new();
     let commands = "check,connect --help,latency node2 --size 8,bandwidth,cluster,doctor,serve,\
                     dtestcm -h node2,pingpong -g 1";
     for command in commands.split(',') {

@@ -7,17 +7,18 @@ use serde_json::Value;
 
 use crate::wine::*;
 
-/// The process of the trace that uses RDMA. The stand-in gives its rows to the job.
+/// The id of the process that uses RDMA in the sample trace. The stand-in for xperf replaces it
+/// with the job's id.
 const TRACED_PID: &str = "4242";
 const WHOLE_RUN: [&str; 6] = ["-on", "-setprofint", "-loggers", "-d", "-setprofint", "-i"];
 
 struct Machine {
-    folder: Folder,
+    folder: WineFolder,
 }
 
 impl Machine {
     fn new() -> Self {
-        let folder = Folder::new();
+        let folder = WineFolder::new();
         let trace = fs::read_to_string(format!("{TESTS}/traces/xperf.txt")).unwrap();
         let export = trace.replace(&format!("{TRACED_PID})"), "@PID@)");
         assert!(export != trace);
@@ -43,7 +44,7 @@ impl Machine {
         self.report()["profile"]["parts"][0]["layers"].take()
     }
 
-    /// What the Linux build reads in the same trace.
+    /// Returns the layers that the Linux build imports from the same trace.
     fn imported_layers(&self, process: &str) -> Value {
         let mut import = self.folder.linux(&format!("profile --json --process {process} --import"));
         let imported = run(import.arg(format!("{TESTS}/traces/xperf.txt")));
@@ -52,7 +53,8 @@ impl Machine {
         report["profile"]["parts"][0]["layers"].take()
     }
 
-    /// The stand-in writes paths in its code page.
+    /// Returns the stand-in's log of its runs. It writes paths in its Windows code page, so the log
+    /// may not be UTF-8.
     fn calls(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.path("calls")).unwrap()).into_owned()
     }
@@ -78,7 +80,7 @@ impl Machine {
 }
 
 #[track_caller]
-fn assert_ends(finished: &Finished, status: i32, words: &str) {
+fn assert_ends(finished: &WineOutput, status: i32, words: &str) {
     let said = format!("{}{}", finished.stdout, finished.stderr);
     let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(finished.status == Some(status) && said.contains(words), "{finished:#?}");
@@ -116,7 +118,7 @@ fn a_command_is_recorded_with_the_documented_flags() {
 #[test]
 #[ignore = "cargo xtask test runs it"]
 fn a_command_that_fails_keeps_its_status_and_its_profile() {
-    // Of a crash's 32 bits, Linux shows the last 8.
+    // A Windows exit code has 32 bits, and Linux shows only the lowest 8.
     for (code, status, words) in [("3", 3, "exit code 3"), ("0xc0000005", 5, "status 0xc0000005")] {
         let machine = Machine::new();
         assert_ends(&run(&mut machine.profile(&format!("-- job {code}"))), status, words);
@@ -139,7 +141,7 @@ fn a_command_that_is_not_found_leaves_no_trace_running() {
 #[ignore = "cargo xtask test runs it"]
 fn ctrl_c_does_not_end_it_ahead_of_the_command() {
     let machine = Machine::new();
-    let running = Running::start(&mut machine.profile("-- job wait"));
+    let running = WineProcess::start(&mut machine.profile("-- job wait"));
     machine.wait_for("pid");
     for _ in 0..2 {
         running.interrupt();
@@ -156,7 +158,7 @@ fn ctrl_c_does_not_end_it_ahead_of_the_command() {
 #[ignore = "cargo xtask test runs it"]
 fn ctrl_c_ends_a_recording_of_the_machine() {
     let machine = Machine::new();
-    let running = Running::start(&mut machine.profile("--all --time 600s"));
+    let running = WineProcess::start(&mut machine.profile("--all --time 600s"));
     machine.wait_for("logger");
     running.interrupt();
     assert_ends(&running.finish(), 0, "the whole machine");
@@ -169,10 +171,10 @@ fn ctrl_c_ends_a_recording_of_the_machine() {
 fn a_running_process_is_recorded_until_it_ends() {
     let machine = Machine::new();
     assert_ends(&run(&mut machine.profile("--pid 999996")), 2, "there is no process 999996");
-    let _job = Running::start(&mut machine.folder.windows("job.exe", "wait"));
+    let _job = WineProcess::start(&mut machine.folder.windows("job.exe", "wait"));
     machine.wait_for("pid");
     let pid = machine.folder.read("pid");
-    let running = Running::start(&mut machine.profile(&format!("--pid {pid} --time 600s")));
+    let running = WineProcess::start(&mut machine.profile(&format!("--pid {pid} --time 600s")));
     machine.wait_for("logger");
     machine.write("go", "");
     assert_ends(&running.finish(), 0, &format!("process {pid}"));
@@ -202,7 +204,7 @@ fn a_trace_that_is_anothers_is_left_alone() {
     assert_eq!(machine.actions(), ["-on"]);
 
     let machine = Machine::new();
-    let running = Running::start(&mut machine.profile("-- job wait"));
+    let running = WineProcess::start(&mut machine.profile("-- job wait"));
     machine.wait_for("pid");
     machine.write("logger", theirs);
     machine.write("go", "");

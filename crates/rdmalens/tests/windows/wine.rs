@@ -12,8 +12,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
-/// Only a hang reaches it.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The limit on every wait. Only a hang reaches it.
+const HANG_LIMIT: Duration = Duration::from_secs(120);
 
 /// Holds the prefix, the package in `package`, and the stand-ins in `tools`.
 static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -41,7 +41,8 @@ static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
 fn wine(home: &Path) -> Command {
     let mut wine = Command::new("wine");
     wine.env("WINEPREFIX", home.join("prefix")).env("WINEDEBUG", "-all").env("LC_ALL", "C.UTF-8");
-    // With these it would offer to download .NET and a browser, and add menus to the desktop.
+    // Disable these parts of Wine, or it would offer to download .NET and a browser, and add menus
+    // to the desktop.
     wine.env("WINEDLLOVERRIDES", "mscoree,mshtml,winemenubuilder.exe=").env_remove("DISPLAY");
     wine.stdin(Stdio::null());
     wine
@@ -59,15 +60,15 @@ pub fn windows_path(path: &Path) -> String {
 pub fn wait_until(mut is_so: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_so() {
-        assert!(start.elapsed() < PATIENCE, "it never came to pass");
+        assert!(start.elapsed() < HANG_LIMIT, "it never came to pass");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 /// The current folder of the programs that a test runs.
-pub struct Folder(TempDir);
+pub struct WineFolder(TempDir);
 
-impl Folder {
+impl WineFolder {
     pub fn new() -> Self {
         Self(tempfile::Builder::new().prefix("a földer ").tempdir().unwrap())
     }
@@ -86,7 +87,7 @@ impl Folder {
         serde_json::from_str(&self.read(name)).unwrap()
     }
 
-    /// A program of the package's folder.
+    /// Makes a command that runs a program from the package's folder under Wine.
     pub fn windows(&self, program: &str, arguments: &str) -> Command {
         let mut wine = wine(home());
         wine.arg(home().join("package").join(program)).args(arguments.split_whitespace());
@@ -102,42 +103,43 @@ impl Folder {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Finished {
+pub struct WineOutput {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-/// Killed when dropped. Its output goes to files, since Wine's server would hold a pipe open.
-pub struct Running(Child, TempDir);
+/// A child process, which is killed when this is dropped. Its output goes to files, because Wine's
+/// server would hold a pipe open.
+pub struct WineProcess(Child, TempDir);
 
-impl Running {
+impl WineProcess {
     pub fn start(command: &mut Command) -> Self {
         let outputs = tempfile::tempdir().unwrap();
         let [out, err] = ["out", "err"].map(|it| File::create(outputs.path().join(it)).unwrap());
         Self(command.stdout(out).stderr(err).spawn().unwrap(), outputs)
     }
 
-    /// Wine makes Ctrl-C of it.
+    /// Sends SIGINT, which Wine turns into Ctrl-C.
     pub fn interrupt(&self) {
         kill_process(Pid::from_child(&self.0), Signal::INT).unwrap();
     }
 
-    pub fn finish(mut self) -> Finished {
+    pub fn finish(mut self) -> WineOutput {
         wait_until(|| self.0.try_wait().unwrap().is_some());
         let [stdout, stderr] =
             ["out", "err"].map(|name| fs::read_to_string(self.1.path().join(name)).unwrap());
-        Finished { status: self.0.wait().unwrap().code(), stdout, stderr }
+        WineOutput { status: self.0.wait().unwrap().code(), stdout, stderr }
     }
 }
 
-impl Drop for Running {
+impl Drop for WineProcess {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
 }
 
-pub fn run(command: &mut Command) -> Finished {
-    Running::start(command).finish()
+pub fn run(command: &mut Command) -> WineOutput {
+    WineProcess::start(command).finish()
 }

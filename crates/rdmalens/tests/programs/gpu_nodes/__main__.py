@@ -1,4 +1,4 @@
-"""Runs a command on node 1 of a made-up cluster of multi-rail GPU nodes, on the adapters of connectx/.
+"""Runs a command on node 1 of a synthetic cluster of multi-rail GPU nodes, on the adapters of connectx/.
 
     cargo xtask gpu-nodes --list
     cargo xtask gpu-nodes rails-down -- rdmalens doctor

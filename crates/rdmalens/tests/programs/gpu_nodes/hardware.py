@@ -1,4 +1,4 @@
-"""What a made-up node has."""
+"""The hardware of a synthetic node."""
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
@@ -37,7 +37,8 @@ class Port:
     link_downed: int = 1
     model: int = CONNECTX_7
     vpd: str = ""
-    # In a root port's slot, beside a GPU under a PCIe switch, or as ConnectX-8 on Grace Blackwell.
+    # The adapter is in a root port's slot, beside a GPU under a PCIe switch, or placed as
+    # ConnectX-8 is on Grace Blackwell.
     place: Literal["slot", "switch", "data-direct"] = "slot"
     link: PcieLink = GEN5_X16
     uplink: PcieLink = GEN5_X16  # its switch's
@@ -60,7 +61,7 @@ class Node:
         return f"127.0.0.{self.number}"
 
     def add(self, port: Port) -> None:
-        """Fits a port that is no rail. A name given on the command line replaces its own."""
+        """Adds a port that is not a rail. A name given on the command line replaces the port's own."""
         name = self.other_names.pop(0) if self.other_names else port.name
         self.others.append(replace(port, name=name or f"mlx5_{len(self.rails) + len(self.others)}"))
 

@@ -71,7 +71,7 @@ class Tree:
                         f"bc{kind >> 16:02X}sc{kind >> 8 & 255:02X}i00"})
         for which, (speed, lanes) in (("current", now or most), ("max", most)):
             write(folder, {f"{which}_link_speed": f"{speed}.0 GT/s PCIe", f"{which}_link_width": lanes})
-        # One untranslated IOMMU group for all that is under a root port.
+        # All devices under one root port share one IOMMU group, which does no translation.
         top = next(it for it in folder.parents if it.name.startswith("pci0000:"))
         group = self.root / f"sys/kernel/iommu_groups/{self.bus_below[top]}"
         write(group, {"type": "identity"})
@@ -139,7 +139,7 @@ class Tree:
             "gids/0": link_local.exploded, "gid_attrs/types/0": "IB/RoCE v1",
             "counters/link_downed": port.link_downed, "counters/symbol_error": 0, "counters/port_rcv_errors": 0}
         if not port.up:
-            # With no link, mlx5 gives a rate that says nothing of the adapter.
+            # When the link is down, mlx5 reports a rate that is unrelated to the adapter's speed.
             files |= {"state": "1: DOWN", "phys_state": "3: Disabled" if port.ethernet else "2: Polling",
                       "rate": "40 Gb/sec (4X QDR)" if port.ethernet else "10 Gb/sec (4X SDR)"}
         if port.interface and port.ethernet:

@@ -36,12 +36,12 @@ enum {
 _Noreturn void broken(const char *rule, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-// One lock guards everything, from here to the end of the block.
+// Holds the one global lock until the end of the enclosing block.
 #define LOCKED __attribute__((cleanup(unlock))) int locked = lock()
 int lock(void);
 void unlock(int *);
 
-// The words of $STRICT_DEVICE.
+// The settings, read from the words of $STRICT_DEVICE.
 extern struct settings {
     bool iwarp, needs_grh, two_subnets, efa, qp_fails, srq_fails;
 } settings;
@@ -54,7 +54,8 @@ struct event {
         struct ibv_async_event async;
     };
     uint8_t private_data[UINT8_MAX];
-    // The count, in the object that it is about, of events read and not yet acknowledged.
+    // Points to the count of events that were read but not acknowledged, in the object that the
+    // event is about.
     unsigned *unacknowledged;
     struct event *next;
 };
@@ -66,9 +67,11 @@ struct events {
 
 int open_events(struct events *);
 struct event *add_event(struct events *, unsigned *unacknowledged);
-// Called without the lock. Null, with EAGAIN, if there is none and the descriptor does not block.
+// Takes the next event. Call it without the lock. Returns null with EAGAIN if there is none and the
+// descriptor is non-blocking.
 struct event *take_event(struct events *);
-// For an object that is being destroyed.
+// Discards the unread events of an object that is being destroyed. All events that were read must
+// have been acknowledged.
 void retire_events(struct events *, unsigned *unacknowledged, const char *call);
 
 // adapters.c
@@ -105,13 +108,13 @@ struct handle {
 };
 
 union ibv_gid gid_of(const struct adapter *);
-// What a subnet manager would answer.
+// Returns the path between two adapters, as a subnet manager would give it.
 struct ibv_ah_attr route_between(const struct adapter *from, const struct adapter *to);
 void check_route(const struct ibv_ah_attr *, const struct adapter *from, const struct adapter *to);
 
 // memory.c
 
-// The bytes, if `key` gives these rights to them.
+// Returns a pointer to the bytes, if `key` gives these access rights to them.
 void *reach(struct ibv_pd *, uint32_t key, uint64_t address, size_t bytes, int rights);
 
 // receives.c
@@ -154,7 +157,7 @@ struct pair {
     unsigned posted, done, freed;
     struct receives own, *receives;
     unsigned unacknowledged;
-    // iWARP: this end accepted, and has had no message yet.
+    // On iWARP, an end that accepted may not send until it has received a message.
     bool must_listen;
     // The request at `done` is a write of which only the last packet has landed.
     bool is_half_placed;
@@ -175,7 +178,7 @@ bool is_fetch(enum ibv_wr_opcode);
 struct completion {
     struct ibv_wc wc;
     struct pair *pair;
-    // For a send: what polling it makes of `freed`.
+    // For a send, the value that the queue pair's `freed` takes when this completion is polled.
     unsigned frees;
 };
 
@@ -193,7 +196,7 @@ int arm_queue(struct ibv_cq *, int solicited_only);
 
 // wire.c
 
-// Carries out what can be, of the requests that are queued.
+// Carries out as many of the queued requests as it can.
 void advance(struct pair *);
 void advance_all(void);
 void enter_error(struct pair *);

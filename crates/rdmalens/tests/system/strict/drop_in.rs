@@ -9,10 +9,10 @@ use model::Role;
 
 use crate::harness::eventually;
 
-/// Passes on all that an end says.
-pub struct Words(Sender<String>);
+/// A console that sends each line of output to a channel.
+pub struct ChannelConsole(Sender<String>);
 
-impl dropins::Console for Words {
+impl dropins::Console for ChannelConsole {
     fn line(&self, text: &str) {
         self.note(text);
     }
@@ -22,21 +22,26 @@ impl dropins::Console for Words {
     }
 }
 
-/// Starts the client once the server has said `ready`. Returns all that they said, and found.
-pub fn both_ends<T: Debug + Send>(ready: &str, end: impl Fn(Role, &Words) -> T + Sync) -> String {
-    let (words, heard) = channel();
-    let (words, end) = (&Words(words), &end);
+/// Runs the server, and starts the client when the server has printed `ready`. Returns their
+/// results and output as text.
+pub fn both_ends<T: Debug + Send>(
+    ready: &str,
+    end: impl Fn(Role, &ChannelConsole) -> T + Sync,
+) -> String {
+    let (console, lines) = channel();
+    let (console, end) = (&ChannelConsole(console), &end);
     thread::scope(|scope| {
-        let server = scope.spawn(move || end(Role::Server, words));
-        let is_ready = || heard.try_iter().any(|said| said.contains(ready));
+        let server = scope.spawn(move || end(Role::Server, console));
+        let is_ready = || lines.try_iter().any(|said| said.contains(ready));
         eventually(|| is_ready() || server.is_finished());
-        let client = (!server.is_finished()).then(|| end(Role::Client, words));
+        let client = (!server.is_finished()).then(|| end(Role::Client, console));
         let ended = (client, server.join().unwrap());
-        format!("{ended:?} {:?}", heard.try_iter().collect::<Vec<_>>())
+        format!("{ended:?} {:?}", lines.try_iter().collect::<Vec<_>>())
     })
 }
 
-/// Whether this is the process that has the device. If not, it runs this test in one for each.
+/// Returns true in a process that has the strict device loaded. In any other, it runs the current
+/// test again in a child process for each of `devices`, and returns false.
 pub fn is_on(devices: &[&str]) -> bool {
     if std::env::var_os("STRICT_DEVICE").is_some() {
         return true;
@@ -44,7 +49,8 @@ pub fn is_on(devices: &[&str]) -> bool {
     for device in devices {
         let mut again = Command::new(std::env::current_exe().unwrap());
         again.args(["--exact", thread::current().name().unwrap()]);
-        // With an entry to share, dtestcm's ends would take one adapter.
+        // Use an empty dat.conf. With an entry there, both ends of dtestcm would use the same
+        // adapter.
         again.env("DAT_OVERRIDE", "/dev/null");
         let ended = super::on(device, again);
         assert!(ended.stdout.contains("1 passed"), "{device}: {ended:#?}");

@@ -6,7 +6,7 @@ use model::{QpType, Role};
 use super::drop_in::{both_ends, is_on};
 
 fn connect(qp_type: QpType, many_listeners: bool, wait: bool) -> String {
-    both_ends("waiting for client", |role, words| {
+    both_ends("waiting for client", |role, console| {
         let options = DtestcmOptions {
             host: (role == Role::Client).then(|| "127.0.1.2".into()),
             provider: DEFAULT_PROVIDER.into(),
@@ -20,11 +20,11 @@ fn connect(qp_type: QpType, many_listeners: bool, wait: bool) -> String {
             verbose: false,
             timeout: Some(Duration::from_secs(5)),
         };
-        dropins::dtestcm::run(&options, Default::default(), &Default::default(), words)
+        dropins::dtestcm::run(&options, Default::default(), &Default::default(), console)
     })
 }
 
-/// One test, since the side channel's TCP port is fixed.
+/// All cases are in one test, because the side channel has a fixed TCP port.
 #[test]
 fn it_connects_on_both() {
     if is_on(&["infiniband", "infiniband needs-grh", "iwarp"]) {

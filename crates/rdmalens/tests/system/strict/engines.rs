@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::{SOURCE, on};
 use crate::harness::*;
 
-/// The two adapters differ, so each way round is another case.
+/// The two adapters have different limits, so each direction is a separate case.
 const WAYS: [&str; 2] =
     ["--device strict0 --peer-device strict1", "--device strict1 --peer-device strict0"];
-/// Many times round every queue.
+/// Enough messages to wrap around every queue many times.
 const COUNT: u64 = 300;
 
 fn attempt(device: &str, arguments: &str) -> Finished {
@@ -26,7 +26,7 @@ fn connects(device: &str, flags: &str) {
     assert_eq!(report["connect"]["established"], 20, "{flags}");
 }
 
-/// Returns the rows.
+/// Runs a latency or bandwidth test, and returns the rows of its result.
 #[track_caller]
 fn transfers(device: &str, kind: &str, flags: &str) -> Vec<Value> {
     let report = attempt(device, &format!("{kind} --count {COUNT} --warmup 0 {flags}")).report();
@@ -42,9 +42,9 @@ fn transfers(device: &str, kind: &str, flags: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn refuses(device: &str, arguments: &str, words: &str) {
+fn refuses(device: &str, arguments: &str, message: &str) {
     let finding = attempt(device, arguments).failure("unsupported")["findings"][0].to_string();
-    assert!(finding.contains(words), "{finding}");
+    assert!(finding.contains(message), "{finding}");
 }
 
 const IB_OPERATIONS: [&str; 11] = [
@@ -177,8 +177,8 @@ fn what_the_adapter_lacks_is_refused_before_it_is_tried() {
     refuses("infiniband two-subnets", "latency --via verbs", "router's LID");
     refuses("infiniband efa", "latency", "EFA");
     for flags in ["--type ud", "--type uc", "--imm", "--op fetch-add", "--srq", "--via verbs"] {
-        let words = if flags == "--via verbs" { "only through rdma_cm" } else { "has no" };
-        refuses("iwarp", &format!("latency {flags}"), words);
+        let message = if flags == "--via verbs" { "only through rdma_cm" } else { "has no" };
+        refuses("iwarp", &format!("latency {flags}"), message);
     }
     refuses("iwarp", "connect --type ud", "iWARP");
     refuses("iwarp", "bandwidth --op send", "flow control");

@@ -1,5 +1,6 @@
-//! Every engine on the strict device of `programs/strict`: a synthetic pair of adapters that keeps
-//! to the rules of hardware. Both ends share one process, since the device lives in it.
+//! Tests of every engine on the strict device of `programs/strict`. It is a synthetic pair of
+//! adapters that enforces the rules of real hardware. The device exists inside one process, so both
+//! ends run there.
 
 mod drop_in;
 mod dtestcm;
@@ -15,7 +16,7 @@ use crate::harness::{Finished, run};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/strict");
 
-/// Holds the two libraries, and the program that breaks their rules.
+/// The folder with the device's two libraries, and the program that breaks its rules.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("strict");
     std::fs::create_dir_all(&folder).unwrap();
@@ -30,7 +31,8 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-/// `device` is `infiniband` or `iwarp`, with any other of the words that `verbs/rules.c` reads.
+/// Runs `command` on the device. `device` is `infiniband` or `iwarp`, and any other settings that
+/// `verbs/rules.c` reads.
 /// A last word of `rdma-core-22` hides the calls that librdmacm gained after that version.
 fn on(device: &str, mut command: Command) -> Finished {
     let sysfs = tempfile::tempdir().unwrap();

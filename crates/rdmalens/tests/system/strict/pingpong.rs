@@ -39,17 +39,18 @@ fn options(
 
 fn play(qp_type: QpType, bytes: usize, wait: bool) -> String {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    both_ends("Waiting for a client", move |role, words| {
+    both_ends("Waiting for a client", move |role, console| {
         let options = options(role, qp_type, bytes, wait, port);
-        dropins::pingpong::run(&options, Default::default(), words)
+        dropins::pingpong::run(&options, Default::default(), console)
     })
 }
 
-/// Like the stock program, it takes the first partition of each port.
+/// Both ports need the same P_Key table, because pingpong, like the stock program, uses the first
+/// entry.
 const DEVICE: &str = "infiniband alike-pkeys";
 
 #[test]
-fn it_plays_on_infiniband() {
+fn it_runs_on_infiniband() {
     if is_on(&[DEVICE, &format!("{DEVICE} needs-grh")]) {
         for qp_type in [QpType::Rc, QpType::Uc, QpType::Ud] {
             for (bytes, wait) in [(1, false), (200, true), (2048, false)] {

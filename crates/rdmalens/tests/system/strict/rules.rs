@@ -1,4 +1,5 @@
-//! Each of the device's rules can fire: otherwise passing on it would show nothing.
+//! Checks that each of the device's rules can fail. Otherwise a test that passes on it would prove
+//! nothing.
 
 use std::process::Command;
 

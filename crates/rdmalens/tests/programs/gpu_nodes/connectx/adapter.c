@@ -1,9 +1,10 @@
 // The adapter. A part of connectx.c.
 
-// What a request came to: DONE, LATER, or the syndrome of an error CQE.
+// The result of a request is DONE, LATER, or the syndrome of an error CQE.
 enum { DONE = 0, LATER = -1 };
 
-// The owner bit is the parity of the lap. A CQE of 128 bytes has these 64 in its second half.
+// Writes a CQE. Its owner bit flips on each pass around the ring. If CQEs have 128 bytes, these 64
+// go in the second half.
 static void complete(const struct object *qp, uint32_t queue, struct mlx5_cqe64 *cqe, int opcode, int syndrome) {
   struct object *it = find(queue, CQ);
   if (!it) return;
@@ -20,7 +21,7 @@ static void complete(const struct object *qp, uint32_t queue, struct mlx5_cqe64 
   it->cq.produced++;
 }
 
-// Takes the next receive, and says where it points. A shared queue is a linked list.
+// Takes the next receive, and returns its buffers in `room`. A shared queue is a linked list.
 static int take_receive(struct object *qp, struct spans *room, struct mlx5_cqe64 *cqe) {
   struct object *shared = find(qp->qp.srq, SRQ);
   struct receives *queue = shared ? &shared->srq : &qp->qp.rq;
@@ -38,7 +39,8 @@ static int take_receive(struct object *qp, struct spans *room, struct mlx5_cqe64
   return DONE;
 }
 
-// The responder's half of a send, or of a write with immediate data, which has its `target` already.
+// Does the responder's part of a send or of a write with immediate data. For a write, `target` is
+// already known.
 static int deliver(struct object *peer, const struct object *qp, const struct mlx5_wqe_ctrl_seg *control,
                    int opcode, const struct spans *payload, const struct spans *target) {
   struct spans room;
@@ -122,7 +124,7 @@ static int execute(struct object *qp, const void *wqe, const void *end, uint32_t
   *bytes = local.bytes;
   if (atomic && local.bytes != 8) return MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
 
-  // What follows goes wrong at the other end, and only RC hears of that.
+  // The errors below happen at the responder, and only RC reports them to the sender.
   int result = MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
   struct object *peer = find(destination - FIRST_QPN, QP);
   if (!peer || !reaches(qp, peer, lid) || peer->qp.attr.qp_state == IBV_QPS_ERR) {
@@ -149,7 +151,8 @@ static int execute(struct object *qp, const void *wqe, const void *end, uint32_t
   return qp->qp.type == IBV_QPT_RC ? result : DONE;
 }
 
-// The doorbell register is plain memory that nobody reads. The doorbell record says as much.
+// Runs the newly posted sends. It finds them through the doorbell record, so nothing reads the
+// doorbell register.
 static bool serve_queue_pair(struct object *qp) {
   uint8_t *state = &qp->qp.attr.qp_state;
   if (*state != IBV_QPS_RTS && *state != IBV_QPS_ERR) return false;
@@ -186,15 +189,15 @@ static bool serve_queue_pair(struct object *qp) {
   return qp->qp.done != start;
 }
 
-// Arming writes the consumer's index to the record's second word, which the provider never reads.
-// The first arming writes 0, so the word is kept at NOT_ARMED in between.
+// To arm a queue, the provider writes its consumer index to the second word of the doorbell record,
+// and never reads it back. That index can be 0, so we set the word to NOT_ARMED after each event.
 static void serve_completion_queue(struct object *it) {
   uint32_t *word = (uint32_t *)it->cq.doorbell + 1, armed = __atomic_load_n(word, __ATOMIC_ACQUIRE);
   if (it->cq.channel < 0 || armed == NOT_ARMED || !((be32toh(armed) ^ it->cq.produced) & 0xffffff)) return;
   if (__sync_bool_compare_and_swap(word, armed, NOT_ARMED)) send(it->cq.channel, &it->cq.user, 8, MSG_NOSIGNAL);
 }
 
-// One pass over this process's queues. True if it finished a request.
+// Makes one pass over this process's queues, and returns true if it finished a request.
 __attribute__((noipa)) bool fake_connectx_run(void) {
   bool busy = false;
   int saved = errno;
@@ -215,7 +218,8 @@ static void *adapter(void *unused) {
   return unused;
 }
 
-// Stepping keeps either the doorbell pages or the completion queues unreadable, and swaps at each fault.
+// In step mode, either the doorbell pages or the completion queues are inaccessible. Each page
+// fault swaps the two.
 static void *doorbells[256];
 static size_t doorbell_count;
 

@@ -1,11 +1,11 @@
 // The kernel: uverbs commands. A part of connectx.c.
 
 #define VIEW(name, type, buffer) struct type *name = buffer
-// The N of the uverbsN that each file descriptor has open, and of the command in hand.
+// For each file descriptor, and for the current command, the number N of its device file uverbsN.
 static uint16_t devices[1 << 16];
 static __thread int device;
 
-// The first line of a file, or nothing.
+// Reads the first line of a file. The result is empty if that fails.
 enum { LINE_BYTES = 64 };
 static char *first_line(char *line, const char *format, ...) {
   char path[PATH_MAX];
@@ -18,7 +18,7 @@ static char *first_line(char *line, const char *format, ...) {
   return line;
 }
 #define LINE(...) first_line((char[LINE_BYTES]){0}, __VA_ARGS__)
-// A file in the sysfs folder of that device.
+// Reads a file in the sysfs folder of the current command's device.
 #define FACT(name) \
   LINE("%s/sys/class/infiniband/%s/%s", folder, LINE("%s/sys/class/infiniband_verbs/uverbs%d/ibdev", folder, device), name)
 #define NUMBER(name) strtol(FACT(name), NULL, 0)
@@ -47,7 +47,7 @@ static uint8_t rate_bit(const char *const *words) {
   return 1 << i;
 }
 
-// Returns the application's end of an event channel. The other is kept here, under that number.
+// Makes an event channel and returns the application's descriptor. `far_ends` maps that to our end.
 static int far_ends[1 << 16];
 static int event_channel(void) {
   int ends[2];
@@ -83,7 +83,8 @@ static int modify_queue_pair(const struct ib_uverbs_modify_qp *in) {
   return 0;
 }
 
-// One of the commands that began as write()s. Each way there is a common part and the driver's.
+// Runs a command of the older write() interface. Its input and output each have a core part and a
+// driver part.
 static int command(uint32_t number, void *core_in, void *core_out, void *driver_in, void *driver_out) {
   enum { EX = IB_USER_VERBS_CMD_FLAG_EXTENDED };
   struct object *it;
@@ -204,7 +205,8 @@ static int command(uint32_t number, void *core_in, void *core_out, void *driver_
     return 0;
   case IB_USER_VERBS_CMD_DESTROY_CQ: {
     if (stepping) await_poll(false);
-    // libibverbs waits until as many events have been acknowledged as this says were read.
+    // libibverbs waits until the application has acknowledged as many events as this answer
+    // reports.
     uint32_t queue = ((struct ib_uverbs_destroy_cq *)core_in)->cq_handle;
     VIEW(out, ib_uverbs_destroy_cq_resp, core_out);
     if ((it = find(queue, CQ))) out->comp_events_reported = ((struct ibv_cq *)it->cq.user)->comp_events_completed;
@@ -231,7 +233,8 @@ static void give(struct ib_uverbs_attr *it, const void *from, size_t bytes) {
   if (it) memcpy((void *)it->data, from, MIN(it->len, bytes)), it->flags |= UVERBS_ATTR_F_VALID_OUTPUT;
 }
 
-// Told that a method is unknown, libibverbs sends the old command instead, wrapped in INVOKE_WRITE.
+// Runs an ioctl method. If we answer that it is unknown, libibverbs sends the older command wrapped
+// in INVOKE_WRITE.
 static int method(struct ib_uverbs_ioctl_hdr *call) {
   if (call->object_id == MLX5_IB_OBJECT_UAR) {
     // The device file is /dev/zero, so each mapping of offset 0 is a fresh page.

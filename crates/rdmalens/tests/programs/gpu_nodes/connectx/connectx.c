@@ -53,7 +53,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-// The definition that this library hides.
+// Finds libc's definition of a function that this library overrides.
 #define REAL(name) ({ static void *it; (__typeof__(&name))(it ?: (it = dlsym(RTLD_NEXT, #name))); })
 
 // The parts share static state, so they are compiled as one unit, in this order.

@@ -3,7 +3,7 @@
 struct span { pid_t pid; uint64_t address, bytes; };
 struct spans { int count; uint64_t bytes; struct span at[SEGMENTS]; };
 
-// Between this process and any. False if that one has gone.
+// Copies between this process and process `pid`. Returns false if that process has ended.
 static bool dma(bool store, pid_t pid, uint64_t address, void *here, size_t bytes) {
   if (pid == self) {
     store ? memmove((void *)address, here, bytes) : memmove(here, (void *)address, bytes);
@@ -13,7 +13,7 @@ static bool dma(bool store, pid_t pid, uint64_t address, void *here, size_t byte
   return (store ? process_vm_writev : process_vm_readv)(pid, &local, 1, &remote, 1, 0) == (ssize_t)bytes;
 }
 
-// Programs watch the last byte of a message or a CQE, so that lands last.
+// Stores the last byte last, because programs poll the last byte of a message or a CQE.
 static bool store_in_order(pid_t pid, uint64_t address, void *here, size_t bytes) {
   if (!bytes) return true;
   if (!dma(true, pid, address, here, bytes - 1)) return false;

@@ -3,7 +3,8 @@
 #define DEVICE "sys/class/infiniband/mlx5_0/"
 #define PORT DEVICE "ports/1/"
 #define VERBS "sys/class/infiniband_verbs/"
-// A value that begins with @ is a symbolic link's.
+// The default sysfs files and their contents. Contents that begin with @ are the target of a
+// symbolic link.
 static const char *const FILES[][2] = {
     {VERBS "abi_version", "6"}, {VERBS "uverbs0/abi_version", "1"}, {VERBS "uverbs0/ibdev", "mlx5_0"},
     {VERBS "uverbs0/dev", "1:5"}, {"dev/infiniband/uverbs0", "@/dev/zero"},
@@ -32,7 +33,8 @@ static bool has(const char *name) {
   return !REAL(access)(path, F_OK);
 }
 
-// Unless the tree is ready-made, the first process to come makes it, leaving alone any file that is there already.
+// The first process creates the sysfs tree unless one was supplied. It keeps any file that already
+// exists.
 static void attach(void) {
   char path[PATH_MAX];
   if (!(folder = getenv("FAKE_CONNECTX"))) return;
@@ -60,7 +62,8 @@ static bool attached(void) {
   return table;
 }
 
-// At a process's first command: clears away what ended processes left, and starts the adapter.
+// Runs at a process's first command. It frees the objects of processes that have ended, and starts
+// the adapter.
 static void power_on(void) {
   lock();
   if (self != getpid()) {
@@ -97,7 +100,7 @@ int socket(int family, int type, int protocol) {
   return REAL(socket)(family, type, protocol);
 }
 
-// Each entry is one block, as freeifaddrs below expects.
+// Each entry is a single allocation, as freeifaddrs below expects.
 int getifaddrs(struct ifaddrs **list) {
   if (!attached() || !has("addresses")) return REAL(getifaddrs)(list);
   char path[PATH_MAX], name[IFNAMSIZ], address[INET_ADDRSTRLEN];
@@ -123,8 +126,8 @@ void freeifaddrs(struct ifaddrs *list) {
   for (struct ifaddrs *next; list; list = next) next = list->ifa_next, free(list);
 }
 
-// SYSFS_PATH would move only libibverbs's view, and not /dev. So the paths are rewritten: those that
-// begin with one of these, if the tree has it.
+// A path that begins with one of these is redirected into our tree, if the tree has it. SYSFS_PATH
+// is not enough, because only libibverbs reads it and it does not cover /dev.
 static const char *const FOLDERS[] = {"/sys/class/infiniband", "/dev/infiniband", "/sys/class/net",
                                       "/sys/class/misc", "/sys/bus/pci", "/sys/module"};
 static const char *moved(const char *path, char *room) {

@@ -1,4 +1,4 @@
-// What a handshake settles for a queue pair.
+// The attributes of a queue pair that the connection handshake decides.
 #include "id.h"
 
 int rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *attr, int *mask) {
@@ -6,7 +6,7 @@ int rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *attr, int *mask
     struct id *id = (struct id *)cm;
     enum ibv_qp_state state = attr->qp_state;
     *attr = (struct ibv_qp_attr){.qp_state = state};
-    // iWARP's manager takes the queue pair to RTS by itself.
+    // On iWARP, the connection manager moves the queue pair to RTS itself.
     if (settings.iwarp) {
         attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
         *mask = state == IBV_QPS_RTS ? 0 : IBV_QP_STATE | IBV_QP_ACCESS_FLAGS;
@@ -19,7 +19,7 @@ int rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *attr, int *mask
         attr->path_mtu = (enum ibv_mtu)PORT_MTU;
         attr->dest_qp_num = id->theirs.qp_num;
         attr->rq_psn = id->their_psn;
-        // The other end's wish, which may be more than this adapter allows.
+        // This is what the other end asked for, which may be more than this adapter allows.
         attr->max_dest_rd_atomic = id->theirs.initiator_depth;
         *mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
@@ -35,7 +35,7 @@ int rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *attr, int *mask
     return 0;
 }
 
-void start_lent_pair(struct id *id, uint8_t incoming_reads, uint8_t outgoing_reads) {
+void start_managed_pair(struct id *id, uint8_t incoming_reads, uint8_t outgoing_reads) {
     for (enum ibv_qp_state state = IBV_QPS_RTR; id->cm.qp && state <= IBV_QPS_RTS; state++) {
         struct ibv_qp_attr attr = {.qp_state = state};
         int mask;

@@ -1,7 +1,7 @@
 // Connecting and disconnecting, with the events that each kind of fabric gives.
 #include "id.h"
 
-// InfiniBand's room for private data, and its reasons for a rejection.
+// InfiniBand's limits on private data in bytes, and its reasons for a rejection.
 enum { IN_REQUEST = 56, IN_REPLY = 196, IN_REJECT = 148, IN_UD_REQUEST = 180, IN_UD_REPLY = 136 };
 enum { NO_LISTENER = 8, BY_CONSUMER = 28 };
 
@@ -19,7 +19,7 @@ static void take_offer(struct id *id, const struct rdma_conn_param *offer, unsig
     if (id->cm.qp) id->ours.qp_num = id->cm.qp->qp_num;
 }
 
-// InfiniBand pads private data to the room that there is.
+// InfiniBand pads private data to the full size of its field.
 static struct event *pass_offer(struct id *from, enum rdma_cm_event_type type, unsigned room) {
     struct id *to = from->peer;
     struct event *event = tell(to, type, 0);
@@ -92,8 +92,9 @@ int rdma_accept(struct rdma_cm_id *cm, struct rdma_conn_param *offer) {
     take_offer(id, offer, is_datagram(id) ? IN_UD_REPLY : IN_REPLY);
     if (id->stage != ASKED || !caller) return FAIL(EINVAL);
     if (is_datagram(id)) return accept_datagram(id), 0;
-    start_lent_pair(id, offer->responder_resources, offer->initiator_depth);
-    // Only a caller that moves its own InfiniBand queue pair has more to do.
+    start_managed_pair(id, offer->responder_resources, offer->initiator_depth);
+    // The connection is complete, unless this is InfiniBand and the caller changes its queue pair's
+    // state itself.
     bool is_done = settings.iwarp || caller->cm.qp;
     pass_offer(id, is_done ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, IN_REPLY);
     id->stage = caller->stage = ANSWERED;
@@ -101,7 +102,7 @@ int rdma_accept(struct rdma_cm_id *cm, struct rdma_conn_param *offer) {
         start_iwarp_pair(id, true);
         start_iwarp_pair(caller, false);
     } else {
-        start_lent_pair(caller, offer->initiator_depth, offer->responder_resources);
+        start_managed_pair(caller, offer->initiator_depth, offer->responder_resources);
     }
     if (is_done) establish(caller);
     return 0;
@@ -140,7 +141,7 @@ void abandon(struct id *id) {
     part(id);
 }
 
-// On InfiniBand the end that hangs up hears nothing until the other has answered.
+// On InfiniBand, the end that disconnects gets no event until the other end has answered.
 int rdma_disconnect(struct rdma_cm_id *cm) {
     LOCKED;
     struct id *id = (struct id *)cm;

@@ -19,12 +19,12 @@ struct id {
 #define FAIL(error) (errno = (error), -1)
 
 struct event *tell(struct id *, enum rdma_cm_event_type, int status);
-// The id that listens where `id` is aimed.
+// Returns the id that listens at the destination address of the given id.
 struct id *find_listener(const struct id *);
-// Tells the other end, if there is one, that `id` is going.
+// Tells the other end, if there is one, that this id is disconnecting.
 void abandon(struct id *);
-// For a queue pair that the caller left in the id, for the library to move.
-void start_lent_pair(struct id *, uint8_t incoming_reads, uint8_t outgoing_reads);
+// Makes a queue pair ready to send, if the caller left it in the id for the library to manage.
+void start_managed_pair(struct id *, uint8_t incoming_reads, uint8_t outgoing_reads);
 void start_iwarp_pair(struct id *, bool has_accepted);
-// The device as the library has opened it, for all of its ids.
+// Returns the device context that the library opened, which all of its ids share.
 struct ibv_context *shared_context(struct adapter *);

@@ -57,7 +57,8 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **out, 
     return 0;
 }
 
-// A request that the listener has not read: its id is still the library's.
+// Returns the id of a connection request that the listener has not read. The library still owns
+// such an id.
 static struct rdma_cm_id *unread_request(struct rdma_cm_id *listener) {
     for (struct event *event = events_of(listener->channel)->first; event; event = event->next)
         if (event->cm.listen_id == listener) return event->cm.listen_id = NULL, event->cm.id;

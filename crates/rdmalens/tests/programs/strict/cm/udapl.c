@@ -1,4 +1,5 @@
-// What only uDAPL's cma provider calls. It leaves devices and queue pairs to librdmacm.
+// The functions that only uDAPL's cma provider calls. That provider lets librdmacm manage devices
+// and queue pairs.
 #include "id.h"
 
 struct ibv_context *shared_context(struct adapter *adapter) {

@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-// They differ wherever an end might take its own value for the other's.
+// The adapters differ in every value that one end might wrongly assume to be the same at the other.
 struct adapter adapters[ADAPTERS] = {
     {{.name = "strict0"}, "link0", "127.0.1.1", .lid = 7, {DEFAULT_PKEY, 0x8001}, .reads = 8},
     {{.name = "strict1"}, "link1", "127.0.1.2", .lid = 9, {0x8001, DEFAULT_PKEY}, .reads = 2},
@@ -65,7 +65,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) 
 
 int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *older) {
     if (port != 1) return EINVAL;
-    // Field by field: the caller may have only the older, shorter struct.
+    // Set the fields one by one, because the caller may have passed the older, shorter struct.
     struct ibv_port_attr *attr = (struct ibv_port_attr *)older;
     attr->state = IBV_PORT_ACTIVE;
     attr->active_mtu = attr->max_mtu = (enum ibv_mtu)PORT_MTU;

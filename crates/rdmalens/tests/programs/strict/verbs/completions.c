@@ -94,7 +94,7 @@ int poll_queue(struct ibv_cq *cq, int room, struct ibv_wc *out) {
         while (count < room && queue->taken != queue->added)
             out[count++] = reap(&queue->ring[queue->taken++ % cq->cqe]);
     }
-    // The other end may need this very CPU.
+    // Yield, because the other end may need this CPU to make progress.
     if (!count) sched_yield();
     return count;
 }

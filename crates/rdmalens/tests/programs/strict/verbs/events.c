@@ -1,4 +1,5 @@
-// Queues of events behind a descriptor: asynchronous ones, completions' and rdma_cm's.
+// Event queues that are read through a file descriptor: for asynchronous events, completions and
+// rdma_cm.
 #include "strict.h"
 
 #include <fcntl.h>

@@ -1,11 +1,12 @@
 // Asynchronous errors, which come only when the settings ask for one.
 #include "strict.h"
 
-// The first adapter's newest queue pair fails, since that is not the first thread's.
+// Fails the first adapter's newest queue pair. It does not belong to the first thread, so errors on
+// other threads get tested.
 void fail_if_asked(struct pair *pair) {
     struct ibv_qp *qp = &pair->verbs;
     struct context *context = CONTEXT(qp);
-    // One with a single slot is of a connect test, and sends only once.
+    // A queue pair with a single slot belongs to a connect test, and sends only once.
     if (pair->posted != (pair->attr.cap.max_send_wr == 1 ? 1 : 5)) return;
     if (ADAPTER(qp) != adapters || qp->qp_num != context->newest_qp) return;
     if (settings.qp_fails) {

@@ -27,7 +27,7 @@ static const char *moved(const char *path, char *room) {
     return room;
 }
 
-// Its folders are made on the way.
+// Returns the path for a new file, and creates the folders above it.
 static const char *new_path(const char *kind, const char *name, const char *file) {
     static char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s/%s/%s", class, kind, name, file);

@@ -30,7 +30,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t bytes, int righ
             "a region that a peer may write must be writable here too");
     static uint32_t keys;
     struct region *region = NEW(struct region);
-    // The two keys differ, so that one cannot pass for the other.
+    // The lkey and rkey differ, so that using one in place of the other fails.
     keys += 2;
     *region = (struct region){{pd->context, pd, start, bytes, 0, keys, keys + 1}, rights, regions};
     DOMAIN(&region->verbs)->users++;

@@ -31,7 +31,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init) {
     static uint32_t numbers = 100;
     REQUIRE("operation", !settings.iwarp || init->qp_type == IBV_QPT_RC, "iWARP has only RC");
     REQUIRE("operation", !settings.efa || init->qp_type == IBV_QPT_UD, "EFA has no RC or UC");
-    // Trying is the only way to learn these limits, so it breaks no rule.
+    // A program can learn these limits only by trying, so exceeding them is an ordinary error and
+    // not a broken rule.
     if (!fits(init)) return errno = EINVAL, NULL;
     struct pair *pair = NEW(struct pair);
     *pair = (struct pair){

@@ -1,4 +1,5 @@
-// What every part shares: the settings, the lock, and the end that a broken rule brings.
+// The code that all parts share: the settings, the lock, and ending the process when a rule is
+// broken.
 #include "strict.h"
 
 #include <pthread.h>

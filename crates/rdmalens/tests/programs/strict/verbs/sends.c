@@ -1,4 +1,4 @@
-// What a request must be to get on a send queue.
+// The checks that a request must pass before it enters a send queue.
 #include "strict.h"
 
 bool is_fetch(enum ibv_wr_opcode opcode) {
@@ -27,7 +27,8 @@ static void check(const struct pair *pair, const struct ibv_send_wr *wr) {
     REQUIRE("send-queue-full", pair->posted - pair->freed < pair->attr.cap.max_send_wr,
             "none of %u slots has been freed by a polled completion", pair->attr.cap.max_send_wr);
     REQUIRE("iwarp-first-message", !pair->must_listen, "the accepting end sent first");
-    // The device cannot see a load, but it sees the answer that follows from one.
+    // The device cannot see a program read a half-written buffer, but it can see the reply that the
+    // program then posts.
     const struct pair *peer = find_pair(pair->attr.dest_qp_num);
     REQUIRE("write-order", !(peer && peer->is_half_placed && wr->opcode == IBV_WR_RDMA_WRITE),
             "a write was answered when only its last packet had landed");

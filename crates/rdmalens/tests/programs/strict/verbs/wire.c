@@ -1,5 +1,5 @@
-// Carrying requests out. It happens within the call that makes it possible, so completions come as
-// early as they ever could.
+// Carries out requests. Each runs inside the call that makes it possible, so completions come as
+// early as they could on any hardware.
 #include "strict.h"
 
 #include <stdatomic.h>
@@ -67,8 +67,8 @@ static enum outcome place(struct pair *from, const struct pair *to, const struct
     uint32_t key = wr->wr.rdma.rkey;
     uint8_t *target = remote(to, key, wr->wr.rdma.remote_addr, bytes, IBV_ACCESS_REMOTE_WRITE);
     if (!bytes) return DONE;
-    // No order is promised, so all but the last packet is held back until something that is
-    // ordered behind it comes: a completion, or another request.
+    // Hardware may place packets in any order. So only the last packet is placed now, and the
+    // others wait for a completion or a later request.
     from->is_half_placed = bytes > PACKET_BYTES && wr->opcode == IBV_WR_RDMA_WRITE &&
                            !(wr->send_flags & IBV_SEND_SIGNALED) && from->done + 1 == from->posted;
     size_t start = from->is_half_placed ? bytes - PACKET_BYTES : 0;
@@ -94,7 +94,7 @@ static void add_header(const struct pair *from, const struct pair *to, const str
     wc->sl = request->route.sl;
 }
 
-// For a send, and a write with immediate data.
+// Delivers a send, or a write with immediate data, to the responder's receive queue.
 static enum outcome deliver(struct pair *from, struct pair *to, const struct request *request,
                             const uint8_t *data) {
     struct receives *queue = to->receives;

@@ -1,24 +1,24 @@
-//! The verdicts, as a Markdown table.
+//! The results of all cases, as a Markdown table.
 
 use std::fmt;
 
+use super::outcome::{CaseOutcome, Flaw};
 use super::tool::Tool;
-use super::verdict::{Flaw, Verdict};
 
 #[derive(Default)]
-pub struct Scoreboard(Vec<(String, Tool, Verdict)>);
+pub struct OutcomeTable(Vec<(String, Tool, CaseOutcome)>);
 
-impl Scoreboard {
-    pub fn add(&mut self, fault: String, tool: Tool, verdict: Verdict) {
-        self.0.push((fault, tool, verdict));
+impl OutcomeTable {
+    pub fn add(&mut self, fault: String, tool: Tool, outcome: CaseOutcome) {
+        self.0.push((fault, tool, outcome));
     }
 
     pub fn is_clean(&self) -> bool {
-        self.0.iter().all(|(.., verdict)| verdict.is_clean())
+        self.0.iter().all(|(.., outcome)| outcome.is_clean())
     }
 }
 
-impl fmt::Display for Scoreboard {
+impl fmt::Display for OutcomeTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tools = <Tool as clap::ValueEnum>::value_variants();
         let titles: String = tools.iter().map(|tool| format!(" `{tool}` |")).collect();
@@ -27,14 +27,14 @@ impl fmt::Display for Scoreboard {
             write!(f, "| {} |", row[0].0)?;
             for tool in tools {
                 match row.iter().find(|case| case.1 == *tool) {
-                    Some((.., verdict)) => write!(f, " {verdict} |")?,
+                    Some((.., outcome)) => write!(f, " {outcome} |")?,
                     None => write!(f, " |")?,
                 }
             }
             writeln!(f)?;
         }
         let tally = Flaw::ALL.map(|(flaw, name)| {
-            let count = self.0.iter().filter(|(.., verdict)| verdict.flaws.contains(&flaw)).count();
+            let count = self.0.iter().filter(|(.., outcome)| outcome.flaws.contains(&flaw)).count();
             format!("{name} {count}")
         });
         writeln!(f, "\nOf {} cases: {}.", self.0.len(), tally.join(", "))

@@ -1,4 +1,4 @@
-//! Paired figures, their ratio, and whether it meets its target.
+//! A table of our figures and another tool's, with their ratio and whether it meets its target.
 
 use std::fmt;
 
@@ -13,13 +13,13 @@ struct Row {
     title: String,
     ours: f64,
     peer: f64,
-    /// Of each round, sorted.
+    /// The ratio of each round, sorted.
     ratios: Vec<f64>,
     target: Target,
 }
 
 #[derive(Default)]
-pub struct Scoreboard(Vec<Row>);
+pub struct RatioTable(Vec<Row>);
 
 fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<f64> = values.collect();
@@ -31,8 +31,9 @@ fn median(sorted: &[f64]) -> f64 {
     (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }
 
-impl Scoreboard {
-    /// `ours` and `peer` hold one result a round, from which `figure` takes what is compared.
+impl RatioTable {
+    /// Adds a row. `ours` and `peer` hold one result for each round, and `figure` picks the value
+    /// to compare.
     pub fn add<T>(
         &mut self,
         title: &str,
@@ -52,8 +53,8 @@ impl Scoreboard {
     }
 }
 
-impl fmt::Display for Scoreboard {
-    /// As Markdown, for the manual.
+impl fmt::Display for RatioTable {
+    /// Writes the table as Markdown, for the manual.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
@@ -61,10 +62,10 @@ impl fmt::Display for Scoreboard {
         )?;
         for Row { title, ours, peer, ratios, target } in &self.0 {
             let (ratio, least, most) = (median(ratios), ratios[0], ratios[ratios.len() - 1]);
-            let verdict = |met| if met { "met" } else { "**missed**" };
+            let status = |met| if met { "met" } else { "**missed**" };
             let target = match *target {
-                Target::AtLeast(bound) => format!("at least {bound}: {}", verdict(ratio >= bound)),
-                Target::AtMost(bound) => format!("at most {bound}: {}", verdict(ratio <= bound)),
+                Target::AtLeast(bound) => format!("at least {bound}: {}", status(ratio >= bound)),
+                Target::AtMost(bound) => format!("at most {bound}: {}", status(ratio <= bound)),
                 Target::None => String::new(),
             };
             let decimals = |value: f64| if value < 10.0 { 2 } else { usize::from(value < 100.0) };
@@ -84,14 +85,14 @@ mod tests {
 
     #[test]
     fn the_ratio_is_the_median_of_the_rounds_ratios() {
-        let mut board = Scoreboard::default();
-        board.add(
+        let mut table = RatioTable::default();
+        table.add(
             "rate",
             [&[10.0, 300.0, 60.0], &[10.0, 100.0, 50.0]],
             |x| *x,
             Target::AtLeast(1.3),
         );
         let row = "| rate | 60.0 | 50.0 | 1.20 | 1.00 to 3.00 | at least 1.3: **missed** |\n";
-        assert!(board.to_string().ends_with(row), "{board}");
+        assert!(table.to_string().ends_with(row), "{table}");
     }
 }
