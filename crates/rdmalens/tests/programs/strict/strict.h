@@ -1,5 +1,5 @@
 // A synthetic pair of adapters, wired to each other inside one process, that keeps to the rules
-// that hardware has and Soft-RoCE lacks. docs/reliability.md lists them.
+// that hardware has and Soft-RoCE lacks. README.md lists them.
 #pragma once
 #define _GNU_SOURCE
 #include <errno.h>
