@@ -136,7 +136,7 @@ fn relay(
                     on_change(&name);
                     // The junk has a valid MAC, so it reaches the receiver's JSON reader.
                     let junk = sealer.seal_json(b"\x1b[2J junk");
-                    return send_damaged(from, to, junk, damage);
+                    return send_bad(from, to, junk, damage);
                 }
                 Alteration::NewerFields => {
                     add_fields(&mut json);
@@ -177,12 +177,12 @@ fn damage_record(
             record.fill(0x1b);
         }
         on_change("record");
-        send_damaged(server, client, record, damage)
+        send_bad(server, client, record, damage)
     })
 }
 
 /// Sends the damaged form of `whole`, and discards all that the sender says afterwards.
-fn send_damaged(
+fn send_bad(
     mut from: &TcpStream,
     mut to: &TcpStream,
     whole: Vec<u8>,

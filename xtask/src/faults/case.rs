@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use lab::{GuestOutput, Process};
 
-use super::catalogue::{End, InjectedFault, MessageDamage, Resource, RunPhase, Signal};
+use super::catalogue::InjectedFault::{self, *};
+use super::catalogue::{End, MessageDamage, Resource, RunPhase, Signal};
 use super::guests::{FaultGuests, signal_injector};
 use super::outcome::{CaseOutcome, Expectation, Flaw};
 use super::tool::{Length, Tool, ToolRun, causes};
@@ -21,10 +22,8 @@ const PACKETS: &str = "$(</sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pk
 
 pub fn run(guests: &FaultGuests, fault: InjectedFault, tool: Tool) -> CaseOutcome {
     let length = match fault {
-        InjectedFault::Signalled(.., RunPhase::Run)
-        | InjectedFault::LinkDown(_)
-        | InjectedFault::Flap => Length::Long,
-        InjectedFault::Loss(1) => Length::Medium,
+        Signalled(.., RunPhase::Run) | LinkDown(_) | Flap => Length::Long,
+        Loss(1) => Length::Medium,
         _ => Length::Brief,
     };
     let mut case =
@@ -46,8 +45,7 @@ struct FaultCase<'a> {
 impl FaultCase<'_> {
     fn execute(&mut self) -> Result<()> {
         self.inject_before_run()?;
-        let server =
-            (self.fault != InjectedFault::NoServer).then(|| self.start_server()).transpose()?;
+        let server = (self.fault != NoServer).then(|| self.start_server()).transpose()?;
         let third_party = self.start_third_party()?;
         let packets = self.shell(End::Client, &format!("echo {PACKETS}"))?.stdout;
         let client = self.start(End::Client)?;
@@ -66,11 +64,7 @@ impl FaultCase<'_> {
         let end = |end| ends[usize::from(end == End::Server)].expect("only no server has none");
         self.inject_during_run(&end)?;
 
-        let limit = if let InjectedFault::Loss(_) = self.fault {
-            HANG_LIMIT_UNDER_LOSS
-        } else {
-            HANG_LIMIT
-        };
+        let limit = if let Loss(_) = self.fault { HANG_LIMIT_UNDER_LOSS } else { HANG_LIMIT };
         for (side, process) in [End::Client, End::Server].into_iter().zip(ends) {
             let Some(process) = process else { continue };
             match self.fault.expectation(self.run.tool, side) {
@@ -98,15 +92,13 @@ impl FaultCase<'_> {
     /// Injects the faults that must exist before the run starts.
     fn inject_before_run(&self) -> Result<()> {
         let (ends, command): (&[End], String) = match self.fault {
-            InjectedFault::AfterFlap => {
-                (&[End::Client], format!("{DOWN}; sleep 1; {UP}; {ACTIVE}"))
-            }
-            InjectedFault::Loss(percent) => {
+            AfterFlap => (&[End::Client], format!("{DOWN}; sleep 1; {UP}; {ACTIVE}")),
+            Loss(percent) => {
                 (&End::BOTH, format!("tc qdisc add dev eth0 root netem loss {percent}%"))
             }
-            InjectedFault::UnequalMtus => (&[End::Server], "ip link set eth0 mtu 1500".into()),
+            UnequalMtus => (&[End::Server], "ip link set eth0 mtu 1500".into()),
             // dtestcm has no flag for the GID: dat.conf names the interface.
-            InjectedFault::WrongGid if self.run.tool == Tool::Dtestcm => {
+            WrongGid if self.run.tool == Tool::Dtestcm => {
                 (&[End::Client], format!("sed s/eth0/eth1/ {} >/etc/dat.conf", lab::DAT_CONF))
             }
             _ => return Ok(()),
@@ -128,13 +120,13 @@ impl FaultCase<'_> {
         let host = if self.alteration().is_some() { "node1" } else { "node2" };
         let command = if end == End::Client { self.run.client(host) } else { self.run.server() };
         let before = match self.fault {
-            InjectedFault::Signalled(at, signal, phase) if at == end && phase != RunPhase::Run => {
+            Signalled(at, signal, phase) if at == end && phase != RunPhase::Run => {
                 signal_injector(signal, phase)
             }
-            InjectedFault::Limit(at, Resource::LockedMemory) if at == end => {
+            Limit(at, Resource::LockedMemory) if at == end => {
                 format!("prlimit --memlock=0 {AS_NOBODY}")
             }
-            InjectedFault::Limit(at, Resource::OpenFiles) if at == end => {
+            Limit(at, Resource::OpenFiles) if at == end => {
                 // These limits let `serve` start and accept a client, but not run the client's
                 // test.
                 let files = match end {
@@ -144,25 +136,21 @@ impl FaultCase<'_> {
                 };
                 format!("prlimit --nofile={files} {AS_NOBODY}")
             }
-            InjectedFault::FullDisk if end == End::Client => format!("{FULL_DISK} &&"),
+            FullDisk if end == End::Client => format!("{FULL_DISK} &&"),
             _ => String::new(),
         };
         let after = match (self.fault, tool, end) {
-            (InjectedFault::WrongGid, Tool::Pingpong, End::Server) => "-g 1",
-            (InjectedFault::WrongGid, Tool::Pingpong, End::Client) => "-g 0",
-            (InjectedFault::WrongGid, Tool::Dtestcm, _) => "",
-            (InjectedFault::WrongGid, _, End::Client) => {
-                "--via verbs --gid-index 0 --peer-gid-index 1"
-            }
-            (InjectedFault::UnequalMtus, Tool::Pingpong, End::Client) => "--mtu 4096",
-            (InjectedFault::FullDisk, Tool::Dtestcm | Tool::Pingpong, End::Client) => {
-                ">/mnt/result"
-            }
-            (InjectedFault::FullDisk, _, End::Client) => "--save /mnt/result",
+            (WrongGid, Tool::Pingpong, End::Server) => "-g 1",
+            (WrongGid, Tool::Pingpong, End::Client) => "-g 0",
+            (WrongGid, Tool::Dtestcm, _) => "",
+            (WrongGid, _, End::Client) => "--via verbs --gid-index 0 --peer-gid-index 1",
+            (UnequalMtus, Tool::Pingpong, End::Client) => "--mtu 4096",
+            (FullDisk, Tool::Dtestcm | Tool::Pingpong, End::Client) => ">/mnt/result",
+            (FullDisk, _, End::Client) => "--save /mnt/result",
             _ => "",
         };
         // A drop-in's server would also apply a short timeout to its wait for the client to start.
-        let is_default = end == End::Server || matches!(self.fault, InjectedFault::Loss(_));
+        let is_default = end == End::Server || matches!(self.fault, Loss(_));
         let timeout = if is_default { "" } else { TIMEOUT };
         let dat_conf =
             format!("[[ -s /run/etc/changes/dat.conf ]] || export DAT_OVERRIDE={}", lab::DAT_CONF);
@@ -173,13 +161,9 @@ impl FaultCase<'_> {
 
     fn alteration(&self) -> Option<String> {
         match (self.fault, self.run.tool.is_drop_in()) {
-            (InjectedFault::NewerPeer, false) => Some("newer fields".into()),
-            (InjectedFault::Damaged(end, damage), false) => {
-                Some(format!("{} {}", end.name(), damage.name()))
-            }
-            (InjectedFault::Damaged(End::Server, damage), true) => {
-                Some(format!("record {}", damage.name()))
-            }
+            (NewerPeer, false) => Some("newer fields".into()),
+            (Damaged(end, damage), false) => Some(format!("{} {}", end.name(), damage.name())),
+            (Damaged(End::Server, damage), true) => Some(format!("record {}", damage.name())),
             _ => None,
         }
     }
@@ -190,14 +174,10 @@ impl FaultCase<'_> {
         let call = |words: &str| format!("exec 3<>/dev/tcp/node2/{port}; {words}; echo listening");
         let command = match (self.alteration(), self.fault) {
             (Some(how), _) => format!("rdmalens-fault-proxy node2 {port} {how}"),
-            (_, InjectedFault::SilentCaller) => call(":") + "; sleep 600",
-            (_, InjectedFault::Damaged(_, MessageDamage::Junk)) => {
-                call(r"printf 'GET / HTTP/1.1\r\n%99s' >&3")
-            }
-            (_, InjectedFault::Damaged(_, MessageDamage::Truncated)) => call("printf 0000:00 >&3"),
-            (_, InjectedFault::Damaged(_, MessageDamage::Oversized)) => {
-                call("head -c 2M /dev/zero >&3")
-            }
+            (_, SilentCaller) => call(":") + "; sleep 600",
+            (_, Damaged(_, MessageDamage::Junk)) => call(r"printf 'GET / HTTP/1.1\r\n%99s' >&3"),
+            (_, Damaged(_, MessageDamage::Truncated)) => call("printf 0000:00 >&3"),
+            (_, Damaged(_, MessageDamage::Oversized)) => call("head -c 2M /dev/zero >&3"),
             _ => return Ok(None),
         };
         let process = self.guests.node(End::Client).try_spawn(&command)?;
@@ -208,19 +188,11 @@ impl FaultCase<'_> {
     /// Injects the faults that come during the run.
     fn inject_during_run<'p>(&self, process: &dyn Fn(End) -> &'p Process) -> Result<()> {
         match self.fault {
-            InjectedFault::Signalled(end, Signal::Kill, RunPhase::Run) => {
-                process(end).try_signal("KILL")?
-            }
-            InjectedFault::Signalled(end, Signal::Stop, RunPhase::Run) => {
-                process(end).try_signal("STOP")?
-            }
-            InjectedFault::Signalled(end, ..) => {
-                process(end).try_wait_for("injected", HANG_LIMIT)?
-            }
-            InjectedFault::Flap => {
-                _ = self.shell(End::Client, &format!("{DOWN}; sleep 1; {UP}"))?
-            }
-            InjectedFault::LinkDown(end) => {
+            Signalled(end, Signal::Kill, RunPhase::Run) => process(end).try_signal("KILL")?,
+            Signalled(end, Signal::Stop, RunPhase::Run) => process(end).try_signal("STOP")?,
+            Signalled(end, ..) => process(end).try_wait_for("injected", HANG_LIMIT)?,
+            Flap => _ = self.shell(End::Client, &format!("{DOWN}; sleep 1; {UP}"))?,
+            LinkDown(end) => {
                 self.shell(end, DOWN)?;
                 // Soft-RoCE lets no process end while its packets are stuck in the link's queue. So
                 // the link is brought up again after both ends have reported.
@@ -252,7 +224,7 @@ impl FaultCase<'_> {
         self.outcome.check_log(expectation, &server.output_so_far());
         let next = match (expectation, self.fault) {
             // The limit is still there, so the right answer is to name it again.
-            (_, InjectedFault::Limit(End::Server, Resource::OpenFiles)) => {
+            (_, Limit(End::Server, Resource::OpenFiles)) => {
                 "rdmalens connect node2 --count 10 2>&1 | grep open-file-limit"
             }
             // Use TCP, because the fault may still affect RDMA.
@@ -273,7 +245,7 @@ impl FaultCase<'_> {
         if let (Some(_), Some(fault_proxy)) = (self.alteration(), third_party) {
             fault_proxy.try_wait_for("changed", Duration::ZERO)?;
         }
-        if let InjectedFault::Loss(_) = self.fault {
+        if let Loss(_) = self.fault {
             let dropped = |end| self.shell(end, "tc -s qdisc show dev eth0 | grep 'dropped [1-9]'");
             dropped(End::Client).or_else(|_| dropped(End::Server))?;
         }

@@ -125,10 +125,7 @@ fn during_a_test(guests: &FaultGuests, before: &ResourceCounts) -> Result<Resour
         if now.iter().zip(before).all(|(now, before)| now.1 > before.1) {
             return Ok(now);
         }
-        ensure!(
-            start.elapsed() < Duration::from_secs(40),
-            "the count missed a running test: {now:?}"
-        );
+        ensure!(start.elapsed() < Duration::from_secs(40), "no test was counted: {now:?}");
     }
 }
 

@@ -202,7 +202,7 @@ fn a_run_that_cannot_work_is_refused() {
 
 #[test]
 fn each_node_with_no_server_gets_a_command_of_its_own() {
-    let unused = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let unused = free_port();
     let command = format!("cluster --hosts 127.0.0.2,127.0.0.3 --port {unused} --via tcp --json");
     let steps =
         run(rdmalens(&command)).failure("no-listener")["findings"][0]["next_steps"].to_string();

@@ -19,7 +19,7 @@ fn assert_kept_only_if_asked(prepare: &str, what: &str, program: &str) {
 }
 
 #[test]
-fn of_a_command_that_runs_fails_or_cannot_start() {
+fn arguments_are_hidden_for_a_command_that_runs_fails_or_cannot_start() {
     assert_kept_only_if_asked("", "-- true --password hunter2", "Where the time went: true");
     assert_kept_only_if_asked("", "-- false hunter2", "Where the time went: false");
     assert_kept_only_if_asked(
@@ -31,7 +31,7 @@ fn of_a_command_that_runs_fails_or_cannot_start() {
 }
 
 #[test]
-fn of_samplys_process_names() {
+fn arguments_are_hidden_for_samplys_process_names() {
     let profile = r#"{"meta": {"interval": 1}, "libs": [{"name": "solver"}], "threads": [{
         "processName": "solver --password hunter2", "pid": 5, "stringArray": ["main"],
         "samples": {"stack": [0, 0], "time": [0, 1]}, "stackTable": {"prefix": [null], "frame": [0]},
@@ -44,13 +44,13 @@ fn of_samplys_process_names() {
 }
 
 #[test]
-fn of_py_spys_folded_stacks() {
+fn arguments_are_hidden_for_py_spys_folded_stacks() {
     let prepare = r#"echo 'process 5:"python train.py --key x;hunter2";main;ibv_poll_cq 9' > in"#;
     assert_kept_only_if_asked(prepare, "--import in", r#"process 5:"python""#);
 }
 
 #[test]
-fn of_running_processes_and_the_headers_of_traces() {
+fn arguments_are_hidden_for_running_processes_and_the_headers_of_traces() {
     let running = "mkfifo in; sh -c 'read x' hunter2 < in > /dev/null 2>&1 & exec 3> in";
     let script = r"printf '# cmdline : perf record -- p hunter2\np 1 1.0: 1000 cpu-clock:\n\t 401000 main (/bin/p)\n\n' > in";
     let xperf = "sed s/--mesh/hunter2/ $1/../traces/xperf.txt > in; grep -q hunter2 in || exit";
@@ -63,7 +63,7 @@ fn of_running_processes_and_the_headers_of_traces() {
 }
 
 #[test]
-fn of_a_process_that_puts_them_in_its_title() {
+fn arguments_are_hidden_for_a_process_that_puts_them_in_its_title() {
     let titled = "printf $0 > /proc/$$/comm; echo > ready; read x < in";
     let fifos = "mkfifo in ready; exec 3<> in";
     let start = format!("sh -c '{titled}' hunter2 > /dev/null 2>&1 3>&- &");

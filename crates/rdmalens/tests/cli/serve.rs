@@ -1,6 +1,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use crate::harness::*;
+use crate::listeners::tcp_listeners;
 
 #[test]
 fn a_shared_home_folder_is_all_that_two_ends_need() {
@@ -140,7 +141,8 @@ fn a_data_connection_without_the_token_is_refused() {
     let server = Server::start("");
     let client = Running::start(server.client("connect --count 150 --hold 4s"));
     server.process.wait_for_connections(150);
-    let data_port = server.process.listening_ports().into_iter().find(|&port| port != server.port);
+    let mut ports = tcp_listeners(server.process.id()).into_iter().map(|(_, port)| port);
+    let data_port = ports.find(|&port| port != server.port);
     // Make more connections than the server has spare room for at one time.
     for _ in 0..300 {
         let mut other_client =

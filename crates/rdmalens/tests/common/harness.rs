@@ -122,19 +122,6 @@ impl Running {
         ranges.filter(|(start, end)| end - start > 32 << 20 && end % (64 << 20) == 0).count()
     }
 
-    /// Returns the IPv4 TCP ports on which the process itself listens.
-    pub fn listening_ports(&self) -> Vec<u16> {
-        let files = std::fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().flatten();
-        let own: Vec<_> = files.filter_map(|file| std::fs::read_link(file.path()).ok()).collect();
-        let port = |row: &str| {
-            let fields: Vec<_> = row.split_whitespace().collect();
-            let is_ours =
-                fields[3] == "0A" && own.contains(&format!("socket:[{}]", fields[9]).into());
-            u16::from_str_radix(fields[1].split_once(':')?.1, 16).ok().filter(|_| is_ours)
-        };
-        std::fs::read_to_string("/proc/net/tcp").unwrap().lines().skip(1).filter_map(port).collect()
-    }
-
     /// Reads standard error up to a line that holds `text`.
     pub fn wait_for_stderr(&mut self, text: &str) {
         let mut lines = BufReader::with_capacity(1, self.0.stderr.as_mut().unwrap()).lines();
