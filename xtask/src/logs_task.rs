@@ -1,5 +1,5 @@
 //! Checks `explain` against a folder of logs whose `index.json` holds the right answers.
-//! `docs/explain.md` gives the format.
+//! `CONTRIBUTING.md` gives the format.
 
 use std::path::Path;
 use std::process::Command;

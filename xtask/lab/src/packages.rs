@@ -29,7 +29,8 @@ pub const HEADERS: &[&str] =
     &["gcc", "libc6-dev", "libibverbs-dev", "librdmacm-dev", "libdapl-dev"];
 
 /// The packages that build the synthetic GPU nodes, and the real provider that runs on them.
-pub const GPU_NODES: &[&str] = &["python3", "iproute2", "ibverbs-providers", "ibverbs-utils"];
+pub const GPU_NODES: &[&str] =
+    &["python3", "procps", "iproute2", "ibverbs-providers", "ibverbs-utils"];
 
 /// The browser that opens the HTML pages, and the servers and shells that `--ssh` is tested
 /// against.

@@ -30,7 +30,9 @@ pub fn fill_for_windows(folder: &Path, program: &Path) -> Result<()> {
 }
 
 fn documents(folder: &Path, copyright: &str) -> Result<()> {
-    for name in ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"] {
+    for name in
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"]
+    {
         copy_into(folder, &cargo::workspace_root().join(name))?;
     }
     Ok(fs::write(folder.join("copyright"), copyright)?)
