@@ -36,18 +36,15 @@
 //! The crate is internal to rdmalens.
 
 mod advice;
-mod bare;
 pub mod cluster;
 mod compare;
 mod conditions;
-mod counter_table;
 mod doctor;
 mod drop_in;
-mod dump;
 mod evidence;
+mod explain;
 mod fallback;
 mod gate;
-mod log;
 mod losses;
 #[cfg(test)]
 mod manual;
@@ -61,16 +58,16 @@ mod run_report;
 mod saved;
 
 pub use advice::Audience;
-pub use bare::{Code, explain_codes};
 pub use compare::compare;
 pub use conditions::{
     ignored_settings, mtu_mismatch, open_server, refused_connections, shared_server,
 };
 pub use doctor::{compare_ends, judge_machines, judge_snapshot, only_large_messages_fail};
 pub use drop_in::{DropInFailure, DropInRun};
+pub use explain::codes::Code;
+pub use explain::explain;
 pub use fallback::{refuse_tcp_fallback, tcp_fallback};
 pub use gate::judge;
-pub use log::LogReader;
 pub use losses::{cm_retries, counter_findings, fold_retries, is_trouble_counter, lost_messages};
 pub use run::{cause_of_fault, explain_fault, explain_fault_in, explain_faults};
 pub use run_context::RunContext;

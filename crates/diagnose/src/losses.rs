@@ -1,13 +1,13 @@
 //! Finds packet loss, retries, late receives and congestion, from the counters that rose and from
 //! the messages that did not arrive.
 
+use knowledge::counters::{CounterClass, class};
 use model::machine::Counters;
 use model::text::counted;
 use model::transfer::{BandwidthRow, LatencyRow};
 use model::{Cause, Confidence, Finding, Host, NextStep, Rule, Severity, units};
 
 use crate::advice::Audience;
-use crate::counter_table::{Meaning, meaning};
 use crate::run_context::RunContext;
 
 /// The counters of the connection manager's messages that are sent again when no answer comes.
@@ -19,7 +19,7 @@ const CM_RETRIES: [&str; 4] =
 /// What to say when counters of one meaning rise.
 pub(crate) struct CounterRule {
     rule: Rule,
-    pub meaning: Meaning,
+    pub class: CounterClass,
     cause: Cause,
     severity: Severity,
     summary: &'static str,
@@ -50,7 +50,7 @@ const DAMAGE: Rule = Rule::new("counters.damage");
 pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     CounterRule {
         rule: Rule::new("counters.loss"),
-        meaning: Meaning::Loss,
+        class: CounterClass::Loss,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
         summary: "RDMA packets were lost, or late enough to be sent again",
@@ -61,7 +61,7 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     },
     CounterRule {
         rule: DAMAGE,
-        meaning: Meaning::Damage,
+        class: CounterClass::Damage,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Warning,
         summary: "The link or the interface damaged packets",
@@ -70,7 +70,7 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     },
     CounterRule {
         rule: Rule::new("counters.link-downed"),
-        meaning: Meaning::LinkDowned,
+        class: CounterClass::LinkDowned,
         cause: Cause::LINK_FLAPPING,
         severity: Severity::Warning,
         summary: "A link went down while it was watched",
@@ -79,7 +79,7 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     },
     CounterRule {
         rule: Rule::new("counters.host-drop"),
-        meaning: Meaning::HostDrop,
+        class: CounterClass::HostDrop,
         cause: Cause::PACKET_LOSS,
         severity: Severity::Info,
         summary: "A host dropped packets because it could not keep up",
@@ -90,7 +90,7 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     },
     CounterRule {
         rule: Rule::new("counters.receiver-not-ready"),
-        meaning: Meaning::NotReady,
+        class: CounterClass::NotReady,
         cause: Cause::RECEIVER_NOT_READY,
         severity: Severity::Warning,
         summary: "Messages arrived before a receive had been posted for them",
@@ -99,7 +99,7 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     },
     CounterRule {
         rule: Rule::new("counters.pause"),
-        meaning: Meaning::Pause,
+        class: CounterClass::Pause,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Pause frames held traffic back",
@@ -110,7 +110,7 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     },
     CounterRule {
         rule: Rule::new("counters.congestion-notice"),
-        meaning: Meaning::CongestionNotice,
+        class: CounterClass::CongestionNotice,
         cause: Cause::CONGESTION,
         severity: Severity::Warning,
         summary: "Switches marked packets as congested, and the sender was told to slow down",
@@ -119,7 +119,7 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
     },
     CounterRule {
         rule: Rule::new("counters.tcp-retry"),
-        meaning: Meaning::TcpRetry,
+        class: CounterClass::TcpRetry,
         cause: Cause::PACKET_LOSS,
         // TCP finds a path's speed by losing packets, and this counter covers the whole machine.
         severity: Severity::Info,
@@ -131,7 +131,7 @@ pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
 
 /// Whether a rise of this counter means loss, errors or congestion.
 pub fn is_trouble_counter(counter: &str) -> bool {
-    meaning(counter).is_some() || CM_RETRIES.contains(&counter)
+    class(counter).is_some() || CM_RETRIES.contains(&counter)
 }
 
 /// A finding for each kind of trouble that the hosts' counters show.
@@ -201,7 +201,7 @@ pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)
         let all = rises.iter().flat_map(|(whose, counters)| {
             counters.iter().map(move |(name, rise)| (whose, name, *rise))
         });
-        let risen = all.filter(|(_, name, _)| meaning(name) == Some(rule.meaning));
+        let risen = all.filter(|(_, name, _)| class(name) == Some(rule.class));
         let line =
             |(whose, name, rise)| format!("{whose}: {name} rose by {}", units::grouped(rise));
         let evidence = risen.clone().take(MOST_LINES).map(line).collect();

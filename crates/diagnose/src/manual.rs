@@ -5,7 +5,7 @@ use model::codes::{cm, events, network_direct, status, vendor};
 use model::symptom::Symptom;
 use model::{Cause, Finding};
 
-use crate::{Code, bare, explain_codes};
+use crate::explain::codes::{Code, findings as explain_codes, judge_alone};
 
 fn row(first: String, finding: &Finding) -> String {
     format!("| {first} | `{}` | {} |\n", finding.cause, finding.summary)
@@ -41,7 +41,7 @@ fn page() -> String {
     page += &heading("Asynchronous events", "Event");
     let failures = (0..events::ALL.len() as u32).filter(|&event| !events::is_routine(event));
     page.extend(failures.map(|event| {
-        row(format!("{event} `{}`", events::name(event)), &bare::judge(Symptom::Async(event)))
+        row(format!("{event} `{}`", events::name(event)), &judge_alone(Symptom::Async(event)))
     }));
     page += &heading("NetworkDirect statuses", "Status");
     let failures = network_direct::ALL.iter().filter(|status| status.cause.is_some());

@@ -68,7 +68,8 @@ impl From<String> for Rule {
 }
 
 /// One thing for the user to do. It is shown as `text: command`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct NextStep {
     /// What to do, in words.
     pub text: String,

@@ -1,7 +1,13 @@
 //! One thing that went wrong, as a run or a log reported it.
 
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::cause::Cause;
 use crate::codes::{self, status};
 use crate::fault::Side;
+use crate::finding::{Confidence, NextStep, Rule, Severity};
 
 /// A failed work request. What was not told is `None`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -15,13 +21,12 @@ pub struct Completion {
 }
 
 /// Trouble that a driver or a library tells in words, with no code.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Complaint {
     QueueOverrun,
     AdapterFailure,
     NoDevice,
-    UnusedDevice,
-    NoServer,
     NoProvider,
     PortDown,
     LockedMemory,
@@ -49,6 +54,34 @@ pub enum Symptom {
     /// A failure among `codes::network_direct`.
     NetworkDirect(u32),
     Complaint(Complaint),
+    /// A message whose entry in a knowledge file gives the finding directly.
+    Known {
+        /// The entry's words.
+        message: Arc<KnownMessage>,
+        /// The text of each field of the template, after its label.
+        captures: Vec<(String, String)>,
+    },
+}
+
+/// The finding that an entry of a knowledge file gives. Its texts still hold `{field}` markers.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownMessage {
+    /// The file's name and the entry's id: `ucx.device-not-available`.
+    #[serde(skip)]
+    pub rule: Rule,
+    /// A few words that stand for the message in evidence.
+    pub title: String,
+    /// One of [`Cause::ALL`].
+    pub cause: Cause,
+    /// How much the message matters.
+    pub severity: Severity,
+    /// How surely the message has this cause.
+    pub confidence: Confidence,
+    /// The conclusion, in one sentence.
+    pub summary: String,
+    /// What to do, the most promising step first.
+    pub next_steps: Vec<NextStep>,
 }
 
 impl Symptom {
@@ -72,12 +105,11 @@ impl Symptom {
             Self::DatCall { code, .. } => code.clone(),
             Self::DatEvent(event) => event.clone(),
             Self::NetworkDirect(code) => codes::network_direct::title(*code),
+            Self::Known { message, .. } => message.title.clone(),
             Self::Complaint(complaint) => match complaint {
                 Complaint::QueueOverrun => "a completion queue overran",
                 Complaint::AdapterFailure => "an error inside the adapter",
                 Complaint::NoDevice => "no RDMA device",
-                Complaint::UnusedDevice => "a device that was not used",
-                Complaint::NoServer => "no TCP connection to the server",
                 Complaint::NoProvider => "no library for a device",
                 Complaint::PortDown => "a port that is not up",
                 Complaint::LockedMemory => "memory that could not be locked",

@@ -105,9 +105,10 @@ fn a_peer_that_a_log_names_is_one_word_and_no_flag() {
         let log = format!(
             "node1:7:9 [0] NCCL WARN NET/IB : Got completion from peer {peer}<4711> with error 12, opcode 0, len 0, vendor err 129\n"
         );
-        let mut explainer = session::explain::Explainer::default();
-        explainer.log("job.log", log.as_bytes()).unwrap();
-        let hosts = values(&explainer.finish().findings, "host");
+        let formats = logs::LogFormats::new(knowledge::built_in().unwrap()).unwrap();
+        let mut reader = logs::LogReader::new(&formats);
+        reader.read("job.log", log.as_bytes()).unwrap();
+        let hosts = values(&diagnose::explain(&[], reader.finish()).findings, "host");
         assert!(!hosts.is_empty() && hosts.iter().all(|host| host == expected), "{hosts:?}");
     }
 }

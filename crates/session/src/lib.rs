@@ -17,8 +17,6 @@
 
 #![warn(missing_docs)]
 
-pub mod explain;
-
 cfg_if::cfg_if! {
     if #[cfg(target_os = "linux")] {
         pub mod client;

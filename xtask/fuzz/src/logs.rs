@@ -1,7 +1,9 @@
 //! Fuzzes `explain`, from a log or a status code to the text of its findings.
 
+use std::sync::LazyLock;
+
+use logs::{LogFormats, LogReader};
 use model::Report;
-use session::explain::Explainer;
 
 use crate::shown;
 
@@ -21,7 +23,12 @@ pub fn logs(bytes: &[u8]) -> bool {
 }
 
 fn explain(bytes: &[u8]) -> Option<Report> {
-    let mut explainer = Explainer::default();
-    explainer.typed("-", bytes).ok()?;
-    Some(explainer.finish())
+    static FORMATS: LazyLock<LogFormats> =
+        LazyLock::new(|| LogFormats::new(knowledge::built_in().unwrap()).unwrap());
+    let mut reader = LogReader::new(&FORMATS);
+    let codes = str::from_utf8(bytes).ok().and_then(diagnose::Code::parse).unwrap_or_default();
+    if codes.is_empty() {
+        reader.read("-", bytes).ok()?;
+    }
+    Some(diagnose::explain(&codes, reader.finish()))
 }

@@ -1,12 +1,12 @@
 //! The ports' counters. A rising count shows trouble now, but a count that stands may be years old.
 
+use knowledge::counters::{CounterClass, is_stuck, class};
 use model::grouping::group_in_order;
 use model::machine::{Counters, LinkKind, Port};
 use model::snapshot::{PortSnapshot, Snapshot};
 use model::{Cause, Finding, NextStep, Severity, shell, units};
 
 use super::names::names;
-use crate::counter_table::{Meaning, is_stuck, meaning};
 use crate::losses::COUNTER_RULES;
 
 /// Up to this many are not reported: a link goes down whenever a switch restarts or a cable is moved.
@@ -42,19 +42,19 @@ pub(super) fn rising(snapshot: &Snapshot) -> Vec<Finding> {
     };
     let mut findings = Vec::new();
     for rule in &COUNTER_RULES {
-        let risen = rises.iter().filter(|it| meaning(it.name) == Some(rule.meaning));
+        let risen = rises.iter().filter(|it| class(it.name) == Some(rule.class));
         let evidence: Vec<String> = risen.map(line).collect();
         if evidence.is_empty() {
             continue;
         }
         let mut finding = Finding { evidence, ..rule.finding() };
-        match rule.meaning {
-            Meaning::NotReady => {
+        match rule.class {
+            CounterClass::NotReady => {
                 let step = "Some program here posts its receives late: see which run, with rdma resource show qp";
                 finding.next_steps = vec![step.into()];
             }
             // A sound RoCE network sends these whenever several jobs share a link.
-            Meaning::CongestionNotice => finding.severity = Severity::Info,
+            CounterClass::CongestionNotice => finding.severity = Severity::Info,
             _ => {}
         }
         findings.push(finding);
@@ -71,8 +71,8 @@ pub(super) fn stuck(snapshot: &Snapshot) -> Vec<Finding> {
 }
 
 fn stuck_counter(counter: &str, top: u64, ports: &[&Port]) -> Finding {
-    let cause = match meaning(counter) {
-        Some(Meaning::LinkDowned) => Cause::LINK_FLAPPING,
+    let cause = match class(counter) {
+        Some(CounterClass::LinkDowned) => Cause::LINK_FLAPPING,
         _ => Cause::PACKET_LOSS,
     };
     let summary = format!(
@@ -99,9 +99,9 @@ fn stuck_counter(counter: &str, top: u64, ports: &[&Port]) -> Finding {
 pub(super) fn old_errors(snapshot: &Snapshot) -> Option<Finding> {
     let mut counts = values(snapshot, |details| &details.counts);
     counts.retain(|it| !is_stuck(it.name, it.value) && !it.details.rises.contains_key(it.name));
-    let is_error = |it: &&CounterValue<'_>| match meaning(it.name) {
-        Some(Meaning::Loss | Meaning::Damage) => true,
-        Some(Meaning::LinkDowned) => it.value > USUAL_LINK_DOWNS,
+    let is_error = |it: &&CounterValue<'_>| match class(it.name) {
+        Some(CounterClass::Loss | CounterClass::Damage) => true,
+        Some(CounterClass::LinkDowned) => it.value > USUAL_LINK_DOWNS,
         _ => false,
     };
     let by_port = group_in_order(counts.iter().filter(is_error).map(|it| (&it.port.name, it)));

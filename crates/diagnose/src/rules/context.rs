@@ -1,8 +1,10 @@
 //! What is known about a failure besides its symptom, whether it comes from our own run or a log.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
 
 use model::codes::vendor::Maker;
+use model::logged::ProgramOptions;
 use model::machine::LinkKind;
 use model::symptom::Symptom;
 use model::{NextStep, shell};
@@ -89,6 +91,8 @@ pub(crate) struct FailureContext<'a> {
     /// Its peer.
     pub there: EndFacts,
     pub program: Program,
+    /// The program's own settings, from its knowledge file.
+    pub options: Arc<ProgramOptions>,
     /// Which of our programs it is, where `program` is ours.
     pub audience: Audience,
     /// Every kind of symptom in the run or the logs, including the one being judged.
@@ -150,12 +154,7 @@ impl FailureContext<'_> {
                     "Leave out --gid-index and --peer-gid-index, so that they are chosen for you";
                 return self.has_our_flags().then(|| step.into());
             }
-            Program::Nccl => "NCCL_IB_GID_INDEX=N",
-            Program::Ucx => "UCX_IB_GID_INDEX=N",
-            Program::OpenMpi => "--mca btl_openib_gid_index N",
-            Program::Pingpong => "-g N",
-            Program::Perftest => "-x N",
-            Program::Other => "its index",
+            _ => self.options.gid_index.as_deref().unwrap_or("its index"),
         };
         Some(format!(
             "Find each host's RoCE v2 GID with a routed address (rdmalens doctor), and give the program {setting}"

@@ -210,13 +210,6 @@ pub(super) fn complaint(complaint: Complaint, context: &FailureContext<'_>) -> F
             let summary = format!("{who} timed out waiting for {}", context.there.name);
             silence::while_sending("log.timeout", summary, context)
         }
-        Complaint::NoServer => Finding::new("TODO", Cause::NO_LISTENER, format!("{who} could not reach the server's TCP port"))
-            .confidence(Confidence::Likely)
-            .next("Start the same command on the server first, with no address. If it is running, look for a firewall"),
-        Complaint::UnusedDevice => Finding::new("TODO", Cause::NO_RDMA_DEVICE, format!("{who} did not use an RDMA device, and may have fallen back to TCP"))
-            .severity(Severity::Warning)
-            .confidence(Confidence::Possible)
-            .next("See whether the device can be used, in the same container or job: rdmalens doctor"),
         Complaint::NoDevice => {
             Finding::new("TODO", Cause::NO_RDMA_DEVICE, format!("{who} found no RDMA device"))
                 .next("See what is missing, in the same container or job: rdmalens doctor")

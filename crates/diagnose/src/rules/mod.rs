@@ -4,6 +4,7 @@ mod calls;
 mod completions;
 mod context;
 mod events;
+mod known;
 mod silence;
 
 pub(crate) use calls::out_of_files;
@@ -28,6 +29,7 @@ pub(crate) fn judge(symptom: &Symptom, context: &FailureContext<'_>) -> Finding 
         Symptom::DatEvent(event) => events::dat(event, context),
         Symptom::NetworkDirect(code) => network_direct(*code),
         Symptom::Complaint(complaint) => events::complaint(*complaint, context),
+        Symptom::Known { message, captures } => known::judge(message, captures, context),
     }
 }
 

@@ -1,11 +1,14 @@
-use std::fs::File;
-use std::io::{self, IsTerminal};
+//! `rdmalens explain`: the `logs` crate reads the logs, and `diagnose` judges what it found.
+
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use diagnose::Code;
+use logs::{LogFormats, LogReader};
+use model::logged::LogSummary;
 use render::Detail;
-use session::explain::{Code, Explainer};
 
 use crate::output::{self, Output};
 
@@ -47,6 +50,9 @@ Examples:
   dmesg | rdmalens explain
   rdmalens explain --status 12 --vendor-err 129";
 
+/// Standard input that is shorter than this may be a code and not a log.
+const LONGEST_CODE: usize = 80;
+
 fn number(text: &str) -> Result<u32, &'static str> {
     Code::number(text).ok_or("write a number like 129 or 0x81")
 }
@@ -62,37 +68,60 @@ impl Explain {
             dat.map(Code::Dat),
             nd.map(Code::NetworkDirect),
         ];
-        let mut explainer = Explainer::default();
-        explainer.codes(flagged.into_iter().flatten());
-        if let Some(codes) = self.as_codes() {
-            explainer.codes(codes);
-        } else if self.inputs.is_empty() && flagged.iter().all(Option::is_none) {
-            read(&mut explainer, Path::new("-"))?;
-        } else {
-            // Ahead of a long read, so that a slip in the last name is told at once.
-            for path in self.inputs.iter().filter(|path| *path != Path::new("-")) {
-                path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+        let mut codes: Vec<Code> = flagged.into_iter().flatten().collect();
+        let logs = match self.as_codes() {
+            Some(named) => {
+                codes.extend(named);
+                LogSummary::default()
             }
-            self.inputs.iter().try_for_each(|path| read(&mut explainer, path))?;
-        }
-        self.output.deliver(&explainer.finish(), Detail::Full)
+            None if !self.inputs.is_empty() => read_logs(&self.inputs, &mut codes)?,
+            None if codes.is_empty() => read_logs(&["-".into()], &mut codes)?,
+            None => LogSummary::default(),
+        };
+        self.output.deliver(&diagnose::explain(&codes, logs), Detail::Full)
     }
 
-    /// A file comes first, even one called `12`.
+    /// Reads the arguments as codes, unless one of them names a file. A file may be called `12`.
     fn as_codes(&self) -> Option<Vec<Code>> {
         let words = self.inputs.iter().map(|path| path.to_str().filter(|_| !path.is_file()));
         Code::parse(&words.collect::<Option<Vec<_>>>()?.join(" "))
     }
 }
 
-fn read(explainer: &mut Explainer, path: &Path) -> anyhow::Result<()> {
-    if path == Path::new("-") {
-        if io::stdin().is_terminal() {
-            output::complain(&format!("Paste the log, then press {}.", crate::os::END_OF_INPUT));
-        }
-        return explainer.typed("-", io::stdin().lock()).context("cannot read standard input");
+/// If standard input holds only codes, they are added to `codes`.
+fn read_logs(paths: &[PathBuf], codes: &mut Vec<Code>) -> anyhow::Result<LogSummary> {
+    let cannot_read = |path: &Path| format!("cannot read {}", path.display());
+    // A mistake in the last name should be reported before the other files take their time.
+    for path in paths.iter().filter(|path| !input::is_standard_input(path)) {
+        path.metadata().with_context(|| cannot_read(path))?;
     }
-    let name = path.to_string_lossy();
-    let read = File::open(path).and_then(|file| explainer.log(&name, file));
-    read.with_context(|| format!("cannot read {name}"))
+    let formats = LogFormats::new(knowledge::built_in()?)?;
+    let mut reader = LogReader::new(&formats);
+    for path in paths {
+        if input::is_standard_input(path) {
+            codes.extend(read_standard_input(&mut reader).context("cannot read standard input")?);
+        } else {
+            let read =
+                input::open(path).and_then(|file| reader.read(&path.to_string_lossy(), file));
+            read.with_context(|| cannot_read(path))?;
+        }
+    }
+    Ok(reader.finish())
+}
+
+/// Reads it as a log, unless all that was typed is codes. Then it gives those.
+fn read_standard_input(reader: &mut LogReader<'_>) -> io::Result<Vec<Code>> {
+    let (mut stdin, mut start) = (io::stdin().lock(), Vec::new());
+    if stdin.is_terminal() {
+        output::complain(&format!("Paste the log, then press {}.", crate::os::END_OF_INPUT));
+    }
+    if stdin.by_ref().take(LONGEST_CODE as u64).read_to_end(&mut start)? == LONGEST_CODE {
+        reader.read("-", start.chain(stdin))?;
+    } else if let Some(codes) = Code::parse(&input::text(&start)) {
+        return Ok(codes);
+    } else {
+        // The input has ended. Reading again would make a terminal wait for a second Ctrl-D.
+        reader.read("-", start.as_slice())?;
+    }
+    Ok(Vec::new())
 }

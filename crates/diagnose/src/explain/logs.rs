@@ -1,0 +1,260 @@
+//! Turns the groups of failures in logs into findings, with the first error at the top.
+
+use std::collections::BTreeMap;
+
+use model::codes::vendor::Maker;
+use model::logged::{FailureGroup, LogPlace, LogSummary, LoggedFailure, QuotedLine};
+use model::machine::LinkKind;
+use model::symptom::Symptom;
+use model::text::counted;
+use model::{Cause, Confidence, Finding, Severity, units};
+
+use crate::rules::{self, EndFacts, FailureContext, LogFacts, Program, RelatedLine};
+
+const HOSTS_NAMED: usize = 8;
+
+/// Where a cause usually stands in a chain of failures.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum ChainPosition {
+    Root,
+    /// It is often the effect of a failure at the other end, but sometimes nothing came before it.
+    CauseOrEffect,
+    /// It is always an effect.
+    Effect,
+    Flush,
+}
+
+fn position(cause: &Cause) -> ChainPosition {
+    let ambiguous = [
+        Cause::NO_LISTENER,
+        Cause::REJECTED_BY_PEER,
+        Cause::PEER_UNREACHABLE,
+        Cause::REMOTE_OPERATION,
+        Cause::CALL_FAILED,
+    ];
+    match cause {
+        _ if *cause == Cause::FLUSHED_ONLY => ChainPosition::Flush,
+        _ if *cause == Cause::PEER_LOST => ChainPosition::Effect,
+        _ if ambiguous.contains(cause) => ChainPosition::CauseOrEffect,
+        _ => ChainPosition::Root,
+    }
+}
+
+/// Findings with one cause are merged, and effects are listed as evidence under the first error.
+pub(super) fn findings(logs: &LogSummary) -> Vec<Finding> {
+    let symptoms: Vec<Symptom> =
+        logs.groups.iter().map(|group| group.first.symptom.clone()).collect();
+    let mut each: Vec<Finding> =
+        logs.groups.iter().map(|group| finding(group, &symptoms, logs)).collect();
+    // Within one file, the groups are in the order of time. Between files, that order is not known.
+    if logs.groups.iter().any(|group| group.first.place.file != logs.groups[0].first.place.file) {
+        model::finding::rank(&mut each);
+    }
+    each.sort_by_key(|finding| (finding.severity, position(&finding.cause)));
+    let mut merged: Vec<Finding> = Vec::new();
+    for mut finding in each {
+        let is_effect = position(&finding.cause) >= ChainPosition::Effect;
+        let takes_it = |earlier: &&mut Finding| {
+            is_effect
+                || (earlier.cause == finding.cause
+                    && (finding.cause != Cause::CALL_FAILED || earlier.summary == finding.summary))
+        };
+        let Some(earlier) = merged.iter_mut().find(takes_it) else {
+            merged.push(finding);
+            continue;
+        };
+        if earlier.cause == finding.cause && finding.confidence < earlier.confidence {
+            std::mem::swap(earlier, &mut finding);
+        }
+        let effect = if earlier.cause == finding.cause { "" } else { "; only an effect" };
+        earlier.evidence.extend(finding.evidence.first().map(|line| format!("{line}{effect}")));
+    }
+    merged.extend(logs.files.iter().filter_map(|file| {
+        let summary = format!(
+            "Only the first {} of {} could be read",
+            counted(file.lines, "line"),
+            file.name
+        );
+        let finding = Finding::new("log.cut-short", Cause::LOG_CUT_SHORT, summary)
+            .severity(Severity::Warning);
+        Some(finding.evidence(file.cut_short.as_ref()?).next("Fetch the file again"))
+    }));
+    merged.extend(logs.ungrouped.as_ref().map(|(first, count)| {
+        let summary = format!(
+            "Only the first {} kinds of failure were judged, which leaves out {}",
+            logs.groups.len(),
+            counted(*count, "report")
+        );
+        let file = &logs.files[first.file].name;
+        Finding::new("log.too-many-kinds", Cause::LOG_CUT_SHORT, summary)
+            .severity(Severity::Warning)
+            .evidence(format!("the first that is left out is at {file}:{}", first.line))
+            .next("Give fewer files at a time, or only the lines from there on.")
+    }));
+    merged
+}
+
+fn finding(group: &FailureGroup, symptoms: &[Symptom], logs: &LogSummary) -> Finding {
+    let mut finding = rules::judge(&group.first.symptom, &context(group, symptoms, logs));
+    if group.first.is_uncertain {
+        finding.confidence = finding.confidence.max(Confidence::Likely);
+    }
+    let mut lines = vec![evidence_line(&group.first, logs)];
+    lines.extend(repeats(&group.first, logs));
+    lines.extend(group.others.iter().map(|other| evidence_line(other, logs)));
+    if group.count > 1 + group.others.len() as u64 || group.hosts.len() > 1 {
+        let on =
+            (!group.hosts.is_empty()).then(|| format!(", on {}", list(&group.hosts, "host", logs)));
+        let towards = (!group.peers.is_empty())
+            .then(|| format!(", towards {}", list(&group.peers, "peer", logs)));
+        let times = format!("{} such reports in all", units::grouped(group.count));
+        lines.push([Some(times), on, towards].into_iter().flatten().collect());
+    }
+    finding.evidence.splice(..0, lines);
+    finding
+}
+
+fn place(LogPlace { file, line }: LogPlace, logs: &LogSummary) -> String {
+    match logs.files.as_slice() {
+        [_] => format!("line {line}"),
+        files => format!("{}:{line}", files[file].name),
+    }
+}
+
+/// Says where the failure is, who reported it and what it was.
+fn evidence_line(failure: &LoggedFailure, logs: &LogSummary) -> String {
+    let source = match (failure.sources[0].by.as_str(), &failure.host) {
+        ("", None) => String::new(),
+        ("", Some(host)) => format!(" ({host})"),
+        (by, None) => format!(" ({by})"),
+        (by, Some(host)) => format!(" ({by} on {host})"),
+    };
+    let title = failure.symptom.title();
+    format!("{}{source}: {title}", place(failure.place, logs))
+}
+
+/// Lists the lines in which other programs report the same completion.
+fn repeats(failure: &LoggedFailure, logs: &LogSummary) -> Option<String> {
+    let first = failure.sources[0].by.as_str();
+    let others = failure
+        .sources
+        .iter()
+        .filter(|source| source.by != first && source.line != failure.place.line);
+    let named = others.map(|source| match source.by.as_str() {
+        "" => place(LogPlace { line: source.line, ..failure.place }, logs),
+        by => format!("{} ({by})", place(LogPlace { line: source.line, ..failure.place }, logs)),
+    });
+    let named: Vec<String> = named.collect();
+    (!named.is_empty()).then(|| format!("{}: the same completion, told again", named.join(", ")))
+}
+
+/// Lists hosts or peers, with those that were named most often first.
+fn list(names: &BTreeMap<String, u64>, noun: &str, logs: &LogSummary) -> String {
+    let mut sorted: Vec<_> = names.iter().collect();
+    sorted.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let is_uneven = sorted.first().map(|first| first.1) != sorted.last().map(|last| last.1);
+    let shown = sorted.iter().take(HOSTS_NAMED).map(|(name, count)| match is_uneven {
+        true => format!("{} ×{}", peer_name(name, logs), units::grouped(**count)),
+        false => peer_name(name, logs),
+    });
+    let shown = shown.collect::<Vec<_>>().join(", ");
+    match names.len() {
+        1 => shown,
+        count @ ..=HOSTS_NAMED => format!("{count} {noun}s ({shown})"),
+        count => {
+            format!("{} ({shown} and {} more)", counted(count as u64, noun), count - HOSTS_NAMED)
+        }
+    }
+}
+
+fn peer_name(peer: &str, logs: &LogSummary) -> String {
+    match logs.host_of_address.get(peer) {
+        Some(host) => format!("{host} at {peer}"),
+        None => peer.to_owned(),
+    }
+}
+
+/// Gathers what the logs say about the first failure of a group.
+fn context<'a>(
+    group: &FailureGroup,
+    symptoms: &'a [Symptom],
+    logs: &LogSummary,
+) -> FailureContext<'a> {
+    let (failure, path) = (&group.first, &group.first.path);
+    let driver = path.device.as_deref().or(failure.driver.as_deref());
+    let here = EndFacts {
+        name: failure.host.clone().unwrap_or_else(|| "this end".into()),
+        host: failure.host.clone(),
+        device: path.device.clone(),
+        maker: driver.and_then(Maker::of_device),
+        link: path.gid.and_then(|gid| gid.to_ipv4_mapped()).map(|_| LinkKind::Roce).or(path.link),
+        is_soft_roce: driver.is_some_and(|name| name.starts_with("rxe")),
+        gid: path.gid,
+        gid_index: path.gid_index,
+        memlock_bytes: path.memlock_bytes.or(logs.memlock_bytes),
+        ..EndFacts::default()
+    };
+    let of_gid = path.peer_gid.and_then(|gid| gid.to_ipv4_mapped()).map(|ip| ip.to_string());
+    let peer = path.peer.clone().or(of_gid);
+    let there = EndFacts {
+        name: peer.as_deref().map_or("the other end".into(), |peer| peer_name(peer, logs)),
+        // A link-local address is useless without its scope, which differs between hosts.
+        host: peer
+            .map(|peer| logs.host_of_address.get(&peer).cloned().unwrap_or(peer))
+            .filter(|peer| !peer.starts_with("fe80:")),
+        gid: path.peer_gid,
+        ..EndFacts::default()
+    };
+    let related = |quote: &QuotedLine| RelatedLine {
+        evidence: format!("{}: {}", place(quote.place, logs), quote.text),
+        host: quote.host.clone(),
+        is_kill: quote.is_kill,
+    };
+    let on_peer =
+        logs.crashes.iter().find(|crash| crash.host.is_some() && crash.host == there.host);
+    let of_job = logs.crashes.iter().find(|crash| crash.is_kill);
+    // An event on a third host says nothing about this path.
+    let is_near = |other: &&FailureGroup| {
+        let is_an_end =
+            |host: &String| group.hosts.contains_key(host) || there.host.as_ref() == Some(host);
+        other.hosts.is_empty() || group.hosts.is_empty() || other.hosts.keys().any(is_an_end)
+    };
+    let log_facts = LogFacts {
+        crash: on_peer.or(of_job).or(logs.crashes.first()).map(related),
+        has_disconnected: logs.has_disconnected,
+        timeout: path.timeout,
+        fabric_event: logs.groups.iter().filter(is_near).find_map(|other| {
+            let change = rules::change_of_fabric(&other.first.symptom)?;
+            Some((change, evidence_line(&other.first, logs)))
+        }),
+        iommu_fault: logs.iommu_fault.as_ref().map(related),
+        uses_gpu_memory: logs.uses_gpu_memory,
+        size: path.size,
+    };
+    let hosts_sharing_peer =
+        if group.peers.len() == 1 && group.peers.values().sum::<u64>() == group.count {
+            group.hosts.len()
+        } else {
+            0
+        };
+    let options = failure.options.clone().unwrap_or_default();
+    // A few rules reason about how these programs work. Other programs need no variant.
+    let program = match options.program.as_str() {
+        "nccl" => Program::Nccl,
+        "ucx" => Program::Ucx,
+        "open-mpi" => Program::OpenMpi,
+        "pingpong" => Program::Pingpong,
+        "perftest" => Program::Perftest,
+        _ => Program::Other,
+    };
+    FailureContext {
+        here,
+        there,
+        program,
+        options,
+        symptoms,
+        log_facts,
+        hosts_sharing_peer,
+        ..FailureContext::default()
+    }
+}

@@ -1,0 +1,122 @@
+//! The messages of the knowledge files, prepared for searching.
+
+use std::sync::Arc;
+
+use aho_corasick::AhoCorasick;
+use itertools::Itertools;
+use knowledge::{KnowledgeError, KnowledgeFile, Meaning, Message, Printer};
+
+use crate::field_syntax::implied_value;
+use crate::fields::FieldValue;
+use crate::letters::Dictionary;
+use crate::prefilter::KeyPhrases;
+use crate::template::Template;
+use crate::vocabulary;
+
+/// One way in which a message is printed.
+pub(crate) struct MessageFormat {
+    pub template: Template,
+    pub entry: Arc<PreparedMessage>,
+}
+
+/// An entry of a knowledge file, with the parts that all its templates share.
+pub(crate) struct PreparedMessage {
+    /// The name of the entry's file.
+    pub file: String,
+    pub message: Message,
+    pub program: Arc<Printer>,
+    pub extras: Vec<Template>,
+    pub implied: Vec<FieldValue>,
+}
+
+impl MessageFormat {
+    pub fn means(&self) -> &Meaning {
+        &self.entry.message.means
+    }
+
+    pub fn is_name_only(&self) -> bool {
+        self.entry.message.name_only
+    }
+
+    /// Names the entry for a person: `nccl.toml:12: completion`.
+    pub fn entry_name(&self) -> String {
+        let PreparedMessage { file, message, .. } = &*self.entry;
+        format!("{file}:{}: {}", message.line, message.id.get_ref())
+    }
+
+    /// Who prints the message. It is empty if many programs do.
+    pub fn by(&self) -> &str {
+        self.entry.message.by.as_ref().unwrap_or(&self.entry.program.name)
+    }
+}
+
+/// Everything that a [`LogReader`](crate::LogReader) searches for.
+pub struct LogFormats {
+    pub(crate) all: Vec<MessageFormat>,
+    /// Finds where each format may start, in squeezed text. A pattern's index is its format's.
+    pub(crate) anchors: AhoCorasick,
+    pub(crate) dictionary: Dictionary,
+    pub(crate) key_phrases: KeyPhrases,
+    pub(crate) programs: Vec<Arc<Printer>>,
+}
+
+impl LogFormats {
+    /// Prepares the messages of `files`, such as those of [`knowledge::built_in`]. It fails if a
+    /// template is not valid.
+    ///
+    /// Where two templates match at one place, the longer match wins, and then the earlier entry.
+    pub fn new(files: Vec<KnowledgeFile>) -> Result<Self, KnowledgeError> {
+        let (mut all, mut programs) = (Vec::new(), Vec::new());
+        for KnowledgeFile { name, program, messages, .. } in files {
+            let program = Arc::new(program);
+            for message in messages {
+                let line = message.line;
+                let error = |reason| KnowledgeError { file: name.clone(), line, reason };
+                all.extend(prepare(&name, message, &program).map_err(error)?);
+            }
+            programs.push(program);
+        }
+        log::debug!("{} knowledge files gave {} templates", programs.len(), all.len());
+        let anchors = AhoCorasick::new(all.iter().map(|format| format.template.anchor()));
+        let entries = all.iter().map(|format| &format.entry).dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let extras = entries.flat_map(|entry| &entry.extras);
+        let templates = all.iter().map(|format| &format.template).chain(extras);
+        let dictionary =
+            Dictionary::new(templates.flat_map(Template::fixed).chain(vocabulary::all_words()));
+        let key_phrases = KeyPhrases::new(all.iter().map(|format| {
+            let is_setting = matches!(
+                format.means(),
+                Meaning::Setting | Meaning::CommandLine | Meaning::GpuMemory
+            );
+            (format.template.key_phrase(), is_setting)
+        }));
+        let anchors = anchors.expect("only gigabytes of patterns are too many");
+        Ok(Self { all, anchors, dictionary, key_phrases, programs })
+    }
+}
+
+fn prepare(
+    file: &str,
+    message: Message,
+    program: &Arc<Printer>,
+) -> Result<Vec<MessageFormat>, String> {
+    let parse = |sources: &[String], captures| -> Result<Vec<Template>, String> {
+        let parse_one = |source: &String| {
+            Template::parse(source, captures).map_err(|reason| format!("in `{source}`: {reason}"))
+        };
+        sources.iter().map(parse_one).flatten_ok().collect()
+    };
+    let templates = parse(&message.prints, matches!(message.means, Meaning::Finding(_)))?;
+    let extras = parse(&message.extras, false)?;
+    let implied = message.implies.iter().map(|(kind, text)| implied_value(kind, text));
+    let implied = implied.try_collect()?;
+    let entry = Arc::new(PreparedMessage {
+        file: file.to_owned(),
+        message,
+        program: program.clone(),
+        extras,
+        implied,
+    });
+    let format = |template| MessageFormat { template, entry: entry.clone() };
+    Ok(templates.into_iter().map(format).collect())
+}

@@ -1,0 +1,186 @@
+//! Finds the known messages in a passage.
+
+use std::ops::Range;
+
+use knowledge::Meaning;
+
+use crate::fields::Fields;
+use crate::formats::{LogFormats, MessageFormat};
+use crate::letters::{Dictionary, is_filler};
+use crate::passage::Passage;
+
+pub(crate) struct MessageMatch<'a> {
+    pub format: &'a MessageFormat,
+    pub fields: Fields,
+    /// Where it is in the text of the passage.
+    pub span: Range<usize>,
+    /// The index of its first line.
+    pub line: usize,
+}
+
+/// If a line holds one of these, the name of a code in it is source code or part of a list.
+const SOURCE_CODE: [&str; 7] = ["== ", "!= ", "case ", "#define", "return ", "assert", "enum "];
+
+pub(crate) fn find<'a>(passage: &Passage, formats: &'a LogFormats) -> Vec<MessageMatch<'a>> {
+    let mut all = match_templates(passage, formats);
+    let ends: Vec<usize> = all.iter().map(|found| found.span.end).collect();
+    let starts: Vec<usize> = all.iter().map(|found| found.span.start).collect();
+    for (index, found) in
+        all.iter_mut().enumerate().filter(|(_, r)| !r.format.entry.extras.is_empty())
+    {
+        let before = index.checked_sub(1).map_or(0, |previous| ends[previous]);
+        let after = starts.get(index + 1).copied().unwrap_or(passage.text.len());
+        let mut message = passage.message(&found.span, &(before..after));
+        // Nothing shows whether the next line continues a name or a command line, so it is not
+        // used.
+        if found.format.is_name_only() || *found.format.means() == Meaning::CommandLine {
+            let lines =
+                passage.span(found.line).start..passage.span(passage.line_at(found.span.end)).end;
+            message = message.start.max(lines.start)..message.end.min(lines.end);
+        }
+        // The text before a match may be the end of the previous message, so it is searched last.
+        let parts = [found.span.start..message.end, message.start..found.span.end];
+        for extra in &found.format.entry.extras {
+            let _ = parts.iter().any(|part| {
+                extra.search(&passage.text, part, &formats.dictionary, &mut found.fields)
+            });
+        }
+    }
+    all.retain(|found| !is_false_alarm(found, passage, formats));
+    all
+}
+
+/// Gives the best match at each place, in order. Matches do not overlap.
+fn match_templates<'a>(passage: &Passage, formats: &'a LogFormats) -> Vec<MessageMatch<'a>> {
+    let text = &passage.text;
+    let places: Vec<u32> =
+        (0..).zip(text).filter(|(_, byte)| !is_filler(**byte)).map(|(at, _)| at).collect();
+    let letters: Vec<u8> =
+        places.iter().map(|&at| text[at as usize].to_ascii_lowercase()).collect();
+    let hits = formats.anchors.find_overlapping_iter(&letters);
+    let mut hits: Vec<(u32, u32)> =
+        hits.map(|hit| (places[hit.start()], hit.pattern().as_u32())).collect();
+    hits.sort_unstable();
+    let mut all: Vec<MessageMatch> = Vec::new();
+    for at_one_place in hits.chunk_by(|a, b| a.0 == b.0) {
+        let start = at_one_place[0].0 as usize;
+        if all.last().is_some_and(|last| start < last.span.end) {
+            continue;
+        }
+        let mut readings = at_one_place.iter().filter_map(|&(_, index)| {
+            read(passage, start, &formats.all[index as usize], &formats.dictionary)
+        });
+        let Some(first) = readings.next() else { continue };
+        // A longer match that runs into more lines may have swallowed the next message.
+        let last_line = |found: &MessageMatch| passage.line_at(found.span.end);
+        let is_better = |new: &MessageMatch, best: &MessageMatch| match new.format.template.skips()
+        {
+            true => {
+                last_line(new) < last_line(best)
+                    || (last_line(new) == last_line(best) && best.format.is_name_only())
+            }
+            false => {
+                new.span.end > best.span.end
+                    || (best.format.template.skips() && last_line(new) < last_line(best))
+            }
+        };
+        all.push(readings.fold(first, |best, new| if is_better(&new, &best) { new } else { best }));
+    }
+    without_repeats(all, passage)
+}
+
+fn read<'a>(
+    passage: &Passage,
+    start: usize,
+    format: &'a MessageFormat,
+    known: &Dictionary,
+) -> Option<MessageMatch<'a>> {
+    // Most messages count inside a word too, because one rank's line can run into another's.
+    let is_in_word = passage.text[..start].last().is_some_and(u8::is_ascii_alphanumeric);
+    if is_in_word && format.entry.message.starts_word {
+        return None;
+    }
+    let mut fields = Fields::default();
+    let end = format.template.read(&passage.text, start, known, &mut fields)?;
+    // `{..}` must not join the start of one message to the end of another.
+    let (first, last) = (passage.line_at(start), passage.line_at(end));
+    if format.template.skips() && (first + 1..=last).any(|line| passage.begins_message(line)) {
+        return None;
+    }
+    format.entry.implied.iter().for_each(|value| fields.set(value.clone()));
+    Some(MessageMatch { format, fields, span: start..end, line: passage.line_at(start) })
+}
+
+/// Drops the name of a code when it stands beside a full message about the same code.
+fn without_repeats<'a>(all: Vec<MessageMatch<'a>>, passage: &Passage) -> Vec<MessageMatch<'a>> {
+    let repeats = |name: &MessageMatch, other: Option<&MessageMatch>| {
+        other.is_some_and(|other| {
+            let is_same = (name.fields.status, name.fields.event)
+                == (other.fields.status, other.fields.event);
+            let gap = name.span.start.max(other.span.start) - name.span.end.min(other.span.end);
+            let shares_line =
+                name.line == other.line || name.line == passage.line_at(other.span.end);
+            name.format.means() == other.format.means()
+                && is_same
+                && (shares_line || (gap < 60 && !other.format.is_name_only()))
+        })
+    };
+    let mut kept: Vec<MessageMatch> = Vec::new();
+    let mut all = all.into_iter().peekable();
+    while let Some(found) = all.next() {
+        let next = all.peek().filter(|next| !next.format.is_name_only());
+        if !(found.format.is_name_only() && (repeats(&found, kept.last()) || repeats(&found, next)))
+        {
+            kept.push(found);
+        }
+    }
+    kept
+}
+
+/// Whether the line shows that the match is no real failure: a retry, debugging output or source code.
+fn is_false_alarm(found: &MessageMatch, passage: &Passage, formats: &LogFormats) -> bool {
+    let line = passage.span(found.line);
+    let near =
+        line.start.max(found.span.start.saturating_sub(200))..line.end.min(found.span.end + 400);
+    let line = String::from_utf8_lossy(&passage.text[near.clone()]);
+    let holds = |words: &[&str]| words.iter().any(|word| line.contains(word));
+    let mut debug_markers = formats.programs.iter().flat_map(|program| &program.debug_markers);
+    let mut is_harmless = || line.contains("retrying") || debug_markers.any(|it| line.contains(it));
+    match found.format.means() {
+        Meaning::Call => {
+            // Another rank's line may run into this one, so only the nearest label counts.
+            let before = String::from_utf8_lossy(&passage.text[near.start..found.span.start]);
+            let mut levels = formats.programs.iter().flat_map(|program| &program.levels);
+            let is_info = levels.any(|it| before.rfind(&it.info) > before.rfind(&it.warning));
+            is_harmless() || is_info || holds(&["printf(", "perror("])
+        }
+        Meaning::Crash => is_harmless(),
+        _ if found.format.is_name_only() => {
+            is_harmless() || holds(&SOURCE_CODE) || is_everyday_phrase(found, passage)
+        }
+        _ => false,
+    }
+}
+
+/// Whether nothing near the words of a status concerns RDMA. Other programs say "remote access
+/// error" too.
+fn is_everyday_phrase(found: &MessageMatch, passage: &Passage) -> bool {
+    const OF_RDMA: [&str; 12] = [
+        "ib_",
+        "ibv",
+        "rdma",
+        "wc",
+        "cq",
+        "qp",
+        "mlx",
+        "completion",
+        "verbs",
+        "retry count",
+        "rnr",
+        "work request",
+    ];
+    let Some(status) = found.fields.status else { return false };
+    let around = found.span.start.saturating_sub(150)..passage.text.len().min(found.span.end + 100);
+    let around = String::from_utf8_lossy(&passage.text[around]).to_ascii_lowercase();
+    !around.contains(&format!("({status})")) && !OF_RDMA.iter().any(|word| around.contains(word))
+}

@@ -1,0 +1,145 @@
+//! Folds any number of failures into a few groups, in bounded memory.
+
+use itertools::Itertools;
+use knowledge::Meaning;
+use model::codes::status;
+use model::explain::LoggedCompletion;
+use model::logged::{FailureGroup, LogPlace, LogSummary, LoggedDump, QuotedLine};
+use model::symptom::{Completion, Symptom};
+
+use crate::failure::PendingFailure;
+use crate::fields::Fields;
+use crate::origin::agree;
+
+const MOST_LISTED: usize = 1000;
+const MOST_DUMPS: usize = 4;
+const MOST_GROUPS: usize = 100;
+pub(crate) const MOST_HOSTS: usize = 20_000;
+/// How many names of hosts and peers are kept, in all groups together.
+const MOST_NAMES: usize = 100_000;
+const LONGEST_QUOTE: usize = 160;
+
+#[derive(Default)]
+pub(crate) struct SummaryBuilder {
+    pub summary: LogSummary,
+    /// How many names the groups hold.
+    names: usize,
+    /// The status and the vendor error of each dump that was kept.
+    dump_kinds: Vec<(u32, Option<u32>)>,
+}
+
+impl SummaryBuilder {
+    pub fn add(&mut self, failure: &PendingFailure<'_>) {
+        let Some(symptom) = failure.symptom() else { return };
+        if let Symptom::Completion(completion) = &symptom {
+            self.list(failure, completion);
+            self.keep_dump(failure, completion);
+        }
+        let LogSummary { groups, ungrouped, .. } = &mut self.summary;
+        let index = groups.iter().position(|group| is_alike(&group.first.symptom, &symptom));
+        let group = match index {
+            Some(index) => {
+                let group = &mut groups[index];
+                let last_file = group.others.last().unwrap_or(&group.first).place.file;
+                if failure.place.file != last_file && group.others.len() < 2 {
+                    group.others.push(failure.to_logged(symptom));
+                }
+                group
+            }
+            None if groups.len() < MOST_GROUPS => {
+                let entry = failure.reports[0].format.map_or("a dump".into(), |it| it.entry_name());
+                log::debug!("line {} shows {} ({entry})", failure.place.line, symptom.title());
+                let (first, (others, count, hosts, peers)) =
+                    (failure.to_logged(symptom), Default::default());
+                groups.push(FailureGroup { first, others, count, hosts, peers });
+                groups.last_mut().expect("one was just added")
+            }
+            None => {
+                ungrouped.get_or_insert((failure.place, 0)).1 += 1;
+                return;
+            }
+        };
+        group.count += 1;
+        let (host, peer) = (&failure.origin.host, &failure.fields.path.peer);
+        for (names, name) in [(&mut group.hosts, host), (&mut group.peers, peer)] {
+            let Some(name) = name else { continue };
+            match names.get_mut(name) {
+                Some(count) => *count += 1,
+                None if self.names < MOST_NAMES => {
+                    names.insert(name.clone(), 1);
+                    self.names += 1;
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn list(&mut self, failure: &PendingFailure<'_>, completion: &Completion) {
+        let LogSummary { files, completions, completions_omitted, .. } = &mut self.summary;
+        if completions.len() == MOST_LISTED {
+            *completions_omitted += 1;
+            return;
+        }
+        let lines = failure.reports.iter().map(|report| report.line).dedup();
+        completions.push(LoggedCompletion {
+            file: files[failure.place.file].name.clone(),
+            line: failure.place.line,
+            status: status::name(completion.status),
+            qpn: completion.qpn,
+            vendor_err: completion.vendor_err,
+            side: completion.side,
+            host: failure.origin.host.clone(),
+            peer: failure.fields.path.peer.clone(),
+            echoes: lines.filter(|&line| line != failure.place.line).collect(),
+        });
+    }
+
+    fn keep_dump(&mut self, failure: &PendingFailure<'_>, completion: &Completion) {
+        let Some((entry, report)) = failure.dump else { return };
+        let kind = (completion.status, completion.vendor_err);
+        if self.dump_kinds.len() < MOST_DUMPS && !self.dump_kinds.contains(&kind) {
+            self.dump_kinds.push(kind);
+            let place = LogPlace { line: report.line, ..failure.place };
+            self.summary.dumps.push(LoggedDump { place, by: report.by.to_owned(), entry });
+        }
+    }
+
+    /// Keeps the parts of a setting that matter to the failures of other hosts and files too.
+    pub fn setting(&mut self, host: Option<&str>, fields: &Fields) {
+        let LogSummary { memlock_bytes, host_of_address, .. } = &mut self.summary;
+        *memlock_bytes = fields.path.memlock_bytes.or(*memlock_bytes);
+        if let (Some(host), Some(address)) = (host, &fields.address)
+            && host_of_address.len() < MOST_HOSTS
+        {
+            host_of_address.insert(address.clone(), host.to_owned());
+        }
+    }
+
+    /// Keeps the line of a crash, a kill or an IOMMU fault, unless a similar one is kept already.
+    pub fn quote(&mut self, means: &Meaning, place: LogPlace, host: Option<String>, line: &str) {
+        let LogSummary { crashes, iommu_fault, .. } = &mut self.summary;
+        let mut text: String = line.chars().take(LONGEST_QUOTE).collect();
+        text.extend((text.len() < line.len()).then_some('…'));
+        let quote = QuotedLine { place, host, text, is_kill: *means == Meaning::Kill };
+        let is_new = !crashes.iter().any(|it| it.host == quote.host && it.is_kill == quote.is_kill);
+        if *means == Meaning::IommuFault {
+            iommu_fault.get_or_insert(quote);
+        } else if is_new && crashes.len() < MOST_GROUPS {
+            crashes.push(quote);
+        }
+    }
+}
+
+/// Whether two symptoms belong in one group.
+fn is_alike(one: &Symptom, other: &Symptom) -> bool {
+    match (one, other) {
+        (Symptom::Completion(one), Symptom::Completion(other)) => {
+            one.status == other.status
+                && (one.status == status::FLUSH || agree(&one.side, &other.side))
+        }
+        (Symptom::Known { message: one, .. }, Symptom::Known { message: other, .. }) => {
+            one.rule == other.rule
+        }
+        _ => one == other,
+    }
+}

@@ -1,0 +1,69 @@
+//! Large input, and input that is not a log.
+
+use std::io::{self, Read};
+
+use super::{FORMATS, explain, explain_all, filler};
+
+const ERROR: &str = " Failed status 12: wr_id 0 syndrom 0x81\n";
+
+#[test]
+fn lines_are_numbered_right_past_what_is_read_whole() {
+    let (explanation, _) = explain(&format!("{0}{ERROR}{0}last", filler()));
+    assert_eq!((explanation.completions[0].line, explanation.files[0].lines), (30_001, 60_002));
+}
+
+#[test]
+fn the_list_is_capped_and_the_rest_counted() {
+    let (explanation, findings) = explain(&ERROR.repeat(40_000));
+    assert_eq!((explanation.completions.len(), explanation.completions_omitted), (1000, 39_000));
+    assert_eq!(findings[0].evidence[1], "40,000 such reports in all");
+}
+
+#[test]
+fn a_report_after_a_huge_line_is_found() {
+    for junk in
+        ["x", "0", "ibv_reg_mr(", "[ 1.0] ", "00000000 ", "=\n", "\0", "1: oom-kill: ", "> =3D=\n"]
+    {
+        let log = format!("{}\n.\n{ERROR}", junk.repeat(600_000 / junk.len()));
+        assert_eq!(explain(&log).0.completions.len(), 1, "{junk:?}");
+    }
+}
+
+#[test]
+fn what_was_read_before_an_error_still_counts() {
+    struct Broken;
+    impl Read for Broken {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::Error::other("the disk is gone"))
+        }
+    }
+    let mut reader = crate::LogReader::new(&FORMATS);
+    reader.read("a.log", ERROR.as_bytes().chain(Broken)).unwrap();
+    assert!(reader.read("b.log", Broken).is_err());
+    let causes: Vec<_> = diagnose::explain(&[], reader.finish())
+        .findings
+        .iter()
+        .map(|it| it.cause.to_string())
+        .collect();
+    assert_eq!(causes, ["peer-unreachable", "log-cut-short"]);
+}
+
+#[test]
+fn utf16_is_read_only_with_a_byte_order_mark() {
+    let found = |text: &str| {
+        let log: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        explain_all(&[&log]).0.files[0].lines
+    };
+    // U+0A0A is a letter, but its two bytes are line breaks in UTF-8.
+    assert_eq!((found("\u{feff}a\u{a0a}b"), found("a\u{a0a}b")), (1, 3));
+}
+
+#[test]
+fn runs_of_nuls_and_invalid_utf8_hide_nothing() {
+    for junk in [&[0; 5000][..], b"\xff\xc0caf\xe9 ", b"\0\0\0\xf0\x9f"] {
+        for start in [String::new(), filler()] {
+            let log = [start.as_bytes(), junk, ERROR.as_bytes(), junk].concat();
+            assert_eq!(explain_all(&[&log]).0.completions.len(), 1);
+        }
+    }
+}

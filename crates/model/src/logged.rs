@@ -1,0 +1,155 @@
+//! What was found in a job's logs, before any rule has judged it.
+//!
+//! The `logs` crate makes a [`LogSummary`], and `diagnose` turns it into findings.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::completion_entry::CompletionEntry;
+use crate::explain::{LogFile, LoggedCompletion};
+use crate::machine::LinkKind;
+use crate::symptom::Symptom;
+
+/// The failures in any amount of logs, folded into a bounded size, with their context.
+#[derive(Debug, Default)]
+pub struct LogSummary {
+    /// The logs, in the order in which they were read.
+    pub files: Vec<LogFile>,
+    /// The first failed work requests, one by one.
+    pub completions: Vec<LoggedCompletion>,
+    /// How many failed work requests did not fit in `completions`.
+    pub completions_omitted: u64,
+    /// The first dump of each kind.
+    pub dumps: Vec<LoggedDump>,
+    /// One group for each kind of failure, in the order of first appearance.
+    pub groups: Vec<FailureGroup>,
+    /// If there were too many kinds: where the first failure without a group is, and their number.
+    pub ungrouped: Option<(LogPlace, u64)>,
+    /// Lines that say that a process died: the first crash and the first kill of each host.
+    pub crashes: Vec<QuotedLine>,
+    /// The first line that reports a fault in the IOMMU.
+    pub iommu_fault: Option<QuotedLine>,
+    /// Some line shows that the job uses GPU memory.
+    pub uses_gpu_memory: bool,
+    /// Some line says that a connection was closed in the normal way.
+    pub has_disconnected: bool,
+    /// The last limit on locked memory that any host printed. `Some(None)` means unlimited.
+    pub memlock_bytes: Option<Option<u64>>,
+    /// The names of the hosts that printed their own IP address, by that address.
+    pub host_of_address: HashMap<String, String>,
+}
+
+/// A line of one of the logs.
+#[derive(Debug, Clone, Copy)]
+pub struct LogPlace {
+    /// An index into [`LogSummary::files`].
+    pub file: usize,
+    /// The line's number, from 1.
+    pub line: u64,
+}
+
+/// All the failures that have the same symptom.
+#[derive(Debug)]
+pub struct FailureGroup {
+    /// The failure that the rules judge for the whole group.
+    pub first: LoggedFailure,
+    /// The first failure in each of the next few files, because those may be the other end's logs.
+    pub others: Vec<LoggedFailure>,
+    /// How many failures there were in all.
+    pub count: u64,
+    /// How many of them each host reported.
+    pub hosts: BTreeMap<String, u64>,
+    /// How many of them named each peer.
+    pub peers: BTreeMap<String, u64>,
+}
+
+/// One failure, with everything that the lines about it say.
+#[derive(Debug)]
+pub struct LoggedFailure {
+    /// What went wrong.
+    pub symptom: Symptom,
+    /// Its first line.
+    pub place: LogPlace,
+    /// The host that reported it.
+    pub host: Option<String>,
+    /// Who reported it, in order. A library and the program above it often both do. Never empty.
+    pub sources: Vec<LogSource>,
+    /// The settings of the first of those programs whose settings are known.
+    pub options: Option<Arc<ProgramOptions>>,
+    /// The driver, where the form of the report shows it: `mlx5`, `rxe`.
+    pub driver: Option<String>,
+    /// What its own lines, and earlier lines of its host, say about the path.
+    pub path: LoggedPath,
+    /// It rests only on the name of a code, or on a dump with no header.
+    pub is_uncertain: bool,
+}
+
+/// One report of a failure.
+#[derive(Debug)]
+pub struct LogSource {
+    /// The report's first line.
+    pub line: u64,
+    /// Who printed it. It is empty if that is not known.
+    pub by: String,
+}
+
+/// What a log says about the path of a failure and its settings. What it does not say is `None`.
+#[derive(Debug, Clone, Default)]
+pub struct LoggedPath {
+    /// The name or address of the other end.
+    pub peer: Option<String>,
+    /// The local RDMA device.
+    pub device: Option<String>,
+    /// The link layer of the local port.
+    pub link: Option<LinkKind>,
+    /// The local GID.
+    pub gid: Option<Ipv6Addr>,
+    /// The other end's GID.
+    pub peer_gid: Option<Ipv6Addr>,
+    /// The index of the local GID.
+    pub gid_index: Option<u32>,
+    /// The queue pair's timeout, as the exponent that verbs take.
+    pub timeout: Option<u32>,
+    /// The message size on the program's command line.
+    pub size: Option<u64>,
+    /// The limit on locked memory. `Some(None)` means unlimited.
+    pub memlock_bytes: Option<Option<u64>>,
+}
+
+/// A completion that a library or a driver printed in hex.
+#[derive(Debug)]
+pub struct LoggedDump {
+    /// Its header, or its first row if it has no header.
+    pub place: LogPlace,
+    /// Who printed it. It is empty if that is not known.
+    pub by: String,
+    /// The words that were printed.
+    pub entry: CompletionEntry,
+}
+
+/// A line that is no RDMA failure, but may explain one.
+#[derive(Debug)]
+pub struct QuotedLine {
+    /// Where it is.
+    pub place: LogPlace,
+    /// The host that it is about.
+    pub host: Option<String>,
+    /// The line without its time stamp, shortened if it is long.
+    pub text: String,
+    /// The scheduler says that it ended a process, so the line is certainly about this job.
+    pub is_kill: bool,
+}
+
+/// A program's own settings, which advice can name. They come from its knowledge file.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProgramOptions {
+    /// The name of the knowledge file, without `.toml`.
+    #[serde(skip)]
+    pub program: String,
+    /// Chooses a GID, with `N` in place of the index.
+    pub gid_index: Option<String>,
+}
