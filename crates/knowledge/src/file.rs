@@ -7,7 +7,7 @@ use model::logged::ProgramOptions;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::message::{Meaning, Message};
+use crate::message::{Meaning, MessageEntry};
 
 /// Why a knowledge file was refused.
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +32,7 @@ pub struct KnowledgeFile {
     pub program: Printer,
     /// The `[[message]]` entries, in order.
     #[serde(default, rename = "message")]
-    pub messages: Vec<Message>,
+    pub messages: Vec<MessageEntry>,
     /// The `counters` module reads this table.
     #[serde(default, rename = "counters")]
     _counters: IgnoredAny,

@@ -4,7 +4,7 @@
 //! this crate's `README.md` describes their format.
 //!
 //! - A [`KnowledgeFile`] is one parsed file. [`built_in`] parses the embedded ones.
-//! - A [`Message`] holds the templates of something that a program prints, and its [`Meaning`].
+//! - A [`MessageEntry`] holds the templates of something that a program prints, and its [`Meaning`].
 //!   The `logs` crate searches text for them.
 //! - [`counters`] tells `diagnose` what kind of trouble a counter shows.
 //!
@@ -20,7 +20,7 @@ mod file;
 mod message;
 
 pub use file::{KnowledgeError, KnowledgeFile, LogLevels, Printer};
-pub use message::{Example, Meaning, Message};
+pub use message::{Example, Meaning, MessageEntry};
 
 /// The name and the text of each file in `data/`, sorted by name.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));

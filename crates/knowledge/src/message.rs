@@ -13,7 +13,7 @@ use crate::braces::{self, TextPiece};
 /// Something that a program prints, and what it means.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Message {
+pub struct MessageEntry {
     /// The entry's name, which is unique within its file.
     pub id: Spanned<String>,
     /// The entry's line in its file, for errors.
@@ -112,7 +112,7 @@ pub enum Meaning {
     Nothing,
 }
 
-impl Message {
+impl MessageEntry {
     /// Checks what the types do not. The templates are checked in `logs`, which knows the fields.
     pub(crate) fn check(&self) -> Result<(), String> {
         if self.prints.is_empty() || self.examples.is_empty() || self.source.is_empty() {

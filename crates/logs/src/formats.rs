@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aho_corasick::AhoCorasick;
 use itertools::Itertools;
-use knowledge::{KnowledgeError, KnowledgeFile, Meaning, Message, Printer};
+use knowledge::{KnowledgeError, KnowledgeFile, Meaning, MessageEntry, Printer};
 
 use crate::field_syntax::implied_value;
 use crate::fields::FieldValue;
@@ -23,7 +23,7 @@ pub(crate) struct MessageFormat {
 pub(crate) struct PreparedMessage {
     /// The name of the entry's file.
     pub file: String,
-    pub message: Message,
+    pub message: MessageEntry,
     pub program: Arc<Printer>,
     pub extras: Vec<Template>,
     pub implied: Vec<FieldValue>,
@@ -97,7 +97,7 @@ impl LogFormats {
 
 fn prepare(
     file: &str,
-    message: Message,
+    message: MessageEntry,
     program: &Arc<Printer>,
 ) -> Result<Vec<MessageFormat>, String> {
     let parse = |sources: &[String], captures| -> Result<Vec<Template>, String> {

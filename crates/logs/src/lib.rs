@@ -42,16 +42,23 @@ pub use formats::LogFormats;
 use model::explain::LogFile;
 use model::logged::LogSummary;
 
+/// Every line in this many bytes at the start of a log is read closely, so that no damage can hide
+/// a message. What people paste is shorter. Longer logs are written by machines, and are not
+/// damaged.
+const UNFILTERED_BYTES: u64 = 1 << 20;
+
 /// Reads the logs of one job, in any order.
 pub struct LogReader<'a> {
     formats: &'a LogFormats,
     builder: summary::SummaryBuilder,
+    /// Tests lower it, to try the prefilter on short logs.
+    unfiltered_bytes: u64,
 }
 
 impl<'a> LogReader<'a> {
     /// Makes a reader that searches for the messages in `formats`.
     pub fn new(formats: &'a LogFormats) -> Self {
-        Self { formats, builder: Default::default() }
+        Self { formats, builder: Default::default(), unfiltered_bytes: UNFILTERED_BYTES }
     }
 
     /// Reads one log, which may be packed with gzip. `name` stands for it in the summary.
@@ -61,7 +68,8 @@ impl<'a> LogReader<'a> {
         let mut blocks = blocks::LineBlocks::new(input::stream(raw, "| rdmalens explain")?);
         let index = self.builder.summary.files.len();
         self.builder.summary.files.push(LogFile { name: name.to_owned(), ..LogFile::default() });
-        let mut prefilter = prefilter::Prefilter::new(&self.formats.key_phrases);
+        let mut prefilter =
+            prefilter::Prefilter::new(&self.formats.key_phrases, self.unfiltered_bytes);
         let mut file = file::FileReader::new(index, self.formats, &mut self.builder);
         while let Some(block) = blocks.next() {
             prefilter.select(block, |first_line, text| file.read(repair::lines(first_line, text)));

@@ -8,10 +8,6 @@ use aho_corasick::automaton::Automaton;
 use aho_corasick::dfa::DFA;
 use aho_corasick::{Anchored, StartKind};
 
-/// Every line in this many bytes at the start of a log is read closely, so that no damage can hide
-/// a message. What people paste is shorter. Longer logs are written by machines, and are not
-/// damaged.
-const WHOLE_BYTES: u64 = 1 << 20;
 const LINES_BEFORE: usize = 3;
 const LINES_AFTER: usize = 6;
 /// A healthy log can repeat a setting on every line. After this many hits, its phrase is ignored.
@@ -76,7 +72,8 @@ fn find_phrases(searcher: &DFA, block: &[u8]) -> Vec<(usize, usize)> {
 
 pub(crate) struct Prefilter<'a> {
     keys: &'a KeyPhrases,
-    bytes: u64,
+    /// How many more bytes are read closely, before the filter starts.
+    unfiltered: u64,
     /// How many line breaks have been seen.
     breaks: u64,
     ends_in_break: bool,
@@ -87,9 +84,9 @@ pub(crate) struct Prefilter<'a> {
 }
 
 impl<'a> Prefilter<'a> {
-    pub fn new(keys: &'a KeyPhrases) -> Self {
+    pub fn new(keys: &'a KeyPhrases, unfiltered: u64) -> Self {
         let hits = vec![0; keys.phrases.len()];
-        Self { keys, bytes: 0, breaks: 0, ends_in_break: true, hits, is_in_stretch: false }
+        Self { keys, unfiltered, breaks: 0, ends_in_break: true, hits, is_in_stretch: false }
     }
 
     /// How many lines have been seen.
@@ -99,7 +96,7 @@ impl<'a> Prefilter<'a> {
 
     /// Calls `read` with each stretch worth reading, and the number of its first line.
     pub fn select(&mut self, block: &[u8], mut read: impl FnMut(u64, &[u8])) {
-        let stretches = match self.bytes < WHOLE_BYTES {
+        let stretches = match self.unfiltered > 0 {
             true => std::iter::once(0..block.len()).collect(),
             false => self.stretches(block),
         };
@@ -111,7 +108,7 @@ impl<'a> Prefilter<'a> {
             read(self.breaks + 1, &block[stretch]);
         }
         self.breaks += count_breaks(&block[counted..]);
-        self.bytes += block.len() as u64;
+        self.unfiltered = self.unfiltered.saturating_sub(block.len() as u64);
         self.ends_in_break = block.ends_with(b"\n");
     }
 
@@ -167,12 +164,12 @@ mod tests {
             "gpu1:4000:5000 [0] NCCL INFO AllReduce: opCount 1f count 4096 datatype 7",
         ] {
             assert!(
-                Prefilter::new(&FORMATS.key_phrases).stretches(line.as_bytes()).is_empty(),
+                Prefilter::new(&FORMATS.key_phrases, 0).stretches(line.as_bytes()).is_empty(),
                 "{line}"
             );
         }
         assert_eq!(
-            Prefilter::new(&FORMATS.key_phrases)
+            Prefilter::new(&FORMATS.key_phrases, 0)
                 .stretches(b"IND2Connector::Connect failed c00000b5")
                 .len(),
             1

@@ -152,4 +152,14 @@ pub struct ProgramOptions {
     pub program: String,
     /// Chooses a GID, with `N` in place of the index.
     pub gid_index: Option<String>,
+    /// A sentence, without its full stop, on how to use only ports that reach each other.
+    pub choose_ports: Option<String>,
+    /// Makes a queue pair wait longer for an acknowledgement.
+    pub longer_timeout: Option<String>,
+    /// The name of the setting for the traffic class.
+    pub traffic_class: Option<String>,
+    /// Makes a sender wait for ever until its peer posts a receive.
+    pub endless_rnr_retry: Option<String>,
+    /// Turns GPUDirect RDMA off.
+    pub no_gpu_direct: Option<String>,
 }

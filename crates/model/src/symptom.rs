@@ -9,50 +9,76 @@ use crate::codes::{self, status};
 use crate::fault::Side;
 use crate::finding::{Confidence, NextStep, Rule, Severity};
 
-/// A failed work request. What was not told is `None`.
+/// A work request that failed. What the report does not say is `None`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Completion {
+    /// The `ibv_wc_status`.
     pub status: u32,
+    /// The adapter's own error code.
     pub vendor_err: Option<u32>,
+    /// The number of the local queue pair.
     pub qpn: Option<u32>,
+    /// The queue that the request was posted to.
     pub side: Option<Side>,
+    /// A further code that only mlx5 adapters give.
     pub hardware_syndrome: Option<u8>,
+    /// What the request asked for, such as "RDMA write".
     pub operation: Option<&'static str>,
 }
 
-/// Trouble that a driver or a library tells in words, with no code.
+/// A problem that a driver or a library reports in words, with no code.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Complaint {
+    /// A completion queue was full.
     QueueOverrun,
+    /// The adapter or its firmware failed.
     AdapterFailure,
+    /// The program found no RDMA device.
     NoDevice,
+    /// libibverbs has no usable library for some device.
     NoProvider,
+    /// A port was not up.
     PortDown,
+    /// Memory could not be locked.
     LockedMemory,
+    /// The program gave up waiting for its peer.
     NoAnswer,
 }
 
+/// What a collector saw go wrong. The rules in `diagnose` find its cause.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Symptom {
+    /// A work request failed.
     Completion(Completion),
+    /// A library call or a system call failed.
     Call {
+        /// The call's name.
         call: String,
+        /// Linux's error number, if it was reported.
         errno: Option<i32>,
     },
+    /// The connection manager reported a failure.
     Cm {
+        /// The event's name, without `RDMA_CM_EVENT_`.
         event: String,
+        /// A reject reason, a negated errno, or 0 if it is not known.
         status: i32,
     },
+    /// An asynchronous event, by its `ibv_event_type`.
     Async(u32),
-    /// `code` holds the name of the return code's type.
+    /// A uDAPL call failed.
     DatCall {
+        /// The call's name.
         call: String,
+        /// The name of the return code's type, such as `DAT_ABORT`.
         code: String,
     },
+    /// An event of uDAPL, by its full name.
     DatEvent(String),
-    /// A failure among `codes::network_direct`.
+    /// A failure status from [`codes::network_direct`].
     NetworkDirect(u32),
+    /// A problem that has no code.
     Complaint(Complaint),
     /// A message whose entry in a knowledge file gives the finding directly.
     Known {
@@ -85,6 +111,7 @@ pub struct KnownMessage {
 }
 
 impl Symptom {
+    /// Gives the status, if the symptom is a completion.
     pub fn status(&self) -> Option<u32> {
         match self {
             Self::Completion(completion) => Some(completion.status),
@@ -92,7 +119,7 @@ impl Symptom {
         }
     }
 
-    /// With every number decoded.
+    /// Describes the symptom in one line of evidence, with every number decoded.
     pub fn title(&self) -> String {
         match self {
             Self::Completion(completion) => completion.title(),

@@ -1,6 +1,6 @@
 //! The ports' counters. A rising count shows trouble now, but a count that stands may be years old.
 
-use knowledge::counters::{CounterClass, is_stuck, class};
+use knowledge::counters::{CounterClass, class, is_stuck};
 use model::grouping::group_in_order;
 use model::machine::{Counters, LinkKind, Port};
 use model::snapshot::{PortSnapshot, Snapshot};

@@ -241,7 +241,6 @@ fn context<'a>(
     // A few rules reason about how these programs work. Other programs need no variant.
     let program = match options.program.as_str() {
         "nccl" => Program::Nccl,
-        "ucx" => Program::Ucx,
         "open-mpi" => Program::OpenMpi,
         "pingpong" => Program::Pingpong,
         "perftest" => Program::Perftest,

@@ -107,10 +107,9 @@ fn by_status(completion: &Completion, context: &FailureContext<'_>) -> Finding {
             let summary = format!("{other_subject} posted no receive in time");
             Finding::new("completion.receiver-not-ready", Cause::RECEIVER_NOT_READY, summary)
                 .next("See whether the program there is stuck or slow; it must post receives before the sends arrive")
-                .next(match context.program {
-                    Program::OpenMpi => "To wait for ever instead: --mca btl_openib_ib_rnr_retry 7",
-                    Program::Ucx => "To wait for ever instead: UCX_RC_RNR_RETRY_COUNT=7",
-                    _ => "To wait for ever instead, the sender sets rnr_retry to 7",
+                .next(match &context.options.endless_rnr_retry {
+                    Some(setting) => format!("To wait for ever instead: {setting}"),
+                    None => "To wait for ever instead, the sender sets rnr_retry to 7".into(),
                 })
         }
         (REM_ABORT, _) => {
@@ -202,11 +201,7 @@ fn protection_error(completion: &Completion, context: &FailureContext<'_>) -> Fi
         || program == Program::Nccl
         || completion.vendor_err == Some(vendor::GPU_BUFFER);
     if may_be_gpu {
-        let setting = match program {
-            Program::Nccl => Some("NCCL_NET_GDR_LEVEL=0"),
-            Program::Ucx => Some("UCX_IB_GPU_DIRECT_RDMA=no"),
-            _ => None,
-        };
+        let setting = context.options.no_gpu_direct.as_ref();
         finding = finding
             .next_command(
                 "If it is GPU memory, PCIe ACS or the IOMMU is the usual cause; as root",

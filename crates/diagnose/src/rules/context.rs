@@ -11,12 +11,11 @@ use model::{NextStep, shell};
 
 use crate::advice::Audience;
 
-/// Programs whose settings the advice can name.
+/// The programs whose behaviour some rule knows. Their settings are data, in [`ProgramOptions`].
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) enum Program {
     Ours,
     Nccl,
-    Ucx,
     OpenMpi,
     Pingpong,
     Perftest,

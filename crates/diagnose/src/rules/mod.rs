@@ -11,7 +11,7 @@ pub(crate) use calls::out_of_files;
 pub(crate) use context::{EndFacts, FailureContext, LogFacts, Program, RelatedLine};
 use model::call::FailedCall;
 use model::symptom::Symptom;
-use model::{Cause, Confidence, Finding};
+use model::{Cause, Confidence, Finding, NextStep};
 pub(crate) use silence::change_of_fabric;
 
 use model::codes;
@@ -42,7 +42,7 @@ fn network_direct(code: u32) -> Finding {
     };
     Finding::new("network-direct.status", cause, status.summary)
         .confidence(Confidence::Likely)
-        .next(status.next)
+        .next(NextStep { text: status.next.into(), command: status.command.map(str::to_owned) })
 }
 
 /// Explains a wait of ours that reached its deadline. `doing` is a phrase such as "connecting".

@@ -227,14 +227,8 @@ fn no_route(context: &FailureContext<'_>) -> Hypothesis {
         }
         None => context.doctor_command(),
     };
-    let setting = match context.program {
-        Program::Nccl => {
-            ". Keep to one rail with NCCL_CROSS_NIC=0, or list the ports in NCCL_IB_HCA"
-        }
-        Program::Ucx => ". List ports that reach each other in UCX_NET_DEVICES",
-        Program::OpenMpi => ". List ports that reach each other in btl_openib_if_include",
-        _ => "",
-    };
+    let setting =
+        context.options.choose_ports.as_ref().map_or(String::new(), |it| format!(". {it}"));
     let text = format!("No route between the two ports{setting}. Check with");
     Hypothesis { support, step: NextStep::with_command(text, check) }
 }
@@ -248,17 +242,15 @@ fn congestion(context: &FailureContext<'_>) -> Hypothesis {
     /// A timeout of N waits 4.096 µs × 2^N, so this is 17 s. NCCL's default is 18 or 20.
     const LONG_TIMEOUT: u32 = 22;
     let timeout = context.log_facts.timeout.filter(|_| context.program == Program::Nccl);
-    let (longer, class) = match context.program {
-        Program::Nccl => ("NCCL_IB_TIMEOUT=22", "NCCL_IB_TC"),
-        Program::Ucx => ("UCX_RC_TIMEOUT=5s", "UCX_IB_TRAFFIC_CLASS"),
-        Program::OpenMpi => ("--mca btl_openib_ib_timeout 22", ""),
-        _ => ("", ""),
-    };
     let mut step = "Congestion or a bad cable, if it fails only under load: run `rdmalens doctor` during the job, for counters that rise".to_owned();
-    if !longer.is_empty() && timeout.is_none_or(|set| (1..LONG_TIMEOUT).contains(&set)) {
+    if let Some(longer) = &context.options.longer_timeout
+        && timeout.is_none_or(|set| (1..LONG_TIMEOUT).contains(&set))
+    {
         step += &format!(". {longer} waits longer");
     }
-    if !class.is_empty() && context.here.link != Some(LinkKind::InfiniBand) {
+    if let Some(class) = &context.options.traffic_class
+        && context.here.link != Some(LinkKind::InfiniBand)
+    {
         step += &format!(". On RoCE, {class} must name a lossless class");
     }
     let support = timeout.filter(|set| (1..16).contains(set)).map(|set| {

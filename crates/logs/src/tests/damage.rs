@@ -5,7 +5,7 @@ use proptest::prelude::*;
 /// The steps are applied in order: a logger, then a terminal or a mailer, then the encoding of a
 /// file.
 #[derive(Debug, Clone)]
-pub struct Damage {
+pub struct LogDamage {
     stamp: &'static str,
     colour: bool,
     lines: Lines,
@@ -40,7 +40,7 @@ enum Encoding {
     Invalid,
 }
 
-pub fn any_damage() -> impl Strategy<Value = Damage> {
+pub fn any_damage() -> impl Strategy<Value = LogDamage> {
     use prop::sample::select;
     let stamps = [
         "",
@@ -72,7 +72,7 @@ pub fn any_damage() -> impl Strategy<Value = Damage> {
         select(carriers),
         select(encodings),
     )
-        .prop_map(|(stamp, colour, lines, quote, carrier, encoding)| Damage {
+        .prop_map(|(stamp, colour, lines, quote, carrier, encoding)| LogDamage {
             stamp,
             colour,
             lines,
@@ -87,7 +87,7 @@ pub fn any_damage() -> impl Strategy<Value = Damage> {
         })
 }
 
-impl Damage {
+impl LogDamage {
     pub fn apply(&self, log: &str) -> Vec<u8> {
         let mut lines: Vec<String> =
             log.lines().map(|line| format!("{}{line}", self.stamp)).collect();

@@ -1,22 +1,26 @@
 //! Runs the examples and near misses of the knowledge files through the reader and the rules.
 
 use itertools::Itertools;
-use knowledge::{KnowledgeError, KnowledgeFile, Message};
+use knowledge::{KnowledgeError, KnowledgeFile, MessageEntry};
 use model::{Finding, Severity};
 
-use super::{FORMATS, explain_with, filler};
+use super::{FORMATS, explain_with, filtering};
 use crate::passage::Passage;
-use crate::{LogFormats, matches, repair};
+use crate::{LogFormats, LogReader, matches, repair};
 
-fn is_matched(message: &Message, log: &str, formats: &LogFormats) -> bool {
+fn is_matched(message: &MessageEntry, log: &str, formats: &LogFormats) -> bool {
     let passage = Passage::new(repair::lines(1, log.as_bytes()), &formats.dictionary);
     matches::find(&passage, formats)
         .iter()
         .any(|it| std::ptr::eq(&it.format.entry.message, message))
 }
 
+/// Also checks that the prefilter does not change the answer.
 fn findings(log: &str, formats: &LogFormats) -> Vec<Finding> {
-    explain_with(formats, &[log.as_bytes()]).1
+    let found = explain_with(LogReader::new(formats), &[log.as_bytes()]).1;
+    let filtered = explain_with(filtering(formats), &[log.as_bytes()]).1;
+    assert_eq!(found, filtered, "deep in a long log, this gives another answer: {log}");
+    found
 }
 
 /// Gives a line for each example or near miss that has the wrong answer.
@@ -49,17 +53,6 @@ fn every_example_and_near_miss_has_its_answer() {
     assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
 }
 
-#[test]
-fn every_example_is_found_deep_in_a_long_log_too() {
-    let files = knowledge::built_in().unwrap();
-    for example in files.iter().flat_map(|file| &file.messages).flat_map(|it| &it.examples) {
-        // Long lines pass the first MiB much sooner than ordinary ones.
-        let log = format!("{}{}\n", format!("{}\n", " ".repeat(4000)).repeat(330), example.log);
-        let causes: Vec<_> = findings(&log, &FORMATS).into_iter().map(|it| it.cause).collect();
-        assert_eq!(causes, example.cause.as_slice(), "{}", example.log);
-    }
-}
-
 /// The worked example of the format's reference.
 fn acme() -> &'static str {
     let readme = include_str!("../../../knowledge/README.md");
@@ -77,13 +70,12 @@ fn a_new_program_takes_one_file_and_no_rust() {
     let formats = with_acme(acme()).unwrap();
     assert_eq!(wrong_answers(&formats), [""; 0]);
 
-    // Deep in a long log, the prefilter has to know the new messages too.
-    let log = filler() + "[node7:311] acme: mlx5_1 runs on 2 lanes, not 4\n";
-    assert_eq!(findings(&log, &FORMATS), []);
-    let [narrow] = &findings(&log, &formats)[..] else { panic!() };
+    let log = "[node7:311] acme: mlx5_1 runs on 2 lanes, not 4";
+    assert_eq!(findings(log, &FORMATS), []);
+    let [narrow] = &findings(log, &formats)[..] else { panic!() };
     assert_eq!((narrow.rule.id(), narrow.severity), ("acme.narrow-link", Severity::Warning));
     assert_eq!(narrow.summary, "The link of mlx5_1 on node7 has only 2 lanes");
-    assert_eq!(narrow.evidence, ["line 30001 (Acme on node7): a link with too few lanes"]);
+    assert_eq!(narrow.evidence, ["line 1 (Acme on node7): a link with too few lanes"]);
     assert_eq!(narrow.next_steps[0].command.as_deref(), Some("ibstat mlx5_1"));
 
     // The second message is in another file, and the marker shows that Acme printed it.

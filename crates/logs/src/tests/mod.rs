@@ -20,8 +20,12 @@ pub(crate) static FORMATS: LazyLock<LogFormats> = LazyLock::new(|| {
     knowledge::built_in().and_then(LogFormats::new).unwrap_or_else(|error| panic!("{error}"))
 });
 
-fn explain_with(formats: &LogFormats, logs: &[&[u8]]) -> (Explanation, Vec<Finding>) {
-    let mut reader = LogReader::new(formats);
+/// A reader that treats every line as if it were deep in a long log.
+fn filtering(formats: &LogFormats) -> LogReader<'_> {
+    LogReader { unfiltered_bytes: 0, ..LogReader::new(formats) }
+}
+
+fn explain_with(mut reader: LogReader<'_>, logs: &[&[u8]]) -> (Explanation, Vec<Finding>) {
     for (index, log) in logs.iter().enumerate() {
         reader.read(&format!("{index}.log"), *log).unwrap();
     }
@@ -30,7 +34,7 @@ fn explain_with(formats: &LogFormats, logs: &[&[u8]]) -> (Explanation, Vec<Findi
 }
 
 fn explain_all(logs: &[&[u8]]) -> (Explanation, Vec<Finding>) {
-    explain_with(&FORMATS, logs)
+    explain_with(LogReader::new(&FORMATS), logs)
 }
 
 fn explain(log: &str) -> (Explanation, Vec<Finding>) {

@@ -8,7 +8,8 @@ use proptest::test_runner::RngSeed;
 
 use super::damage::any_damage;
 use super::printers::{self, PrintedCompletion, SampleCompletion};
-use super::{explain_all, filler};
+use super::{FORMATS, explain_all, explain_with, filtering};
+use crate::LogReader;
 
 fn any_sample() -> impl Strategy<Value = SampleCompletion> {
     let statuses = prop::sample::select(vec![1, 2, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 16]);
@@ -26,8 +27,9 @@ fn check(
     sample: SampleCompletion,
     printed: &PrintedCompletion,
     log: &[u8],
+    reader: LogReader<'_>,
 ) -> Result<(), TestCaseError> {
-    let completions = explain_all(&[log]).0.completions;
+    let completions = explain_with(reader, &[log]).0.completions;
     let shown = String::from_utf8_lossy(&log[log.len().saturating_sub(1500)..]).replace('\0', "");
     prop_assert_eq!(completions.len(), 1, "{:?} in\n{}", completions, shown);
     let (found, shows) = (&completions[0], |field| printed.shows.contains(field));
@@ -47,7 +49,7 @@ proptest! {
     #[test]
     fn a_completion_reads_back_from_every_format_however_damaged(sample in any_sample(), damage in any_damage()) {
         for printed in printers::all(sample) {
-            check(sample, &printed, &damage.apply(&printed.text))?;
+            check(sample, &printed, &damage.apply(&printed.text), LogReader::new(&FORMATS))?;
         }
     }
 
@@ -70,9 +72,10 @@ proptest! {
 
 #[test]
 fn every_format_is_found_deep_in_a_long_log() {
-    let (sample, filler) =
-        (SampleCompletion { status: 10, vendor: 0x88, qpn: 0x1a2b, side: Side::Send }, filler());
+    let sample = SampleCompletion { status: 10, vendor: 0x88, qpn: 0x1a2b, side: Side::Send };
+    let healthy = "step 41: loss 2.3301, 1811 tokens/s, no error\n".repeat(20);
     for printed in printers::all(sample) {
-        check(sample, &printed, format!("{filler}{}\n", printed.text).as_bytes()).unwrap();
+        let log = format!("{healthy}{}\n", printed.text);
+        check(sample, &printed, log.as_bytes(), filtering(&FORMATS)).unwrap();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::{FORMATS, explain, explain_all, filler};
+use super::{FORMATS, explain, explain_all, explain_with, filler, filtering};
 
 const ERROR: &str = " Failed status 12: wr_id 0 syndrom 0x81\n";
 
@@ -61,9 +61,8 @@ fn utf16_is_read_only_with_a_byte_order_mark() {
 #[test]
 fn runs_of_nuls_and_invalid_utf8_hide_nothing() {
     for junk in [&[0; 5000][..], b"\xff\xc0caf\xe9 ", b"\0\0\0\xf0\x9f"] {
-        for start in [String::new(), filler()] {
-            let log = [start.as_bytes(), junk, ERROR.as_bytes(), junk].concat();
-            assert_eq!(explain_all(&[&log]).0.completions.len(), 1);
-        }
+        let log = [junk, ERROR.as_bytes(), junk].concat();
+        assert_eq!(explain_all(&[&log]).0.completions.len(), 1);
+        assert_eq!(explain_with(filtering(&FORMATS), &[&log]).0.completions.len(), 1);
     }
 }

@@ -1,12 +1,15 @@
-//! rdma_cm's events, and InfiniBand's reject reasons.
+//! The events of rdma_cm, and InfiniBand's reasons for rejecting a connection.
 
 pub use crate::fault::CM_EVENTS as EVENTS;
 
+/// Whether an event, named without its prefix, is one that a healthy program never gets.
 pub fn is_failure(event: &str) -> bool {
     event.ends_with("_ERROR") || matches!(event, "UNREACHABLE" | "REJECTED" | "DEVICE_REMOVAL")
 }
 
+/// Nothing listens on that address and port.
 pub const INVALID_SERVICE_ID: i32 = 8;
+/// The program at the other end refused.
 pub const CONSUMER_DEFINED: i32 = 28;
 /// The other end has no queue pair for the connection.
 pub const NO_QP: i32 = 1;
@@ -25,7 +28,7 @@ pub const INVALID_MTU: i32 = 26;
 /// The other end cannot serve that many reads and atomics at once.
 pub const NO_RESPONDER_RESOURCES: i32 = 27;
 
-/// From reason 1 on. There is no 34.
+/// The names of the reasons, starting at 1. Reason 34 is not defined.
 const REJECT_REASONS: [&str; 35] = [
     "no QP",
     "no EEC",
@@ -64,17 +67,19 @@ const REJECT_REASONS: [&str; 35] = [
     "vendor option not supported",
 ];
 
+/// Gives the kernel's words for a reject reason.
 pub fn reject_reason(reason: i32) -> Option<&'static str> {
     let index = usize::try_from(reason).ok()?.checked_sub(1)?;
     REJECT_REASONS.get(index).copied().filter(|name| !name.is_empty())
 }
 
-/// `RDMA_CM_EVENT_REJECTED, reason 8 (invalid service ID)`. A status of 0 is one that is not known.
+/// Describes an event, as in `RDMA_CM_EVENT_REJECTED, reason 8 (invalid service ID)`. A status of 0
+/// means that it is not known.
 pub fn title(event: &str, status: i32) -> String {
     let detail = match (reject_reason(status).filter(|_| event == "REJECTED"), status) {
         (Some(name), _) => format!(", reason {status} ({name})"),
         (None, 0) => String::new(),
-        // librdmacm passes a bare failure on as -1, which is not EPERM.
+        // librdmacm reports its own failures as -1, which does not mean EPERM.
         (None, ..=-2) => {
             format!(", status {status} ({})", super::errno::text(status.saturating_neg()))
         }

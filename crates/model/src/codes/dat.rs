@@ -2,7 +2,7 @@
 
 use super::status::*;
 
-/// By the value of bits 16 to 29, without `DAT_`.
+/// The types of return code, without `DAT_`. The index is the value of bits 16 to 29.
 pub const TYPES: [&str; 24] = [
     "SUCCESS",
     "ABORT",
@@ -30,7 +30,7 @@ pub const TYPES: [&str; 24] = [
     "COMM_NOT_SUPPORTED",
 ];
 
-/// The type of a return code, with or without its class bits.
+/// Names the type of a return code, with or without its class bits. Gives `None` for success.
 pub fn type_name(code: u32) -> Option<String> {
     match (code >> 16 & 0x3fff) as usize {
         0 => None,
@@ -39,7 +39,8 @@ pub fn type_name(code: u32) -> Option<String> {
     }
 }
 
-/// DAT 1.x numbers its subtypes differently, so the words say which version they hold for.
+/// Describes the subtype of a return code. DAT 1.x numbers its subtypes differently, so the
+/// sentence says which version it holds for.
 pub fn subtype(code: u32) -> Option<String> {
     const RESOURCES: [&str; 9] = [
         "memory",
@@ -73,8 +74,8 @@ pub fn subtype(code: u32) -> Option<String> {
     Some(format!("subtype {number} is {meaning} in DAT 2.0; 1.x numbers differ"))
 }
 
-/// A transfer's status is not `ibv_wc_status`. By its number: DAT's name and the verbs status that
-/// it stands for, where that is only one.
+/// DAT numbers the status of a transfer differently from `ibv_wc_status`. Each row has DAT's name,
+/// and the verbs status if exactly one corresponds to it.
 pub const TRANSFER_STATUSES: [(&str, Option<u32>); 13] = [
     ("success", None),
     ("flushed", Some(FLUSH)),
@@ -91,6 +92,7 @@ pub const TRANSFER_STATUSES: [(&str, Option<u32>); 13] = [
     ("local memory management", Some(MW_BIND)),
 ];
 
+/// The number and the full name of each event.
 pub const EVENTS: &[(u32, &str)] = &[
     (0x1001, "DAT_RMR_BIND_COMPLETION_EVENT"),
     (0x2001, "DAT_CONNECTION_REQUEST_EVENT"),
@@ -109,10 +111,12 @@ pub const EVENTS: &[(u32, &str)] = &[
     (0x8005, "DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR"),
 ];
 
+/// Gives the full name of an event.
 pub fn event_name(number: u32) -> Option<&'static str> {
     EVENTS.iter().find(|(known, _)| *known == number).map(|(_, name)| *name)
 }
 
+/// Whether an event, by its full name, is one that a healthy program never gets.
 pub fn is_failure(event: &str) -> bool {
     !["_EVENT", "ESTABLISHED", "DISCONNECTED"].iter().any(|routine| event.ends_with(routine))
 }

@@ -1,6 +1,6 @@
-//! Linux's error numbers, as a log shows them on whichever system it is read.
+//! Linux's error numbers. A log from Linux holds these, whichever system reads it.
 
-/// The number, its name and glibc's words, for those that RDMA calls return.
+/// The number, the name and glibc's words of each error that RDMA calls return.
 pub const ALL: &[(i32, &str, &str)] = &[
     (1, "EPERM", "Operation not permitted"),
     (2, "ENOENT", "No such file or directory"),
@@ -33,6 +33,7 @@ pub const ALL: &[(i32, &str, &str)] = &[
     (121, "EREMOTEIO", "Remote I/O error"),
 ];
 
+/// Describes an error, as in `ENOMEM, Cannot allocate memory`.
 pub fn text(errno: i32) -> String {
     match ALL.iter().find(|(number, ..)| *number == errno) {
         Some((_, name, words)) => format!("{name}, {words}"),

@@ -1,4 +1,4 @@
-//! `ibv_event_type`.
+//! The asynchronous events of verbs: `ibv_event_type`.
 
 /// `IBV_EVENT_CQ_ERR`.
 pub const CQ_ERR: u32 = 0;
@@ -27,7 +27,8 @@ pub const WQ_FATAL: u32 = 19;
 /// `IBV_EVENT_DEVICE_SPEED_CHANGE`.
 pub const DEVICE_SPEED_CHANGE: u32 = 20;
 
-/// By number: the name without `IBV_EVENT_`, then libibverbs's words and the kernel's.
+/// The events in the order of their numbers. Each has its name without `IBV_EVENT_`, then
+/// libibverbs's words for it and the kernel's.
 pub const ALL: [(&str, &[&str]); 21] = [
     ("CQ_ERR", &["CQ error"]),
     ("QP_FATAL", &["local work queue catastrophic error", "QP fatal error"]),
@@ -52,16 +53,18 @@ pub const ALL: [(&str, &[&str]); 21] = [
     ("DEVICE_SPEED_CHANGE", &["device speed change"]),
 ];
 
+/// Gives the name without its prefix, or an empty string for an unknown number.
 pub fn name(event: u32) -> &'static str {
     ALL.get(event as usize).map_or("", |(name, _)| name)
 }
 
-/// Whether a healthy program gets it too.
+/// Whether a healthy program gets the event too.
 pub fn is_routine(event: u32) -> bool {
     let name = name(event);
     !(name.ends_with("_ERR") || name.ends_with("_FATAL") || name.ends_with("_CHANGE"))
 }
 
+/// Describes an event, as in `IBV_EVENT_PORT_ERR (10, port error)`.
 pub fn title(event: u32) -> String {
     match ALL.get(event as usize) {
         Some((name, words)) => format!("IBV_EVENT_{name} ({event}, {})", words[0]),

@@ -1,15 +1,29 @@
-//! NetworkDirect's statuses. They are NTSTATUS values, so a number alone may be any part of Windows'.
+//! The statuses of NetworkDirect. They are NTSTATUS values, so any part of Windows can give the
+//! same numbers.
 
 use crate::Cause;
 
-pub struct Status {
+/// One status, and what it usually means.
+pub struct NdStatus {
+    /// The NTSTATUS value.
     pub code: u32,
-    /// Without `ND_`.
+    /// Its name, without `ND_`.
     pub name: &'static str,
-    /// `None` where it is no failure.
+    /// The usual cause, or `None` if the status is no failure.
     pub cause: Option<Cause>,
+    /// What it means, in one sentence.
     pub summary: &'static str,
+    /// What to do about it. It is empty if the status is no failure.
     pub next: &'static str,
+    /// The command that ends that step, if it has one.
+    pub command: Option<&'static str>,
+}
+
+impl NdStatus {
+    const fn run(mut self, command: &'static str) -> Self {
+        self.command = Some(command);
+        self
+    }
 }
 
 const fn failure(
@@ -18,15 +32,15 @@ const fn failure(
     cause: Cause,
     summary: &'static str,
     next: &'static str,
-) -> Status {
-    Status { code, name, cause: Some(cause), summary, next }
+) -> NdStatus {
+    NdStatus { code, name, cause: Some(cause), summary, next, command: None }
 }
 
-const fn routine(code: u32, name: &'static str, summary: &'static str) -> Status {
-    Status { code, name, cause: None, summary, next: "" }
+const fn routine(code: u32, name: &'static str, summary: &'static str) -> NdStatus {
+    NdStatus { code, name, cause: None, summary, next: "", command: None }
 }
 
-const fn misuse(code: u32, name: &'static str, summary: &'static str) -> Status {
+const fn misuse(code: u32, name: &'static str, summary: &'static str) -> NdStatus {
     failure(
         code,
         name,
@@ -37,11 +51,12 @@ const fn misuse(code: u32, name: &'static str, summary: &'static str) -> Status 
 }
 
 const ADAPTER: &str = "Read what the adapter's driver wrote to the System event log.";
-const PATH: &str = "Check that the other end runs, that RDMA is on at both, and that their addresses reach each other: Get-NetAdapterRdma";
+const PATH: &str = "Check that the other end runs, that RDMA is on at both, and that their addresses reach each other";
 const STATE: &str = "Look for an earlier failure or disconnect on the same object.";
 
+/// Every status that NetworkDirect defines.
 #[rustfmt::skip]
-pub const ALL: &[Status] = &[
+pub const ALL: &[NdStatus] = &[
     routine(0, "SUCCESS", "no failure"),
     routine(0x102, "TIMEOUT", "a wait ended before the request did, which is no failure"),
     routine(0x103, "PENDING", "the request goes on, and its result comes later"),
@@ -58,10 +73,10 @@ pub const ALL: &[Status] = &[
     failure(0xc000_0017, "NO_MEMORY", Cause::CALL_FAILED, "The provider could not get memory", "Free some, or ask for shorter queues."),
     misuse(0xc000_0030, "INVALID_PARAMETER_MIX", "The arguments are valid alone, and not together"),
     failure(0xc000_003c, "DATA_OVERRUN", Cause::MESSAGE_TOO_LARGE, "A request has more data or more pieces than the adapter takes", "Compare it with MaxTransferLength and the queue pair's limit on pieces."),
-    failure(0xc000_0043, "SHARING_VIOLATION", Cause::PORT_IN_USE, "The local address and port are in use", "See what holds them: netstat -xan"),
+    failure(0xc000_0043, "SHARING_VIOLATION", Cause::PORT_IN_USE, "The local address and port are in use", "See what holds them").run("netstat -xan"),
     failure(0xc000_009a, "INSUFFICIENT_RESOURCES", Cause::CALL_FAILED, "The adapter or its driver ran out of a resource", "Ask for fewer or shorter queues, or register less memory."),
-    failure(0xc000_00a3, "DEVICE_NOT_READY", Cause::NO_RDMA_DEVICE, "The adapter is not ready", "See whether it is up, with RDMA on: Get-NetAdapterRdma"),
-    failure(0xc000_00b5, "IO_TIMEOUT", Cause::PEER_UNREACHABLE, "A request or a connection got no answer from the other end", PATH),
+    failure(0xc000_00a3, "DEVICE_NOT_READY", Cause::NO_RDMA_DEVICE, "The adapter is not ready", "See whether it is up, with RDMA on").run("Get-NetAdapterRdma"),
+    failure(0xc000_00b5, "IO_TIMEOUT", Cause::PEER_UNREACHABLE, "A request or a connection got no answer from the other end", PATH).run("Get-NetAdapterRdma"),
     failure(0xc000_00bb, "NOT_SUPPORTED", Cause::UNSUPPORTED, "The provider cannot do what was asked", "See what the adapter offers, in the flags that IND2Adapter::Query gives."),
     failure(0xc000_00e5, "INTERNAL_ERROR", Cause::ADAPTER_FAILURE, "A queue failed inside the adapter", ADAPTER),
     misuse(0xc000_00ef, "INVALID_PARAMETER_1", "The first argument is not valid"),
@@ -77,37 +92,40 @@ pub const ALL: &[Status] = &[
     failure(0xc000_0120, "CANCELED", Cause::FLUSHED_ONLY, "The request was cancelled, after an earlier one failed or the connection closed", "Look for the first error, at this end and at the other."),
     failure(0xc000_013d, "REMOTE_ERROR", Cause::REMOTE_OPERATION, "The request caused an error at the other end",
         "Read the other end's log. Usual causes are a bad remote token or range, and a receive that is missing or too short."),
-    failure(0xc000_0141, "INVALID_ADDRESS", Cause::NO_RDMA_DEVICE, "The address is not that of an adapter with a NetworkDirect provider", "Use an RDMA adapter's address, and see that its provider is installed: Get-NetAdapterRdma"),
+    failure(0xc000_0141, "INVALID_ADDRESS", Cause::NO_RDMA_DEVICE, "The address is not that of an adapter with a NetworkDirect provider", "Use an RDMA adapter's address, and see that its provider is installed").run("Get-NetAdapterRdma"),
     failure(0xc000_0184, "INVALID_DEVICE_STATE", Cause::CALL_FAILED, "The object is not in a state that allows the call", STATE),
     misuse(0xc000_0206, "INVALID_BUFFER_SIZE", "A buffer, such as the private data, has a size that is not allowed"),
-    failure(0xc000_0209, "TOO_MANY_ADDRESSES", Cause::PORT_IN_USE, "No local port is free", "See what holds them: netstat -xan"),
+    failure(0xc000_0209, "TOO_MANY_ADDRESSES", Cause::PORT_IN_USE, "No local port is free", "See what holds them").run("netstat -xan"),
     failure(0xc000_020a, "ADDRESS_ALREADY_EXISTS", Cause::PORT_IN_USE, "A connection with the same two addresses and ports exists", "Bind to port 0, to be given a free one."),
-    failure(0xc000_0236, "CONNECTION_REFUSED", Cause::REJECTED_BY_PEER, "The other end refused: nothing listens there, its backlog is full, or it said no", "See what listens there: netstat -xan"),
+    failure(0xc000_0236, "CONNECTION_REFUSED", Cause::REJECTED_BY_PEER, "The other end refused: nothing listens there, its backlog is full, or it said no", "See what listens there").run("netstat -xan"),
     failure(0xc000_023a, "CONNECTION_INVALID", Cause::CALL_FAILED, "There is no connection, or there no longer is", STATE),
     failure(0xc000_023b, "CONNECTION_ACTIVE", Cause::CALL_FAILED, "The queue pair or connector is already connected", "Make a new one for each connection."),
-    failure(0xc000_023c, "NETWORK_UNREACHABLE", Cause::PEER_UNREACHABLE, "There is no route to the other end's network", PATH),
-    failure(0xc000_023d, "HOST_UNREACHABLE", Cause::PEER_UNREACHABLE, "The other end could not be reached", PATH),
+    failure(0xc000_023c, "NETWORK_UNREACHABLE", Cause::PEER_UNREACHABLE, "There is no route to the other end's network", PATH).run("Get-NetAdapterRdma"),
+    failure(0xc000_023d, "HOST_UNREACHABLE", Cause::PEER_UNREACHABLE, "The other end could not be reached", PATH).run("Get-NetAdapterRdma"),
     failure(0xc000_0241, "CONNECTION_ABORTED", Cause::PEER_LOST, "The other end gave up the connection", "Read the other end's log."),
     failure(0xc000_02b6, "DEVICE_REMOVED", Cause::ADAPTER_FAILURE, "The adapter was removed or reset", ADAPTER),
 ];
 
-pub fn of_code(code: u32) -> Option<&'static Status> {
+/// Finds a status by its number.
+pub fn of_code(code: u32) -> Option<&'static NdStatus> {
     ALL.iter().find(|status| status.code == code)
 }
 
-/// The other names that Microsoft's headers and pages have for three of them.
+/// The other names that Microsoft's headers and pages use for three of the statuses.
 pub const ALIASES: [(&str, u32); 3] = [
     ("CANCELLED", 0xc000_0120),
     ("LOCAL_LENGTH", 0xc000_003c),
     ("INVALIDATION_ERROR", 0xc000_0010),
 ];
 
-pub fn of_name(name: &str) -> Option<&'static Status> {
+/// Finds a status by a name that begins with `ND_`.
+pub fn of_name(name: &str) -> Option<&'static NdStatus> {
     let name = name.strip_prefix("ND_")?;
     let alias = ALIASES.iter().find(|it| it.0 == name);
     alias.map_or_else(|| ALL.iter().find(|status| status.name == name), |it| of_code(it.1))
 }
 
+/// Describes a status, as in `ND_IO_TIMEOUT (0xc00000b5)`.
 pub fn title(code: u32) -> String {
     format!("ND_{} ({code:#010x})", of_code(code).map_or("?", |status| status.name))
 }

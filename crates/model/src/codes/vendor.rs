@@ -1,17 +1,25 @@
-//! Vendor errors. Mellanox publishes no table, so most rows say only what a code was seen with.
+//! The vendor errors of completions. Mellanox publishes no table, so most rows say only what a code
+//! was seen with.
 
 use super::status::*;
 
+/// The maker of an adapter, which decides what a vendor error means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Maker {
+    /// The drivers mthca, mlx4 and mlx5.
     Mellanox,
+    /// The driver bnxt_re.
     Broadcom,
+    /// The driver efa.
     Amazon,
+    /// The driver cxgb4.
     Chelsio,
+    /// The driver irdma.
     Intel,
 }
 
 impl Maker {
+    /// Finds the maker from the name of a device or of its driver.
     pub fn of_device(device: &str) -> Option<Self> {
         let prefixes = [
             ("mlx", Self::Mellanox),
@@ -26,23 +34,29 @@ impl Maker {
     }
 }
 
-pub struct Pairing {
+/// What is known about one vendor error of Mellanox.
+pub struct VendorError {
+    /// The value of `vendor_err`.
     pub code: u32,
+    /// The status that it comes with. The note holds only for that one.
     pub status: u32,
-    /// Follows "vendor error N".
+    /// The rest of a sentence that begins "vendor error N".
     pub note: &'static str,
 }
 
-const fn pair(code: u32, status: u32, note: &'static str) -> Pairing {
-    Pairing { code, status, note }
+const fn pair(code: u32, status: u32, note: &'static str) -> VendorError {
+    VendorError { code, status, note }
 }
 
-/// A flush that the mlx5 driver makes up because the adapter has failed.
+/// The mlx5 driver gives this with a flush that it made itself, because the adapter has failed.
 pub const INTERNAL_ERROR_FLUSH: u32 = 0x05;
+/// It was seen when the adapter could not reach GPU memory.
 pub const GPU_BUFFER: u32 = 0x51;
+/// It was seen when a message was longer than its receive buffer.
 pub const RECEIVE_OVERFLOW: u32 = 0xd7;
 
-pub const MELLANOX: &[Pairing] = &[
+/// The vendor errors of Mellanox about which something is known.
+pub const MELLANOX: &[VendorError] = &[
     pair(
         INTERNAL_ERROR_FLUSH,
         FLUSH,
@@ -90,7 +104,8 @@ pub const MELLANOX: &[Pairing] = &[
     pair(0xf9, FLUSH, "was seen with ordinary flushes"),
 ];
 
-/// What Mellanox's engineers have said in public of a vendor error and a hardware syndrome together.
+/// Gives what Mellanox's engineers have said in public about a vendor error with this hardware
+/// syndrome.
 pub fn with_hardware_syndrome(code: u32, hardware: u8) -> Option<&'static str> {
     match (code, hardware) {
         (0x52, 0x93) => Some("the memory key was free"),
@@ -101,7 +116,8 @@ pub fn with_hardware_syndrome(code: u32, hardware: u8) -> Option<&'static str> {
     }
 }
 
-/// The other makers put their own status in the field. These are in their drivers' sources.
+/// The other makers put their own status in the field. The meanings are from their drivers'
+/// sources.
 fn documented(maker: Maker, code: u32, is_receive: bool) -> Option<&'static str> {
     const BROADCOM_SEND: &str = "bad response,length,queue pair operation,protection,memory operation,remote invalid request,remote access,remote operation,receiver not ready,retries exceeded,flush";
     const BROADCOM_RECEIVE: &str = "access,length,protection,queue pair operation,memory operation,remote invalid request,flush,hardware flush";
@@ -123,16 +139,17 @@ fn documented(maker: Maker, code: u32, is_receive: bool) -> Option<&'static str>
     }
 }
 
-pub fn pairing(code: u32) -> Option<&'static Pairing> {
+/// Finds a vendor error of Mellanox.
+pub fn pairing(code: u32) -> Option<&'static VendorError> {
     MELLANOX.iter().find(|pairing| pairing.code == code)
 }
 
-/// In both bases, since programs differ in which they print.
+/// Shows the code in hex and in decimal, because programs differ in which they print.
 pub fn title(code: u32) -> String {
     format!("vendor error {code:#x} ({code})")
 }
 
-/// A sentence on `code`, as it came with `status`.
+/// Explains `code` in one sentence, for a completion that has `status`.
 pub fn describe(code: u32, status: u32, maker: Option<Maker>, is_receive: Option<bool>) -> String {
     let meanings = [false, true].map(|queue| documented(maker?, code, is_receive.unwrap_or(queue)));
     let known = pairing(code).filter(|pairing| pairing.status == status);
