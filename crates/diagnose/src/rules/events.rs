@@ -211,20 +211,22 @@ pub(super) fn complaint(complaint: Complaint, context: &FailureContext<'_>) -> F
             silence::while_sending("log.timeout", summary, context)
         }
         Complaint::NoDevice => {
-            Finding::new("TODO", Cause::NO_RDMA_DEVICE, format!("{who} found no RDMA device"))
-                .next("See what is missing, in the same container or job: rdmalens doctor")
+            let summary = format!("{who} found no RDMA device");
+            let step = "See what is missing, in the same container or job";
+            Finding::new("log.no-device", Cause::NO_RDMA_DEVICE, summary)
+                .next_command(step, "rdmalens doctor")
         }
-        Complaint::NoProvider => Finding::new("TODO", 
-            Cause::SOFTWARE_MISSING,
-            format!("{who} lacks the provider library for an adapter, or has one of another version"),
-        )
-        // It is said of adapters that the program never wanted, too.
-        .severity(if context.symptoms.contains(&Symptom::Complaint(Complaint::NoDevice)) {
-            Severity::Error
-        } else {
-            Severity::Info
-        })
-        .next("If that is the adapter you use, install libibverbs and its providers from one source. On Debian and Ubuntu: apt install ibverbs-providers"),
+        Complaint::NoProvider => {
+            let summary = format!(
+                "{who} lacks the provider library for an adapter, or has one of another version"
+            );
+            let step = "If that is the adapter you use, install libibverbs and its providers from one source. On Debian and Ubuntu";
+            // libibverbs also says this about adapters that the program never wanted to use.
+            let was_needed = context.symptoms.contains(&Symptom::Complaint(Complaint::NoDevice));
+            Finding::new("log.no-provider", Cause::SOFTWARE_MISSING, summary)
+                .severity(if was_needed { Severity::Error } else { Severity::Info })
+                .next_command(step, "apt install ibverbs-providers")
+        }
     }
 }
 
