@@ -12,8 +12,9 @@
 //! | One [`Symptom`](model::symptom::Symptom): a failed call, a completion or an event | Used by the next four rows | `rules` |
 //! | The faults of one of our runs, with its [`RunContext`] | [`explain_faults`] | `run` |
 //! | A run of dtestcm or pingpong | [`DropInRun`] | `drop_in` |
-//! | Logs, and codes that the user typed | [`LogReader`], [`explain_codes`] | `log`, `bare` |
+//! | Logs, and codes that the user typed | [`explain()`] | `explain` |
 //! | A profile | [`profile::findings`] | [`profile`] |
+//! | The whole record of a run between two ends | [`report_run`] | `run_report` |
 //! | Counters that rose, and messages that were lost | [`counter_findings`] | `losses` |
 //! | What may have changed a run's figures | [`mtu_mismatch`], [`tcp_fallback`] | `conditions`, `fallback` |
 //! | Snapshots of machines | [`judge_machines`] | `doctor`, `port_faults` |
@@ -34,6 +35,8 @@
 //!    only effects of another, such as the flushes that follow, become its evidence.
 //!
 //! The crate is internal to rdmalens.
+
+#![warn(missing_docs)]
 
 mod advice;
 pub mod cluster;

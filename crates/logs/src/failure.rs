@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use knowledge::{Meaning, Printer};
+use model::call::FailedCall;
 use model::codes::{cm, dat, events, network_direct};
 use model::completion_entry::{AdapterFamily, CompletionEntry};
 use model::logged::{LogPlace, LogSource, LoggedFailure, ProgramOptions};
@@ -94,7 +95,10 @@ impl<'a> PendingFailure<'a> {
                 hardware_syndrome: fields.hardware_syndrome.filter(|&byte| byte != 0),
                 operation: fields.operation,
             }),
-            Meaning::Call => Symptom::Call { call: fields.call.clone()?, errno: fields.errno },
+            Meaning::Call => Symptom::Call {
+                call: FailedCall::named(fields.call.as_ref()?),
+                errno: fields.errno,
+            },
             Meaning::CmEvent => {
                 let event =
                     cm::EVENTS.get(fields.event? as usize).filter(|name| cm::is_failure(name))?;
@@ -104,7 +108,7 @@ impl<'a> PendingFailure<'a> {
                 Symptom::Async(fields.event.filter(|&event| !events::is_routine(event))?)
             }
             Meaning::DatCall => Symptom::DatCall {
-                call: fields.call.as_deref().unwrap_or("a uDAPL call").to_owned(),
+                call: FailedCall::named(fields.call.as_deref().unwrap_or("a uDAPL call")),
                 code: dat::type_name(fields.dat_code?)?,
             },
             Meaning::DatEvent => Symptom::DatEvent(

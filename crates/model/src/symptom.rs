@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use crate::call::FailedCall;
 use crate::cause::Cause;
 use crate::codes::{self, status};
 use crate::fault::Side;
@@ -54,7 +55,7 @@ pub enum Symptom {
     /// A library call or a system call failed.
     Call {
         /// The call's name.
-        call: String,
+        call: FailedCall,
         /// Linux's error number, if it was reported.
         errno: Option<i32>,
     },
@@ -70,7 +71,7 @@ pub enum Symptom {
     /// A uDAPL call failed.
     DatCall {
         /// The call's name.
-        call: String,
+        call: FailedCall,
         /// The name of the return code's type, such as `DAT_ABORT`.
         code: String,
     },

@@ -1,5 +1,6 @@
 //! Explains a code that comes on its own, with no log around it.
 
+use model::call::FailedCall;
 use model::codes::{cm, dat, events, network_direct, status, vendor};
 use model::symptom::{Completion, Symptom};
 use model::{Cause, Finding, Severity};
@@ -180,8 +181,10 @@ fn dat_value(code: u32) -> Finding {
         (Some(event), ..) if dat::is_failure(event) => judge_alone(Symptom::DatEvent(event.into())),
         (Some(event), ..) => meaning(format!("{code:#x} is {event}: no failure")),
         (_, Some(name), _) => {
-            let mut finding =
-                judge_alone(Symptom::DatCall { call: "a uDAPL call".into(), code: name });
+            let mut finding = judge_alone(Symptom::DatCall {
+                call: FailedCall::named("a uDAPL call"),
+                code: name,
+            });
             finding.evidence.extend(dat::subtype(code));
             finding
         }

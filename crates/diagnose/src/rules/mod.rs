@@ -9,7 +9,6 @@ mod silence;
 
 pub(crate) use calls::out_of_files;
 pub(crate) use context::{EndFacts, FailureContext, LogFacts, Program, RelatedLine};
-use model::call::FailedCall;
 use model::symptom::Symptom;
 use model::{Cause, Confidence, Finding, NextStep};
 pub(crate) use silence::change_of_fabric;
@@ -20,10 +19,8 @@ use model::codes;
 pub(crate) fn judge(symptom: &Symptom, context: &FailureContext<'_>) -> Finding {
     match symptom {
         Symptom::Completion(completion) => completions::judge(completion, context),
-        Symptom::Call { call, errno } => {
-            calls::with_errno(&FailedCall::named(call), *errno, context)
-        }
-        Symptom::DatCall { call, code } => calls::dat(&FailedCall::named(call), code, context),
+        Symptom::Call { call, errno } => calls::with_errno(call, *errno, context),
+        Symptom::DatCall { call, code } => calls::dat(call, code, context),
         Symptom::Cm { event, status } => events::cm(event, *status, context),
         Symptom::Async(event) => events::asynchronous(*event, context),
         Symptom::DatEvent(event) => events::dat(event, context),

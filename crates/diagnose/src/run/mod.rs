@@ -6,6 +6,7 @@
 mod faults;
 mod ssh;
 
+use model::call::FailedCall;
 use model::codes::dat;
 use model::codes::vendor::Maker;
 use model::symptom::{Completion, Symptom};
@@ -124,10 +125,13 @@ fn end_facts(run: &RunContext<'_>, role: Role) -> EndFacts {
 /// The symptom that a fault stands for, or `None` for a fault that only rdmalens has.
 fn symptom(fault: &Fault) -> Option<Symptom> {
     Some(match fault.clone() {
-        Fault::Call { call, errno } => Symptom::Call { call, errno: Some(errno) },
-        Fault::DatCall { call, code, text } => {
-            Symptom::DatCall { call, code: dat::type_name(code).unwrap_or(text) }
+        Fault::Call { call, errno } => {
+            Symptom::Call { call: FailedCall::named(&call), errno: Some(errno) }
         }
+        Fault::DatCall { call, code, text } => Symptom::DatCall {
+            call: FailedCall::named(&call),
+            code: dat::type_name(code).unwrap_or(text),
+        },
         Fault::CmEvent { event, status } => Symptom::Cm { event, status },
         Fault::DatEvent { event } => Symptom::DatEvent(event),
         Fault::AsyncEvent { event } => Symptom::Async(event),
