@@ -44,3 +44,20 @@ fn a_profiled_command_and_the_drop_ins_keep_their_own() {
     assert!(run(rdmalens(&format!("-v {dtestcm}"))).stderr.lines().any(is_debug_line));
     assert_eq!(run(rdmalens("pingpong -v")).status, Some(2));
 }
+
+#[test]
+fn a_client_shows_what_it_dials_and_starts_but_no_secret() {
+    let server = Server::start("");
+    let port = server.port;
+    let shown = run(rdmalens(&format!("connect -v 127.0.0.1 --port {port} --via tcp"))).stderr;
+    let dialled = format!("dialling 127.0.0.1:{port}");
+    for wanted in [&dialled, "the key from RDMALENS_KEY", "chose tcp", "starting connect"] {
+        assert!(shown.contains(wanted), "{wanted}: {shown}");
+    }
+    assert!(!shown.contains(KEY), "{shown}");
+
+    let mut over_ssh = rdmalens("latency -v 127.0.0.1 --ssh-command");
+    over_ssh.arg("false -p hunter2");
+    let shown = run(over_ssh).stderr;
+    assert!(shown.contains("running YOUR-SSH-COMMAND") && !shown.contains("hunter2"), "{shown}");
+}

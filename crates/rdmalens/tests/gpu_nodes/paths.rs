@@ -141,3 +141,12 @@ fn pingpong_takes_a_rail() {
     // This LID shows that the rail was used. The bond is Ethernet, and has no LID.
     assert_eq!(run.stdout.matches("local address:  LID 0x0101").count(), 2, "{run}");
 }
+
+#[test]
+fn verbose_says_why_each_port_won_or_lost() {
+    let scenario = "management-bond --rail-names z1,z2 --other-names a0";
+    let shown = on(scenario, &format!("{LATENCY} -v")).stderr;
+    let has = |words: [&str; 2]| shown.lines().any(|it| words.iter().all(|word| it.contains(word)));
+    assert!(has(["a0", "not a rail"]) && has(["z1", "wins"]) && has(["z2", "loses"]), "{shown}");
+    assert!(has(["chose verbs from z1", "MTU"]), "{shown}");
+}
