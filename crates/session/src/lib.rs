@@ -1,5 +1,5 @@
 //! A run between two ends: a client that drives it, and a server that takes part. It is internal to
-//! rdmalens.
+//! rdmalens, and is built only on Linux.
 //!
 //! [`run()`] takes a [`model::Job`] and returns its [`model::Report`], and [`client::OverSsh`] does the
 //! same after starting the server through [`ssh`]. The other end is a [`serve::Server`]. A run goes
@@ -17,17 +17,13 @@
 
 #![warn(missing_docs)]
 
-cfg_if::cfg_if! {
-    if #[cfg(target_os = "linux")] {
-        pub mod client;
-        pub mod control;
-        pub mod key;
-        pub mod path;
-        mod run;
-        pub mod serve;
-        pub mod ssh;
-        mod test_profile;
+pub mod client;
+pub mod control;
+pub mod key;
+pub mod path;
+mod run;
+pub mod serve;
+pub mod ssh;
+mod test_profile;
 
-        pub use run::run;
-    }
-}
+pub use run::run;
