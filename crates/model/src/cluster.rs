@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::cause::Cause;
 use crate::machine::Counters;
 use crate::transfer::{Direction, Kind, Op, Unanswered};
-use crate::units;
+use crate::{QpType, units};
 
 named_enum! {
     /// Which pairs are measured, and which of them run at the same time.
@@ -48,6 +48,9 @@ pub struct ClusterResult {
     /// The same tests, for programs to read. Results of version 0.1.0 may lack them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<Workload>,
+    /// The type of queue pair that all tests used. Absent for sockets, and in older results.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qp_type: Option<QpType>,
     /// Says so if the figures are not those of real adapters and a real wire.
     pub remark: Option<String>,
     /// How many rounds were planned, over all rails.

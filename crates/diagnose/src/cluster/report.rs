@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use model::cluster::{ClusterFault, ClusterNode, ClusterResult, Follows, NodeState, Pair};
 use model::text::counted;
-use model::{Cause, Fault, Finding, Report, Role, Severity, Via, hostlist};
+use model::{Cause, Fault, Finding, Report, Role, Severity, Test, Via, hostlist};
 
 use super::facts::{ClusterFacts, NodeFacts};
 use super::isolation::FaultIsolation;
@@ -230,9 +230,14 @@ impl ClusterReportBuilder {
             let summary = "No pair could be measured";
             findings.push(Finding::new("cluster.nothing-measured", Cause::NO_RDMA_PATH, summary));
         }
-        // Trouble with RDMA does not matter to a run over sockets.
+        // A run over sockets has no queue pairs, and trouble with RDMA does not matter to it.
         if facts.job.path.via.is_none_or(Via::is_rdma) {
             findings.extend(health::warnings(&facts.nodes));
+            result.qp_type = facts.job.tests.iter().find_map(|test| match test {
+                Test::Connect(plan) => Some(plan.qp_type),
+                Test::Transfer(plan) => Some(plan.qp_type),
+                Test::Unknown => None,
+            });
         }
         findings.sort_by_key(|finding| finding.severity);
 

@@ -86,6 +86,8 @@ fn unlike(old: &ClusterResult, new: &ClusterResult) -> Option<&'static str> {
     let names_rails = |it: &ClusterResult| it.pairs.first().map(|pair| pair.rail.is_some());
     if old.pattern != new.pattern && (old.pattern.is_loaded() || new.pattern.is_loaded()) {
         Some("loaded the links with another pattern than")
+    } else if old.qp_type.zip(new.qp_type).is_some_and(|(before, after)| before != after) {
+        Some("used another type of queue pair (--type) than")
     } else if old.workloads().iter().any(|it| !ran.contains(it)) {
         Some("did not run all the tests of")
     } else if (names_rails(old), names_rails(new)) == (Some(false), Some(true)) {

@@ -286,6 +286,20 @@ fn a_clusters_pairs_are_compared_one_by_one() {
 }
 
 #[test]
+fn clusters_are_not_compared_across_types_of_queue_pair() {
+    let [mut rc, mut ud, unrecorded] = [3; 3].map(cluster);
+    rc["cluster"]["qp_type"] = json!("rc");
+    ud["cluster"]["qp_type"] = json!("ud");
+    let report = gate(&rc, &ud);
+    assert_eq!(causes(&report), ["inconclusive"]);
+    assert!(finding_text(&report).contains("another type of queue pair"));
+    assert_eq!(report["compare"]["figures"], json!([]));
+    for (old, new) in [(&ud, &ud), (&unrecorded, &ud), (&rc, &unrecorded)] {
+        assert_eq!(causes(&gate(old, new)), [""; 0]);
+    }
+}
+
+#[test]
 fn the_few_connections_of_check_do_not_keep_it_from_passing() {
     let brief = |rate: f64| {
         let edits = [("/connect/established", json!(200)), ("/connect/per_second", json!(rate))];

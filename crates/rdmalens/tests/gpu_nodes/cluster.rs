@@ -48,6 +48,7 @@ fn sound_nodes_are_measured_on_their_rails_only_and_none_is_at_fault() {
         );
         assert!(run.status == 0 && run.alarms().is_empty(), "{scenario}: {run}");
         assert_eq!(rails(&run), ["x", "y"], "{scenario}");
+        assert_eq!(run.report()["cluster"]["qp_type"], "rc");
         assert!(!run.report()["cluster"]["nodes"][2]["cpus"].as_array().unwrap().is_empty());
     }
 }
