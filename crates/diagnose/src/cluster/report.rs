@@ -109,10 +109,13 @@ impl ClusterReportBuilder {
         }
     }
 
-    /// Fails the run if the user asked for a share of a port rate that is not known.
+    /// Fails the run if the user asked for a share of a port rate that is not known. That is said
+    /// once, however many rails it applies to.
     pub fn add_limits(&mut self, limits: &RailLimits, crosses_wires: bool) {
-        if limits.is_rate_given && limits.bits_per_second.is_none() {
-            self.findings.push(limits::unknown_port_rate(crosses_wires));
+        let finding = limits::unknown_port_rate(crosses_wires);
+        let is_unknown = limits.is_rate_given && limits.bits_per_second.is_none();
+        if is_unknown && !self.findings.contains(&finding) {
+            self.findings.push(finding);
         }
     }
 
@@ -263,5 +266,19 @@ impl ClusterReportBuilder {
             cluster: Some(result),
             ..Report::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_port_rate_is_reported_once_for_all_rails() {
+        let facts = ClusterFacts { job: model::Job::default(), nodes: Vec::new(), via: None };
+        let mut builder = ClusterReportBuilder::new(ClusterResult::default(), &facts);
+        let limits = RailLimits { is_rate_given: true, ..RailLimits::default() };
+        (0..3).for_each(|_| builder.add_limits(&limits, true));
+        assert_eq!(builder.findings, [limits::unknown_port_rate(true)]);
     }
 }
