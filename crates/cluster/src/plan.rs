@@ -42,9 +42,8 @@ impl ClusterPlan {
 
     /// An estimate of how long one round takes. `None` if a count of messages sets its length.
     pub(crate) fn round_time(&self) -> Option<Duration> {
-        let timed = self
-            .transfers()
-            .map(|plan| Some(Duration::from_nanos(plan.time()?.saturating_add(plan.warmup()))));
+        let length = |plan: &TransferPlan| Some(plan.time()?.saturating_add(plan.warmup()));
+        let timed = self.transfers().map(|plan| length(plan).map(Duration::from_nanos));
         Some(timed.sum::<Option<Duration>>()? + SET_UP * self.job.tests.len() as u32)
     }
 
@@ -74,13 +73,10 @@ impl ClusterPlan {
             })
         };
         let fills_a_link = |plan: &TransferPlan| {
-            let is_plain = plan.qp_type == QpType::Rc
-                && !plan.verify
-                && plan.depth.is_none()
-                && plan.count.is_none();
-            let is_large =
-                plan.sizes.iter().all(|&bytes| bytes >= 64 << 10) && !plan.op().is_atomic();
-            is_plain && is_large && plan.bits_per_second.is_none()
+            let is_plain = plan.qp_type == QpType::Rc && !plan.verify && !plan.op().is_atomic();
+            let is_large = plan.sizes.iter().all(|&bytes| bytes >= 64 << 10);
+            let is_limited = plan.depth.is_some() || plan.count.is_some();
+            is_plain && is_large && !is_limited && plan.bits_per_second.is_none()
         };
         let should_fill_link = rail.is_hardware
             && self.transfers().filter(|it| it.kind == Kind::Bandwidth).all(fills_a_link);

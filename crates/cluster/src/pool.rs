@@ -165,10 +165,8 @@ impl<'a> NodePool<'a> {
         }
         self.notice_losses();
         self.add_counters(pairs, &outcomes);
-        let connected: Option<Vec<u64>> = outcomes
-            .iter()
-            .map(|it| it.as_ref().filter(|it| it.reading.failure.is_none())?.connected_ns)
-            .collect();
+        let sound = outcomes.iter().map(|it| it.as_ref().filter(|it| it.reading.failure.is_none()));
+        let connected: Option<Vec<u64>> = sound.map(|it| it?.connected_ns).collect();
         self.wire_up_ns = connected.into_iter().flatten().max().or(self.wire_up_ns);
         Some(pairs.iter().zip(outcomes).map(|(&pair, it)| self.record(pair, it)).collect())
     }
@@ -231,15 +229,15 @@ impl<'a> NodePool<'a> {
             let (before, is_overdue) = (awaited.len(), start.elapsed() > self.longest_round);
             awaited.retain(|&node| {
                 let Some(link) = &self.links[node] else { return false };
-                let answer =
-                    if link.stop_flags().has_message() || link.stop_flags().check().is_err() {
-                        link.receive()
-                    } else if is_overdue {
-                        let time = units::round_time(units::nanos(self.longest_round));
-                        Err(Fault::peer_lost(format!("its test was stuck for {time}")))
-                    } else {
-                        return true;
-                    };
+                let flags = link.stop_flags();
+                let answer = if flags.has_message() || flags.check().is_err() {
+                    link.receive()
+                } else if is_overdue {
+                    let time = units::round_time(units::nanos(self.longest_round));
+                    Err(Fault::peer_lost(format!("its test was stuck for {time}")))
+                } else {
+                    return true;
+                };
                 answer.map_or_else(|fault| self.lose(node, fault), |it| answers.push((node, it)));
                 false
             });

@@ -75,10 +75,9 @@ fn named_rails(nodes: &[Option<&Machine>], wanted: &DeviceRequest) -> Vec<Cluste
     let rail = |number| {
         let name = DeviceRequest { port: Some(number), ..wanted.clone() };
         log::debug!("chose {name}, because --device names it");
-        let ports: Vec<Option<&Port>> = nodes
-            .iter()
-            .map(|node| (*node)?.ports.iter().find(|port| name.matches(&port.name)))
-            .collect();
+        let ports =
+            nodes.iter().map(|node| (*node)?.ports.iter().find(|it| name.matches(&it.name)));
+        let ports: Vec<Option<&Port>> = ports.collect();
         // A port that the user names is used even if it has no IP address.
         new_rail(name, &ports, |node| match (nodes[node], ports[node]) {
             (None, _) => Attachment::Absent,
@@ -97,12 +96,9 @@ fn typical_rails(nodes: &[Option<&Machine>], job: &Job) -> Vec<ClusterRail> {
     log::debug!("the rails are those of {}, which is like most nodes", typical.name);
     let usual = typical.rails();
     // For each node, its port for each of the usual rails.
-    let matches: Vec<Vec<Option<&Port>>> = nodes
-        .iter()
-        .map(|node| {
-            node.map_or(vec![None; usual.len()], |it| match_ports(&usual, &rails_like(it, typical)))
-        })
-        .collect();
+    let of_node = |machine| match_ports(&usual, &rails_like(machine, typical));
+    let matches: Vec<Vec<Option<&Port>>> =
+        nodes.iter().map(|node| node.map_or(vec![None; usual.len()], of_node)).collect();
     let attachment = |node: usize, port: Option<&Port>, usual: &Port| match (nodes[node], port) {
         (None, _) => Attachment::Absent,
         (Some(machine), Some(port)) => match machine.unready(port, Some(usual)) {
@@ -110,10 +106,9 @@ fn typical_rails(nodes: &[Option<&Machine>], job: &Job) -> Vec<ClusterRail> {
             None => Attachment::Up((&port.name).into()),
         },
         // A node that is on no rail at all is at fault, even if it is another kind of machine.
+        (Some(_), None) if matches[node].iter().all(Option::is_none) => Attachment::Missing,
         (Some(machine), None) => match WhyFewerRails::of(machine, typical) {
-            why @ (WhyFewerRails::Withheld | WhyFewerRails::OtherKind)
-                if matches[node].iter().any(Option::is_some) =>
-            {
+            why @ (WhyFewerRails::Withheld | WhyFewerRails::OtherKind) => {
                 Attachment::NotExpected(why)
             }
             _ => Attachment::Missing,
@@ -142,11 +137,8 @@ fn typical_rails(nodes: &[Option<&Machine>], job: &Job) -> Vec<ClusterRail> {
         } else if may_be_spare && (down.is_empty() || may_be_uncabled) {
             "most nodes do not use it"
         } else {
-            log::debug!(
-                "{} is {}",
-                usual.name,
-                if may_be_spare { "perhaps a spare" } else { "a rail" }
-            );
+            let kind = if may_be_spare { "perhaps a spare" } else { "a rail" };
+            log::debug!("{} is {kind}", usual.name);
             return Some(ClusterRail { may_be_spare, ..rail });
         };
         log::debug!("left out {}, because {reason}", usual.name);

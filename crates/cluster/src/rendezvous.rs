@@ -122,12 +122,8 @@ impl LaunchedJob {
     fn read_address_file(&self) -> Option<(u16, Vec<String>)> {
         // Opening the folder makes NFS forget that the file was not there.
         let _ = std::fs::read_dir(self.shared_folder.as_ref()?).map(|mut it| it.next());
-        let mut text = String::new();
-        std::fs::File::open(self.address_file()?)
-            .ok()?
-            .take(1 << 16)
-            .read_to_string(&mut text)
-            .ok()?;
+        let file = std::fs::File::open(self.address_file()?).ok()?;
+        let text = std::io::read_to_string(file.take(1 << 16)).ok()?;
         let mut lines = text.lines();
         Some((lines.next()?.parse().ok()?, lines.map(String::from).collect()))
     }
@@ -150,11 +146,9 @@ impl LaunchedJob {
                 (hosts.first() == Some(&inventory::host_name())).then(|| "127.0.0.1".to_owned());
             addresses.extend(own.into_iter().chain(hosts).map(|host| (host, port)));
         }
-        let guess = self
-            .first_host
-            .as_ref()
-            .filter(|_| waited >= HEAD_START || self.shared_folder.is_none());
-        addresses.extend(guess.iter().flat_map(|host| on(host, &self.ports())));
+        let may_guess = waited >= HEAD_START || self.shared_folder.is_none();
+        let guess = self.first_host.iter().filter(|_| may_guess);
+        addresses.extend(guess.flat_map(|host| on(host, &self.ports())));
         addresses
     }
 }

@@ -30,25 +30,21 @@ impl Schedule {
     pub fn rounds(&self, names: &[impl AsRef<str>]) -> Result<Vec<Vec<NodePair>>, String> {
         let names = &names.iter().map(AsRef::as_ref).collect_vec();
         let nodes = names.len();
-        let all = nodes * nodes.saturating_sub(1) / 2;
-        match self.pattern {
-            _ if nodes < 2 => return Err("a cluster is at least two nodes".into()),
-            Pattern::AllPairs if all > MOST_PAIRS => {
-                return Err(format!(
-                    "all pairs is for up to 2,048 nodes, not {}: use --pattern quick",
-                    grouped(nodes as u64)
-                ));
-            }
-            Pattern::AllToAll if nodes > MAX_TASKS_AT_ONCE => {
-                return Err(format!(
-                    "all-to-all is for up to {MAX_TASKS_AT_ONCE} nodes, not {}",
-                    grouped(nodes as u64)
-                ));
-            }
-            _ => {}
+        let (all, shown) = (nodes * nodes.saturating_sub(1) / 2, grouped(nodes as u64));
+        if nodes < 2 {
+            return Err("a cluster is at least two nodes".into());
         }
         let count = nodes.next_multiple_of(2) - 1;
         let rounds = match self.pattern {
+            Pattern::AllPairs if all > MOST_PAIRS => {
+                let why = format!("all pairs is for up to 2,048 nodes, not {shown}");
+                return Err(why + ": use --pattern quick");
+            }
+            Pattern::AllToAll if nodes > MAX_TASKS_AT_ONCE => {
+                return Err(format!(
+                    "all-to-all is for up to {MAX_TASKS_AT_ONCE} nodes, not {shown}"
+                ));
+            }
             Pattern::AllPairs => (0..count).map(|round| round_robin(nodes, round)).collect(),
             Pattern::Quick => {
                 let few = QUICK_ROUNDS.min(count);
@@ -66,11 +62,7 @@ impl Schedule {
                 };
                 vec![self.sources(names)?.into_iter().map(|node| [node, target]).collect()]
             }
-            Pattern::Groups => {
-                vec![
-                    self.distributed(&self.sources(names)?, &indexes_of(&self.to, names, "--to")?)?,
-                ]
-            }
+            Pattern::Groups => vec![self.distributed(names)?],
         };
         let without_self = |mut round: Vec<NodePair>| {
             round.retain(|[from, to]| from != to);
@@ -80,15 +72,15 @@ impl Schedule {
     }
 
     fn sources(&self, names: &[&str]) -> Result<Vec<usize>, String> {
-        if self.from.is_empty() {
-            Ok((0..names.len()).collect())
-        } else {
-            indexes_of(&self.from, names, "--from")
+        match self.from[..] {
+            [] => Ok((0..names.len()).collect()),
+            _ => indexes_of(&self.from, names, "--from"),
         }
     }
 
     /// Pairs sources with targets as Lustre's lnet selftest does.
-    fn distributed(&self, sources: &[usize], targets: &[usize]) -> Result<Vec<NodePair>, String> {
+    fn distributed(&self, names: &[&str]) -> Result<Vec<NodePair>, String> {
+        let (sources, targets) = (&self.sources(names)?, &indexes_of(&self.to, names, "--to")?);
         let (set, span) = self.distribute;
         if span > targets.len().min(MAX_TASKS_AT_ONCE) || sources.len() * span > MOST_PAIRS {
             return Err(format!(
@@ -164,10 +156,8 @@ mod tests {
     #[test]
     fn groups_are_distributed_as_in_lnet_selftest() {
         let targets = |distribute| -> Vec<usize> {
-            rounds(Pattern::Groups, 9, [&[0, 1, 2, 3, 4, 5], &[6, 7, 8]], distribute)[0]
-                .iter()
-                .map(|it| it[1])
-                .collect()
+            let rounds = rounds(Pattern::Groups, 9, [&[0, 1, 2, 3, 4, 5], &[6, 7, 8]], distribute);
+            rounds[0].iter().map(|it| it[1]).collect()
         };
         assert_eq!(targets((1, 1)), [6, 7, 8, 6, 7, 8]);
         assert_eq!(targets((3, 2)), [6, 7, 6, 7, 6, 7, 8, 6, 8, 6, 8, 6]);

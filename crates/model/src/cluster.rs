@@ -224,10 +224,8 @@ impl Pair {
     /// `node1 to node2 on mlx5_0:1`, or with `is_back` the other way.
     pub fn title(&self, is_back: bool) -> String {
         let (from, to) = if is_back { (&self.to, &self.from) } else { (&self.from, &self.to) };
-        match &self.rail {
-            Some(rail) => format!("{from} to {to} on {rail}"),
-            None => format!("{from} to {to}"),
-        }
+        let Some(rail) = &self.rail else { return format!("{from} to {to}") };
+        format!("{from} to {to} on {rail}")
     }
 }
 

@@ -89,17 +89,9 @@ impl Distribution {
         let at = |per_mille| samples[rank(count, per_mille) as usize - 1];
         let mean = samples.iter().map(|&ns| u128::from(ns)).sum::<u128>() as f64 / count as f64;
         let squares: f64 = samples.iter().map(|&ns| (ns as f64 - mean).powi(2)).sum();
-        Some(Self {
-            count,
-            min,
-            mean,
-            p50: at(500),
-            p90: at(900),
-            p99: at(990),
-            p999: at(999),
-            max,
-            stdev: (squares / count as f64).sqrt(),
-        })
+        let [p50, p90, p99, p999] = [500, 900, 990, 999].map(at);
+        let stdev = (squares / count as f64).sqrt();
+        Some(Self { count, min, mean, p50, p90, p99, p999, max, stdev })
     }
 }
 

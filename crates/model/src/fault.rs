@@ -370,13 +370,11 @@ impl Fault {
 
     /// Whether the two are one fault seen twice, perhaps on different queue pairs.
     fn is_like(&self, other: &Self) -> bool {
-        match (self, other) {
-            (
-                Self::Completion { status, side, .. },
-                Self::Completion { status: s, side: d, .. },
-            ) => (status, side) == (s, d),
-            _ => self == other,
-        }
+        let completion = |fault: &Self| match *fault {
+            Self::Completion { status, side, .. } => Some((status, side)),
+            _ => None,
+        };
+        self == other || (completion(self).is_some() && completion(self) == completion(other))
     }
 }
 

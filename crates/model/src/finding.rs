@@ -163,10 +163,8 @@ impl From<FindingJson> for Finding {
         let mut commands = json.commands.into_iter().peekable();
         let step = |line: String| {
             let text = commands.peek().and_then(|it| line.strip_suffix(it)?.strip_suffix(": "));
-            match text {
-                Some(text) => NextStep { text: text.to_owned(), command: commands.next() },
-                None => line.into(),
-            }
+            let Some(text) = text else { return NextStep::from(line) };
+            NextStep { text: text.to_owned(), command: commands.next() }
         };
         let next_steps = json.next_steps.into_iter().map(step).collect();
         Self { rule, cause, severity, confidence, summary, evidence, next_steps, share }
@@ -201,6 +199,12 @@ impl Finding {
     /// Adds a line of evidence.
     pub fn evidence(mut self, line: impl Into<String>) -> Self {
         self.evidence.push(line.into());
+        self
+    }
+
+    /// Adds any number of lines of evidence, or an optional one.
+    pub fn evidence_lines(mut self, lines: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.evidence.extend(lines.into_iter().map(Into::into));
         self
     }
 

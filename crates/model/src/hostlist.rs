@@ -64,16 +64,11 @@ fn of_item(item: &str, room: usize) -> Result<Vec<String>, String> {
         if longest(&names) + longest(&parts) > LONGEST_NAME {
             return Err(format!("a name is over {LONGEST_NAME} characters long"));
         }
-        names = names
-            .iter()
-            .flat_map(|name| parts.iter().map(move |part| format!("{name}{part}")))
-            .collect();
+        let extended = |name| parts.iter().map(move |part| format!("{name}{part}"));
+        names = names.into_iter().flat_map(extended).collect();
         rest = after;
     }
-    match names.iter().all(|name| has_host(name)) {
-        true => Ok(names),
-        false => Err(not_a_name()),
-    }
+    names.iter().all(|name| has_host(name)).then_some(names).ok_or_else(not_a_name)
 }
 
 /// Shortens a bad name for an error message.
@@ -159,18 +154,16 @@ pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
         let stem = host.trim_end_matches(|c: char| c.is_ascii_digit());
         let number = host[stem.len()..].parse::<u32>().ok().filter(|_| !host.contains(':'));
         // An address is easier to read whole.
-        match number
-            .filter(|_| host.len() - stem.len() <= 10 && host.parse::<std::net::IpAddr>().is_err())
-        {
-            None => stems.push((host, Vec::new())),
-            Some(number) => {
-                let place = *places.entry(stem).or_insert_with(|| {
-                    stems.push((stem, Vec::new()));
-                    stems.len() - 1
-                });
-                stems[place].1.push((host.len() - stem.len(), number));
-            }
-        }
+        let is_address = host.parse::<std::net::IpAddr>().is_ok();
+        let Some(number) = number.filter(|_| host.len() - stem.len() <= 10 && !is_address) else {
+            stems.push((host, Vec::new()));
+            continue;
+        };
+        let place = *places.entry(stem).or_insert_with(|| {
+            stems.push((stem, Vec::new()));
+            stems.len() - 1
+        });
+        stems[place].1.push((host.len() - stem.len(), number));
     }
     distinct(stems.into_iter().map(|(stem, numbers)| with_ranges(stem, numbers)).collect())
         .join(",")
@@ -183,13 +176,11 @@ fn with_ranges(stem: &str, mut numbers: Vec<(usize, u32)>) -> String {
     let text = |(width, number): (usize, u32)| format!("{number:0width$}");
     let mut ranges: Vec<[(usize, u32); 2]> = Vec::new();
     for &next in &numbers {
+        let continues = |[first, last]: &[(usize, u32); 2]| {
+            last.1.checked_add(1) == Some(next.1) && text((first.0, next.1)) == text(next)
+        };
         match ranges.last_mut() {
-            Some([first, last])
-                if last.1.checked_add(1) == Some(next.1)
-                    && text((first.0, next.1)) == text(next) =>
-            {
-                *last = next
-            }
+            Some(range) if continues(range) => range[1] = next,
             _ => ranges.push([next; 2]),
         }
     }
@@ -217,18 +208,9 @@ mod tests {
             expanded("[::1]:[7000-7001],10.0.0.[1-2]"),
             "[::1]:7000 [::1]:7001 10.0.0.1 10.0.0.2"
         );
-        for list in [
-            "n[1-",
-            "n]",
-            "n[[1]]",
-            "n[2-1]",
-            "n[]",
-            "n[a]",
-            "-oProxy",
-            "a;b",
-            "n[0-4000000000]",
-            "[1-300][1-300]",
-        ] {
+        let bad_brackets = ["n[1-", "n]", "n[[1]]", "n[2-1]", "n[]", "n[a]"];
+        let (bad_names, too_many) = (["-oProxy", "a;b"], ["n[0-4000000000]", "[1-300][1-300]"]);
+        for list in bad_brackets.into_iter().chain(bad_names).chain(too_many) {
             assert!(expand(list).is_err(), "{list}");
         }
         assert_eq!(

@@ -171,21 +171,17 @@ impl Job {
 
     /// Refuses flags that do not fit together. The error is a message for the user.
     pub fn validate(&self) -> Result<(), String> {
-        if self.is_doctor()
-            && self.host.is_none()
-            && (self.lists_ports() || self.path != PathRequest::default())
-        {
-            return Err(
-                "a path needs a HOST; with none, doctor examines every port of this machine".into(),
-            );
+        let asks_for_path = self.lists_ports() || self.path != PathRequest::default();
+        if self.is_doctor() && self.host.is_none() && asks_for_path {
+            let why = "a path needs a HOST; with none, doctor examines every port of this machine";
+            return Err(why.into());
         }
         if !Self::TIMEOUT_NS.contains(&self.timeout_ns) {
             return Err("--timeout must be from 100ms to 10m".into());
         }
         if self.lists_ports() && self.path.server.device.is_some() {
-            return Err(
-                "with several ports, each one's partner is found: leave out --peer-device".into()
-            );
+            let why = "with several ports, each one's partner is found: leave out --peer-device";
+            return Err(why.into());
         }
         self.path.validate()?;
         self.tests.iter().try_for_each(|test| test.validate(self.path.via))

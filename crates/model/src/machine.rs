@@ -11,10 +11,12 @@ use crate::units;
 
 named_enum! {
     /// The kind of network that a port is on.
+    #[derive(Default)]
     pub enum LinkKind {
         /// Also Omni-Path and Amazon's EFA, which the kernel presents in the same way.
         #[serde(rename = "infiniband")]
         #[strum(serialize = "infiniband")]
+        #[default]
         InfiniBand,
         /// RDMA over Converged Ethernet, in version 1 or 2.
         Roce,
@@ -121,7 +123,7 @@ impl fmt::Display for PortName {
 }
 
 /// One RDMA port. A fact that is unknown is `None`, empty or 0.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Port {
     /// Its device and number.
@@ -164,23 +166,7 @@ pub struct Port {
 impl Port {
     /// A port of which nothing else is known yet.
     pub fn new(name: PortName, kind: LinkKind, state: &str) -> Self {
-        Self {
-            name,
-            kind,
-            state: state.to_owned(),
-            bits_per_second: None,
-            mtu_bytes: 0,
-            lid: 0,
-            gids: Vec::new(),
-            pkeys: Vec::new(),
-            addresses: Vec::new(),
-            driver: None,
-            firmware: None,
-            max_message_bytes: 0,
-            needs_grh: false,
-            adapter: Adapter::default(),
-            bond_member_bits_per_second: None,
-        }
+        Self { name, kind, state: state.to_owned(), ..Self::default() }
     }
 
     /// [`Self::mtu_bytes`], unless it is unknown.

@@ -96,16 +96,12 @@ impl FromStr for DeviceRequest {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let hint = || "write it like mlx5_0 or mlx5_0:1; ports count from 1".to_owned();
-        let (device, port) = match text.rsplit_once(':') {
-            Some((device, port)) => {
-                (device, Some(port.parse().ok().filter(|&port| port > 0).ok_or_else(hint)?))
-            }
-            None => (text, None),
-        };
+        let (device, port) = text.rsplit_once(':').map_or((text, None), |it| (it.0, Some(it.1)));
+        let number = |port: &str| port.parse::<u8>().ok().filter(|&it| it > 0).ok_or_else(hint);
         if device.is_empty() || device.contains([',', '^', ':', ' ']) {
             return Err(hint());
         }
-        Ok(Self { device: device.to_owned(), port })
+        Ok(Self { device: device.to_owned(), port: port.map(number).transpose()? })
     }
 }
 
@@ -171,10 +167,8 @@ impl PathRequest {
             ("--sl", self.service.sl.is_some()),
             ("--tclass", self.service.tclass.is_some()),
         ];
-        match given.iter().find(|(_, given)| *given) {
-            Some((flag, _)) => Err(format!("{flag} needs --via cm or verbs, not {via}")),
-            None => Ok(()),
-        }
+        let Some((flag, _)) = given.iter().find(|(_, given)| *given) else { return Ok(()) };
+        Err(format!("{flag} needs --via cm or verbs, not {via}"))
     }
 
     /// Whether it asks for something that only RDMA has, so that falling back to TCP would be

@@ -95,13 +95,8 @@ impl<'a> ClassPorts<'a> {
         // InfiniBand counts for more than an address, because a host's main address is often on an
         // Ethernet port that is as fast as the InfiniBand fabric.
         let is_infiniband = self.0[0].kind == LinkKind::InfiniBand;
-        (
-            self.cards().len(),
-            is_infiniband,
-            has_address,
-            !self.0[0].class().is_virtual,
-            self.0.len(),
-        )
+        let is_physical = !self.0[0].class().is_virtual;
+        (self.cards().len(), is_infiniband, has_address, is_physical, self.0.len())
     }
 
     /// Whether the class is meant to carry traffic, and is down or far slower than it should be.

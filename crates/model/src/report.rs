@@ -253,11 +253,8 @@ pub struct PathSummary {
 
 impl From<&Path> for PathSummary {
     fn from(path: &Path) -> Self {
-        Self {
-            reason: path.reason.clone(),
-            same_machine: path.same_machine,
-            unused_ports: path.unused.clone(),
-        }
+        let Path { reason, same_machine, unused, .. } = path.clone();
+        Self { reason, same_machine, unused_ports: unused }
     }
 }
 
@@ -334,19 +331,14 @@ impl Host {
         let address = end.and_then(|end| end.address.as_ref());
         let rdma = end.and_then(|end| end.rdma.as_ref());
         let port = rdma.and_then(|rdma| machine.port(&rdma.name));
-        let gid = match negotiated {
-            Some(Negotiated { gid_index: Some(index), .. }) => {
-                port.and_then(|port| port.gids.iter().find(|gid| gid.index == index))
-            }
-            _ => rdma.and_then(|rdma| rdma.gid.as_ref()),
+        let gid = match negotiated.and_then(|got| got.gid_index) {
+            Some(index) => port.and_then(|port| port.gids.iter().find(|gid| gid.index == index)),
+            None => rdma.and_then(|rdma| rdma.gid.as_ref()),
         };
         let infiniband = rdma.filter(|rdma| rdma.kind == LinkKind::InfiniBand);
-        let mtu_bytes = match rdma {
-            Some(_) => {
-                negotiated.and_then(|got| got.mtu_bytes).or(path.and_then(|p| p.service.mtu_bytes))
-            }
-            None => address.and_then(|address| address.interface_mtu),
-        };
+        let interface_mtu_bytes = address.and_then(|address| address.interface_mtu);
+        let asked_mtu = path.and_then(|path| path.service.mtu_bytes);
+        let path_mtu = negotiated.and_then(|got| got.mtu_bytes).or(asked_mtu);
         Self {
             role,
             name: machine.name.clone(),
@@ -358,7 +350,7 @@ impl Host {
             firmware: port.and_then(|port| port.firmware.clone()),
             address: address.map(|address| address.ip),
             interface: address.map(|address| address.interface.clone()),
-            interface_mtu_bytes: address.and_then(|address| address.interface_mtu),
+            interface_mtu_bytes,
             ipoib_mode: address.and_then(|address| Some(address.ipoib.as_ref()?.mode.clone())),
             gid: gid.map(|gid| gid.value),
             gid_index: gid.map(|gid| gid.index),
@@ -367,7 +359,7 @@ impl Host {
             pkey: infiniband.map(|rdma| rdma.pkey.value),
             sl: negotiated.map(|got| got.sl),
             tclass: negotiated.map(|got| got.tclass),
-            mtu_bytes,
+            mtu_bytes: if rdma.is_some() { path_mtu } else { interface_mtu_bytes },
             link_bits_per_second: port.and_then(|port| port.bits_per_second),
             ceiling_bits_per_second: port.and_then(Port::ceiling).map(|it| it.bits_per_second),
             placement: Placement::default(),

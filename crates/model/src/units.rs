@@ -72,19 +72,14 @@ pub fn parse_cpus(text: &str) -> Result<Vec<usize>, String> {
 
 /// Like [`parse_cpus`], for a list whose numbers must be below `most`.
 pub fn parse_cpus_below(text: &str, most: usize) -> Result<Vec<usize>, String> {
+    let hint = || format!("'{text}' is not a list of CPUs below {most}; write it like 3 or 0,8-15");
     let mut cpus = Vec::new();
     for item in text.trim().split(',') {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
-        match (first.parse::<usize>(), last.parse::<usize>()) {
-            (Ok(first), Ok(last)) if first <= last && last < most && cpus.len() < most => {
-                cpus.extend(first..=last)
-            }
-            _ => {
-                return Err(format!(
-                    "'{text}' is not a list of CPUs below {most}; write it like 3 or 0,8-15"
-                ));
-            }
-        }
+        let range = first.parse::<usize>().ok().zip(last.parse::<usize>().ok());
+        let fits = |&(first, last): &(usize, usize)| first <= last && last.max(cpus.len()) < most;
+        let (first, last) = range.filter(fits).ok_or_else(hint)?;
+        cpus.extend(first..=last);
     }
     Ok(cpus)
 }

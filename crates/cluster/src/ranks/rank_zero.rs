@@ -114,10 +114,8 @@ fn admit(
 /// that one. It comes from the rank itself, or else from `listed_hosts`.
 fn name_ranks(nodes: &mut [JoinedNode], listed_hosts: &[String]) {
     // In a heterogeneous job, Slurm sorts its list of hosts, so it is not in the order of the ranks.
-    let is_in_order = nodes
-        .iter()
-        .zip(listed_hosts)
-        .all(|(node, host)| node.facts.name.is_empty() || *node.facts.name == **host);
+    let mut names = nodes.iter().map(|node| &*node.facts.name).zip(listed_hosts);
+    let is_in_order = names.all(|(name, host)| name.is_empty() || name == host);
     for (rank, JoinedNode { facts, .. }) in nodes.iter_mut().enumerate() {
         let from_rank = Some(facts.name.to_string()).filter(|name| !name.is_empty());
         let listed = listed_hosts.get(rank).filter(|_| is_in_order);

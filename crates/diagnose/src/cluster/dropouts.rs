@@ -59,11 +59,13 @@ fn missing_rank(MissingRank { waited, unwritten_file, wrong_keys }: &MissingRank
     }
     let summary =
         format!("it did not reach rank 0 in {}", units::round_time(units::nanos(*waited)));
-    let mut finding = Finding::new("cluster.rank-missing", Cause::NODE_ABSENT, summary);
-    if let Some((file, error)) = unwritten_file {
-        finding.evidence.push(format!("cannot write {}: {error}", file.display()));
-    }
-    finding.next("See what it printed, and whether the launcher started it.").next(WAYS_TO_MEET)
+    let unwritten = unwritten_file.iter();
+    Finding::new("cluster.rank-missing", Cause::NODE_ABSENT, summary)
+        .evidence_lines(
+            unwritten.map(|(file, why)| format!("cannot write {}: {why}", file.display())),
+        )
+        .next("See what it printed, and whether the launcher started it.")
+        .next(WAYS_TO_MEET)
 }
 
 /// What a rank reports after it has looked for rank 0 in vain.
@@ -78,12 +80,10 @@ pub fn rank_zero_not_found(
 ) -> Finding {
     let waited = units::round_time(units::nanos(waited));
     let summary = format!("Rank {rank} did not find rank 0 in {waited}");
-    let mut finding = Finding::new("cluster.rank-zero-not-found", Cause::NODE_ABSENT, summary);
-    finding.evidence.extend(missing_file.map(|it| format!("there is no {}", it.display())));
-    if !hosts.is_empty() {
-        finding.evidence.push(format!("no answer from {}", hosts.iter().join(", ")));
-    }
-    finding
+    let tried = format!("no answer from {}", hosts.iter().join(", "));
+    Finding::new("cluster.rank-zero-not-found", Cause::NODE_ABSENT, summary)
+        .evidence_lines(missing_file.map(|it| format!("there is no {}", it.display())))
+        .evidence_lines((!hosts.is_empty()).then_some(tried))
         .next(WAYS_TO_MEET)
         .next("If a firewall is in the way, open a port and give it with --port.")
 }
@@ -114,10 +114,8 @@ pub(super) fn merged(nodes: &[(&str, &Finding)], what_happened: &str) -> Vec<Fin
 fn merged_steps(alike: &[(&str, &Finding)]) -> Vec<NextStep> {
     let mut steps = Vec::new();
     for position in 0..alike[0].1.next_steps.len() {
-        let mut left: Vec<(&str, &NextStep)> = alike
-            .iter()
-            .filter_map(|(name, why)| Some((*name, why.next_steps.get(position)?)))
-            .collect();
+        let of_nodes = alike.iter().map(|(name, why)| Some((*name, why.next_steps.get(position)?)));
+        let mut left: Vec<(&str, &NextStep)> = of_nodes.flatten().collect();
         for _ in 0..MOST_LISTED {
             let Some(mut step) = left.first().map(|it| it.1.clone()) else { break };
             let names = left.extract_if(.., |it| *it.1 == step).map(|it| it.0).collect_vec();

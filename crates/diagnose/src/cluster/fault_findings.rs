@@ -1,7 +1,5 @@
 //! The findings about faults that the tests on a rail have confirmed.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 use model::cluster::{Follows, Reading};
 use model::text::counted;
@@ -26,14 +24,11 @@ impl RailNodes<'_> {
             evidence.push(format!("{failed} of {tries} tries alone failed: {}", first.summary));
         }
         if let [node] = nodes[..] {
-            let partners: BTreeSet<&str> =
-                retest.tries.iter().map(|([_, partner], _)| self.name(*partner)).collect();
-            evidence.push(format!(
-                "{} of its {} stood out; it was retested alone with {}",
-                units::grouped(in_pattern.outliers as u64),
-                counted(in_pattern.pairs as u64, "pair"),
-                partners.iter().join(", ")
-            ));
+            let partners = retest.tries.iter().map(|([_, partner], _)| self.name(*partner));
+            let partners = partners.sorted().dedup().join(", ");
+            let outliers = units::grouped(in_pattern.outliers as u64);
+            let share = format!("{outliers} of its {}", counted(in_pattern.pairs as u64, "pair"));
+            evidence.push(format!("{share} stood out; it was retested alone with {partners}"));
             evidence.extend(self.setups.describe(node));
         }
         evidence.extend(nodes.iter().filter_map(|&node| self.risen_counters(node)));
@@ -128,20 +123,14 @@ impl RailNodes<'_> {
     }
 
     pub fn shared_link(&self, SharedLink { pairs, alone, together }: &SharedLink) -> Finding {
-        let summary = format!(
-            "{} are slow together and not alone{}, so they share a link",
-            counted(pairs.len() as u64, "pair"),
-            self.on_rail
-        );
+        let (count, on) = (counted(pairs.len() as u64, "pair"), &self.on_rail);
+        let summary = format!("{count} are slow together and not alone{on}, so they share a link");
+        let [alone, together] = [*alone, *together].map(units::bit_rate);
         Finding::new("cluster.shared-link", Cause::SHARED_LINK, summary)
             .severity(Severity::Warning)
             .confidence(Confidence::Likely)
             .evidence(short_list(pairs.iter().map(|&pair| self.pair_name(pair))))
-            .evidence(format!(
-                "each has {} alone and {} together; as many other pairs together do not slow each other",
-                units::bit_rate(*alone),
-                units::bit_rate(*together)
-            ))
+            .evidence(format!("each has {alone} alone and {together} together; as many other pairs together do not slow each other"))
             .next("Unless the fabric is meant to be oversubscribed there, look for a missing uplink or uneven routing.")
     }
 

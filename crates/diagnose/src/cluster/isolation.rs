@@ -136,15 +136,13 @@ impl<'a> FaultSearch<'a> {
         let (thresholds, is_loaded) = (&self.outliers.thresholds, self.outliers.limits.is_loaded);
         let retester = Retester { runner: self.runner, thresholds, is_loaded, controls };
         let retest = retester.retest(pairs, metrics)?;
-        log::debug!(
-            "retest of {}: {}",
-            pairs.iter().map(|it| it.map(|node| &*self.names[node]).join(" to ")).join(", "),
-            match &retest.bad[..] {
-                [] if retest.is_uncertain => "slow, but the controls vary too much".to_owned(),
-                [] => format!("cleared by try {}", retest.tries.len()),
-                bad => format!("bad in every try: {bad:?}"),
-            }
-        );
+        let outcome = match &retest.bad[..] {
+            [] if retest.is_uncertain => "slow, but the controls vary too much".to_owned(),
+            [] => format!("cleared by try {}", retest.tries.len()),
+            bad => format!("bad in every try: {bad:?}"),
+        };
+        let names = pairs.iter().map(|it| it.map(|node| &*self.names[node]).join(" to "));
+        log::debug!("retest of {}: {outcome}", names.format(", "));
         Some(retest)
     }
 
@@ -245,11 +243,8 @@ impl<'a> FaultSearch<'a> {
             let retest = self.retest(&pairs, &of_node, &controls)?;
             if !pairs.iter().all(|&it| self.runner.are_up(it)) {
                 // A node died, so the retest proves nothing. If it was a partner, choose new ones.
-                return if self.runner.are_up(pair) {
-                    self.retest_outlier(index)
-                } else {
-                    Some(())
-                };
+                let can_go_on = self.runner.are_up(pair);
+                return if can_go_on { self.retest_outlier(index) } else { Some(()) };
             }
             if !retest.bad.is_empty() {
                 let retest = if node == client { retest } else { retest.mirrored() };

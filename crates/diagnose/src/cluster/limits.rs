@@ -51,18 +51,17 @@ impl RailLimits {
 pub(super) fn unknown_round_trips(result: &ClusterResult) -> Option<Finding> {
     let tests = result.pairs.iter().chain(&result.retests);
     let unknown = tests.filter(|it| it.reading.failure.is_none() && it.reading.hides_unanswered());
-    let count = Some(unknown.clone().count() as u64).filter(|&count| count > 0)?;
+    let count = unknown.clone().count() as u64;
+    let lossy = format!("{} lost messages", counted(count, "test"));
     let summary = format!(
-        "The median round trip is not known everywhere, so --max-latency is not met: {} lost messages",
-        counted(count, "test")
+        "The median round trip is not known everywhere, so --max-latency is not met: {lossy}"
     );
-    let finding = Finding::new("cluster.round-trip-unknown", Cause::LIMIT_NOT_MET, summary);
-    Some(
-        Finding { evidence: first_lines(unknown.map(|it| it.title(false))), ..finding }
-            .evidence("Their nodes do not say how many of those were timed requests.")
-            .next("Look for drops at both ends and on the switches between.")
-            .next("Run this release of rdmalens on every node, so that lost requests are counted."),
-    )
+    let finding = Finding::new("cluster.round-trip-unknown", Cause::LIMIT_NOT_MET, summary)
+        .evidence_lines(first_lines(unknown.map(|it| it.title(false))))
+        .evidence("Their nodes do not say how many of those were timed requests.")
+        .next("Look for drops at both ends and on the switches between.")
+        .next("Run this release of rdmalens on every node, so that lost requests are counted.");
+    (count > 0).then_some(finding)
 }
 
 /// `--expect-rate` was given as a percentage, and there is no port rate to take it of.

@@ -54,15 +54,10 @@ impl<'a> Outliers<'a> {
             is_comparable.fill(true);
         }
         let readings = tests.iter().zip(&is_comparable).filter(|it| *it.1).map(|it| &it.0.reading);
-        Self {
-            tests,
-            limits,
-            thresholds: Thresholds::new(readings, limits),
-            is_comparable,
-            is_outlier: vec![false; tests.len()],
-            worst_first: Vec::new(),
-            by_node: vec![OutlierCount::default(); nodes],
-        }
+        let thresholds = Thresholds::new(&readings.collect::<Vec<_>>(), limits);
+        let (is_outlier, worst_first) = (vec![false; tests.len()], Vec::new());
+        let by_node = vec![OutlierCount::default(); nodes];
+        Self { tests, limits, thresholds, is_comparable, is_outlier, worst_first, by_node }
     }
 
     /// Marks the tests that stand out under the current thresholds, and counts them by node.
@@ -85,12 +80,10 @@ impl<'a> Outliers<'a> {
     /// The metrics in which a test stands out, each with its [`Thresholds::distance`].
     pub fn bad_metrics(&self, index: usize) -> impl Iterator<Item = (Metric, f64)> {
         let reading = &self.tests[index].reading;
-        let figures = Metric::FIGURES
-            .into_iter()
-            .filter(move |&it| self.is_comparable[index] || self.limits.misses_given(it, reading));
-        figures
-            .chain([Metric::Failure])
-            .filter_map(move |it| Some((it, self.thresholds.distance(it, reading)?)))
+        let applies =
+            move |&it: &Metric| self.is_comparable[index] || self.limits.misses_given(it, reading);
+        let metrics = Metric::FIGURES.into_iter().filter(applies).chain([Metric::Failure]);
+        metrics.filter_map(move |it| Some((it, self.thresholds.distance(it, reading)?)))
     }
 
     /// One test for each node that is always bad, to be retested before all others.

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use model::path::DeviceRequest;
 use model::readiness::Unready;
-use model::{Cause, Finding, Machine, Severity, shell, units};
+use model::{Cause, Finding, Job, Machine, Severity, shell, units};
 
 use super::facts::ClusterFacts;
 use super::rail::{Attachment, ClusterRail};
@@ -24,7 +24,7 @@ pub(super) fn notes(
         Some(facts.list((0..machines.len()).filter(|&it| holds(it)))).filter(|it| !it.is_empty())
     };
     let mut findings = Vec::new();
-    let to_leave_out = excluded_with(facts, spares.iter());
+    let to_leave_out = excluded_with(job, spares.iter());
     for rail in spares {
         let down = nodes_where(&|node| matches!(rail.attachments[node], Attachment::Unready(..)));
         let named = rail.name.as_ref().zip(down);
@@ -46,10 +46,10 @@ pub(super) fn notes(
 
 /// What `--device` would have to exclude, to leave out these rails as well.
 fn excluded_with<'a>(
-    facts: &ClusterFacts,
+    job: &Job,
     rails: impl Iterator<Item = &'a ClusterRail>,
 ) -> Vec<DeviceRequest> {
-    facts.job.excluded_ports.iter().cloned().chain(rails.filter_map(|it| it.name.clone())).collect()
+    job.excluded_ports.iter().cloned().chain(rails.filter_map(|it| it.name.clone())).collect()
 }
 
 /// A finding for each reason that keeps nodes off `rail`, with the nodes that are at fault.
@@ -65,16 +65,16 @@ pub(super) fn nodes_off_rail(
     let for_reason = |reason: Option<Unready>| {
         let line = |(node, attachment): (usize, &Attachment)| {
             let name = &facts.nodes[node].name;
-            match attachment {
-                _ if !facts.nodes[node].is_up() => None,
-                Attachment::Unready(why, port) if Some(*why) == reason => {
-                    Some((node, format!("{name}: {port}")))
+            let line = match (attachment, reason) {
+                (Attachment::Unready(why, port), _) if Some(*why) == reason => {
+                    format!("{name}: {port}")
                 }
-                Attachment::Missing if reason.is_none() => {
-                    Some((node, format!("{name} has no port that matches the other nodes'")))
+                (Attachment::Missing, None) => {
+                    format!("{name} has no port that matches the other nodes'")
                 }
-                _ => None,
-            }
+                _ => return None,
+            };
+            facts.nodes[node].is_up().then_some((node, line))
         };
         let (mut nodes, mut lines): (Vec<usize>, Vec<String>) =
             rail.attachments.iter().enumerate().filter_map(line).unzip();
@@ -90,17 +90,15 @@ pub(super) fn nodes_off_rail(
             None => port_down(DownPort { summary, need, known: KnownOfPort::Missing }),
         };
         if is_empty(&rail) {
-            let to_leave_out = excluded_with(facts, all_rails.iter().filter(is_empty));
+            let to_leave_out = excluded_with(&facts.job, all_rails.iter().filter(is_empty));
             finding = finding.next(how_to_leave_out(&to_leave_out));
             nodes.clear();
         }
         lines.truncate(MOST_LINES);
         Some((Finding { evidence: lines, ..finding }, nodes))
     };
-    [Some(Unready::Down), Some(Unready::NoAddress), None]
-        .into_iter()
-        .filter_map(for_reason)
-        .collect()
+    let reasons = [Some(Unready::Down), Some(Unready::NoAddress), None];
+    reasons.into_iter().filter_map(for_reason).collect()
 }
 
 /// A port that is like the rails, but is ready on too few nodes to be sure that it is one.
@@ -123,16 +121,13 @@ fn is_all_slower(machine: &Machine, node: usize, rails: &[ClusterRail]) -> bool 
 }
 
 fn slower_links(nodes: &str, usual_bits_per_second: u64) -> Finding {
-    let summary = format!(
-        "Every rail of {nodes} has a slower link or PCIe than the other nodes' {}",
-        units::bit_rate(usual_bits_per_second as f64)
-    );
+    let usual = units::bit_rate(usual_bits_per_second as f64);
+    let summary =
+        format!("Every rail of {nodes} has a slower link or PCIe than the other nodes' {usual}");
+    let step = "If the nodes should be alike, compare their ports, there and on a sound node";
     Finding::new("cluster.slower-links", Cause::LINK_DEGRADED, summary)
         .severity(Severity::Warning)
-        .next_command(
-            "If the nodes should be alike, compare their ports, there and on a sound node",
-            "rdmalens doctor",
-        )
+        .next_command(step, "rdmalens doctor")
 }
 
 /// Notes active ports beside the GPUs that are as fast as the rails and were not chosen, such as

@@ -2,12 +2,13 @@
 
 use model::cluster::without_rank;
 use model::hostlist::split_port;
-use model::{NextStep, shell, units};
+use model::{NextStep, shell};
 
 use super::facts::ClusterFacts;
 use super::limits::RailLimits;
 use super::pairs::{NodePair, PairTest};
 use super::setup::Setups;
+use crate::evidence::first_few;
 
 /// The most pairs or counters in one line of evidence.
 const MOST_LISTED: usize = 4;
@@ -56,10 +57,5 @@ impl RailNodes<'_> {
 
 /// The first few items, and a count of the rest.
 pub(super) fn short_list(items: impl IntoIterator<Item = String>) -> String {
-    let mut items = items.into_iter();
-    let mut first: Vec<String> = items.by_ref().take(MOST_LISTED).collect();
-    if let more @ 1.. = items.count() {
-        first.push(format!("and {} more", units::grouped(more as u64)));
-    }
-    first.join(", ")
+    first_few(items, MOST_LISTED).join(", ")
 }

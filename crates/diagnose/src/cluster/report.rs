@@ -85,23 +85,16 @@ impl ClusterReportBuilder {
         if !unused.is_empty() {
             let summary =
                 format!("The pattern has no pair with {unused}, so nothing is known there");
-            self.findings.push(
-                Finding::new("cluster.unused-nodes", Cause::UNCONFIRMED, summary)
-                    .severity(Severity::Warning)
-                    .next("Name more sources, or give each more targets with --distribute."),
-            );
+            let finding = Finding::new("cluster.unused-nodes", Cause::UNCONFIRMED, summary);
+            let step = "Name more sources, or give each more targets with --distribute.";
+            self.findings.push(finding.severity(Severity::Warning).next(step));
         }
         self.findings.extend(port_findings::notes(facts, rails, spares));
     }
 
     /// Reports the nodes whose port on `rail` is down, has no address or is missing.
-    pub fn add_ports(
-        &mut self,
-        facts: &ClusterFacts,
-        rail: &ClusterRail,
-        all_rails: &[ClusterRail],
-    ) {
-        for (finding, nodes) in port_findings::nodes_off_rail(facts, rail, all_rails) {
+    pub fn add_ports(&mut self, facts: &ClusterFacts, rail: &ClusterRail, all: &[ClusterRail]) {
+        for (finding, nodes) in port_findings::nodes_off_rail(facts, rail, all) {
             for node in nodes {
                 self.add_fault(facts, Follows::Node, &[node], rail.label(), &finding.cause);
             }

@@ -66,17 +66,14 @@ fn isolate(
     limits: &RailLimits,
     defect: Defect,
 ) -> (FaultIsolation, usize) {
-    let (mut runner, mut tests) =
-        (Simulated { random: fastrand::Rng::with_seed(seed), noise, defect, runs: 0 }, Vec::new());
+    let random = fastrand::Rng::with_seed(seed);
+    let (mut runner, mut tests) = (Simulated { random, noise, defect, runs: 0 }, Vec::new());
     for round in 1..=rounds {
         let pairs: Vec<NodePair> =
             (0..nodes).map(|it| [it, it ^ round]).filter(|[a, b]| a < b).collect();
         let readings = runner.run(&pairs).unwrap();
-        tests.extend(pairs.into_iter().zip(readings).map(|(pair, reading)| PairTest {
-            pair,
-            round: round as u32,
-            reading,
-        }));
+        let test = |(pair, reading)| PairTest { pair, round: round as u32, reading };
+        tests.extend(pairs.into_iter().zip(readings).map(test));
     }
     let names = vec![Arc::from("node"); nodes];
     (isolate_faults(&names, nodes, &tests, limits, &mut runner), runner.runs - rounds)
@@ -87,6 +84,10 @@ fn faults_in(nodes: usize, rounds: usize, defect: Defect) -> Vec<(Follows, Vec<u
     let mut all: Vec<_> = found.faults.into_iter().map(|it| (it.follows, it.nodes)).collect();
     all.sort();
     all
+}
+
+fn expecting(bits: f64) -> RailLimits {
+    RailLimits { bits_per_second: Some((bits, String::new())), ..RailLimits::default() }
 }
 
 /// Slows the data that leaves `node`.
@@ -101,6 +102,12 @@ fn slow_at(node: usize, factor: f64, pair: NodePair, reading: &mut Reading) {
     pair.into_iter()
         .filter(|_| pair.contains(&node))
         .for_each(|end| slow_from(end, factor, pair, reading));
+}
+
+fn fail_if(fails: bool, reading: &mut Reading) {
+    if fails {
+        *reading = Reading::failed(Cause::PEER_UNREACHABLE, "no answer");
+    }
 }
 
 #[test]
@@ -118,12 +125,7 @@ fn the_fault_is_traced_to_what_it_follows() {
             it.round_trip_ns = if pair[0] + pair[1] == 1 { Some(9000) } else { it.round_trip_ns }
         };
         assert_eq!(of(late), [(Follows::Pair, vec![0, 1])]);
-        let broken: Defect = |pair, _, it| {
-            if pair.contains(&3) {
-                *it = Reading::failed(Cause::PEER_UNREACHABLE, "no answer");
-            }
-        };
-        assert_eq!(of(broken), [(Follows::Node, vec![3])]);
+        assert_eq!(of(|pair, _, it| fail_if(pair.contains(&3), it)), [(Follows::Node, vec![3])]);
     }
     let several: Defect =
         |pair, _, it| [4, 5, 20].into_iter().for_each(|node| slow_at(node, 2.0, pair, it));
@@ -138,10 +140,8 @@ fn noise_gives_no_false_alarm_and_does_not_hide_a_bad_node() {
             [(4, 0.4, &software), (32, 0.4, &software), (32, 0.08, &RailLimits::default())]
         {
             let (found, retests) = isolate(nodes, nodes - 1, noise, seed, limits, |_, _, _| {});
-            assert!(
-                found.faults.is_empty() && found.shared_link.is_none() && retests < 200,
-                "seed {seed}, {nodes} nodes: {retests}"
-            );
+            let is_quiet = found.faults.is_empty() && found.shared_link.is_none();
+            assert!(is_quiet && retests < 200, "seed {seed}, {nodes} nodes: {retests}");
         }
     }
     let is_found = |&seed: &u64| {
@@ -155,8 +155,6 @@ fn noise_gives_no_false_alarm_and_does_not_hide_a_bad_node() {
 
 #[test]
 fn equally_slow_nodes_do_not_pass_what_is_expected() {
-    let expecting =
-        |bits| RailLimits { bits_per_second: Some((bits, String::new())), ..RailLimits::default() };
     let follows = |bits, defect| -> Vec<_> {
         let (found, _) = isolate(8, 7, 0.01, 1, &expecting(bits), defect);
         found.faults.iter().map(|it| it.follows).collect()
@@ -191,11 +189,7 @@ fn pairs_that_share_an_uplink_are_told_from_pairs_that_share_cpus() {
 
 #[test]
 fn a_node_is_retested_in_the_role_in_which_it_was_bad() {
-    let refuses: Defect = |pair, _, it| {
-        if pair[1] == 5 {
-            *it = Reading::failed(Cause::PEER_UNREACHABLE, "no answer");
-        }
-    };
+    let refuses: Defect = |pair, _, it| fail_if(pair[1] == 5, it);
     assert_eq!(faults_in(8, 7, refuses), [(Follows::Node, vec![5])]);
     assert_eq!(
         faults_in(2, 1, |pair, _, it| slow_from(1, 10.0, pair, it)),
@@ -216,10 +210,8 @@ fn an_uplink_neither_hides_a_bad_node_nor_makes_the_nodes_behind_it_look_bad() {
         slow_at(pair[0], if (pair[0] < 4) == (pair[1] < 4) { 1.0 } else { 2.0 }, pair, it)
     };
     let found = faults_in(32, 31, slow_uplink);
-    assert!(
-        !found.is_empty() && found.iter().all(|(follows, _)| *follows == Follows::Pair),
-        "{found:?}"
-    );
+    let are_pairs = found.iter().all(|(follows, _)| *follows == Follows::Pair);
+    assert!(!found.is_empty() && are_pairs, "{found:?}");
 }
 
 #[test]
@@ -230,11 +222,7 @@ fn a_pair_that_missed_the_users_limit_is_retested() {
             it.round_trip_ns = Some(6000);
         }
     };
-    let rate = RailLimits {
-        bits_per_second: Some((9e10, String::new())),
-        is_rate_given: true,
-        ..RailLimits::default()
-    };
+    let rate = RailLimits { is_rate_given: true, ..expecting(9e10) };
     for limits in [rate, RailLimits { round_trip_ns: Some(4000), ..RailLimits::default() }] {
         let (found, _) = isolate(8, 7, 0.01, 1, &limits, crowded);
         assert_eq!((found.cleared.len(), found.not_retested.len()), (28, 0));

@@ -54,15 +54,10 @@ impl Threshold {
 pub(super) struct Thresholds([Option<Threshold>; 5]);
 
 impl Thresholds {
-    pub fn new<'a>(
-        readings: impl Iterator<Item = &'a Reading> + Clone,
-        limits: &RailLimits,
-    ) -> Self {
+    pub fn new(readings: &[&Reading], limits: &RailLimits) -> Self {
         let of = |metrics: &[Metric]| {
-            let costs = metrics
-                .iter()
-                .flat_map(|it| readings.clone().filter_map(|reading| it.cost(reading)));
-            Threshold::new(metrics[0], costs.collect(), limits)
+            let costs = readings.iter().flat_map(|it| metrics.iter().map(|metric| metric.cost(it)));
+            Threshold::new(metrics[0], costs.flatten().collect(), limits)
         };
         let bandwidth = of(&Metric::BANDWIDTHS);
         Self([None, bandwidth, bandwidth, of(&[Metric::RoundTrip]), of(&[Metric::Connecting])])

@@ -38,15 +38,15 @@ impl RailNodes<'_> {
         // Wrong data is never chance. And a loaded pattern is run to find exactly the failures
         // that do not happen to a pair alone.
         let is_error = corrupt.is_some() || is_open || self.limits.is_loaded;
+        let step = match example.cause == Cause::SERVER_LIMIT {
+            true => RAISE_SERVER_LIMIT,
+            false => "Run it again: a failure that returns at one node points there.",
+        };
+        let finding = Finding::new("cluster.unconfirmed-failure", example.cause.clone(), summary)
+            .evidence(self.pair_names(&failed))
+            .evidence(format!("{}: {}", self.pair_name(pair), example.summary));
         Some(
-            Finding::new("cluster.unconfirmed-failure", example.cause.clone(), summary)
-                .severity(if is_error { Severity::Error } else { Severity::Warning })
-                .evidence(self.pair_names(&failed))
-                .evidence(format!("{}: {}", self.pair_name(pair), example.summary))
-                .next(match example.cause == Cause::SERVER_LIMIT {
-                    true => RAISE_SERVER_LIMIT,
-                    false => "Run it again: a failure that returns at one node points there.",
-                }),
+            finding.severity(if is_error { Severity::Error } else { Severity::Warning }).next(step),
         )
     }
 
@@ -63,18 +63,14 @@ impl RailNodes<'_> {
         let mut findings = Vec::new();
         if !not_retested.is_empty() && !found.assumes_rest_healthy {
             let outcome = "and the run ended before a retest";
-            findings.push(
-                note("cluster.not-retested", &not_retested, "looked slow", outcome)
-                    .severity(Severity::Warning)
-                    .next("Mend or leave out what is named here, and run it again."),
-            );
+            let finding = note("cluster.not-retested", &not_retested, "looked slow", outcome);
+            let step = "Mend or leave out what is named here, and run it again.";
+            findings.push(finding.severity(Severity::Warning).next(step));
         }
         if !uncertain.is_empty() {
             let outcome = "but the others vary too much to be sure";
-            findings.push(
-                note("cluster.too-noisy", &uncertain, "stayed slow alone", outcome)
-                    .next("Run it again on quiet nodes, or with a longer --time."),
-            );
+            let finding = note("cluster.too-noisy", &uncertain, "stayed slow alone", outcome);
+            findings.push(finding.next("Run it again on quiet nodes, or with a longer --time."));
         }
         // A shared link already explains why pairs were slow only in the pattern.
         if !cleared.is_empty() && found.shared_link.is_none() {
@@ -95,18 +91,13 @@ impl RailNodes<'_> {
         let misses = |&index: &usize| self.limits.misses_any_given(&self.tests[index].reading);
         let open: Vec<usize> = found.not_retested.iter().copied().filter(misses).collect();
         if !open.is_empty() {
-            let summary = format!(
-                "{} missed a limit in the pattern{on}, and had no retest alone",
-                count(&open)
-            );
-            return Some(
-                Finding::new("cluster.limit-not-retested", Cause::INCONCLUSIVE, summary)
-                    .evidence(self.pair_names(&open))
-                    .next(
-                        "Run it on fewer nodes at a time, so that each such pair can be retested.",
-                    )
-                    .next("Or give a limit that pairs can meet while the others run."),
-            );
+            let pairs = count(&open);
+            let summary =
+                format!("{pairs} missed a limit in the pattern{on}, and had no retest alone");
+            let finding = Finding::new("cluster.limit-not-retested", Cause::INCONCLUSIVE, summary)
+                .evidence(self.pair_names(&open))
+                .next("Run it on fewer nodes at a time, so that each such pair can be retested.");
+            return Some(finding.next("Or give a limit that pairs can meet while the others run."));
         }
         let (severity, outcome) = match found.not_retested[..] {
             _ if found.past_limit == 0 => return None,

@@ -16,7 +16,8 @@ pub(super) fn figures(report: &Report, result: &ClusterResult) -> Vec<RunFigure>
             of_pairs.iter().filter(|it| it.group == Some(group)).collect();
         all.sort_by(|a, b| a.value.total_cmp(&b.value));
         let middle = all.get(all.len() / 2).filter(|_| result.pairs.len() > 2)?;
-        let error = noise::of_median_of_pairs(middle.error, all.iter().map(|it| it.value));
+        let error =
+            middle.error.map(|it| noise::of_median_of_pairs(it, all.iter().map(|it| it.value)));
         Some(RunFigure::of(group, "median of all pairs", middle.value, error))
     };
     let medians: Vec<RunFigure> =
@@ -34,7 +35,7 @@ fn of_pair(pair: &Pair, is_on_adapters: bool) -> Vec<RunFigure> {
     };
     let error = Some(noise::of_pair(is_on_adapters));
     let of_round_trip = error.filter(|_| !reading.hides_unanswered());
-    let of_connects = Some(noise::of_pairs_connections());
+    let of_connects = Some(noise::OF_PAIRS_CONNECTIONS);
     let p99 = reading.p99().filter(|_| reading.unanswered.is_some());
     let p99 = p99.map(|ns| RunFigure::of(P99, &either_way, ns, None));
     let figures = [

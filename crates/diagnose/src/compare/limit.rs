@@ -1,7 +1,7 @@
 //! The findings of `--max-regression`. The comparison passes if there are none.
 
 use model::compare::{Change, Comparison, LimitOutcome};
-use model::rail_result::RailState;
+use model::rail_result::RailState::{Down, Failed, NoAddress, Unpaired};
 use model::text::counted;
 use model::units::round_percent;
 use model::{Cause, Confidence, Finding, Report};
@@ -9,7 +9,7 @@ use model::{Cause, Confidence, Finding, Report};
 use super::figure::{Judged, RunFigure};
 use super::pairing::PairedFigures;
 use super::{SavedReport, change};
-use crate::evidence::first_lines;
+use crate::evidence::{first_lines, with_advice_on_losses};
 
 /// Whether other results can be judged against this one. A run that failed can still be used if it
 /// has many paths, because one bad node or rail does not spoil the figures of the others.
@@ -30,14 +30,12 @@ pub(super) fn findings(
     // regression.
     let is_whole = !is_interrupted && !is_only_cut_short(new.1) && !new.1.is_read_in_part();
     let baseline = unusable(old, Cause::INCONCLUSIVE);
-    let cause_of_failure = match baseline {
-        None if is_whole => Cause::REGRESSION,
-        _ => Cause::INCONCLUSIVE,
-    };
+    let is_regression = baseline.is_none() && is_whole;
+    let cause_of_failure = if is_regression { Cause::REGRESSION } else { Cause::INCONCLUSIVE };
     let mut findings = Vec::new();
     if is_usable_baseline(old.1) {
         if mismatch.is_none() && is_whole {
-            findings.extend(missing(old, new, &figures.gone));
+            findings.extend(missing(old.0, new, &figures.gone));
         }
         findings.extend(mismatch);
         findings.extend(unanswered(figures));
@@ -77,35 +75,25 @@ fn unusable((file, report): SavedReport<'_>, cause: Cause) -> Option<Finding> {
 }
 
 /// A finding for each rail that has stopped working, and one for all other figures that are `gone`.
-fn missing(
-    (old_file, _): SavedReport<'_>,
-    (new_file, new): SavedReport<'_>,
-    gone: &[RunFigure],
-) -> Vec<Finding> {
+fn missing(old_file: &str, (new_file, new): SavedReport<'_>, gone: &[RunFigure]) -> Vec<Finding> {
     let gone = || gone.iter().filter(|it| it.judged == Judged::Always);
     let is_of = |figure: &RunFigure, rail: &str| figure.rail.as_deref() == Some(rail);
-    let has_stopped = |state| match state {
-        RailState::Down | RailState::NoAddress | RailState::Failed | RailState::Unpaired => true,
-        RailState::Ok | RailState::Degraded | RailState::Slow | RailState::Skipped => false,
-    };
-    let lost: Vec<(&str, &str)> = new
-        .rails
-        .iter()
-        .filter(|rail| has_stopped(rail.state) && gone().any(|it| is_of(it, &rail.name)))
-        .map(|rail| (&*rail.name, rail.why.as_deref().unwrap_or("was not measured")))
-        .collect();
-    let of_rail = |(name, why): &(&str, &str)| {
+    let has_stopped = |state| matches!(state, Down | NoAddress | Failed | Unpaired);
+    let stopped = new.rails.iter().filter(|rail| has_stopped(rail.state));
+    let lost = stopped.filter(|rail| gone().any(|it| is_of(it, &rail.name)));
+    let mut findings = Vec::new();
+    for rail in lost.clone() {
+        let (name, why) = (&rail.name, rail.why.as_deref().unwrap_or("was not measured"));
         let summary = format!("Rail {name} worked in {old_file}, and in {new_file} it {why}");
-        Finding::new("compare.rail-stopped", Cause::REGRESSION, summary)
-    };
-    let mut findings: Vec<Finding> = lost.iter().map(of_rail).collect();
-    let others = gone().filter(|it| lost.iter().all(|(rail, _)| !is_of(it, rail)));
+        findings.push(Finding::new("compare.rail-stopped", Cause::REGRESSION, summary));
+    }
+    let others = gone().filter(|it| lost.clone().all(|rail| !is_of(it, &rail.name)));
     if let count @ 1.. = others.clone().count() {
         let summary =
             format!("{new_file} lacks {} that {old_file} has", counted(count as u64, "figure"));
         let mut finding = Finding::new("compare.figures-missing", Cause::REGRESSION, summary);
         finding.evidence = first_lines(others.map(|it| it.name.clone()));
-        findings.push(if new.failure().is_some() { finding } else { finding.next(SAME_COMMAND) });
+        findings.push(finding.next_if(new.failure().is_none(), SAME_COMMAND));
     }
     findings
 }
@@ -115,20 +103,15 @@ fn unanswered(figures: &PairedFigures) -> Vec<Finding> {
         let these =
             figures.both.iter().filter(|it| change::outcome_of_endless(it) == Some(outcome));
         let evidence = first_lines(these.filter_map(change::endless));
-        (!evidence.is_empty()).then(|| {
-            Finding { evidence, ..finding }
-                .evidence("A request that got no answer counts as endlessly slow.")
-                .next("Look for drops at both ends and on the switches between.")
-        })
+        (!evidence.is_empty()).then(|| with_advice_on_losses(finding.evidence_lines(evidence)))
     };
     let more = "Many more requests get no answer than before";
     let more = Finding::new("compare.more-unanswered", Cause::REGRESSION, more);
     let both = "Both runs lost too many requests to be compared";
     let both = Finding::new("compare.both-unanswered", Cause::INCONCLUSIVE, both);
-    finding(LimitOutcome::Regression, more)
-        .into_iter()
-        .chain(finding(LimitOutcome::Inconclusive, both))
-        .collect()
+    let found =
+        [finding(LimitOutcome::Regression, more), finding(LimitOutcome::Inconclusive, both)];
+    found.into_iter().flatten().collect()
 }
 
 /// The changes that have this outcome, the worst first.
@@ -153,28 +136,22 @@ fn regressions(comparison: &Comparison, limit: f64) -> Option<Finding> {
         count => format!("{} are", counted(count as u64, "figure")),
     };
     let summary = format!("{figures} worse by more than {}", round_percent(limit));
-    let mut finding = Finding::new("compare.regression", Cause::REGRESSION, summary);
-    finding.evidence = first_lines(past.into_iter().map(line));
+    let advice = "Run it again to rule out a passing load, then see what changed in the set-up.";
+    let finding = Finding::new("compare.regression", Cause::REGRESSION, summary).next(advice);
     Some(
         finding
             .confidence(Confidence::Likely)
-            .next("Run it again to rule out a passing load, then see what changed in the set-up."),
+            .evidence_lines(first_lines(past.into_iter().map(line))),
     )
 }
 
 fn too_noisy(comparison: &Comparison, limit: f64) -> Option<Finding> {
-    let unclear =
-        Some(with_outcome(comparison, LimitOutcome::Inconclusive)).filter(|it| !it.is_empty())?;
-    let summary = format!(
-        "The noise in {} is too large to judge a limit of {}",
-        counted(unclear.len() as u64, "figure"),
-        round_percent(limit)
-    );
-    let mut finding = Finding::new("compare.too-noisy", Cause::INCONCLUSIVE, summary);
-    finding.evidence = first_lines(unclear.into_iter().map(line));
-    Some(
-        finding
-            .next("Measure both on quiet machines, and for longer: --time for latency and bandwidth, --count for connect.")
-            .next("Or give a limit that is larger than the noise."),
-    )
+    let unclear = with_outcome(comparison, LimitOutcome::Inconclusive);
+    let (figures, limit) = (counted(unclear.len() as u64, "figure"), round_percent(limit));
+    let summary = format!("The noise in {figures} is too large to judge a limit of {limit}");
+    let finding = Finding::new("compare.too-noisy", Cause::INCONCLUSIVE, summary)
+        .evidence_lines(first_lines(unclear.iter().copied().map(line)))
+        .next("Measure both on quiet machines, and for longer: --time for latency and bandwidth, --count for connect.")
+        .next("Or give a limit that is larger than the noise.");
+    (!unclear.is_empty()).then_some(finding)
 }

@@ -28,7 +28,7 @@ type SavedReport<'a> = (&'a str, &'a Report);
 /// `max_regression` is a share, so 0.1 is 10%. Without it, the report has no findings.
 pub fn compare(old: SavedReport<'_>, new: SavedReport<'_>, max_regression: Option<f64>) -> Report {
     let (before, after) = (old.1, new.1);
-    let mismatch = pairing::mismatch(old, new);
+    let mismatch = pairing::mismatch([old, new]);
     let pair = |old, new| match mismatch {
         Some(_) => PairedFigures { both: Vec::new(), gone: old, added: new },
         None => pairing::pair(old, new),
@@ -65,14 +65,7 @@ pub fn compare(old: SavedReport<'_>, new: SavedReport<'_>, max_regression: Optio
 }
 
 fn compared((file, report): SavedReport<'_>) -> Compared {
-    let (ok, partial) = (report.failure().is_none(), report.partial);
+    let (ok, &Report { partial, tcp_fallback, .. }) = (report.failure().is_none(), report);
     let (version, started) = (report.version.clone(), report.started.clone());
-    Compared {
-        tcp_fallback: report.tcp_fallback,
-        file: file.to_owned(),
-        version,
-        started,
-        ok,
-        partial,
-    }
+    Compared { file: file.to_owned(), version, started, ok, partial, tcp_fallback }
 }

@@ -140,12 +140,8 @@ fn of_briefness(ns: f64, report: &Report) -> f64 {
 
 pub(super) fn of_connect_time(ns: &Distribution, report: &Report) -> f64 {
     let briefness = of_briefness(ns.count as f64 * ns.mean, report);
-    combined([
-        IN_SOFTWARE,
-        OF_SAMPLES * spread_of_samples(ns),
-        briefness / 3.0,
-        of_busy_machine(report),
-    ])
+    let within = OF_SAMPLES * spread_of_samples(ns);
+    combined([IN_SOFTWARE, within, briefness / 3.0, of_busy_machine(report)])
 }
 
 /// The rate is a single reading with no spread of its own. So this uses the spread of the
@@ -170,19 +166,14 @@ pub(super) fn of_pair(is_on_adapters: bool) -> f64 {
 }
 
 /// A pair makes only a few connections, so its connection rate has twice the error of a brief run.
-pub(super) fn of_pairs_connections() -> f64 {
-    2.0 * BRIEF_IN_SOFTWARE
-}
+pub(super) const OF_PAIRS_CONNECTIONS: f64 = 2.0 * BRIEF_IN_SOFTWARE;
 
 /// The median of many pairs averages out the differences between them. It keeps the error `of_one`
 /// pair, because whatever causes that may move all pairs together.
-pub(super) fn of_median_of_pairs(
-    of_one: Option<f64>,
-    values: impl Iterator<Item = f64>,
-) -> Option<f64> {
+pub(super) fn of_median_of_pairs(of_one: f64, values: impl Iterator<Item = f64>) -> f64 {
     let logarithms: Vec<f64> = values.map(f64::ln).filter(|it| it.is_finite()).collect();
     let count = logarithms.len().max(1) as f64;
-    Some(combined([of_one?, 1.25 * scatter(logarithms) / count.sqrt()]))
+    combined([of_one, 1.25 * scatter(logarithms) / count.sqrt()])
 }
 
 /// Estimates the standard deviation of values of which up to half may be faulty. It uses the
@@ -191,11 +182,8 @@ pub(super) fn of_median_of_pairs(
 pub(super) fn scatter(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     let half = values.windows(values.len().div_ceil(2).max(3));
-    half.map(|it| it[it.len() - 1] - it[0])
-        .reduce(f64::min)
-        .filter(|_| values.len() > 3)
-        .unwrap_or(0.0)
-        / 1.35
+    let narrowest = half.map(|it| it[it.len() - 1] - it[0]).reduce(f64::min);
+    narrowest.filter(|_| values.len() > 3).unwrap_or(0.0) / 1.35
 }
 
 /// How many standard errors a change must exceed to be more than noise, when `count` figures are

@@ -37,8 +37,7 @@ pub(super) fn pair(old: Vec<RunFigure>, new: Vec<RunFigure>) -> PairedFigures {
 /// A finding if the two runs measured different things. No figures are compared then, even if they
 /// have the same name.
 pub(super) fn mismatch(
-    (old_file, old): SavedReport<'_>,
-    (new_file, new): SavedReport<'_>,
+    [(old_file, old), (new_file, new)]: [SavedReport<'_>; 2],
 ) -> Option<Finding> {
     let transport = |via: Via| if via.is_rdma() { "RDMA" } else { via.title() };
     if let Some((before, after)) = old.via.zip(new.via)

@@ -1,36 +1,19 @@
 //! Lists the settings that differ between two runs: those of the machines, and those of the tests.
 
+use std::fmt::Display;
+
 use model::compare::SetupChange;
 use model::transfer::Setting;
-use model::{Host, Report, units};
+use model::{Report, units};
 
 /// The name and the value of each of some settings.
 type NamedValues = Vec<(String, String)>;
 
 pub(super) fn changes(old: &Report, new: &Report) -> Vec<SetupChange> {
     let mut changes: Vec<SetupChange> = Vec::new();
-    // `hosts` holds the client and the server of each rail in turn. A rail is identified by the
-    // client's port, and only rails that are in both results are compared.
-    let by_rail = old.has_several_rails() || new.has_several_rails();
-    let has =
-        |report: &Report, port| report.hosts.iter().step_by(2).any(|it| it.port_name() == port);
-    let ends = |report: &Report| {
-        let rails =
-            report.hosts.chunks(2).map(|ends| (ends[0].port_name().filter(|_| by_rail), ends));
-        let shared =
-            |port: &Option<String>| !by_rail || [old, new].iter().all(|it| has(it, port.clone()));
-        ends(report, rails.filter(|(port, _)| shared(port)))
-    };
-    for facts in [
-        &ends as &dyn Fn(&Report) -> NamedValues,
-        &cluster,
-        &machines,
-        &connect,
-        &latency,
-        &bandwidth,
-        &program,
-    ] {
-        let (before, after) = (facts(old), facts(new));
+    let sections = [cluster, machines, connect, latency, bandwidth, program];
+    let others = sections.map(|section| (section(old), section(new)));
+    for (before, after) in [(ends(old, new), ends(new, old))].into_iter().chain(others) {
         // If one result has no such section at all, that is not a change of its settings.
         if before.is_empty() || after.is_empty() {
             continue;
@@ -47,21 +30,21 @@ pub(super) fn changes(old: &Report, new: &Report) -> Vec<SetupChange> {
     changes
 }
 
-fn prefixed<Name: std::fmt::Display>(
-    prefix: &str,
-    facts: impl IntoIterator<Item = (Name, String)>,
-) -> NamedValues {
+fn prefixed(prefix: &str, facts: impl IntoIterator<Item = (impl Display, String)>) -> NamedValues {
     facts.into_iter().map(|(name, value)| (format!("{prefix} {name}"), value)).collect()
 }
 
-/// The settings of both ends of each rail. Each of `rails` is a name, if there are several rails,
-/// and the two ends.
-fn ends<'a>(
-    report: &Report,
-    rails: impl Iterator<Item = (Option<String>, &'a [Host])>,
-) -> NamedValues {
+/// The settings of both ends of each rail. A rail is identified by the client's port, and is left
+/// out if the `other` result does not have it.
+fn ends(report: &Report, other: &Report) -> NamedValues {
+    let by_rail = report.has_several_rails() || other.has_several_rails();
     let mut facts: NamedValues = Vec::new();
-    for (port, hosts) in rails {
+    // `hosts` holds the client and the server of each rail in turn.
+    for hosts in report.hosts.chunks(2) {
+        let port = hosts[0].port_name().filter(|_| by_rail);
+        if by_rail && other.hosts.iter().step_by(2).all(|it| it.port_name() != port) {
+            continue;
+        }
         let rail = port.map_or(String::new(), |port| format!("{port}: "));
         for host in hosts {
             facts.extend(prefixed(&format!("{rail}{}", host.role), host.setup()));
@@ -139,10 +122,7 @@ fn transfer_settings(setting: &Setting) -> Vec<(&'static str, String)> {
 }
 
 fn latency(report: &Report) -> NamedValues {
-    prefixed(
-        "latency",
-        report.latency.first().map(|row| transfer_settings(&row.setting)).unwrap_or_default(),
-    )
+    prefixed("latency", report.latency.iter().take(1).flat_map(|it| transfer_settings(&it.setting)))
 }
 
 fn bandwidth(report: &Report) -> NamedValues {

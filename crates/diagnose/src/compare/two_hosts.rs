@@ -44,16 +44,11 @@ pub(super) fn headline(report: &Report, by_rail: bool) -> Vec<RunFigure> {
 
 /// The client's port. A result with only one rail may name it only in `hosts`.
 fn port_of(result: &ConnectResult, report: &Report) -> Option<String> {
-    report
-        .rail_name(&result.device, &result.peer_device)
-        .or_else(|| report.hosts.first()?.port_name())
+    let name = report.rail_name(&result.device, &result.peer_device);
+    name.or_else(|| report.hosts.first()?.port_name())
 }
 
-fn of_connect(
-    result: &ConnectResult,
-    report: &Report,
-    rail: Option<String>,
-) -> impl Iterator<Item = RunFigure> {
+fn of_connect(result: &ConnectResult, report: &Report, rail: Option<String>) -> Vec<RunFigure> {
     let title = match report.via {
         Some(via) if via.is_rdma() => result.plan.qp_type.title(),
         _ => "TCP".to_owned(),
@@ -66,7 +61,7 @@ fn of_connect(
     let alone =
         alone.map(|ns| figure(ConnectTime, ns.p50 as f64, noise::of_connect_time(ns, report)));
     let of_rate = |rate| figure(ConnectRate, rate, noise::of_connect_rate(result, rate, report));
-    alone.into_iter().chain(result.per_second.map(of_rate))
+    alone.into_iter().chain(result.per_second.map(of_rate)).collect()
 }
 
 /// The time of each step that every connection goes through. Steps that happen only once in a run

@@ -4,31 +4,25 @@ use model::compare::Unit;
 use model::distribution::Bounds;
 use model::transfer::Unanswered;
 
-/// What a limit is about.
-#[derive(Clone, Copy, PartialEq)]
+/// What a limit is about. It is displayed as the subject of a sentence.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
 pub(super) enum Quantity {
+    #[strum(to_string = "The median set-up of one connection")]
     ConnectTime,
+    #[strum(to_string = "The connection rate")]
     ConnectRate,
+    #[strum(to_string = "The median round trip")]
     Median,
+    #[strum(to_string = "The p99 round trip")]
     P99,
     Bandwidth,
+    #[strum(to_string = "Bandwidth as a share of the port's rate")]
     LinkShare,
+    #[strum(to_string = "The message rate")]
     MessageRate,
 }
 
 impl Quantity {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::ConnectTime => "The median set-up of one connection",
-            Self::ConnectRate => "The connection rate",
-            Self::Median => "The median round trip",
-            Self::P99 => "The p99 round trip",
-            Self::Bandwidth => "Bandwidth",
-            Self::LinkShare => "Bandwidth as a share of the port's rate",
-            Self::MessageRate => "The message rate",
-        }
-    }
-
     pub fn unit(self) -> Unit {
         match self {
             Self::ConnectTime | Self::Median | Self::P99 => Unit::Ns,

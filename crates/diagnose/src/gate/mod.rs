@@ -13,7 +13,7 @@ use model::distribution::Bounds;
 use model::gate::{Floor, Gates};
 use model::{Cause, Finding, Report, Severity, units};
 
-use crate::evidence::first_lines;
+use crate::evidence::{first_lines, with_advice_on_losses};
 
 struct Gate {
     flag: &'static str,
@@ -58,7 +58,7 @@ fn all(gates: &Gates) -> impl Iterator<Item = Gate> {
 
 impl Gate {
     fn finding(&self, report: &Report) -> Finding {
-        let (flag, what) = (self.flag, self.quantity.title());
+        let (flag, what) = (self.flag, self.quantity);
         if report.is_read_in_part() {
             let summary =
                 format!("{flag} cannot be judged, since only part of the result can be read");
@@ -79,26 +79,18 @@ impl Gate {
             ([], [first, ..]) => {
                 let incomplete =
                     format!("{what} is not known everywhere, so {flag} is not met: {first}");
-                let evidence = first_lines(gaps.into_iter().skip(1));
-                Finding {
-                    evidence,
-                    ..Finding::new("gate.incomplete", Cause::LIMIT_NOT_MET, incomplete)
-                }
-                .evidence(format!("Where it is known: {summary}"))
+                Finding::new("gate.incomplete", Cause::LIMIT_NOT_MET, incomplete)
+                    .evidence_lines(first_lines(gaps.into_iter().skip(1)))
+                    .evidence(format!("Where it is known: {summary}"))
             }
             _ => {
                 let named = missed.iter().filter(|it| !it.name.is_empty());
-                let mut evidence =
-                    first_lines(named.map(|it| format!("{}: {}", it.name, self.describe(it))));
-                evidence.extend(first_lines(gaps));
-                with_advice(
-                    Finding {
-                        evidence,
-                        ..Finding::new("gate.missed", Cause::LIMIT_NOT_MET, summary)
-                    },
-                    worst,
-                    report,
-                )
+                let lines = named
+                    .map(|it| format!("{}: {}{}", it.name, self.show_bounds(it.value), losses(it)));
+                let finding = Finding::new("gate.missed", Cause::LIMIT_NOT_MET, summary)
+                    .evidence_lines(first_lines(lines))
+                    .evidence_lines(first_lines(gaps));
+                with_advice(finding, worst, report)
             }
         }
     }
@@ -115,19 +107,10 @@ impl Gate {
             true => format!(" at worst ({})", worst.name),
             false => String::new(),
         };
-        format!(
-            "{} is {}{place}{}; {} asks for {} {}",
-            self.quantity.title(),
-            self.show_bounds(worst.value),
-            losses(worst),
-            self.flag,
-            if self.quantity.unit() == Unit::Ns { "at most" } else { "at least" },
-            self.show_limit()
-        )
-    }
-
-    fn describe(&self, figure: &GateFigure) -> String {
-        self.show_bounds(figure.value) + &losses(figure)
+        let (what, value) = (self.quantity, self.show_bounds(worst.value));
+        let bound = if self.quantity.unit() == Unit::Ns { "at most" } else { "at least" };
+        let (losses, flag, limit) = (losses(worst), self.flag, self.show_limit());
+        format!("{what} is {value}{place}{losses}; {flag} asks for {bound} {limit}")
     }
 
     fn show_bounds(&self, Bounds { least, most, .. }: Bounds) -> String {
@@ -162,14 +145,13 @@ impl Gate {
     }
 
     fn unmeasured(&self, report: &Report, gaps: Vec<String>) -> Finding {
-        let summary =
-            format!("{} was not measured, so {} is not met", self.quantity.title(), self.flag);
+        let summary = format!("{} was not measured, so {} is not met", self.quantity, self.flag);
         let finding = Finding::new("gate.not-measured", Cause::LIMIT_NOT_MET, summary);
         let mut readings = report.cluster.iter().flat_map(|it| &it.pairs).map(|it| &it.reading);
         let has_bandwidth = !report.bandwidth.is_empty()
             || readings.any(|it| it.bits_per_second.or(it.reverse_bits_per_second).is_some());
         if self.quantity != Quantity::LinkShare || !has_bandwidth {
-            return Finding { evidence: first_lines(gaps), ..finding };
+            return finding.evidence_lines(first_lines(gaps));
         }
         let why = match report.crossed_no_wire() {
             true => "No wire was crossed, so no port's rate applies.",
@@ -189,9 +171,7 @@ fn losses(figure: &GateFigure) -> String {
 
 fn with_advice(finding: Finding, worst: &GateFigure, report: &Report) -> Finding {
     if worst.unanswered.is_some() {
-        return finding
-            .evidence("A request that got no answer counts as endlessly slow.")
-            .next("Look for drops at both ends and on the switches between.");
+        return with_advice_on_losses(finding);
     }
     finding.next(match report.cluster {
         Some(_) => "Measure the worst pair alone, with `rdmalens check` between its two nodes.",
