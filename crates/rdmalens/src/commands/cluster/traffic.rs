@@ -17,7 +17,7 @@ enum TestName {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "TestName each pair runs")]
+#[command(next_help_heading = "What each pair runs")]
 pub struct TrafficFlags {
     /// One test or several [default: latency,bandwidth]
     #[arg(long = "test", value_name = "TESTS", value_delimiter = ',', ignore_case = true)]
