@@ -38,9 +38,8 @@ pub struct MessageEntry {
     /// The text does not count after a letter or a digit.
     #[serde(default)]
     pub starts_word: bool,
-    /// The rows of an mlx5 completion dump follow this message.
-    #[serde(default)]
-    pub starts_dump: bool,
+    /// If the message's line holds this text, the rows of an mlx5 dump follow it with no header.
+    pub starts_dump_if: Option<String>,
     /// What a match stands for.
     pub means: Meaning,
     /// Logs that the entry must match. The tests run them.

@@ -108,7 +108,8 @@ impl<'a> FileReader<'a> {
             Meaning::Disconnect => self.builder.summary.has_disconnected = true,
             _ => {
                 self.end_mthca_dumps();
-                if format.entry.message.starts_dump {
+                let dump_marker = format.entry.message.starts_dump_if.as_ref();
+                if dump_marker.is_some_and(|text| passage.body(index).contains(text)) {
                     self.state.mlx5.header(line, by, origin.clone());
                 }
                 let guess = by.is_empty().then(|| self.guess_program(passage.body(index)));

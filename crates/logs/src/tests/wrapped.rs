@@ -34,3 +34,10 @@ fn a_report_does_not_borrow_from_the_next_line() {
     let found: Vec<_> = explain(log).0.completions.iter().map(|it| it.vendor_err).collect();
     assert_eq!(found, [None, Some(0x51), Some(13)]);
 }
+
+#[test]
+fn a_dump_with_its_own_header_does_not_start_at_the_status_line() {
+    let log = "mlx5_handle_error_cqe:330:(pid 0): WC error: 10, Message: remote access error\n\
+               dump_cqe:272:(pid 0): dump error cqe\n00000000 00008813 08000111 000001d2\n";
+    assert_eq!(explain(log).0.dumps[0].line, 2);
+}
