@@ -124,7 +124,7 @@ impl Template {
             TemplatePart::Fixed(written, _) => Some(written),
             _ => None,
         });
-        let pieces = fixed.flat_map(|piece| piece.split(['=', ':', ',']));
+        let pieces = fixed.flat_map(|piece| piece.split(['=', ':', ',', '\n']));
         let pieces = pieces.flat_map(|piece| piece.split("  ")).map(str::trim);
         let is_common =
             |word: &str| COMMON_WORDS.split(' ').any(|it| it.eq_ignore_ascii_case(word));

@@ -15,12 +15,8 @@ fn is_matched(message: &MessageEntry, log: &str, formats: &LogFormats) -> bool {
         .any(|it| std::ptr::eq(&it.format.entry.message, message))
 }
 
-/// Also checks that the prefilter does not change the answer.
 fn findings(log: &str, formats: &LogFormats) -> Vec<Finding> {
-    let found = explain_with(LogReader::new(formats), &[log.as_bytes()]).1;
-    let filtered = explain_with(filtering(formats), &[log.as_bytes()]).1;
-    assert_eq!(found, filtered, "deep in a long log, this gives another answer: {log}");
-    found
+    explain_with(LogReader::new(formats), &[log.as_bytes()]).1
 }
 
 /// Gives a line for each example or near miss that has the wrong answer.
@@ -35,6 +31,10 @@ fn wrong_answers(formats: &LogFormats) -> Vec<String> {
             message.near_misses.iter().map(|it| (it, &[][..], gives_context.then_some(false)));
         for (log, expected, should_match) in examples.chain(misses) {
             let causes: Vec<_> = findings(log, formats).into_iter().map(|it| it.cause).collect();
+            if explain_with(filtering(formats), &[log.as_bytes()]).1 != findings(log, formats) {
+                let place = format.entry_name();
+                wrong.push(format!("{place}: {log:?} has another answer deep in a long log"));
+            }
             let matched = is_matched(message, log, formats);
             if causes != expected || should_match.is_some_and(|should| should != matched) {
                 let place = format.entry_name();
