@@ -20,10 +20,7 @@ impl DropInConsole {
     pub fn conclude(self, ended: Result<Vec<Finding>, Vec<Finding>>) -> ExitCode {
         let (Ok(findings) | Err(findings)) = &ended;
         output::print_findings(findings);
-        let status = if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
-        let Some(error) = self.failure.take() else { return status };
-        output::complain(&format!("error: {error:#}"));
-        ExitCode::FAILURE
+        output::status(output::succeeded(self.failure.take().map(Err)) && ended.is_ok())
     }
 }
 

@@ -8,6 +8,10 @@ use model::path::{DeviceRequest, EndRequest, Service};
 use model::port_list::PortList;
 use model::{PathRequest, Via, units};
 
+/// clap treats a field of type `Vec` as a flag that can repeat. With this alias it parses a whole
+/// list as one value.
+pub type List<T> = std::vec::Vec<T>;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Path (chosen for you unless given)")]
 pub struct PathFlags {
@@ -86,7 +90,6 @@ fn pkey(text: &str) -> Result<u16, String> {
         Some(digits) => u16::from_str_radix(digits, 16),
         None => text.parse(),
     };
-    key.ok()
-        .filter(|key| key & 0x7fff != 0)
-        .ok_or("write a partition key like 0x8001 or 0xffff".into())
+    let valid = key.ok().filter(|key| key & 0x7fff != 0);
+    valid.ok_or("write a partition key like 0x8001 or 0xffff".into())
 }

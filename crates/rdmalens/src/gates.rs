@@ -3,7 +3,6 @@
 use anyhow::ensure;
 use model::Test;
 use model::gate::{Floor, Gates, parse_rate, parse_time};
-use model::transfer::Kind;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits (exit 1 if any row misses one)")]
@@ -57,25 +56,16 @@ impl GateFlags {
 
     /// Refuses a limit on something that will not be measured.
     pub fn check(&self, tests: &[Test]) -> anyhow::Result<()> {
-        let has = |kind| {
-            tests.iter().any(|test| matches!(test, Test::Transfer(plan) if plan.kind == kind))
-        };
-        let connects = tests.iter().any(|test| matches!(test, Test::Connect(_)));
-        for (is_given, flag, is_measured, what) in [
-            (self.max_latency.is_some(), "--max-latency", has(Kind::Latency), "latency"),
-            (self.max_p99.is_some(), "--max-p99", has(Kind::Latency), "latency"),
-            (self.min_bandwidth.is_some(), "--min-bandwidth", has(Kind::Bandwidth), "bandwidth"),
-            (
-                self.min_message_rate.is_some(),
-                "--min-message-rate",
-                has(Kind::Bandwidth),
-                "bandwidth",
-            ),
-            (self.max_connect_time.is_some(), "--max-connect-time", connects, "connect"),
-            (self.min_connect_rate.is_some(), "--min-connect-rate", connects, "connect"),
+        for (is_given, flag, what) in [
+            (self.max_latency.is_some(), "--max-latency", "latency"),
+            (self.max_p99.is_some(), "--max-p99", "latency"),
+            (self.min_bandwidth.is_some(), "--min-bandwidth", "bandwidth"),
+            (self.min_message_rate.is_some(), "--min-message-rate", "bandwidth"),
+            (self.max_connect_time.is_some(), "--max-connect-time", "connect"),
+            (self.min_connect_rate.is_some(), "--min-connect-rate", "connect"),
         ] {
             ensure!(
-                is_measured || !is_given,
+                !is_given || tests.iter().any(|test| test.subject().name() == what),
                 "{flag} limits what this run does not measure: use it with `rdmalens {what}`"
             );
         }

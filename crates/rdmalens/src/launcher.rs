@@ -23,9 +23,12 @@ const VARIABLES: [[&str; 2]; 4] = [
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
 ];
 
+fn number(variable: &str) -> Option<u32> {
+    std::env::var(variable).ok()?.parse().ok()
+}
+
 /// `None` if no launcher started this process.
 pub fn rank() -> Option<Rank> {
-    let number = |name| std::env::var(name).ok()?.parse().ok();
     VARIABLES.iter().find_map(|[rank, size]| {
         let found = Rank { number: number(rank)?, of: number(size)? };
         log::debug!("rank {} of {}, according to {rank} and {size}", found.number, found.of);
@@ -82,15 +85,13 @@ pub fn own_host() -> Option<String> {
 
 /// How many ranks run on this host, if mpirun says so.
 fn ranks_here() -> Option<u32> {
-    ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok()?.parse().ok())
+    let names = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"];
+    names.into_iter().find_map(number)
 }
 
 fn shares_a_host(rank: Rank) -> bool {
-    let nodes = std::env::var("SLURM_STEP_NUM_NODES").ok().and_then(|it| it.parse::<u32>().ok());
     match is_slurm() {
-        true => nodes.is_some_and(|nodes| nodes < rank.of),
+        true => number("SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes < rank.of),
         false => ranks_here().is_some_and(|ranks| ranks > 1),
     }
 }
@@ -99,23 +100,20 @@ fn shares_a_host(rank: Rank) -> bool {
 /// launcher's variables leave no doubt.
 pub fn hosts(rank: Rank) -> (Option<String>, Vec<String>) {
     let list = |name| model::hostlist::expand(&std::env::var(name).ok()?).ok();
+    let is_arbitrary = std::env::var("SLURM_DISTRIBUTION").is_ok_and(|it| it.contains("arbitrary"));
     match list("SLURM_STEP_NODELIST").filter(|_| is_slurm()) {
         _ if ranks_here() == Some(rank.of) => (Some("127.0.0.1".to_owned()), Vec::new()),
         Some(hosts) if hosts.len() == 1 => {
             (Some("127.0.0.1".to_owned()), vec![hosts[0].clone(); rank.of as usize])
         }
         // Slurm places the ranks in the order of the list, unless the distribution is arbitrary.
-        Some(hosts)
-            if hosts.len() == rank.of as usize
-                && !std::env::var("SLURM_DISTRIBUTION")
-                    .is_ok_and(|it| it.contains("arbitrary")) =>
-        {
+        Some(hosts) if hosts.len() == rank.of as usize && !is_arbitrary => {
             (hosts.first().cloned(), hosts)
         }
-        hosts => (
-            hosts.or_else(|| list("SLURM_JOB_NODELIST")).and_then(|it| it.into_iter().next()),
-            Vec::new(),
-        ),
+        hosts => {
+            let hosts = hosts.or_else(|| list("SLURM_JOB_NODELIST"));
+            (hosts.and_then(|it| it.into_iter().next()), Vec::new())
+        }
     }
 }
 
@@ -137,13 +135,8 @@ pub fn own_path(pattern: &Path, rank: Option<Rank>) -> anyhow::Result<PathBuf> {
         path.extend(text);
         rest = &rest[length..];
     }
-    ensure!(
-        is_own
-            || crate::files::is_stream(pattern)
-            || rank.is_none_or(|rank| rank.of == 1)
-            || may_be_a_shell(),
-        "several ranks would write {}: put %r in the name",
-        pattern.display()
-    );
+    let is_alone = || rank.is_none_or(|rank| rank.of == 1) || may_be_a_shell();
+    let is_safe = is_own || crate::files::is_stream(pattern) || is_alone();
+    ensure!(is_safe, "several ranks would write {}: put %r in the name", pattern.display());
     Ok(crate::os::path_of(path))
 }

@@ -92,18 +92,13 @@ impl MeasurementFlags {
         let job = Job {
             host: self.host,
             port: port.unwrap_or(if ssh.is_some() { 0 } else { DEFAULT_PORT }),
-            ssh: None,
-            ssh_command: None,
-            from: None,
             timeout_ns: units::nanos(timeout),
             path: self.path.into(),
             tests,
-            every_rail: false,
-            named_ports: Vec::new(),
-            excluded_ports: Vec::new(),
             beside_tcp,
             examine,
             profile: self.profile,
+            ..Job::default()
         }
         .with_ports(ports);
         job.validate().map_err(anyhow::Error::msg)?;
@@ -120,11 +115,9 @@ impl MeasurementPlan {
         let interrupt = &signals::interrupt()?;
         // ssh starts before the progress line does, which would write over its prompts.
         let over_ssh = ssh.map(|ssh| OverSsh::start(&ssh, &job, from.as_deref(), interrupt));
-        let mut report = progress::shown(|progress| {
-            if let Some(over_ssh) = over_ssh {
-                return over_ssh.run(interrupt, progress);
-            }
-            session::run(&job, from.as_deref(), interrupt, progress)
+        let mut report = progress::shown(|progress| match over_ssh {
+            Some(over_ssh) => over_ssh.run(interrupt, progress),
+            None => session::run(&job, from.as_deref(), interrupt, progress),
         });
         diagnose::judge(&gates, &mut report);
         if gates != Gates::default() {

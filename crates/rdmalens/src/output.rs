@@ -86,13 +86,11 @@ impl Output {
         let is_kept = self.deliver_saved(report, detail);
         // Whoever sent the report elsewhere must still see that the run failed.
         if !report.ok && (self.is_data() || !io::stdout().is_terminal()) {
-            for finding in
-                report.findings.iter().filter(|finding| finding.severity == Severity::Error)
-            {
+            for finding in report.of_severity(Severity::Error) {
                 complain(&format!("error: {} [{}]", finding.summary, finding.cause));
             }
         }
-        Ok(if report.ok && is_kept { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(status(report.ok && is_kept))
     }
 
     /// Writes the files and prints the report. Returns whether all was written.
@@ -108,7 +106,7 @@ impl Output {
             Some(_) => return is_written,
             None => render::text(report, detail, stdout_columns()),
         };
-        is_written & succeeded(vec![print(&shown)])
+        is_written & succeeded([print(&shown)])
     }
 
     /// Like [`Self::deliver_saved`], but prints on standard error, since standard output belongs to
@@ -129,9 +127,7 @@ impl Output {
         for finding in report.findings.iter().filter(|it| !it.rule.id().is_empty()) {
             log::debug!("rule {} found: {}", finding.rule.id(), finding.summary);
         }
-        succeeded(
-            self.files().map(|(kind, file, format)| file.save(kind, &format(report))).collect(),
-        )
+        succeeded(self.files().map(|(kind, file, format)| file.save(kind, &format(report))))
     }
 }
 
@@ -154,8 +150,13 @@ fn json(report: &Report) -> String {
     serde_json::to_string_pretty(report).expect("a report is plain data") + "\n"
 }
 
+/// The exit status of a command that ran: 0 if it succeeded, and else 1.
+pub fn status(is_success: bool) -> ExitCode {
+    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
 /// Prints every error among `results`, and returns whether there was none.
-pub fn succeeded(results: Vec<anyhow::Result<()>>) -> bool {
+pub fn succeeded(results: impl IntoIterator<Item = anyhow::Result<()>>) -> bool {
     let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
     errors.iter().for_each(|error| complain(&format!("error: {error:#}")));
     errors.is_empty()
@@ -186,11 +187,4 @@ pub fn complain(line: &str) {
 #[cfg(target_os = "linux")]
 pub fn print_findings(findings: &[model::Finding]) {
     let _ = anstream::stderr().write_all(render::findings(findings, stderr_columns()).as_bytes());
-}
-
-/// Prints the findings, and returns the exit status of a failed run.
-#[cfg(target_os = "linux")]
-pub fn fail(findings: &[model::Finding]) -> ExitCode {
-    print_findings(findings);
-    ExitCode::FAILURE
 }

@@ -49,7 +49,7 @@ impl Exports {
             Some(profile) => file.save(kind, &format(&profile.parts)),
             None => Err(anyhow::anyhow!("there is no profile for {}", kind.flag())),
         });
-        let is_written = output::succeeded(written.collect());
+        let is_written = output::succeeded(written);
         let parts = report.profile.iter_mut().flat_map(|profile| &mut profile.parts);
         parts.for_each(|part| trim(part, MOST_SAVED));
         is_written

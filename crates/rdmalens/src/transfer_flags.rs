@@ -5,10 +5,7 @@ use std::time::Duration;
 use model::transfer::{Direction, Kind, Op, TransferPlan};
 use model::{QpType, units};
 
-use crate::flags::one_of;
-
-/// clap treats a `Vec` as a flag that can repeat. With this alias it parses a list as one value.
-type List<T> = std::vec::Vec<T>;
+use crate::flags::{List, one_of};
 
 #[derive(clap::Args, Clone)]
 pub struct TransferFlags {

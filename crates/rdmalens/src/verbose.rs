@@ -38,11 +38,8 @@ pub fn start_if_asked(matches: &ArgMatches) {
         _ = log::set_logger(Box::leak(Box::new(StderrLogger { started: Instant::now() })));
         log::set_max_level(LevelFilter::Debug);
         // The arguments are left out, since those of a profiled command may hold passwords.
-        log::debug!(
-            "version {}, command {}",
-            model::VERSION,
-            matches.subcommand_name().unwrap_or("")
-        );
+        let command = matches.subcommand_name().unwrap_or("");
+        log::debug!("version {}, command {command}", model::VERSION);
     }
 }
 
@@ -60,11 +57,8 @@ impl Log for StderrLogger {
         if self.enabled(record.metadata()) {
             let source = record.target().trim_start_matches("rdmalens_").split("::").next();
             let seconds = self.started.elapsed().as_secs_f64();
-            output::complain(&format!(
-                "[{seconds:.3}s {}] {}",
-                source.unwrap_or(""),
-                record.args()
-            ));
+            let (source, text) = (source.unwrap_or(""), record.args());
+            output::complain(&format!("[{seconds:.3}s {source}] {text}"));
         }
     }
 

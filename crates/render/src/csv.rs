@@ -48,13 +48,8 @@ pub fn csv(report: &Report) -> String {
     let document = serde_json::to_value(rest).expect("a report is plain data");
     let rows_of = |table: &str, value: &Value, path: &[&str], inherited: &[&str]| {
         let mut rows = Vec::new();
-        gather(
-            value,
-            path,
-            inherited,
-            &Row::from_iter([("table".to_owned(), table.into())]),
-            &mut rows,
-        );
+        let lead = Row::from_iter([("table".to_owned(), table.into())]);
+        gather(value, path, inherited, &lead, &mut rows);
         rows
     };
     let of_pair = |pair| {
@@ -89,9 +84,7 @@ fn gather(value: &Value, path: &[&str], inherited: &[&str], lead: &Row, rows: &m
         }
         (Value::Object(fields), [next, rest @ ..]) => {
             let mut lead = lead.clone();
-            for (name, value) in
-                fields.iter().filter(|(name, _)| inherited.contains(&name.as_str()))
-            {
+            for (name, value) in fields.iter().filter(|it| inherited.contains(&it.0.as_str())) {
                 // A function's row has its own `name`, so its layer's needs another column.
                 lead.insert(if name == "name" { "layer" } else { name }.to_owned(), value.clone());
             }
@@ -127,12 +120,7 @@ fn cell(value: &Value) -> String {
 /// Puts `'` before text that a spreadsheet would run as a formula. Some spreadsheets split cells at
 /// `;`, so the text after each `;` is treated in the same way.
 fn text(string: &str) -> String {
-    let defused = |piece: &str| match piece
-        .trim_start_matches([' ', '"'])
-        .starts_with(['=', '+', '-', '@'])
-    {
-        true => format!("'{piece}"),
-        false => piece.to_owned(),
-    };
+    let is_formula = |it: &str| it.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+    let defused = |it: &str| if is_formula(it) { format!("'{it}") } else { it.to_owned() };
     printable(string).split(';').map(defused).join(";")
 }

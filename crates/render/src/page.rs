@@ -1,5 +1,6 @@
 //! The blocks that a report is made of, whether it goes to a terminal or to a browser.
 
+use itertools::Itertools;
 use model::cluster::ClusterResult;
 use model::connect::Alone;
 use model::explain::Dump;
@@ -178,6 +179,16 @@ pub(crate) fn tag(finding: &Finding) -> String {
         model::Confidence::Certain => finding.cause.to_string(),
         doubt => format!("{}, {doubt}", finding.cause),
     }
+}
+
+/// The facts that are known, as a list with commas.
+pub(crate) fn joined(facts: impl IntoIterator<Item = Option<String>>) -> String {
+    facts.into_iter().flatten().join(", ")
+}
+
+/// ` on NAME`, or nothing if there is no name.
+pub(crate) fn on(name: Option<impl std::fmt::Display>) -> String {
+    name.map(|name| format!(" on {name}")).unwrap_or_default()
 }
 
 /// The first `most` characters of `text`, and `…` if there were more.

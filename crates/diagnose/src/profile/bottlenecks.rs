@@ -3,6 +3,7 @@
 //! Waiting is reported as a cause only if nothing explains it. If a busy driver or lost packets do,
 //! the time of the waits goes to that finding, and the waits are listed after it.
 
+use itertools::chain;
 use model::profile::CountedCall::*;
 use model::profile::{Activity, Calls, CountedCall, Layer, Part, Phase, Reason, Time};
 use model::{Cause, Confidence, Finding, Severity, units};
@@ -39,10 +40,8 @@ impl Waits {
 fn finding(rule: &'static str, cause: Cause, share: f64, what: &str) -> Finding {
     let share = share.min(1.0);
     let summary = format!("{} of the time {what}", percent(share));
-    Finding {
-        share: Some(share),
-        ..Finding::new(rule, cause, summary).severity(Severity::Info).confidence(Confidence::Likely)
-    }
+    let found = Finding::new(rule, cause, summary).severity(Severity::Info);
+    Finding { share: Some(share), ..found.confidence(Confidence::Likely) }
 }
 
 /// The causes by their share, largest first, and then the findings that they explain.
@@ -53,8 +52,7 @@ pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
         return Vec::new();
     }
     let waits = waits(job);
-    let mut causes: Vec<Finding> =
-        [registration_churn(job), queue_pair_churn(job)].into_iter().flatten().collect();
+    let mut causes = Vec::from_iter(chain(registration_churn(job), queue_pair_churn(job)));
     let churn: f64 = causes.iter().filter_map(|finding| finding.share).sum();
     let (of_counters, other_counters) = counters(job, &waits);
     let is_driver_busy =
@@ -62,9 +60,9 @@ pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
     let is_explained = of_counters.is_some() || (is_driver_busy && waits.all() >= WORTH_SAYING);
     causes.extend(of_counters);
     causes.extend(driver(job, churn, is_driver_busy.then_some(&waits)));
-    causes.extend([application(job, &waits), middleware(job, &waits)].into_iter().flatten());
-    let mut symptoms: Vec<Finding> =
-        [empty_polling(job, &waits), waiting_for_peer(job, &waits)].into_iter().flatten().collect();
+    causes.extend(chain(application(job, &waits), middleware(job, &waits)));
+    let mut symptoms =
+        Vec::from_iter(chain(empty_polling(job, &waits), waiting_for_peer(job, &waits)));
     if !is_explained {
         causes.extend(contention(&waits).filter(|_| churn < WORTH_SAYING));
         causes.append(&mut symptoms);
@@ -113,14 +111,11 @@ fn churn(
     let total = job.total(&job.whole);
     let [making, destroying] =
         activities.map(|activity| job.sum(|part| part.time_in(activity)) / total);
-    let found = match job.has_calls() {
-        true => {
-            (remade >= FEWEST_REMADE).then(|| (job.calls(calls).1 / total, Confidence::Certain))
-        }
+    let found = if job.has_calls() {
+        (remade >= FEWEST_REMADE).then(|| (job.calls(calls).1 / total, Confidence::Certain))
+    } else {
         // Stacks do not show whether the two take turns, or happen once each.
-        false => {
-            (making.min(destroying) >= 0.02).then_some((making + destroying, Confidence::Possible))
-        }
+        (making.min(destroying) >= 0.02).then_some((making + destroying, Confidence::Possible))
     };
     found.filter(|(share, _)| *share >= CHURN_WORTH_SAYING)
 }
@@ -201,11 +196,9 @@ fn counters(job: &JobProfile<'_>, waits: &Waits) -> (Option<Finding>, Vec<Findin
 
 /// A line of evidence that names the largest reason in any of `layers`.
 fn busiest(phase: &Phase, times: &[Time], layers: &[Layer]) -> Option<String> {
-    let reasons =
-        phase.only(layers).flat_map(|layer| layer.reasons.iter().map(move |share| (layer, share)));
-    let (layer, share) = reasons
-        .filter(|(_, share)| times.contains(&share.time))
-        .max_by_key(|(_, share)| share.ns)?;
+    let reasons = phase.only(layers).flat_map(|it| it.reasons.iter().map(move |share| (it, share)));
+    let (layer, share) =
+        reasons.filter(|it| times.contains(&it.1.time)).max_by_key(|it| it.1.ns)?;
     let verb = if share.time == Time::Wait { "waiting for " } else { "" };
     let (what, name, time) = (&share.name, &layer.name, units::time(share.ns));
     Some(format!("the largest part is {verb}{what} in the layer {name}: {time}"))
@@ -236,13 +229,10 @@ fn driver_remedy(parts: &[Part]) -> &'static str {
     let is_software = parts.iter().flat_map(|part| &part.frames).any(|frame| {
         matches!(&*frame.module, "rdma_rxe" | "siw") || frame.function.starts_with("rxe_")
     });
-    match is_software {
-        true => {
-            "A software driver does an adapter's work on the CPU: send fewer, larger packets (MTU 4096), or use an adapter"
-        }
-        false => {
-            "On an adapter the data path needs no kernel: see below the driver's layer which calls go there, and make them less often"
-        }
+    if is_software {
+        "A software driver does an adapter's work on the CPU: send fewer, larger packets (MTU 4096), or use an adapter"
+    } else {
+        "On an adapter the data path needs no kernel: see below the driver's layer which calls go there, and make them less often"
     }
 }
 
@@ -305,16 +295,14 @@ fn empty_polling(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
         false => "goes to the provider, perhaps to polling empty queues",
     };
     let found = finding("profile.empty-polling", Cause::EMPTY_POLLING, waits.spinning, words);
-    let found = match job.has_calls() {
-        true => {
-            let [empty, useful] =
-                [of_calls(job, |it| it.empty_polls), of_calls(job, |it| it.useful_polls)]
-                    .map(|n| units::grouped(n as u64));
-            found.evidence(format!("{empty} polls found nothing, and {useful} found something"))
-        }
-        false => found.confidence(Confidence::Possible).evidence(
-            "that is the provider's share; with no call counted, empty polls look like any other",
-        ),
+    let found = if job.has_calls() {
+        let empty = units::grouped(of_calls(job, |it| it.empty_polls) as u64);
+        let useful = units::grouped(of_calls(job, |it| it.useful_polls) as u64);
+        found.evidence(format!("{empty} polls found nothing, and {useful} found something"))
+    } else {
+        let why =
+            "that is the provider's share; with no call counted, empty polls look like any other";
+        found.confidence(Confidence::Possible).evidence(why)
     };
     (waits.spinning >= WORTH_SAYING).then(|| {
         found.next("That is waiting, not work: keep more requests in flight, or see what holds up the other end").next("To free the CPU, sleep on a completion channel (ibv_req_notify_cq; on Windows, Notify)")

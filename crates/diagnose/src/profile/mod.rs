@@ -112,10 +112,8 @@ struct JobProfile<'a> {
 
 impl<'a> JobProfile<'a> {
     fn of(parts: &'a [Part]) -> Self {
-        let whole = |part: &Part| Phase { wall_ns: part.wall_ns, layers: part.layers.clone() };
-        let merged =
-            |of: &dyn Fn(&Part) -> Phase| Phase::merged(&parts.iter().map(of).collect::<Vec<_>>());
-        Self { parts, main: merged(&Part::main_phase), whole: merged(&whole) }
+        let merged = |of: fn(&Part) -> Phase| Phase::merged(&Vec::from_iter(parts.iter().map(of)));
+        Self { parts, main: merged(Part::main_phase), whole: merged(Part::whole_run) }
     }
 
     fn sum(&self, of: impl Fn(&Part) -> u64) -> f64 {
@@ -169,7 +167,7 @@ fn failures(parts: &[Part]) -> Vec<Finding> {
             continue;
         }
         judged.push(failed.status);
-        let device = part.calls.as_ref().and_then(|calls| calls.traffic.as_ref()?.device.clone());
+        let device = part.traffic().and_then(|traffic| traffic.device.clone());
         let here = EndFacts {
             name: part.title(),
             maker: device.as_deref().and_then(model::codes::vendor::Maker::of_device),
@@ -177,11 +175,8 @@ fn failures(parts: &[Part]) -> Vec<Finding> {
             device,
             ..EndFacts::default()
         };
-        let context = FailureContext {
-            here,
-            there: EndFacts { name: "the other end".into(), ..EndFacts::default() },
-            ..FailureContext::default()
-        };
+        let there = EndFacts { name: "the other end".into(), ..EndFacts::default() };
+        let context = FailureContext { here, there, ..FailureContext::default() };
         let (status, vendor_err, qpn) = (failed.status, Some(failed.vendor_err), failed.qpn);
         let symptom =
             Symptom::Completion(Completion { status, vendor_err, qpn, ..Completion::default() });

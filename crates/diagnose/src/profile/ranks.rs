@@ -1,5 +1,6 @@
 //! Finds the ranks that spend their time differently from the rest.
 
+use itertools::Itertools;
 use model::profile::{Layer, Part, Phase, Time};
 use model::{Cause, Confidence, Finding, Severity};
 
@@ -17,19 +18,16 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
         return None;
     }
     let mut gaps: Vec<Option<(f64, String)>> = vec![None; parts.len()];
-    for (layer, time) in
-        Layer::ALL.iter().flat_map(|&layer| [(layer, Time::Cpu), (layer, Time::Wait)])
-    {
+    for (&layer, time) in Layer::ALL.iter().cartesian_product([Time::Cpu, Time::Wait]) {
         let share =
             |it: &Phase| it.of_layers(time, &[layer]) as f64 / it.program_ns().max(1) as f64;
         let shares: Vec<f64> = phases.iter().map(share).collect();
         let mut sorted = shares.clone();
         sorted.sort_by(f64::total_cmp);
         let median = sorted[sorted.len() / 2];
-        for (gap, share) in
-            gaps.iter_mut().zip(shares).filter(|(_, share)| share - median >= ODD_BY)
-        {
-            if gap.as_ref().is_none_or(|(widest, _)| share - median > *widest) {
+        for (gap, share) in gaps.iter_mut().zip(shares) {
+            let is_widest = gap.as_ref().is_none_or(|(widest, _)| share - median > *widest);
+            if share - median >= ODD_BY && is_widest {
                 let how = if time == Time::Cpu { "running" } else { "blocked" };
                 let (own, usual) = (percent(share), percent(median));
                 let text = format!(
@@ -45,17 +43,14 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
     let (oddest, _) = odd.first().filter(|_| odd.len() * 2 < parts.len())?;
     let others =
         if odd.len() > 1 { format!(", and so do {} more", odd.len() - 1) } else { String::new() };
-    let finding = Finding::new(
-        "profile.odd-rank",
-        Cause::ODD_RANK,
-        format!("{} spends its time unlike the rest{others}", crate::capital(oddest)),
-    )
-    .severity(Severity::Warning)
-    .confidence(Confidence::Likely)
-    .next_command(
-        "Ranks that wait for each other move at the slowest one's pace. Read its own file",
-        "rdmalens report FILE",
-    );
+    let summary = format!("{} spends its time unlike the rest{others}", crate::capital(oddest));
+    let finding = Finding::new("profile.odd-rank", Cause::ODD_RANK, summary)
+        .severity(Severity::Warning)
+        .confidence(Confidence::Likely)
+        .next_command(
+            "Ranks that wait for each other move at the slowest one's pace. Read its own file",
+            "rdmalens report FILE",
+        );
     let evidence =
         odd.iter().take(MOST_NAMED).map(|(title, (_, how))| format!("{title}: {how}")).collect();
     Some(Finding { evidence, ..finding })

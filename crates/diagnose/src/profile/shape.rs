@@ -13,8 +13,7 @@ const SMALL_BYTES: u64 = 4096;
 
 /// Notes on settings that probably cost the program bandwidth or latency.
 pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
-    let traffic = part.calls.as_ref().and_then(|calls| calls.traffic.as_ref());
-    let traffic = traffic.filter(|it| it.requests >= FEWEST_REQUESTS);
+    let traffic = part.traffic().filter(|it| it.requests >= FEWEST_REQUESTS);
     let Some((traffic, bytes)) = traffic.and_then(|it| Some((it, it.usual_bytes()?))) else {
         return Vec::new();
     };
@@ -24,10 +23,9 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
             .confidence(Confidence::Possible)
             .next(step)
     };
-    let of_device = ports
-        .iter()
-        .filter(|port| Some(&port.name.device) == traffic.device.as_ref() && port.is_active());
-    let mtus = traffic.mtu_bytes.zip(of_device.map(|port| port.mtu_bytes).min());
+    let of_device = ports.iter().filter(|port| Some(&port.name.device) == traffic.device.as_ref());
+    let port_mtu = of_device.filter(|port| port.is_active()).map(|port| port.mtu_bytes).min();
+    let mtus = traffic.mtu_bytes.zip(port_mtu);
     let (size, depth) = (units::size(bytes), traffic.outstanding);
     let may_inline = may_inline(traffic);
     let notes = [
@@ -74,8 +72,7 @@ pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
     }
     // rdma_cm chooses the MTU itself, so `--mtu` needs `--via verbs`.
     flags.extend(traffic.mtu_bytes.map(|bytes| format!("--via verbs --mtu {bytes}")));
-    flags.extend(
-        traffic.device.as_deref().map(|name| format!("--device {}", shell::name(name, "DEVICE"))),
-    );
+    let device = traffic.device.as_deref().map(|name| shell::name(name, "DEVICE"));
+    flags.extend(device.map(|name| format!("--device {name}")));
     Some(flags.join(" "))
 }

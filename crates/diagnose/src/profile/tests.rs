@@ -1,26 +1,16 @@
 //! Synthetic profiles. The lab's tests plant the same causes for real.
 
-use model::profile::{
-    Calls,
-    Layer::{self, *},
-    LayerTime, Part, Reason, Time, sum,
-};
+use model::profile::Layer::{self, *};
+use model::profile::{Calls, LayerTime, Part, Reason, Time, sum};
 
 const SECOND: u64 = 1_000_000_000;
 
 /// Times are in tenths of the ten seconds that it ran.
 fn part(times: &[(Layer, Time, &str, u64)]) -> Part {
-    let layers: Vec<_> = times
-        .iter()
-        .map(|&(name, time, why, tenths)| LayerTime::of(name, time, why, tenths * SECOND))
-        .collect();
-    Part {
-        wall_ns: 10 * SECOND,
-        layers: sum(layers.iter()),
-        has_waits: true,
-        has_outside: true,
-        ..Part::default()
-    }
+    let each =
+        times.iter().map(|&(name, time, why, it)| LayerTime::of(name, time, why, it * SECOND));
+    let layers = sum(Vec::from_iter(each).iter());
+    Part { wall_ns: 10 * SECOND, layers, has_waits: true, has_outside: true, ..Part::default() }
 }
 
 fn causes(parts: &[Part]) -> Vec<String> {
@@ -55,13 +45,8 @@ fn a_spin_in_the_programs_own_loop_is_not_its_work() {
 
 #[test]
 fn firmware_waits_are_the_drivers() {
-    assert_eq!(
-        causes(&[part(&[
-            (Driver, Time::Wait, Reason::Firmware.name(), 9),
-            (Application, Time::Cpu, "", 1)
-        ])]),
-        ["driver-bound"]
-    );
+    let times = [(Driver, Time::Wait, Reason::Firmware.name(), 9), (Application, Time::Cpu, "", 1)];
+    assert_eq!(causes(&[part(&times)]), ["driver-bound"]);
 }
 
 #[test]

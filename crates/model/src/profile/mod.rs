@@ -84,9 +84,17 @@ pub struct Part {
 impl Part {
     /// The phase that is judged: the steady run, or the whole run if that is not known apart.
     pub fn main_phase(&self) -> Phase {
-        self.steady
-            .clone()
-            .unwrap_or_else(|| Phase { wall_ns: self.wall_ns, layers: self.layers.clone() })
+        self.steady.clone().unwrap_or_else(|| self.whole_run())
+    }
+
+    /// Start-up and the steady run together.
+    pub fn whole_run(&self) -> Phase {
+        Phase { wall_ns: self.wall_ns, layers: self.layers.clone() }
+    }
+
+    /// What the program posted, if its calls were counted.
+    pub fn traffic(&self) -> Option<&Traffic> {
+        self.calls.as_ref()?.traffic.as_ref()
     }
 
     /// The nanoseconds that the program spent in `activity`, on a CPU and blocked together.
@@ -138,9 +146,7 @@ impl Phase {
 
     /// The entries of those of `layers` that have any time.
     pub fn only<'a>(&'a self, layers: &'a [Layer]) -> impl Iterator<Item = &'a LayerTime> {
-        self.layers
-            .iter()
-            .filter(|it| Layer::named(&it.name).is_some_and(|it| layers.contains(&it)))
+        self.layers.iter().filter(|it| layers.iter().any(|layer| layer.name() == it.name))
     }
 
     /// The nanoseconds spent blocked for any of `reasons`, in any layer.
@@ -240,11 +246,8 @@ pub fn sum<'a>(layers: impl Iterator<Item = &'a LayerTime>) -> Vec<LayerTime> {
             functions,
         }
     };
-    by_name
-        .into_iter()
-        .map(total)
-        .filter(|it| it.cpu_ns | it.wait_ns | it.outside_ns != 0)
-        .collect()
+    let has_time = |it: &LayerTime| it.cpu_ns | it.wait_ns | it.outside_ns != 0;
+    by_name.into_iter().map(total).filter(has_time).collect()
 }
 
 /// Adds up the shares that have the same kind and name, and puts the largest first.

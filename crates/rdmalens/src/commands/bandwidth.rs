@@ -41,13 +41,8 @@ impl Bandwidth {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let Self { depth, batch, signal_every, .. } = self;
         let interval_ns = self.interval.map(units::nanos);
-        let plan = TransferPlan {
-            depth,
-            batch,
-            signal_every,
-            interval_ns,
-            ..self.transfer.plan(Kind::Bandwidth)
-        };
+        let shared = self.transfer.plan(Kind::Bandwidth);
+        let plan = TransferPlan { depth, batch, signal_every, interval_ns, ..shared };
         self.measurement.resolve(Purpose::Measure(Test::Transfer(Box::new(plan))))?.run()
     }
 }

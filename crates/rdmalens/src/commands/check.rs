@@ -27,10 +27,8 @@ impl Check {
         // 200 connections stay within the usual limits on open files and locked memory.
         let connect = ConnectPlan { count: 200, ..ConnectPlan::default() };
         let transfer = |kind, time_ns| {
-            Test::Transfer(Box::new(TransferPlan {
-                time_ns: Some(time_ns),
-                ..TransferPlan::new(kind)
-            }))
+            let plan = TransferPlan { time_ns: Some(time_ns), ..TransferPlan::new(kind) };
+            Test::Transfer(Box::new(plan))
         };
         let mut tests =
             vec![transfer(Kind::Latency, 500_000_000), transfer(Kind::Bandwidth, 1_000_000_000)];

@@ -52,17 +52,8 @@ impl Connect {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let Self { count, burst, qp_type, listeners, threads, wait, provider, .. } = self;
         let hold_ns = self.hold.map_or(0, units::nanos);
-        let plan = ConnectPlan {
-            qp_type,
-            count,
-            burst,
-            listeners,
-            threads,
-            wait,
-            hold_ns,
-            provider,
-            skips_alone: false,
-        };
+        let base = ConnectPlan { wait, hold_ns, provider, ..ConnectPlan::default() };
+        let plan = ConnectPlan { qp_type, count, burst, listeners, threads, ..base };
         self.measurement.resolve(Purpose::Measure(Test::Connect(plan)))?.run()
     }
 }

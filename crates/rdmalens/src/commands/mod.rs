@@ -116,3 +116,10 @@ impl Command {
         }
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_help_of_cluster_heads_its_tests_in_plain_words() {
+    let help = Cli::command().find_subcommand_mut("cluster").unwrap().render_help().to_string();
+    assert!(help.contains("\nWhat each pair runs:\n"), "{help}");
+}

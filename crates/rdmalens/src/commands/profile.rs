@@ -102,10 +102,8 @@ impl Profile {
             diagnose::profile::report(imported.with_context(|| format!("cannot import {name}"))?)
         } else {
             let (interrupt, started) = (&signals::interrupt()?, Some(model::report::now()));
-            output::complain(&format!(
-                "Recording for {}; Ctrl-C ends it sooner.",
-                units::round_time(units::nanos(self.time))
-            ));
+            let time = units::round_time(units::nanos(self.time));
+            output::complain(&format!("Recording for {time}; Ctrl-C ends it sooner."));
             let recording = match self.pid {
                 Some(pid) => profile::record_process(pid, self.time, settings, interrupt)
                     .with_context(|| format!("there is no process {pid}"))?,

@@ -9,7 +9,7 @@ use model::gate::Gates;
 use render::Detail;
 
 use crate::gates::GateFlags;
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::saved;
 use crate::stacks::Exports;
 
@@ -44,16 +44,10 @@ impl Report {
         for path in &self.files {
             let mut report = saved::read(path)?;
             if self.files.len() > 1 {
-                ensure!(
-                    report.profile.is_some(),
-                    "{} holds no profile, and only profiles can be merged",
-                    path.display()
-                );
-                ensure!(
-                    seen.insert(path.canonicalize().unwrap_or(path.clone())),
-                    "{} is given twice, and would count twice",
-                    path.display()
-                );
+                let (name, is_profile) = (path.display(), report.profile.is_some());
+                ensure!(is_profile, "{name} holds no profile, and only profiles can be merged");
+                let is_new = seen.insert(path.canonicalize().unwrap_or(path.clone()));
+                ensure!(is_new, "{name} is given twice, and would count twice");
                 let parts = report.profile.iter_mut().flat_map(|profile| &mut profile.parts);
                 parts.for_each(|part| profile::trim(part, MOST_STACKS / self.files.len()));
             }
@@ -66,7 +60,6 @@ impl Report {
         let is_kept =
             self.exports.write(&mut report) & self.output.deliver_saved(&report, Detail::Full);
         // Showing a failed run is a success, unless the user gave limits to judge it by.
-        let is_passed = report.ok || gates == Gates::default();
-        Ok(if is_kept && is_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(output::status(is_kept && (report.ok || gates == Gates::default())))
     }
 }

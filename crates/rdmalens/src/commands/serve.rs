@@ -73,14 +73,12 @@ impl Serve {
                 (_, true) => SshClients::ThirdNode,
                 _ => SshClients::Owner,
             };
-            let served = serve_for_ssh(self.port, clients, signals::interrupt()?);
-            return Ok(if served { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+            return Ok(output::status(serve_for_ssh(self.port, clients, signals::interrupt()?)));
         }
-        Ok(match self.serve(signals::interrupt()?) {
-            Ok(all_succeeded) if all_succeeded || !self.once => ExitCode::SUCCESS,
-            Ok(_) => ExitCode::FAILURE,
-            Err(fault) => output::fail(&[diagnose::explain_fault(Role::Server, fault)]),
-        })
+        let served = self.serve(signals::interrupt()?);
+        let explain =
+            |fault| output::print_findings(&[diagnose::explain_fault(Role::Server, fault)]);
+        Ok(output::status(served.map_err(explain).is_ok_and(|all_ok| all_ok || !self.once)))
     }
 
     fn serve(&self, interrupt: Interrupt) -> Result<bool, Fault> {
@@ -94,22 +92,12 @@ impl Serve {
             },
             time_ns: self.max_time.map_or(Limits::DEFAULT.time_ns, units::nanos),
         };
-        let options = ServerOptions {
-            bind: self.bind,
-            port: self.port,
-            key,
-            limits,
-            once: self.once,
-            is_temporary: false,
-        };
+        let Self { bind, port, once, .. } = *self;
+        let options = ServerOptions { bind, port, key, limits, once, is_temporary: false };
         let server = Server::bind(options, interrupt)?;
-        let banner = render::banner(
-            &server.machine()?,
-            server.address,
-            key_source.as_deref(),
-            &limits,
-            output::stdout_columns(),
-        );
+        let (machine, columns) = (server.machine()?, output::stdout_columns());
+        let banner =
+            render::banner(&machine, server.address, key_source.as_deref(), &limits, columns);
         // A server whose output is gone can still serve.
         let _ = output::print(&banner);
         server.run(&output::complain)

@@ -48,12 +48,8 @@ pub fn check_all(outputs: &[(OutputKind, &OutputFile)], inputs: &[PathBuf]) -> a
             continue;
         }
         for (earlier, other) in &outputs[..index] {
-            ensure!(
-                !is_same_file(path, &other.path),
-                "{} and {flag} name one file, {}",
-                earlier.flag(),
-                path.display()
-            );
+            let is_same = is_same_file(path, &other.path);
+            ensure!(!is_same, "{} and {flag} name one file, {}", earlier.flag(), path.display());
         }
         file.check(kind, inputs)?;
     }
@@ -99,17 +95,13 @@ impl OutputFile {
         if self.replaceable.get_or_init(|| version(path)).is_none() {
             return Ok(());
         }
+        let (ours, advice) = (kind.description(), "name another file, or remove that one first");
         match OutputKind::of_file(path).with_context(|| format!("cannot see what {named} holds"))? {
             Some(found) if found == kind => wildcard::check(kind, path, inputs),
-            Some(found) => bail!(
-                "{named} would replace {} with {}: name another file, or remove that one first",
-                found.description(),
-                kind.description()
-            ),
-            None => bail!(
-                "{named} would replace a file that is not {} from rdmalens: name another file, or remove that one first",
-                kind.description()
-            ),
+            Some(it) => bail!("{named} would replace {} with {ours}: {advice}", it.description()),
+            None => {
+                bail!("{named} would replace a file that is not {ours} from rdmalens: {advice}")
+            }
         }
     }
 

@@ -25,11 +25,8 @@ impl OutputStream {
             let folder = folder_of(&link).canonicalize().ok()?;
             let is_ours =
                 Path::new("/proc/self").canonicalize().is_ok_and(|it| folder.starts_with(it));
-            (folder.starts_with("/proc") && folder.ends_with("fd")).then_some(if is_ours {
-                Self::Descriptor(number)
-            } else {
-                Self::Named(link)
-            })
+            let stream = if is_ours { Self::Descriptor(number) } else { Self::Named(link) };
+            (folder.starts_with("/proc") && folder.ends_with("fd")).then_some(stream)
         };
         let is_special = || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
         let special = || is_special().then(|| Self::Named(path.to_owned()));

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use model::grouping::group_in_order;
-use model::transfer::{BandwidthRow, LatencyRow, Setting};
+use model::transfer::{BandwidthRow, Interval, LatencyRow, Setting};
 use model::{Report, units};
 
 use super::plot::{self, Axis, PlotLine};
@@ -32,11 +32,10 @@ fn range(lines: &[PlotLine], of: fn(&(f64, f64)) -> f64) -> (f64, f64) {
 }
 
 fn round_trip_axis(lines: &[PlotLine]) -> Axis {
-    match range(lines, |point| point.1) {
-        (least, most) if most > 10.0 * least => {
-            Axis::log("round trip (log scale)", 10.0, least, most, time)
-        }
-        (_, most) => Axis::linear("round trip", most, time),
+    let (least, most) = range(lines, |point| point.1);
+    match most > 10.0 * least {
+        true => Axis::log("round trip (log scale)", 10.0, (least, most), time),
+        false => Axis::linear("round trip", most, time),
     }
 }
 
@@ -46,10 +45,8 @@ fn against_size(title: &str, mut lines: Vec<PlotLine>, y: impl Fn(&[PlotLine]) -
     if lines.iter().all(|line| line.points.len() < 2) {
         return html! {};
     }
-    let (least, most) = range(&lines, |point| point.0);
-    let x = Axis::log("message size (log scale)", 2.0, least, most, |bytes| {
-        units::size(bytes.round() as u64)
-    });
+    let size = |bytes: f64| units::size(bytes.round() as u64);
+    let x = Axis::log("message size (log scale)", 2.0, range(&lines, |point| point.0), size);
     plot::draw(title, &x, &y(&lines), &lines)
 }
 
@@ -90,21 +87,18 @@ pub(super) fn bandwidth(report: &Report) -> Markup {
         name: name.clone(),
         points: rows.iter().map(|row| (row.setting.bytes as f64, row.bits_per_second)).collect(),
     });
-    let largest: Vec<&BandwidthRow> = sweeps
-        .iter()
-        .filter_map(|(_, rows)| rows.iter().copied().rfind(|row| row.intervals.len() > 1))
-        .collect();
+    let has_intervals = |row: &&&BandwidthRow| row.intervals.len() > 1;
+    let largest: Vec<_> = sweeps.iter().filter_map(|it| it.1.iter().rfind(has_intervals)).collect();
     let is_empty = largest.iter().all(|row| row.setting.bytes == 0);
+    let point = |it: &Interval| {
+        let rate = if is_empty { it.messages_per_second } else { it.bits_per_second };
+        (it.start_ns as f64 + it.ns as f64 / 2.0, rate)
+    };
     let over_time = |row: &&BandwidthRow| PlotLine {
         name: report.title_of(&row.setting),
-        points: (row.intervals.iter())
-            .map(|it| {
-                let rate = if is_empty { it.messages_per_second } else { it.bits_per_second };
-                (it.start_ns as f64 + it.ns as f64 / 2.0, rate)
-            })
-            .collect(),
+        points: row.intervals.iter().map(point).collect(),
     };
-    let lines: Vec<PlotLine> = largest.iter().map(over_time).collect();
+    let lines: Vec<PlotLine> = largest.into_iter().map(over_time).collect();
     let x = Axis::linear("time into the run", range(&lines, |point| point.0).1, time);
     let y = match is_empty {
         true => Axis::linear("messages a second", range(&lines, |point| point.1).1, units::rate),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use model::profile::{Layer, Part, Time};
 use model::text::printable;
@@ -20,6 +21,7 @@ const ROW: usize = 18;
 const NAMED: f64 = 0.02;
 
 /// A function on one path from the root, with the time of all stacks that pass through it.
+#[derive(Default)]
 struct FlameNode<'a> {
     function: &'a str,
     module: &'a str,
@@ -57,27 +59,19 @@ fn inherited<'a>(own: &'a str, callers: &'a str) -> &'a str {
 
 /// Merges the stacks of one kind of time into a tree. The root is the first node.
 fn tree(parts: &[Part], time: Time) -> Vec<FlameNode<'_>> {
-    let node = |function, module, layer| FlameNode {
-        function,
-        module,
-        layer,
-        ns: 0,
-        children: BTreeMap::new(),
-    };
-    let mut nodes = vec![node("all", "", "")];
+    let mut nodes = vec![FlameNode { function: "all", ..FlameNode::default() }];
     for part in parts {
         for stack in part.stacks.iter().filter(|stack| stack.time == time) {
             let mut at = 0;
             nodes[0].ns = nodes[0].ns.saturating_add(stack.ns);
             let frames = stack.frames.iter().filter_map(|&index| part.frames.get(index as usize));
             let folded = stack.frames.is_empty().then_some((FOLDED, &*stack.layer, &*stack.layer));
-            for (function, module, own) in
-                frames.map(|it| (&*it.function, &*it.module, &*it.layer)).chain(folded)
-            {
+            let names = frames.map(|it| (&*it.function, &*it.module, &*it.layer));
+            for (function, module, own) in names.chain(folded) {
                 let (next, layer) = (nodes.len(), inherited(own, nodes[at].layer));
                 at = *nodes[at].children.entry((function, module)).or_insert(next);
                 if at == next {
-                    nodes.push(node(function, module, layer));
+                    nodes.push(FlameNode { function, module, layer, ..FlameNode::default() });
                 }
                 nodes[at].ns = nodes[at].ns.saturating_add(stack.ns);
             }
@@ -126,10 +120,8 @@ pub(super) fn draw(parts: &[Part], most_frames: usize) -> Markup {
 fn graph(nodes: &[FlameNode<'_>], most_frames: usize) -> Markup {
     let placed = place(nodes, most_frames);
     let rows = placed.iter().map(|it| it.depth + 1).max().unwrap_or(1);
-    let mut layers: Vec<&str> =
-        placed.iter().map(|it| it.node.layer).filter(|it| !it.is_empty()).collect();
-    layers.sort_by_key(|name| (Layer::order(name), *name));
-    layers.dedup();
+    let layers = placed.iter().map(|it| it.node.layer).filter(|it| !it.is_empty());
+    let layers = layers.unique().sorted_by_key(|name| (Layer::order(name), *name));
     let percent = |share: f64| format!("{}%", (share * 1e6).round() / 1e4);
     html! {
         p.legend { @for name in layers { span class=(colour(name)) { i.key {} (printable(name)) } } }

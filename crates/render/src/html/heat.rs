@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use model::cluster::{ClusterResult, Pair};
 use model::text::printable;
 
-use crate::page::shortened;
+use crate::page::{on, shortened};
 use crate::sections::cluster::{PAIR_FIGURES, PairFigure, rails};
 
 /// The most cells along one side. With more nodes, several share a cell, to keep the page small.
@@ -45,10 +45,8 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &PairFigure) -> Markup {
     let edge = |factor: f64| {
         (measure.show)(if measure.more_is_better { median / factor } else { median * factor })
     };
-    let on =
-        pairs[0].rail.as_ref().map_or(String::new(), |rail| format!(" on {}", printable(rail)));
-    let title =
-        format!("Each pair's {}{on}; the median is {}", measure.title, (measure.show)(median));
+    let (rail, usual) = (on(pairs[0].rail.as_ref()), (measure.show)(median));
+    let title = format!("Each pair's {}{}; the median is {usual}", measure.title, printable(&rail));
     let (extent, worse) =
         (MARGIN + step * side as f64, if measure.more_is_better { "below" } else { "above" });
     html! {
@@ -95,12 +93,9 @@ fn cells(
     median: f64,
     together: usize,
 ) -> Vec<Option<HeatCell>> {
-    let places: HashMap<&str, usize> = result
-        .nodes
-        .iter()
-        .enumerate()
-        .map(|(place, node)| (&*node.name, place / together))
-        .collect();
+    let nodes = result.nodes.iter().enumerate();
+    let places: HashMap<_, _> =
+        nodes.map(|(place, node)| (&*node.name, place / together)).collect();
     let side = result.nodes.len().div_ceil(together);
     let mut cells: Vec<Option<HeatCell>> = vec![None; side * side];
     for pair in pairs {
@@ -108,10 +103,8 @@ fn cells(
             continue;
         };
         let [there, back] = (measure.of)(pair);
-        for (place, figure) in [
-            (from * side + to, there),
-            (to * side + from, if measure.is_symmetric { there } else { back }),
-        ] {
+        let back = if measure.is_symmetric { there } else { back };
+        for (place, figure) in [(from * side + to, there), (to * side + from, back)] {
             let times =
                 figure.map(|it| if measure.more_is_better { median / it } else { it / median });
             let shade = match times {

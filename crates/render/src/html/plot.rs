@@ -40,40 +40,24 @@ fn round(label: String) -> String {
 }
 
 impl Axis {
-    fn new(
-        title: &'static str,
-        is_log: bool,
-        ticks: impl Iterator<Item = f64>,
-        show: fn(f64) -> String,
-    ) -> Self {
-        Self { title, is_log, ticks: ticks.map(|at| (at, round(show(at)))).collect(), show }
-    }
-
     /// An axis that starts at zero, so that small differences look small.
     pub fn linear(title: &'static str, most: f64, show: fn(f64) -> String) -> Self {
         let most = most.clamp(1.0, 1e30);
         let decade = 10f64.powf((most / 5.0).log10().floor());
-        let step =
-            [1.0, 2.0, 5.0].map(|it| it * decade).into_iter().find(|step| most / step <= 6.0);
-        let step = step.unwrap_or(10.0 * decade);
+        let steps = [1.0, 2.0, 5.0].map(|it| it * decade);
+        let step = steps.into_iter().find(|step| most / step <= 6.0).unwrap_or(10.0 * decade);
         let ticks = (0..=(most / step).ceil() as u32).map(|index| f64::from(index) * step);
-        Self::new(title, false, ticks, show)
+        Self { title, is_log: false, ticks: ticks.map(|at| (at, round(show(at)))).collect(), show }
     }
 
-    /// A logarithmic axis. `base` is 10 for times and 2 for sizes.
-    pub fn log(
-        title: &'static str,
-        base: f64,
-        least: f64,
-        most: f64,
-        show: fn(f64) -> String,
-    ) -> Self {
+    /// A logarithmic axis that covers `range`. `base` is 10 for times and 2 for sizes.
+    pub fn log(title: &'static str, base: f64, range: (f64, f64), show: fn(f64) -> String) -> Self {
         let power = |value: f64| value.clamp(1.0, 1e18).log(base);
-        let first = (power(least) + 1e-9).floor() as i32;
-        let span = ((power(most) - 1e-9).ceil() as i32 - first).max(1);
+        let first = (power(range.0) + 1e-9).floor() as i32;
+        let span = ((power(range.1) - 1e-9).ceil() as i32 - first).max(1);
         let step = (span + 10) / 11;
         let ticks = (0..=(span + step - 1) / step).map(|index| base.powi(first + index * step));
-        Self::new(title, true, ticks, show)
+        Self { title, is_log: true, ticks: ticks.map(|at| (at, round(show(at)))).collect(), show }
     }
 
     /// An axis whose values 0, 1, 2 and so on are labelled with `names`.

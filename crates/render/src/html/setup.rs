@@ -19,10 +19,8 @@ pub(super) fn write(page: &mut Html, report: &Report) {
     }
     let is_doctor_only = sections::is_doctor_only(report);
     if !(is_doctor_only && report.path.is_none()) {
-        report
-            .hosts
-            .chunks(2)
-            .for_each(|ends| side_by_side(page, ends, report.has_several_rails()));
+        let has_others = report.has_several_rails();
+        report.hosts.chunks(2).for_each(|ends| side_by_side(page, ends, has_others));
     }
     if let Some(result) = report.doctor.as_ref().filter(|_| !is_doctor_only) {
         sections::doctor::write(page, result);
@@ -31,9 +29,8 @@ pub(super) fn write(page: &mut Html, report: &Report) {
 
 fn side_by_side(page: &mut Html, ends: &[Host], has_others: bool) {
     let facts = |host: &Host| {
-        let counters = host.counters.iter();
-        let rises = counters
-            .map(|(name, rise)| (name.clone(), format!("rose by {}", units::grouped(*rise))));
+        let rose = |rise: &u64| format!("rose by {}", units::grouped(*rise));
+        let rises = host.counters.iter().map(|(name, rise)| (name.clone(), rose(rise)));
         let placement = host.placement.describe().map(|it| ("ran on".to_owned(), it));
         host.setup().into_iter().chain(placement).chain(rises).collect()
     };

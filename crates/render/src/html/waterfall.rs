@@ -6,6 +6,7 @@ use model::connect::{Alone, Step, StepStage};
 
 use super::charts::time;
 use super::plot::Axis;
+use crate::sections::connect::find;
 
 const WIDTH: f64 = 860.0;
 const EDGES: [f64; 2] = [190.0, WIDTH - 70.0];
@@ -30,13 +31,10 @@ fn bars(alone: &Alone) -> Vec<Bar> {
         let is_ahead = |step| role == Role::Server && matches!(step, Step::QpToRtr | Step::QpToRts);
         steps.sort_by_key(|&step| if is_ahead(step) { Step::ResolveRoute } else { step });
         for step in steps {
-            if let Some(found) =
-                alone.steps.iter().find(|it| it.role == role && it.name == step.name())
-            {
-                let ns = found.ns.p50 as f64;
-                bars.push(Bar { role, step, start_ns, ns });
-                start_ns += ns;
-            }
+            let Some(found) = find(&alone.steps, role, step.name()) else { continue };
+            let ns = found.ns.p50 as f64;
+            bars.push(Bar { role, step, start_ns, ns });
+            start_ns += ns;
         }
     }
     bars

@@ -4,7 +4,7 @@ use model::cluster::{ClusterResult, Follows, NodeState, Pair};
 use model::text::counted;
 use model::{Report, Severity, units};
 
-use crate::page::{Page, Picture, Table, shortened};
+use crate::page::{Page, Picture, Table, on, shortened};
 
 const MOST_GROUPS: usize = 3;
 const LONGEST_LIST: usize = 80;
@@ -48,10 +48,8 @@ impl PairFigure {
     /// All figures, the best first, each with its pair and whether it is of the reverse direction.
     pub fn ranked<'a>(&self, pairs: impl Iterator<Item = &'a Pair>) -> Vec<(f64, &'a Pair, bool)> {
         let both = |pair: &'a Pair| {
-            (self.of)(pair)
-                .into_iter()
-                .zip([false, true])
-                .filter_map(move |(it, back)| Some((it?, pair, back)))
+            let ways = (self.of)(pair).into_iter().zip([false, true]);
+            ways.filter_map(move |(it, back)| Some((it?, pair, back)))
         };
         let mut figures: Vec<_> = pairs.flat_map(both).collect();
         figures.sort_unstable_by(|a, b| {
@@ -75,7 +73,7 @@ pub(super) fn headline(report: &Report, result: &ClusterResult) -> String {
     let pairs = Some(count(Follows::Pair)).filter(|&it| it > 0).map(|it| counted(it, "bad pair"));
     let warnings = report.of_severity(Severity::Warning).count() as u64;
     let is_open = report.findings.iter().any(|it| it.cause == model::Cause::INCONCLUSIVE);
-    let text = match (bad.count(), pairs) {
+    let mut text = match (bad.count(), pairs) {
         _ if result.nodes.iter().all(|node| node.state == NodeState::Absent) => {
             format!("None of the {nodes} could take part.")
         }
@@ -101,44 +99,31 @@ pub(super) fn headline(report: &Report, result: &ClusterResult) -> String {
         (bad, None) => format!("{bad} of {nodes} are bad: {names}."),
         (bad, Some(pairs)) => format!("Of {nodes}, {bad} bad: {names}; and {pairs}."),
     };
-    let text = match report.tcp_fallback {
-        true => format!("RDMA does not work, so the figures are TCP's. {text}"),
-        false => text,
-    };
-    match report.partial {
-        true => format!(
-            "Interrupted after {} of {}. {text}",
-            result.rounds_done,
-            counted(result.rounds.into(), "round")
-        ),
-        false => text,
+    if report.tcp_fallback {
+        text = format!("RDMA does not work, so the figures are TCP's. {text}");
     }
+    let (done, rounds) = (result.rounds_done, counted(result.rounds.into(), "round"));
+    if report.partial { format!("Interrupted after {done} of {rounds}. {text}") } else { text }
 }
 
 pub(super) fn write(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
     if !result.bad_nodes.is_empty() {
         page.heading("To take the bad nodes out of service");
-        page.command(&format!(
-            "scontrol update NodeName={} State=DRAIN Reason=rdmalens",
-            model::shell::word(&result.bad_nodes)
-        ));
+        let nodes = model::shell::word(&result.bad_nodes);
+        page.command(&format!("scontrol update NodeName={nodes} State=DRAIN Reason=rdmalens"));
     }
     if !result.pairs.is_empty() {
         figures(page, report, result);
         page.picture(Picture::HeatMaps(result));
     }
-    let Some((usual, others)) =
-        result.groups.split_first().filter(|(_, others)| !others.is_empty())
-    else {
+    let [usual, others @ ..] = &result.groups[..] else { return };
+    if others.is_empty() {
         return;
-    };
+    }
     page.heading(&format!("Set-up: unlike {}", shortened(&usual.nodes, LONGEST_LIST)));
     for group in others.iter().take(MOST_GROUPS) {
-        page.note(&format!(
-            "{}: {}",
-            shortened(&group.nodes, 40),
-            shortened(&group.differences(usual).join("; "), 150)
-        ));
+        let differences = shortened(&group.differences(usual).join("; "), 150);
+        page.note(&format!("{}: {differences}", shortened(&group.nodes, 40)));
     }
     if others.len() > MOST_GROUPS {
         page.note(&format!("and {}", counted((others.len() - MOST_GROUPS) as u64, "more group")));
@@ -150,12 +135,9 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
     let failed = result.pairs.iter().filter(|pair| pair.reading.failure.is_some()).count() as u64;
     let failed =
         if failed == 0 { String::new() } else { format!(", {} failed", units::grouped(failed)) };
-    page.heading(&format!(
-        "Pattern {}{via}: {} in {}{failed}",
-        result.pattern,
-        counted(result.pairs.len() as u64, "pair"),
-        counted(result.rounds_done.into(), "round")
-    ));
+    let pairs = counted(result.pairs.len() as u64, "pair");
+    let rounds = counted(result.rounds_done.into(), "round");
+    page.heading(&format!("Pattern {}{via}: {pairs} in {rounds}{failed}", result.pattern));
     let is_loaded = result.pattern.is_loaded();
     let mut table = Table::new(&["", "best", "median", "worst", "worst pair"]);
     let mut totals = Vec::new();
@@ -166,25 +148,16 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
         for pairs in &groups {
             let figures = measure.ranked(pairs.iter());
             let Some(&(_, pair, is_back)) = figures.last() else { continue };
-            let on =
-                |it: &Pair| it.rail.as_ref().map_or(String::new(), |rail| format!(" on {rail}"));
             let [from, to] = if is_back { [&pair.to, &pair.from] } else { [&pair.from, &pair.to] };
             // The rail is named in the row's label if each has a row, and else after the worst pair.
             let [own, theirs] = [groups.len() > 1, groups.len() == 1]
-                .map(|is_named| if is_named { on(pair) } else { String::new() });
-            let shown = [0, figures.len() / 2, figures.len() - 1]
-                .map(|place| (measure.show)(figures[place].0));
+                .map(|is_named| on(pair.rail.as_ref().filter(|_| is_named)));
+            let places = [0, figures.len() / 2, figures.len() - 1];
+            let [best, median, worst] = places.map(|place| (measure.show)(figures[place].0));
             let label = format!("{}{own}", measure.title);
-            table.rows.push(
-                [label]
-                    .into_iter()
-                    .chain(shown)
-                    .chain([format!("{from} to {to}{theirs}")])
-                    .collect(),
-            );
+            table.rows.push(vec![label, best, median, worst, format!("{from} to {to}{theirs}")]);
             if is_loaded && !measure.is_symmetric && groups.len() == rails(result).count() {
-                totals
-                    .push(format!("{}{own}", (measure.show)(figures.iter().map(|it| it.0).sum())));
+                totals.push((measure.show)(figures.iter().map(|it| it.0).sum()) + &own);
             }
         }
     }
@@ -199,11 +172,8 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
             true => "; connection managers sent messages again, which takes seconds",
             false => "",
         };
-        page.fact(
-            "wire-up",
-            8,
-            &format!("{} until every connection was up{retried}", units::time(ns)),
-        );
+        let text = format!("{} until every connection was up{retried}", units::time(ns));
+        page.fact("wire-up", 8, &text);
     }
     page.fact("each ran", 8, &result.tests.join(", "));
     if let Some(remark) = &result.remark {

@@ -1,11 +1,10 @@
 //! Two results side by side.
 
-use itertools::Itertools;
 use model::compare::{Change, ChangeVerdict, Compared, Comparison, LimitOutcome, Unit};
 use model::units::grouped;
 use unicode_width::UnicodeWidthStr;
 
-use crate::page::{Page, Table};
+use crate::page::{Page, Table, joined};
 
 /// A layer with less than this share in both results is left out of the table.
 const LEAST_SHARE: f64 = 0.01;
@@ -31,11 +30,8 @@ pub(super) fn write(page: &mut dyn Page, comparison: &Comparison) {
             page.fact(label, 8, &(listed.join("; ") + &more));
         }
     }
-    page.heading(if comparison.setup.is_empty() {
-        "The set-up is the same, as far as both tell"
-    } else {
-        "Set-up"
-    });
+    let is_same = comparison.setup.is_empty();
+    page.heading(if is_same { "The set-up is the same, as far as both tell" } else { "Set-up" });
     let width = comparison.setup.iter().map(|it| it.name.width()).max().unwrap_or(0).min(40);
     for change in &comparison.setup {
         let [old, new] = [&change.old, &change.new].map(|it| it.as_deref().unwrap_or("none"));
@@ -49,10 +45,8 @@ pub(super) fn write(page: &mut dyn Page, comparison: &Comparison) {
         None => {}
     }
     if still > 0 {
-        page.note(&format!(
-            "{still} of {} steps changed by no more than the noise.",
-            comparison.steps.len()
-        ));
+        let all = comparison.steps.len();
+        page.note(&format!("{still} of {all} steps changed by no more than the noise."));
     }
     let layers = comparison.layers.iter().filter(|it| it.old.max(it.new) >= LEAST_SHARE);
     table(page, comparison, "Layers", layers);
@@ -77,14 +71,13 @@ fn figures(page: &mut dyn Page, comparison: &Comparison) {
 }
 
 fn describe(result: &Compared) -> String {
-    let facts = [
+    joined([
         Some(result.file.clone()),
         result.started.clone(),
         Some(format!("rdmalens {}", result.version)),
         (!result.ok).then(|| "failed".to_owned()),
         result.partial.then(|| "cut short".to_owned()),
-    ];
-    facts.into_iter().flatten().join(", ")
+    ])
 }
 
 fn table<'a>(

@@ -8,7 +8,7 @@ use model::units::{grouped, rate, time};
 use model::{Report, Role};
 
 use crate::Detail;
-use crate::page::{Page, Picture, Table};
+use crate::page::{Page, Picture, Table, on};
 
 const LABEL: usize = 21;
 
@@ -23,19 +23,13 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report, result: &ConnectResult
         all if all == u64::from(plan.count) => counted(all, "connection"),
         some => format!("{} of {}", grouped(some), counted(plan.count.into(), "connection")),
     };
-    let rail = result.device.as_ref().filter(|_| !report.rails.is_empty());
-    let rail = rail.map(|name| format!(" on {name}")).unwrap_or_default();
+    let rail = on(result.device.as_ref().filter(|_| !report.rails.is_empty()));
     page.heading(&format!("Connection set-up{rail}{partial}: {kind}, {made} made"));
 
     if let Some(alone) = &result.alone {
-        let text = format!(
-            "{} median, {} p99 of {}; {} with making its {}",
-            time(alone.ns.p50),
-            time(alone.ns.p99),
-            grouped(alone.ns.count),
-            time(alone.full_ns.p50),
-            prepared(report),
-        );
+        let [median, p99, full] = [alone.ns.p50, alone.ns.p99, alone.full_ns.p50].map(time);
+        let (count, made) = (grouped(alone.ns.count), prepared(report));
+        let text = format!("{median} median, {p99} p99 of {count}; {full} with making its {made}");
         page.fact("One connection alone", LABEL, &text);
     }
     let in_flight = plan.burst.min(plan.count);
@@ -77,18 +71,17 @@ fn costliest(alone: &Alone) -> Option<String> {
     let of_server = |step: Step| Some(find(&alone.steps, Role::Server, step.name())?.ns.p50);
     // Only UD creates an address handle. Its queue pairs change state outside the handshake.
     let is_connected = find(&alone.steps, Role::Client, Step::CreateAh.name()).is_none();
-    if let (true, Some(rtr), Some(rts)) = (
-        is_connected && step.name == Step::Handshake.name(),
-        of_server(Step::QpToRtr),
-        of_server(Step::QpToRts),
-    ) {
-        text +=
-            &format!("; the server's state changes take {} of it", time(rtr.saturating_add(rts)));
+    let changes = of_server(Step::QpToRtr).zip(of_server(Step::QpToRts));
+    if let Some((rtr, rts)) =
+        changes.filter(|_| is_connected && step.name == Step::Handshake.name())
+    {
+        let both = time(rtr.saturating_add(rts));
+        text += &format!("; the server's state changes take {both} of it");
     }
     Some(text)
 }
 
-fn find<'a>(steps: &'a [StepTime], role: Role, name: &str) -> Option<&'a StepTime> {
+pub(crate) fn find<'a>(steps: &'a [StepTime], role: Role, name: &str) -> Option<&'a StepTime> {
     steps.iter().find(|step| step.role == role && step.name == name)
 }
 

@@ -8,7 +8,7 @@ use model::text::counted;
 use model::units;
 use unicode_width::UnicodeWidthStr;
 
-use crate::page::{Page, Table, TableColumn};
+use crate::page::{Page, Table, TableColumn, joined, on};
 
 const LABEL: usize = 9;
 /// The kernel's limit on a device's name. Only a damaged result has a longer one.
@@ -23,7 +23,7 @@ pub(crate) fn write(page: &mut dyn Page, result: &DoctorResult) {
     }
     for trial in &result.trials {
         let outcome = if trial.ok { "arrived" } else { "failed" };
-        let place = trial.device.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+        let place = on(trial.device.as_ref());
         page.fact(&units::size(trial.bytes), LABEL, &format!("{outcome}{place}"));
     }
 }
@@ -32,26 +32,17 @@ fn machine(page: &mut dyn Page, title: &str, snapshot: &Snapshot) {
     let machine = &snapshot.machine;
     page.heading(title);
     let libraries = machine.libraries.iter().map(|(name, version)| format!(", {name} {version}"));
-    page.fact(
-        "software",
-        LABEL,
-        &format!("Linux {}{}", machine.kernel, libraries.collect::<String>()),
-    );
+    let software = format!("Linux {}{}", machine.kernel, libraries.collect::<String>());
+    page.fact("software", LABEL, &software);
     let limits = snapshot.inherited_limits;
     let memory = limits.memlock_bytes.map_or("unlimited".into(), units::size);
     let files = limits.open_files.map_or("unlimited".into(), units::grouped);
-    page.fact(
-        "limits",
-        LABEL,
-        &format!("locked memory {memory}, open files {files}, in the shell that started rdmalens"),
-    );
+    let limits = format!("locked memory {memory}, open files {files}");
+    page.fact("limits", LABEL, &format!("{limits}, in the shell that started rdmalens"));
     if let Some(gpus) = &snapshot.gpus {
         let module = gpus.peer_memory_module.as_ref().map(|name| format!("{name} loaded"));
-        page.fact(
-            "GPUs",
-            LABEL,
-            &joined([Some(counted(u64::from(gpus.nvidia) + u64::from(gpus.amd), "GPU")), module]),
-        );
+        let count = counted(u64::from(gpus.nvidia) + u64::from(gpus.amd), "GPU");
+        page.fact("GPUs", LABEL, &joined([Some(count), module]));
     }
     if let Some(conf) = snapshot.dat_conf.as_ref().filter(|conf| !conf.usable.is_empty()) {
         page.fact("dat.conf", LABEL, &format!("usable: {}", conf.usable.join(", ")));
@@ -62,10 +53,6 @@ fn machine(page: &mut dyn Page, title: &str, snapshot: &Snapshot) {
         page.table(&ports(snapshot));
     }
     addresses(page, snapshot);
-}
-
-fn joined(facts: impl IntoIterator<Item = Option<String>>) -> String {
-    facts.into_iter().flatten().join(", ")
 }
 
 /// Takes a text for each device, and makes one line of the devices that have the same text.
@@ -160,13 +147,10 @@ fn addresses(page: &mut dyn Page, snapshot: &Snapshot) {
             // Other programs, such as NCCL, may need to be given this GID index.
             let gids = port.gids.iter().filter(|gid| gid.value.to_canonical() == address.ip);
             let gid = gids.max_by_key(|gid| gid.roce_version);
-            let facts = [
-                Some(format!("{}/{} on {}", address.ip, address.prefix, address.interface)),
-                gid.map(|gid| {
-                    format!("GID {} (RoCE v{})", gid.index, gid.roce_version.unwrap_or(1))
-                }),
-            ];
-            lines.push((short_name(port, snapshot), joined(facts)));
+            let gid =
+                gid.map(|it| format!("GID {} (RoCE v{})", it.index, it.roce_version.unwrap_or(1)));
+            let address = format!("{}/{} on {}", address.ip, address.prefix, address.interface);
+            lines.push((short_name(port, snapshot), joined([Some(address), gid])));
         }
     }
     let Some(width) = lines.iter().map(|(name, _)| name.width()).max() else { return };
@@ -180,19 +164,14 @@ fn flow_control(settings: &FlowControl) -> String {
     let priorities = |list: &Option<Vec<u8>>| match list.as_deref() {
         None => "not known".to_owned(),
         Some([]) => "off".to_owned(),
-        Some(list) => {
-            format!("on {}", list.iter().join("+"))
-        }
+        Some(list) => format!("on {}", list.iter().join("+")),
     };
+    let pause = settings.global_pause.map(|is_on| if is_on { "on" } else { "off" });
+    let class = settings.default_tclass.map_or("not known".into(), |it| it.to_string());
     joined([
         Some(format!("PFC {}", priorities(&settings.pfc))),
-        settings
-            .global_pause
-            .map(|is_on| format!("global pause {}", if is_on { "on" } else { "off" })),
+        pause.map(|state| format!("global pause {state}")),
         Some(format!("ECN {}", priorities(&settings.ecn))),
-        Some(format!(
-            "default traffic class {}",
-            settings.default_tclass.map_or("not known".into(), |it| it.to_string())
-        )),
+        Some(format!("default traffic class {class}")),
     ])
 }

@@ -2,15 +2,15 @@
 //!
 //! It judges nothing: it counts and words the findings, states and figures that the report holds.
 
-use itertools::Itertools;
 use model::check::PartState;
-use model::compare::{self, Comparison};
+use model::compare::{ChangeVerdict, Comparison};
 use model::text::counted;
 use model::transfer::{BandwidthRow, Setting};
 use model::units::{bit_rate, rate, time};
 use model::{Cause, Confidence, Finding, Host, Report, Severity};
 
-use crate::page::Headline;
+use super::rails;
+use crate::page::{Headline, joined};
 
 pub(crate) fn of(report: &Report) -> Headline {
     let severity = report.findings.iter().map(|it| it.severity).min().unwrap_or(Severity::Info);
@@ -21,10 +21,8 @@ pub(crate) fn of(report: &Report) -> Headline {
         super::cluster::headline(report, result)
     } else if super::is_program_profile(report) || report.explain.is_some() {
         match report.findings.iter().min_by_key(|it| it.severity) {
-            Some(first) => match first.confidence {
-                Confidence::Certain => first.summary.clone(),
-                doubt => format!("{} ({doubt})", first.summary),
-            },
+            Some(first) if first.confidence == Confidence::Certain => first.summary.clone(),
+            Some(first) => format!("{} ({})", first.summary, first.confidence),
             None if report.explain.is_some() => "No RDMA failure was found.".to_owned(),
             None => "No one layer stands out.".to_owned(),
         }
@@ -52,10 +50,8 @@ fn is_of_limit(finding: &Finding) -> bool {
 /// The headline of a measurement between two ends.
 fn measured(report: &Report) -> String {
     let place = match &report.hosts[..] {
-        [client, server, ..]
-            if !report.path.as_ref().map_or(client.name == server.name, |it| it.same_machine) =>
-        {
-            format!(" between {} and {}", client.name, server.name)
+        [a, b, ..] if !report.path.as_ref().map_or(a.name == b.name, |it| it.same_machine) => {
+            format!(" between {} and {}", a.name, b.name)
         }
         [client, _, ..] => format!(" within {}", client.name),
         _ => String::new(),
@@ -71,30 +67,23 @@ fn measured(report: &Report) -> String {
     let parts = report.check.iter().flat_map(|check| &check.parts);
     let failed: Vec<_> =
         parts.filter(|it| it.state == PartState::Failed).map(|it| it.name.title()).collect();
+    let bad_rails =
+        rails::headline(report, &place).filter(|_| !errors.contains(&&Cause::PEER_LOST));
     if errors.contains(&&Cause::INTERRUPTED) {
         return format!("The run{place} was interrupted.");
-    } else if let Some(bad) =
-        super::rails::headline(report, &place).filter(|_| !errors.contains(&&Cause::PEER_LOST))
-    {
-        let missed = errors.iter().filter(|&&it| *it == Cause::LIMIT_NOT_MET).count() as u64;
-        let missed = if missed > 0 {
-            format!(" It misses {}.", counted(missed, "limit"))
-        } else {
-            String::new()
+    } else if let Some(bad) = bad_rails {
+        let missed = match errors.iter().filter(|&&it| *it == Cause::LIMIT_NOT_MET).count() {
+            0 => String::new(),
+            count => format!(" It misses {}.", counted(count as u64, "limit")),
         };
-        return match super::rails::working(report) {
+        return match rails::working(report) as u64 {
             0 => format!("{bad}{missed}"),
-            count => {
-                format!("{bad} On the {} measured{ending}.{missed}", counted(count as u64, "rail"))
-            }
+            count => format!("{bad} On the {} measured{ending}.{missed}", counted(count, "rail")),
         };
     } else if report.failure().is_some() {
+        let tcp_works = !report.latency.is_empty() && report.via.is_none_or(model::Via::is_rdma);
         return match (figures.is_empty(), failed.is_empty()) {
-            (true, _)
-                if !report.latency.is_empty() && report.via.is_none_or(model::Via::is_rdma) =>
-            {
-                format!("RDMA does not work{place}, though TCP does.")
-            }
+            (true, _) if tcp_works => format!("RDMA does not work{place}, though TCP does."),
             (true, _) => format!("Nothing could be measured{place}."),
             (false, true) => format!("The run{place} failed in part."),
             (false, false) => format!("The run{place} failed in part: {}.", failed.join(", ")),
@@ -113,16 +102,13 @@ fn measured(report: &Report) -> String {
         count => format!(" on {}{place}", counted(count as u64, "rail")),
     };
     if !errors.is_empty() {
-        return format!(
-            "{transport} works{place}, but misses {}{ending}.",
-            counted(errors.len() as u64, "limit")
-        );
+        let limits = counted(errors.len() as u64, "limit");
+        return format!("{transport} works{place}, but misses {limits}{ending}.");
     }
     let warnings: Vec<&Cause> = report.of_severity(Severity::Warning).map(|it| &it.cause).collect();
+    let lacks_device = warnings.contains(&&Cause::NO_RDMA_DEVICE);
     match warnings.len() as u64 {
-        _ if warnings.contains(&&Cause::NO_RDMA_DEVICE)
-            && report.via.is_some_and(|via| !via.is_rdma()) =>
-        {
+        _ if lacks_device && report.via.is_some_and(|via| !via.is_rdma()) => {
             format!("No RDMA was measured. {transport} works{place}{ending}.")
         }
         0 => format!("{transport} works{place}{ending}."),
@@ -133,11 +119,10 @@ fn measured(report: &Report) -> String {
 /// The best round trip, bandwidth and connection rate over all sizes. With several rails, each
 /// figure is that of the worst rail, since a job runs at the pace of its slowest rail.
 fn main_figures(report: &Report) -> String {
-    let is_measured = |setting| report.is_main(setting);
-    let latency: Vec<_> = report.latency.iter().filter(|row| is_measured(&row.setting)).collect();
+    let latency: Vec<_> = report.latency.iter().filter(|it| report.is_main(&it.setting)).collect();
     let bandwidth: Vec<_> =
-        report.bandwidth.iter().filter(|row| is_measured(&row.setting)).collect();
-    let is_of_rails = super::rails::working(report) > 1;
+        report.bandwidth.iter().filter(|it| report.is_main(&it.setting)).collect();
+    let is_of_rails = rails::working(report) > 1;
     let if_several = |rows: usize, words| if rows > 1 && !is_of_rails { words } else { "" };
     let same_rail =
         |a: &Setting, b: &Setting| (&a.device, &a.peer_device) == (&b.device, &b.peer_device);
@@ -151,34 +136,24 @@ fn main_figures(report: &Report) -> String {
         .chunk_by(|a, b| same_rail(&a.setting, &b.setting))
         .filter_map(|rail| rail.iter().max_by(by_rate))
         .min_by(by_rate);
-    let figures = [
-        round_trip
-            .map(|ns| format!("{} round trip{}", time(ns), if_several(latency.len(), " at best"))),
+    let at_best = if_several(latency.len(), " at best");
+    let up_to = if_several(bandwidth.len(), "up to ");
+    let connections = report.connects().filter_map(|it| it.per_second).reduce(f64::min);
+    let figures = joined([
+        round_trip.map(|ns| format!("{} round trip{at_best}", time(ns))),
         fastest.map(|row| match row.setting.bytes {
             0 => format!("{} messages/s", rate(row.messages_per_second)),
-            _ => {
-                format!(
-                    "{}{}",
-                    if_several(bandwidth.len(), "up to "),
-                    bit_rate(row.bits_per_second)
-                )
-            }
+            _ => format!("{up_to}{}", bit_rate(row.bits_per_second)),
         }),
-        report
-            .connects()
-            .filter_map(|it| it.per_second)
-            .reduce(f64::min)
-            .map(|it| format!("{} connections/s", rate(it))),
-    ];
-    let figures = figures.into_iter().flatten().join(", ");
+        connections.map(|it| format!("{} connections/s", rate(it))),
+    ]);
     if is_of_rails && !figures.is_empty() { format!("at worst {figures}") } else { figures }
 }
 
 fn compared(report: &Report, comparison: &Comparison) -> Headline {
     let count = |verdict| comparison.figures.iter().filter(|it| it.verdict == verdict).count();
-    let (worse, better) =
-        (count(compare::ChangeVerdict::Worse), count(compare::ChangeVerdict::Better));
-    let unknown = count(compare::ChangeVerdict::NoiseUnknown);
+    let (worse, better) = (count(ChangeVerdict::Worse), count(ChangeVerdict::Better));
+    let unknown = count(ChangeVerdict::NoiseUnknown);
     let all = counted(comparison.figures.len() as u64, "figure");
     let mut text = match (worse, better) {
         _ if comparison.figures.is_empty() => match &comparison.not_comparable {
@@ -194,8 +169,7 @@ fn compared(report: &Report, comparison: &Comparison) -> Headline {
     if !comparison.endless.is_empty() {
         text += " Requests got no answer, so some round trips are endless.";
     }
-    let moved =
-        comparison.layers.iter().filter(|it| it.verdict == compare::ChangeVerdict::Changed).count();
+    let moved = comparison.layers.iter().filter(|it| it.verdict == ChangeVerdict::Changed).count();
     if moved > 0 {
         text += &format!(" {} of the layers moved.", counted(moved as u64, "share"));
     }
@@ -219,15 +193,10 @@ fn compared(report: &Report, comparison: &Comparison) -> Headline {
     if comparison.new.tcp_fallback {
         text = format!("RDMA did not work in the newer run, so its figures are TCP's. {text}");
     }
+    let is_flawed = comparison.new.tcp_fallback || !comparison.new.ok;
     let severity = match report.ok {
         false => Severity::Error,
-        true if worse > 0
-            || comparison.new.tcp_fallback
-            || !comparison.new.ok
-            || comparison.figures.is_empty() =>
-        {
-            Severity::Warning
-        }
+        true if worse > 0 || is_flawed || comparison.figures.is_empty() => Severity::Warning,
         true => Severity::Info,
     };
     Headline { severity, text }

@@ -2,7 +2,7 @@
 
 pub(crate) mod cluster;
 mod compare;
-mod connect;
+pub(crate) mod connect;
 pub(crate) mod doctor;
 mod explain;
 pub(crate) mod headline;
@@ -93,11 +93,9 @@ fn partial(report: &Report, subject: Subject) -> &'static str {
     let is_done = |name| parts().any(|part| part.name == name && part.state == PartState::Done);
     let is_whole = is_done(subject) || is_done(Subject::Tcp) && !has_figures(report, subject);
     // A rail that failed has no row, and the rows of the other rails are complete.
+    let is_stopped = |cause| [Cause::INTERRUPTED, Cause::PEER_LOST].contains(cause);
     let is_of_a_rail = report.rails.iter().any(|it| it.state == RailState::Failed)
-        && report
-            .findings
-            .iter()
-            .all(|it| ![Cause::INTERRUPTED, Cause::PEER_LOST].contains(&it.cause));
+        && !report.findings.iter().any(|it| is_stopped(&it.cause));
     if report.partial && !is_whole && !is_of_a_rail { " (partial)" } else { "" }
 }
 

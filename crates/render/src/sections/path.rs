@@ -16,10 +16,8 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report) {
     // With several rails, what all ends have in common is said once.
     let mut facts: Vec<Vec<String>> =
         report.hosts.iter().map(|host| describe(host, report.hosts.len() > 2)).collect();
-    let mut shared = facts
-        .first()
-        .filter(|_| facts.len() > 2)
-        .map_or(Vec::new(), |it| it[1.min(it.len())..].to_vec());
+    let first = facts.first().filter(|_| facts.len() > 2);
+    let mut shared = first.into_iter().flatten().skip(1).cloned().collect_vec();
     shared.retain(|fact| facts.iter().all(|own| own.contains(fact)));
     facts.iter_mut().for_each(|own| own.retain(|fact| !shared.contains(fact)));
     let line = |(host, facts): (&Host, Vec<String>)| format!("{}: {}", host.name, facts.join(", "));
@@ -49,45 +47,36 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report) {
         page.fact("note", LABEL, "both ends are on this machine, so no wire was crossed");
     }
     if report.hosts.iter().any(Host::is_software_device) {
-        page.fact(
-            "note",
-            LABEL,
-            "a software device does the adapter's work here, so these are not hardware's figures",
-        );
+        let text =
+            "a software device does the adapter's work here, so these are not hardware's figures";
+        page.fact("note", LABEL, text);
     }
 }
 
 fn describe(host: &Host, is_one_of_many: bool) -> Vec<String> {
-    let mut facts = Vec::new();
-    facts.extend(
-        host.device.as_ref().zip(host.port).map(|(device, port)| format!("{device} port {port}")),
-    );
-    facts.extend(host.link.map(|link| match host.roce_version {
-        Some(version) => format!("RoCE v{version}"),
-        None => link.title().to_owned(),
-    }));
-    facts.extend(host.link_bits_per_second.map(units::link_rate));
-    facts.extend(
-        host.address.zip(host.interface.as_ref()).map(|(ip, name)| format!("{ip} on {name}")),
-    );
-    facts.extend(host.ipoib_mode.as_ref().map(|mode| match host.interface_mtu_bytes {
-        Some(mtu) if host.device.is_some() => format!("IPoIB in {mode} mode with MTU {mtu}"),
-        _ => format!("IPoIB in {mode} mode"),
-    }));
-    facts.extend(host.lid.map(|lid| format!("LID {lid}")));
-    facts.extend(host.gid_index.map(|index| format!("GID {index}")));
-    facts.extend(host.pkey.map(|pkey| format!("P_Key {pkey:#06x}")));
-    facts.extend(host.mtu_bytes.map(|mtu| format!("MTU {mtu}")));
+    let (device, interface) = (host.device.as_ref(), host.interface.as_ref());
     // InfiniBand goes by the SL and RoCE by the traffic class. The other is shown only if it is set.
     let infiniband = host.link == Some(LinkKind::InfiniBand);
-    facts.extend(host.sl.filter(|&sl| infiniband || sl != 0).map(|sl| format!("SL {sl}")));
-    facts.extend(
-        host.tclass
-            .filter(|&class| !infiniband || class != 0)
-            .map(|class| format!("tclass {class}")),
-    );
-    // A rail's two ends share a line, which has no room for their CPUs.
-    let placement = &host.placement;
-    facts.extend(if is_one_of_many { placement.describe_nodes() } else { placement.describe() });
-    facts
+    let facts = [
+        device.zip(host.port).map(|(device, port)| format!("{device} port {port}")),
+        host.link.map(|link| match host.roce_version {
+            Some(version) => format!("RoCE v{version}"),
+            None => link.title().to_owned(),
+        }),
+        host.link_bits_per_second.map(units::link_rate),
+        host.address.zip(interface).map(|(ip, name)| format!("{ip} on {name}")),
+        host.ipoib_mode.as_ref().map(|mode| match host.interface_mtu_bytes {
+            Some(mtu) if device.is_some() => format!("IPoIB in {mode} mode with MTU {mtu}"),
+            _ => format!("IPoIB in {mode} mode"),
+        }),
+        host.lid.map(|lid| format!("LID {lid}")),
+        host.gid_index.map(|index| format!("GID {index}")),
+        host.pkey.map(|pkey| format!("P_Key {pkey:#06x}")),
+        host.mtu_bytes.map(|mtu| format!("MTU {mtu}")),
+        host.sl.filter(|&sl| infiniband || sl != 0).map(|sl| format!("SL {sl}")),
+        host.tclass.filter(|&it| !infiniband || it != 0).map(|it| format!("tclass {it}")),
+        // A rail's two ends share a line, which has no room for their CPUs.
+        if is_one_of_many { host.placement.describe_nodes() } else { host.placement.describe() },
+    ];
+    facts.into_iter().flatten().collect()
 }

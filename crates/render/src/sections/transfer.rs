@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use model::check::Subject;
 use model::text::counted;
-use model::transfer::{BandwidthRow, CpuUse, Interval, LatencyRow, Op, Setting};
+use model::transfer::{BandwidthRow, Interval, LatencyRow, Op, Setting};
 use model::units::{bit_rate, grouped, rate, round_time, size, time};
 use model::{Report, Role};
 
@@ -63,36 +63,25 @@ pub(crate) fn bandwidth(page: &mut dyn Page, report: &Report, detail: Detail) {
     if !table(page, report, &title, &settings, rows, &columns) || !is_full {
         return;
     }
-    let one_size = settings
-        .iter()
-        .all(|it| (it.bytes, &it.device) == (settings[0].bytes, &settings[0].device));
+    let first = settings[0];
+    let one_size = settings.iter().all(|it| (it.bytes, &it.device) == (first.bytes, &first.device));
     let mut facts = Vec::new();
     if let (true, [forward, back]) = (one_size, &rows[..])
         && forward.setting.initiator != back.setting.initiator
     {
-        page.note(&format!(
-            "Both directions together: {}.",
-            bit_rate(forward.bits_per_second + back.bits_per_second)
-        ));
+        let both = bit_rate(forward.bits_per_second + back.bits_per_second);
+        page.note(&format!("Both directions together: {both}."));
     }
-    if let Some(pipeline) = rows[0]
-        .pipeline
-        .filter(|first| rows.iter().flat_map(|row| row.pipeline).all(|it| it == *first))
-    {
-        facts.push(format!(
-            "depth {}, {} a post, 1 in {} signalled",
-            pipeline.depth, pipeline.batch, pipeline.signal_every
-        ));
-    }
-    facts.extend(
-        rows[0]
-            .rate_limit_bits_per_second
-            .map(|limit| format!("limited to {}", bit_rate(limit as f64))),
-    );
+    let is_shared = |first: &_| rows.iter().flat_map(|row| row.pipeline).all(|it| it == *first);
+    facts.extend(rows[0].pipeline.filter(is_shared).map(|it| {
+        format!("depth {}, {} a post, 1 in {} signalled", it.depth, it.batch, it.signal_every)
+    }));
+    let limit = rows[0].rate_limit_bits_per_second;
+    facts.extend(limit.map(|limit| format!("limited to {}", bit_rate(limit as f64))));
     how(page, report, &settings, facts);
     page.picture(Picture::Bandwidth(report));
     // `check` has two transports in one direction, whose columns could not be told apart.
-    if one_size && settings.iter().all(|it| it.via == settings[0].via) {
+    if one_size && settings.iter().all(|it| it.via == first.via) {
         intervals(page, rows);
     }
 }
@@ -138,9 +127,8 @@ fn table<Row>(
     let words = |aspects: &[&dyn Fn(&Setting) -> String], setting: &Setting| -> Vec<String> {
         aspects.iter().map(|aspect| aspect(setting)).filter(|word| !word.is_empty()).collect()
     };
-    page.heading(
-        format!("{title}: {}", words(&shared, first).join(", ")).trim_end_matches([':', ' ']),
-    );
+    let heading = format!("{title}: {}", words(&shared, first).join(", "));
+    page.heading(heading.trim_end_matches([':', ' ']));
 
     let mut table = Table { has_two_name_columns: !varying.is_empty(), ..Table::default() };
     let label = |it: &Setting| (!varying.is_empty()).then(|| words(&varying, it).join(", "));
@@ -160,37 +148,26 @@ fn how(page: &mut dyn Page, report: &Report, settings: &[&Setting], more: Vec<St
         vec![counted(first.queue_pairs.into(), lane), counted(first.threads.into(), "thread")];
     facts.push(if first.wait { "sleeping on events" } else { "polling" }.to_owned());
     facts.extend(more);
-    let inline =
-        settings.iter().filter(|setting| setting.inline).map(|setting| setting.bytes).max();
-    facts.extend(inline.map(|bytes| {
-        if settings.iter().all(|it| it.inline) {
-            "inline".into()
-        } else {
-            format!("inline up to {}", size(bytes))
-        }
+    let inline = settings.iter().filter(|it| it.inline).map(|it| it.bytes).max();
+    facts.extend(inline.map(|bytes| match settings.iter().all(|it| it.inline) {
+        true => "inline".into(),
+        false => format!("inline up to {}", size(bytes)),
     }));
     facts.extend(first.srq.then(|| "shared receive queue".to_owned()));
     facts.extend(first.verified.then(|| "every byte checked, which takes time".to_owned()));
     page.fact("with", 4, &facts.join(", "));
 
     let percent = |each: &dyn Fn(&Setting) -> Option<f64>| {
-        let shares = || {
-            settings.iter().filter_map(|setting| each(setting)).map(|share| (share * 100.0).round())
-        };
+        let shares = || settings.iter().filter_map(|it| each(it)).map(|it| (it * 100.0).round());
         let (least, most) = (shares().reduce(f64::min)?, shares().reduce(f64::max)?);
         Some(if most - least < 5.0 { format!("{most}%") } else { format!("{least} to {most}%") })
     };
     let of_end = |role: &Role| {
-        let cpu = |setting: &Setting| -> CpuUse {
-            if *role == Role::Client { setting.client_cpu } else { setting.server_cpu }
-        };
-        let machine = percent(&|setting| cpu(setting).machine)
-            .map(|all| format!(" (its whole machine {all})"));
-        format!(
-            "{role} {}{}",
-            percent(&|setting| Some(cpu(setting).threads)).unwrap_or_default(),
-            machine.unwrap_or_default()
-        )
+        let cpu = |it: &Setting| if *role == Role::Client { it.client_cpu } else { it.server_cpu };
+        let own = percent(&|it| Some(cpu(it).threads)).unwrap_or_default();
+        let machine =
+            percent(&|it| cpu(it).machine).map(|all| format!(" (its whole machine {all})"));
+        format!("{role} {own}{}", machine.unwrap_or_default())
     };
     page.fact("CPU", 4, &format!("{}; 100% is one CPU", Role::ALL.iter().map(of_end).join(", ")));
 }
@@ -203,11 +180,8 @@ fn intervals(page: &mut dyn Page, rows: &[BandwidthRow]) {
     let start = |ns| if ns == 0 { "start".to_owned() } else { round_time(ns) };
     table.rows = longest.chunks(together).map(|chunk| vec![start(chunk[0].start_ns)]).collect();
     for row in rows {
-        table.header.push(if rows.len() > 1 {
-            direction(&row.setting)
-        } else {
-            "bandwidth".into()
-        });
+        let title = if rows.len() > 1 { direction(&row.setting) } else { "bandwidth".into() };
+        table.header.push(title);
         let mean = |chunk: &[Interval]| {
             let ns: f64 = chunk.iter().map(|interval| interval.ns as f64).sum();
             let weighted = |rate: fn(&Interval) -> f64| {

@@ -159,11 +159,9 @@ impl Page for Terminal {
 
     fn finding(&mut self, finding: &Finding) {
         self.gap();
-        self.styled(
-            alarm(finding.severity).unwrap_or_default(),
-            &format!("{}: ", page::lead(finding.severity)),
-            &format!("{} [{}]", finding.summary, page::tag(finding)),
-        );
+        let lead = format!("{}: ", page::lead(finding.severity));
+        let summary = format!("{} [{}]", finding.summary, page::tag(finding));
+        self.styled(alarm(finding.severity).unwrap_or_default(), &lead, &summary);
         let label = |title, index| format!("  {:4}  - ", if index == 0 { title } else { "" });
         for (index, line) in finding.evidence.iter().enumerate() {
             self.line(&label("Seen", index), line);

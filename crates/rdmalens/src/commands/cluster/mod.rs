@@ -8,23 +8,19 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use cluster::{ClusterPlan, NodeSource, Schedule};
+use model::check::Subject;
 use model::cluster::Pattern;
 use model::gate::{Floor, parse_time};
 use model::serve_flags::DEFAULT_PORT;
-use model::transfer::Kind;
-use model::{Job, PathRequest, Test, hostlist, units};
+use model::{Job, PathRequest, hostlist, units};
 use nodes::NodeFlags;
 use render::Detail;
 use session::ssh::Ssh;
 use traffic::TrafficFlags;
 
-use crate::flags::{PathFlags, one_of};
+use crate::flags::{List, PathFlags, one_of};
 use crate::output::{self, Output};
 use crate::{launcher, signals};
-
-/// clap treats a field of type `Vec` as a flag that can repeat. With this alias it parses a whole
-/// list as one value.
-type List<T> = std::vec::Vec<T>;
 
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES, allow_negative_numbers = true)]
@@ -78,9 +74,8 @@ Examples:
 
 fn distribution(text: &str) -> Result<(usize, usize), &'static str> {
     let number = |it: &str| it.parse().ok().filter(|it| (1..=hostlist::MOST_HOSTS).contains(it));
-    text.split_once(':')
-        .and_then(|(set, span)| number(set).zip(number(span)))
-        .ok_or("write it like 3:2")
+    let both = text.split_once(':').and_then(|(set, span)| number(set).zip(number(span)));
+    both.ok_or("write it like 3:2")
 }
 
 impl Cluster {
@@ -112,17 +107,10 @@ impl Cluster {
         let ports = self.path.take_ports();
         let path = on_every_node(self.path.into())?;
         let tests = self.traffic.tests(schedule.pattern, path.via)?;
-        let has = |kind| {
-            tests.iter().any(|test| matches!(test, Test::Transfer(plan) if plan.kind == kind))
-        };
-        ensure!(
-            self.expect_rate.is_none() || has(Kind::Bandwidth),
-            "--expect-rate needs --test bandwidth"
-        );
-        ensure!(
-            self.max_latency.is_none() || has(Kind::Latency),
-            "--max-latency needs --test latency"
-        );
+        let has = |subject| tests.iter().any(|test| test.subject() == subject);
+        let (bandwidth, latency) = (has(Subject::Bandwidth), has(Subject::Latency));
+        ensure!(self.expect_rate.is_none() || bandwidth, "--expect-rate needs --test bandwidth");
+        ensure!(self.max_latency.is_none() || latency, "--max-latency needs --test latency");
         let default_port = if self.nodes.is_over_ssh() { 0 } else { DEFAULT_PORT };
         let job = Job {
             port: self.nodes.port.unwrap_or(default_port),
@@ -142,20 +130,16 @@ impl Cluster {
             let Err(why) = cluster::serve_as_rank(launch, self.timeout, interrupt) else {
                 return Ok(ExitCode::SUCCESS);
             };
-            let failed = output::fail(&[*why]);
+            output::print_findings(&[*why]);
             // If this rank failed, mpirun would end the whole job, and the report that names
             // this rank would be lost.
-            return Ok(if launcher::is_slurm() { failed } else { ExitCode::SUCCESS });
+            return Ok(output::status(!launcher::is_slurm()));
         }
         self.output.check(self.nodes.hostfile.as_slice())?;
-        let plan = ClusterPlan {
-            job,
-            schedule,
-            expect_rate: self.expect_rate,
-            max_latency_ns: self.max_latency,
-        };
-        self.output
-            .deliver(&cluster::run(&plan, &source, interrupt, &output::complain), Detail::Full)
+        let Self { expect_rate, max_latency: max_latency_ns, .. } = self;
+        let plan = ClusterPlan { job, schedule, expect_rate, max_latency_ns };
+        let report = cluster::run(&plan, &source, interrupt, &output::complain);
+        self.output.deliver(&report, Detail::Full)
     }
 }
 

@@ -9,7 +9,7 @@ use cluster::{LaunchedJob, NodeSource, Schedule};
 use model::hostlist;
 use session::ssh::Ssh;
 
-use super::List;
+use crate::flags::List;
 use crate::launcher;
 
 const LARGEST_FILE_BYTES: u64 = 16 << 20;
@@ -74,8 +74,10 @@ impl NodeFlags {
             }));
         }
         let mut hosts = self.hosts.clone().unwrap_or_default();
-        hosts.extend(self.of_file()?);
         if let Some(path) = &self.hostfile {
+            let text = input::read_text("--hostfile", path, LARGEST_FILE_BYTES)?;
+            let name_file = |flaw| anyhow!("--hostfile {}, {flaw}", path.display());
+            hosts.extend(hostlist::of_file(&text).map_err(name_file)?);
             ensure!(!hosts.is_empty(), "--hostfile {} names no host", path.display());
         }
         if !is_listed {
@@ -97,11 +99,5 @@ impl NodeFlags {
             true => Ok(NodeSource::OverSsh(hosts, ssh)),
             false => Ok(NodeSource::Running(hosts)),
         }
-    }
-
-    fn of_file(&self) -> anyhow::Result<Vec<String>> {
-        let Some(path) = &self.hostfile else { return Ok(Vec::new()) };
-        let text = input::read_text("--hostfile", path, LARGEST_FILE_BYTES)?;
-        hostlist::of_file(&text).map_err(|flaw| anyhow!("--hostfile {}, {flaw}", path.display()))
     }
 }

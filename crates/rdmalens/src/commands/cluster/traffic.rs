@@ -49,12 +49,8 @@ impl TrafficFlags {
         };
         let asked = self.transfer.clone().plan(Kind::Bandwidth);
         ensure!(asked.sizes.len() <= 1 && asked.sizes != [0], "cluster takes one --size, above 0");
-        if wanted == [TestName::Connect]
-            && (asked.verify
-                || asked.time_ns.is_some()
-                || asked.op.is_some()
-                || !asked.sizes.is_empty())
-        {
+        let has_data_flags = asked.verify || asked.op.is_some() || !asked.sizes.is_empty();
+        if wanted == [TestName::Connect] && (has_data_flags || asked.time_ns.is_some()) {
             bail!("--size, --op, --time and --verify are for --test latency and bandwidth");
         }
         let timed = |plan: TransferPlan, ns| TransferPlan {
@@ -69,15 +65,8 @@ impl TrafficFlags {
             let count = asked.count.map_or(usual, |it| it.try_into().unwrap_or(u32::MAX));
             let TransferPlan { qp_type, threads, wait, .. } = asked;
             let burst = self.concurrency.unwrap_or(ConnectPlan::default().burst);
-            tests.push(Test::Connect(ConnectPlan {
-                qp_type,
-                count,
-                burst,
-                threads,
-                wait,
-                skips_alone: true,
-                ..ConnectPlan::default()
-            }));
+            let base = ConnectPlan { skips_alone: true, ..ConnectPlan::default() };
+            tests.push(Test::Connect(ConnectPlan { qp_type, count, burst, threads, wait, ..base }));
         }
         if wanted.contains(&TestName::Latency) {
             let mut plan = timed(self.transfer.plan(Kind::Latency), LATENCY_NS);
@@ -108,13 +97,9 @@ impl TrafficFlags {
                 _ => &[asked.direction],
             };
             let Self { concurrency: depth, batch, signal_every, .. } = self;
-            let plan = |&direction| TransferPlan {
-                direction,
-                depth,
-                batch,
-                signal_every,
-                ..timed(asked.clone(), BANDWIDTH_NS)
-            };
+            let base =
+                TransferPlan { depth, batch, signal_every, ..timed(asked.clone(), BANDWIDTH_NS) };
+            let plan = |&direction| TransferPlan { direction, ..base.clone() };
             tests.extend(directions.iter().map(|it| Test::Transfer(Box::new(plan(it)))));
         }
         Ok(tests)

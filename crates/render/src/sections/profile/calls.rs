@@ -6,7 +6,8 @@ use itertools::Itertools;
 use model::profile::{Part, Traffic};
 use model::units;
 
-use crate::page::{Page, Table};
+use super::percent_of;
+use crate::page::{Page, Table, joined};
 
 const MOST_ROWS: usize = 10;
 
@@ -21,48 +22,32 @@ pub(super) fn write(page: &mut dyn Page, parts: &[Part]) {
     if sums.is_empty() {
         return;
     }
-    let mut sums: Vec<_> = sums.into_iter().collect();
-    sums.sort_by_key(|(_, (_, ns, _))| std::cmp::Reverse(*ns));
-    let row = |&(name, (count, ns, is_estimate)): &(&str, (u64, Option<u64>, bool))| {
-        let time = |ns: Option<u64>| {
-            ns.map_or("-".into(), |ns| {
-                format!("{}{}", if is_estimate { "~" } else { "" }, units::time(ns))
-            })
-        };
+    let sums = sums.into_iter().sorted_by_key(|(_, (_, ns, _))| std::cmp::Reverse(*ns));
+    let row = |(name, (count, ns, is_estimate)): (&str, (u64, Option<u64>, bool))| {
+        let mark = if is_estimate { "~" } else { "" };
+        let time =
+            |ns: Option<u64>| ns.map_or("-".into(), |ns| format!("{mark}{}", units::time(ns)));
         vec![name.to_owned(), units::grouped(count), time(ns.map(|ns| ns / count.max(1))), time(ns)]
     };
     page.heading("Calls: wall time over the whole run (~ is scaled up from those that were timed)");
-    let rows = sums.iter().take(MOST_ROWS).map(row).collect();
+    let rows = sums.take(MOST_ROWS).map(row).collect();
     page.table(&Table { rows, ..Table::new(&["", "count", "each", "in all"]) });
-    if let Some((part, traffic)) =
-        parts.iter().find_map(|part| Some((part, part.calls.as_ref()?.traffic.as_ref()?)))
-    {
-        page.heading(&if parts.len() > 1 {
-            format!("Traffic of {}", part.title())
-        } else {
-            "Traffic".into()
-        });
+    if let Some((part, traffic)) = parts.iter().find_map(|part| Some((part, part.traffic()?))) {
+        let whose = if parts.len() > 1 { format!(" of {}", part.title()) } else { String::new() };
+        page.heading(&format!("Traffic{whose}"));
         shape(page, traffic);
     }
 }
 
 fn shape(page: &mut dyn Page, traffic: &Traffic) {
     const LABEL: usize = 10;
-    let share =
-        |count: u64| format!("{:.0}%", 100.0 * count as f64 / traffic.requests.max(1) as f64);
-    let mut operations =
-        traffic.operations.iter().map(|(name, count)| format!("{name} {}", share(*count)));
-    page.fact(
-        "requests",
-        LABEL,
-        &format!("{}: {}", units::grouped(traffic.requests), operations.join(", ")),
-    );
-    let mut sizes = traffic.sizes.clone();
-    sizes.sort_by_key(|class| std::cmp::Reverse(class.count));
-    let mut sizes = sizes
-        .iter()
-        .take(4)
-        .map(|class| format!("{} {}", units::rough_size(class.mean_bytes), share(class.count)));
+    let share = |count: u64| percent_of(count, traffic.requests);
+    let operations = traffic.operations.iter();
+    let operations = operations.map(|(name, &count)| format!("{name} {}", share(count))).join(", ");
+    page.fact("requests", LABEL, &format!("{}: {operations}", units::grouped(traffic.requests)));
+    let sizes = traffic.sizes.iter().sorted_by_key(|it| std::cmp::Reverse(it.count)).take(4);
+    let mut sizes =
+        sizes.map(|it| format!("{} {}", units::rough_size(it.mean_bytes), share(it.count)));
     page.fact("sizes", LABEL, &sizes.join(", "));
     let facts = [
         Some(format!("{:.1} requests a post", traffic.requests_a_post())),
@@ -71,13 +56,10 @@ fn shape(page: &mut dyn Page, traffic: &Traffic) {
         traffic.outstanding.map(|count| format!("about {count:.0} in flight")),
         traffic.mtu_bytes.map(|bytes| format!("path MTU {bytes}")),
     ];
-    page.fact("shape", LABEL, &facts.into_iter().flatten().join(", "));
+    page.fact("shape", LABEL, &joined(facts));
     if let Some(command) = &traffic.benchmark {
-        page.fact(
-            "to compare",
-            LABEL,
-            "run this, with `rdmalens serve` on HOST; then without the flags, for the best:",
-        );
+        let text = "run this, with `rdmalens serve` on HOST; then without the flags, for the best:";
+        page.fact("to compare", LABEL, text);
         page.command(command);
     }
 }

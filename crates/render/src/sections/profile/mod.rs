@@ -3,6 +3,7 @@
 mod calls;
 mod layers;
 
+use itertools::Itertools;
 use model::profile::{Part, Phase, ProfileResult};
 use model::text::counted;
 use model::units;
@@ -24,14 +25,11 @@ fn brief(page: &mut dyn Page, parts: &[Part]) {
     page.heading("Where the time went, for bandwidth");
     for part in parts {
         let label = part.role.map_or("", |role| role.name());
-        match part.layers.is_empty() {
-            true => page.fact(
-                label,
-                7,
-                part.missing.first().map_or("nothing was recorded", String::as_str),
-            ),
-            false => page.fact(label, 7, &layers::in_a_line(&part.main_phase())),
-        }
+        let text = match part.layers.is_empty() {
+            true => part.missing.first().map_or("nothing was recorded", String::as_str),
+            false => &layers::in_a_line(&part.main_phase()),
+        };
+        page.fact(label, 7, text);
     }
     let sampled = parts.iter().filter(|part| !part.layers.is_empty());
     sampled.flat_map(|part| &part.missing).take(1).for_each(|line| page.fact("note", 7, line));
@@ -39,41 +37,35 @@ fn brief(page: &mut dyn Page, parts: &[Part]) {
 
 fn job(page: &mut dyn Page, parts: &[Part]) {
     let Some(first) = parts.first() else { return };
+    let all = counted(parts.len() as u64, "recording");
     let who = match parts {
         [part] if part.host.is_empty() => String::new(),
         [part] => format!(", {}", part.title()),
         _ if parts.iter().any(|part| part.subject != first.subject) => {
-            format!(" and other commands, {} together", counted(parts.len() as u64, "recording"))
+            format!(" and other commands, {all} together")
         }
-        _ => format!(", {} together", counted(parts.len() as u64, "recording")),
+        _ => format!(", {all} together"),
     };
     let subject: String = first.subject.chars().take(120).collect();
     page.heading(&format!("Where the time went: {subject}{who}"));
     let main = Phase::merged(&parts.iter().map(Part::main_phase).collect::<Vec<_>>());
-    let wall_ns: u64 =
-        parts.iter().fold(0, |sum, part| sum.saturating_add(part.main_phase().wall_ns));
+    let wall_ns = parts.iter().map(|part| part.main_phase().wall_ns).fold(0, u64::saturating_add);
     if main.wall_ns > 0 {
-        let what = if first.steady.is_some() {
-            "The steady run, from the first post"
-        } else if first.role.is_some() {
-            "The timed part"
-        } else {
-            "The whole run"
+        let what = match (&first.steady, first.role) {
+            (Some(_), _) => "The steady run, from the first post",
+            (None, Some(_)) => "The timed part",
+            (None, None) => "The whole run",
         };
         page.note(&format!("{what}: {}", units::time(main.wall_ns)));
     }
     if !main.layers.is_empty() {
         page.layers(&LayerStack { phase: &main, wall_ns, has_outside: first.has_outside });
     }
-    precision(page, parts);
-    let mut missing: Vec<&String> = parts.iter().flat_map(|part| &part.missing).collect();
-    missing.sort();
-    missing.dedup();
-    missing.into_iter().for_each(|line| page.note(line));
+    precision(page, parts, &main);
+    parts.iter().flat_map(|part| &part.missing).sorted().dedup().for_each(|line| page.note(line));
     page.picture(Picture::Flames(parts));
     layers::details(page, &main);
-    let startup =
-        Phase::merged(&parts.iter().filter_map(|part| part.startup.clone()).collect::<Vec<_>>());
+    let startup = Phase::merged(&parts.iter().filter_map(|it| it.startup.clone()).collect_vec());
     if startup.wall_ns > 0 {
         page.heading(&format!("Start-up, until the first post: {}", units::time(startup.wall_ns)));
         if !startup.layers.is_empty() {
@@ -83,13 +75,15 @@ fn job(page: &mut dyn Page, parts: &[Part]) {
     calls::write(page, parts);
 }
 
-/// Says how many samples there were, and how exact that makes the shares.
-fn precision(page: &mut dyn Page, parts: &[Part]) {
-    let sum =
-        |of: fn(&Part) -> u64| parts.iter().fold(0, |sum: u64, part| sum.saturating_add(of(part)));
+fn percent_of(part: u64, whole: u64) -> String {
+    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+/// Says how many samples there were, and how exact that makes the shares of `main`.
+fn precision(page: &mut dyn Page, parts: &[Part], main: &Phase) {
+    let sum = |of: fn(&Part) -> u64| parts.iter().map(of).fold(0, u64::saturating_add);
     let (samples, lost, idle) =
         (sum(|it| it.samples), sum(|it| it.lost_samples), sum(|it| it.idle_threads));
-    let main = Phase::merged(&parts.iter().map(Part::main_phase).collect::<Vec<_>>());
     let sample_ns = parts[0].sample_ns as f64;
     if samples == 0 || sample_ns == 0.0 {
         return;
