@@ -29,14 +29,13 @@ fn frames(part: &Part, stack: &Stack) -> Vec<profile::Frame> {
 /// and the microseconds.
 pub fn folded(parts: &[Part]) -> String {
     let mut lines: BTreeMap<String, u64> = BTreeMap::new();
-    for (part, stack) in
-        parts.iter().flat_map(|part| part.stacks.iter().map(move |stack| (part, stack)))
-    {
-        let name =
-            |frame: &profile::Frame| format!(";{}", printable(&title(frame)).replace(';', ","));
-        let names: String = frames(part, stack).iter().map(name).collect();
-        let sum = lines.entry(format!("{}{names}", stack.time)).or_default();
-        *sum = sum.saturating_add(stack.ns);
+    let name = |it: &profile::Frame| format!(";{}", printable(&title(it)).replace(';', ","));
+    for part in parts {
+        for stack in &part.stacks {
+            let names: String = frames(part, stack).iter().map(name).collect();
+            let sum = lines.entry(format!("{}{names}", stack.time)).or_default();
+            *sum = sum.saturating_add(stack.ns);
+        }
     }
     lines.into_iter().map(|(stack, ns)| format!("{stack} {}\n", ns.div_ceil(1000))).collect()
 }

@@ -10,10 +10,8 @@ const WINDOWS_KERNELS: [&str; 6] =
 /// The kernel module that perf's name for a mapping stands for. `None` if it is not the kernel's.
 pub(crate) fn kernel_module(path: &str) -> Option<String> {
     let file = path.rsplit('/').next()?;
-    let of_file = file
-        .split_once(".ko")
-        .filter(|(_, rest)| rest.is_empty() || rest.starts_with('.'))
-        .map(|(name, _)| name);
+    let is_ending = |rest: &str| rest.is_empty() || rest.starts_with('.');
+    let of_file = file.split_once(".ko").and_then(|(name, rest)| is_ending(rest).then_some(name));
     let bracketed = file.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
     match of_file.or(bracketed) {
         _ if file.starts_with("[kernel") || file.starts_with("vmlinux") => Some(KERNEL.into()),

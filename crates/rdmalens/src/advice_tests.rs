@@ -88,10 +88,8 @@ fn values(findings: &[Finding], argument: &str) -> Vec<String> {
 
 #[test]
 fn any_file_name_comes_back_as_it_was() {
-    let failed = Report {
-        findings: vec![Finding::new("test.failed", Cause::PEER_LOST, "")],
-        ..Report::default()
-    };
+    let findings = vec![Finding::new("test.failed", Cause::PEER_LOST, "")];
+    let failed = Report { findings, ..Report::default() };
     let sound = Report { ok: true, ..Report::default() };
     for name in ["-bad.json", "--help", "my run: $(echo x).json", "it's\nnew!", "=x", "*"] {
         let report = diagnose::compare(("old", &sound), (name, &failed), Some(0.1));

@@ -86,10 +86,9 @@ pub(super) fn choose(
     };
     let Some(first) = ids.first().map(|id| (*id, processes[id].title())) else {
         let wanted = wanted.unwrap_or_default();
-        return Err(io::Error::other(format!(
-            "it has no process {wanted}; among those it has are {}",
-            listing(&ranked)
-        )));
+        let why =
+            format!("it has no process {wanted}; among those it has are {}", listing(&ranked));
+        return Err(io::Error::other(why));
     };
     // Descendants are included, because a launcher's work is done by its children. Those of the
     // kernel are not, because they are all programs.

@@ -4,14 +4,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 
+use itertools::Itertools;
 use model::profile::{Part, Time};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::choice::{self, IDLE, TracedProcess};
 use super::{Imported, arguments};
-use crate::layers::LayerMap;
 use crate::modules::{UNKNOWN_MODULE, function_name, kernel_module, windows_module};
+use crate::request::ProfileSettings;
 use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
 use crate::threads::ThreadTimes;
 
@@ -92,8 +93,8 @@ impl Samples {
         self.weight.as_ref().and_then(|all| all.get(index)).map_or(1.0, |it| it.max(0.0))
     }
 
-    fn used_no_cpu(&self, index: usize) -> bool {
-        self.cpu_delta.as_ref().and_then(|all| *all.get(index)?) == Some(0.0)
+    fn cpu_us(&self, index: usize) -> Option<f64> {
+        *self.cpu_delta.as_ref()?.get(index)?
     }
 
     /// How much of a sample's `ns` was on a CPU.
@@ -103,12 +104,11 @@ impl Samples {
     /// though the thread ran. Short sleeps are pooled into samples that differ from others only by
     /// their small CPU time.
     fn cpu_ns(&self, index: usize, ns: u64) -> u64 {
-        let ends_sleep = |index: usize| self.used_no_cpu(index) && self.weight(index) > 1.0;
+        let ends_sleep = |index: usize| self.cpu_us(index) == Some(0.0) && self.weight(index) > 1.0;
         let is_like = |other: usize| self.stack.get(other) == self.stack.get(index);
         let is_waking =
             index > 0 && ends_sleep(index - 1) && !is_like(index - 1) && !ends_sleep(index);
-        let used = self.cpu_delta.as_ref().and_then(|all| *all.get(index)?);
-        match used.map(|us| (us * 1000.0) as u64) {
+        match self.cpu_us(index).map(|us| (us * 1000.0) as u64) {
             _ if ends_sleep(index + 1) && is_like(index + 1) => 0,
             Some(used) if !is_waking && used < ns / 5 * 4 => used,
             _ => ns,
@@ -147,10 +147,8 @@ impl FirefoxProfile {
             Some(offset) => stack.checked_sub(offset).filter(|_| offset > 0),
             None => at(&stacks.prefix, stack),
         };
-        std::iter::successors(stack, caller)
-            .take(DEEPEST)
-            .filter_map(|it| at(&frames.func, at(&stacks.frame, it)?))
-            .collect()
+        let callers = std::iter::successors(stack, caller).take(DEEPEST);
+        callers.filter_map(|it| at(&frames.func, at(&stacks.frame, it)?)).collect()
     }
 
     /// A function's module, its name, and whether it is the kernel's. Returns `None` for a label,
@@ -165,17 +163,12 @@ impl FirefoxProfile {
             let listed = at(&resources.lib, resource).and_then(|it| Some(&self.libs.get(it)?.name));
             listed.or_else(|| strings.get(at(&resources.name, resource)?))
         };
-        let (module, is_kernel) = match library() {
-            None if name.starts_with("0x") => {
-                (UNKNOWN_MODULE.to_owned(), name.starts_with("0xffff"))
-            }
-            None => return None,
-            Some(library) => {
-                let of_linux =
-                    || kernel_module(library).map_or((library.clone(), false), |it| (it, true));
-                windows_module(library).unwrap_or_else(of_linux)
-            }
+        let Some(library) = library() else {
+            let is_kernel = name.starts_with("0xffff");
+            return name.starts_with("0x").then(|| (UNKNOWN_MODULE.to_owned(), "", is_kernel));
         };
+        let of_linux = || kernel_module(library).map_or((library.clone(), false), |it| (it, true));
+        let (module, is_kernel) = windows_module(library).unwrap_or_else(of_linux);
         Some((module, function_name(name), is_kernel))
     }
 
@@ -186,21 +179,18 @@ impl FirefoxProfile {
             let (name, files) = (&*thread.process_name, self.libs.iter().map(|it| &*it.name));
             process.name = arguments::program_of(name, files).to_owned();
             (process.command_line, process.shows_arguments) = (name.to_owned(), keeps_arguments);
-            let mut counts = BTreeMap::<Option<usize>, u64>::new();
-            (0..thread.samples.stack.len()).for_each(|index| {
-                *counts.entry(at(&thread.samples.stack, index)).or_default() += 1
-            });
+            let stacks = &thread.samples.stack;
+            let counts = (0..stacks.len()).counts_by(|index| at(stacks, index));
             let mut sides = BTreeMap::new();
             for (stack, count) in counts {
-                process.samples += count;
+                process.samples += count as u64;
                 for function in self.functions(thread, stack) {
                     let side = || {
-                        self.function(thread, function)
-                            .filter(|it| times.is_rdma_module(&it.0))
-                            .map(|it| usize::from(it.2))
+                        let (module, _, is_kernel) = self.function(thread, function)?;
+                        times.is_rdma_module(&module).then_some(usize::from(is_kernel))
                     };
                     if let Some(side) = *sides.entry(function).or_insert_with(side) {
-                        process.rdma_frames[side] += count;
+                        process.rdma_frames[side] += count as u64;
                     }
                 }
             }
@@ -213,12 +203,8 @@ pub(super) fn is_start(text: &str) -> bool {
     text.trim_start().strip_prefix('{').is_some_and(|it| it.trim_start().starts_with('"'))
 }
 
-pub(super) fn read(
-    input: impl Read,
-    map: LayerMap,
-    process: Option<&str>,
-    keeps_arguments: bool,
-) -> io::Result<Imported> {
+pub(super) fn read(input: impl Read, settings: ProfileSettings) -> io::Result<Imported> {
+    let ProfileSettings { map, process, keeps_arguments, .. } = settings;
     let unreadable = |error: serde_json::Error| {
         let why: String = error.to_string().chars().take(200).collect();
         io::Error::other(match error.is_eof() {
@@ -236,12 +222,11 @@ pub(super) fn read(
         return Err(io::Error::other("its weights are not samples of time, as samply's are"));
     }
     let mut times = StackTimes::new(map);
-    let choice = choice::choose(&profile.processes(&times, keeps_arguments), process)?;
+    let choice = choice::choose(&profile.processes(&times, keeps_arguments), process.as_deref())?;
     let chosen = || profile.threads.iter().filter(|it| choice.has(it.id()) && it.id() != IDLE);
     // If no sample has any CPU time, it was not recorded. All samples were then taken on a CPU.
-    let has_cpu_times = chosen()
-        .flat_map(|it| it.samples.cpu_delta.iter().flatten())
-        .any(|it| it.is_some_and(|it| it > 0.0));
+    let cpu_times = chosen().flat_map(|it| it.samples.cpu_delta.iter().flatten());
+    let has_cpu_times = cpu_times.flatten().any(|&us| us > 0.0);
     let (mut threads, mut is_unnamed) = (ThreadTimes::default(), true);
     for (thread, tid) in chosen().zip(1..) {
         let (samples, mut known) = (&thread.samples, BTreeMap::<usize, Option<FrameId>>::new());
@@ -263,7 +248,7 @@ pub(super) fn read(
             }
             if cpu_ns < ns && choice.ids.is_some() {
                 let stack = times.stack(TimeKind::of(Time::Wait), &stack);
-                let wakes = !samples.used_no_cpu(index) || index == 0;
+                let wakes = samples.cpu_us(index) != Some(0.0) || index == 0;
                 threads.slept(tid, stack, [0, ns - cpu_ns], wakes);
             }
         }

@@ -48,12 +48,11 @@ impl Folded {
 /// `module!function`, `function_[k]`, or the function alone.
 fn frame(name: &str, times: &mut StackTimes) -> FrameId {
     let (name, is_marked) = name.strip_suffix("_[k]").map_or((name, false), |name| (name, true));
-    let ours = name
-        .strip_suffix(']')
-        .and_then(|rest| rest.split_once(" [").or_else(|| Some(("", rest.strip_prefix('[')?))));
-    let Some((function, module)) =
-        ours.or_else(|| name.split_once(['`', '!']).map(|(module, function)| (function, module)))
-    else {
+    let rest = name.strip_suffix(']');
+    let ours =
+        rest.and_then(|it| it.split_once(" [").or_else(|| Some(("", it.strip_prefix('[')?))));
+    let theirs = || name.split_once(['`', '!']).map(|(module, function)| (function, module));
+    let Some((function, module)) = ours.or_else(theirs) else {
         // Without a module, only the function's name can show where it belongs.
         let is_of =
             |starts: &str| starts.split(' ').any(|it| name.trim_start_matches('_').starts_with(it));
@@ -81,15 +80,12 @@ impl LineReader for Folded {
         let ours = ours.and_then(|(time, rest)| Some((time.parse::<Time>().ok()?, rest)));
         let names = ours.map_or(stack, |(_, rest)| rest).rsplit(';');
         let frames: Vec<FrameId> = names.map(|name| frame(name, times)).collect();
-        match ours {
-            Some((time, _)) => {
-                times.add_stack(TimeKind::of(time), &frames, [0, count.saturating_mul(1000)])
-            }
-            None => {
-                let (before, ns) = (times.samples, count.saturating_mul(self.sample_ns));
-                times.sample(SampleScope::Everything, &frames, [0, ns]);
-                times.samples = before.saturating_add((times.samples - before) * count);
-            }
+        if let Some((time, _)) = ours {
+            times.add_stack(TimeKind::of(time), &frames, [0, count.saturating_mul(1000)]);
+        } else {
+            let (before, ns) = (times.samples, count.saturating_mul(self.sample_ns));
+            times.sample(SampleScope::Everything, &frames, [0, ns]);
+            times.samples = before.saturating_add((times.samples - before) * count);
         }
         self.is_ours |= ours.is_some();
         true

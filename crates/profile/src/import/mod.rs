@@ -16,7 +16,6 @@ use model::profile::{Part, Time};
 use model::recording::{Recording, RecordingProblem};
 use source::TraceFile;
 
-use crate::layers::LayerMap;
 use crate::request::ProfileSettings;
 use crate::stack_times::StackTimes;
 
@@ -63,15 +62,12 @@ impl DamagedLines {
     }
 
     fn describe(&self) -> Option<String> {
-        match self {
-            Self { lines: 0, .. } => None,
-            Self { lines: 1, first } => {
-                Some(format!("line {first} is cut short or damaged, and was left out"))
-            }
-            Self { lines, first } => {
-                Some(format!("{lines} lines are damaged and were left out, from line {first} on"))
-            }
-        }
+        let Self { lines, first } = self;
+        Some(match lines {
+            0 => return None,
+            1 => format!("line {first} is cut short or damaged, and was left out"),
+            _ => format!("{lines} lines are damaged and were left out, from line {first} on"),
+        })
     }
 }
 
@@ -88,18 +84,16 @@ pub fn import_file(
 }
 
 fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Result<Imported> {
-    let ProfileSettings { map, sample_ns, process, keeps_arguments, .. } = settings;
-    let process = process.as_deref();
     let mut source = TraceFile::new(file)?;
     let first_lines = source.first_lines();
     let mut imported = if source.start.is_empty() {
         return Err(io::Error::other("it is empty"));
     } else if xperf::is_start(&first_lines) {
         log::debug!("{name} has the header of xperf's text");
-        xperf::read(&mut source, map, process)?
+        xperf::read(&mut source, settings)?
     } else if firefox::is_start(&first_lines) {
         log::debug!("{name} is JSON, so it is read as a Firefox profile");
-        firefox::read(source.text()?, map, process, keeps_arguments)?
+        firefox::read(source.text()?, settings)?
     } else if firefox::is_start(&lossy_without_colours(first_lines.as_bytes())) {
         return Err(io::Error::other("its JSON holds colour codes; save it again without them"));
     } else if source.is_etl(name) {
@@ -108,14 +102,14 @@ fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Re
              xperf -i \"{name}\" -o \"{}.txt\" -symbols -tle -tti -a dumper -stacktimeshifting",
             name.rsplit_once('.').map_or(name, |it| it.0)
         )));
-    } else if process.is_some() {
+    } else if settings.process.is_some() {
         return Err(io::Error::other("--process is for xperf's text and for Firefox profiles"));
     } else if source.start.starts_with(b"PERFILE2") {
         log::debug!("{name} begins as perf.data does");
-        perf_data::read(source.file, &source.start, map, sample_ns)?
+        perf_data::read(source.file, &source.start, settings)?
     } else {
         log::debug!("{name} is read as the text of perf script, or as folded stacks");
-        read_text(source.text()?, map, sample_ns, keeps_arguments)?
+        read_text(source.text()?, settings)?
     };
     let part = &mut imported.part;
     if part.layers.is_empty() {
@@ -125,20 +119,13 @@ fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Re
     let has = |time| part.layers.iter().any(|layer| layer.ns(time) > 0);
     (part.has_waits, part.has_outside) =
         (part.has_waits || has(Time::Wait), part.has_outside || has(Time::Outside));
-    part.subject = if part.subject.is_empty() {
-        name.to_owned()
-    } else {
-        format!("{}, in {name}", part.subject)
-    };
+    part.subject += if part.subject.is_empty() { "" } else { ", in " };
+    part.subject += name;
     Ok(imported)
 }
 
-fn read_text(
-    mut input: impl BufRead,
-    map: LayerMap,
-    sample_ns: u64,
-    keeps_arguments: bool,
-) -> io::Result<Imported> {
+fn read_text(mut input: impl BufRead, settings: ProfileSettings) -> io::Result<Imported> {
+    let ProfileSettings { map, sample_ns, keeps_arguments, .. } = settings;
     let (mut times, mut reader) = (StackTimes::new(map), None::<Box<dyn LineReader>>);
     let (mut bytes, mut number, mut damage, mut ends_in_break) =
         (Vec::new(), 0, DamagedLines::default(), true);

@@ -7,8 +7,8 @@ use linux_perf_data::{PerfFileReader, PerfFileRecord, UserRecordType};
 use linux_perf_event_reader::{EventRecord, PerfEventType, SamplingPolicy, SoftwareCounterType};
 
 use super::{Imported, untimed};
-use crate::layers::LayerMap;
 use crate::records::{self, KernelSymbols, RecordConverter, SampleStream};
+use crate::request::ProfileSettings;
 use crate::stack_times::SampleScope;
 
 const HEADER_BYTES: usize = 104;
@@ -18,6 +18,8 @@ const DATA_AT: usize = 40;
 const EXTRAS_AT: usize = 56;
 /// `PERF_RECORD_AUXTRACE`. Its first word is the length of more data that follows the record.
 const PROCESSOR_TRACE: u32 = 71;
+/// How the name of the kernel's own mapping begins. The name of a symbol follows.
+const KERNEL_MAP: &[u8] = b"[kernel.kallsyms]";
 
 /// The file, read with a corrected header that lists only its whole records and no features. perf
 /// writes those parts of the header last, so they are wrong if it was killed.
@@ -71,9 +73,8 @@ fn whole_records(file: &mut (impl Read + Seek), start: u64, bytes: u64) -> io::R
 
 /// Also returns whether the file was whole.
 fn repair<F: Read + Seek>(mut file: F) -> io::Result<(RepairedFile<F>, bool)> {
-    let length = file
-        .seek(SeekFrom::End(0))
-        .map_err(|_| io::Error::other("perf.data must be a file, not a pipe"))?;
+    let is_a_pipe = |_| io::Error::other("perf.data must be a file, not a pipe");
+    let length = file.seek(SeekFrom::End(0)).map_err(is_a_pipe)?;
     let mut header = [0; HEADER_BYTES];
     file.rewind()?;
     file.read_exact(&mut header).map_err(|_| io::Error::other("it ends within its header"))?;
@@ -95,8 +96,7 @@ fn repair<F: Read + Seek>(mut file: F) -> io::Result<(RepairedFile<F>, bool)> {
 pub(super) fn read(
     file: impl Read + Seek,
     start: &[u8],
-    map: LayerMap,
-    default_ns: u64,
+    settings: ProfileSettings,
 ) -> io::Result<Imported> {
     let through_script = |why: &str| {
         io::Error::other(format!("{why}. Import its text: perf script -i FILE > perf.txt"))
@@ -126,8 +126,8 @@ pub(super) fn read(
         SamplingPolicy::Period(period) => is_timed(&event.type_).then_some(period.get()),
         SamplingPolicy::NoSampling => None,
     });
-    let sample_ns = known_ns.unwrap_or(default_ns);
-    let mut converter = RecordConverter::new(map, false);
+    let sample_ns = known_ns.unwrap_or(settings.sample_ns);
+    let mut converter = RecordConverter::new(settings.map, false);
     let mut cut_short = (!is_whole)
         .then(|| "it ends early: perf was killed, or the copy is incomplete or damaged".to_owned());
     let (mut first, mut last, mut has_symbols) = (None, 0, false);
@@ -155,12 +155,10 @@ pub(super) fn read(
             // The kernel is loaded at a random address on every boot. So its address shows whether
             // this machine's current symbols fit the file.
             Some(EventRecord::Mmap(map))
-                if map.pid == -1
-                    && !has_symbols
-                    && map.path.as_slice().starts_with(b"[kernel.kallsyms]") =>
+                if map.pid == -1 && !has_symbols && map.path.as_slice().starts_with(KERNEL_MAP) =>
             {
                 let (symbols, path) = (KernelSymbols::of_this_machine(), map.path.as_slice());
-                let name = String::from_utf8_lossy(&path["[kernel.kallsyms]".len()..]);
+                let name = String::from_utf8_lossy(&path[KERNEL_MAP.len()..]);
                 has_symbols = symbols.has_at(&name, map.page_offset);
                 if has_symbols {
                     converter.use_symbols(Arc::new(symbols));

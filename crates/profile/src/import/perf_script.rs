@@ -10,10 +10,8 @@ use crate::stack_times::{FrameId, SampleScope, StackTimes};
 
 static HEADER: LazyLock<Regex> = LazyLock::new(|| {
     let who = r"^ *[^\t].*? +-?[0-9]+(?:/-?[0-9]+)? +(?:\[-?[0-9]+\] +)?";
-    Regex::new(&format!(
-        r"{who}(?<time>[0-9]+\.[0-9]+): *(?:(?<period>[0-9]+) +)?(?<event>[^ ]+:)?(?<rest>.*)$"
-    ))
-    .expect("our own")
+    let what = r"(?<time>[0-9]+\.[0-9]+): *(?:(?<period>[0-9]+) +)?(?<event>[^ ]+:)?(?<rest>.*)$";
+    Regex::new(&format!("{who}{what}")).expect("our own")
 });
 
 pub(super) fn is_header(line: &str) -> bool {
@@ -60,10 +58,9 @@ fn frame(line: &str, times: &mut StackTimes) -> Option<Option<FrameId>> {
     let function =
         function.split('@').next().filter(|name| *name != "[unknown]").unwrap_or_default();
     let of_kernel = kernel_module(path);
+    let is_unknown = path == "[unknown]" || (function.is_empty() && path.starts_with("[kernel"));
     let module = match &of_kernel {
-        _ if path == "[unknown]" || (function.is_empty() && path.starts_with("[kernel")) => {
-            UNKNOWN_MODULE
-        }
+        _ if is_unknown => UNKNOWN_MODULE,
         Some(module) => module,
         None => path.rsplit('/').next().unwrap_or(path),
     };
@@ -72,9 +69,7 @@ fn frame(line: &str, times: &mut StackTimes) -> Option<Option<FrameId>> {
 
 impl LineReader for Script {
     fn line(&mut self, line: &str, times: &mut StackTimes) -> bool {
-        let header = Some(line)
-            .filter(|line| !line.starts_with('\t'))
-            .and_then(|line| HEADER.captures(line));
+        let header = if line.starts_with('\t') { None } else { HEADER.captures(line) };
         let Some(header) = header else {
             if line.trim().is_empty() {
                 self.close(times);

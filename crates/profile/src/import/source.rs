@@ -49,10 +49,9 @@ impl<File: Read + Seek> TraceFile<File> {
             return false;
         };
         let letters: String =
-            self.start.iter().filter(|byte| **byte != 0).map(|&byte| char::from(byte)).collect();
-        let is_named = ["Kernel Logger", "Relogger", "tzres.dll", ".etl"]
-            .iter()
-            .any(|it| letters.contains(it));
+            self.start.iter().filter(|&&it| it != 0).map(|&it| it as char).collect();
+        let names = ["Kernel Logger", "Relogger", "tzres.dll", ".etl"];
+        let is_named = names.iter().any(|it| letters.contains(it));
         (size.is_multiple_of(1024) && size <= 1 << 24 && is_named)
             || (name.to_ascii_lowercase().ends_with(".etl") && self.start.contains(&0))
     }

@@ -40,10 +40,8 @@ fn perf_script_however_it_was_saved() {
         assert_eq!(layers(bytes), ["provider 2000000 0 0", "driver 0 0 2000000"]);
     }
     let cut = import(&SCRIPT.as_bytes()[..SCRIPT.len() - 9]).unwrap();
-    assert_eq!(
-        (cut.part.layers.len(), cut.part.wall_ns, cut.cut_short.is_some()),
-        (3, 1_000_000_000, true)
-    );
+    assert_eq!((cut.part.layers.len(), cut.part.wall_ns), (3, 1_000_000_000));
+    assert!(cut.cut_short.is_some());
 }
 
 #[test]
@@ -57,10 +55,8 @@ fn an_empty_file_and_coloured_json_are_named_as_such() {
 fn folded_stacks_of_each_dialect() {
     let stacks = "app;main;libibverbs.so.1`ibv_reg_mr 3\nkworker;kthread_[k];rxe_requester_[k] 2\n\
                   app;main;ioctl;ib_uverbs_ioctl 5\nwait;main [app];ucma_get_event [rdma_ucm] 7\n";
-    assert_eq!(
-        layers(stacks.as_bytes()),
-        ["libibverbs 3000 0 0", "uverbs 5000 7000 0", "driver 0 0 2000"]
-    );
+    let known = ["libibverbs 3000 0 0", "uverbs 5000 7000 0", "driver 0 0 2000"];
+    assert_eq!(layers(stacks.as_bytes()), known);
 }
 
 /// One event that samples only the instruction pointer and the process, and `count` samples of it.

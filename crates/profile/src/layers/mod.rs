@@ -159,9 +159,8 @@ fn parse(text: &str) -> Result<Vec<MapLine>, String> {
     for (line, number) in numbered.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
         let flaw = |what: String| Err(format!("line {number}: {what}"));
         let [kind, name, patterns] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
-            return flaw(
-                "write KIND | NAME | PATTERNS, such as: module | middleware | libmine.so*".into(),
-            );
+            let form = "write KIND | NAME | PATTERNS, such as: module | middleware | libmine.so*";
+            return flaw(form.into());
         };
         let Ok(kind) = kind.parse() else {
             return flaw(format!("the kinds are {}", LineKind::VARIANTS.join(", ")));

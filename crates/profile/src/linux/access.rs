@@ -23,24 +23,20 @@ const ANY_PERIOD_NS: u64 = 1_000_000;
 impl PerfAccess {
     /// Opens a perf event at each level, and returns the highest that is allowed.
     pub fn of_this_user() -> Self {
-        let may = |scope, sees_kernel, tid, cpu| {
-            PerfEvent::new(SampleStream::Cpu { scope, ns: ANY_PERIOD_NS }, sees_kernel, false)
-                .open(tid, cpu)
-                .inspect_err(|error| {
-                    log::debug!("perf_event_open for thread {tid}, kernel {sees_kernel}: {error}")
-                })
-                .is_ok()
-        };
         let cpu = super::online_cpus().first().copied().unwrap_or(0);
+        let may = |&(_, scope, sees_kernel, tid): &(Self, SampleScope, bool, i32)| {
+            let stream = SampleStream::Cpu { scope, ns: ANY_PERIOD_NS };
+            let log = |error: &_| {
+                log::debug!("perf_event_open for thread {tid}, kernel {sees_kernel}: {error}")
+            };
+            PerfEvent::new(stream, sees_kernel, false).open(tid, cpu).inspect_err(log).is_ok()
+        };
         let levels = [
             (Self::Machine, SampleScope::Machine, true, -1),
             (Self::Kernel, SampleScope::Program, true, 0),
             (Self::UserSpace, SampleScope::Program, false, 0),
         ];
-        let found = levels
-            .into_iter()
-            .find(|&(_, scope, sees_kernel, tid)| may(scope, sees_kernel, tid, cpu));
-        found.map_or(Self::Nothing, |(access, ..)| access)
+        levels.into_iter().find(may).map_or(Self::Nothing, |(access, ..)| access)
     }
 
     /// A sentence on what a profile lacks at this level, and the setting that would allow it.
@@ -53,16 +49,13 @@ impl PerfAccess {
         };
         let setting =
             std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-        Some(match setting.trim().parse::<i32>() {
-            Ok(level @ 1..) if !(self == Self::Nothing && level < 3) => {
-                format!(
-                    "{what}: kernel.perf_event_paranoid is {level}. Be root, or: sysctl kernel.perf_event_paranoid=0"
-                )
-            }
-            Ok(_) => {
-                format!("{what}: perf events are refused here. In a container: --cap-add PERFMON")
-            }
-            Err(_) => format!("{what}: this kernel has no perf events (CONFIG_PERF_EVENTS)"),
-        })
+        let why = match setting.trim().parse::<i32>() {
+            Ok(level @ 1..) if !(self == Self::Nothing && level < 3) => &format!(
+                "kernel.perf_event_paranoid is {level}. Be root, or: sysctl kernel.perf_event_paranoid=0"
+            ),
+            Ok(_) => "perf events are refused here. In a container: --cap-add PERFMON",
+            Err(_) => "this kernel has no perf events (CONFIG_PERF_EVENTS)",
+        };
+        Some(format!("{what}: {why}"))
     }
 }

@@ -171,13 +171,9 @@ impl AllThreads<'_> {
 
     fn traffic(&self, shared: &SharedCounters, posts: u64) -> Option<Traffic> {
         let requests = Some(self.sum(|it| &it.requests)).filter(|&count| count > 0)?;
-        let signals = |thread: &ThreadCounters| {
-            if shared.signals_all.get() == 1 {
-                thread.requests.get()
-            } else {
-                thread.signalled.get()
-            }
-        };
+        let signals_all = shared.signals_all.get() == 1;
+        let signals =
+            |it: &ThreadCounters| if signals_all { it.requests.get() } else { it.signalled.get() };
         let signalled: u64 = self.0.iter().map(signals).sum();
         let polls_its_own = |it: &ThreadCounters| {
             signals(it) == 0
@@ -195,11 +191,10 @@ impl AllThreads<'_> {
         });
         let letters = shared.device.iter().map(|letter| letter.load(Relaxed));
         let device: Vec<u8> = letters.take_while(|&letter| letter != 0).collect();
+        let qp_types = [QpType::Rc, QpType::Uc, QpType::Ud];
         Some(Traffic {
             device: String::from_utf8(device).ok().filter(|name| !name.is_empty()),
-            qp_type: [QpType::Rc, QpType::Uc, QpType::Ud]
-                .get(shared.qp_type.get().wrapping_sub(2) as usize)
-                .copied(),
+            qp_type: qp_types.get(shared.qp_type.get().wrapping_sub(2) as usize).copied(),
             mtu_bytes: Some(shared.path_mtu_bytes.get() as u32).filter(|&bytes| bytes > 0),
             max_inline_bytes: shared.max_inline_bytes.get() as u32,
             posts,

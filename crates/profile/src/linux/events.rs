@@ -35,15 +35,13 @@ impl PerfEvent {
         };
         // We sample a clock and not cycles. Virtual machines often have no cycle counter, and with
         // a clock each sample stands for a known time.
-        let (config, period, stack_bytes, scope) = match stream {
-            SampleStream::Cpu { scope: SampleScope::Machine, ns } => {
-                (PERF_COUNT_SW_CPU_CLOCK, ns, 0, SampleScope::Machine)
-            }
-            SampleStream::Cpu { scope, ns } => (PERF_COUNT_SW_CPU_CLOCK, ns, STACK_BYTES, scope),
-            SampleStream::Switches => {
-                (PERF_COUNT_SW_CONTEXT_SWITCHES, 1, SWITCH_STACK_BYTES, SampleScope::Program)
-            }
+        let (config, period, scope) = match stream {
+            SampleStream::Cpu { scope, ns } => (PERF_COUNT_SW_CPU_CLOCK, ns, scope),
+            SampleStream::Switches => (PERF_COUNT_SW_CONTEXT_SWITCHES, 1, SampleScope::Program),
         };
+        let stack_bytes =
+            if stream == SampleStream::Switches { SWITCH_STACK_BYTES } else { STACK_BYTES };
+        let stack_bytes = if scope == SampleScope::Machine { 0 } else { stack_bytes };
         let follows_program = matches!(scope, SampleScope::Program | SampleScope::ProgramAlone);
         (attr.config, attr.sample_period) = (config.into(), period);
         let origin = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
@@ -154,10 +152,8 @@ impl Ring {
         // SAFETY: the first page is that structure, and the ring follows it. The kernel does not
         // write between the tail and the head until the tail has moved.
         unsafe {
-            let (head, tail) = (
-                AtomicU64::from_ptr(&raw mut (*page).data_head),
-                AtomicU64::from_ptr(&raw mut (*page).data_tail),
-            );
+            let head = AtomicU64::from_ptr(&raw mut (*page).data_head);
+            let tail = AtomicU64::from_ptr(&raw mut (*page).data_tail);
             let (end, start) = (head.load(Acquire), tail.load(Acquire));
             let ring = self.memory.as_ptr().add(self.memory.len() - self.bytes);
             let (offset, length) =

@@ -25,11 +25,8 @@ pub fn now_ns() -> u64 {
 fn online_cpus() -> Vec<i32> {
     const MOST_CPUS: usize = 1 << 16;
     let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
-    model::units::parse_cpus_below(&list, MOST_CPUS)
-        .unwrap_or_else(|_| vec![0])
-        .into_iter()
-        .map(|cpu| cpu as i32)
-        .collect()
+    let cpus = model::units::parse_cpus_below(&list, MOST_CPUS).unwrap_or_else(|_| vec![0]);
+    cpus.into_iter().map(|cpu| cpu as i32).collect()
 }
 
 /// Samples a second on each CPU. The rate is just off a round number, so that it does not keep step

@@ -6,10 +6,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::mpsc::{self, Sender, SyncSender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use linux_perf_event_reader::{RawData, RawEventRecord, RecordParseInfo, RecordType};
 use model::profile::Part;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -123,12 +125,10 @@ impl Sampler {
         // The thread starts before the events are opened, so that it does not inherit them.
         let reader =
             thread::Builder::new().spawn(move || record(options, caller, &shared, &started))?;
-        match has_started.recv() {
-            Ok(()) => Ok(Self { stop, reader: Some(reader) }),
-            Err(_) => {
-                Err(join(reader).err().unwrap_or_else(|| io::Error::other("the sampler ended")))
-            }
+        if has_started.recv().is_err() {
+            return join(reader).and(Err(io::Error::other("the sampler ended")));
         }
+        Ok(Self { stop, reader: Some(reader) })
     }
 
     /// Stops sampling. With `keeps_startup` false, only the steady run counts. If the sampler
@@ -165,7 +165,7 @@ fn record(
     options: SamplerOptions,
     caller: i32,
     stop: &Stop,
-    started: &mpsc::Sender<()>,
+    started: &Sender<()>,
 ) -> io::Result<Part> {
     let symbols =
         if options.access >= PerfAccess::Kernel { kernel_symbols(false) } else { Arc::default() };
@@ -227,10 +227,9 @@ impl OpenEvents {
             SampleTarget::Process(pid) => processes::threads(pid),
             SampleTarget::Machine => Vec::new(),
         };
-        let scope = if options.access == PerfAccess::Machine {
-            SampleScope::Program
-        } else {
-            SampleScope::ProgramAlone
+        let scope = match options.access {
+            PerfAccess::Machine => SampleScope::Program,
+            _ => SampleScope::ProgramAlone,
         };
         let of_program =
             [Some(SampleStream::Cpu { scope, ns }), sees_kernel.then_some(SampleStream::Switches)];
@@ -239,34 +238,25 @@ impl OpenEvents {
             _ => has_outside.then_some(SampleScope::Machine),
         };
         // The first event on a CPU owns its ring, so it should be one that outlives any thread.
-        let wanted = of_machine.map(|scope| (-1, SampleStream::Cpu { scope, ns })).into_iter();
-        let wanted =
-            wanted.chain(threads.iter().flat_map(|&tid| {
-                of_program.into_iter().flatten().map(move |stream| (tid, stream))
-            }));
+        let first = of_machine.map(|scope| (-1, SampleStream::Cpu { scope, ns }));
+        let others = threads.into_iter().cartesian_product(of_program.into_iter().flatten());
         let (mut events, cpus) = (Self::default(), online_cpus());
-        for (tid, stream) in wanted {
-            let event =
-                PerfEvent::new(stream, sees_kernel, options.target == SampleTarget::Command)
-                    .waking_at(ring_bytes / 4);
+        let awaits_exec = options.target == SampleTarget::Command;
+        for (tid, stream) in first.into_iter().chain(others) {
+            let event = PerfEvent::new(stream, sees_kernel, awaits_exec).waking_at(ring_bytes / 4);
             for &cpu in &cpus {
-                match event.open(tid, cpu) {
-                    Ok(opened) => events.add(opened, cpu, ring_bytes, (stream, event.layout()))?,
+                let opened = match event.open(tid, cpu) {
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
-                    Err(error) => return Err(error),
-                }
+                    opened => opened?,
+                };
+                events.streams.insert(opened.id, (stream, event.layout()));
+                events.add(opened, cpu, ring_bytes)?;
             }
         }
         Ok(events)
     }
 
-    fn add(
-        &mut self,
-        opened: OpenEvent,
-        cpu: i32,
-        ring_bytes: usize,
-        stream: (SampleStream, RecordParseInfo),
-    ) -> io::Result<()> {
+    fn add(&mut self, opened: OpenEvent, cpu: i32, ring_bytes: usize) -> io::Result<()> {
         match self.rings.get(&cpu) {
             Some((_, owner)) => opened.write_to(&self.all[*owner])?,
             None => {
@@ -274,25 +264,16 @@ impl OpenEvents {
                 self.rings.insert(cpu, (ring, self.all.len()));
             }
         }
-        self.streams.insert(opened.id, stream);
         self.all.push(opened);
         Ok(())
     }
 
-    fn drain_until(
-        mut self,
-        stop: &Stop,
-        started: &mpsc::Sender<()>,
-        batches: &mpsc::SyncSender<Batch>,
-    ) {
+    fn drain_until(mut self, stop: &Stop, started: &Sender<()>, batches: &SyncSender<Batch>) {
         self.all.iter().for_each(OpenEvent::start);
         let _ = started.send(());
         let rings = self.rings.values().map(|(_, owner)| &self.all[*owner].fd);
-        let mut watched: Vec<_> = [&stop.signal]
-            .into_iter()
-            .chain(rings)
-            .map(|fd| PollFd::new(fd, PollFlags::IN))
-            .collect();
+        let signal_and_rings = [&stop.signal].into_iter().chain(rings);
+        let mut watched = signal_and_rings.map(|fd| PollFd::new(fd, PollFlags::IN)).collect_vec();
         let mut is_last = false;
         while !is_last {
             let _ = poll(&mut watched, Some(&READ_EVERY));
@@ -344,12 +325,11 @@ fn read(
         let mut records: Vec<_> =
             split(&before, streams).chain(split(&batch.records, streams)).collect();
         records.sort_by_cached_key(|(_, record, _)| record.timestamp());
+        let is_early = |at: u64| at.saturating_add(SETTLING_NS) > batch.taken_ns;
         for (bytes, record, stream) in records {
-            match record.timestamp() {
-                Some(at) if at.saturating_add(SETTLING_NS) > batch.taken_ns => {
-                    held.extend_from_slice(bytes)
-                }
-                _ => converter.record(&record, stream),
+            match record.timestamp().is_some_and(is_early) {
+                true => held.extend_from_slice(bytes),
+                false => converter.record(&record, stream),
             }
         }
         if batch.taken_ns == u64::MAX {

@@ -14,11 +14,9 @@ pub(super) fn split_phases(part: &mut Part, startup_ns: Option<u64>) {
         return (part.startup, part.steady) = (None, None);
     };
     part.startup.get_or_insert_default().wall_ns = startup_ns;
-    let all_of_it = || Phase { wall_ns: 0, layers: part.layers.clone() };
-    part.steady = Some(Phase {
-        wall_ns: part.wall_ns - startup_ns,
-        ..part.steady.clone().unwrap_or_else(all_of_it)
-    });
+    let steady =
+        part.steady.get_or_insert_with(|| Phase { wall_ns: 0, layers: part.layers.clone() });
+    steady.wall_ns = part.wall_ns - startup_ns;
 }
 
 /// Adds the time that `access` did not allow us to sample.
@@ -45,10 +43,9 @@ pub(super) fn add_unsampled(part: &mut Part, access: PerfAccess, [user_ns, syste
     ];
     for (call, layer, reason) in blocking {
         let in_call_ns = part.calls.as_ref().map_or(0, |calls| calls.of(&[call]).1);
-        let ns = if part.has_waits {
-            take_unknown_wait(part, in_call_ns).unwrap_or(0)
-        } else {
-            in_call_ns
+        let ns = match part.has_waits {
+            true => take_unknown_wait(part, in_call_ns).unwrap_or(0),
+            false => in_call_ns,
         };
         more.push(LayerTime::of(layer, Time::Wait, reason.name(), ns));
     }

@@ -8,15 +8,15 @@ use framehop::{ExplicitModuleSectionInfo, Module};
 use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
-/// A part of a mapped file.
-#[derive(Clone)]
-pub(super) struct Bytes(Arc<Mmap>, Range<usize>);
+/// A part of a mapped file. The default is empty.
+#[derive(Clone, Default)]
+pub(super) struct Bytes(Option<Arc<Mmap>>, Range<usize>);
 
 impl Deref for Bytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0[self.1.clone()]
+        self.0.as_ref().map_or(&[], |file| &file[self.1.clone()])
     }
 }
 
@@ -50,7 +50,7 @@ impl Elf {
         };
         let section = |name| {
             let section = elf.section_by_name(name)?;
-            let bytes = Bytes(file.clone(), within(section.data().ok()?)?);
+            let bytes = Bytes(Some(file.clone()), within(section.data().ok()?)?);
             let addresses = section.address()..section.address().checked_add(section.size())?;
             Some(Section { addresses, bytes })
         };
@@ -92,16 +92,7 @@ impl Elf {
             eh_frame: self.eh_frame.as_ref().map(|it| it.bytes.clone()),
             eh_frame_hdr_svma: self.eh_frame_hdr.as_ref().map(|it| it.addresses.clone()),
             eh_frame_hdr: self.eh_frame_hdr.as_ref().map(|it| it.bytes.clone()),
-            base_svma: 0,
-            text_svma: None,
-            text: None,
-            stubs_svma: None,
-            stub_helper_svma: None,
-            got_svma: None,
-            unwind_info: None,
-            debug_frame: None,
-            text_segment_svma: None,
-            text_segment: None,
+            ..Default::default()
         };
         Module::new(String::new(), mapped, bias, sections)
     }
@@ -133,17 +124,11 @@ impl Elf {
         let Some((_, place)) = self.symbol(start) else { return format!("{start:#x}") };
         let name = String::from_utf8_lossy(&self.file[place.clone()]);
         let name = name.split('@').next().unwrap_or_default();
-        let of_cpp = || {
-            cpp_demangle::Symbol::new(name)
-                .ok()?
-                .demangle_with_options(&cpp_demangle::DemangleOptions::new().no_params())
-                .ok()
-        };
-        match rustc_demangle::try_demangle(name) {
-            Ok(of_rust) => format!("{of_rust:#}"),
-            Err(_) => {
-                name.starts_with("_Z").then(of_cpp).flatten().unwrap_or_else(|| name.to_owned())
-            }
+        if let Ok(of_rust) = rustc_demangle::try_demangle(name) {
+            return format!("{of_rust:#}");
         }
+        let options = cpp_demangle::DemangleOptions::new().no_params();
+        let of_cpp = || cpp_demangle::Symbol::new(name).ok()?.demangle_with_options(&options).ok();
+        name.starts_with("_Z").then(of_cpp).flatten().unwrap_or_else(|| name.to_owned())
     }
 }

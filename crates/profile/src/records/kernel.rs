@@ -43,19 +43,20 @@ impl KernelSymbols {
 
     /// The start of the function that holds `address`, its module and its name.
     pub fn find(&self, address: u64) -> Option<(u64, &str, &str)> {
-        let index =
-            self.functions.partition_point(|(start, _)| *start <= address).checked_sub(1)?;
-        let (start, place) = &self.functions[index];
-        let rest = &self.text[place.start as usize..place.end as usize];
+        let after = self.functions.partition_point(|(start, _)| *start <= address);
+        let (start, place) = self.functions[..after].last()?;
+        let rest = self.text_at(place);
         let (function, module) = rest.split_once('\t').unwrap_or((rest, KERNEL));
         (address - start < LONGEST_FUNCTION)
             .then(|| (*start, module.trim_matches(['[', ']']), function))
     }
 
     pub fn has_at(&self, name: &str, address: u64) -> bool {
-        let here = self.functions.iter().filter(|(start, _)| *start == address);
-        here.into_iter()
-            .any(|(_, place)| self.text[place.start as usize..place.end as usize] == *name)
+        self.functions.iter().any(|(start, place)| *start == address && self.text_at(place) == name)
+    }
+
+    fn text_at(&self, place: &Range<u32>) -> &str {
+        &self.text[place.start as usize..place.end as usize]
     }
 }
 
@@ -67,10 +68,8 @@ mod tests {
     fn a_function_keeps_its_module_and_hidden_addresses_name_nothing() {
         let text = "ffffffffc0001000 t create_qp\t[ib_uverbs]\nffffffff81000000 T _text\nffffffff81000100 D data\n";
         let symbols = KernelSymbols::parse(text.into());
-        assert_eq!(
-            symbols.find(0xffffffffc0001010),
-            Some((0xffffffffc0001000, "ib_uverbs", "create_qp"))
-        );
+        let in_module = (0xffffffffc0001000, "ib_uverbs", "create_qp");
+        assert_eq!(symbols.find(0xffffffffc0001010), Some(in_module));
         assert_eq!(symbols.find(0xffffffff81000200), Some((0xffffffff81000000, "kernel", "_text")));
         assert_eq!([symbols.find(1), symbols.find(0xffffffffd0000000)], [None, None]);
         assert!(KernelSymbols::parse("0000000000000000 T _text\n".into()).is_empty());

@@ -172,9 +172,9 @@ impl RecordConverter {
                 stack.push(self.kernel_frame(address.wrapping_sub((!stack.is_empty()).into())));
             } else if !can_unwind {
                 let frame = self.spaces.frame(pid, address, &mut self.times);
-                stack.extend(frame.or_else(|| {
-                    stack.is_empty().then(|| self.times.frame(UNKNOWN_MODULE, "", false))
-                }));
+                let unknown =
+                    || stack.is_empty().then(|| self.times.frame(UNKNOWN_MODULE, "", false));
+                stack.extend(frame.or_else(unknown));
             }
         }
         if let (Some(registers), Some((copy, length))) = (&sample.user_regs, &sample.user_stack) {
@@ -206,10 +206,7 @@ impl RecordConverter {
             return *self.kernel_frames.entry(start).or_insert_with(frame);
         }
         self.lacks_symbols = true;
-        let holds = |(addresses, name): &&(Range<u64>, String)| {
-            addresses.contains(&address) && !name.is_empty()
-        };
-        let module = self.modules.iter().rev().find(holds);
+        let module = self.modules.iter().rfind(|it| it.0.contains(&address) && !it.1.is_empty());
         self.times.frame(module.map_or(UNKNOWN_MODULE, |(_, name)| name), "", true)
     }
 

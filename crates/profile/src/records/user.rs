@@ -102,20 +102,15 @@ impl AddressSpaces {
         self.adopt(pid);
         let (path, number) = (path.trim_end_matches(" (deleted)"), self.binaries.len());
         let binary = self.binaries.entry((path.to_owned(), inode)).or_insert_with(|| {
-            let name = if matches!(path, "" | "//anon") {
-                "[generated code]"
-            } else {
-                path.rsplit('/').next().unwrap_or(path)
-            };
+            let file = path.rsplit('/').next().unwrap_or(path);
+            let name = if matches!(path, "" | "//anon") { "[generated code]" } else { file };
             let in_root =
                 if self.is_live { format!("/proc/{pid}/root{path}") } else { String::new() };
             let paths = [in_root, path.to_owned()];
             Rc::new(Binary { number, name: name.to_owned(), paths, elf: OnceCell::new() })
         });
         let space = self.by_pid.entry(pid).or_default();
-        let replaced: Vec<u64> =
-            space.mappings.range(addresses.clone()).map(|(start, _)| *start).collect();
-        for start in replaced {
+        for start in Vec::from_iter(space.mappings.range(addresses.clone()).map(|it| *it.0)) {
             space.mappings.remove(&start);
             space.unwinder.remove_module(start);
         }

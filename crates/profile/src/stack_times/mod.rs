@@ -219,12 +219,8 @@ impl StackTimes {
                 *sum = sum.saturating_add(whole);
             }
             let frames = stack.iter().rev().copied().collect();
-            part.stacks.push(Stack {
-                time: kind.time,
-                layer: layer.to_string(),
-                ns: whole,
-                frames,
-            });
+            let (time, layer) = (kind.time, layer.to_string());
+            part.stacks.push(Stack { time, layer, ns: whole, frames });
         }
         let layers_of = |ns: &dyn Fn(ByPhase) -> u64| {
             let each = leaves.iter().map(|(&(layer, time, reason, leaf), &split)| {

@@ -50,22 +50,13 @@ fn the_nearest_rdma_frame_names_the_layer_and_the_leaf_the_reason() {
 
 #[test]
 fn every_driver_and_provider_is_known() {
-    for driver in [
-        "mlx4_ib", "mlx5_ib", "ib_mthca", "efa", "bnxt_re", "irdma", "iw_cxgb4", "hfi1",
-        "rdma_rxe", "siw",
-    ] {
-        assert_eq!(
-            placed(Time::Cpu, &format!("create_qp:{driver} {IOCTL}")),
-            ["driver cpu: its own code"]
-        );
+    let drivers = "mlx4_ib mlx5_ib ib_mthca efa bnxt_re irdma iw_cxgb4 hfi1 rdma_rxe siw";
+    for stack in drivers.split(' ').map(|driver| format!("create_qp:{driver} {IOCTL}")) {
+        assert_eq!(placed(Time::Cpu, &stack), ["driver cpu: its own code"]);
     }
-    for provider in
-        ["libmlx4.so.1.0", "libefa.so.1", "libhfi1verbs-rdmav34.so", "libbnxt_re-rdmav34.so"]
-    {
-        assert_eq!(
-            placed(Time::Cpu, &format!("0x1:{provider} main:app")),
-            ["provider cpu: its own code"]
-        );
+    let providers = "libmlx4.so.1.0 libefa.so.1 libhfi1verbs-rdmav34.so libbnxt_re-rdmav34.so";
+    for stack in providers.split(' ').map(|provider| format!("0x1:{provider} main:app")) {
+        assert_eq!(placed(Time::Cpu, &stack), ["provider cpu: its own code"]);
     }
 }
 
@@ -76,31 +67,22 @@ fn a_wait_is_named_by_its_whole_stack() {
     );
     assert_eq!(placed(Time::Wait, &firmware), ["driver wait: a firmware command"]);
     let event = "schedule ib_uverbs_event_read:ib_uverbs read:libc.so.6";
-    assert_eq!(
-        placed(Time::Wait, &format!("{event} ibv_get_cq_event:libibverbs.so.1")),
-        ["uverbs wait: a completion"]
-    );
-    assert_eq!(
-        placed(Time::Wait, &format!("{event} ibv_get_async_event:libibverbs.so.1")),
-        [""; 0]
-    );
+    let called_by = |call| placed(Time::Wait, &format!("{event} {call}:libibverbs.so.1"));
+    assert_eq!(called_by("ibv_get_cq_event"), ["uverbs wait: a completion"]);
+    assert_eq!(called_by("ibv_get_async_event"), [""; 0]);
 }
 
 #[test]
 fn an_interrupt_is_not_charged_to_what_it_interrupted() {
     let interrupted = "common_interrupt asm_common_interrupt 0x4c0:libmlx5.so.1 main:app";
     let waits = "provider wait: interrupts on its CPU";
-    assert_eq!(placed(Time::Cpu, &format!("nvme_irq:nvme {interrupted}")), [waits]);
-    assert_eq!(
-        placed(Time::Cpu, &format!("mlx5_ib_cq_comp:mlx5_ib {interrupted}")),
-        [waits, "driver outside: its own code"]
-    );
+    let handled_by = |handler| placed(Time::Cpu, &format!("{handler} {interrupted}"));
+    assert_eq!(handled_by("nvme_irq:nvme"), [waits]);
+    assert_eq!(handled_by("mlx5_ib_cq_comp:mlx5_ib"), [waits, "driver outside: its own code"]);
     let of_machine =
         |stack| attributed(LayerMap::default(), Time::Cpu, SampleScope::Machine, stack);
-    assert_eq!(
-        of_machine("cm_work_handler:ib_cm worker_thread kthread"),
-        ["connection-manager outside: its own code"]
-    );
+    let in_worker = of_machine("cm_work_handler:ib_cm worker_thread kthread");
+    assert_eq!(in_worker, ["connection-manager outside: its own code"]);
     assert_eq!(of_machine("mlx5e_napi_poll:mlx5_core asm_common_interrupt do_idle"), [""; 0]);
     assert_eq!(of_machine("mlx5_eq_comp_int:mlx5_core asm_common_interrupt do_idle"), [""; 0]);
     assert_eq!(of_machine("cma_alloc worker_thread kthread"), [""; 0]);
@@ -109,14 +91,10 @@ fn an_interrupt_is_not_charged_to_what_it_interrupted() {
 
 #[test]
 fn a_users_lines_come_first() {
-    let map = LayerMap::extended(&input::text(
-        "\u{feff}# ours\r\nmodule | middleware | libours.so* libmlx5*\r\n".as_bytes(),
-    ))
-    .unwrap();
-    assert_eq!(
-        attributed(map, Time::Cpu, SampleScope::Program, "0x1:libmlx5.so.1"),
-        ["middleware cpu: its own code"]
-    );
+    let lines = "\u{feff}# ours\r\nmodule | middleware | libours.so* libmlx5*\r\n";
+    let map = LayerMap::extended(&input::text(lines.as_bytes())).unwrap();
+    let layers = attributed(map, Time::Cpu, SampleScope::Program, "0x1:libmlx5.so.1");
+    assert_eq!(layers, ["middleware cpu: its own code"]);
 }
 
 fn sums(part: &Part) -> [u64; 3] {

@@ -9,8 +9,7 @@ use model::{Test, Via};
 use crate::measurement::{MeasurementFlags, Purpose};
 
 #[derive(clap::Args)]
-#[command(before_help = EXAMPLES)]
-#[command(allow_negative_numbers = true)]
+#[command(before_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Check {
     #[command(flatten)]
     measurement: MeasurementFlags,

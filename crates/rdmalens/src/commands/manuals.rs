@@ -98,14 +98,11 @@ fn verbatim<'a>(heading: &str, lines: impl Iterator<Item = &'a str>) -> Roff {
 }
 
 fn write(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
-    ensure!(
-        is_replaceable(path, contents),
-        "{} would replace a file that rdmalens did not write: remove it first",
-        path.display()
-    );
-    let made = path.parent().map_or(Ok(()), fs::create_dir_all).map_err(anyhow::Error::from);
-    made.and_then(|()| files::replace(path, contents))
-        .with_context(|| format!("cannot write {}", path.display()))
+    let (name, is_ours) = (path.display(), is_replaceable(path, contents));
+    ensure!(is_ours, "{name} would replace a file that rdmalens did not write: remove it first");
+    let failed = || format!("cannot write {name}");
+    path.parent().map_or(Ok(()), fs::create_dir_all).with_context(failed)?;
+    files::replace(path, contents).with_context(failed)
 }
 
 /// Whether `path` is absent, empty, or written by rdmalens. Every release's page or script begins

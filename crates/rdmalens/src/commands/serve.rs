@@ -13,8 +13,7 @@ use session::serve::{Server, ServerOptions, SshClients, serve_for_ssh};
 use crate::{output, signals};
 
 #[derive(clap::Args)]
-#[command(before_help = EXAMPLES)]
-#[command(allow_negative_numbers = true)]
+#[command(before_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Serve {
     /// Listen for control connections on this address only [default: all]
     #[arg(long, value_name = "ADDR")]

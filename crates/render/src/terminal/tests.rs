@@ -29,12 +29,9 @@ fn a_wide_table_is_split_and_repeats_the_names() {
 
 #[test]
 fn long_names_get_lines_of_their_own() {
-    let table = table(
-        &["", "old", "new", ""],
-        &[&["round trip of RC send", "1.20 us", "1.30 us", "in the noise"]],
-    );
+    let row = ["round trip of RC send", "1.20 us", "1.30 us", "in the noise"];
     assert_eq!(
-        shown(Some(30), |page| page.table(&table)),
+        shown(Some(30), |page| page.table(&table(&["", "old", "new", ""], &[&row]))),
         "        old      new\n  round trip of RC send\n    1.20 us  1.30 us\n    in the noise\n"
     );
 }

@@ -21,8 +21,8 @@ use rows::{TracedThread, XperfRow};
 use super::Imported;
 use super::choice::{self, IDLE, ProcessChoice, SYSTEM};
 use super::source::TraceFile;
-use crate::layers::LayerMap;
 use crate::modules::{UNKNOWN_MODULE, function_name, windows_module};
+use crate::request::ProfileSettings;
 use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
 use crate::threads::ThreadTimes;
 
@@ -40,16 +40,11 @@ pub(super) fn is_start(text: &str) -> bool {
 
 /// An event whose stack is still to come, in later rows.
 enum PendingEvent {
-    Sample {
-        pid: u32,
-        leaf: FrameId,
-        count: u64,
-    },
+    /// A CPU was sampled.
+    Sample { pid: u32, leaf: FrameId, count: u64 },
     /// A thread was switched in. Its stack shows where it had been waiting.
-    Resumed {
-        since: u64,
-        was_preempted: bool,
-    },
+    Resumed { since: u64, was_preempted: bool },
+    /// A thread was switched out for the last time.
     Ended,
 }
 
@@ -90,24 +85,17 @@ struct SecondPass {
 
 pub(super) fn read(
     source: &mut TraceFile<impl Read + Seek>,
-    map: LayerMap,
-    process: Option<&str>,
+    settings: ProfileSettings,
 ) -> io::Result<Imported> {
-    let (times, mut first_pass, line_end) =
-        (StackTimes::new(map), FirstPass::default(), source.line_end());
+    let (times, line_end) = (StackTimes::new(settings.map), source.line_end());
+    let mut first_pass = FirstPass::default();
     rows::read(source.text()?, line_end, |at, row| first_pass.take(at, row, &times))?;
-    let mut second_pass = SecondPass {
-        choice: choice::choose(&first_pass.processes, process)?,
-        sample_ns: first_pass.sample_us() * 1000,
-        times,
-        first_pass,
-        ..SecondPass::default()
-    };
+    let choice = choice::choose(&first_pass.processes, settings.process.as_deref())?;
+    let sample_ns = first_pass.sample_us() * 1000;
+    let mut second_pass = SecondPass { choice, sample_ns, times, first_pass, ..Default::default() };
     let ending = rows::read(source.text()?, line_end, |at, row| second_pass.take(at * 1000, row))?;
-    Ok(Imported {
-        part: Part { lost_samples: ending.lost_events, ..second_pass.finish() },
-        cut_short: ending.cut_short,
-    })
+    let part = Part { lost_samples: ending.lost_events, ..second_pass.finish() };
+    Ok(Imported { part, cut_short: ending.cut_short })
 }
 
 impl SecondPass {

@@ -16,35 +16,16 @@ pub(super) struct TracedThread<'a> {
 
 /// A row of a kind that we use. Times are in microseconds, and a location is `image!function`.
 pub(super) enum XperfRow<'a> {
-    Sample {
-        thread: TracedThread<'a>,
-        cpu: u32,
-        location: &'a str,
-        count: u64,
-    },
+    /// What a CPU was running, for `count` samples in a row.
+    Sample { thread: TracedThread<'a>, cpu: u32, location: &'a str, count: u64 },
     /// One frame in the stack of the event that has the same time and thread. Number 1 is the leaf.
-    Frame {
-        tid: u32,
-        number: u32,
-        location: &'a str,
-        is_high: bool,
-    },
-    Switch {
-        new: TracedThread<'a>,
-        old: TracedThread<'a>,
-        old_state: &'a str,
-        away: Option<u64>,
-    },
+    Frame { tid: u32, number: u32, location: &'a str, is_high: bool },
+    /// A CPU went from the `old` thread to the `new` one, which had been `away` for that long.
+    Switch { new: TracedThread<'a>, old: TracedThread<'a>, old_state: &'a str, away: Option<u64> },
     /// A DPC or an interrupt.
-    Service {
-        elapsed: u64,
-        location: &'a str,
-    },
-    Start {
-        name: &'a str,
-        pid: u32,
-        parent: u32,
-    },
+    Service { elapsed: u64, location: &'a str },
+    /// A process started, or was already running when the trace began.
+    Start { name: &'a str, pid: u32, parent: u32 },
 }
 
 #[derive(Default)]
@@ -53,27 +34,23 @@ pub(super) struct TraceEnd {
     pub lost_events: u64,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// It is parsed from a row's first cell.
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
 enum RowKind {
+    #[strum(serialize = "SampledProfile")]
     Sample,
+    #[strum(serialize = "Stack")]
     Frame,
+    #[strum(serialize = "CSwitch")]
     Switch,
+    #[strum(serialize = "DPC", serialize = "DPCTmr")]
+    #[strum(serialize = "ThreadedDPC", serialize = "Interrupt")]
     Service,
+    #[strum(serialize = "P-Start", serialize = "P-DCStart")]
     Start,
 }
 
 impl RowKind {
-    fn of(name: &str) -> Option<Self> {
-        Some(match name {
-            "SampledProfile" => Self::Sample,
-            "Stack" => Self::Frame,
-            "CSwitch" => Self::Switch,
-            "DPC" | "DPCTmr" | "ThreadedDPC" | "Interrupt" => Self::Service,
-            "P-Start" | "P-DCStart" => Self::Start,
-            _ => return None,
-        })
-    }
-
     /// The titles of the columns that we read, in lower case and without blanks. The number says
     /// how many of them, from the first, a header must have.
     fn columns(self) -> (&'static str, usize) {
@@ -169,12 +146,10 @@ impl RowLayout {
                 let (tid, number) = (tid.parse().ok()?, number.parse().ok()?);
                 XperfRow::Frame { tid, number, location, is_high }
             }
-            (RowKind::Switch, &[new, new_tid, old, old_tid, old_state, away]) => XperfRow::Switch {
-                new: thread(new, new_tid)?,
-                old: thread(old, old_tid)?,
-                old_state,
-                away: away.parse().ok(),
-            },
+            (RowKind::Switch, &[new, new_tid, old, old_tid, old_state, away]) => {
+                let (new, old) = (thread(new, new_tid)?, thread(old, old_tid)?);
+                XperfRow::Switch { new, old, old_state, away: away.parse().ok() }
+            }
             (RowKind::Service, &[elapsed, location, ..]) => {
                 XperfRow::Service { elapsed: elapsed.parse().ok()?, location }
             }
@@ -230,7 +205,7 @@ pub(super) fn read(
         let mut is_whole = !is_unended || name.is_empty();
         if is_header {
             is_header = name != "EndHeader";
-            let layout = RowKind::of(name).and_then(|kind| RowLayout::new(kind, rest));
+            let layout = name.parse().ok().and_then(|kind| RowLayout::new(kind, rest));
             layouts.extend(layout.map(|layout| (name.to_owned(), layout)));
         } else if let Some(layout) = layouts.get_mut(name) {
             let last = rest.rsplit(',').next().unwrap_or_default().trim();
@@ -243,10 +218,9 @@ pub(super) fn read(
                 None if is_unended => is_whole = false,
                 None => damage.note(number),
             }
-        } else if matches!(RowKind::of(name), Some(RowKind::Sample | RowKind::Frame)) {
-            return Err(io::Error::other(format!(
-                "its header does not give the columns that a {name} row needs"
-            )));
+        } else if matches!(name.parse(), Ok(RowKind::Sample | RowKind::Frame)) {
+            let why = format!("its header does not give the columns that a {name} row needs");
+            return Err(io::Error::other(why));
         } else if name.starts_with("OS Version") {
             ending.lost_events = lost_events(rest).unwrap_or(0);
         }
@@ -261,8 +235,6 @@ pub(super) fn read(
 }
 
 fn lost_events(facts: &str) -> Option<u64> {
-    let count = |fact: &str| {
-        fact.trim().to_ascii_lowercase().strip_prefix("events lost:")?.trim().parse().ok()
-    };
-    facts.split(',').find_map(count)
+    let count = |fact: &str| fact.trim().strip_prefix("events lost:")?.trim().parse().ok();
+    facts.to_ascii_lowercase().split(',').find_map(count)
 }

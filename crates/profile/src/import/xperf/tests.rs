@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Write};
 
-use model::profile::{Part, Reason};
+use model::profile::{LayerTime, Part, Reason};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -26,10 +26,16 @@ fn import(bytes: impl AsRef<[u8]>, process: Option<&str>) -> std::io::Result<Imp
 }
 
 fn layers(part: &Part) -> Vec<(&str, [u64; 3])> {
-    part.layers
-        .iter()
-        .map(|it| (&*it.name, [it.cpu_ns, it.wait_ns, it.outside_ns].map(|ns| ns / 1000)))
-        .collect()
+    let us = |it: &LayerTime| [it.cpu_ns, it.wait_ns, it.outside_ns].map(|ns| ns / 1000);
+    part.layers.iter().map(|it| (&*it.name, us(it))).collect()
+}
+
+fn part(bytes: impl AsRef<[u8]>, process: Option<&str>) -> Part {
+    import(bytes, process).unwrap().part
+}
+
+fn refusal(bytes: impl AsRef<[u8]>, process: Option<&str>) -> String {
+    import(bytes, process).err().unwrap().to_string()
 }
 
 #[track_caller]
@@ -37,10 +43,8 @@ fn assert_known(bytes: impl AsRef<[u8]>) {
     let Imported { part, cut_short } = import(bytes, None).unwrap();
     assert_eq!((layers(&part), cut_short), (KNOWN.to_vec(), None));
     assert_eq!((&*part.subject, part.wall_ns), ("solver.exe (4242), in a.txt", 20_000_000));
-    assert_eq!(
-        part.layers[0].functions[0].name,
-        "Grid<int,std::pair<float,float> >::step [solver.exe]"
-    );
+    let busiest = "Grid<int,std::pair<float,float> >::step [solver.exe]";
+    assert_eq!(part.layers[0].functions[0].name, busiest);
     assert_eq!(part.layers[2].reasons[0].name, Reason::Completion.name());
 }
 
@@ -52,19 +56,11 @@ fn known_shares_in_each_encoding() {
     };
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packed.write_all(TRACE.as_bytes()).unwrap();
-    for text in [
-        TRACE,
-        TRACE.trim_end(),
-        &crlf,
-        &TRACE.replace('\n', "\r"),
-        &format!("\u{feff}{crlf}"),
-        &TRACE.replace("mlx5nd.dll", "MLX5ND.DLL"),
-    ] {
-        assert_known(text);
-    }
-    [wide(u16::to_le_bytes), wide(u16::to_be_bytes), packed.finish().unwrap()]
-        .iter()
-        .for_each(assert_known);
+    let (cr, marked) = (TRACE.replace('\n', "\r"), format!("\u{feff}{crlf}"));
+    let capitals = TRACE.replace("mlx5nd.dll", "MLX5ND.DLL");
+    [TRACE, TRACE.trim_end(), &crlf, &cr, &marked, &capitals].iter().for_each(assert_known);
+    let encoded = [wide(u16::to_le_bytes), wide(u16::to_be_bytes), packed.finish().unwrap()];
+    encoded.iter().for_each(assert_known);
 }
 
 /// With each kind's columns after the first turned about by `turn` places.
@@ -94,17 +90,11 @@ fn known_shares_with_the_columns_in_any_order() {
 #[test]
 fn a_process_is_chosen_by_name_or_id() {
     for wanted in ["browser", "BROWSER.exe", "777"] {
-        assert_eq!(
-            layers(&import(TRACE, Some(wanted)).unwrap().part)[0],
-            ("application", [12_000, 0, 0])
-        );
+        assert_eq!(layers(&part(TRACE, Some(wanted)))[0], ("application", [12_000, 0, 0]));
     }
-    assert_eq!(layers(&import(TRACE, Some("*")).unwrap().part)[0], ("application", [15_000, 0, 0]));
-    let refusal = import(TRACE, Some("none")).err().unwrap().to_string();
-    assert!(
-        refusal.contains("no process none") && refusal.contains("solver.exe (4242)"),
-        "{refusal}"
-    );
+    assert_eq!(layers(&part(TRACE, Some("*")))[0], ("application", [15_000, 0, 0]));
+    let why = refusal(TRACE, Some("none"));
+    assert!(why.contains("no process none") && why.contains("solver.exe (4242)"), "{why}");
     let odd = import(TRACE.replace("browser.exe (", "my, app (x86).exe ("), Some("777")).unwrap();
     assert_eq!((&*odd.part.subject, odd.cut_short), ("my, app (x86).exe (777), in a.txt", None));
     let launched = TRACE.replace("(4242), 900", "(4242), 777");
@@ -113,9 +103,8 @@ fn a_process_is_chosen_by_name_or_id() {
 
 #[test]
 fn a_preempted_thread_waits_for_a_cpu_and_a_faster_rate_is_seen() {
-    let part =
-        import(TRACE.replace("Waiting, UserRequest", "Ready, WrPreempted"), None).unwrap().part;
-    assert_eq!(part.layers[2].reasons[0].name, Reason::Cpu.name());
+    let preempted = part(TRACE.replace("Waiting, UserRequest", "Ready, WrPreempted"), None);
+    assert_eq!(preempted.layers[2].reasons[0].name, Reason::Cpu.name());
     let faster =
         regex::Regex::new(r"(?m)^([A-Za-z]+, [0-9]+)[0-9],").unwrap().replace_all(TRACE, "$1,");
     assert_eq!(layers(&import(&*faster, None).unwrap().part)[2], ("provider", [400, 1000, 0]));
@@ -134,11 +123,9 @@ fn a_cut_trace_gives_what_it_has_and_a_raw_one_the_command() {
     let cut = import(&TRACE[..TRACE.find("Stack, 5000").unwrap() + 9], None).unwrap();
     assert!(cut.cut_short.unwrap().contains("ends in the middle"));
     assert_eq!(layers(&cut.part), [("application", [3000, 0, 0]), ("provider", [3000, 0, 0])]);
-    let raw: Vec<u8> = [0, 0, 1, 0]
-        .into_iter()
-        .chain("NT Kernel Logger".encode_utf16().flat_map(u16::to_le_bytes))
-        .collect();
-    assert!(import(raw, None).err().unwrap().to_string().contains(r#"xperf -i "a.txt" -o"#));
+    let logger = "NT Kernel Logger".encode_utf16().flat_map(u16::to_le_bytes);
+    let raw: Vec<u8> = [0, 0, 1, 0].into_iter().chain(logger).collect();
+    assert!(refusal(raw, None).contains(r#"xperf -i "a.txt" -o"#));
 }
 
 /// Synthetic, in the two layouts that samply has written.
@@ -173,21 +160,16 @@ fn firefox(is_shared: bool) -> String {
 #[test]
 fn samplys_profile_has_its_known_shares() {
     for is_shared in [false, true] {
-        let part = import(firefox(is_shared), None).unwrap().part;
-        assert_eq!(layers(&part), [("application", [2000, 0, 0]), ("provider", [2000, 6000, 0])]);
-        assert_eq!(part.wall_ns, 10_000_000);
-        assert_eq!(
-            layers(&import(firefox(is_shared), Some("13")).unwrap().part),
-            [("application", [50_000, 0, 0])]
-        );
+        let [solver, browser] = [None, Some("13")].map(|process| part(firefox(is_shared), process));
+        let known = [("application", [2000, 0, 0]), ("provider", [2000, 6000, 0])];
+        assert_eq!((layers(&solver), solver.wall_ns), (known.to_vec(), 10_000_000));
+        assert_eq!(layers(&browser), [("application", [50_000, 0, 0])]);
     }
     let short_waits = firefox(false)
         .replace("[1,1,1,1,5,1]", "[1,1,1,1,1,1]")
         .replace("[1000,1000,1000,200,0,0]", "[1000,1000,100,100,100,100]");
     assert_eq!(layers(&import(short_waits, None).unwrap().part)[1], ("provider", [400, 3600, 0]));
-    assert!(
-        import(r#"{"schema": 1}"#, None).err().unwrap().to_string().contains("no Firefox profile")
-    );
+    assert!(refusal(r#"{"schema": 1}"#, None).contains("no Firefox profile"));
 }
 
 #[test]

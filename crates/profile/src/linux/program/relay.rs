@@ -89,16 +89,12 @@ mod tests {
         ReceivedSignal { number, code, sender, value: 0, at_ns: SAME_SIGNAL_NS }
     }
 
-    fn sent(
-        ours: &[ReceivedSignal],
-        groups: &[ReceivedSignal],
-        shares_our_group: bool,
-    ) -> Vec<i32> {
+    fn sent(ours: &[ReceivedSignal], groups: &[ReceivedSignal], is_in_group: bool) -> Vec<i32> {
         let mut relay = SignalRelay::default();
         ours.iter().for_each(|signal| relay.received(*signal));
         relay.seen_in_group(groups.iter().copied());
-        assert_eq!(relay.due(SAME_SIGNAL_NS, shares_our_group), []);
-        relay.due(LATER_NS, shares_our_group).iter().map(|signal| signal.number).collect()
+        assert_eq!(relay.due(SAME_SIGNAL_NS, is_in_group), []);
+        relay.due(LATER_NS, is_in_group).iter().map(|signal| signal.number).collect()
     }
 
     #[test]
