@@ -73,6 +73,11 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// The fault for a data connection that the other end closed when it should not have.
+fn closed_by_peer() -> model::Fault {
+    model::Fault::peer_lost("it closed a data connection")
+}
+
 /// A first packet sequence number. It is random so that a stray packet from an earlier run is out
 /// of sequence.
 fn random_psn() -> u32 {

@@ -170,6 +170,7 @@ impl ConnectRun {
         // A rate from it would be too low.
         let preparing = self.preparing.filter(|_| established == u64::from(plan.count));
         let provider = self.rounds().find_map(|round| round.stats.provider.clone());
+        let steps = self.main.as_mut().map(|round| both_ends(round, &server.steps));
         ConnectResult {
             device: None,
             peer_device: None,
@@ -179,10 +180,7 @@ impl ConnectRun {
             failures: Vec::new(),
             per_second: span.as_ref().map(|span| rate(span.end - span.start)),
             full_per_second: span.zip(preparing).map(|(span, start)| rate(span.end - start)),
-            steps: self
-                .main
-                .as_mut()
-                .map_or_else(Vec::new, |round| both_ends(round, &server.steps)),
+            steps: steps.unwrap_or_default(),
             alone,
             cm_retries: None,
         }

@@ -4,9 +4,9 @@ use model::connect::ConnectPlan;
 use model::{Fault, Path, Role, Via};
 use protocol::{Message, Token};
 
-use super::{
-    ConnectSetup, ConnectTransport, ConnectWorker, ConnectionStats, HandshakeData, StepTimings,
-};
+use super::steps::StepTimings;
+use super::transport::{ConnectSetup, ConnectTransport, HandshakeData};
+use super::worker::{ConnectWorker, ConnectionStats};
 use crate::Progress;
 use crate::peer::PeerLink;
 use crate::threads::{even_share, run_on_each};
@@ -39,8 +39,7 @@ impl<'a> Round<'a> {
         &self,
         phases: impl FnOnce(&mut [ConnectWorker<'a, T>]) -> Result<(), Fault>,
     ) -> RoundResult {
-        let (mut steps, mut stats, mut workers) =
-            (StepTimings::new(0), ConnectionStats::default(), Vec::new());
+        let (mut steps, mut stats, mut workers): (_, ConnectionStats, Vec<_>) = Default::default();
         let mut ended = self.open(&mut workers, &mut steps).and_then(|()| phases(&mut workers));
         if ended == Err(Fault::Stopped) && self.path.via == Via::Dapl {
             // When the scm provider is out of file descriptors, it stops connecting and reports
@@ -79,7 +78,7 @@ impl<'a> Round<'a> {
         self.progress.begin("opening the device", 0);
         for _ in 0..EXTRA_OPENS {
             stop.check()?;
-            T::open(&self.setup(0)?, steps)?.close(steps);
+            *steps = T::open(&self.setup(0)?, steps)?.close();
         }
         for index in 0..self.plan.threads {
             stop.check()?;
@@ -96,6 +95,7 @@ impl<'a> Round<'a> {
         };
         address.set_port(0);
         peer_address.set_port(0);
+        let handshake_data = HandshakeData { request: self.token.into(), reply: self.token.into() };
         Ok(ConnectSetup {
             role: self.role,
             qp_type: self.plan.qp_type,
@@ -108,10 +108,7 @@ impl<'a> Round<'a> {
             peer_port: theirs.rdma.clone(),
             service: self.path.service,
             provider: self.plan.provider.clone(),
-            handshake_data: HandshakeData {
-                request: self.token.to_vec(),
-                reply: self.token.to_vec(),
-            },
+            handshake_data,
             first_message: Some(self.token),
         })
     }

@@ -1,12 +1,12 @@
 //! The server's side of a connect test.
 
 use model::connect::ConnectPlan;
-use model::fault::observe;
 use model::{Fault, Path, Role};
 use protocol::{Message, Outcome, Token};
 
 use super::round::Round;
 use super::transport::with_transport;
+use super::worker::observe_all;
 use super::{ConnectTransport, ConnectWorker};
 use crate::Progress;
 use crate::peer::PeerLink;
@@ -30,9 +30,7 @@ pub fn run_server(
         *steps = measured.steps.summary(Role::Server);
         outcome.refused_connections += measured.stats.rejected;
         outcome.negotiated = measured.stats.negotiated.or(outcome.negotiated);
-        for seen in measured.stats.failures {
-            observe(&mut outcome.faults, seen.role, seen.fault, seen.count);
-        }
+        observe_all(&mut outcome.faults, measured.stats.failures);
         measured.ended?;
     }
     Ok(())

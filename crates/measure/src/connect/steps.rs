@@ -7,6 +7,7 @@ use model::{Distribution, Fault, Role, units};
 
 /// Every timing of every step. The size of a round is known in advance, so all are kept and the
 /// summaries are exact.
+#[derive(Default)]
 pub struct StepTimings([Vec<u64>; Step::ALL.len()]);
 
 impl StepTimings {

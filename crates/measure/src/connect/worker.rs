@@ -52,11 +52,8 @@ impl ConnectionStats {
         self.closed += other.closed;
         self.rejected += other.rejected;
         self.empty_polls += other.empty_polls;
-        for (ours, theirs) in
-            [(&mut self.failures, other.failures), (&mut self.later_faults, other.later_faults)]
-        {
-            theirs.into_iter().for_each(|seen| observe(ours, seen.role, seen.fault, seen.count));
-        }
+        observe_all(&mut self.failures, other.failures);
+        observe_all(&mut self.later_faults, other.later_faults);
         let spans = self.span.take().into_iter().chain(other.span);
         self.span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         self.connect_ns.extend(other.connect_ns);
@@ -64,6 +61,11 @@ impl ConnectionStats {
         self.negotiated = self.negotiated.or(other.negotiated);
         self.provider = other.provider;
     }
+}
+
+/// Adds `more` to the faults that were `seen`.
+pub(super) fn observe_all(seen: &mut Vec<Observation>, more: Vec<Observation>) {
+    more.into_iter().for_each(|it| observe(seen, it.role, it.fault, it.count));
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -107,8 +109,7 @@ pub struct ConnectWorker<'a, T> {
     in_flight: usize,
     /// The ports on which the server listens.
     pub ports: Vec<u16>,
-    /// The timings so far.
-    pub steps: StepTimings,
+
     /// The counts and the faults so far.
     pub stats: ConnectionStats,
     stop: &'a StopFlags,
@@ -123,15 +124,14 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
         progress: &'a Progress,
     ) -> Result<Self, Fault> {
         let room = setup.capacity;
-        let mut steps = StepTimings::new(room);
+
         let (connect_ns, full_ns) = (Vec::with_capacity(room), Vec::with_capacity(room));
         Ok(Self {
-            transport: T::open(&setup, &mut steps)?,
+            transport: T::open(&setup, &mut StepTimings::new(room))?,
             setup,
             slots: Vec::with_capacity(room),
             in_flight: 0,
             ports: Vec::new(),
-            steps,
             stats: ConnectionStats { connect_ns, full_ns, ..ConnectionStats::default() },
             stop,
             progress,
@@ -150,7 +150,7 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
 
     /// Adds a listener on `port`, or on any free port if that is 0.
     pub fn listen(&mut self, port: u16) -> Result<(), Fault> {
-        self.ports.push(self.transport.listen(port, &mut self.steps)?);
+        self.ports.push(self.transport.listen(port)?);
         Ok(())
     }
 
@@ -164,13 +164,10 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
     pub fn prepare(&mut self) -> Result<(), Fault> {
         for _ in self.all() {
             self.stop.check()?;
-            let start = Instant::now();
-            self.transport.prepare(&mut self.steps)?;
-            self.slots.push(Slot {
-                state: State::Prepared,
-                preparation: start.elapsed(),
-                started: start,
-            });
+            let started = Instant::now();
+            self.transport.prepare()?;
+            let preparation = started.elapsed();
+            self.slots.push(Slot { state: State::Prepared, preparation, started });
             self.progress.advance(1);
         }
         Ok(())
@@ -181,7 +178,7 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
         self.drive(slots, window, State::Prepared, State::Connecting, |worker, slot| {
             worker.slots[slot].started = Instant::now();
             let port = worker.ports[slot % worker.ports.len()];
-            worker.transport.start_connect(slot, port, &mut worker.steps).map(|()| true)
+            worker.transport.start_connect(slot, port).map(|()| true)
         })
     }
 
@@ -196,7 +193,7 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
     /// Closes every connection that is open, with at most `window` in flight.
     pub fn disconnect(&mut self, window: usize) -> Result<(), Fault> {
         self.drive(self.all(), window, State::Connected, State::Closing, |worker, slot| {
-            worker.transport.disconnect(slot, &mut worker.steps)
+            worker.transport.disconnect(slot)
         })
     }
 
@@ -204,7 +201,7 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
     pub fn hold(&mut self, time: Duration) -> Result<(), Fault> {
         let start = Instant::now();
         while start.elapsed() < time {
-            if self.handle_event()?.is_none() {
+            if !self.handle_event()? {
                 self.transport.sleep(self.stop)?;
             }
         }
@@ -221,7 +218,7 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
         let mut quiet_since = None;
         loop {
             let finished = done(&self.stats);
-            if self.handle_event()?.is_some() {
+            if self.handle_event()? {
                 quiet_since = None;
             } else if finished {
                 return Ok(());
@@ -238,7 +235,7 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
     pub fn tear_down(&mut self) {
         for slot in 0..std::mem::take(&mut self.slots).len() {
             self.stop.mark_alive();
-            self.transport.destroy(slot, &mut self.steps);
+            self.transport.destroy(slot);
             self.progress.advance(1);
         }
     }
@@ -248,8 +245,7 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
         self.tear_down();
         self.stats.negotiated = self.transport.negotiated();
         self.stats.provider = self.transport.provider();
-        self.transport.close(&mut self.steps);
-        (self.steps, self.stats)
+        (self.transport.close(), self.stats)
     }
 
     /// Calls `start` for each of `slots` that is in state `from`, and moves it to state `to`. It
@@ -278,7 +274,7 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
                 next += 1;
             }
             let was_in_flight = (self.in_flight, self.stats.failed());
-            let had_event = self.handle_event()?.is_some();
+            let had_event = self.handle_event()?;
             // Only a success restarts the deadline, because a failure does not show that the other
             // end is there.
             if self.in_flight < was_in_flight.0 && self.stats.failed() == was_in_flight.1 {
@@ -312,37 +308,32 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
         Ok(())
     }
 
-    /// Handles one event, if there is one.
-    fn handle_event(&mut self) -> Result<Option<()>, Fault> {
+    /// Handles one event, and returns whether there was one.
+    fn handle_event(&mut self) -> Result<bool, Fault> {
         self.stop.check()?;
-        let Some(event) = self.transport.next_event(&mut self.steps)? else { return Ok(None) };
-        match (self.setup.role, event) {
-            (_, ConnectionEvent::Advanced) | (Role::Server, ConnectionEvent::Echoed(_)) => {}
-            (_, ConnectionEvent::Rejected) => self.stats.rejected += 1,
-            (Role::Server, ConnectionEvent::Established(_)) => self.stats.established += 1,
-            (Role::Server, ConnectionEvent::Closed(_)) => self.stats.closed += 1,
-            (Role::Server, ConnectionEvent::Failed(_, fault)) => {
+        let Some(event) = self.transport.next_event()? else { return Ok(false) };
+        let is_server = self.setup.role == Role::Server;
+        let state = |slot: usize| self.slots[slot].state;
+        match event {
+            ConnectionEvent::Rejected => self.stats.rejected += 1,
+            ConnectionEvent::Established(_) if is_server => self.stats.established += 1,
+            ConnectionEvent::Closed(_) if is_server => self.stats.closed += 1,
+            ConnectionEvent::Failed(_, fault) if is_server => {
                 observe(&mut self.stats.failures, Role::Server, fault, 1);
             }
-            (Role::Client, ConnectionEvent::Established(slot)) => self.establish(slot),
-            (Role::Client, ConnectionEvent::Echoed(slot))
-                if self.slots[slot].state == State::Sending =>
-            {
+            ConnectionEvent::Established(slot) => self.establish(slot),
+            ConnectionEvent::Echoed(slot) if !is_server && state(slot) == State::Sending => {
                 self.set(slot, State::Connected);
             }
-            (Role::Client, ConnectionEvent::Echoed(_)) => {}
-            (Role::Client, ConnectionEvent::Closed(slot))
-                if self.slots[slot].state == State::Closing =>
-            {
+            ConnectionEvent::Closed(slot) if state(slot) == State::Closing => {
                 self.stats.closed += 1;
                 self.set(slot, State::Over);
             }
-            (Role::Client, ConnectionEvent::Closed(slot)) => {
-                self.fail(slot, Fault::peer_lost("it closed a data connection"));
-            }
-            (Role::Client, ConnectionEvent::Failed(slot, fault)) => self.fail(slot, fault),
+            ConnectionEvent::Closed(slot) => self.fail(slot, crate::closed_by_peer()),
+            ConnectionEvent::Failed(slot, fault) => self.fail(slot, fault),
+            ConnectionEvent::Advanced | ConnectionEvent::Echoed(_) => {}
         }
-        Ok(Some(()))
+        Ok(true)
     }
 
     fn establish(&mut self, slot: usize) {
@@ -408,20 +399,15 @@ mod tests {
             Ok(Self::default())
         }
 
-        fn listen(&mut self, port: u16, _: &mut StepTimings) -> Result<u16, Fault> {
+        fn listen(&mut self, port: u16) -> Result<u16, Fault> {
             Ok(port)
         }
 
-        fn prepare(&mut self, _: &mut StepTimings) -> Result<(), Fault> {
+        fn prepare(&mut self) -> Result<(), Fault> {
             Ok(())
         }
 
-        fn start_connect(
-            &mut self,
-            slot: usize,
-            port: u16,
-            _: &mut StepTimings,
-        ) -> Result<(), Fault> {
+        fn start_connect(&mut self, slot: usize, port: u16) -> Result<(), Fault> {
             self.events.extend(match port {
                 SILENT_PORT => None,
                 REFUSING_PORT => Some(ConnectionEvent::Failed(slot, Fault::protocol("refused"))),
@@ -436,12 +422,12 @@ mod tests {
             Ok(())
         }
 
-        fn disconnect(&mut self, slot: usize, _: &mut StepTimings) -> Result<bool, Fault> {
+        fn disconnect(&mut self, slot: usize) -> Result<bool, Fault> {
             self.events.push_back(ConnectionEvent::Closed(slot));
             Ok(true)
         }
 
-        fn next_event(&mut self, _: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
+        fn next_event(&mut self) -> Result<Option<ConnectionEvent>, Fault> {
             Ok(self.events.pop_front())
         }
 
@@ -449,9 +435,11 @@ mod tests {
             Ok(())
         }
 
-        fn destroy(&mut self, _: usize, _: &mut StepTimings) {}
+        fn destroy(&mut self, _: usize) {}
 
-        fn close(self, _: &mut StepTimings) {}
+        fn close(self) -> StepTimings {
+            StepTimings::default()
+        }
     }
 
     /// Takes 100 connections through every phase, 7 at a time. Also returns the most in flight.
@@ -475,10 +463,8 @@ mod tests {
         let (stop, progress) = (StopFlags::new(Default::default()).unwrap(), Progress::default());
         let mut worker = ConnectWorker::<NullTransport>::open(setup, &stop, &progress).unwrap();
         worker.set_server_ports(ports).and_then(|()| worker.prepare()).unwrap();
-        let ended = worker
-            .connect(0..100, 7)
-            .and_then(|()| worker.send_first(0..100, 7))
-            .and_then(|()| worker.disconnect(7));
+        let sent = worker.connect(0..100, 7).and_then(|()| worker.send_first(0..100, 7));
+        let ended = sent.and_then(|()| worker.disconnect(7));
         let most_in_flight = worker.transport.most_in_flight;
         (ended, worker.close().1, most_in_flight)
     }
@@ -487,10 +473,8 @@ mod tests {
     fn the_window_is_kept_and_a_refusal_costs_only_its_own_connection() {
         let (ended, stats, most_in_flight) = run(&[10, 11, 12, REFUSING_PORT], Duration::MAX);
         assert_eq!((ended, most_in_flight), (Ok(()), 7));
-        assert_eq!(
-            (stats.established, stats.connect_ns.len(), stats.closed, stats.failed()),
-            (75, 75, 75, 25)
-        );
+        assert_eq!((stats.established, stats.connect_ns.len()), (75, 75));
+        assert_eq!((stats.closed, stats.failed()), (75, 25));
     }
 
     #[test]

@@ -95,7 +95,24 @@ impl IdleMode {
     }
 }
 
-impl LoopControl<'_> {
+impl<'a> LoopControl<'a> {
+    /// The limits for `count` messages on one lane, with no limit on time or rate. A missing message
+    /// is a failure.
+    pub fn reliable(count: u64, timeout: Duration, idle: IdleMode, stop: &'a StopFlags) -> Self {
+        Self {
+            clock: Stopwatch::start(),
+            count,
+            time_ns: u64::MAX,
+            gap_ns: None,
+            lanes: 1,
+            reliable: true,
+            timeout_ns: model::units::nanos(timeout),
+            lost_after_ns: u64::MAX,
+            idle,
+            stop,
+        }
+    }
+
     /// How many messages may have been started `ns` into the pass.
     #[inline]
     pub fn allowed_by_rate(&self, ns: u64) -> u64 {

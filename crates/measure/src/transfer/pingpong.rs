@@ -7,16 +7,16 @@ use std::time::Duration;
 use model::fault::Side;
 use model::machine::Gid;
 use model::path::{RdmaEnd, Service};
-use model::{Fault, QpType, Role, units};
+use model::{Fault, QpType, Role};
 use protocol::pingpong::{PingpongRecord, QKEY};
 use rdma::verbs::{
-    AddressHandle, AddressVector, CompletionQueue, Destination, DeviceList, HostBuffer,
-    MemoryAccess, MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair,
-    QueuePairConfig, RemoteQueuePair, UD_HEADER_BYTES, WorkCompletion, WorkRequest,
+    AddressVector, CompletionQueue, Destination, DeviceList, HostBuffer, MemoryAccess,
+    MemoryRegion, ProtectionDomain, QpState, QpTransition, QueuePair, QueuePairConfig,
+    RemoteQueuePair, UD_HEADER_BYTES, WorkCompletion, WorkRequest,
 };
 
 use super::latency;
-use super::loop_control::{IdleMode, LoopControl, Stopwatch};
+use super::loop_control::{IdleMode, LoopControl};
 use super::stats::PassStats;
 use super::transport::{RoundTrip, Sleep};
 use crate::completion_waiter::CompletionWaiter;
@@ -87,22 +87,19 @@ pub struct PingpongEndpoint {
 impl PingpongEndpoint {
     /// Makes the queue pair on `port`, and posts its receives.
     pub fn open(settings: PingpongSettings, port: RdmaEnd) -> Result<Self, Fault> {
-        let device = DeviceList::new()?.open(&port.name.device)?;
+        let PingpongSettings { qp_type, bytes, receives, .. } = settings;
+        let name = &port.name.device;
+        let device = DeviceList::new()?.open(name)?;
         let limits = device.capabilities()?;
         let most = limits.queue_depth.min(limits.completion_queue_depth.saturating_sub(SEND_DEPTH));
-        if settings.receives > most {
-            return Err(Fault::unsupported(format!(
-                "{} allows an --rx-depth of {most}",
-                port.name.device
-            )));
+        if receives > most {
+            return Err(Fault::unsupported(format!("{name} allows an --rx-depth of {most}")));
         }
         let domain = ProtectionDomain::new(&device)?;
-        let completions =
-            CompletionQueue::new(&device, settings.receives + SEND_DEPTH, settings.wait)?;
+        let completions = CompletionQueue::new(&device, receives + SEND_DEPTH, settings.wait)?;
         // A UD message that does not fit may be dropped silently, so make room for the largest.
-        let room =
-            if settings.qp_type == QpType::Ud { UD_HEADER_BYTES + PAGE } else { settings.bytes };
-        let start = settings.bytes.next_multiple_of(PAGE);
+        let room = if qp_type == QpType::Ud { UD_HEADER_BYTES + PAGE } else { bytes };
+        let start = bytes.next_multiple_of(PAGE);
         let mut buffer = HostBuffer::new(start + room)?;
         for offset in (0..start + room).step_by(PAGE) {
             buffer.write(offset, &[FILL; PAGE][..PAGE.min(start + room - offset)]);
@@ -112,24 +109,17 @@ impl PingpongEndpoint {
         }
         let region = MemoryRegion::new(&domain, buffer, MemoryAccess::Local)?;
         let make = |inline_bytes| {
-            let (qp_type, receive_depth) = (settings.qp_type, settings.receives);
-            let config = QueuePairConfig {
-                qp_type,
-                send_depth: SEND_DEPTH,
-                receive_depth,
-                inline_bytes,
-                shared_queue: None,
-            };
+            let config = QueuePairConfig::new(qp_type, SEND_DEPTH, receives);
+            let config = QueuePairConfig { inline_bytes, ..config };
             QueuePair::new(&domain, &completions, config).map(|qp| (qp, inline_bytes > 0))
         };
-        let (qp, is_inline) = make(if settings.bytes <= 220 { settings.bytes as u32 } else { 0 })
-            .or_else(|_| make(0))?;
-        qp.modify(&QpTransition::init(settings.qp_type, &port, MemoryAccess::Local, QKEY))?;
+        let (qp, is_inline) =
+            make(if bytes <= 220 { bytes as u32 } else { 0 }).or_else(|_| make(0))?;
+        qp.modify(&QpTransition::init(qp_type, &port, MemoryAccess::Local, QKEY))?;
         let landing = start..start + room;
-        (0..settings.receives)
-            .try_for_each(|_| qp.receive(RECEIVE, region.segment(landing.clone())))?;
+        (0..receives).try_for_each(|_| qp.receive(RECEIVE, region.segment(landing.clone())))?;
         Ok(Self {
-            is_software: inventory::is_software(&port.name.device),
+            is_software: inventory::is_software(name),
             qp,
             destination: None,
             completions,
@@ -157,17 +147,13 @@ impl PingpongEndpoint {
         let gid = |ours: Gid| {
             Some(Gid { value: theirs.gid, ..ours }).filter(|_| !theirs.gid.is_unspecified())
         };
-        let remote = RdmaEnd {
-            lid: theirs.lid,
-            gid: self.port.gid.clone().and_then(gid),
-            ..self.port.clone()
-        };
+        let gid = self.port.gid.clone().and_then(gid);
+        let remote = RdmaEnd { lid: theirs.lid, gid, ..self.port.clone() };
         let route = AddressVector::between(&self.port, &remote)
             .with_service(Service { sl: Some(self.settings.sl), ..Service::default() });
         if self.settings.qp_type == QpType::Ud {
             self.qp.modify(&QpTransition::to(QpState::ReadyToReceive))?;
-            let handle = AddressHandle::new(&self.domain, route)?;
-            self.destination = Some(Destination { handle, qpn: theirs.qpn, qkey: QKEY });
+            self.destination = Some(Destination::new(&self.domain, route, theirs.qpn, QKEY)?);
         } else {
             let peer = RemoteQueuePair { route, qpn: theirs.qpn, first_psn: theirs.first_psn };
             self.qp.modify(&QpTransition::ready_to_receive(&peer, self.settings.mtu_bytes, 1))?;
@@ -178,27 +164,16 @@ impl PingpongEndpoint {
     /// Returns how many round trips were made, how long they took, and how the run ended.
     pub fn run(&mut self, stop: &StopFlags) -> (u64, Duration, Result<(), Fault>) {
         let settings = self.settings;
-        let control = LoopControl {
-            clock: Stopwatch::start(),
-            count: settings.iterations,
-            time_ns: u64::MAX,
-            gap_ns: None,
-            lanes: 1,
-            // The original programs never send a message again, so a lost one ends the run.
-            reliable: true,
-            timeout_ns: units::nanos(settings.timeout),
-            lost_after_ns: u64::MAX,
-            idle: IdleMode::new(settings.wait, Some(&self.port.name.device)),
-            stop,
-        };
+        let idle = IdleMode::new(settings.wait, Some(&self.port.name.device));
+        // The original programs never send a message again, so a lost one ends the run.
+        let control = LoopControl::reliable(settings.iterations, settings.timeout, idle, stop);
         let mut stats = PassStats::new(u64::MAX, false);
         let ended = match settings.role {
             Role::Client => latency::initiate(self, &control, &mut stats),
             Role::Server => latency::respond_counted(self, &control, &mut stats),
         };
-        let ended = ended
-            .and_then(|()| self.finish(stop))
-            .map_err(|fault| self.completions.device().underlying_fault(fault));
+        let ended = ended.and_then(|()| self.finish(stop));
+        let ended = ended.map_err(|fault| self.completions.device().underlying_fault(fault));
         let flow = stats.into_flow();
         (flow.messages, Duration::from_nanos(flow.ns), ended)
     }
@@ -210,11 +185,8 @@ impl PingpongEndpoint {
         })?;
         std::thread::sleep(LINGER);
         let data = self.landing.start + self.header_bytes();
-        let checked = if self.settings.check && self.settings.role == Role::Server {
-            self.settings.bytes
-        } else {
-            0
-        };
+        let checks = self.settings.check && self.settings.role == Role::Server;
+        let checked = if checks { self.settings.bytes } else { 0 };
         let firsts: Vec<u8> =
             (0..checked).step_by(PAGE).map(|at| self.region.buffer().byte(data + at)).collect();
         match firsts.iter().position(|&first| first != 0) {
@@ -243,12 +215,8 @@ impl PingpongEndpoint {
             (Side::Send, REM_OP_ERR) if self.is_software => false,
             _ => return fault,
         };
-        Fault::SizesDiffer {
-            ours: self.settings.bytes as u64,
-            theirs: None,
-            theirs_is_larger,
-            status: Some(status),
-        }
+        let ours = self.settings.bytes as u64;
+        Fault::SizesDiffer { ours, theirs: None, theirs_is_larger, status: Some(status) }
     }
 }
 
@@ -260,11 +228,8 @@ impl Sleep for PingpongEndpoint {
 
 impl RoundTrip for PingpongEndpoint {
     fn send(&mut self, _: usize) -> Result<(), Fault> {
-        let send = WorkRequest::send(
-            SEND,
-            self.region.segment(0..self.settings.bytes),
-            self.destination.as_ref(),
-        );
+        let segment = self.region.segment(0..self.settings.bytes);
+        let send = WorkRequest::send(SEND, segment, self.destination.as_ref());
         self.unacknowledged += 1;
         self.qp.post(&WorkRequest { inline: self.is_inline, ..send })
     }
@@ -278,17 +243,11 @@ impl RoundTrip for PingpongEndpoint {
                 self.unacknowledged -= 1;
                 continue;
             }
-            let (ours, theirs) = (
-                self.settings.bytes as u64,
-                completion.bytes().saturating_sub(self.header_bytes()) as u64,
-            );
+            let ours = self.settings.bytes as u64;
+            let theirs = completion.bytes().saturating_sub(self.header_bytes()) as u64;
             if theirs != ours {
-                return Err(Fault::SizesDiffer {
-                    ours,
-                    theirs: Some(theirs),
-                    theirs_is_larger: theirs > ours,
-                    status: None,
-                });
+                let (theirs, theirs_is_larger) = (Some(theirs), theirs > ours);
+                return Err(Fault::SizesDiffer { ours, theirs, theirs_is_larger, status: None });
             }
             self.qp.receive(RECEIVE, self.region.segment(self.landing.clone()))?;
             self.has_arrival = true;

@@ -12,7 +12,7 @@ use model::{Fault, Interrupt, Path, Role, Via};
 use protocol::Message;
 
 use super::engine::{Engine, TransferRun};
-use super::loop_control::{IdleMode, LoopControl, PeerSentCount, Stopwatch};
+use super::loop_control::{IdleMode, LoopControl, PeerSentCount};
 use super::rdma::null::{DeviceState, NullDevice};
 use super::stats::PassStats;
 use super::transport::{ThreadShare, TransferSetup, TransferTransport};
@@ -86,16 +86,8 @@ impl Test {
         let (interrupt, device) = (Interrupt::default(), NullDevice::default());
         device.0.lock().unwrap().echoes = (kind, op) == (Kind::Latency, Op::Send);
         let stop = StopFlags::new(interrupt.clone()).unwrap();
-        Self {
-            plan,
-            path,
-            device,
-            timeout: NEVER,
-            interrupt,
-            stop,
-            replies: Mutex::default(),
-            sent: Mutex::default(),
-        }
+        let (replies, sent) = Default::default();
+        Self { plan, path, device, timeout: NEVER, interrupt, stop, replies, sent }
     }
 
     /// One test for each way in which an initiating loop learns that a message is done.
@@ -109,13 +101,8 @@ impl Test {
     }
 
     fn setup(&self) -> TransferSetup<'_> {
-        TransferSetup {
-            role: Role::Client,
-            plan: &self.plan,
-            path: &self.path,
-            token: [1; 16],
-            link: self,
-        }
+        let Self { plan, path, .. } = self;
+        TransferSetup { role: Role::Client, plan, path, token: [1; 16], link: self }
     }
 
     fn run(&self) -> (Result<(), Fault>, TransferRun) {
@@ -139,18 +126,7 @@ impl Test {
         let mut transport =
             self.device.transport(&self.setup(), ThreadShare { initiates, thread: 0, lanes: 1 });
         transport.begin(1, 8).unwrap();
-        let control = LoopControl {
-            clock: Stopwatch::start(),
-            count: 20_000,
-            time_ns: u64::MAX,
-            gap_ns: None,
-            lanes: 1,
-            reliable: true,
-            timeout_ns: model::units::nanos(self.timeout),
-            lost_after_ns: u64::MAX,
-            idle: IdleMode::Sleep,
-            stop: &self.stop,
-        };
+        let control = LoopControl::reliable(20_000, self.timeout, IdleMode::Sleep, &self.stop);
         // The intervals are so short that they must be merged during the pass.
         (transport, control, PassStats::new(100, initiates))
     }
@@ -207,10 +183,8 @@ fn round_trips_take_turns_over_the_lanes_and_never_fill_a_queue() {
         test.plan.queue_pairs = 4;
         test.flows();
         let device = test.device();
-        assert_eq!(
-            (device.posted_by_lane, device.signalled, device.deepest),
-            ([250; 4], signalled, deepest)
-        );
+        assert_eq!(device.posted_by_lane, [250; 4]);
+        assert_eq!((device.signalled, device.deepest), (signalled, deepest));
     }
 }
 
@@ -242,10 +216,8 @@ fn a_silent_device_ends_the_test_at_the_deadline() {
         test.device().silent_from = Some(1);
         let (ended, run) = test.run();
         assert!(matches!(ended, Err(Fault::NoAnswer { .. })), "{ended:?}");
-        assert_eq!(
-            (run.finished.len(), run.cut_short.unwrap().initiated.unwrap().messages),
-            (0, 0)
-        );
+        assert!(run.finished.is_empty());
+        assert_eq!(run.cut_short.unwrap().initiated.unwrap().messages, 0);
     }
 }
 
@@ -277,10 +249,8 @@ fn errors_behind_the_first_are_kept_but_flushes_are_not() {
     let test = Test::new(Kind::Bandwidth, Op::Write);
     test.device().failures = vec![(1, FLUSHED), (40, FLUSHED), (50, RETRY_EXCEEDED)];
     let pending = test.run().1.pending_faults;
-    assert!(
-        matches!(pending[..], [Fault::Completion { status: RETRY_EXCEEDED, .. }]),
-        "{pending:?}"
-    );
+    let is_kept = matches!(pending[..], [Fault::Completion { status: RETRY_EXCEEDED, .. }]);
+    assert!(is_kept, "{pending:?}");
 }
 
 #[test]
@@ -306,12 +276,8 @@ fn a_receiver_waits_for_all_that_was_sent_until_its_deadline() {
 
 #[test]
 fn no_timed_loop_allocates() {
-    for (kind, initiates) in [
-        (Kind::Latency, true),
-        (Kind::Latency, false),
-        (Kind::Bandwidth, true),
-        (Kind::Bandwidth, false),
-    ] {
+    let both_ends = |kind| [(kind, true), (kind, false)];
+    for (kind, initiates) in [Kind::Latency, Kind::Bandwidth].into_iter().flat_map(both_ends) {
         let test = Test::new(kind, Op::Send);
         let (mut transport, control, mut stats) = test.one_pass(initiates);
         let count = PeerSentCount::unknown();
@@ -332,10 +298,7 @@ fn no_timed_loop_allocates() {
             };
             ended.unwrap();
         });
-        assert_eq!(
-            (allocations.count_total, stats.messages),
-            (0, control.count),
-            "{kind}, {initiates}"
-        );
+        let counted = (allocations.count_total, stats.messages);
+        assert_eq!(counted, (0, control.count), "{kind}, {initiates}");
     }
 }

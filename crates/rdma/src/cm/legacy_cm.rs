@@ -32,7 +32,7 @@ impl LegacyConnection {
     /// # Safety
     /// `id` is live. The caller keeps the result until it calls `finish` or has destroyed the id.
     pub unsafe fn begin(id: NonNull<rdma_cm_id>, qp: &QueuePair) -> Result<Self, Fault> {
-        if qp.qp_type() != QpType::Rc {
+        if qp.qp_type != QpType::Rc {
             return Err(too_old("connect UC queue pairs"));
         }
         // SAFETY: the id is live, and the result keeps the queue pair alive.
@@ -79,11 +79,10 @@ impl LegacyConnection {
 pub(super) unsafe fn load_newer_calls(soname: &str) -> Option<CmSince23> {
     // SAFETY: as the caller has promised.
     let calls = unsafe { CmSince23::new(soname) };
-    calls
-        .inspect_err(|_| {
-            log::debug!("{soname} is older than rdma-core 23, so it will move the queue pairs")
-        })
-        .ok()
+    if calls.is_err() {
+        log::debug!("{soname} is older than rdma-core 23, so it will move the queue pairs");
+    }
+    calls.ok()
 }
 
 fn too_old(to: &str) -> Fault {

@@ -104,12 +104,15 @@ impl EndpointTable {
         endpoint.ok_or_else(|| Fault::protocol("it named a connection that does not exist"))
     }
 
+    /// The endpoints that are connecting, open or closing.
+    fn unfinished(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.iter().flatten().filter(|it| it.state != EndpointState::Idle)
+    }
+
     /// Freeing a connected endpoint reads the queue, so all are disconnected before any is freed.
     fn begin_freeing(&mut self) {
         if !std::mem::replace(&mut self.freeing, true) {
-            for endpoint in
-                self.endpoints.iter().flatten().filter(|it| it.state != EndpointState::Idle)
-            {
+            for endpoint in self.unfinished() {
                 // SAFETY: the endpoint is live.
                 unsafe { self.dat.dat_ep_disconnect(endpoint.handle.raw, DAT_CLOSE_ABRUPT_FLAG) };
             }
@@ -190,23 +193,17 @@ impl Endpoints {
             attributes.max_rdma_read_in = READS.min(limits.max_rdma_read_per_ep_in);
             attributes.max_rdma_read_out = READS.min(limits.max_rdma_read_per_ep_out);
         }
-        let (adapter, zone) = (adapter.raw, self.queues.zone.handle.raw);
+        let (ia, zone) = (adapter.raw, self.queues.zone.handle.raw);
         let (transfers, events) = (self.queues.transfers.raw, self.queues.connections.raw);
         // SAFETY: endpoints are dropped before the queues.
         let handle = unsafe {
             DatHandle::new(dat.dat_ep_free, |made| {
-                call!(
-                    dat,
-                    dat_ep_create(adapter, zone, transfers, transfers, events, &attributes, made)
-                )
+                call!(dat, dat_ep_create(ia, zone, transfers, transfers, events, &attributes, made))
             })?
         };
         self.table.numbers.insert(handle.raw, self.table.endpoints.len());
-        self.table.endpoints.push(Some(Endpoint {
-            handle,
-            state: EndpointState::Idle,
-            peer: None,
-        }));
+        let endpoint = Endpoint { handle, state: EndpointState::Idle, peer: None };
+        self.table.endpoints.push(Some(endpoint));
         Ok(())
     }
 
@@ -220,22 +217,11 @@ impl Endpoints {
     ) -> Result<(), Fault> {
         let (dat, peer) = (self.table.dat, SockAddr::from(peer));
         let endpoint = self.table.get(number)?;
+        let (ep, to) = (endpoint.handle.raw, peer.as_ptr().cast_mut().cast());
+        let (port, (length, data)) = (qualifier.into(), raw_private_data(data));
+        let (qos, flags) = (DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG);
         // SAFETY: the endpoint is live, and the address and data are copied before it returns.
-        unsafe {
-            call!(
-                dat,
-                dat_ep_connect(
-                    endpoint.handle.raw,
-                    peer.as_ptr().cast_mut().cast(),
-                    qualifier.into(),
-                    NO_TIMEOUT,
-                    private_data_length(data),
-                    data.as_ptr().cast_mut().cast(),
-                    DAT_QOS_BEST_EFFORT,
-                    DAT_CONNECT_DEFAULT_FLAG,
-                )
-            )?;
-        }
+        unsafe { call!(dat, dat_ep_connect(ep, to, port, NO_TIMEOUT, length, data, qos, flags)) }?;
         endpoint.state = EndpointState::Connecting;
         Ok(())
     }
@@ -244,7 +230,7 @@ impl Endpoints {
     pub fn accept(&mut self, number: usize, data: &[u8]) -> Result<(), Fault> {
         let (dat, endpoint) = (self.table.dat, self.table.get(number)?);
         let request = self.request.take().expect("a request has just come");
-        let (length, data) = (private_data_length(data), data.as_ptr().cast_mut().cast());
+        let (length, data) = raw_private_data(data);
         // SAFETY: both are live, and the data is copied before it returns.
         let code = unsafe { dat.dat_cr_accept(request.raw, endpoint.handle.raw, length, data) };
         // Do not reject it even after a failure: some providers have already freed part of it.
@@ -279,7 +265,7 @@ impl Endpoints {
                 self.discard_events();
             }
         }
-        self.table.endpoints.iter().flatten().filter(|it| it.state != EndpointState::Idle).count()
+        self.table.unfinished().count()
     }
 
     /// The number of events is bounded, so that a flood of requests cannot keep us here.
@@ -348,11 +334,7 @@ impl Endpoints {
             let raw = event.event_data.cr_arrival_event_data.cr_handle;
             self.request = Some(PendingRequest { dat, raw });
             call!(dat, dat_cr_query(raw, wanted, &mut request))?;
-            copy_private_data(
-                &mut self.private_data,
-                request.private_data,
-                request.private_data_size,
-            );
+            self.keep_private_data(request.private_data, request.private_data_size);
         }
         Ok(Some(EndpointEvent::Request))
     }
@@ -383,10 +365,19 @@ impl Endpoints {
             }
         }
         // SAFETY: the data lives as long as the endpoint.
-        unsafe {
-            copy_private_data(&mut self.private_data, data.private_data, data.private_data_size)
-        };
+        unsafe { self.keep_private_data(data.private_data, data.private_data_size) };
         Some(EndpointEvent::Established(number))
+    }
+
+    /// # Safety
+    /// `data` is null, or `length` bytes can be read there.
+    unsafe fn keep_private_data(&mut self, data: DAT_PVOID, length: DAT_COUNT) {
+        self.private_data.clear();
+        if let (false, Ok(length)) = (data.is_null(), usize::try_from(length)) {
+            // SAFETY: as the caller has promised.
+            self.private_data
+                .extend(unsafe { std::slice::from_raw_parts(data.cast::<u8>(), length) });
+        }
     }
 
     /// Frees an endpoint, and returns whether it existed. After this, the other endpoints can only
@@ -408,17 +399,7 @@ impl Endpoints {
     }
 }
 
-fn private_data_length(data: &[u8]) -> DAT_COUNT {
+fn raw_private_data(data: &[u8]) -> (DAT_COUNT, DAT_PVOID) {
     assert!(data.len() <= 56, "more private data than a request holds on every fabric");
-    data.len() as DAT_COUNT
-}
-
-/// # Safety
-/// `data` is null, or `length` bytes can be read there.
-unsafe fn copy_private_data(kept: &mut Vec<u8>, data: DAT_PVOID, length: DAT_COUNT) {
-    kept.clear();
-    if let (false, Ok(length)) = (data.is_null(), usize::try_from(length)) {
-        // SAFETY: as the caller has promised.
-        kept.extend_from_slice(unsafe { std::slice::from_raw_parts(data.cast(), length) });
-    }
+    (data.len() as DAT_COUNT, data.as_ptr().cast_mut().cast())
 }

@@ -52,7 +52,7 @@ impl EventDispatchers {
         let dispatcher = |depth: usize, kind| {
             let depth = depth.min(most).max(1) as DAT_COUNT;
             let notifier = notifier.as_ref().map_or(ptr::null_mut(), |notifier| notifier.raw);
-            // SAFETY: it is dropped before the bell, and `Endpoints` frees its users first.
+            // SAFETY: it is dropped before the notifier, and `Endpoints` frees its users first.
             unsafe {
                 DatHandle::new(dat.dat_evd_free, |made| {
                     call!(dat, dat_evd_create(adapter, depth, notifier, kind, made))
@@ -83,7 +83,7 @@ impl EventDispatchers {
         let Some(notifier) = &self.notifier else { return std::thread::sleep(most) };
         let (micros, mut notified) =
             (most.as_micros().min(1 << 30) as DAT_TIMEOUT, ptr::null_mut());
-        // SAFETY: the bell is live. However the wait ends, the caller polls next.
+        // SAFETY: the notifier is live. However the wait ends, the caller polls next.
         unsafe { self.zone.adapter.dat.dat_cno_wait(notifier.raw, micros, &mut notified) };
     }
 
@@ -95,37 +95,33 @@ impl EventDispatchers {
 
 /// The fault for an event that ends a connection.
 pub(super) fn event_fault(number: DAT_EVENT_NUMBER) -> Fault {
-    named(
-        number,
-        names![
-            DAT_CONNECTION_EVENT_PEER_REJECTED,
-            DAT_CONNECTION_EVENT_NON_PEER_REJECTED,
-            DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR,
-            DAT_CONNECTION_EVENT_BROKEN,
-            DAT_CONNECTION_EVENT_TIMED_OUT,
-            DAT_CONNECTION_EVENT_UNREACHABLE,
-            DAT_IB_UD_CONNECTION_REJECT_EVENT,
-            DAT_IB_UD_CONNECTION_ERROR_EVENT,
-        ],
-    )
+    let names = names![
+        DAT_CONNECTION_EVENT_PEER_REJECTED,
+        DAT_CONNECTION_EVENT_NON_PEER_REJECTED,
+        DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR,
+        DAT_CONNECTION_EVENT_BROKEN,
+        DAT_CONNECTION_EVENT_TIMED_OUT,
+        DAT_CONNECTION_EVENT_UNREACHABLE,
+        DAT_IB_UD_CONNECTION_REJECT_EVENT,
+        DAT_IB_UD_CONNECTION_ERROR_EVENT,
+    ];
+    named(number, names)
 }
 
 pub(super) fn transfer_fault(status: DAT_DTO_COMPLETION_STATUS) -> Fault {
-    named(
-        status,
-        names![
-            DAT_DTO_ERR_FLUSHED,
-            DAT_DTO_ERR_LOCAL_LENGTH,
-            DAT_DTO_ERR_LOCAL_EP,
-            DAT_DTO_ERR_LOCAL_PROTECTION,
-            DAT_DTO_ERR_BAD_RESPONSE,
-            DAT_DTO_ERR_REMOTE_ACCESS,
-            DAT_DTO_ERR_REMOTE_RESPONDER,
-            DAT_DTO_ERR_TRANSPORT,
-            DAT_DTO_ERR_RECEIVER_NOT_READY,
-            DAT_DTO_ERR_PARTIAL_PACKET,
-        ],
-    )
+    let names = names![
+        DAT_DTO_ERR_FLUSHED,
+        DAT_DTO_ERR_LOCAL_LENGTH,
+        DAT_DTO_ERR_LOCAL_EP,
+        DAT_DTO_ERR_LOCAL_PROTECTION,
+        DAT_DTO_ERR_BAD_RESPONSE,
+        DAT_DTO_ERR_REMOTE_ACCESS,
+        DAT_DTO_ERR_REMOTE_RESPONDER,
+        DAT_DTO_ERR_TRANSPORT,
+        DAT_DTO_ERR_RECEIVER_NOT_READY,
+        DAT_DTO_ERR_PARTIAL_PACKET,
+    ];
+    named(status, names)
 }
 
 macro_rules! names {

@@ -52,7 +52,7 @@ impl AddressVector {
 }
 
 /// An address vector that the device has taken in, for UD sends.
-pub struct AddressHandle {
+pub(super) struct AddressHandle {
     pub(super) raw: NonNull<ibv_ah>,
     domain: Arc<ProtectionDomain>,
 }
@@ -61,18 +61,6 @@ pub struct AddressHandle {
 unsafe impl Send for AddressHandle {}
 // SAFETY: as above.
 unsafe impl Sync for AddressHandle {}
-
-impl AddressHandle {
-    /// Calls `ibv_create_ah`. On RoCE this may wait while the kernel looks up the neighbour.
-    pub fn new(
-        domain: &Arc<ProtectionDomain>,
-        mut route: AddressVector,
-    ) -> Result<Arc<Self>, Fault> {
-        // SAFETY: the domain is live, and the attributes are only read.
-        let raw = unsafe { domain.device.verbs.ibv_create_ah(domain.raw.as_ptr(), &mut route.0) };
-        Ok(Arc::new(Self { raw: created("ibv_create_ah", raw)?, domain: domain.clone() }))
-    }
-}
 
 impl Drop for AddressHandle {
     fn drop(&mut self) {
@@ -84,14 +72,27 @@ impl Drop for AddressHandle {
 /// Where a UD message goes. Keep it until the sends that use it have completed.
 pub struct Destination {
     /// The other end's port.
-    pub handle: Arc<AddressHandle>,
+    pub(super) handle: Arc<AddressHandle>,
     /// The queue pair on that port.
-    pub qpn: u32,
+    pub(super) qpn: u32,
     /// The Q_Key which that queue pair expects.
-    pub qkey: u32,
+    pub(super) qkey: u32,
 }
 
 impl Destination {
+    /// Calls `ibv_create_ah`. On RoCE this may wait while the kernel looks up the neighbour.
+    pub fn new(
+        domain: &Arc<ProtectionDomain>,
+        mut route: AddressVector,
+        qpn: u32,
+        qkey: u32,
+    ) -> Result<Self, Fault> {
+        // SAFETY: the domain is live, and the attributes are only read.
+        let raw = unsafe { domain.device.verbs.ibv_create_ah(domain.raw.as_ptr(), &mut route.0) };
+        let handle = AddressHandle { raw: created("ibv_create_ah", raw)?, domain: domain.clone() };
+        Ok(Self { handle: Arc::new(handle), qpn, qkey })
+    }
+
     /// The sender of the datagram that `completion` reports. `header` is a copy of the first bytes
     /// of its receive buffer.
     pub fn of_sender(
@@ -108,10 +109,7 @@ impl Destination {
         let raw =
             unsafe { verbs.ibv_create_ah_from_wc(domain.raw.as_ptr(), &mut wc, header, port) };
         let raw = created("ibv_create_ah_from_wc", raw)?;
-        Ok(Self {
-            handle: Arc::new(AddressHandle { raw, domain: domain.clone() }),
-            qpn: wc.src_qp,
-            qkey,
-        })
+        let handle = Arc::new(AddressHandle { raw, domain: domain.clone() });
+        Ok(Self { handle, qpn: wc.src_qp, qkey })
     }
 }

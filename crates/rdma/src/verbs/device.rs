@@ -154,14 +154,8 @@ impl DeviceContext {
         /// `IBV_QPF_GRH_REQUIRED`. A library that is too old to know this flag leaves it zero.
         const GRH_REQUIRED: u8 = 1;
         let needs_grh = attr.flags & GRH_REQUIRED != 0;
-        Ok(PortAttributes {
-            kind,
-            state,
-            mtu_bytes,
-            lid: attr.lid,
-            max_message_bytes: attr.max_msg_sz,
-            needs_grh,
-        })
+        let (lid, max_message_bytes) = (attr.lid, attr.max_msg_sz);
+        Ok(PortAttributes { kind, state, mtu_bytes, lid, max_message_bytes, needs_grh })
     }
 
     /// Reads one entry of a port's GID table. An unused entry is all zeros.

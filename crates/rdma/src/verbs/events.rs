@@ -44,9 +44,8 @@ impl DeviceContext {
             let context = self.raw.as_ptr();
             // SAFETY: the device is open, and keeps its descriptor open.
             let fd = unsafe { BorrowedFd::borrow_raw((*context).async_fd) };
-            poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default()))
-                .ok()
-                .filter(|&ready| ready > 0)?;
+            let ready = poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default()));
+            ready.ok().filter(|&ready| ready > 0)?;
             let mut event = ibv_async_event::default();
             // SAFETY: `event` is writable, and is acknowledged at once, as destroying its object demands.
             unsafe {

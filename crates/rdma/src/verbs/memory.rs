@@ -173,11 +173,9 @@ impl MemoryRegion {
         flags: u32,
     ) -> Result<NonNull<ibv_mr>, Fault> {
         let (verbs, start) = (domain.device.verbs, buffer.start.as_ptr().cast());
+        let (pd, flags) = (domain.raw.as_ptr(), flags.cast_signed());
         // SAFETY: both callers keep the buffer mapped until the region is deregistered.
-        let raw = unsafe {
-            verbs.ibv_reg_mr(domain.raw.as_ptr(), start, buffer.len, flags.cast_signed())
-        };
-        created("ibv_reg_mr", raw)
+        created("ibv_reg_mr", unsafe { verbs.ibv_reg_mr(pd, start, buffer.len, flags) })
     }
 
     /// The address and key with which the other end reaches the region's first byte.

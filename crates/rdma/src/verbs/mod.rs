@@ -13,7 +13,7 @@ pub(crate) mod transition;
 use std::sync::OnceLock;
 
 use abi::rdma::Verbs;
-pub use address::{AddressHandle, AddressVector, Destination};
+pub use address::{AddressVector, Destination};
 pub use completion::{CompletionQueue, WorkCompletion};
 pub use device::{DeviceCapabilities, DeviceContext, DeviceList, PortAttributes, ProtectionDomain};
 pub use memory::{HostBuffer, MemoryAccess, MemoryRegion, MemorySegment, RemoteAddress};

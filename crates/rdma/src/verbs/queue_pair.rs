@@ -29,6 +29,13 @@ pub struct QueuePairConfig<'a> {
     pub shared_queue: Option<&'a Arc<SharedReceiveQueue>>,
 }
 
+impl QueuePairConfig<'_> {
+    /// A queue pair that has its own receive queue, and sends nothing inline.
+    pub fn new(qp_type: QpType, send_depth: u32, receive_depth: u32) -> Self {
+        Self { qp_type, send_depth, receive_depth, inline_bytes: 0, shared_queue: None }
+    }
+}
+
 type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32;
 type PostRecv = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32;
 
@@ -37,7 +44,7 @@ pub struct QueuePair {
     pub(super) raw: NonNull<ibv_qp>,
     post_send: PostSend,
     post_recv: PostRecv,
-    qp_type: QpType,
+    pub(crate) qp_type: QpType,
     pub(crate) owner: Arc<QueuePairOwner>,
 }
 
@@ -99,10 +106,6 @@ impl QueuePair {
         Ok(Self { raw, post_send, post_recv, qp_type: config.qp_type, owner })
     }
 
-    pub(crate) fn qp_type(&self) -> QpType {
-        self.qp_type
-    }
-
     /// The queue pair number (QPN), by which the other end addresses it.
     pub fn number(&self) -> u32 {
         // SAFETY: the queue pair is live.
@@ -112,10 +115,9 @@ impl QueuePair {
     /// Changes the state. Attributes that this type of queue pair lacks are left out.
     pub fn modify(&self, transition: &QpTransition) -> Result<(), Fault> {
         let (mut attr, mask) = (transition.attr, transition.mask_for(self.qp_type));
-        let verbs = self.owner.domain.device.verbs;
+        let (verbs, qp) = (self.owner.domain.device.verbs, self.raw.as_ptr());
         // SAFETY: the queue pair is live.
-        let returned =
-            unsafe { verbs.ibv_modify_qp(self.raw.as_ptr(), &mut attr, mask.cast_signed()) };
+        let returned = unsafe { verbs.ibv_modify_qp(qp, &mut attr, mask.cast_signed()) };
         status(transition.state.call(), returned)
     }
 
@@ -124,15 +126,9 @@ impl QueuePair {
         let mut rtr = QpTransition::to(QpState::ReadyToReceive);
         rtr.mask = IBV_QP_AV | IBV_QP_PATH_MTU;
         let (verbs, mut config) = (self.owner.domain.device.verbs, ibv_qp_init_attr::default());
+        let (qp, mask) = (self.raw.as_ptr(), rtr.mask.cast_signed());
         // SAFETY: the queue pair is live, and both structures are writable.
-        let returned = unsafe {
-            verbs.ibv_query_qp(
-                self.raw.as_ptr(),
-                &mut rtr.attr,
-                rtr.mask.cast_signed(),
-                &mut config,
-            )
-        };
+        let returned = unsafe { verbs.ibv_query_qp(qp, &mut rtr.attr, mask, &mut config) };
         status("ibv_query_qp", returned).map(|()| rtr.negotiated())
     }
 

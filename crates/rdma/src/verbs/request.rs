@@ -85,9 +85,7 @@ impl<'a> WorkRequest<'a> {
         };
         match self.verb {
             Verb::FetchAdd(remote) => atomic(remote, 1, 0),
-            Verb::CompareSwap(remote, expected) => {
-                atomic(remote, expected, expected.wrapping_add(1))
-            }
+            Verb::CompareSwap(remote, old) => atomic(remote, old, old.wrapping_add(1)),
             Verb::Write(remote) | Verb::Read(remote) => {
                 (raw.wr.rdma.remote_addr, raw.wr.rdma.rkey) = (remote.address, remote.key);
             }
@@ -122,23 +120,15 @@ impl RequestList {
     /// Copies `requests`, and links each `batch` of them for one `ibv_post_send`.
     pub fn new(requests: &[WorkRequest<'_>], batch: usize) -> Self {
         let mut segments = vec![ibv_sge::default(); requests.len()];
+        let pairs = requests.iter().zip(&mut segments);
+        let destinations = requests.iter().map(WorkRequest::destination);
         let mut list = Self {
-            requests: requests
-                .iter()
-                .zip(&mut segments)
-                .map(|(request, segment)| request.raw(segment))
-                .collect(),
+            requests: pairs.map(|(request, segment)| request.raw(segment)).collect(),
             heads: Vec::new(),
-            all_addressed: requests.iter().all(|request| request.destination().is_some()),
+            all_addressed: destinations.clone().all(|to| to.is_some()),
             _segments: segments,
-            _memory: requests
-                .iter()
-                .filter_map(|request| request.segment.host_pages.cloned())
-                .collect(),
-            _handles: requests
-                .iter()
-                .filter_map(|r| Some(r.destination()?.handle.clone()))
-                .collect(),
+            _memory: requests.iter().filter_map(|it| it.segment.host_pages.cloned()).collect(),
+            _handles: destinations.flatten().map(|to| to.handle.clone()).collect(),
         };
         let first = list.requests.as_mut_ptr();
         for index in 0..requests.len() {

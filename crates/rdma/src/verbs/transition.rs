@@ -183,30 +183,21 @@ mod tests {
     #[test]
     fn infiniband_is_addressed_by_lid_without_a_grh() {
         let route = AddressVector::between(&infiniband(4), &infiniband(9));
-        let rtr = QpTransition::ready_to_receive(
-            &RemoteQueuePair { route, qpn: 77, first_psn: 5 },
-            2048,
-            1,
-        );
+        let peer = RemoteQueuePair { route, qpn: 77, first_psn: 5 };
+        let rtr = QpTransition::ready_to_receive(&peer, 2048, 1);
         let vector = rtr.attr.ah_attr;
         assert_eq!((vector.dlid, vector.is_global, vector.port_num), (9, 0, 2));
         assert_eq!(rtr.attr.path_mtu, IBV_MTU_2048);
         assert_eq!(rtr.negotiated().unwrap().gid_index, None);
-        assert_eq!(
-            QpTransition::init(QpType::Rc, &infiniband(4), MemoryAccess::Local, 0).attr.pkey_index,
-            3
-        );
+        let init = QpTransition::init(QpType::Rc, &infiniband(4), MemoryAccess::Local, 0);
+        assert_eq!(init.attr.pkey_index, 3);
     }
 
     #[test]
     fn gids_add_a_grh_that_can_cross_routers() {
+        let gid = |index, value| Gid { index, value, roce_version: None, interface: None };
         let with_gid = |index, value: &str| RdmaEnd {
-            gid: Some(Gid {
-                index,
-                value: value.parse().unwrap(),
-                roce_version: None,
-                interface: None,
-            }),
+            gid: Some(gid(index, value.parse().unwrap())),
             ..infiniband(0)
         };
         let route = AddressVector::between(&with_gid(3, "::1"), &with_gid(5, "::2"));

@@ -58,23 +58,15 @@ impl ConnectTransport for CmTransport {
         // librdmacm opens the device for itself at the first bind. Do that now, outside the
         // timings.
         CmId::new(&channel, setup.qp_type, LISTENER)?.bind(setup.address)?;
-        let connections = Vec::with_capacity(setup.capacity);
+        let (connections, listeners) = (Vec::with_capacity(setup.capacity), Vec::new());
         let answered = HashMap::with_capacity(if pairs.is_datagram() { setup.capacity } else { 0 });
         let (closed, last_closed) = (Vec::with_capacity(setup.capacity), Instant::now());
-        Ok(Self {
-            connections,
-            answered,
-            closed,
-            last_closed,
-            listeners: Vec::new(),
-            channel,
-            pairs,
-        })
+        Ok(Self { connections, answered, closed, last_closed, listeners, channel, pairs })
     }
 
-    fn listen(&mut self, port: u16, steps: &mut StepTimings) -> Result<u16, Fault> {
+    fn listen(&mut self, port: u16) -> Result<u16, Fault> {
         let setup = &self.pairs.setup;
-        steps.time(Step::Listen, || {
+        self.pairs.steps.time(Step::Listen, || {
             let id = CmId::new(&self.channel, setup.qp_type, LISTENER)?;
             id.bind(setup.address_with(port))?;
             let port = id.listen(BACKLOG)?;
@@ -83,26 +75,22 @@ impl ConnectTransport for CmTransport {
         })
     }
 
-    fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault> {
+    fn prepare(&mut self) -> Result<(), Fault> {
         let setup = &self.pairs.setup;
         if setup.role == Role::Client {
             let slot = self.connections.len();
-            let id =
-                steps.time(Step::CreateId, || CmId::new(&self.channel, setup.qp_type, slot))?;
+            let create = || CmId::new(&self.channel, setup.qp_type, slot);
+            let id = self.pairs.steps.time(Step::CreateId, create)?;
             if let Some(class) = setup.service.tclass {
                 id.set_traffic_class(class)?;
             }
-            steps.time(Step::BindAddress, || id.bind(setup.address))?;
-            self.connections.push(Some(Connection {
-                id,
-                since: Instant::now(),
-                disconnecting: false,
-            }));
+            self.pairs.steps.time(Step::BindAddress, || id.bind(setup.address))?;
+            self.connections.push(Some(Connection::new(id)));
         }
-        self.pairs.prepare(steps)
+        self.pairs.prepare()
     }
 
-    fn start_connect(&mut self, slot: usize, port: u16, _: &mut StepTimings) -> Result<(), Fault> {
+    fn start_connect(&mut self, slot: usize, port: u16) -> Result<(), Fault> {
         let (peer, timeout) = (self.pairs.setup.peer_with(port), self.resolve_timeout());
         let connection = live(&mut self.connections, slot)?;
         connection.since = Instant::now();
@@ -113,7 +101,7 @@ impl ConnectTransport for CmTransport {
         self.pairs.send(slot)
     }
 
-    fn disconnect(&mut self, slot: usize, steps: &mut StepTimings) -> Result<bool, Fault> {
+    fn disconnect(&mut self, slot: usize) -> Result<bool, Fault> {
         if self.pairs.is_datagram() {
             return Ok(false);
         }
@@ -121,32 +109,32 @@ impl ConnectTransport for CmTransport {
         // queue pair instead.
         match self.pairs.port.kind {
             LinkKind::Iwarp => self.pairs.mark_closing(slot)?,
-            _ => self.pairs.stop(slot, steps)?,
+            _ => self.pairs.stop(slot)?,
         }
         let connection = live(&mut self.connections, slot)?;
         (connection.since, connection.disconnecting) = (Instant::now(), true);
         connection.id.disconnect().map(|()| true)
     }
 
-    fn next_event(&mut self, steps: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
-        if let Some(event) = self.pairs.next_event(steps)? {
+    fn next_event(&mut self) -> Result<Option<ConnectionEvent>, Fault> {
+        if let Some(event) = self.pairs.next_event()? {
             return Ok(Some(event));
         }
         let Some(cm::CmEvent { tag, kind, data }) = self.channel.next_event()? else {
             if !self.closed.is_empty() && self.last_closed.elapsed() >= LINGER {
                 while let Some(slot) = self.closed.pop() {
-                    self.destroy(slot, steps);
+                    self.destroy(slot);
                 }
             }
             return Ok(None);
         };
         let (slot, handled) = match kind {
             CmEventKind::Request { id, reads } => {
-                (self.connections.len(), self.accept(id, reads, &data, steps))
+                (self.connections.len(), self.accept(id, reads, &data))
             }
             CmEventKind::Failed(fault) if tag == LISTENER => return Err(fault),
             _ if tag == LISTENER => return Ok(Some(ConnectionEvent::Advanced)),
-            kind => (tag, self.advance(tag, kind, &data, steps)),
+            kind => (tag, self.advance(tag, kind, &data)),
         };
         Ok(Some(handled.unwrap_or_else(|fault| {
             // Destroying the id tells the other end, which would otherwise wait for its timeout.
@@ -160,13 +148,14 @@ impl ConnectTransport for CmTransport {
         self.pairs.sleep(self.channel.as_fd(), stop)
     }
 
-    fn destroy(&mut self, slot: usize, steps: &mut StepTimings) {
-        self.pairs.destroy(slot, steps);
-        steps.time_drop(Step::DestroyId, self.connections.get_mut(slot).and_then(Option::take));
+    fn destroy(&mut self, slot: usize) {
+        self.pairs.destroy(slot);
+        let connection = self.connections.get_mut(slot).and_then(Option::take);
+        self.pairs.steps.time_drop(Step::DestroyId, connection);
     }
 
-    fn close(self, steps: &mut StepTimings) {
-        self.pairs.close(steps);
+    fn close(self) -> StepTimings {
+        self.pairs.close()
     }
 
     fn negotiated(&self) -> Option<Negotiated> {
@@ -184,6 +173,10 @@ fn live(connections: &mut [Option<Connection>], slot: usize) -> Result<&mut Conn
 }
 
 impl Connection {
+    fn new(id: CmId) -> Self {
+        Self { id, since: Instant::now(), disconnecting: false }
+    }
+
     /// Records the time of `step`, and starts the clock for the next one.
     fn end_step(&mut self, step: Step, steps: &mut StepTimings) {
         let now = Instant::now();
@@ -202,7 +195,6 @@ impl CmTransport {
         mut id: CmId,
         reads: u8,
         data: &PrivateData,
-        steps: &mut StepTimings,
     ) -> Result<ConnectionEvent, Fault> {
         let slot = self.connections.len();
         let has_handshake_data = data.starts_with(&self.pairs.setup.handshake_data.request);
@@ -218,19 +210,17 @@ impl CmTransport {
             return Ok(ConnectionEvent::Rejected);
         }
         id.set_tag(slot);
-        let connection = Connection { id, since: Instant::now(), disconnecting: false };
-        self.connections.push(Some(connection));
+        self.connections.push(Some(Connection::new(id)));
         let connection = live(&mut self.connections, slot)?;
         let reads = reads.min(self.pairs.most_reads);
-        self.pairs.join_from(slot, &connection.id, reads, steps)?;
+        self.pairs.join_from(slot, &connection.id, reads)?;
         connection.since = Instant::now();
-        connection
-            .id
-            .accept(self.pairs.qp(slot)?, &params(reads, &self.pairs.setup.handshake_data.reply))?;
+        let params = params(reads, &self.pairs.setup.handshake_data.reply);
+        connection.id.accept(self.pairs.qp(slot)?, &params)?;
         if !self.pairs.is_datagram() {
             return Ok(ConnectionEvent::Advanced);
         }
-        connection.end_step(Step::Handshake, steps);
+        connection.end_step(Step::Handshake, &mut self.pairs.steps);
         self.answered.insert(connection.id.peer_port(), slot);
         Ok(ConnectionEvent::Established(slot))
     }
@@ -240,7 +230,6 @@ impl CmTransport {
         slot: usize,
         kind: CmEventKind,
         data: &PrivateData,
-        steps: &mut StepTimings,
     ) -> Result<ConnectionEvent, Fault> {
         let timeout = self.resolve_timeout();
         let (connection, pairs) = (live(&mut self.connections, slot)?, &mut self.pairs);
@@ -250,46 +239,45 @@ impl CmTransport {
                 | CmEventKind::DatagramReply { .. }
                 | CmEventKind::Established
         );
-        if is_reply
-            && pairs.setup.role == Role::Client
-            && !data.starts_with(&pairs.setup.handshake_data.reply)
-        {
+        let reply = &pairs.setup.handshake_data.reply;
+        if is_reply && pairs.setup.role == Role::Client && !data.starts_with(reply) {
             return Err(Fault::protocol("it accepted a connection with the wrong private data"));
         }
         match kind {
             CmEventKind::AddressResolved => {
-                connection.end_step(Step::ResolveAddress, steps);
+                connection.end_step(Step::ResolveAddress, &mut pairs.steps);
                 connection.id.resolve_route(timeout)?;
             }
             CmEventKind::RouteResolved => {
-                connection.end_step(Step::ResolveRoute, steps);
+                connection.end_step(Step::ResolveRoute, &mut pairs.steps);
                 let params =
                     params(READS.min(pairs.most_reads), &pairs.setup.handshake_data.request);
                 connection.id.connect(pairs.qp(slot)?, &params)?;
             }
             CmEventKind::Response { reads } => {
                 let waited = connection.since.elapsed();
-                pairs.join_from(slot, &connection.id, reads.min(pairs.most_reads), steps)?;
+                pairs.join_from(slot, &connection.id, reads.min(pairs.most_reads))?;
                 let establishing = Instant::now();
                 connection.id.establish()?;
-                steps.record(Step::Handshake, waited + establishing.elapsed());
+                pairs.steps.record(Step::Handshake, waited + establishing.elapsed());
                 return Ok(ConnectionEvent::Established(slot));
             }
             CmEventKind::DatagramReply { route, qpn, qkey } => {
-                connection.end_step(Step::Handshake, steps);
-                pairs.address(slot, route, qpn, qkey, steps)?;
+                connection.end_step(Step::Handshake, &mut pairs.steps);
+                pairs.address(slot, route, qpn, qkey)?;
                 return Ok(ConnectionEvent::Established(slot));
             }
             CmEventKind::Established => {
-                connection.end_step(Step::Handshake, steps);
+                connection.end_step(Step::Handshake, &mut pairs.steps);
                 pairs.finish_handshake(slot, &mut connection.id)?;
                 return Ok(ConnectionEvent::Established(slot));
             }
             CmEventKind::Disconnected => {
                 // If the other end began the disconnect, it waits for our answer. iWARP needs no
                 // answer, and the call may fail there.
-                if connection.disconnecting || self.disconnect(slot, steps).is_ok() {
-                    live(&mut self.connections, slot)?.end_step(Step::Disconnect, steps);
+                if connection.disconnecting || self.disconnect(slot).is_ok() {
+                    let connection = live(&mut self.connections, slot)?;
+                    connection.end_step(Step::Disconnect, &mut self.pairs.steps);
                 }
                 if self.pairs.setup.role == Role::Server {
                     self.closed.push(slot);

@@ -99,36 +99,31 @@ pub enum ConnectionEvent {
 /// A way to make one thread's connections, at either end.
 ///
 /// Apart from `set_server_ports`, `sleep` and the teardown, no method may wait for the other end.
-/// Answers come from [`Self::next_event`]. A transport records the time of its own steps in
-/// `steps`. A server's transport accepts, echoes and answers disconnects by itself, inside
-/// `next_event`.
+/// Answers come from [`Self::next_event`]. A transport records the time of its own steps. A server's
+/// transport accepts, echoes and answers disconnects by itself, inside `next_event`.
 pub trait ConnectTransport: Sized + Send {
     /// Opens the device and makes whatever all the connections share. It should reserve memory for
-    /// `setup.capacity` connections, so that later steps allocate little.
+    /// `setup.capacity` connections, so that later steps allocate little. If it succeeds, it takes
+    /// `steps`, adds its later timings to them, and returns them from [`Self::close`].
     fn open(setup: &ConnectSetup, steps: &mut StepTimings) -> Result<Self, Fault>;
 
     /// Listens on `port`, or on any free port if that is 0, and returns the port. Only a server
     /// calls it, once for each listener.
-    fn listen(&mut self, port: u16, steps: &mut StepTimings) -> Result<u16, Fault>;
+    fn listen(&mut self, port: u16) -> Result<u16, Fault>;
 
     /// Tells a client the server's ports, before anything is timed. It may wait for the server,
     /// until `setup.timeout`.
-    fn set_server_ports(&mut self, _ports: &[u16], _watch: &StopFlags) -> Result<(), Fault> {
+    fn set_server_ports(&mut self, _ports: &[u16], _stop: &StopFlags) -> Result<(), Fault> {
         Ok(())
     }
 
     /// Makes everything that the next slot can have before it is connected. It is called
     /// `setup.capacity` times, at both ends.
-    fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault>;
+    fn prepare(&mut self) -> Result<(), Fault>;
 
     /// Starts to connect a prepared slot to the server's `port`. An `Established` or `Failed` event
     /// must follow, unless the server is silent. An error fails only this connection.
-    fn start_connect(
-        &mut self,
-        slot: usize,
-        port: u16,
-        steps: &mut StepTimings,
-    ) -> Result<(), Fault>;
+    fn start_connect(&mut self, slot: usize, port: u16) -> Result<(), Fault>;
 
     /// Sends the first message on a client's established connection. An `Echoed` or `Failed` event
     /// must follow, unless the server is silent. An error fails only this connection.
@@ -136,21 +131,22 @@ pub trait ConnectTransport: Sized + Send {
 
     /// Starts to close a client's established connection. Returns whether a `Closed` event will
     /// follow, which it does not for UD. An error fails only this connection.
-    fn disconnect(&mut self, slot: usize, steps: &mut StepTimings) -> Result<bool, Fault>;
+    fn disconnect(&mut self, slot: usize) -> Result<bool, Fault>;
 
     /// Handles one event and returns it, or returns `None` if none is ready. An error ends the
     /// whole round, so the failure of one connection must be a `Failed` event.
-    fn next_event(&mut self, steps: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault>;
+    fn next_event(&mut self) -> Result<Option<ConnectionEvent>, Fault>;
 
     /// Sleeps until an event may be ready, and for no longer than [`StopFlags::sleep`]. It may
     /// return early.
     fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault>;
 
     /// Frees a slot, whatever its state. It does nothing if the slot is free already.
-    fn destroy(&mut self, slot: usize, steps: &mut StepTimings);
+    fn destroy(&mut self, slot: usize);
 
-    /// Frees what `open` and `listen` made. Every slot has been destroyed before this.
-    fn close(self, steps: &mut StepTimings);
+    /// Frees what `open` and `listen` made. Every slot has been destroyed before this. Returns all
+    /// the timings.
+    fn close(self) -> StepTimings;
 
     /// Returns the address that clients must connect to, if the transport chooses that itself.
     fn address(&self) -> Option<SocketAddr> {

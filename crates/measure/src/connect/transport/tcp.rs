@@ -23,10 +23,11 @@ pub struct TcpConnectTransport {
     disconnecting: Vec<bool>,
     token: Token,
     setup: ConnectSetup,
+    steps: StepTimings,
 }
 
 impl ConnectTransport for TcpConnectTransport {
-    fn open(setup: &ConnectSetup, _: &mut StepTimings) -> Result<Self, Fault> {
+    fn open(setup: &ConnectSetup, steps: &mut StepTimings) -> Result<Self, Fault> {
         let most = setup.capacity + SPARE_CONNECTIONS;
         Ok(Self {
             sockets: RecordSockets::new(most)?,
@@ -35,26 +36,27 @@ impl ConnectTransport for TcpConnectTransport {
             disconnecting: vec![false; most],
             token: setup.first_message.ok_or_else(|| Fault::unsupported("TCP needs a token"))?,
             setup: setup.clone(),
+            steps: std::mem::take(steps),
         })
     }
 
-    fn listen(&mut self, port: u16, steps: &mut StepTimings) -> Result<u16, Fault> {
-        steps.time(Step::Listen, || self.sockets.listen(self.setup.address_with(port)))
+    fn listen(&mut self, port: u16) -> Result<u16, Fault> {
+        self.steps.time(Step::Listen, || self.sockets.listen(self.setup.address_with(port)))
     }
 
-    fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault> {
+    fn prepare(&mut self) -> Result<(), Fault> {
         if self.setup.role == Role::Client {
             let address = self.setup.address;
-            let socket = steps.time(Step::CreateSocket, || new_socket(address))?;
+            let socket = self.steps.time(Step::CreateSocket, || new_socket(address))?;
             rdma::socket::defer_port_choice(&socket)?;
             let bind = || socket.bind(&address.into()).map_err(|error| Fault::call("bind", error));
-            steps.time(Step::BindAddress, bind)?;
+            self.steps.time(Step::BindAddress, bind)?;
             self.sockets.add(socket)?;
         }
         Ok(())
     }
 
-    fn start_connect(&mut self, slot: usize, port: u16, _: &mut StepTimings) -> Result<(), Fault> {
+    fn start_connect(&mut self, slot: usize, port: u16) -> Result<(), Fault> {
         self.since[slot] = Instant::now();
         self.sockets.connect(slot, self.setup.peer_with(port))
     }
@@ -64,18 +66,18 @@ impl ConnectTransport for TcpConnectTransport {
         self.sockets.send(slot, &self.token)
     }
 
-    fn disconnect(&mut self, slot: usize, _: &mut StepTimings) -> Result<bool, Fault> {
+    fn disconnect(&mut self, slot: usize) -> Result<bool, Fault> {
         (self.since[slot], self.disconnecting[slot]) = (Instant::now(), true);
         let closed = self.sockets.socket(slot)?.shutdown(Shutdown::Write);
         closed.map(|()| true).map_err(|error| Fault::call("shutdown", error))
     }
 
-    fn next_event(&mut self, steps: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
+    fn next_event(&mut self) -> Result<Option<ConnectionEvent>, Fault> {
         let start = Instant::now();
         let Some((slot, change)) = self.sockets.next()? else { return Ok(None) };
         let event = match self.setup.role {
-            Role::Client => self.as_client(slot, change, steps),
-            Role::Server => self.as_server(slot, change, start, steps),
+            Role::Client => self.as_client(slot, change),
+            Role::Server => self.as_server(slot, change, start),
         };
         Ok(Some(event.unwrap_or_else(|fault| ConnectionEvent::Failed(slot, fault))))
     }
@@ -85,19 +87,20 @@ impl ConnectTransport for TcpConnectTransport {
         Ok(())
     }
 
-    fn destroy(&mut self, slot: usize, steps: &mut StepTimings) {
-        steps.time_drop(Step::CloseSocket, self.sockets.remove(slot));
+    fn destroy(&mut self, slot: usize) {
+        self.steps.time_drop(Step::CloseSocket, self.sockets.remove(slot));
     }
 
-    fn close(self, _: &mut StepTimings) {}
+    fn close(self) -> StepTimings {
+        self.steps
+    }
 }
 
 impl TcpConnectTransport {
     fn as_client(
-        &self,
+        &mut self,
         slot: usize,
         change: SocketEvent<16>,
-        steps: &mut StepTimings,
     ) -> Result<ConnectionEvent, Fault> {
         let (step, event) = match change {
             SocketEvent::Connected => (Step::Handshake, ConnectionEvent::Established(slot)),
@@ -113,7 +116,7 @@ impl TcpConnectTransport {
         };
         // A close that we did not ask for is a failure, so its time is not recorded.
         if step != Step::Disconnect || self.disconnecting[slot] {
-            steps.record(step, self.since[slot].elapsed());
+            self.steps.record(step, self.since[slot].elapsed());
         }
         Ok(event)
     }
@@ -123,13 +126,12 @@ impl TcpConnectTransport {
         slot: usize,
         change: SocketEvent<16>,
         start: Instant,
-        steps: &mut StepTimings,
     ) -> Result<ConnectionEvent, Fault> {
         match change {
-            SocketEvent::Accepted => steps.record(Step::Handshake, start.elapsed()),
+            SocketEvent::Accepted => self.steps.record(Step::Handshake, start.elapsed()),
             SocketEvent::Record(token) if token == self.token => {
                 self.known[slot] = true;
-                steps.time(Step::FirstMessage, || self.sockets.send(slot, &token))?;
+                self.steps.time(Step::FirstMessage, || self.sockets.send(slot, &token))?;
                 return Ok(ConnectionEvent::Established(slot));
             }
             SocketEvent::Record(_) => {
@@ -141,8 +143,8 @@ impl TcpConnectTransport {
             SocketEvent::Ended(_) if !self.known[slot] => drop(self.sockets.remove(slot)),
             SocketEvent::Ended(Some(fault)) => return Err(fault),
             SocketEvent::Ended(None) => {
-                self.disconnect(slot, steps)?;
-                steps.record(Step::Disconnect, self.since[slot].elapsed());
+                self.disconnect(slot)?;
+                self.steps.record(Step::Disconnect, self.since[slot].elapsed());
                 return Ok(ConnectionEvent::Closed(slot));
             }
             SocketEvent::Connected | SocketEvent::Nothing => {}

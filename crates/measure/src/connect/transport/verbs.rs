@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use model::connect::Step;
+use model::connect::{ConnectPlan, Step};
 use model::path::Negotiated;
 use model::{Fault, Role};
 use protocol::Token;
@@ -13,6 +13,7 @@ use rdma::verbs::{AddressVector, QpState, QpTransition, RemoteQueuePair};
 
 use super::queue_pairs::QueuePairs;
 use super::{ConnectSetup, ConnectTransport, ConnectionEvent};
+use crate::closed_by_peer;
 use crate::connect::steps::StepTimings;
 use crate::sockets::{RecordSockets, SPARE_CONNECTIONS, SocketEvent, new_socket};
 use crate::stop::StopFlags;
@@ -40,9 +41,7 @@ impl ConnectTransport for VerbsTransport {
         };
         Ok(Self {
             pairs: QueuePairs::open(setup, steps)?,
-            sockets: RecordSockets::new(
-                model::connect::ConnectPlan::MAX_LISTENERS as usize + SPARE_CONNECTIONS,
-            )?,
+            sockets: RecordSockets::new(ConnectPlan::MAX_LISTENERS as usize + SPARE_CONNECTIONS)?,
             streams: 1,
             since: vec![Instant::now(); setup.capacity],
             route: AddressVector::between(ours, theirs),
@@ -51,8 +50,9 @@ impl ConnectTransport for VerbsTransport {
         })
     }
 
-    fn listen(&mut self, port: u16, steps: &mut StepTimings) -> Result<u16, Fault> {
-        steps.time(Step::Listen, || self.sockets.listen(self.pairs.setup.address_with(port)))
+    fn listen(&mut self, port: u16) -> Result<u16, Fault> {
+        let address = self.pairs.setup.address_with(port);
+        self.pairs.steps.time(Step::Listen, || self.sockets.listen(address))
     }
 
     fn set_server_ports(&mut self, ports: &[u16], stop: &StopFlags) -> Result<(), Fault> {
@@ -73,11 +73,11 @@ impl ConnectTransport for VerbsTransport {
         Ok(())
     }
 
-    fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault> {
-        self.pairs.prepare(steps)
+    fn prepare(&mut self) -> Result<(), Fault> {
+        self.pairs.prepare()
     }
 
-    fn start_connect(&mut self, slot: usize, _: u16, _: &mut StepTimings) -> Result<(), Fault> {
+    fn start_connect(&mut self, slot: usize, _: u16) -> Result<(), Fault> {
         let join = self.join_record(slot)?;
         self.send_request(slot, join)
     }
@@ -86,52 +86,54 @@ impl ConnectTransport for VerbsTransport {
         self.pairs.send(slot)
     }
 
-    fn disconnect(&mut self, slot: usize, steps: &mut StepTimings) -> Result<bool, Fault> {
+    fn disconnect(&mut self, slot: usize) -> Result<bool, Fault> {
         if self.pairs.is_datagram() {
             return Ok(false);
         }
-        self.pairs.stop(slot, steps)?;
+        self.pairs.stop(slot)?;
         self.send_request(slot, JoinRecord::Leave { slot: slot as u32 }).map(|()| true)
     }
 
-    fn next_event(&mut self, steps: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
-        if let Some(event) = self.pairs.next_event(steps)? {
+    fn next_event(&mut self) -> Result<Option<ConnectionEvent>, Fault> {
+        if let Some(event) = self.pairs.next_event()? {
             return Ok(Some(event));
         }
         let Some((socket, change)) = self.sockets.next()? else { return Ok(None) };
-        let record = match (self.pairs.setup.role, change) {
-            (_, SocketEvent::Record(bytes)) => JoinRecord::parse(&bytes, &self.token),
-            (Role::Client, SocketEvent::Ended(fault)) => {
-                return Err(fault.unwrap_or(Fault::peer_lost("it closed a data connection")));
+        let is_client = self.pairs.setup.role == Role::Client;
+        let event = match change {
+            SocketEvent::Record(bytes) => match JoinRecord::parse(&bytes, &self.token) {
+                Some(record) if is_client => self.handle_answer(record)?,
+                Some(record) => self.handle_request(socket, record)?,
+                None if is_client => {
+                    return Err(Fault::protocol("it answered with the wrong token"));
+                }
+                None => {
+                    self.sockets.remove(socket);
+                    ConnectionEvent::Rejected
+                }
+            },
+            SocketEvent::Ended(fault) if is_client => {
+                return Err(fault.unwrap_or_else(closed_by_peer));
             }
-            (Role::Server, SocketEvent::Ended(_)) => {
+            SocketEvent::Ended(_) => {
                 self.sockets.remove(socket);
-                return Ok(Some(ConnectionEvent::Advanced));
+                ConnectionEvent::Advanced
             }
-            _ => return Ok(Some(ConnectionEvent::Advanced)),
+            _ => ConnectionEvent::Advanced,
         };
-        match (self.pairs.setup.role, record) {
-            (Role::Client, Some(record)) => self.handle_answer(record, steps),
-            (Role::Server, Some(record)) => self.handle_request(socket, record, steps),
-            (Role::Client, None) => Err(Fault::protocol("it answered with the wrong token")),
-            (Role::Server, None) => {
-                self.sockets.remove(socket);
-                Ok(ConnectionEvent::Rejected)
-            }
-        }
-        .map(Some)
+        Ok(Some(event))
     }
 
     fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
         self.pairs.sleep(self.sockets.as_fd(), stop)
     }
 
-    fn destroy(&mut self, slot: usize, steps: &mut StepTimings) {
-        self.pairs.destroy(slot, steps);
+    fn destroy(&mut self, slot: usize) {
+        self.pairs.destroy(slot);
     }
 
-    fn close(self, steps: &mut StepTimings) {
-        self.pairs.close(steps);
+    fn close(self) -> StepTimings {
+        self.pairs.close()
     }
 
     fn negotiated(&self) -> Option<Negotiated> {
@@ -141,11 +143,8 @@ impl ConnectTransport for VerbsTransport {
 
 impl VerbsTransport {
     fn join_record(&mut self, slot: usize) -> Result<JoinRecord, Fault> {
-        Ok(JoinRecord::Join {
-            slot: slot as u32,
-            qpn: self.pairs.qp(slot)?.number(),
-            first_psn: self.first_psn,
-        })
+        let qpn = self.pairs.qp(slot)?.number();
+        Ok(JoinRecord::Join { slot: slot as u32, qpn, first_psn: self.first_psn })
     }
 
     fn send_request(&mut self, slot: usize, record: JoinRecord) -> Result<(), Fault> {
@@ -153,69 +152,54 @@ impl VerbsTransport {
         self.sockets.send(slot % self.streams, &record.to_bytes(&self.token))
     }
 
-    fn join(
-        &mut self,
-        slot: usize,
-        qpn: u32,
-        first_psn: u32,
-        steps: &mut StepTimings,
-    ) -> Result<(), Fault> {
+    fn join(&mut self, slot: usize, qpn: u32, first_psn: u32) -> Result<(), Fault> {
         let peer = RemoteQueuePair { route: self.route, qpn, first_psn };
         let (mtu, reads) = (self.pairs.setup.service.mtu_bytes, self.pairs.most_reads.min(1));
-        let attributes = |state| match state {
-            QpState::ReadyToReceive => {
-                Ok(QpTransition::ready_to_receive(&peer, mtu.unwrap_or(1024), reads))
-            }
+        let mtu = mtu.unwrap_or(1024);
+        self.pairs.join(slot, |state| match state {
+            QpState::ReadyToReceive => Ok(QpTransition::ready_to_receive(&peer, mtu, reads)),
             _ => Ok(QpTransition::ready_to_send(self.first_psn, reads)),
-        };
-        self.pairs.join(slot, attributes, steps)
+        })
     }
 
-    fn handle_answer(
-        &mut self,
-        record: JoinRecord,
-        steps: &mut StepTimings,
-    ) -> Result<ConnectionEvent, Fault> {
+    fn handle_answer(&mut self, record: JoinRecord) -> Result<ConnectionEvent, Fault> {
         let (JoinRecord::Join { slot, .. } | JoinRecord::Leave { slot }) = record;
         let slot = slot as usize;
         // The slot comes from the other end, so check that it exists before using it as an index.
         self.pairs.qp(slot)?;
         let waited = self.since[slot].elapsed();
         let JoinRecord::Join { qpn, first_psn, .. } = record else {
-            steps.record(Step::Disconnect, waited);
+            self.pairs.steps.record(Step::Disconnect, waited);
             return Ok(ConnectionEvent::Closed(slot));
         };
-        steps.record(Step::Handshake, waited);
+        self.pairs.steps.record(Step::Handshake, waited);
         let joined = match self.pairs.is_datagram() {
-            true => self.pairs.address(slot, self.route, qpn, UDP_QKEY, steps),
-            false => self.join(slot, qpn, first_psn, steps),
+            true => self.pairs.address(slot, self.route, qpn, UDP_QKEY),
+            false => self.join(slot, qpn, first_psn),
         };
-        Ok(joined.map_or_else(
-            |fault| ConnectionEvent::Failed(slot, fault),
-            |()| ConnectionEvent::Established(slot),
-        ))
+        let failed = |fault| ConnectionEvent::Failed(slot, fault);
+        Ok(joined.map_or_else(failed, |()| ConnectionEvent::Established(slot)))
     }
 
     fn handle_request(
         &mut self,
         socket: usize,
         record: JoinRecord,
-        steps: &mut StepTimings,
     ) -> Result<ConnectionEvent, Fault> {
         let (step, answer, event) = match record {
             JoinRecord::Join { slot, qpn, first_psn } => {
                 let slot = slot as usize;
                 if !self.pairs.is_datagram() {
-                    self.join(slot, qpn, first_psn, steps)?;
+                    self.join(slot, qpn, first_psn)?;
                 }
                 (Step::Handshake, self.join_record(slot)?, ConnectionEvent::Established(slot))
             }
             JoinRecord::Leave { slot } => {
-                self.pairs.stop(slot as usize, steps)?;
+                self.pairs.stop(slot as usize)?;
                 (Step::Disconnect, record, ConnectionEvent::Closed(slot as usize))
             }
         };
-        steps.time(step, || self.sockets.send(socket, &answer.to_bytes(&self.token)))?;
+        self.pairs.steps.time(step, || self.sockets.send(socket, &answer.to_bytes(&self.token)))?;
         Ok(event)
     }
 }

@@ -8,8 +8,7 @@ use model::{Fault, QpType, Role, Via};
 use protocol::message::{DataOffer, QueuePairOffer};
 use rdma::cm::{CmEvent, CmEventKind, CmId, ConnectParams, EventChannel, UDP_QKEY};
 use rdma::verbs::{
-    AddressHandle, AddressVector, Destination, QpState, QpTransition, RemoteAddress,
-    RemoteQueuePair,
+    AddressVector, Destination, QpState, QpTransition, RemoteAddress, RemoteQueuePair,
 };
 
 use super::memory::Memory;
@@ -105,7 +104,7 @@ impl Connector<'_> {
     fn address(&mut self, route: AddressVector, qpn: u32, qkey: u32) -> Result<Destination, Fault> {
         let route = route.with_service(self.service());
         self.negotiated = Some(route.negotiated());
-        Ok(Destination { handle: AddressHandle::new(&self.adapter.domain, route)?, qpn, qkey })
+        Destination::new(&self.adapter.domain, route, qpn, qkey)
     }
 
     /// Connects the lanes without rdma_cm, with the numbers from the two offers.

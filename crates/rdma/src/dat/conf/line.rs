@@ -1,6 +1,6 @@
 //! One line of dat.conf, by libdat2's rules.
 
-use model::text::printable;
+use model::text::{counted, printable};
 
 const FIELDS: [&str; 8] = [
     "name",
@@ -14,7 +14,6 @@ const FIELDS: [&str; 8] = [
 ];
 
 /// Why a line cannot be used.
-#[derive(Debug, PartialEq)]
 pub(super) struct LineError {
     /// In the message, this follows the entry's name.
     pub problem: String,
@@ -91,16 +90,12 @@ pub(super) fn check(fields: &[String], open_quote: bool) -> Result<(&str, &str),
         let problem = "is marked nondefault, and such entries are never loaded";
         return line_error(problem, "Change its fourth field to default.");
     } else if !default.starts_with("default") {
-        return line_error(
-            format!("has '{}' for its fourth field", shown(default)),
-            "Write default.",
-        );
+        let problem = format!("has '{}' for its fourth field", shown(default));
+        return line_error(problem, "Write default.");
     }
     if library.is_empty() {
-        return line_error(
-            "names no library",
-            "Write libdaplofa.so.2, or another provider's library.",
-        );
+        let fix = "Write libdaplofa.so.2, or another provider's library.";
+        return line_error("names no library", fix);
     }
     if version.split_once('.').is_none_or(|(id, number)| id.is_empty() || pair(number).is_none()) {
         let problem = format!("has '{}' for its provider version", shown(version));
@@ -110,25 +105,16 @@ pub(super) fn check(fields: &[String], open_quote: bool) -> Result<(&str, &str),
 }
 
 fn wrong_count<T>(fields: &[String]) -> Result<T, LineError> {
-    let count = model::text::counted(fields.len() as u64, "field");
-    match fields.len() {
-        _ if fields.last().is_some_and(|last| last.ends_with('\\')) => line_error(
-            "ends in a backslash, but an entry cannot be continued",
-            "Put it on one line.",
-        ),
-        7 => line_error(
-            "has 7 fields, not 8",
-            "Add \"\" at its end: the platform parameters are required, though unused.",
-        ),
-        ..7 => line_error(
-            format!("has {count}, not 8"),
-            format!("Give all of: {}.", FIELDS.join(", ")),
-        ),
-        _ => line_error(
-            format!("has {count}, not 8"),
-            "Put the adapter parameters in quotes, as in \"ib0 0\", and # before any comment.",
-        ),
+    if fields.last().is_some_and(|last| last.ends_with('\\')) {
+        let problem = "ends in a backslash, but an entry cannot be continued";
+        return line_error(problem, "Put it on one line.");
     }
+    let fix = match fields.len() {
+        7 => "Add \"\" at its end: the platform parameters are required, though unused.",
+        ..7 => &format!("Give all of: {}.", FIELDS.join(", ")),
+        _ => "Put the adapter parameters in quotes, as in \"ib0 0\", and # before any comment.",
+    };
+    line_error(format!("has {}, not 8", counted(fields.len() as u64, "field")), fix)
 }
 
 /// Parses a version such as `2.0`.

@@ -66,18 +66,15 @@ impl DatConf {
         let line = |(text, number): (&str, u32)| {
             let (fields, open_quote) = line::split(text);
             let (name, place) = (fields.first()?.clone(), format!("{file}, line {number}"));
-            let entry = match line::check(&fields, open_quote) {
-                Ok((library, parameters)) => {
-                    let (library, parameters) = (library.to_owned(), parameters.to_owned());
-                    let entry = DatEntry { name: name.clone(), library, parameters, place };
-                    entry.check_parameters().map(|()| entry)
+            let (library, parameters) = match line::check(&fields, open_quote) {
+                Ok((library, parameters)) => (library.to_owned(), parameters.to_owned()),
+                Err(line::LineError { problem, fix }) => {
+                    let problem = format!("{place}: {} {problem}", printable(&name));
+                    return Some((name, Err(Fault::DatConf { problem, fix })));
                 }
-                Err(line::LineError { problem: what, fix }) => Err(Fault::DatConf {
-                    problem: format!("{place}: {} {what}", printable(&name)),
-                    fix,
-                }),
             };
-            Some((name, entry))
+            let entry = DatEntry { name: name.clone(), library, parameters, place };
+            Some((name, entry.check_parameters().map(|()| entry)))
         };
         let lines = input::text(bytes).lines().zip(1..).filter_map(line).collect();
         Self { file: file.to_owned(), lines }
@@ -146,10 +143,8 @@ pub fn entry_for(
         }
     };
     let Some(conf) = conf else {
-        return Err(Fault::DatConf {
-            problem: missing(),
-            fix: format!("Make {} with this line: {line}", USUAL_PLACES[0]),
-        });
+        let fix = format!("Make {} with this line: {line}", USUAL_PLACES[0]);
+        return Err(Fault::DatConf { problem: missing(), fix });
     };
     // cma has no UD. A ucm client needs to know more about the server than its IP address.
     let suits = |entry: &&DatEntry| match entry.kind() {

@@ -26,9 +26,8 @@ pub(super) fn choose(setup: &ConnectSetup) -> Result<ProviderChoice, Fault> {
         if entry.kind() == ProviderKind::Ucm
             && !inventory::read_machine()?.active_ports().any(is_infiniband)
         {
-            return Err(Fault::unsupported(format!(
-                "in {entry} is a ucm entry, which needs InfiniBand"
-            )));
+            let why = format!("in {entry} is a ucm entry, which needs InfiniBand");
+            return Err(Fault::unsupported(why));
         }
         return Ok(ProviderChoice { entry, settings: Vec::new(), negotiated: None });
     };
@@ -58,13 +57,11 @@ pub(super) fn choose(setup: &ConnectSetup) -> Result<ProviderChoice, Fault> {
 /// Refuses UD on anything but InfiniBand. The providers that have UD make address handles from a
 /// LID alone.
 pub fn check_datagrams(qp_type: QpType, link: LinkKind) -> Result<(), Fault> {
-    match qp_type == QpType::Ud && link != LinkKind::InfiniBand {
-        true => Err(Fault::unsupported(format!(
-            "UD through uDAPL needs InfiniBand, and this port is {}",
-            link.title()
-        ))),
-        false => Ok(()),
+    if qp_type != QpType::Ud || link == LinkKind::InfiniBand {
+        return Ok(());
     }
+    let link = link.title();
+    Err(Fault::unsupported(format!("UD through uDAPL needs InfiniBand, and this port is {link}")))
 }
 
 /// Makes the settings for the scm provider. Without them it listens on the machine's first
@@ -80,9 +77,6 @@ fn over_sockets(entry: DatEntry, setup: &ConnectSetup, port: &RdmaEnd) -> Provid
     }
     // scm has no setting for the GID, and always uses index 0.
     let gid_index = (port.kind == LinkKind::Roce).then_some(0);
-    ProviderChoice {
-        entry,
-        settings,
-        negotiated: Some(Negotiated { gid_index, mtu_bytes, sl, tclass }),
-    }
+    let negotiated = Some(Negotiated { gid_index, mtu_bytes, sl, tclass });
+    ProviderChoice { entry, settings, negotiated }
 }

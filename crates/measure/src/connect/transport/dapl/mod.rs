@@ -12,7 +12,7 @@ use model::connect::Step;
 use model::fault::{Side, errno};
 use model::path::Negotiated;
 use model::{Fault, QpType, Role};
-use rdma::dat::{self, DatAdapter, Endpoints, EventDispatchers, ProtectionZone};
+use rdma::dat::{DatAdapter, EndpointEvent, Endpoints, EventDispatchers, ProtectionZone};
 
 use super::first_message::{self, MESSAGE, landing};
 use super::{ConnectSetup, ConnectTransport, ConnectionEvent};
@@ -58,6 +58,7 @@ pub struct DaplTransport {
     negotiated: Option<Negotiated>,
     provider: String,
     setup: ConnectSetup,
+    steps: StepTimings,
 }
 
 impl DaplTransport {
@@ -89,52 +90,47 @@ impl ConnectTransport for DaplTransport {
             steps.time(Step::RegisterMemory, || endpoints.register(buffer, bytes))?;
         }
         let (connections, setup) = (Vec::with_capacity(capacity), setup.clone());
+        let (provider, steps) = (entry.name, std::mem::take(steps));
         Ok(Self {
             endpoints,
             connections,
             accepted: 0,
             wound_down: None,
             negotiated,
-            provider: entry.name,
+            provider,
             setup,
+            steps,
         })
     }
 
-    fn listen(&mut self, port: u16, steps: &mut StepTimings) -> Result<u16, Fault> {
+    fn listen(&mut self, port: u16) -> Result<u16, Fault> {
         let mut tries = if port == 0 { QUALIFIER_TRIES } else { 1 };
         loop {
             let any = u16::from_ne_bytes(crate::random()) % QUALIFIERS.len() as u16;
             let port = if port == 0 { QUALIFIERS.start + any } else { port };
             tries -= 1;
-            match steps.time(Step::Listen, || self.endpoints.listen(port)) {
+            match self.steps.time(Step::Listen, || self.endpoints.listen(port)) {
                 Err(Fault::Call { errno: errno::EADDRINUSE, .. }) if tries > 0 => {}
                 listening => return listening.map(|()| port),
             }
         }
     }
 
-    fn prepare(&mut self, steps: &mut StepTimings) -> Result<(), Fault> {
-        steps.time(Step::CreateQp, || self.endpoints.add())?;
+    fn prepare(&mut self) -> Result<(), Fault> {
+        self.steps.time(Step::CreateQp, || self.endpoints.add())?;
         let (slot, since) = (self.connections.len(), Instant::now());
-        self.connections.push(Connection {
-            since,
-            established: false,
-            received: false,
-            closing: false,
-        });
+        let connection = Connection { since, established: false, received: false, closing: false };
+        self.connections.push(connection);
         match self.setup.first_message {
             Some(_) => self.endpoints.post(slot, Side::Recv, landing(slot)),
             None => Ok(()),
         }
     }
 
-    fn start_connect(&mut self, slot: usize, port: u16, _: &mut StepTimings) -> Result<(), Fault> {
+    fn start_connect(&mut self, slot: usize, port: u16) -> Result<(), Fault> {
         self.connections[slot].since = Instant::now();
-        self.endpoints.connect(
-            slot,
-            (self.setup.peer_address, port),
-            &self.setup.handshake_data.request,
-        )
+        let data = &self.setup.handshake_data.request;
+        self.endpoints.connect(slot, (self.setup.peer_address, port), data)
     }
 
     fn send_first(&mut self, slot: usize) -> Result<(), Fault> {
@@ -142,7 +138,7 @@ impl ConnectTransport for DaplTransport {
         self.endpoints.post(slot, Side::Send, MESSAGE)
     }
 
-    fn disconnect(&mut self, slot: usize, _: &mut StepTimings) -> Result<bool, Fault> {
+    fn disconnect(&mut self, slot: usize) -> Result<bool, Fault> {
         if self.is_datagram() {
             return Ok(false);
         }
@@ -151,20 +147,18 @@ impl ConnectTransport for DaplTransport {
         self.endpoints.disconnect(slot).map(|()| true)
     }
 
-    fn next_event(&mut self, steps: &mut StepTimings) -> Result<Option<ConnectionEvent>, Fault> {
+    fn next_event(&mut self) -> Result<Option<ConnectionEvent>, Fault> {
         let Some(event) = self.endpoints.next_event()? else { return Ok(None) };
         let (slot, handled) = match event {
-            dat::EndpointEvent::Request => (self.accepted, self.accept()),
-            dat::EndpointEvent::Established(slot) => (slot, self.establish(slot, steps)),
-            dat::EndpointEvent::Transfer(slot, side, bytes) => {
-                (slot, self.complete(slot, side, bytes, steps))
-            }
-            dat::EndpointEvent::Failed(slot, fault) => (slot, Err(fault)),
-            dat::EndpointEvent::Disconnected(slot) => {
+            EndpointEvent::Request => (self.accepted, self.accept()),
+            EndpointEvent::Established(slot) => (slot, self.establish(slot)),
+            EndpointEvent::Transfer(slot, side, bytes) => (slot, self.complete(slot, side, bytes)),
+            EndpointEvent::Failed(slot, fault) => (slot, Err(fault)),
+            EndpointEvent::Disconnected(slot) => {
                 // At the server the provider has answered by itself, which leaves nothing to time.
                 let connection = &mut self.connections[slot];
                 if std::mem::replace(&mut connection.closing, true) {
-                    steps.record(Step::Disconnect, connection.since.elapsed());
+                    self.steps.record(Step::Disconnect, connection.since.elapsed());
                 }
                 (slot, Ok(ConnectionEvent::Closed(slot)))
             }
@@ -177,18 +171,20 @@ impl ConnectTransport for DaplTransport {
         Ok(())
     }
 
-    fn destroy(&mut self, slot: usize, steps: &mut StepTimings) {
+    fn destroy(&mut self, slot: usize) {
         let may_free = self.wind_down();
         let start = Instant::now();
         if may_free && self.endpoints.remove(slot) {
-            steps.record(Step::DestroyQp, start.elapsed());
+            self.steps.record(Step::DestroyQp, start.elapsed());
         }
     }
 
-    fn close(mut self, steps: &mut StepTimings) {
+    fn close(mut self) -> StepTimings {
         if !self.wind_down() {
-            return ABANDONED.lock().unwrap().push(self.endpoints);
+            ABANDONED.lock().unwrap().push(self.endpoints);
+            return self.steps;
         }
+        let mut steps = self.steps;
         if self.setup.first_message.is_some() {
             steps.time_always(Step::DeregisterMemory, || self.endpoints.deregister());
         }
@@ -196,6 +192,7 @@ impl ConnectTransport for DaplTransport {
         let zone = steps.time_always(Step::DestroyCq, || queues.free());
         let adapter = steps.time_always(Step::DeallocPd, || zone.free());
         steps.time_drop(Step::CloseDevice, Some(adapter));
+        steps
     }
 
     fn address(&self) -> Option<SocketAddr> {
@@ -227,17 +224,13 @@ impl DaplTransport {
         self.endpoints.accept(slot, &handshake_data.reply).map(|()| ConnectionEvent::Advanced)
     }
 
-    fn establish(
-        &mut self,
-        slot: usize,
-        steps: &mut StepTimings,
-    ) -> Result<ConnectionEvent, Fault> {
+    fn establish(&mut self, slot: usize) -> Result<ConnectionEvent, Fault> {
         let is_right = self.endpoints.private_data().starts_with(&self.setup.handshake_data.reply);
         if self.setup.role == Role::Client && !is_right {
             return Err(Fault::protocol("it accepted a connection with the wrong private data"));
         }
         let connection = &mut self.connections[slot];
-        steps.record(Step::Handshake, connection.since.elapsed());
+        self.steps.record(Step::Handshake, connection.since.elapsed());
         connection.established = true;
         if connection.received {
             self.send_first(slot)?;
@@ -250,7 +243,6 @@ impl DaplTransport {
         slot: usize,
         side: Side,
         bytes: Result<usize, Fault>,
-        steps: &mut StepTimings,
     ) -> Result<ConnectionEvent, Fault> {
         let Connection { since, established, closing, .. } = self.connections[slot];
         let bytes = match bytes {
@@ -262,18 +254,17 @@ impl DaplTransport {
             }
             Err(fault) => return Err(fault),
         };
+        let is_ours = || first_message::is_ours(&self.setup, self.endpoints.buffer(), slot, bytes);
         match (self.setup.role, side) {
             (Role::Client, Side::Send) => {}
-            (_, Side::Recv)
-                if !first_message::is_ours(&self.setup, self.endpoints.buffer(), slot, bytes)? =>
-            {
+            (_, Side::Recv) if !is_ours()? => {
                 self.endpoints.post(slot, Side::Recv, landing(slot))?;
                 return Ok(ConnectionEvent::Rejected);
             }
             (Role::Server, Side::Recv) if established => self.send_first(slot)?,
             (Role::Server, Side::Recv) => self.connections[slot].received = true,
             (Role::Client, Side::Recv) | (Role::Server, Side::Send) => {
-                steps.record(Step::FirstMessage, since.elapsed());
+                self.steps.record(Step::FirstMessage, since.elapsed());
                 return Ok(ConnectionEvent::Echoed(slot));
             }
         }
