@@ -49,7 +49,6 @@
 
 #![warn(missing_docs)]
 
-mod completion_waiter;
 pub mod connect;
 mod cpu_log;
 pub mod net;

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use model::Fault;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 /// Extra room for connections that turn out not to come from the test's client.
@@ -58,13 +59,8 @@ impl<const N: usize> RecordSockets<N> {
     pub fn new(most: usize) -> Result<Self, Fault> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC);
         let epoll = epoll.map_err(|errno| Fault::call("epoll_create", errno))?;
-        Ok(Self {
-            streams: Vec::with_capacity(most),
-            free: Vec::new(),
-            listeners: Vec::new(),
-            epoll,
-            most,
-        })
+        let (streams, free, listeners) = (Vec::with_capacity(most), Vec::new(), Vec::new());
+        Ok(Self { streams, free, listeners, epoll, most })
     }
 
     pub fn listen(&mut self, address: SocketAddr) -> Result<u16, Fault> {
@@ -88,9 +84,7 @@ impl<const N: usize> RecordSockets<N> {
 
     pub fn connect(&mut self, index: usize, peer: SocketAddr) -> Result<(), Fault> {
         match self.socket(index)?.connect(&peer.into()) {
-            Err(error)
-                if error.raw_os_error() != Some(rustix::io::Errno::INPROGRESS.raw_os_error()) =>
-            {
+            Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => {
                 return Err(Fault::call("connect", error));
             }
             _ => self.watch(self.socket(index)?, index as u64, EventFlags::OUT)?,
@@ -101,15 +95,13 @@ impl<const N: usize> RecordSockets<N> {
 
     pub fn socket(&self, index: usize) -> Result<&Socket, Fault> {
         let stream = self.streams.get(index).and_then(Option::as_ref);
-        stream
-            .map(|stream| &stream.socket)
-            .ok_or_else(|| Fault::peer_lost("a data connection is closed"))
+        Ok(&stream.ok_or_else(|| Fault::peer_lost("a data connection is closed"))?.socket)
     }
 
     pub fn send(&self, index: usize, record: &[u8; N]) -> Result<(), Fault> {
         match self.socket(index)?.send(record) {
             Ok(sent) if sent == N => Ok(()),
-            Ok(_) => Err(Fault::call("send", rustix::io::Errno::NOBUFS)),
+            Ok(_) => Err(Fault::call("send", Errno::NOBUFS)),
             Err(error) => Err(Fault::call("send", error)),
         }
     }
@@ -125,7 +117,7 @@ impl<const N: usize> RecordSockets<N> {
         let mut room = [MaybeUninit::uninit()];
         let key = match epoll::wait(&self.epoll, &mut room, Some(&Timespec::default())) {
             Ok(([event], _)) => event.data.u64(),
-            Ok(_) | Err(rustix::io::Errno::INTR) => return Ok(None),
+            Ok(_) | Err(Errno::INTR) => return Ok(None),
             Err(errno) => return Err(Fault::call("epoll_wait", errno)),
         };
         let index = (key & !LISTENER) as usize;
@@ -150,7 +142,7 @@ impl<const N: usize> RecordSockets<N> {
         let socket = match rustix::net::accept_with(&self.listeners[listener], flags) {
             Ok(_) if self.streams.len() - self.free.len() == self.most => return Ok(None),
             Ok(socket) => Socket::from(socket),
-            Err(rustix::io::Errno::AGAIN | rustix::io::Errno::CONNABORTED) => return Ok(None),
+            Err(Errno::AGAIN | Errno::CONNABORTED) => return Ok(None),
             Err(errno) => return Err(Fault::call("accept", errno)),
         };
         let index = self.add(socket)?;

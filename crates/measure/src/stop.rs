@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use model::{Fault, Interrupt};
+use rdma::verbs::CompletionQueue;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 use crate::cpu_log::CpuLog;
 
 /// The longest sleep. It is short so that an interrupt is seen soon, and heartbeats go on.
-const MAX_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+pub(crate) const MAX_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 #[derive(Default)]
 struct State {
@@ -114,6 +115,26 @@ impl StopFlags {
         // A signal may end the sleep early. That is harmless, since every caller loops.
         let _ = rustix::event::poll(&mut fds[..=on.len()], Some(&MAX_SLEEP));
         !on.is_empty() && !fds[0].revents().is_empty()
+    }
+
+    /// Like [`sleep`](Self::sleep), and wakes when `queue` has an event or `other` is readable. A
+    /// queue that was not made for sleeping is left out. The caller must poll after each call.
+    pub(crate) fn sleep_on_queue(
+        &self,
+        queue: &CompletionQueue,
+        other: Option<BorrowedFd<'_>>,
+    ) -> Result<(), Fault> {
+        match queue.fd() {
+            None => _ = self.sleep(other.as_slice()),
+            // Do not sleep yet: a completion that came before the arming causes no event.
+            Some(_) if !queue.was_armed() => queue.arm()?,
+            Some(fd) => {
+                if self.sleep(&[fd, other.unwrap_or(fd)]) && queue.take_event()? {
+                    queue.arm()?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Calls `poll` until it returns something, the test must stop, or `timeout` passes. `poll` does

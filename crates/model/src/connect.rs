@@ -94,11 +94,9 @@ impl ConnectPlan {
 
     /// The resources that one end needs, to check against a server's limits.
     pub fn demand(&self) -> Demand {
-        Demand {
-            connections: self.count.into(),
-            memory_bytes: u64::from(self.count) * Self::BYTES_A_CONNECTION,
-            threads: self.threads.into(),
-        }
+        let connections = u64::from(self.count);
+        let memory_bytes = connections * Self::BYTES_A_CONNECTION;
+        Demand { connections, memory_bytes, threads: self.threads.into() }
     }
 }
 

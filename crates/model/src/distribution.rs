@@ -109,10 +109,8 @@ mod tests {
     fn one_to_a_thousand() {
         let mut samples: Vec<u64> = (1..=1000).rev().collect();
         let d = Distribution::of(&mut samples).unwrap();
-        assert_eq!(
-            (d.count, d.min, d.p50, d.p90, d.p99, d.p999, d.max),
-            (1000, 1, 500, 900, 990, 999, 1000)
-        );
+        assert_eq!((d.count, d.min, d.max), (1000, 1, 1000));
+        assert_eq!((d.p50, d.p90, d.p99, d.p999), (500, 900, 990, 999));
         assert_eq!(d.mean, 500.5);
         assert!((d.stdev - (999_999.0f64 / 12.0).sqrt()).abs() < 1e-9);
     }

@@ -18,13 +18,8 @@ impl Default for Histogram {
         /// This is 18 minutes, which is longer than any timeout.
         const LONGEST_NS: u64 = 1 << 40;
         let buckets = hdrhistogram::Histogram::new_with_bounds(1, LONGEST_NS, 3);
-        Self {
-            buckets: buckets.expect("the bounds are valid"),
-            min: u64::MAX,
-            max: 0,
-            sum: 0,
-            squares: 0,
-        }
+        let buckets = buckets.expect("the bounds are valid");
+        Self { buckets, min: u64::MAX, max: 0, sum: 0, squares: 0 }
     }
 }
 
@@ -71,17 +66,10 @@ impl Histogram {
         let (whole, rest) = (self.sum / u128::from(count), self.sum % u128::from(count));
         let spread = (self.squares - whole * (self.sum + rest)) as f64 / count as f64;
         let fraction = rest as f64 / count as f64;
-        Some(Distribution {
-            count,
-            min: self.min,
-            mean: whole as f64 + fraction,
-            p50: at(500),
-            p90: at(900),
-            p99: at(990),
-            p999: at(999),
-            max: self.max,
-            stdev: (spread - fraction * fraction).max(0.0).sqrt(),
-        })
+        let (mean, stdev) =
+            (whole as f64 + fraction, (spread - fraction * fraction).max(0.0).sqrt());
+        let [p50, p90, p99, p999] = [500, 900, 990, 999].map(at);
+        Some(Distribution { count, min: self.min, mean, p50, p90, p99, p999, max: self.max, stdev })
     }
 }
 

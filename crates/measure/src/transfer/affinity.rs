@@ -24,27 +24,19 @@ impl CpuAffinity {
             Role::Server => ("--peer-cpu", &setup.plan.peer_cpus),
         };
         if let Some(cpu) = listed.iter().find(|cpu| !is_allowed(cpu)) {
-            return Err(Fault::unsupported(format!(
-                "{flag} names CPU {cpu}, which the {} may not use",
-                setup.role
-            )));
+            let why = format!("{flag} names CPU {cpu}, which the {} may not use", setup.role);
+            return Err(Fault::unsupported(why));
         }
         if !listed.is_empty() {
             return Ok(Self::Listed(listed.clone()));
         }
         let device = setup.path.end(setup.role).rdma.as_ref().map(|end| &*end.name.device);
         let mut near = CpuSet::new();
-        device
-            .into_iter()
-            .flat_map(inventory::cpus_near)
-            .filter(is_allowed)
-            .for_each(|cpu| near.set(cpu));
+        let cpus = device.into_iter().flat_map(inventory::cpus_near);
+        cpus.filter(is_allowed).for_each(|cpu| near.set(cpu));
         let is_enough = u64::from(near.count()) >= setup.plan.demand().threads;
-        log::debug!(
-            "{} usable CPUs are near the device, so threads run on {}",
-            near.count(),
-            if is_enough { "those" } else { "any CPU" }
-        );
+        let (count, which) = (near.count(), if is_enough { "those" } else { "any CPU" });
+        log::debug!("{count} usable CPUs are near the device, so threads run on {which}");
         Ok(Self::Near(if is_enough { near } else { allowed }))
     }
 

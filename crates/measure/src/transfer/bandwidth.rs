@@ -56,11 +56,8 @@ pub(super) fn send(
     transport.flush()?;
     // If the thread was held up with nothing in flight, that time still belongs to the pass.
     stats.count(0, now);
-    let due = control
-        .gap_ns
-        .map_or(0, |gap| (gap * stats.sent as f64).ceil() as u64)
-        .min(control.time_ns);
-    while now - start < due {
+    let due = control.gap_ns.map_or(0, |gap| (gap * stats.sent as f64).ceil() as u64);
+    while now - start < due.min(control.time_ns) {
         control.wait_for_rate_limit()?;
         now = control.clock.ns().max(now);
         stats.count(0, now);

@@ -51,25 +51,33 @@ pub fn run(
     progress: &Progress,
     run: &mut TransferRun,
 ) -> Result<(), Fault> {
-    if setup.plan.largest() > TransferPlan::MAX_BYTES
-        || *setup.plan != setup.plan.settled(setup.path)
-    {
+    let TransferSetup { plan, path, role, .. } = *setup;
+    if plan.largest() > TransferPlan::MAX_BYTES || *plan != plan.settled(path) {
         return Err(Fault::protocol("it sent a plan that does not suit the path"));
     }
-    let needed = setup.plan.demand().memory_bytes * if setup.path.same_machine { 2 } else { 1 };
+    let needed = plan.demand().memory_bytes * if path.same_machine { 2 } else { 1 };
     if let Some(free) = inventory::available_memory().filter(|&free| free < needed) {
         let [needed, free] = [needed, free].map(|bytes| units::size(bytes >> 20 << 20));
-        return Err(Fault::unsupported(format!(
-            "the test needs {needed} of memory, and the {} has {free} free",
-            setup.role
-        )));
+        let why = format!("the test needs {needed} of memory, and the {role} has {free} free");
+        return Err(Fault::unsupported(why));
     }
     let engine = Engine::new(setup, progress)?;
-    match setup.path.via {
+    match path.via {
         Via::Tcp => engine.run(TcpTransport::connect, run),
         Via::Udp => engine.run(UdpTransport::connect, run),
         _ => engine.run(RdmaTransport::<PostSend, HostMemory>::connect, run),
     }
+}
+
+/// Divides the lanes among the threads, for each direction.
+fn shares(setup: &TransferSetup<'_>) -> Vec<ThreadShare> {
+    let TransferPlan { threads, queue_pairs, direction, .. } = *setup.plan;
+    let lanes = |thread| even_share(queue_pairs, threads, thread) as usize;
+    let of_direction = |&initiator: &Role| {
+        let initiates = initiator == setup.role;
+        (0..threads).map(move |thread| ThreadShare { initiates, thread, lanes: lanes(thread) })
+    };
+    direction.initiators().iter().flat_map(of_direction).collect()
 }
 
 /// The parts of a test that do not depend on the transport.
@@ -77,6 +85,8 @@ pub(super) struct Engine<'a> {
     setup: &'a TransferSetup<'a>,
     progress: &'a Progress,
     affinity: CpuAffinity,
+    /// One for each transport. The order is the same at both ends.
+    shares: Vec<ThreadShare>,
 }
 
 /// What a pass is to do, over all threads.
@@ -84,7 +94,6 @@ pub(super) struct Engine<'a> {
 struct Pass {
     number: u8,
     bytes: u64,
-    count: Option<u64>,
     time_ns: Option<u64>,
 }
 
@@ -99,7 +108,7 @@ struct Worker<'a, T> {
 
 impl<'a> Engine<'a> {
     pub fn new(setup: &'a TransferSetup<'a>, progress: &'a Progress) -> Result<Self, Fault> {
-        Ok(Self { setup, progress, affinity: CpuAffinity::new(setup)? })
+        Ok(Self { setup, progress, affinity: CpuAffinity::new(setup)?, shares: shares(setup) })
     }
 
     /// Makes the transports with `connect`, runs every pass, and frees them however that ended.
@@ -108,14 +117,13 @@ impl<'a> Engine<'a> {
         connect: impl FnOnce(&TransferSetup<'_>, &[ThreadShare]) -> Result<Vec<T>, Fault>,
         run: &mut TransferRun,
     ) -> Result<(), Fault> {
-        let shares = self.shares();
         self.progress.begin("making the data connections", 0);
         let mut transports = self.affinity.pinned(0, || {
             self.setup.link.stop_flags().cpus.note();
-            connect(self.setup, &shares)
+            connect(self.setup, &self.shares)
         })?;
         run.negotiated = transports.first().and_then(|first| first.properties().negotiated);
-        let (link, ended) = (self.setup.link, self.each_size(&shares, &mut transports, run));
+        let (link, ended) = (self.setup.link, self.each_size(&mut transports, run));
         if let Err(fault) = &ended {
             // Read them before the other end is told to stop, because its teardown causes more.
             if *fault != Fault::Interrupted {
@@ -132,7 +140,6 @@ impl<'a> Engine<'a> {
 
     fn each_size<T: TransferTransport>(
         &self,
-        shares: &[ThreadShare],
         transports: &mut [T],
         run: &mut TransferRun,
     ) -> Result<(), Fault> {
@@ -147,12 +154,7 @@ impl<'a> Engine<'a> {
             let mut pass = |time_ns, figures: &mut _| {
                 // Higher numbers are reserved for probes and greetings.
                 number = (number + 1) % 127;
-                self.pass(
-                    shares,
-                    transports,
-                    Pass { number, bytes, count: plan.count, time_ns },
-                    figures,
-                )
+                self.pass(transports, Pass { number, bytes, time_ns }, figures)
             };
             if plan.warmup() > 0 {
                 pass(Some(plan.warmup()), &mut None)?;
@@ -163,20 +165,6 @@ impl<'a> Engine<'a> {
         // Neither end may free what the other is still using.
         self.setup.link.send(&Message::Finish)?;
         self.setup.link.expect(&Message::Finish)
-    }
-
-    /// Divides the lanes among the threads, for each direction. The order is the same at both ends.
-    fn shares(&self) -> Vec<ThreadShare> {
-        let TransferPlan { threads, queue_pairs, direction, .. } = *self.setup.plan;
-        let of_direction = |&initiator: &Role| {
-            let initiates = initiator == self.setup.role;
-            (0..threads).map(move |thread| ThreadShare {
-                initiates,
-                thread,
-                lanes: even_share(queue_pairs, threads, thread) as usize,
-            })
-        };
-        direction.initiators().iter().flat_map(of_direction).collect()
     }
 
     /// After a size is finished, the server sends its figures and the client stores both ends'.
@@ -193,7 +181,6 @@ impl<'a> Engine<'a> {
     /// Runs one pass on all threads. It sets `figures` even if the pass fails.
     fn pass<T: TransferTransport>(
         &self,
-        shares: &[ThreadShare],
         transports: &mut [T],
         pass: Pass,
         figures: &mut Option<EndFigures>,
@@ -203,14 +190,10 @@ impl<'a> Engine<'a> {
         if role == Role::Server {
             link.expect(&Message::Prepare)?;
         }
-        transports
-            .iter_mut()
-            .try_for_each(|transport| transport.begin(pass.number, pass.bytes as usize))?;
+        transports.iter_mut().try_for_each(|it| it.begin(pass.number, pass.bytes as usize))?;
         let inline_bytes = transports.first().map_or(0, |first| first.properties().inline_bytes);
-        let active = shares
-            .iter()
-            .zip(transports)
-            .filter(|(share, _)| share.initiates || plan.is_two_sided());
+        let all = self.shares.iter().zip(transports);
+        let active = all.filter(|(share, _)| share.initiates || plan.is_two_sided());
         let worker = |(index, (&share, transport)): (usize, (&ThreadShare, _))| {
             let stats =
                 PassStats::new(plan.interval(), share.initiates && plan.kind == Kind::Latency);
@@ -238,18 +221,11 @@ impl<'a> Engine<'a> {
         let (initiating, receiving): (Vec<_>, Vec<_>) =
             workers.into_iter().partition(|w| w.share.initiates);
         let flow = |workers: Vec<Worker<'_, T>>| {
-            workers
-                .into_iter()
-                .map(|worker| worker.stats)
-                .reduce(PassStats::merge)
-                .map(|all| all.smoothed().into_flow())
+            let all = workers.into_iter().map(|worker| worker.stats).reduce(PassStats::merge);
+            all.map(|all| all.smoothed().into_flow())
         };
-        *figures = Some(EndFigures {
-            initiated: flow(initiating),
-            received: flow(receiving),
-            cpu,
-            inline_bytes,
-        });
+        let (initiated, received) = (flow(initiating), flow(receiving));
+        *figures = Some(EndFigures { initiated, received, cpu, inline_bytes });
         ended
     }
 
@@ -303,18 +279,16 @@ impl<'a> Engine<'a> {
         let share = worker.share;
         let TransferSetup { plan, link, path, role, .. } = *self.setup;
         let threads = u64::from(plan.threads);
-        let count = pass
-            .count
-            .map(|all| all / threads + u64::from(u64::from(share.thread) < all % threads));
+        let thread = u64::from(share.thread);
+        let count = plan.count.map(|all| all / threads + u64::from(thread < all % threads));
         let bits = (pass.bytes * 8 * threads) as f64;
         let device = path.end(role).rdma.as_ref().map(|end| &*end.name.device);
+        let signal_every = plan.pipeline(pass.bytes).signal_every;
         // This many messages may have to cross the wire before the next completion. All lanes share
         // the wire, and a lane completes nothing until it reaches a signalled message.
         let messages_per_completion = match plan.kind {
             Kind::Latency => 2 * threads,
-            Kind::Bandwidth => {
-                u64::from(plan.pipeline(pass.bytes).signal_every) * u64::from(plan.queue_pairs)
-            }
+            Kind::Bandwidth => u64::from(signal_every) * u64::from(plan.queue_pairs),
         };
         let extra_ns =
             (pass.bytes * EXTRA_TIMEOUT_NS_PER_BYTE).saturating_mul(messages_per_completion);
@@ -344,13 +318,12 @@ impl<T: TransferTransport> Worker<'_, T> {
             || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
         control.stop.cpus.note();
         let before = cpu_time();
+        let Self { transport, stats, .. } = self;
         let ended = match (kind, self.share.initiates) {
-            (Kind::Latency, true) => latency::initiate(self.transport, control, &mut self.stats),
-            (Kind::Latency, false) => latency::respond(self.transport, control, peer_sent),
-            (Kind::Bandwidth, true) => bandwidth::send(self.transport, control, &mut self.stats),
-            (Kind::Bandwidth, false) => {
-                bandwidth::receive(self.transport, control, peer_sent, &mut self.stats)
-            }
+            (Kind::Latency, true) => latency::initiate(*transport, control, stats),
+            (Kind::Latency, false) => latency::respond(*transport, control, peer_sent),
+            (Kind::Bandwidth, true) => bandwidth::send(*transport, control, stats),
+            (Kind::Bandwidth, false) => bandwidth::receive(*transport, control, peer_sent, stats),
         };
         self.cpu = cpu_time().saturating_sub(before);
         control.stop.cpus.note();

@@ -51,11 +51,8 @@ fn await_answer(
     control: &LoopControl<'_>,
     sent: u64,
 ) -> Result<bool, Fault> {
-    let longest = if control.reliable {
-        control.timeout_ns
-    } else {
-        control.lost_after_ns.min(control.timeout_ns)
-    };
+    let LoopControl { timeout_ns, lost_after_ns, .. } = *control;
+    let longest = if control.reliable { timeout_ns } else { lost_after_ns.min(timeout_ns) };
     let mut misses = 0u32;
     while transport.receive()?.is_none() {
         misses = misses.wrapping_add(1);

@@ -49,12 +49,10 @@ pub(super) fn check(got: &[u8], wanted: &[u8], offset: usize, bytes: usize) -> R
 }
 
 pub(super) fn check_length(got: usize, bytes: usize) -> Result<(), Fault> {
-    match got == bytes {
-        true => Ok(()),
-        false => {
-            Err(Fault::Corrupt { what: format!("a message of {bytes} bytes arrived with {got}") })
-        }
+    if got == bytes {
+        return Ok(());
     }
+    Err(Fault::Corrupt { what: format!("a message of {bytes} bytes arrived with {got}") })
 }
 
 #[cfg(test)]
@@ -74,9 +72,8 @@ mod tests {
     fn the_first_wrong_byte_is_named() {
         assert_eq!(check(&[1, 2, 3], &[1, 2, 3], 0, 3), Ok(()));
         let what = check(&[1, 0, 0], &[1, 2, 3], 4096, 8192).unwrap_err().to_string();
-        assert_eq!(
-            what,
-            "in a message of 8192 bytes, the byte at offset 4097 is 0x00 and should be 0x02"
-        );
+        let wanted =
+            "in a message of 8192 bytes, the byte at offset 4097 is 0x00 and should be 0x02";
+        assert_eq!(what, wanted);
     }
 }

@@ -19,7 +19,6 @@ use super::latency;
 use super::loop_control::{IdleMode, LoopControl};
 use super::stats::PassStats;
 use super::transport::{RoundTrip, Sleep};
-use crate::completion_waiter::CompletionWaiter;
 use crate::stop::StopFlags;
 
 const FILL: u8 = 0x7b;
@@ -72,7 +71,6 @@ pub struct PingpongEndpoint {
     completions: Arc<CompletionQueue>,
     region: MemoryRegion,
     domain: Arc<ProtectionDomain>,
-    waiter: CompletionWaiter,
     settings: PingpongSettings,
     port: RdmaEnd,
     first_psn: u32,
@@ -125,7 +123,6 @@ impl PingpongEndpoint {
             completions,
             region,
             domain,
-            waiter: CompletionWaiter::default(),
             settings,
             port,
             first_psn: crate::random_psn(),
@@ -222,7 +219,7 @@ impl PingpongEndpoint {
 
 impl Sleep for PingpongEndpoint {
     fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
-        self.waiter.sleep(&self.completions, None, stop)
+        stop.sleep_on_queue(&self.completions, None)
     }
 }
 

@@ -11,6 +11,7 @@ use super::timeline::{self, Timeline};
 /// When a pass reaches this many intervals, neighbouring ones are merged in pairs.
 const MOST_INTERVALS: usize = 1024;
 
+#[derive(Default)]
 pub(super) struct PassStats {
     /// Messages that this end has started.
     pub sent: u64,
@@ -34,16 +35,11 @@ pub(super) struct PassStats {
 impl PassStats {
     pub fn new(interval_ns: u64, with_round_trips: bool) -> Self {
         Self {
-            sent: 0,
-            messages: 0,
-            unanswered: 0,
-            span: None,
             round_trips: with_round_trips.then(Histogram::default),
             timelines: with_round_trips.then(Timeline::default).into_iter().collect(),
             interval_ns,
             intervals: Vec::with_capacity(MOST_INTERVALS),
-            covered_ns: 0,
-            events: 0,
+            ..Self::default()
         }
     }
 

@@ -186,17 +186,12 @@ impl TransferPlan {
     fn usual_size(&self, op: Op, path: &Path) -> u64 {
         /// The IPv6 and UDP headers. Leaving room for them keeps a datagram from being fragmented.
         const HEADERS: u32 = 48;
-        let interface_mtu = Role::ALL
-            .iter()
-            .filter_map(|&role| path.end(role).address.as_ref()?.interface_mtu)
-            .min();
+        let mtu_at = |&role: &Role| path.end(role).address.as_ref()?.interface_mtu;
+        let mtu = Role::ALL.iter().filter_map(mtu_at).min().unwrap_or(1500);
         match (self.kind, path.via) {
             _ if op.is_atomic() => 8,
             (Kind::Latency, _) => 8,
-            (_, Via::Udp) => {
-                u64::from(interface_mtu.unwrap_or(1500).saturating_sub(HEADERS).max(1))
-                    .min(Self::MAX_UDP_BYTES)
-            }
+            (_, Via::Udp) => u64::from(mtu.saturating_sub(HEADERS)).clamp(1, Self::MAX_UDP_BYTES),
             _ if self.qp_type == QpType::Ud => path.service.mtu_bytes.unwrap_or(1024).into(),
             _ => 64 << 10,
         }
@@ -270,23 +265,17 @@ impl TransferPlan {
             }
         }
         let threads = u64::from(self.threads);
+        let is_too_short = |ns: Option<u64>| ns.is_some_and(|ns| ns < MILLISECOND);
+        let lacks_lanes = self.queue_pairs < self.threads;
+        let limits_no_bits = self.bits_per_second.is_some() && self.sizes.contains(&0);
         refuse([
             (self.sizes.len() > Self::MAX_SIZES, "--size names more than 256 sizes"),
-            (self.time_ns.is_some_and(|ns| ns < MILLISECOND), "--time must be at least 1ms"),
-            (
-                self.interval_ns.is_some_and(|ns| ns < MILLISECOND),
-                "--interval must be at least 1ms",
-            ),
-            (
-                self.queue_pairs < self.threads,
-                "--qps must be at least --threads: each thread needs its own",
-            ),
+            (is_too_short(self.time_ns), "--time must be at least 1ms"),
+            (is_too_short(self.interval_ns), "--interval must be at least 1ms"),
+            (lacks_lanes, "--qps must be at least --threads: each thread needs its own"),
             (self.count.is_some_and(|count| count < threads), "--count must be at least --threads"),
             (self.bits_per_second == Some(0), "--rate must be more than 0"),
-            (
-                self.bits_per_second.is_some() && self.sizes.contains(&0),
-                "--rate is in bits, and --size 0 has none",
-            ),
+            (limits_no_bits, "--rate is in bits, and --size 0 has none"),
             (self.outlasts_its_time(), "at this --rate one message would take longer than --time"),
             (self.inline_bytes.is_some_and(|bytes| bytes > 65_536), "--inline is at most 64KiB"),
         ])
@@ -301,29 +290,20 @@ impl TransferPlan {
     fn check_operation(&self) -> Result<(), String> {
         refuse([(self.srq && self.qp_type == QpType::Uc, "--srq is for --type rc and ud")])?;
         let Some(op) = self.op else { return Ok(()) };
-        match self.qp_type {
-            QpType::Uc if op.fetches() => {
-                return Err(format!("--type uc has send and write, not --op {op}"));
-            }
-            QpType::Ud if op != Op::Send => {
-                return Err(format!("--type ud has only send, not --op {op}"));
-            }
-            _ => {}
-        }
         let lands_unseen =
             op == Op::Write && !self.immediate && !self.verify && self.qp_type == QpType::Rc;
+        let (is_uc, is_ud) = (self.qp_type == QpType::Uc, self.qp_type == QpType::Ud);
+        let has_other_size = self.sizes.iter().any(|&bytes| bytes != 8);
+        let is_inline = self.inline_bytes.is_some_and(|bytes| bytes > 0);
+        let has_no_receives = op.fetches() || lands_unseen;
         refuse([
-            (
-                op.is_atomic() && self.sizes.iter().any(|&bytes| bytes != 8),
-                "an atomic operation's --size is always 8",
-            ),
+            (is_uc && op.fetches(), &format!("--type uc has send and write, not --op {op}")),
+            (is_ud && op != Op::Send, &format!("--type ud has only send, not --op {op}")),
+            (op.is_atomic() && has_other_size, "an atomic operation's --size is always 8"),
             (op.fetches() && self.immediate, "--imm goes with --op send or write"),
+            (op.fetches() && is_inline, "--inline goes with --op send or write"),
             (
-                op.fetches() && self.inline_bytes.is_some_and(|n| n > 0),
-                "--inline goes with --op send or write",
-            ),
-            (
-                self.srq && (op.fetches() || lands_unseen),
+                self.srq && has_no_receives,
                 "--srq needs receives: use --op send, or write with --imm",
             ),
         ])

@@ -262,12 +262,8 @@ impl BandwidthRow {
 impl Interval {
     fn new(start_ns: u64, ns: u64, messages: u64, bytes: u64) -> Self {
         let messages_per_second = messages as f64 * 1e9 / ns as f64;
-        Self {
-            start_ns,
-            ns,
-            bits_per_second: messages_per_second * bytes as f64 * 8.0,
-            messages_per_second,
-        }
+        let bits_per_second = messages_per_second * bytes as f64 * 8.0;
+        Self { start_ns, ns, bits_per_second, messages_per_second }
     }
 
     /// Makes intervals that cover all `ns` of the run. The remainder at the end joins the last
@@ -304,13 +300,8 @@ mod tests {
     }
 
     fn flow(ns: u64, intervals: &[u64]) -> Flow {
-        Flow {
-            messages: intervals.iter().sum(),
-            ns,
-            interval_ns: SECOND,
-            intervals: intervals.to_vec(),
-            ..Flow::default()
-        }
+        let (messages, intervals) = (intervals.iter().sum(), intervals.to_vec());
+        Flow { messages, ns, interval_ns: SECOND, intervals, ..Flow::default() }
     }
 
     #[test]
@@ -332,12 +323,9 @@ mod tests {
         assert_eq!(rate(flow(4 * SECOND, &[1, 1, 1, 1, 1])), Some(1.0));
         assert_eq!(rate(flow(0, &[])), None);
 
-        let stopped =
-            BandwidthRow::new(setting(), &flow(3 * SECOND, &[9, 9, 9]), Some(&flow(SECOND, &[9])))
-                .unwrap();
-        assert_eq!(
-            stopped.intervals.iter().map(|i| i.messages_per_second).collect::<Vec<_>>(),
-            [9.0, 0.0, 0.0]
-        );
+        let (sent, arrived) = (flow(3 * SECOND, &[9, 9, 9]), flow(SECOND, &[9]));
+        let stopped = BandwidthRow::new(setting(), &sent, Some(&arrived)).unwrap();
+        let rates: Vec<_> = stopped.intervals.iter().map(|i| i.messages_per_second).collect();
+        assert_eq!(rates, [9.0, 0.0, 0.0]);
     }
 }

@@ -89,11 +89,8 @@ impl TransferPlan {
         let usual_depth = fitting((128 << 20) / u64::from(self.queue_pairs.max(8)), bytes, 4, 128);
         if self.verify {
             let slots = self.layout().slots as u32;
-            return Pipeline {
-                depth: self.depth.unwrap_or(slots).min(slots),
-                batch: 1,
-                signal_every: 1,
-            };
+            let depth = self.depth.unwrap_or(slots).min(slots);
+            return Pipeline { depth, batch: 1, signal_every: 1 };
         }
         // Batches help only small messages. A batch is at most a quarter of the depth, so that the
         // queue stays busy while one completes.

@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use abi::rdma::*;
 use model::Fault;
@@ -107,6 +108,7 @@ pub struct CompletionQueue {
     pub(super) raw: NonNull<ibv_cq>,
     poll: PollCq,
     channel: Option<CompletionChannel>,
+    was_armed: AtomicBool,
     device: Arc<DeviceContext>,
 }
 
@@ -133,7 +135,7 @@ impl CompletionQueue {
         // SAFETY: the context and the channel outlive the queue.
         let raw = unsafe { device.verbs.ibv_create_cq(context, depth, ptr::null_mut(), events, 0) };
         let raw = created("ibv_create_cq", raw)?;
-        Ok(Arc::new(Self { raw, poll, channel, device: device.clone() }))
+        Ok(Arc::new(Self { raw, poll, channel, was_armed: false.into(), device: device.clone() }))
     }
 
     /// Takes the completions that are ready, as many as fit in `room`. It never waits.
@@ -159,11 +161,17 @@ impl CompletionQueue {
     /// Asks for one event at the next completion. Completions that are already in the queue cause
     /// no event, so poll again before sleeping.
     pub fn arm(&self) -> Result<(), Fault> {
+        self.was_armed.store(true, Ordering::Relaxed);
         // SAFETY: the context is open.
         let notify = unsafe { (*self.device.raw.as_ptr()).ops.req_notify_cq };
         let notify = notify.ok_or_else(|| Fault::unsupported("the device has no events"))?;
         // SAFETY: the queue is live.
         status("ibv_req_notify_cq", unsafe { notify(self.raw.as_ptr(), 0) })
+    }
+
+    /// Whether [`Self::arm`] has ever been called.
+    pub fn was_armed(&self) -> bool {
+        self.was_armed.load(Ordering::Relaxed)
     }
 
     /// Takes the event that [`Self::arm`] asked for, and returns whether it had come.

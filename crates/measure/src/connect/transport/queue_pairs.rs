@@ -17,7 +17,6 @@ use rdma::verbs::{
 
 use super::first_message::{self, MESSAGE, landing};
 use super::{ConnectSetup, ConnectionEvent};
-use crate::completion_waiter::CompletionWaiter;
 use crate::connect::steps::StepTimings;
 use crate::stop::StopFlags;
 
@@ -38,7 +37,6 @@ pub(super) struct QueuePairs {
     completions: Arc<verbs::CompletionQueue>,
     domain: Arc<verbs::ProtectionDomain>,
     device: Arc<verbs::DeviceContext>,
-    waiter: CompletionWaiter,
     pub setup: ConnectSetup,
     pub port: RdmaEnd,
     pub most_reads: u8,
@@ -87,7 +85,6 @@ impl QueuePairs {
             completions,
             domain,
             device,
-            waiter: CompletionWaiter::default(),
             setup: setup.clone(),
             port,
             most_reads: capabilities.reads_in_flight,
@@ -253,7 +250,7 @@ impl QueuePairs {
 
     /// Sleeps on the completion queue and on `other`.
     pub fn sleep(&mut self, other: BorrowedFd<'_>, stop: &StopFlags) -> Result<(), Fault> {
-        self.waiter.sleep(&self.completions, Some(other), stop)
+        stop.sleep_on_queue(&self.completions, Some(other))
     }
 
     pub fn destroy(&mut self, slot: usize) {

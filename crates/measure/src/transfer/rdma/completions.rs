@@ -10,8 +10,7 @@ use rdma::verbs::WorkCompletion;
 use super::memory::Memory;
 use super::posting::{Poller, Posting};
 use super::{
-    CONTROL, CONTROL_BYTES, NUMBER_BITS, NUMBER_MASK, PROBE, Polled, RECEIVE, RdmaTransport, id,
-    lane_and_low,
+    CONTROL, NUMBER_BITS, NUMBER_MASK, PROBE, Polled, RECEIVE, RdmaTransport, lane_and_low,
 };
 use crate::transfer::pattern;
 
@@ -49,7 +48,7 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
     pub(super) fn landing(&self, lane: usize, index: u32) -> Range<usize> {
         let (start, bytes) = match self.op {
             Op::Send => (self.layout.slot(lane, index as usize), self.layout.slot_bytes),
-            _ => (self.control_offset() + CONTROL_BYTES, CONTROL_BYTES),
+            _ => (self.control_offset() + super::CONTROL_BYTES, super::CONTROL_BYTES),
         };
         start..start + bytes
     }
@@ -57,7 +56,7 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
     #[inline]
     pub(super) fn post_receive(&self, lane: usize, index: u32) -> Result<(), Fault> {
         let (id, segment) =
-            (RECEIVE | id(lane, index), self.memory.segment(self.landing(lane, index)));
+            (RECEIVE | super::id(lane, index), self.memory.segment(self.landing(lane, index)));
         match &self.shared_queue {
             Some(queue) => queue.receive(id, segment),
             None => self.lanes[lane].poster.post_receive(id, segment),
@@ -152,12 +151,8 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
         } else if is_current && is_awaited {
             lane.arrived = if is_reliable { lane.arrived.wrapping_add(1) } else { number + 1 };
             if self.plan.verify {
-                self.check_arrival(
-                    &completion,
-                    index,
-                    number,
-                    self.landing(posted_for, receive).start,
-                )?;
+                let landing = self.landing(posted_for, receive).start;
+                self.check_arrival(&completion, index, number, landing)?;
             }
             polled.arrived += 1;
             polled.arrived_on = index;
@@ -177,15 +172,12 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
         landing: usize,
     ) -> Result<(), Fault> {
         if self.arrival_signal != ArrivalSignal::Send {
-            pattern::check_length(
-                completion.bytes().saturating_sub(self.header_bytes()),
-                self.bytes,
-            )?;
+            let got = completion.bytes().saturating_sub(self.header_bytes());
+            pattern::check_length(got, self.bytes)?;
         }
         if self.plan.immediate && completion.immediate() != Some(self.tag(number)) {
-            return Err(Fault::Corrupt {
-                what: "a message's immediate data is not what was sent".into(),
-            });
+            let what = "a message's immediate data is not what was sent".into();
+            return Err(Fault::Corrupt { what });
         }
         let start = match self.op {
             Op::Send => landing + self.header_bytes(),

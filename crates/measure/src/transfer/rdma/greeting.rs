@@ -19,19 +19,18 @@ const GREET_AGAIN: Duration = Duration::from_millis(250);
 
 /// Sends the greetings at the client, and waits for them at the server.
 pub(super) fn exchange<P: Posting, M: Memory>(
-    setup: &TransferSetup<'_>,
-    adapter: &OpenAdapter,
+    adapter: &OpenAdapter<'_>,
     transports: &mut [RdmaTransport<P, M>],
 ) -> Result<(), Fault> {
     // A lane on which the client only does one-sided operations needs no greeting. The remote key
     // proves who the client is, and the server sends it nothing that it did not ask for.
-    let is_server = setup.role == Role::Server;
+    let (setup, is_server) = (adapter.setup, adapter.setup.role == Role::Server);
     let mut greeted =
         transports.iter_mut().filter(|it| it.plan.is_two_sided() || it.initiates == is_server);
     if !is_server {
         return greet(setup, &mut greeted.collect::<Vec<_>>());
     }
-    greeted.try_for_each(|transport| transport.await_greetings(setup, adapter))?;
+    greeted.try_for_each(|transport| transport.await_greetings(adapter))?;
     setup.link.send(&Message::Prepared)
 }
 
@@ -59,19 +58,15 @@ fn greet<P: Posting, M: Memory>(
 }
 
 impl<P: Posting, M: Memory> RdmaTransport<P, M> {
-    fn await_greetings(
-        &mut self,
-        setup: &TransferSetup<'_>,
-        adapter: &OpenAdapter,
-    ) -> Result<(), Fault> {
+    fn await_greetings(&mut self, adapter: &OpenAdapter<'_>) -> Result<(), Fault> {
         while self.lanes.iter().any(|lane| !lane.greeted) {
-            setup.await_connecting(|| {
+            adapter.setup.await_connecting(|| {
                 let mut room = [WorkCompletion::default()];
                 let Some(&completion) = self.poller.poll(&mut room)?.first() else {
                     std::thread::sleep(Duration::from_micros(200));
                     return Ok(None);
                 };
-                Ok(self.take_greeting(setup, adapter, &completion)?.then_some(()))
+                Ok(self.take_greeting(adapter, &completion)?.then_some(()))
             })?;
         }
         Ok(())
@@ -81,8 +76,7 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
     /// lane.
     fn take_greeting(
         &mut self,
-        setup: &TransferSetup<'_>,
-        adapter: &OpenAdapter,
+        adapter: &OpenAdapter<'_>,
         completion: &WorkCompletion,
     ) -> Result<bool, Fault> {
         debug_assert!(completion.id() & RECEIVE != 0, "the server has sent nothing yet");
@@ -92,7 +86,7 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
         let (landing, mut token) = (self.landing(posted_for, receive).start, Token::default());
         self.memory.read(landing + self.header_bytes(), &mut token)?;
         let has_token =
-            completion.bytes() == self.header_bytes() + token.len() && token == setup.token;
+            completion.bytes() == self.header_bytes() + token.len() && token == adapter.setup.token;
         if !has_token && self.is_reliable() {
             return Err(Fault::protocol("a data connection began without the test's token"));
         }

@@ -7,9 +7,7 @@ use model::path::{Negotiated, Service};
 use model::{Fault, QpType, Role, Via};
 use protocol::message::{DataOffer, QueuePairOffer};
 use rdma::cm::{CmEvent, CmEventKind, CmId, ConnectParams, EventChannel, UDP_QKEY};
-use rdma::verbs::{
-    AddressVector, Destination, QpState, QpTransition, RemoteAddress, RemoteQueuePair,
-};
+use rdma::verbs::{self, AddressVector, Destination, QpState, QpTransition, QueuePair};
 
 use super::memory::Memory;
 use super::open::OpenAdapter;
@@ -17,19 +15,21 @@ use super::posting::Posting;
 use super::{Lane, RdmaTransport};
 use crate::transfer::transport::TransferSetup;
 
+/// The lanes of all of an end's threads.
+type Lanes<'a, P> = Vec<&'a mut Lane<P>>;
+
 /// Connects every lane. The client sends its offer first, so the server is ready to receive by the
 /// time it answers.
 pub(super) fn join<P: Posting, M: Memory>(
-    setup: &TransferSetup<'_>,
-    adapter: &OpenAdapter,
+    adapter: &OpenAdapter<'_>,
     transports: &mut [RdmaTransport<P, M>],
 ) -> Result<(), Fault> {
-    let reads = adapter.capabilities.reads_in_flight;
+    let (setup, reads) = (adapter.setup, adapter.capabilities.reads_in_flight);
     let mut ours = DataOffer { first_psn: crate::random_psn(), reads, ..DataOffer::default() };
     // The order of the lanes is the same at both ends.
     let mut lanes = Vec::new();
     for transport in transports.iter_mut() {
-        let RemoteAddress { address, key } = transport.memory.remote();
+        let verbs::RemoteAddress { address, key } = transport.memory.remote();
         for lane in &mut transport.lanes {
             ours.lanes.push(QueuePairOffer { qpn: lane.qp().number(), address, key });
             lanes.push(lane);
@@ -43,14 +43,13 @@ pub(super) fn join<P: Posting, M: Memory>(
         return Err(Fault::protocol("it offered the wrong number of queue pairs"));
     }
     for (lane, offer) in lanes.iter_mut().zip(&theirs.lanes) {
-        lane.remote = RemoteAddress { address: offer.address, key: offer.key };
+        lane.remote = verbs::RemoteAddress { address: offer.address, key: offer.key };
     }
     let mut connector =
         Connector { setup, adapter, reads: reads.min(theirs.reads), negotiated: None };
+    let port = theirs.ports.first().copied().unwrap_or(0);
     match (setup.path.via, setup.role) {
-        (Via::Cm, Role::Client) => {
-            connector.connect_each(lanes, theirs.ports.first().copied().unwrap_or(0))?
-        }
+        (Via::Cm, Role::Client) => connector.connect_each(lanes, port)?,
         (Via::Cm, Role::Server) => connector.accept_each(lanes, ours)?,
         (_, role) => {
             connector.connect_directly(lanes, ours.first_psn, &theirs)?;
@@ -66,7 +65,7 @@ pub(super) fn join<P: Posting, M: Memory>(
 
 struct Connector<'a> {
     setup: &'a TransferSetup<'a>,
-    adapter: &'a OpenAdapter,
+    adapter: &'a OpenAdapter<'a>,
     /// The most reads in flight that both devices allow.
     reads: u8,
     /// The path settings of the last lane that was connected. All lanes take the same path.
@@ -88,16 +87,11 @@ impl Connector<'_> {
     }
 
     /// Takes a connected lane to RTR and then to RTS.
-    fn start(
-        &mut self,
-        lane: &Lane<impl Posting>,
-        rtr: QpTransition,
-        rts: QpTransition,
-    ) -> Result<(), Fault> {
+    fn start(&mut self, qp: &QueuePair, rtr: QpTransition, rts: QpTransition) -> Result<(), Fault> {
         let rtr = rtr.with_reads(self.reads).with_service(self.service());
-        lane.qp().modify(&rtr)?;
+        qp.modify(&rtr)?;
         self.negotiated = rtr.negotiated();
-        lane.qp().modify(&rts.with_reads(self.reads).with_long_retries())
+        qp.modify(&rts.with_reads(self.reads).with_long_retries())
     }
 
     /// Makes the destination of a UD lane.
@@ -110,7 +104,7 @@ impl Connector<'_> {
     /// Connects the lanes without rdma_cm, with the numbers from the two offers.
     fn connect_directly(
         &mut self,
-        lanes: Vec<&mut Lane<impl Posting>>,
+        lanes: Lanes<impl Posting>,
         first_psn: u32,
         theirs: &DataOffer,
     ) -> Result<(), Fault> {
@@ -122,10 +116,10 @@ impl Connector<'_> {
         for (lane, &QueuePairOffer { qpn, .. }) in lanes.into_iter().zip(&theirs.lanes) {
             link.stop_flags().check()?;
             if !self.is_datagram() {
-                let peer = RemoteQueuePair { route, qpn, first_psn: theirs.first_psn };
+                let peer = verbs::RemoteQueuePair { route, qpn, first_psn: theirs.first_psn };
                 let mtu = path.service.mtu_bytes.unwrap_or(1024);
                 let rtr = QpTransition::ready_to_receive(&peer, mtu, self.reads);
-                self.start(lane, rtr, QpTransition::ready_to_send(first_psn, self.reads))?;
+                self.start(lane.qp(), rtr, QpTransition::ready_to_send(first_psn, self.reads))?;
             } else if role == Role::Client {
                 // The server learns a UD lane's destination from the greeting instead.
                 lane.destination = Some(self.address(route, qpn, UDP_QKEY)?);
@@ -144,9 +138,9 @@ impl Connector<'_> {
     }
 
     /// Takes the lane to RTS with the attributes from rdma_cm, if that is left for us to do.
-    fn start_from(&mut self, id: &CmId, lane: &Lane<impl Posting>) -> Result<(), Fault> {
+    fn start_from(&mut self, id: &CmId, qp: &QueuePair) -> Result<(), Fault> {
         let Some(transition) = id.qp_transitions() else { return Ok(()) };
-        self.start(lane, transition(QpState::ReadyToReceive)?, transition(QpState::ReadyToSend)?)
+        self.start(qp, transition(QpState::ReadyToReceive)?, transition(QpState::ReadyToSend)?)
     }
 
     /// Completes the handshake, and gives the id to the lane.
@@ -163,11 +157,7 @@ impl Connector<'_> {
 
     /// The client's side with rdma_cm. rdma_cm knows only RC and UD, so a UC lane is connected as
     /// RC. `QueuePair::modify` leaves out the attributes that UC lacks.
-    fn connect_each(
-        &mut self,
-        lanes: Vec<&mut Lane<impl Posting>>,
-        port: u16,
-    ) -> Result<(), Fault> {
+    fn connect_each(&mut self, lanes: Lanes<impl Posting>, port: u16) -> Result<(), Fault> {
         let TransferSetup { path, role, plan, link, token } = *self.setup;
         let (ours, mut theirs) = path.addresses(role)?;
         theirs.set_port(port);
@@ -184,12 +174,11 @@ impl Connector<'_> {
                     CmEventKind::RouteResolved => id.connect(lane.qp(), &self.params())?,
                     CmEventKind::Other | CmEventKind::Disconnected => {}
                     _ if !event.data.starts_with(&token) => {
-                        return Err(Fault::protocol(
-                            "it accepted a connection with the wrong token",
-                        ));
+                        let why = "it accepted a connection with the wrong token";
+                        return Err(Fault::protocol(why));
                     }
                     CmEventKind::Response { .. } => {
-                        break self.start_from(&id, lane).and_then(|()| id.establish())?;
+                        break self.start_from(&id, lane.qp()).and_then(|()| id.establish())?;
                     }
                     CmEventKind::DatagramReply { route, qpn, qkey } => {
                         lane.destination = Some(self.address(route, qpn, qkey)?);
@@ -205,11 +194,7 @@ impl Connector<'_> {
 
     /// The server's side with rdma_cm. The client connects one lane at a time, so the requests come
     /// in the order of the lanes.
-    fn accept_each(
-        &mut self,
-        lanes: Vec<&mut Lane<impl Posting>>,
-        ours: DataOffer,
-    ) -> Result<(), Fault> {
+    fn accept_each(&mut self, lanes: Lanes<impl Posting>, ours: DataOffer) -> Result<(), Fault> {
         let TransferSetup { path, role, plan, link, token } = *self.setup;
         let events = EventChannel::new()?;
         let listener = CmId::new(&events, plan.qp_type, 0)?;
@@ -229,7 +214,7 @@ impl Connector<'_> {
                 link.stop_flags().check()?;
             };
             last_datagram = self.is_datagram().then(|| (id.peer_port(), lane.qp().number()));
-            self.start_from(&id, lane)?;
+            self.start_from(&id, lane.qp())?;
             id.accept(lane.qp(), &self.params())?;
             self.finish(id, lane)?;
         }

@@ -30,9 +30,7 @@ use model::{Fault, Path, QpType};
 pub(super) use posting::PostSend;
 use posting::{Poller, Posting};
 use rdma::cm::CmId;
-use rdma::verbs::{
-    Destination, QueuePair, RemoteAddress, SharedReceiveQueue, UD_HEADER_BYTES, WorkCompletion,
-};
+use rdma::verbs::{self, Destination, QueuePair, RemoteAddress, WorkCompletion};
 
 use super::pattern;
 use super::transport::{
@@ -122,7 +120,7 @@ pub(super) struct RdmaTransport<P: Posting, M> {
     lanes: Vec<Lane<P>>,
     /// Each queue pair's number and lane, sorted. It finds the lane that used a shared receive.
     by_number: Vec<(u32, usize)>,
-    shared_queue: Option<Arc<SharedReceiveQueue>>,
+    shared_queue: Option<Arc<verbs::SharedReceiveQueue>>,
     poller: P::Poller,
     memory: M,
     /// The completions of the last poll.
@@ -205,7 +203,7 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
 
     /// How many bytes come before the data in a receive buffer.
     fn header_bytes(&self) -> usize {
-        if self.plan.qp_type == QpType::Ud { UD_HEADER_BYTES } else { 0 }
+        if self.plan.qp_type == QpType::Ud { verbs::UD_HEADER_BYTES } else { 0 }
     }
 
     fn is_reliable(&self) -> bool {
@@ -233,10 +231,10 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
 impl<P: Posting, M: Memory> TransferTransport for RdmaTransport<P, M> {
     fn connect(setup: &TransferSetup<'_>, shares: &[ThreadShare]) -> Result<Vec<Self>, Fault> {
         let adapter = open::OpenAdapter::open::<P>(setup)?;
-        let transports = shares.iter().map(|&share| adapter.transport(setup, share));
+        let transports = shares.iter().map(|&share| adapter.transport(share));
         let mut transports = transports.collect::<Result<Vec<_>, _>>()?;
-        join::join(setup, &adapter, &mut transports)?;
-        greeting::exchange(setup, &adapter, &mut transports)?;
+        join::join(&adapter, &mut transports)?;
+        greeting::exchange(&adapter, &mut transports)?;
         Ok(transports)
     }
 
@@ -259,9 +257,8 @@ impl<P: Posting, M: Memory> TransferTransport for RdmaTransport<P, M> {
         self.pipeline = self.plan.pipeline(bytes as u64);
         self.arrival_signal = self.plan.arrival_signal(bytes as u64, &self.path, self.negotiated);
         if self.arrival_signal == ArrivalSignal::LastByte && !M::CPU_CAN_ACCESS {
-            return Err(Fault::unsupported(
-                "the CPU cannot watch this memory for a write: add --imm",
-            ));
+            let why = "the CPU cannot watch this memory for a write: add --imm";
+            return Err(Fault::unsupported(why));
         }
         for lane in 0..self.lanes.len() {
             if !self.is_reliable() {

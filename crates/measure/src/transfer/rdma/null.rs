@@ -167,10 +167,8 @@ impl Poller for NullDevice {
             }
             None => {
                 state.incoming = state.incoming.checked_sub(1)?;
-                Some(WorkCompletion::simulated(
-                    state.receives.pop_front().expect("a receive is posted"),
-                    0,
-                ))
+                let id = state.receives.pop_front().expect("a receive is posted");
+                Some(WorkCompletion::simulated(id, 0))
             }
         };
         let filled = room[..COMPLETIONS_PER_POLL].iter_mut().zip(std::iter::from_fn(next));

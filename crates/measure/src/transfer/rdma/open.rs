@@ -29,97 +29,51 @@ const SPARE_SENDS: u32 = 4;
 const LATENCY_SEND_DEPTH: u32 = 80;
 
 /// The device and the protection domain that all of an end's threads share.
-pub(super) struct OpenAdapter {
+pub(super) struct OpenAdapter<'a> {
+    pub setup: &'a TransferSetup<'a>,
     pub domain: Arc<ProtectionDomain>,
     pub capabilities: DeviceCapabilities,
     pub port: RdmaEnd,
 }
 
-struct Depths {
-    send: u32,
-    receive: u32,
-}
-
-impl OpenAdapter {
+impl<'a> OpenAdapter<'a> {
     /// Opens this end's device. Fails if the device or the way of posting cannot do what the plan
     /// asks.
-    pub fn open<P: Posting>(setup: &TransferSetup<'_>) -> Result<Self, Fault> {
+    pub fn open<P: Posting>(setup: &'a TransferSetup<'a>) -> Result<Self, Fault> {
         let port = setup.path.end(setup.role).rdma.clone();
         let port = port.ok_or_else(|| Fault::protocol("the path has no RDMA port"))?;
-        let device = DeviceList::new()?.open(&port.name.device)?;
-        let (capabilities, plan) = (device.capabilities()?, setup.plan);
-        let lacking = match port.kind {
-            LinkKind::Iwarp if plan.qp_type != QpType::Rc => {
-                Some("UC or UD, being iWARP: use --type rc")
-            }
-            LinkKind::Iwarp if plan.immediate => {
-                Some("immediate data: leave out --imm, and for a write --wait and size 0 too")
-            }
-            // A send that finds no receive ends an iWARP connection.
-            LinkKind::Iwarp
-                if plan.kind == Kind::Bandwidth && plan.op() == Op::Send && !plan.verify =>
-            {
-                Some(
-                    "flow control for a stream of sends: use --op write, or --verify, which brings its own",
-                )
-            }
-            _ if plan.op().is_atomic() && !capabilities.has_atomics => {
-                Some("atomic operations: choose another --op")
-            }
-            _ if plan.op().fetches() && capabilities.reads_in_flight == 0 => {
-                Some("RDMA reads: choose another --op")
-            }
-            _ if plan.srq && capabilities.shared_queue_depth == 0 => {
-                Some("shared receive queues: leave out --srq")
-            }
-            _ if !P::OPERATIONS.contains(&plan.op()) => {
-                Some("way to post this operation: choose another --op")
-            }
-            _ if plan.kind == Kind::Bandwidth
-                && plan
-                    .sizes
-                    .iter()
-                    .any(|&bytes| plan.pipeline(bytes).signal_every > P::MAX_SIGNAL_EVERY) =>
-            {
-                Some("way to signal so seldom: lower --signal-every")
-            }
-            _ => None,
-        };
-        if let Some(what) = lacking {
-            return Err(Fault::unsupported(format!(
-                "the {}'s {} has no {what}",
-                setup.role, port.name.device
-            )));
+        let (name, role) = (&port.name.device, setup.role);
+        let device = DeviceList::new()?.open(name)?;
+        let capabilities = device.capabilities()?;
+        if let Some(what) = lacking::<P>(setup.plan, port.kind, &capabilities) {
+            return Err(Fault::unsupported(format!("the {role}'s {name} has no {what}")));
         }
-        log::debug!("opened {}: {capabilities:?}", port.name.device);
-        Ok(Self { domain: ProtectionDomain::new(&device)?, capabilities, port })
+        log::debug!("opened {name}: {capabilities:?}");
+        Ok(Self { setup, domain: ProtectionDomain::new(&device)?, capabilities, port })
     }
 
     /// Makes one thread's transport, with its receives posted. Its queue pairs are not connected
     /// yet.
     pub fn transport<P: Posting, M: Memory>(
         &self,
-        setup: &TransferSetup<'_>,
         share: ThreadShare,
     ) -> Result<RdmaTransport<P, M>, Fault> {
-        let (plan, stop) = (setup.plan, setup.link.stop_flags());
-        let (lanes, depths) = (share.lanes as u32, self.depths(plan, share)?);
+        let (plan, stop) = (self.setup.plan, self.setup.link.stop_flags());
+        let (lanes, (sends, receives)) = (share.lanes as u32, self.depths(plan, share)?);
         let access = access(plan, share, self.port.kind);
-        let poller =
-            P::Poller::create(&self.domain, lanes * (depths.send + depths.receive), plan.wait)?;
-        let shared_queue = plan
-            .srq
-            .then(|| SharedReceiveQueue::new(&self.domain, lanes * depths.receive))
-            .transpose()?;
+        let poller = P::Poller::create(&self.domain, lanes * (sends + receives), plan.wait)?;
+        let shared_queue =
+            plan.srq.then(|| SharedReceiveQueue::new(&self.domain, lanes * receives));
+        let shared_queue = shared_queue.transpose()?;
         let bytes = plan.layout().bytes(share.lanes) + 2 * CONTROL_BYTES;
         let memory = M::register(&self.domain, bytes, access, plan)?;
         // Registering and filling a large buffer can each take seconds.
         stop.check()?;
-        let mut transport = RdmaTransport::<P, M>::new(setup, share, poller, memory)?;
+        let mut transport = RdmaTransport::<P, M>::new(self.setup, share, poller, memory)?;
         transport.shared_queue = shared_queue;
         for index in 0..share.lanes {
             stop.check()?;
-            let poster = self.queue_pair(&mut transport, &depths)?;
+            let poster = self.queue_pair(&mut transport, sends, receives)?;
             let qp = poster.queue_pair();
             qp.modify(&QpTransition::init(plan.qp_type, &self.port, access, UDP_QKEY))?;
             if plan.qp_type == QpType::Ud {
@@ -130,19 +84,18 @@ impl OpenAdapter {
             transport.lanes.push(Lane::new(poster));
         }
         log::debug!(
-            "made {lanes} queue pairs for {} sends, {} receives and {} bytes inline, and registered {bytes} bytes",
-            depths.send,
-            depths.receive,
+            "made {lanes} queue pairs for {sends} sends, {receives} receives and {} bytes inline, and registered {bytes} bytes",
             transport.inline_bytes
         );
         transport.by_number.sort_unstable();
         for lane in 0..share.lanes {
-            (0..depths.receive).try_for_each(|index| transport.post_receive(lane, index))?;
+            (0..receives).try_for_each(|index| transport.post_receive(lane, index))?;
         }
         Ok(transport)
     }
 
-    fn depths(&self, plan: &TransferPlan, share: ThreadShare) -> Result<Depths, Fault> {
+    /// The depths of each queue pair's send queue and receive queue.
+    fn depths(&self, plan: &TransferPlan, share: ThreadShare) -> Result<(u32, u32), Fault> {
         let (slots, lanes) = (plan.layout().slots as u32, share.lanes as u32);
         let in_flight =
             plan.sizes.iter().map(|&bytes| plan.pipeline(bytes).depth).max().unwrap_or(1);
@@ -165,10 +118,7 @@ impl OpenAdapter {
             _ => (1, 1),
         };
         let limits = &self.capabilities;
-        let most = match plan.srq {
-            true => limits.shared_queue_depth / lanes,
-            false => limits.queue_depth,
-        };
+        let most = if plan.srq { limits.shared_queue_depth / lanes } else { limits.queue_depth };
         let receive =
             wanted.min(most).min((limits.completion_queue_depth / lanes).saturating_sub(send));
         let name = &self.port.name.device;
@@ -182,24 +132,22 @@ impl OpenAdapter {
                  holds {most}: lower --qps or --depth, or raise --threads"
             )));
         }
-        Ok(Depths { send, receive })
+        Ok((send, receive))
     }
 
     /// Makes the next queue pair. The first one finds the inline size, and the others use the same.
     fn queue_pair<P: Posting, M: Memory>(
         &self,
         transport: &mut RdmaTransport<P, M>,
-        depths: &Depths,
+        sends: u32,
+        receives: u32,
     ) -> Result<P, Fault> {
-        let plan = &transport.plan;
+        let (plan, name) = (self.setup.plan, &self.port.name.device);
+        let is_settled = plan.inline_bytes.is_some() || !transport.lanes.is_empty();
         let mut make = |send_depth, inline_bytes| {
-            let config = QueuePairConfig {
-                qp_type: plan.qp_type,
-                send_depth,
-                receive_depth: depths.receive,
-                inline_bytes,
-                shared_queue: transport.shared_queue.as_ref(),
-            };
+            let shared_queue = transport.shared_queue.as_ref();
+            let config = QueuePairConfig::new(plan.qp_type, send_depth, receives);
+            let config = QueuePairConfig { inline_bytes, shared_queue, ..config };
             P::create(&self.domain, &mut transport.poller, config)
                 .map(|poster| (poster, inline_bytes))
         };
@@ -207,41 +155,61 @@ impl OpenAdapter {
         let settled = [plan.inline_bytes.unwrap_or(transport.inline_bytes)];
         let choices: &[u32] = match plan.kind {
             _ if !M::CPU_CAN_ACCESS => &[0],
-            _ if plan.inline_bytes.is_some()
-                || !transport.lanes.is_empty()
-                || plan.op().fetches() =>
-            {
-                &settled
-            }
+            _ if is_settled || plan.op().fetches() => &settled,
             Kind::Latency => INLINE_FOR_LATENCY,
             Kind::Bandwidth => INLINE_FOR_BANDWIDTH,
         };
-        let mut made = make(depths.send, choices[0]);
+        let mut made = make(sends, choices[0]);
         for &smaller in &choices[1..] {
-            made = made.or_else(|_| make(depths.send, smaller));
+            made = made.or_else(|_| make(sends, smaller));
         }
         if let (Err(_), Some(bytes @ 1..)) = (&made, plan.inline_bytes)
-            && make(depths.send, 0).is_ok()
+            && make(sends, 0).is_ok()
         {
-            let name = &self.port.name.device;
-            return Err(Fault::unsupported(format!(
-                "{name} cannot send --inline {bytes}: ask for less, or leave it out"
-            )));
+            let why = format!("{name} cannot send --inline {bytes}: ask for less, or leave it out");
+            return Err(Fault::unsupported(why));
         }
         // mlx5 states its limit in blocks of 64 bytes, and one request can take several. So a depth
         // under the limit can still be refused.
         if matches!(made, Err(Fault::Call { errno: errno::EINVAL, .. }))
             && make(SPARE_SENDS, 0).is_ok()
         {
-            let (name, depth) = (&self.port.name.device, units::grouped(depths.send.into()));
-            return Err(Fault::unsupported(format!(
-                "{name} cannot make a send queue of {depth} requests: lower --depth"
-            )));
+            let depth = units::grouped(sends.into());
+            let why = format!("{name} cannot make a send queue of {depth} requests: lower --depth");
+            return Err(Fault::unsupported(why));
         }
         let (poster, inline_bytes) = made?;
         transport.inline_bytes = inline_bytes;
         Ok(poster)
     }
+}
+
+/// What the plan needs and the device or the way of posting lacks, and what the user can do.
+fn lacking<P: Posting>(
+    plan: &TransferPlan,
+    link: LinkKind,
+    device: &DeviceCapabilities,
+) -> Option<&'static str> {
+    let (op, is_stream) = (plan.op(), plan.kind == Kind::Bandwidth);
+    let signals_too_seldom = |&bytes: &u64| plan.pipeline(bytes).signal_every > P::MAX_SIGNAL_EVERY;
+    Some(match link {
+        LinkKind::Iwarp if plan.qp_type != QpType::Rc => "UC or UD, being iWARP: use --type rc",
+        LinkKind::Iwarp if plan.immediate => {
+            "immediate data: leave out --imm, and for a write --wait and size 0 too"
+        }
+        // A send that finds no receive ends an iWARP connection.
+        LinkKind::Iwarp if is_stream && op == Op::Send && !plan.verify => {
+            "flow control for a stream of sends: use --op write, or --verify, which brings its own"
+        }
+        _ if op.is_atomic() && !device.has_atomics => "atomic operations: choose another --op",
+        _ if op.fetches() && device.reads_in_flight == 0 => "RDMA reads: choose another --op",
+        _ if plan.srq && device.shared_queue_depth == 0 => "shared receive queues: leave out --srq",
+        _ if !P::OPERATIONS.contains(&op) => "way to post this operation: choose another --op",
+        _ if is_stream && plan.sizes.iter().any(signals_too_seldom) => {
+            "way to signal so seldom: lower --signal-every"
+        }
+        _ => return None,
+    })
 }
 
 /// The other end gets only the right that the operation needs, and only if it must reach this

@@ -9,7 +9,6 @@ use rdma::verbs::{
     WorkCompletion, WorkRequest,
 };
 
-use crate::completion_waiter::CompletionWaiter;
 use crate::stop::StopFlags;
 
 /// One queue pair, and a way of posting to it.
@@ -60,12 +59,8 @@ pub(in crate::transfer) trait Posting: Sized + Send + 'static {
 
 /// One thread's completion queue, and a way of reading it.
 pub(in crate::transfer) trait Poller: Sized + Send + 'static {
-    /// Makes a queue that holds `depth` completions. [`Self::sleep`] is called only if `for_sleeping`.
-    fn create(
-        domain: &Arc<ProtectionDomain>,
-        depth: u32,
-        for_sleeping: bool,
-    ) -> Result<Self, Fault>;
+    /// Makes a queue that holds `depth` completions. [`Self::sleep`] is called only if `wait`.
+    fn create(domain: &Arc<ProtectionDomain>, depth: u32, wait: bool) -> Result<Self, Fault>;
 
     /// Moves the completions that are ready into the start of `room`, and returns that part. Failed
     /// completions are returned like the others. It must not wait, allocate or lock.
@@ -93,7 +88,7 @@ impl Posting for PostSend {
         poller: &mut PollCq,
         config: QueuePairConfig<'_>,
     ) -> Result<Self, Fault> {
-        QueuePair::new(domain, &poller.queue, config).map(Self)
+        QueuePair::new(domain, &poller.0, config).map(Self)
     }
 
     fn queue_pair(&self) -> &QueuePair {
@@ -121,31 +116,23 @@ impl Posting for PostSend {
 }
 
 /// Polls with `ibv_poll_cq`.
-pub(in crate::transfer) struct PollCq {
-    queue: Arc<CompletionQueue>,
-    waiter: CompletionWaiter,
-}
+pub(in crate::transfer) struct PollCq(Arc<CompletionQueue>);
 
 impl Poller for PollCq {
-    fn create(
-        domain: &Arc<ProtectionDomain>,
-        depth: u32,
-        for_sleeping: bool,
-    ) -> Result<Self, Fault> {
-        let queue = CompletionQueue::new(domain.device(), depth, for_sleeping)?;
-        Ok(Self { queue, waiter: CompletionWaiter::default() })
+    fn create(domain: &Arc<ProtectionDomain>, depth: u32, wait: bool) -> Result<Self, Fault> {
+        CompletionQueue::new(domain.device(), depth, wait).map(Self)
     }
 
     #[inline]
     fn poll<'a>(&mut self, room: &'a mut [WorkCompletion]) -> Result<&'a [WorkCompletion], Fault> {
-        self.queue.poll(room)
+        self.0.poll(room)
     }
 
     fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
-        self.waiter.sleep(&self.queue, None, stop)
+        stop.sleep_on_queue(&self.0, None)
     }
 
     fn take_async_errors(&self) -> Vec<Fault> {
-        self.queue.device().take_async_errors()
+        self.0.device().take_async_errors()
     }
 }

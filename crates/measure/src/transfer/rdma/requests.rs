@@ -66,10 +66,8 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
         let (id, message) = (id(index, lane.unsignalled + 1), self.request(index, number));
         if self.arrival_signal == ArrivalSignal::Send {
             lane.poster.post(&WorkRequest { id, ..message })?;
-            lane.poster.post(&WorkRequest {
-                signalled,
-                ..WorkRequest::send(id, self.memory.segment(0..0), None)
-            })?;
+            let empty = WorkRequest::send(id, self.memory.segment(0..0), None);
+            lane.poster.post(&WorkRequest { signalled, ..empty })?;
         } else {
             lane.poster.post(&WorkRequest { id, signalled, ..message })?;
         }
@@ -84,11 +82,8 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
     /// its immediate data.
     pub(super) fn post_control(&self, index: usize, bytes: usize, tag: u32) -> Result<(), Fault> {
         let (lane, start) = (&self.lanes[index], self.control_offset());
-        let send = WorkRequest::send(
-            CONTROL | id(index, 0),
-            self.memory.segment(start..start + bytes),
-            lane.destination.as_ref(),
-        );
+        let segment = self.memory.segment(start..start + bytes);
+        let send = WorkRequest::send(CONTROL | id(index, 0), segment, lane.destination.as_ref());
         lane.poster.post(&WorkRequest { immediate: (!self.is_reliable()).then_some(tag), ..send })
     }
 
@@ -129,9 +124,8 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
             return Ok(());
         }
         self.stalled_since = None;
-        for (index, lane) in
-            self.lanes.iter().enumerate().filter(|(_, lane)| pushed == 0 && lane.in_flight == 0)
-        {
+        let lanes = self.lanes.iter().enumerate();
+        for (index, lane) in lanes.filter(|(_, lane)| pushed == 0 && lane.in_flight == 0) {
             let last = lane.sent.wrapping_sub(1) & NUMBER_MASK;
             self.post_control(index, 0, (PROBE + u32::from(self.pass)) << NUMBER_BITS | last)?;
         }

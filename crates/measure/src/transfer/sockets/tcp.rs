@@ -12,19 +12,18 @@ use protocol::message::DataOffer;
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
-use super::{SocketWaiter, moved, split_by_share};
+use super::{SocketTransport, moved};
+use crate::closed_by_peer;
 use crate::sockets::{RecordSockets, SPARE_CONNECTIONS, SocketEvent, new_socket};
-use crate::stop::StopFlags;
 use crate::transfer::pattern;
 use crate::transfer::transport::{
-    MessageStream, RoundTrip, Sleep, ThreadShare, TransferSetup, TransferTransport,
-    TransportProperties,
+    MessageStream, RoundTrip, ThreadShare, TransferSetup, TransferTransport, TransportProperties,
 };
 
 /// The most that one call reads. A larger buffer would not stay in the CPU's cache.
 const READ_BYTES: usize = 256 << 10;
 
-struct Lane {
+pub(in crate::transfer) struct TcpLane {
     socket: Socket,
     /// How many whole messages have been written.
     written: u32,
@@ -36,41 +35,22 @@ struct Lane {
     reading: usize,
 }
 
-pub(in crate::transfer) struct TcpTransport {
-    lanes: Vec<Lane>,
-    waiter: SocketWaiter,
-    outgoing: Vec<u8>,
-    incoming: Vec<u8>,
-    kind: Kind,
-    verify: bool,
-    initiates: bool,
-    bytes: usize,
-    next_lane: usize,
-    /// How many messages were written in full since the last `poll_completed`.
-    finished: u64,
+impl From<Socket> for TcpLane {
+    fn from(socket: Socket) -> Self {
+        Self { socket, written: 0, writing: None, read: 0, reading: 0 }
+    }
 }
+
+/// Its only state is the kind of test, which decides whether Nagle's algorithm is used.
+pub(in crate::transfer) type TcpTransport = SocketTransport<TcpLane, Kind>;
 
 impl TransferTransport for TcpTransport {
     fn connect(setup: &TransferSetup<'_>, shares: &[ThreadShare]) -> Result<Vec<Self>, Fault> {
-        let (plan, count) = (setup.plan, shares.iter().map(|share| share.lanes).sum());
+        let count = shares.iter().map(|share| share.lanes).sum();
         let sockets =
             if setup.role == Role::Client { dial(setup, count)? } else { accept(setup, count)? };
-        let transport = |(share, sockets): (ThreadShare, Vec<Socket>)| {
-            let lane = |socket| Lane { socket, written: 0, writing: None, read: 0, reading: 0 };
-            Ok(Self {
-                waiter: SocketWaiter::new(plan, &sockets, EventFlags::IN | EventFlags::OUT)?,
-                lanes: sockets.into_iter().map(lane).collect(),
-                outgoing: pattern::pattern_bytes(plan.layout().outgoing_bytes),
-                incoming: vec![1; READ_BYTES],
-                kind: plan.kind,
-                verify: plan.verify,
-                initiates: share.initiates,
-                bytes: 1,
-                next_lane: 0,
-                finished: 0,
-            })
-        };
-        split_by_share(sockets, shares).map(transport).collect()
+        let interest = |_: &ThreadShare| EventFlags::IN | EventFlags::OUT;
+        Self::for_each_share(setup, shares, sockets, setup.plan.kind, READ_BYTES, interest)
     }
 
     fn properties(&self) -> TransportProperties {
@@ -79,7 +59,7 @@ impl TransferTransport for TcpTransport {
 
     fn begin(&mut self, _: u8, bytes: usize) -> Result<(), Fault> {
         (self.bytes, self.next_lane) = (bytes, 0);
-        self.set_nodelay(self.kind == Kind::Latency)
+        self.set_nodelay(self.state == Kind::Latency)
     }
 }
 
@@ -95,7 +75,7 @@ fn dial(setup: &TransferSetup<'_>, count: usize) -> Result<Vec<Socket>, Fault> {
         sockets.connect(index, theirs)?;
         setup.await_connecting(|| match sockets.next()? {
             Some((_, SocketEvent::Connected)) => Ok(Some(())),
-            Some((_, SocketEvent::Ended(fault))) => Err(fault.unwrap_or_else(closed)),
+            Some((_, SocketEvent::Ended(fault))) => Err(fault.unwrap_or_else(closed_by_peer)),
             _ => Ok(None).inspect(|_| _ = setup.link.stop_flags().sleep(&[sockets.as_fd()])),
         })?;
         sockets
@@ -115,18 +95,17 @@ fn accept(setup: &TransferSetup<'_>, count: usize) -> Result<Vec<Socket>, Fault>
         setup.await_connecting(|| {
             match sockets.next()? {
                 Some((index, SocketEvent::Record(bytes))) => {
-                    match JoinRecord::parse(&bytes, &setup.token) {
-                        Some(JoinRecord::Join { slot, .. })
-                            if lanes.get(slot as usize) == Some(&None) =>
-                        {
-                            lanes[slot as usize] = Some(index);
-                            return Ok(Some(()));
-                        }
-                        _ => drop(sockets.remove(index)),
+                    if let Some(JoinRecord::Join { slot, .. }) =
+                        JoinRecord::parse(&bytes, &setup.token)
+                        && let Some(lane @ None) = lanes.get_mut(slot as usize)
+                    {
+                        *lane = Some(index);
+                        return Ok(Some(()));
                     }
+                    sockets.remove(index);
                 }
                 Some((index, SocketEvent::Ended(_))) if lanes.contains(&Some(index)) => {
-                    return Err(closed());
+                    return Err(closed_by_peer());
                 }
                 Some((index, SocketEvent::Ended(_))) => drop(sockets.remove(index)),
                 Some(_) => {}
@@ -138,16 +117,12 @@ fn accept(setup: &TransferSetup<'_>, count: usize) -> Result<Vec<Socket>, Fault>
     let lanes: Option<Vec<Socket>> =
         lanes.into_iter().map(|index| sockets.remove(index?)).collect();
     setup.link.send(&Message::Prepared)?;
-    lanes.ok_or_else(closed)
-}
-
-fn closed() -> Fault {
-    Fault::peer_lost("it closed a data connection")
+    lanes.ok_or_else(closed_by_peer)
 }
 
 impl TcpTransport {
     fn set_nodelay(&self, on: bool) -> Result<(), Fault> {
-        let set = |lane: &Lane| lane.socket.set_tcp_nodelay(on);
+        let set = |lane: &TcpLane| lane.socket.set_tcp_nodelay(on);
         self.lanes.iter().try_for_each(set).map_err(|error| Fault::call("setsockopt", error))
     }
 
@@ -177,7 +152,7 @@ impl TcpTransport {
                 if self.verify { READ_BYTES.min(self.bytes - lane.reading) } else { READ_BYTES };
             let bytes = match moved("recv", lane.socket.read(&mut self.incoming[..most]))? {
                 None => return Ok(0),
-                Some(0) => return Err(closed()),
+                Some(0) => return Err(closed_by_peer()),
                 Some(bytes) => bytes,
             };
             if self.verify {
@@ -191,13 +166,6 @@ impl TcpTransport {
                 return Ok(whole as u64);
             }
         }
-    }
-}
-
-impl Sleep for TcpTransport {
-    fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
-        self.waiter.sleep();
-        Ok(())
     }
 }
 

@@ -10,36 +10,30 @@ use model::{Fault, Role};
 use protocol::message::DataOffer;
 use protocol::{Message, Token};
 use rustix::event::epoll::EventFlags;
-use socket2::Socket;
+use rustix::io::Errno;
+use socket2::{SockRef, Socket};
 
-use super::{SocketWaiter, moved, split_by_share};
-use crate::stop::StopFlags;
+use super::{SocketTransport, moved};
 use crate::transfer::pattern;
 use crate::transfer::transport::{
-    MessageStream, RoundTrip, Sleep, ThreadShare, TransferSetup, TransferTransport,
-    TransportProperties,
+    MessageStream, RoundTrip, ThreadShare, TransferSetup, TransferTransport, TransportProperties,
 };
 
 /// The kernel lowers this to `net.core.rmem_max`.
 const RECEIVE_BUFFER_BYTES: usize = 4 << 20;
+const READ_BYTES: usize = TransferPlan::MAX_UDP_BYTES as usize + 32;
 const GREET_AGAIN: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-pub(in crate::transfer) struct UdpTransport {
-    sockets: Vec<Socket>,
-    waiter: SocketWaiter,
-    outgoing: Vec<u8>,
-    incoming: Vec<u8>,
+pub(in crate::transfer) type UdpTransport = SocketTransport<Socket, UdpState>;
+
+#[derive(Clone, Copy)]
+pub(in crate::transfer) struct UdpState {
     /// The token and the challenge. A late copy of either must not be counted as a message of that
     /// size.
     greetings: [Token; 2],
-    verify: bool,
-    initiates: bool,
-    bytes: usize,
-    next_lane: usize,
     /// The variant of the last message sent or, at the responding end, received.
     variant: usize,
-    finished: u64,
 }
 
 impl TransferTransport for UdpTransport {
@@ -47,43 +41,22 @@ impl TransferTransport for UdpTransport {
         let (plan, (ours, theirs)) = (setup.plan, setup.path.addresses(setup.role)?);
         let open = |_| {
             let socket = UdpSocket::bind(ours).map_err(|error| Fault::call("bind", error))?;
-            let set = socket.set_nonblocking(true);
-            set.and_then(|()| {
-                socket2::SockRef::from(&socket).set_recv_buffer_size(RECEIVE_BUFFER_BYTES)
-            })
-            .map_err(|error| Fault::call("setsockopt", error))?;
-            Ok(socket)
+            let size = |()| SockRef::from(&socket).set_recv_buffer_size(RECEIVE_BUFFER_BYTES);
+            let set = socket.set_nonblocking(true).and_then(size);
+            set.map(|()| socket).map_err(|error| Fault::call("setsockopt", error))
         };
-        let sockets = (0..shares.iter().map(|share| share.lanes).sum())
-            .map(open)
-            .collect::<Result<Vec<_>, Fault>>()?;
+        let count = shares.iter().map(|share| share.lanes).sum();
+        let sockets = (0..count).map(open).collect::<Result<Vec<_>, Fault>>()?;
         let challenge = match setup.role {
             Role::Client => greet(setup, &sockets, theirs)?,
             Role::Server => await_greetings(setup, &sockets)?,
         };
-        let transport = |(share, sockets): (ThreadShare, Vec<Socket>)| {
-            let streams_out = share.initiates && plan.kind == Kind::Bandwidth;
-            Ok(Self {
-                waiter: SocketWaiter::new(
-                    plan,
-                    &sockets,
-                    if streams_out { EventFlags::OUT } else { EventFlags::IN },
-                )?,
-                sockets,
-                outgoing: pattern::pattern_bytes(plan.layout().outgoing_bytes),
-                incoming: vec![1; TransferPlan::MAX_UDP_BYTES as usize + 32],
-                greetings: [setup.token, challenge],
-                verify: plan.verify,
-                initiates: share.initiates,
-                bytes: 1,
-                next_lane: 0,
-                variant: 0,
-                finished: 0,
-            })
-        };
-        split_by_share(sockets.into_iter().map(Socket::from).collect(), shares)
-            .map(transport)
-            .collect()
+        let streams_out = |share: &ThreadShare| share.initiates && plan.kind == Kind::Bandwidth;
+        let interest =
+            |share: &_| if streams_out(share) { EventFlags::OUT } else { EventFlags::IN };
+        let state = UdpState { greetings: [setup.token, challenge], variant: 0 };
+        let sockets = sockets.into_iter().map(Socket::from).collect();
+        Self::for_each_share(setup, shares, sockets, state, READ_BYTES, interest)
     }
 
     fn properties(&self) -> TransportProperties {
@@ -163,14 +136,10 @@ impl UdpTransport {
     /// Sends one message, and returns whether the socket accepted it.
     #[inline]
     fn write(&mut self, lane: usize) -> Result<bool, Fault> {
-        let message = &self.outgoing[self.variant..][..self.bytes];
-        match self.sockets[lane].send(message) {
+        let message = &self.outgoing[self.state.variant..][..self.bytes];
+        match self.lanes[lane].send(message) {
             // The interface's queue is full. The message counts as sent and lost.
-            Err(error)
-                if error.raw_os_error() == Some(rustix::io::Errno::NOBUFS.raw_os_error()) =>
-            {
-                Ok(true)
-            }
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => Ok(true),
             result => Ok(moved("send", result)?.is_some()),
         }
     }
@@ -179,12 +148,12 @@ impl UdpTransport {
     /// one.
     #[inline]
     fn read(&mut self) -> Result<Option<(usize, usize)>, Fault> {
-        for _ in 0..self.sockets.len() {
+        for _ in 0..self.lanes.len() {
             let lane = self.next_lane;
-            self.next_lane = (lane + 1) % self.sockets.len();
-            while let Some(bytes) = moved("recv", self.sockets[lane].read(&mut self.incoming))? {
+            self.next_lane = (lane + 1) % self.lanes.len();
+            while let Some(bytes) = moved("recv", self.lanes[lane].read(&mut self.incoming))? {
                 let got = &self.incoming[..bytes];
-                if bytes != self.bytes || self.greetings.iter().any(|greeting| greeting == got) {
+                if bytes != self.bytes || self.state.greetings.iter().any(|it| it == got) {
                     continue;
                 }
                 let variant = pattern::variant_starting(got[0]);
@@ -198,14 +167,7 @@ impl UdpTransport {
     }
 
     fn next_variant(&mut self) {
-        self.variant = pattern::variant(self.variant as u32 + 1);
-    }
-}
-
-impl Sleep for UdpTransport {
-    fn sleep(&mut self, _: &StopFlags) -> Result<(), Fault> {
-        self.waiter.sleep();
-        Ok(())
+        self.state.variant = pattern::variant(self.state.variant as u32 + 1);
     }
 }
 
@@ -219,8 +181,8 @@ impl RoundTrip for UdpTransport {
 
     fn receive(&mut self) -> Result<Option<usize>, Fault> {
         while let Some((lane, variant)) = self.read()? {
-            if !self.initiates || variant == self.variant {
-                self.variant = variant;
+            if !self.initiates || variant == self.state.variant {
+                self.state.variant = variant;
                 return Ok(Some(lane));
             }
         }
@@ -231,9 +193,9 @@ impl RoundTrip for UdpTransport {
 impl MessageStream for UdpTransport {
     fn push(&mut self, _: u64) -> Result<u64, Fault> {
         self.next_variant();
-        for _ in 0..self.sockets.len() {
+        for _ in 0..self.lanes.len() {
             let lane = self.next_lane;
-            self.next_lane = (lane + 1) % self.sockets.len();
+            self.next_lane = (lane + 1) % self.lanes.len();
             if self.write(lane)? {
                 self.finished += 1;
                 return Ok(1);
