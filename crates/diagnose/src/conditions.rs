@@ -2,12 +2,12 @@
 
 use model::machine::{LinkKind, Port};
 use model::text::counted;
-use model::{Cause, Finding, Host, NextStep, PathRequest, Severity, units};
+use model::{Cause, Finding, Host, NextStep, PathRequest, units};
 
 /// The note for a server that was started with `--open`, and so has no key.
 pub fn open_server() -> Finding {
     let summary = "The server is open to anyone, and did not prove that it holds the key";
-    Finding::new("server.open", Cause::OPEN_SERVER, summary).severity(Severity::Info)
+    Finding::info("server.open", Cause::OPEN_SERVER, summary)
 }
 
 /// The note for a test that waited for the server, or ran beside `shared_with` other tests there.
@@ -22,19 +22,15 @@ pub fn shared_server(shared_with: u64, waited_ns: u64) -> Option<Finding> {
             format!("This test {waited}shared the server with {others}, which may have slowed it")
         }
     };
-    Some(Finding::new("server.shared", Cause::SHARED_SERVER, summary).severity(Severity::Info))
+    Some(Finding::info("server.shared", Cause::SHARED_SERVER, summary))
 }
 
 /// The note for data connections that reached the server without this test's token.
 pub fn refused_connections(count: u64) -> Option<Finding> {
-    let summary = format!(
-        "The server refused {} without this test's token",
-        counted(count, "data connection")
-    );
-    (count > 0).then(|| {
-        Finding::new("server.refused-connections", Cause::STRANGER_REFUSED, summary)
-            .severity(Severity::Info)
-    })
+    let refused = counted(count, "data connection");
+    let summary = format!("The server refused {refused} without this test's token");
+    let finding = Finding::info("server.refused-connections", Cause::STRANGER_REFUSED, summary);
+    (count > 0).then_some(finding)
 }
 
 /// Warns if the two ports of a path have different MTUs. Our tests use the lower one.
@@ -53,8 +49,7 @@ pub fn mtu_mismatch(client: &Port, server: &Port) -> Option<Finding> {
             format!("ip link set {} mtu 9000", lower.interface_for_shell()),
         ),
     };
-    let finding = Finding::new("run.mtus-differ", Cause::MTU_MISMATCH, summary)
-        .severity(Severity::Warning)
+    let finding = Finding::warning("run.mtus-differ", Cause::MTU_MISMATCH, summary)
         .evidence(format!("client: {} has MTU {ours}", client.name))
         .evidence(format!("server: {} has MTU {theirs}", server.name))
         .next(remedy);
@@ -64,12 +59,9 @@ pub fn mtu_mismatch(client: &Port, server: &Port) -> Option<Finding> {
 /// Warns if an end used another GID index, MTU, service level or traffic class than was asked for.
 pub fn ignored_settings(request: &PathRequest, host: &Host) -> Option<Finding> {
     let service = request.service;
+    let gid_index = request.end(host.role).gid_index;
     let settings = [
-        (
-            "GID index",
-            request.end(host.role).gid_index.map(u32::from),
-            host.gid_index.map(u32::from),
-        ),
+        ("GID index", gid_index.map(u32::from), host.gid_index.map(u32::from)),
         ("MTU", service.mtu_bytes, host.mtu_bytes),
         ("service level", service.sl.map(u32::from), host.sl.map(u32::from)),
         ("traffic class", service.tclass.map(u32::from), host.tclass.map(u32::from)),
@@ -80,8 +72,7 @@ pub fn ignored_settings(request: &PathRequest, host: &Host) -> Option<Finding> {
     };
     let evidence: Vec<String> = settings.into_iter().filter_map(differs).collect();
     let summary = format!("The {} did not get a setting that was asked for", host.role);
-    let finding = Finding::new("run.setting-ignored", Cause::SETTING_IGNORED, summary)
-        .severity(Severity::Warning)
+    let finding = Finding::warning("run.setting-ignored", Cause::SETTING_IGNORED, summary)
         .next("rdma_cm picks the RoCE version and path itself: --via verbs sets them by hand");
     (!evidence.is_empty()).then_some(Finding { evidence, ..finding })
 }

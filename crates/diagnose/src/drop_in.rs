@@ -96,11 +96,11 @@ impl DropInRun<'_> {
             DropInFailure::NoClient { waited_ns, tcp_port } => {
                 let summary = format!("No client came in {}", units::round_time(waited_ns));
                 let client = format!("dtestcm -h {}", shell::name(&self.host.name, "HOST"));
+                let step =
+                    format!("Check that no firewall drops TCP port {tcp_port}, or raise --timeout");
                 Finding::new("dtestcm.no-client", Cause::PEER_UNREACHABLE, summary)
                     .next_command("Start one with", client)
-                    .next(format!(
-                        "Check that no firewall drops TCP port {tcp_port}, or raise --timeout"
-                    ))
+                    .next(step)
             }
             DropInFailure::ServerStopped { made, wanted } => {
                 let summary =
@@ -151,11 +151,8 @@ impl DropInRun<'_> {
             // Trouble on a port that may not have been used says nothing about a sound run.
             ([_, _, ..], true) => return Vec::new(),
             ([port], false) => {
-                seen.extend(port_fault.map(|fault| Observation {
-                    role: host.role,
-                    fault,
-                    count: 1,
-                }));
+                let role = host.role;
+                seen.extend(port_fault.map(|fault| Observation { role, fault, count: 1 }));
                 (host.link, host.driver) = (Some(port.kind), port.driver.clone());
                 host.device = Some(port.name.device.clone());
                 host.interface = port.addresses.first().map(|address| address.interface.clone());
@@ -216,9 +213,8 @@ mod tests {
     #[test]
     fn silence_in_pingpong_points_first_to_its_flags() {
         let silence = Fault::NoAnswer { doing: "waiting".into(), ns: 1 };
-        assert!(
-            advice(DropInFailure::Pingpong(silence.clone())).starts_with("Read the other end's")
-        );
+        let of_pingpong = advice(DropInFailure::Pingpong(silence.clone()));
+        assert!(of_pingpong.starts_with("Read the other end's"));
         assert!(advice(silence.into()).starts_with("See whether the other end still runs"));
     }
 }

@@ -33,15 +33,11 @@ impl CounterRule {
     /// The finding, without its evidence. It is never certain, because counters cover the whole
     /// port and another program may have raised them.
     pub fn finding(&self) -> Finding {
+        let command = self.command.map(Into::into);
         Finding::new(self.rule.clone(), self.cause.clone(), self.summary)
             .severity(self.severity)
             .confidence(Confidence::Likely)
-            .next_steps(
-                self.next.map(|text| NextStep {
-                    text: text.into(),
-                    command: self.command.map(Into::into),
-                }),
-            )
+            .next_steps(self.next.map(|text| NextStep { text: text.into(), command }))
     }
 }
 
@@ -150,9 +146,7 @@ pub fn counter_findings(hosts: &[Host], audience: Audience) -> Vec<Finding> {
 pub fn cm_retries(hosts: &[Host], run: &RunContext<'_>) -> (u64, Option<Finding>) {
     let (mut total, mut evidence) = (0u64, Vec::new());
     for host in hosts {
-        for (name, &count) in
-            host.counters.iter().filter(|(name, _)| CM_RETRIES.contains(&name.as_str()))
-        {
+        for (name, &count) in host.counters.iter().filter(|it| CM_RETRIES.contains(&&**it.0)) {
             total = total.saturating_add(count);
             evidence.push(format!("{}: {name} rose by {count}", host.role));
         }
@@ -161,12 +155,9 @@ pub fn cm_retries(hosts: &[Host], run: &RunContext<'_>) -> (u64, Option<Finding>
         "The connection managers sent {} again; each retry holds a connection up for seconds",
         counted(total, "message")
     );
-    let one_at_a_time = NextStep::with_command(
-        "Tell a lossy link from an overrun server",
-        format!("{} --burst 1", run.rerun("connect")),
-    );
-    let finding = Finding::new("counters.cm-retries", Cause::PACKET_LOSS, summary)
-        .severity(Severity::Warning)
+    let command = format!("{} --burst 1", run.rerun("connect"));
+    let one_at_a_time = NextStep::with_command("Tell a lossy link from an overrun server", command);
+    let finding = Finding::warning("counters.cm-retries", Cause::PACKET_LOSS, summary)
         .confidence(Confidence::Likely)
         .next_if(run.audience == Audience::OurCommand, one_at_a_time)
         .next("These counters cover the whole port, so another program's retries show here too");
@@ -185,11 +176,9 @@ pub fn fold_retries(findings: &mut Vec<Finding>) {
     if findings.iter().any(is_fatal) {
         let retries: Vec<_> =
             findings.extract_if(.., is_retry).flat_map(|it| it.evidence).collect();
-        findings
-            .iter_mut()
-            .filter(|it| is_fatal(it))
-            .take(1)
-            .for_each(|it| it.evidence.extend_from_slice(&retries));
+        if let Some(fatal) = findings.iter_mut().find(|it| is_fatal(it)) {
+            fatal.evidence.extend(retries);
+        }
     }
 }
 
@@ -219,11 +208,8 @@ pub fn lost_messages(latency: &[LatencyRow], bandwidth: &[BandwidthRow]) -> Opti
         (lost.saturating_add(row.0), arrived.saturating_add(row.1))
     };
     let (lost, arrived) = of_latency.chain(of_bandwidth).filter(|row| row.0 > 0).fold((0, 0), add);
-    let summary = format!(
-        "{} of {} did not arrive",
-        units::grouped(lost),
-        counted(lost.saturating_add(arrived), "message")
-    );
+    let sent = counted(lost.saturating_add(arrived), "message");
+    let summary = format!("{} of {sent} did not arrive", units::grouped(lost));
     let finding = Finding::new("run.messages-lost", Cause::PACKET_LOSS, summary);
     let is_unlimited = latency.iter().all(|row| row.lost.unwrap_or(0) == 0)
         && bandwidth.iter().all(|row| row.rate_limit_bits_per_second.is_none());
@@ -245,25 +231,16 @@ mod tests {
     fn causes(names: &[&str]) -> Vec<String> {
         let mut host = Host::new(Role::Client, &Machine::default(), None, None);
         host.counters = names.iter().map(|name| (name.to_string(), 3)).collect();
-        counter_findings(&[host], Audience::OurCommand)
-            .iter()
-            .map(|finding| finding.cause.to_string())
-            .collect()
+        let findings = counter_findings(&[host], Audience::OurCommand);
+        findings.iter().map(|finding| finding.cause.to_string()).collect()
     }
 
     /// The mlx5 names are synthetic input: no such adapter has been run.
     #[test]
     fn only_counters_that_mean_trouble_make_findings() {
-        assert_eq!(
-            causes(&[
-                "port_xmit_data",
-                "sent_pkts",
-                "ack_deferred",
-                "port_xmit_wait",
-                "out_of_seq_request"
-            ]),
-            [""; 0]
-        );
+        let harmless =
+            ["port_xmit_data", "sent_pkts", "ack_deferred", "port_xmit_wait", "out_of_seq_request"];
+        assert_eq!(causes(&harmless), [""; 0]);
         assert_eq!(causes(&["packet_seq_err", "local_ack_timeout_err"]), ["packet-loss"]);
         assert_eq!(causes(&["out_of_buffer"]), ["receiver-not-ready"]);
         assert_eq!(causes(&["ethtool/rx_prio3_pause", "np_cnp_sent"]), ["congestion"; 2]);

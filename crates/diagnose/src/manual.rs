@@ -11,6 +11,10 @@ fn row(first: String, finding: &Finding) -> String {
     format!("| {first} | `{}` | {} |\n", finding.cause, finding.summary)
 }
 
+fn code_row(first: String, code: Code) -> String {
+    row(first, &explain_codes(&[code])[0])
+}
+
 fn page() -> String {
     let mut page = String::from(
         "# Causes\n\n<!-- Made by `cargo xtask docs`. Change the rules, not this page. -->\n\n\
@@ -26,16 +30,12 @@ fn page() -> String {
     };
     page += "\nThe tables below show what rdmalens says about a code when it knows nothing else.\nWith the whole log, or in a run of its own, it may find a more exact cause.\n";
     page += &heading("Completion statuses", "Status");
-    page.extend((1..status::ALL.len() as u32).map(|code| {
-        row(
-            format!("{code} `{}`", status::ALL[code as usize].name),
-            &explain_codes(&[Code::Status(code)])[0],
-        )
-    }));
+    let statuses = (0..).zip(status::ALL.iter()).skip(1);
+    page.extend(statuses.map(|(n, it)| code_row(format!("{n} `{}`", it.name), Code::Status(n))));
     page += &heading("Reject reasons", "Reason");
     page.extend([cm::INVALID_SERVICE_ID, cm::CONSUMER_DEFINED].map(|reason| {
         let title = format!("{reason} {}", cm::reject_reason(reason).unwrap());
-        row(title, &explain_codes(&[Code::RejectReason(reason as u32)])[0])
+        code_row(title, Code::RejectReason(reason as u32))
     }));
     page += "| any other | `rejected-by-peer` | The reason, by name |\n";
     page += &heading("Asynchronous events", "Event");
@@ -46,18 +46,13 @@ fn page() -> String {
     page += &heading("NetworkDirect statuses", "Status");
     let failures = network_direct::ALL.iter().filter(|status| status.cause.is_some());
     page.extend(failures.map(|it| {
-        row(
-            format!("{:#010x} `ND_{}`", it.code, it.name),
-            &explain_codes(&[Code::NetworkDirect(it.code)])[0],
-        )
+        code_row(format!("{:#010x} `ND_{}`", it.code, it.name), Code::NetworkDirect(it.code))
     }));
     page += "\n## Mellanox vendor errors\n\nThe maker publishes no table of these codes. For most of them, all that is known is the failure that they came with.\n\n\
              | Code | With status | What is known |\n|---|---|---|\n";
-    page.extend(
-        vendor::MELLANOX
-            .iter()
-            .map(|it| format!("| {0:#04x} ({0}) | {1} | {2} |\n", it.code, it.status, it.note)),
-    );
+    for it in vendor::MELLANOX.iter() {
+        page += &format!("| {0:#04x} ({0}) | {1} | {2} |\n", it.code, it.status, it.note);
+    }
     page
 }
 

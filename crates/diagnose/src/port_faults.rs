@@ -78,48 +78,45 @@ pub(crate) fn port_down(DownPort { summary, need, known }: DownPort<'_>) -> Find
 }
 
 fn cure(need: PortNeed, known: KnownOfPort<'_>) -> NextStep {
-    let command = NextStep::with_command;
-    match known {
+    let (text, command) = match known {
         _ if need == PortNeed::Spare => {
-            "If such a port should be up, check its cable and the switch port".into()
+            ("If such a port should be up, check its cable and the switch port", None)
         }
-        KnownOfPort::Described { port, .. } if port.kind != LinkKind::InfiniBand => command(
-            "Check its cable and the switch port, and",
-            format!("ip link set {} up", port.interface_for_shell()),
-        ),
+        KnownOfPort::Described { port, .. } if port.kind != LinkKind::InfiniBand => {
+            let command = format!("ip link set {} up", port.interface_for_shell());
+            return NextStep::with_command("Check its cable and the switch port, and", command);
+        }
         KnownOfPort::Described { physical_state: Some("Disabled"), .. } => {
-            "Its link is disabled: check that a cable is plugged in, or enable it with ibportstate"
-                .into()
+            let text = "Its link is disabled: check that a cable is plugged in, or enable it with ibportstate";
+            (text, None)
         }
-        KnownOfPort::Described { .. } => "Check its cable and the switch port".into(),
-        KnownOfPort::WrongLinkLayer => "Set its LINK_TYPE with mlxconfig or mstconfig".into(),
-        KnownOfPort::Reported => command(
+        KnownOfPort::Described { .. } => ("Check its cable and the switch port", None),
+        KnownOfPort::WrongLinkLayer => ("Set its LINK_TYPE with mlxconfig or mstconfig", None),
+        KnownOfPort::Reported => (
             "Check the cable, the switch port and the interface there",
-            "rdma link; ip link; dmesg | tail".into(),
+            Some("rdma link; ip link; dmesg | tail"),
         ),
-        KnownOfPort::OnRail => command(
-            "Check its cable and switch port. To see its state, there",
-            "rdmalens doctor".into(),
-        ),
+        KnownOfPort::OnRail => {
+            ("Check its cable and switch port. To see its state, there", Some("rdmalens doctor"))
+        }
         KnownOfPort::WholeRail if need == PortNeed::Essential => {
-            "No node is up on it, so look at its switch and its subnet manager.".into()
+            ("No node is up on it, so look at its switch and its subnet manager.", None)
         }
         KnownOfPort::WholeRail => {
-            "If it is a rail, look at its switch and its subnet manager.".into()
+            ("If it is a rail, look at its switch and its subnet manager.", None)
         }
-        KnownOfPort::Missing => command("Look for the adapter, there", "rdmalens doctor".into()),
-    }
+        KnownOfPort::Missing => ("Look for the adapter, there", Some("rdmalens doctor")),
+    };
+    NextStep { text: text.into(), command: command.map(Into::into) }
 }
 
 fn no_subnet_manager(port: &Port) -> Finding {
     let summary = format!("{} has a link, and no subnet manager has set it up", port.name);
+    let step = "Look for one with sminfo. If there is none, start one on a switch, or on one host";
     Finding::new("port.no-subnet-manager", Cause::NO_SUBNET_MANAGER, summary)
         .confidence(Confidence::Likely)
         .evidence(format!("its state is {}", port.state))
-        .next_command(
-            "Look for one with sminfo. If there is none, start one on a switch, or on one host",
-            "systemctl start opensm",
-        )
+        .next_command(step, "systemctl start opensm")
 }
 
 /// Queue pair 1 carries the connection manager's messages. If the port is a software device,

@@ -46,12 +46,8 @@ impl RunContext<'_> {
 
     /// The command line that runs one of our commands against the same server.
     pub(crate) fn rerun(&self, command: &str) -> String {
-        match self.server {
-            Some((host, _)) => {
-                format!("rdmalens {command} {}{}", shell::name(host, "HOST"), self.server_flags())
-            }
-            None => format!("rdmalens {command}"),
-        }
+        let Some((host, _)) = self.server else { return format!("rdmalens {command}") };
+        format!("rdmalens {command} {}{}", shell::name(host, "HOST"), self.server_flags())
     }
 
     /// The flags that must follow the host's name for a command to reach the same server.

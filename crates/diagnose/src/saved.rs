@@ -10,9 +10,8 @@ pub fn warn_of_newer_result(report: &mut Report, name: &str, left_out: &[String]
     let (theirs, ours) = (&report.version, model::VERSION);
     let summary =
         format!("{name} was saved by rdmalens {theirs}, and {ours} may not show all of it");
-    let mut warning = Finding::new("saved.newer-release", Cause::NEWER_RESULT, summary)
-        .severity(Severity::Warning)
-        .next("Open it with that release, or a later one.");
-    warning.evidence.extend(left_out.iter().take(MOST_LISTED).map(|it| format!("Left out: {it}")));
+    let warning = Finding::warning("saved.newer-release", Cause::NEWER_RESULT, summary)
+        .next("Open it with that release, or a later one.")
+        .evidence_lines(left_out.iter().take(MOST_LISTED).map(|it| format!("Left out: {it}")));
     report.findings.insert(report.of_severity(Severity::Error).count(), warning);
 }

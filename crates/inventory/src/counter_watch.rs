@@ -2,11 +2,13 @@
 
 use model::machine::{Counters, Port, PortName};
 use model::path::PathEnd;
+use model::snapshot::QUEUE_IN_ERROR;
 use model::{Fault, Path, Role, Via};
 
-use crate::counters::{counters, interface_counters, port_counters, rises};
-use crate::live::{is_down, is_management_queue_dead};
+use crate::counters::{interface_counters, port_counters, rises};
 use crate::load::ip_counters;
+use crate::netlink::management_queues;
+use crate::tree::SystemTree;
 
 /// Watches the counters of one end of a path during a test.
 pub struct CounterWatch<'a> {
@@ -18,7 +20,7 @@ pub struct CounterWatch<'a> {
 /// The counters of the RDMA port, or of TCP or UDP, together with those of the interface.
 fn read(end: &PathEnd, via: Via) -> Counters {
     let mut counters = match &end.rdma {
-        Some(rdma) => counters(&rdma.name),
+        Some(rdma) => SystemTree::live().counters(&rdma.name),
         None => {
             ip_counters().into_iter().filter(|(name, _)| name.starts_with(via.name())).collect()
         }
@@ -52,12 +54,13 @@ impl<'a> CounterWatch<'a> {
 /// unreliable transport, requests do not even fail.
 fn port_fault(name: &PortName, rises: &Counters, cm_failed: bool) -> Option<Fault> {
     let port = name.to_string();
-    if is_down(name) {
+    if SystemTree::live().is_down(name) {
         Some(Fault::LinkDown { port, state: "is down".into() })
     } else if rises.contains_key("link_downed") {
         Some(Fault::LinkDown { port, state: "went down and came up again".into() })
     } else {
-        let is_dead = cm_failed && is_management_queue_dead(name);
+        // Queue pair 1 carries the connection manager's messages.
+        let is_dead = cm_failed && management_queues().get(name) == Some(&QUEUE_IN_ERROR);
         is_dead.then_some(Fault::ManagementQueueDead { port })
     }
 }
@@ -81,9 +84,8 @@ impl<'a> PortsWatch<'a> {
     /// How far each counter has risen, added up over the ports of `device`, or over all ports.
     pub fn changes(&self, device: Option<&str>) -> Counters {
         let mut sum = Counters::new();
-        for (port, before) in
-            self.0.iter().filter(|(port, _)| device.is_none_or(|name| port.name.device == name))
-        {
+        let is_wanted = |port: &Port| device.is_none_or(|name| port.name.device == name);
+        for (port, before) in self.0.iter().filter(|(port, _)| is_wanted(port)) {
             for (name, rise) in rises(before, &port_counters(port)) {
                 *sum.entry(name).or_default() += rise;
             }

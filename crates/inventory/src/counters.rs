@@ -1,19 +1,13 @@
 //! The live machine's counters of ports and interfaces.
 
-use model::machine::{Counters, Port, PortName};
+use model::machine::{Counters, Port};
 
 use crate::ethtool;
 use crate::tree::SystemTree;
 
-/// The present values of a port's own counters: the standard ones, its driver's, and the retries
-/// of the connection manager. A counter that cannot be read is left out.
-pub fn counters(port: &PortName) -> Counters {
-    SystemTree::live().counters(port)
-}
-
-/// A port's own [`counters`], together with the [`interface_counters`] of its first address.
+/// A port's own counters, together with the [`interface_counters`] of its first address.
 pub fn port_counters(port: &Port) -> Counters {
-    let mut all = counters(&port.name);
+    let mut all = SystemTree::live().counters(&port.name);
     all.extend(port.addresses.iter().take(1).flat_map(|it| interface_counters(&it.interface)));
     all
 }

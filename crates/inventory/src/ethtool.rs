@@ -33,12 +33,11 @@ pub fn statistics(interface: &str) -> Option<Counters> {
     let bytes =
         |words: &[u32]| words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<u8>>();
     let pairs = names.chunks(NAME_WORDS).zip(values.chunks(2)).take(count as usize);
-    pairs
-        .map(|(name, value)| {
-            let name = String::from_utf8_lossy(&bytes(name)).trim_end_matches('\0').to_owned();
-            Some((name, u64::from_ne_bytes(bytes(value).try_into().ok()?)))
-        })
-        .collect()
+    let counter = |(name, value)| {
+        let name = String::from_utf8_lossy(&bytes(name)).trim_end_matches('\0').to_owned();
+        Some((name, u64::from_ne_bytes(bytes(value).try_into().ok()?)))
+    };
+    pairs.map(counter).collect()
 }
 
 /// Sends a command's `header`, and returns the `words` after it, which the kernel has filled in.

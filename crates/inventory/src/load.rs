@@ -14,10 +14,8 @@ pub fn busy_time() -> Option<Duration> {
 
 /// How many bytes a program could allocate without making the machine swap.
 pub fn available_memory() -> Option<u64> {
-    Meminfo::current()
-        .inspect_err(|error| log::debug!("/proc/meminfo: {error}"))
-        .ok()?
-        .mem_available
+    let memory = Meminfo::current().inspect_err(|error| log::debug!("/proc/meminfo: {error}"));
+    memory.ok()?.mem_available
 }
 
 /// TCP's retransmissions and UDP's drops, for the whole network namespace.

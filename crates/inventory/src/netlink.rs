@@ -94,29 +94,20 @@ pub fn management_queues() -> BTreeMap<PortName, &'static str> {
     let (mut devices, mut states) = (Vec::new(), BTreeMap::new());
     ask(rdma, DEVICE_GET, NLM_F_DUMP, &[], |body| {
         let name = all(body, DEVICE_NAME).next().map(String::from_utf8_lossy);
-        devices.extend(
-            number(body, DEVICE_INDEX).zip(name.map(|name| name.trim_end_matches('\0').to_owned())),
-        );
+        let name = name.map(|name| name.trim_end_matches('\0').to_owned());
+        devices.extend(number(body, DEVICE_INDEX).zip(name));
     });
     for (index, device) in devices {
-        ask(
-            rdma,
-            QUEUE_PAIR_GET,
-            NLM_F_DUMP,
-            &attribute(DEVICE_INDEX, &index.to_ne_bytes()),
-            |body| {
-                let entries = all(body, QUEUE_PAIRS).flat_map(|table| all(table, QUEUE_PAIR));
-                let managing =
-                    entries.filter(|entry| number(entry, TYPE) == Some(GENERAL_SERVICES));
-                states.extend(managing.filter_map(|entry| {
-                    let port = number(entry, PORT)?.try_into().ok()?;
-                    Some((
-                        PortName { device: device.clone(), port },
-                        *STATES.get(number(entry, STATE)? as usize)?,
-                    ))
-                }));
-            },
-        );
+        let request = attribute(DEVICE_INDEX, &index.to_ne_bytes());
+        ask(rdma, QUEUE_PAIR_GET, NLM_F_DUMP, &request, |body| {
+            let entries = all(body, QUEUE_PAIRS).flat_map(|table| all(table, QUEUE_PAIR));
+            let managing = entries.filter(|entry| number(entry, TYPE) == Some(GENERAL_SERVICES));
+            states.extend(managing.filter_map(|entry| {
+                let port = number(entry, PORT)?.try_into().ok()?;
+                let state = *STATES.get(number(entry, STATE)? as usize)?;
+                Some((PortName { device: device.clone(), port }, state))
+            }));
+        });
     }
     states
 }
@@ -126,17 +117,13 @@ pub fn route(source: Ipv4Addr, destination: Ipv4Addr) -> Option<u32> {
     const ROUTE_TYPE_AT: usize = 7;
     // This is a `struct rtmsg` that asks about two whole addresses.
     let header = [libc::AF_INET as u8, 32, 32, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    let ends = [
-        attribute(libc::RTA_DST, &destination.octets()),
-        attribute(libc::RTA_SRC, &source.octets()),
-    ];
+    let to = attribute(libc::RTA_DST, &destination.octets());
+    let from = attribute(libc::RTA_SRC, &source.octets());
     let mut interface = None;
-    ask(None, libc::RTM_GETROUTE, 0, &[&header[..], &ends.concat()].concat(), |body| {
+    ask(None, libc::RTM_GETROUTE, 0, &[&header[..], &to, &from].concat(), |body| {
         let is_unicast = body.get(ROUTE_TYPE_AT) == Some(&libc::RTN_UNICAST);
-        interface = body
-            .get(header.len()..)
-            .filter(|_| is_unicast)
-            .and_then(|rest| number(rest, libc::RTA_OIF));
+        let attributes = body.get(header.len()..).filter(|_| is_unicast);
+        interface = attributes.and_then(|it| number(it, libc::RTA_OIF));
     });
     interface
 }

@@ -131,10 +131,8 @@ impl PciFunction {
         let speed = read(self.folder.join(format!("{which}_link_speed")))?;
         let giga: f64 = speed.split_once(" GT/s")?.0.parse().ok()?;
         let lanes = parse(self.folder.join(format!("{which}_link_width")));
-        Some(PcieRate {
-            transfers_per_second: (giga * 1e9) as u64,
-            lanes: lanes.filter(|lanes| (1..=32).contains(lanes))?,
-        })
+        let lanes = lanes.filter(|lanes| (1..=32).contains(lanes))?;
+        Some(PcieRate { transfers_per_second: (giga * 1e9) as u64, lanes })
     }
 
     fn best_link(&self) -> Option<PcieRate> {

@@ -64,10 +64,8 @@ pub fn libraries() -> BTreeMap<String, String> {
 /// rdma-core has no call that gives its version, but it puts the version in the file's name.
 fn versions(maps: &str) -> BTreeMap<String, String> {
     let files = maps.lines().filter_map(|line| line.rsplit_once('/')?.1.split_once(".so."));
-    files
-        .filter(|(name, _)| matches!(*name, "libibverbs" | "librdmacm" | "libdat2"))
-        .map(|(name, version)| (name.to_owned(), version.to_owned()))
-        .collect()
+    let ours = files.filter(|(name, _)| matches!(*name, "libibverbs" | "librdmacm" | "libdat2"));
+    ours.map(|(name, version)| (name.to_owned(), version.to_owned())).collect()
 }
 
 #[cfg(test)]

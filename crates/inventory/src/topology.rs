@@ -43,12 +43,8 @@ impl PciTopology {
         let (network, found): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|it| it.class().is_some_and(is_network));
         let (gpus, others): (Vec<_>, Vec<_>) = found.into_iter().partition(PciFunction::is_gpu);
-        log::debug!(
-            "{} has {} GPUs and {} network functions",
-            bus.display(),
-            gpus.len(),
-            network.len()
-        );
+        let (place, functions) = (bus.display(), network.len());
+        log::debug!("{place} has {} GPUs and {functions} network functions", gpus.len());
         let mut topology = Self { gpus, network, ..Self::default() };
         let is_dma = |it: &PciFunction| {
             it.model() == Some(DMA_FUNCTION) && topology.gpu_switch(it).is_some()
@@ -108,9 +104,8 @@ impl PciTopology {
         let lanes = function.link().map(|link| link.most.lanes);
         let is_wide = lanes.is_some_and(|lanes| lanes >= 16);
         let is_clearly_a_rail = is_wide && self.is_beside_gpu(function);
-        if (function.vendor(), function.class()) != (Some(MELLANOX), Some(INFINIBAND))
-            || is_clearly_a_rail
-        {
+        let kind = (function.vendor(), function.class());
+        if kind != (Some(MELLANOX), Some(INFINIBAND)) || is_clearly_a_rail {
             return false;
         }
         // Only root may read the mark. Other users can count functions: that ConnectX-7 has four,

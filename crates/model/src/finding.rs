@@ -186,6 +186,16 @@ impl Finding {
         }
     }
 
+    /// Like [`Self::new`], for something that works less well than it should.
+    pub fn warning(rule: impl Into<Rule>, cause: Cause, summary: impl Into<String>) -> Self {
+        Self::new(rule, cause, summary).severity(Severity::Warning)
+    }
+
+    /// Like [`Self::new`], for something that is only worth knowing.
+    pub fn info(rule: impl Into<Rule>, cause: Cause, summary: impl Into<String>) -> Self {
+        Self::new(rule, cause, summary).severity(Severity::Info)
+    }
+
     /// Sets the severity.
     pub fn severity(self, severity: Severity) -> Self {
         Self { severity, ..self }

@@ -158,10 +158,9 @@ impl DtestcmFlags {
             let end = if self.qp_type == QpType::Ud { "client" } else { "server" };
             Some(format!("only the {end} has -u"))
         } else if ports(self).0 < ports(server).0 || ports(self).1 > ports(server).1 {
+            let (ours, theirs) = (show(self), show(server));
             Some(format!(
-                "by -p, -m and -b the client would connect to {}, but the server listens on {}",
-                show(self),
-                show(server)
+                "by -p, -m and -b the client would connect to {ours}, but the server listens on {theirs}"
             ))
         } else {
             None
@@ -206,17 +205,12 @@ mod tests {
     #[test]
     fn conflicts_name_the_flag() {
         let conflict = |client: DtestcmFlags| client.conflict(FLAGS).unwrap_or_default();
-        assert_eq!(
-            conflict(DtestcmFlags { first_port: 45250, ports: 3, delay_ms: 9, ..FLAGS }),
-            ""
-        );
-        assert!(
-            conflict(DtestcmFlags { count: 11, ..FLAGS }).contains("-c 11, and the server -c 10")
-        );
-        assert_eq!(
-            conflict(DtestcmFlags { qp_type: QpType::Ud, ..FLAGS }),
-            "only the client has -u"
-        );
+        let within = DtestcmFlags { first_port: 45250, ports: 3, delay_ms: 9, ..FLAGS };
+        assert_eq!(conflict(within), "");
+        let more = DtestcmFlags { count: 11, ..FLAGS };
+        assert!(conflict(more).contains("-c 11, and the server -c 10"));
+        let datagrams = DtestcmFlags { qp_type: QpType::Ud, ..FLAGS };
+        assert_eq!(conflict(datagrams), "only the client has -u");
         assert!(conflict(DtestcmFlags { ports: 6, ..FLAGS }).contains("ports 45248 to 45253"));
     }
 

@@ -61,16 +61,11 @@ impl Greeting {
             let start = bytes[..bytes.len().min(32)].escape_ascii();
             return Err(Fault::protocol(format!("it sent \"{start}\", which is not rdmalens")));
         }
-        let Some(&[v0, v1, f0, f1, ref nonce @ ..]) =
-            bytes.get(MAGIC.len()..).and_then(<[u8]>::first_chunk::<36>)
-        else {
-            return Ok(None);
-        };
+        let fields = bytes.get(MAGIC.len()..).and_then(<[u8]>::first_chunk::<36>);
+        let Some(&[v0, v1, f0, f1, nonce @ ..]) = fields else { return Ok(None) };
         match u16::from_be_bytes([v0, v1]) {
             0 => Err(Fault::protocol("it named protocol version 0, which does not exist")),
-            version => {
-                Ok(Some(Self { version, flags: u16::from_be_bytes([f0, f1]), nonce: *nonce }))
-            }
+            version => Ok(Some(Self { version, flags: u16::from_be_bytes([f0, f1]), nonce })),
         }
     }
 }

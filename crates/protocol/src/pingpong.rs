@@ -43,15 +43,12 @@ impl PingpongRecord {
         };
         if !bytes.iter().enumerate().all(fits) {
             let sent = bytes[..bytes.len().min(RECORD_BYTES)].escape_ascii();
-            return Err(Fault::protocol(format!(
-                "it sent \"{sent}\", which is no pingpong address"
-            )));
+            let reason = format!("it sent \"{sent}\", which is no pingpong address");
+            return Err(Fault::protocol(reason));
         }
         let hex = |digits: &[u8]| {
-            digits
-                .iter()
-                .filter_map(|&digit| char::from(digit).to_digit(16))
-                .fold(0u128, |sum, digit| sum << 4 | u128::from(digit))
+            let values = digits.iter().filter_map(|&digit| char::from(digit).to_digit(16));
+            values.fold(0u128, |sum, digit| sum << 4 | u128::from(digit))
         };
         Ok((bytes.len() >= RECORD_BYTES).then(|| Self {
             lid: hex(&bytes[..4]) as u16,
@@ -71,12 +68,8 @@ mod tests {
 
     #[test]
     fn the_stock_layout() {
-        let record = PingpongRecord {
-            lid: 3,
-            qpn: 0x11,
-            first_psn: 0xabcdef,
-            gid: "::ffff:192.0.2.1".parse().unwrap(),
-        };
+        let gid = "::ffff:192.0.2.1".parse().unwrap();
+        let record = PingpongRecord { lid: 3, qpn: 0x11, first_psn: 0xabcdef, gid };
         assert_eq!(record.to_bytes(), b"0003:000011:abcdef:00000000000000000000ffffc0000201\0");
         assert!(PingpongRecord::parse(b"GET /").is_err());
     }

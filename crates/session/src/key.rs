@@ -1,7 +1,7 @@
 //! Where the shared key comes from: `RDMALENS_KEY`, or a file that is made on first use.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -58,20 +58,14 @@ fn from_file(path: &Path) -> Result<(Key, String), Fault> {
     }
     let metadata = fs::metadata(path).map_err(|error| failed("read", error))?;
     if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
-        return Err(unusable(format!(
-            "{name} is not a key file: a key is one line of at most 4 KiB"
-        )));
+        let reason = format!("{name} is not a key file: a key is one line of at most 4 KiB");
+        return Err(unusable(reason));
     }
     if metadata.permissions().mode() & 0o077 != 0 {
-        return Err(unusable(format!(
-            "others may use the key file; run: chmod 600 {}",
-            model::shell::word(&name)
-        )));
+        let word = model::shell::word(&name);
+        return Err(unusable(format!("others may use the key file; run: chmod 600 {word}")));
     }
-    let mut text = Vec::new();
-    File::open(path)
-        .and_then(|mut file| file.read_to_end(&mut text))
-        .map_err(|error| failed("read", error))?;
+    let text = fs::read(path).map_err(|error| failed("read", error))?;
     from_text(input::text(&text).as_bytes(), name)
 }
 

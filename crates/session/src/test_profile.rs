@@ -52,20 +52,11 @@ impl TestProfile {
             }
             let seen_ns: u64 = layers.iter().map(|it| it.cpu_ns).sum();
             let unseen_ns = wall_ns.saturating_sub(seen_ns);
-            layers.push(LayerTime::of(
-                Layer::Unknown,
-                Time::Cpu,
-                "in the kernel, or waiting",
-                unseen_ns,
-            ));
+            let unseen = "in the kernel, or waiting";
+            layers.push(LayerTime::of(Layer::Unknown, Time::Cpu, unseen, unseen_ns));
             part.stacks.retain(|it| it.time != Time::Wait);
-            part = Part {
-                layers: sum(layers.iter()),
-                startup: None,
-                steady: None,
-                has_waits: false,
-                ..part
-            };
+            let layers = sum(layers.iter());
+            part = Part { layers, startup: None, steady: None, has_waits: false, ..part };
         }
         Part { host: host.to_owned(), role: Some(self.role), subject, wall_ns, ..part }
     }

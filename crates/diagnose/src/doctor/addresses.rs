@@ -35,11 +35,8 @@ fn address_gap(port: &Port, machine: &Machine) -> Option<AddressGap> {
             let is_odd =
                 port.adapter.beside_gpu && addressed().any(|it| it.class() == port.class());
             let is_fault = machine.is_rail(&port.name) && (is_odd || addressed().next().is_none());
-            Some(AddressGap::NoRoutableGid(if is_fault {
-                Severity::Warning
-            } else {
-                Severity::Info
-            }))
+            let severity = if is_fault { Severity::Warning } else { Severity::Info };
+            Some(AddressGap::NoRoutableGid(severity))
         }
         (LinkKind::Roce, true) if port.gids.iter().all(|gid| gid.roce_version != Some(2)) => {
             Some(AddressGap::OnlyRoceV1)
@@ -51,22 +48,20 @@ fn address_gap(port: &Port, machine: &Machine) -> Option<AddressGap> {
 fn gap_finding(gap: AddressGap, ports: &[&Port]) -> Finding {
     let has = |rule, what: &str| {
         let summary = format!("{} {what}", subject(ports, ["has", "have"]));
-        Finding::new(rule, Cause::GID_UNUSABLE, summary).severity(Severity::Info)
+        Finding::info(rule, Cause::GID_UNUSABLE, summary)
     };
     let mut finding = match gap {
-        AddressGap::NoIpoib => has("address.no-ipoib", "no IPoIB address, which rdma_cm needs")
-            .next_command(
-                "If you use rdma_cm, as NFS and NVMe do",
-                "modprobe ib_ipoib; ip address add ADDRESS/PREFIX dev ib0",
-            ),
+        AddressGap::NoIpoib => {
+            let command = "modprobe ib_ipoib; ip address add ADDRESS/PREFIX dev ib0";
+            has("address.no-ipoib", "no IPoIB address, which rdma_cm needs")
+                .next_command("If you use rdma_cm, as NFS and NVMe do", command)
+        }
         AddressGap::NoRoutableGid(severity) => {
             let interface = ports[0].interface_for_shell();
+            let command = format!("ip address add ADDRESS/PREFIX dev {interface}");
             has("address.no-gid", "no GID with a routable IP address")
                 .severity(severity)
-                .next_command(
-                    "Give the interface one, in this network namespace",
-                    format!("ip address add ADDRESS/PREFIX dev {interface}"),
-                )
+                .next_command("Give the interface one, in this network namespace", command)
         }
         AddressGap::OnlyRoceV1 => {
             has("address.roce-v1", "only RoCE v1 GIDs, which no router passes")
@@ -85,16 +80,13 @@ pub(super) fn wrong_routes(snapshot: &Snapshot) -> Vec<Finding> {
         let summary = format!(
             "IP packets from {address} on {name} to its own subnet leave through {through}"
         );
-        Finding::new("address.wrong-route", Cause::WRONG_ROUTE, summary)
-            .severity(Severity::Info)
+        Finding::info("address.wrong-route", Cause::WRONG_ROUTE, summary)
             .confidence(Confidence::Likely)
             .evidence("rdma_cm then picks that interface too, unless the program binds to a source address")
             .next_command("Give each port a subnet of its own, or a routing table", format!("ip rule add from {address} table N"))
     };
-    let active = snapshot.active_ports();
-    active
-        .flat_map(|(port, it)| it.misrouted.iter().map(move |route| finding(port, route)))
-        .collect()
+    let ports = snapshot.active_ports();
+    ports.flat_map(|(port, it)| it.misrouted.iter().map(move |it| finding(port, it))).collect()
 }
 
 /// By default, Linux answers ARP for any of its addresses on any interface. Two ports in one subnet
@@ -114,18 +106,13 @@ pub(super) fn shared_subnets(snapshot: &Snapshot) -> Vec<Finding> {
             return None;
         }
         let (other, _) = in_subnet().find(|(_, theirs)| theirs.interface != ours.interface)?;
-        let summary = format!(
-            "{} and {} share a subnet, and each answers ARP for the other",
-            port.name, other.name
-        );
-        let finding = Finding::new("address.shared-subnet", Cause::WRONG_ROUTE, summary)
-            .severity(Severity::Warning)
+        let both = format!("{} and {}", port.name, other.name);
+        let summary = format!("{both} share a subnet, and each answers ARP for the other");
+        let command = "sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2";
+        let finding = Finding::warning("address.shared-subnet", Cause::WRONG_ROUTE, summary)
             .confidence(Confidence::Likely)
             .evidence("a connection may then reach the wrong port, and be refused with reason 8")
-            .next_command(
-                "As root",
-                "sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2",
-            );
+            .next_command("As root", command);
         Some(finding)
     };
     let answering = snapshot.active_ports().filter(|(_, it)| it.answers_any_arp == Some(true));

@@ -18,8 +18,8 @@ pub fn compare_ends(result: &DoctorResult, path: &Path) -> Vec<Finding> {
         });
         let (ours, theirs) = ours.zip(theirs).filter(|(ours, theirs)| ours.0 != theirs.0)?;
         let evidence = format!("{} on {}, {} on {}", ours.0, ours.1, theirs.0, theirs.1);
-        let finding = Finding::new(rule, cause, format!("The two ends' {what} differ"));
-        Some(finding.severity(Severity::Warning).evidence(evidence))
+        let summary = format!("The two ends' {what} differ");
+        Some(Finding::warning(rule, cause, summary).evidence(evidence))
     };
     let harmless = |finding: Finding| {
         let step = "That is usually harmless; make them equal if only this pair fails";

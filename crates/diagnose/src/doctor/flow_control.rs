@@ -44,9 +44,7 @@ fn finding(fault: FlowFault, found: &[(&Port, &FlowControl)]) -> Finding {
     let interface = shell::name(&settings.interface, "INTERFACE");
     let each = if ports.len() > 1 { ", on each interface" } else { "" };
     let note = |rule, summary| {
-        Finding::new(rule, Cause::FLOW_CONTROL, summary)
-            .severity(Severity::Info)
-            .confidence(Confidence::Possible)
+        Finding::info(rule, Cause::FLOW_CONTROL, summary).confidence(Confidence::Possible)
     };
     match fault {
         FlowFault::Absent => note("roce.no-flow-control", format!("{has} no flow control, so congestion will drop packets"))

@@ -34,18 +34,17 @@ pub(super) fn peer_memory(snapshot: &Snapshot) -> Option<Finding> {
 pub(super) fn acs(snapshot: &Snapshot) -> Option<Finding> {
     let (ports, devices) = rails_where(snapshot, |_, it| !it.redirecting_bridges.is_empty());
     let first = shell::name(&devices.first()?.redirecting_bridges[0], "ADDRESS");
+    let names = names(&ports);
     let summary = format!(
-        "PCIe ACS sends traffic between a GPU and {} through the CPU, which slows or fails it",
-        names(&ports)
+        "PCIe ACS sends traffic between a GPU and {names} through the CPU, which slows or fails it"
     );
     let line = |it: &&DeviceSnapshot| {
         format!("for {}, it is on at {}", it.name, it.redirecting_bridges.join(", "))
     };
-    let finding = finding("gpu.acs", summary, Severity::Warning).next_command(
-        "Unless virtual machines need it, turn it off in the BIOS, or for each",
-        format!("setpci -s {first} ECAP_ACS+6.w=0"),
-    );
-    Some(Finding { evidence: devices.iter().map(line).collect(), ..finding })
+    let step = "Unless virtual machines need it, turn it off in the BIOS, or for each";
+    let finding = finding("gpu.acs", summary, Severity::Warning)
+        .next_command(step, format!("setpci -s {first} ECAP_ACS+6.w=0"));
+    Some(finding.evidence_lines(devices.iter().map(line)))
 }
 
 pub(super) fn data_direct(snapshot: &Snapshot) -> Option<Finding> {

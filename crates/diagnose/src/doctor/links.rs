@@ -48,8 +48,7 @@ fn degraded(rule: &'static str, port: &Port, summary: String) -> Finding {
         }
         _ => (reseat, format!("ethtool {interface}")),
     };
-    Finding::new(rule, Cause::LINK_DEGRADED, summary)
-        .severity(Severity::Warning)
+    Finding::warning(rule, Cause::LINK_DEGRADED, summary)
         .confidence(Confidence::Likely)
         .next_command(step, command)
 }
@@ -64,8 +63,7 @@ pub(super) fn bonds(snapshot: &Snapshot) -> Vec<Finding> {
         let bonds = subject(&ports, ["is a bond", "are bonds"]);
         let summary =
             format!("{bonds} of {whole}, and one queue pair gets at most one member's {member}");
-        Finding::new("link.bond", Cause::RATE_CEILING, summary)
-            .severity(Severity::Info)
+        Finding::info("link.bond", Cause::RATE_CEILING, summary)
             .next("To use every member, a program needs several queue pairs")
     };
     group_in_order(limited).into_iter().map(finding).collect()

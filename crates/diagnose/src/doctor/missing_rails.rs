@@ -2,7 +2,7 @@
 
 use model::machine::Port;
 use model::snapshot::Snapshot;
-use model::{Cause, Confidence, Finding, Machine, Severity};
+use model::{Cause, Confidence, Finding, Machine};
 
 /// Whether a port is not in the rails' class, but is close to it. That happens when an adapter was
 /// replaced by another model, or has changed its link layer.
@@ -30,12 +30,9 @@ pub(super) fn vanished_adapter(snapshot: &Snapshot) -> Option<Finding> {
         || machine.network_ports().any(|port| resembles_a_rail(port, machine));
     let are_beside_gpus = machine.rails().iter().any(|it| it.adapter.beside_gpu);
     let summary = format!("{}, so an adapter may have left the PCI bus", rails_for_gpus(machine));
-    let finding = Finding::new("rail.vanished-adapter", Cause::ADAPTER_FAILURE, summary)
-        .severity(Severity::Warning)
+    let step = "Compare with a sound machine of this kind, and see what the kernel says";
+    let finding = Finding::warning("rail.vanished-adapter", Cause::ADAPTER_FAILURE, summary)
         .confidence(Confidence::Possible)
-        .next_command(
-            "Compare with a sound machine of this kind, and see what the kernel says",
-            "lspci; dmesg",
-        );
+        .next_command(step, "lspci; dmesg");
     (are_beside_gpus && machine.is_short_of_rails() && !is_explained).then_some(finding)
 }

@@ -12,9 +12,7 @@ pub(super) fn names(ports: &[&Port]) -> String {
     match ports {
         [] => String::new(),
         [only] => only.name.to_string(),
-        [others @ .., last] => {
-            format!("{} and {}", others.iter().map(short).join(", "), short(last))
-        }
+        [rest @ .., last] => format!("{} and {}", rest.iter().map(short).join(", "), short(last)),
     }
 }
 

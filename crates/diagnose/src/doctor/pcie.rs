@@ -59,27 +59,21 @@ fn finding(group: &[&SlowLink<'_>]) -> Finding {
     let &SlowLink { link, is_uplink, rate, usual, severity, .. } = group[0];
     let ports: Vec<&Port> = group.iter().map(|it| it.port).collect();
     let carries = link.current.bits_per_second();
-    let summary = format!(
-        "The {} {} carries at most {}, {} the port's {}",
-        if is_uplink { "uplink of the PCIe switch above" } else { "PCIe link of" },
-        if let [only] = ports[..] {
-            only.name.device.clone()
-        } else {
-            format!("each of {}", names(&ports))
-        },
-        units::bit_rate(carries as f64),
-        if carries < rate { "less than" } else { "still enough for" },
-        units::link_rate(rate)
-    );
-    let mut finding = Finding::new("pcie.slow-link", Cause::PCIE_DEGRADED, summary)
+    let which = if is_uplink { "uplink of the PCIe switch above" } else { "PCIe link of" };
+    let whose = match ports[..] {
+        [only] => only.name.device.clone(),
+        _ => format!("each of {}", names(&ports)),
+    };
+    let compared = if carries < rate { "less than" } else { "still enough for" };
+    let (most, rate) = (units::bit_rate(carries as f64), units::link_rate(rate));
+    let summary =
+        format!("The {which} {whose} carries at most {most}, {compared} the port's {rate}");
+    let slot = Some(link.possible()).filter(|it| *it != link.most);
+    let finding = Finding::new("pcie.slow-link", Cause::PCIE_DEGRADED, summary)
         .severity(severity)
-        .evidence(format!("{} runs at {}, and can do {}", link.address, link.current, link.most));
-    if link.possible() != link.most {
-        finding = finding.evidence(format!("its slot allows only {}", link.possible()));
-    }
-    if let Some(usual) = usual {
-        finding = finding.evidence(format!("other rails get {}", units::bit_rate(usual as f64)));
-    }
+        .evidence(format!("{} runs at {}, and can do {}", link.address, link.current, link.most))
+        .evidence_lines(slot.map(|it| format!("its slot allows only {it}")))
+        .evidence_lines(usual.map(|it| format!("other rails get {}", units::bit_rate(it as f64))));
     finding.next(match (link.is_degraded(), is_uplink) {
         (true, true) => "Reseat the riser or cable of that switch, and check the BIOS's PCIe settings".into(),
         (true, false) => "Reseat the adapter, and check the BIOS's PCIe settings".into(),

@@ -63,11 +63,10 @@ fn needed_port(port: &Port, need: PortNeed, snapshot: &Snapshot) -> Finding {
         let active = rails.iter().filter(|rail| rail.is_active()).count();
         let place = if port.adapter.beside_gpu { " beside the GPUs" } else { "" };
         let (count, are) = (rails.len(), if active == 1 { "is" } else { "are" });
-        finding = finding
-            .evidence(format!("it is one of {count} rails{place}, of which {active} {are} active"));
+        let line = format!("it is one of {count} rails{place}, of which {active} {are} active");
+        finding.evidence.push(line);
     }
-    finding.evidence.extend(physical_state.map(|state| format!("its physical state is {state}")));
-    finding
+    finding.evidence_lines(physical_state.map(|state| format!("its physical state is {state}")))
 }
 
 /// The port is not classed as a rail, but it resembles one, and some GPU has none.

@@ -23,13 +23,11 @@ pub(super) fn no_device(snapshot: &Snapshot) -> Option<Finding> {
         Finding::new(rule, Cause::NO_RDMA_DEVICE, summary)
             .next_command("If an adapter is fitted, see what its driver says", "lspci -k; dmesg")
     };
+    let soft_roce = "rdma link add rxe0 type rxe netdev INTERFACE";
     Some(match machine.ports.is_empty() {
         true => finding("device.none", "There is no RDMA device")
             .evidence(machine.no_rdma_because().unwrap_or_default())
-            .next_command(
-                "To try RDMA on plain Ethernet, as root",
-                "rdma link add rxe0 type rxe netdev INTERFACE",
-            ),
+            .next_command("To try RDMA on plain Ethernet, as root", soft_roce),
         false => finding("device.only-nvswitch", "No RDMA port leads out of this machine")
             .evidence("its only ports lead to its own NVSwitches"),
     })
@@ -72,24 +70,15 @@ fn idle(adapters: &[&IdleAdapter], severity: Severity) -> Option<Finding> {
 pub(super) fn missing_libraries(snapshot: &Snapshot) -> Vec<Finding> {
     let finding = |(library, error): (&String, &String)| {
         let is_cm = library.starts_with("librdmacm");
-        Finding::new(
-            "software.library",
-            Cause::SOFTWARE_MISSING,
-            format!("{library} cannot be loaded"),
-        )
-        .severity(if is_cm { severity_without_cm(snapshot) } else { Severity::Error })
-        .evidence(error)
-        .next_command(
-            "Install it. On Debian and Ubuntu",
-            format!("apt install {}", package(library)),
-        )
+        let install = format!("apt install {}", package(library));
+        let summary = format!("{library} cannot be loaded");
+        Finding::new("software.library", Cause::SOFTWARE_MISSING, summary)
+            .severity(if is_cm { severity_without_cm(snapshot) } else { Severity::Error })
+            .evidence(error)
+            .next_command("Install it. On Debian and Ubuntu", install)
     };
-    snapshot
-        .missing_libraries
-        .iter()
-        .filter(|_| !snapshot.devices.is_empty())
-        .map(finding)
-        .collect()
+    let missing = snapshot.missing_libraries.iter();
+    missing.filter(|_| !snapshot.devices.is_empty()).map(finding).collect()
 }
 
 /// What keeps this process from using one of the kernel's devices.
@@ -133,12 +122,10 @@ fn unusable(obstacle: Obstacle, devices: &[&DeviceSnapshot], snapshot: &Snapshot
             .evidence("a RoCE or iWARP port has no usable GID without its net device")
             .next("To use it in a container, share the host's network (docker run --network host), or give the container an interface on that adapter"),
         // The other obstacles may be intended, as in a container. This one never is.
-        Obstacle::OpenFailed => Finding {
-            evidence: Vec::from_iter(snapshot.machine.unusable.get(&devices[0].name).cloned()),
-            ..finding("device.open-failed", Cause::DEVICE_ACCESS, format!("{names} cannot be opened"))
-                .severity(severity(snapshot).min(Severity::Warning))
-                .next_command("Check that the libraries and the driver come from one source, and read", "dmesg | tail")
-        },
+        Obstacle::OpenFailed => finding("device.open-failed", Cause::DEVICE_ACCESS, format!("{names} cannot be opened"))
+            .severity(severity(snapshot).min(Severity::Warning))
+            .evidence_lines(snapshot.machine.unusable.get(&devices[0].name))
+            .next_command("Check that the libraries and the driver come from one source, and read", "dmesg | tail"),
         Obstacle::NoModule => finding("software.no-uverbs", Cause::SOFTWARE_MISSING, format!("The kernel offers programs no way to {names}"))
             .next_command("Load the module for that", "modprobe ib_uverbs"),
         Obstacle::NoFile => finding("device.no-file", Cause::DEVICE_ACCESS, format!("The kernel has {names}, and /dev has no file for it"))

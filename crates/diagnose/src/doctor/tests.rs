@@ -6,36 +6,24 @@ use model::{Cause, Finding, Machine, Role};
 
 fn port(device: &str, kind: LinkKind, ip: &str) -> Port {
     let ip: std::net::Ipv4Addr = ip.parse().unwrap();
-    let interface = format!("if-{device}");
+    let gid = Gid { index: 3, value: ip.to_ipv6_mapped(), roce_version: Some(2), interface: None };
+    let (ip, interface) = (ip.into(), format!("if-{device}"));
+    let address =
+        Address { ip, prefix: 24, interface, interface_index: 2, interface_mtu: None, ipoib: None };
     Port {
         bits_per_second: Some(200_000_000_000),
         mtu_bytes: 4096,
         lid: 1,
-        gids: vec![Gid {
-            index: 3,
-            value: ip.to_ipv6_mapped(),
-            roce_version: Some(2),
-            interface: None,
-        }],
-        addresses: vec![Address {
-            ip: ip.into(),
-            prefix: 24,
-            interface,
-            interface_index: 2,
-            interface_mtu: None,
-            ipoib: None,
-        }],
+        gids: vec![gid],
+        addresses: vec![address],
         ..Port::new(PortName { device: device.into(), port: 1 }, kind, "active")
     }
 }
 
 /// The findings of a sound machine with two ports, once `change` has spoilt it.
 fn after(change: impl FnOnce(&mut Snapshot)) -> Vec<String> {
-    let ports = vec![
-        port("hca0", LinkKind::InfiniBand, "192.0.2.1"),
-        port("hca1", LinkKind::Roce, "198.51.100.1"),
-    ];
-    judged(ports, change)
+    let infiniband = port("hca0", LinkKind::InfiniBand, "192.0.2.1");
+    judged(vec![infiniband, port("hca1", LinkKind::Roce, "198.51.100.1")], change)
 }
 
 /// The same for a node with three RoCE rails beside its GPUs.
@@ -54,15 +42,12 @@ fn on_gpu_node(change: impl FnOnce(&mut Snapshot)) -> Vec<String> {
 
 fn judged(ports: Vec<Port>, change: impl FnOnce(&mut Snapshot)) -> Vec<String> {
     let link = PcieRate { transfers_per_second: 16_000_000_000, lanes: 16 };
+    let pcie =
+        PcieLink { address: "0000:41:00.0".into(), current: link, most: link, slot_most: None };
     let device = |port: &Port| DeviceSnapshot {
         name: port.name.device.clone(),
         access: FileAccess::Usable,
-        pcie: Some(PcieLink {
-            address: "0000:41:00.0".into(),
-            current: link,
-            most: link,
-            slot_most: None,
-        }),
+        pcie: Some(pcie.clone()),
         ..DeviceSnapshot::default()
     };
     let details = |port: &Port| PortSnapshot {
@@ -274,11 +259,8 @@ fn a_container_with_one_of_its_hosts_devices_is_sound() {
 fn no_answer_to_large_messages_alone_points_to_an_mtu() {
     let judged = |small_arrived| {
         let mut findings = [Finding::new("test.no-answer", Cause::PEER_UNREACHABLE, "")];
-        let trials = [(8, small_arrived), (16384, false)].map(|(bytes, ok)| TrialMessage {
-            device: None,
-            bytes,
-            ok,
-        });
+        let trial = |bytes, ok| TrialMessage { device: None, bytes, ok };
+        let trials = [trial(8, small_arrived), trial(16384, false)];
         super::only_large_messages_fail(&trials, &mut findings);
         findings[0].cause.clone()
     };

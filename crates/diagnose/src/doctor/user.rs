@@ -35,13 +35,8 @@ pub(super) fn locked_memory(snapshot: &Snapshot, role: Role) -> Option<Finding> 
 pub(super) fn open_files(snapshot: &Snapshot, role: Role) -> Option<Finding> {
     let files = snapshot.inherited_limits.open_files.filter(|&files| files < USUAL_FILES)?;
     let summary = format!("{} may open only {files} files", shell(role));
-    let finding = Finding::new("user.open-files", Cause::OPEN_FILE_LIMIT, summary);
-    Some(
-        finding
-            .severity(Severity::Warning)
-            .evidence(LIMITS_VARY)
-            .next_command("Raise it", "ulimit -n 65536"),
-    )
+    let finding = Finding::warning("user.open-files", Cause::OPEN_FILE_LIMIT, summary);
+    Some(finding.evidence(LIMITS_VARY).next_command("Raise it", "ulimit -n 65536"))
 }
 
 /// A stock dat.conf names many adapters that the machine lacks, so that alone is not reported.
@@ -52,13 +47,10 @@ pub(super) fn dat_conf(snapshot: &Snapshot) -> Option<Finding> {
         (false, false) => "Some lines of dat.conf are broken",
         (false, true) => return None,
     };
-    let finding = Finding::new("user.dat-conf", Cause::DAT_CONF, summary)
-        .severity(Severity::Info)
-        .next_command(
-            "Only uDAPL programs need it. For a line to add, run",
-            "rdmalens connect --via dapl",
-        );
-    Some(Finding { evidence: conf.flaws.iter().take(5).cloned().collect(), ..finding })
+    let step = "Only uDAPL programs need it. For a line to add, run";
+    let finding = Finding::info("user.dat-conf", Cause::DAT_CONF, summary)
+        .evidence_lines(conf.flaws.iter().take(5));
+    Some(finding.next_command(step, "rdmalens connect --via dapl"))
 }
 
 /// Only some distributions' kernels give a meaning to levels above 2.
@@ -71,8 +63,7 @@ pub(super) fn profiling(snapshot: &Snapshot) -> Option<Finding> {
         }
         _ => ("This user may not take CPU samples", Confidence::Likely),
     };
-    let finding = Finding::new("user.profiling", Cause::PROFILING_LIMITED, summary)
-        .severity(Severity::Info)
+    let finding = Finding::info("user.profiling", Cause::PROFILING_LIMITED, summary)
         .confidence(confidence)
         .evidence(format!("kernel.perf_event_paranoid is {level}"))
         .next_command("To profile, be root, or as root", "sysctl kernel.perf_event_paranoid=1");

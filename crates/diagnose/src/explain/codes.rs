@@ -3,7 +3,7 @@
 use model::call::FailedCall;
 use model::codes::{cm, dat, events, network_direct, status, vendor};
 use model::symptom::{Completion, Symptom};
-use model::{Cause, Finding, Severity};
+use model::{Cause, Finding};
 
 use crate::rules::{self, EndFacts, FailureContext};
 
@@ -28,21 +28,12 @@ impl Code {
     /// Reads a decimal number, or hex after `0x`. A NetworkDirect status is also read as a negative
     /// number or as eight hex digits, because Windows prints it so.
     pub fn number(text: &str) -> Option<u32> {
-        match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-            Some(hex) => u32::from_str_radix(hex, 16).ok(),
-            None => {
-                let of_windows = text
-                    .parse::<i32>()
-                    .map(i32::cast_unsigned)
-                    .ok()
-                    .into_iter()
-                    .chain(u32::from_str_radix(text, 16).ok().filter(|_| text.len() == 8));
-                of_windows
-                    .filter(|&it| it >> 31 == 1)
-                    .find(|&it| network_direct::of_code(it).is_some())
-                    .or(text.parse().ok())
-            }
+        if let Some(hex) = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+            return u32::from_str_radix(hex, 16).ok();
         }
+        let signed = text.parse().ok().map(i32::cast_unsigned);
+        let hex = u32::from_str_radix(text, 16).ok().filter(|_| text.len() == 8);
+        signed.into_iter().chain(hex).find(|&it| is_windows_failure(it)).or(text.parse().ok())
     }
 
     /// Reads codes as people write them: `12`, `0x81`, `status 12`, `error 12, vendor err 129`,
@@ -52,10 +43,8 @@ impl Code {
         let text = text.to_ascii_uppercase();
         let mut codes = Vec::new();
         let mut kind: Option<fn(u32) -> Self> = None;
-        for word in text
-            .split([' ', '\t', '\r', '\n', ',', '=', ':', '\u{feff}'])
-            .filter(|word| !word.is_empty())
-        {
+        let words = text.split([' ', '\t', '\r', '\n', ',', '=', ':', '\u{feff}']);
+        for word in words.filter(|word| !word.is_empty()) {
             match (word, Self::number(word)) {
                 (_, Some(number)) => codes.push(kind.take().unwrap_or(Self::Unknown)(number)),
                 ("VENDOR" | "VENDOR_ERR" | "VEND_ERR" | "SYNDROM", _) => {
@@ -85,6 +74,11 @@ impl Code {
     }
 }
 
+/// Whether the number is a NetworkDirect status with its top bit set, which no other code has.
+fn is_windows_failure(code: u32) -> bool {
+    code >> 31 == 1 && network_direct::of_code(code).is_some()
+}
+
 /// A status and a vendor error given together are read as one completion.
 pub(crate) fn findings(codes: &[Code]) -> Vec<Finding> {
     use Code::*;
@@ -107,43 +101,34 @@ pub(crate) fn findings(codes: &[Code]) -> Vec<Finding> {
 
 /// A finding that only says what a code stands for.
 fn meaning(summary: String) -> Finding {
-    Finding::new("code.meaning", Cause::CODE_MEANING, summary).severity(Severity::Info)
+    Finding::info("code.meaning", Cause::CODE_MEANING, summary)
 }
 
 /// Judges a symptom when nothing else is known.
 pub(crate) fn judge_alone(symptom: Symptom) -> Finding {
     let end = |name: &str| EndFacts { name: name.into(), ..EndFacts::default() };
-    let context = FailureContext {
-        here: end("this end"),
-        there: end("the other end"),
-        ..FailureContext::default()
-    };
+    let (here, there) = (end("this end"), end("the other end"));
+    let context = FailureContext { here, there, ..FailureContext::default() };
     let mut finding = rules::judge(&symptom, &context);
     finding.evidence.insert(0, symptom.title());
     finding
 }
 
 fn completion(status: u32, vendor_err: Option<u32>) -> Finding {
+    let completion = Completion { status, vendor_err, ..Completion::default() };
+    let last = status::ALL.len() - 1;
     match status as usize {
         0 => meaning("Status 0 is IBV_WC_SUCCESS: no failure".into()),
-        known if known < status::ALL.len() => judge_alone(Symptom::Completion(Completion {
-            status,
-            vendor_err,
-            ..Completion::default()
-        })),
-        _ if status >> 31 == 1 && network_direct::of_code(status).is_some() => {
-            windows_status(status)
-        }
-        _ => meaning(format!(
-            "{status} is no completion status: they end at {}",
-            status::ALL.len() - 1
-        )),
+        known if known <= last => judge_alone(Symptom::Completion(completion)),
+        _ if is_windows_failure(status) => windows_status(status),
+        _ => meaning(format!("{status} is no completion status: they end at {last}")),
     }
 }
 
 fn vendor_error(code: u32) -> Finding {
     let title = crate::capital(&vendor::title(code));
-    let mut finding = match vendor::pairing(code) {
+    let give_log = "Give the log, whose status and device say more";
+    let finding = match vendor::pairing(code) {
         Some(known) => meaning(format!("{title} on Mellanox adapters {}", known.note))
             .evidence(format!("it comes with {}", status::title(known.status)))
             .next_command(
@@ -151,21 +136,14 @@ fn vendor_error(code: u32) -> Finding {
                 format!("rdmalens explain --status {} --vendor-err {code:#x}", known.status),
             ),
         None => meaning(format!("{title} has no public meaning on Mellanox adapters"))
-            .next_command(
-                "Give the log, whose status and device say more",
-                "rdmalens explain FILE",
-            ),
+            .next_command(give_log, "rdmalens explain FILE"),
     };
     // NCCL prints the code in decimal and the kernel in hex, and neither uses a prefix.
     let as_hex = u32::from_str_radix(&code.to_string(), 16).ok().filter(|&hex| hex != code);
-    finding.evidence.extend(as_hex.and_then(vendor::pairing).map(|other| {
-        format!(
-            "if {code} was printed in hex, it is {}, which comes with {}",
-            vendor::title(other.code),
-            status::name(other.status)
-        )
-    }));
-    finding
+    finding.evidence_lines(as_hex.and_then(vendor::pairing).map(|other| {
+        let (title, status) = (vendor::title(other.code), status::name(other.status));
+        format!("if {code} was printed in hex, it is {title}, which comes with {status}")
+    }))
 }
 
 fn reject_reason(reason: u32) -> Finding {
@@ -181,12 +159,8 @@ fn dat_value(code: u32) -> Finding {
         (Some(event), ..) if dat::is_failure(event) => judge_alone(Symptom::DatEvent(event.into())),
         (Some(event), ..) => meaning(format!("{code:#x} is {event}: no failure")),
         (_, Some(name), _) => {
-            let mut finding = judge_alone(Symptom::DatCall {
-                call: FailedCall::named("a uDAPL call"),
-                code: name,
-            });
-            finding.evidence.extend(dat::subtype(code));
-            finding
+            let call = FailedCall::named("a uDAPL call");
+            judge_alone(Symptom::DatCall { call, code: name }).evidence_lines(dat::subtype(code))
         }
         (.., Some((name, Some(status)))) => completion(*status, None)
             .evidence(format!("DAT's transfer status {code} is \"{name}\", which stands for it")),
@@ -223,21 +197,15 @@ fn unlabelled(number: u32) -> Finding {
         _ if network_direct::of_code(number).is_some() => windows_status(number),
         _ => dat_value(number),
     };
+    let reason = reason.filter(|_| is_status);
+    let transfer = dat::TRANSFER_STATUSES.get(number as usize);
+    let event = Some(events::name(number)).filter(|name| !name.is_empty());
+    let status = u8::try_from(number).ok().and_then(status::of_syndrome).filter(|&it| it != number);
     let others = [
-        reason
-            .filter(|_| is_status)
-            .map(|name| format!("the reject reason \"{name}\" (--reject {number})")),
-        dat::TRANSFER_STATUSES
-            .get(number as usize)
-            .map(|(name, _)| format!("DAT's transfer status \"{name}\" (--dat {number})")),
-        Some(events::name(number))
-            .filter(|name| !name.is_empty())
-            .map(|name| format!("the event IBV_EVENT_{name}")),
-        u8::try_from(number)
-            .ok()
-            .and_then(status::of_syndrome)
-            .filter(|&status| status != number)
-            .map(|status| format!("the adapter's syndrome for {}", status::name(status))),
+        reason.map(|name| format!("the reject reason \"{name}\" (--reject {number})")),
+        transfer.map(|(name, _)| format!("DAT's transfer status \"{name}\" (--dat {number})")),
+        event.map(|name| format!("the event IBV_EVENT_{name}")),
+        status.map(|status| format!("the adapter's syndrome for {}", status::name(status))),
     ];
     let others: Vec<String> = others.into_iter().flatten().collect();
     if !others.is_empty() {
@@ -270,10 +238,7 @@ mod tests {
         assert_eq!(causes("reject reason 8"), ["no-listener"]);
         assert_eq!(causes("0x800a0063"), ["dat-conf"]);
         assert_eq!(causes("status 0 status 99"), ["code-meaning"; 2]);
-        assert_eq!(
-            [Code::parse("job.log"), Code::parse("error"), Code::parse("12.log")],
-            [None, None, None]
-        );
+        assert_eq!(["job.log", "error", "12.log"].map(Code::parse), [None, None, None]);
     }
 
     #[test]
@@ -298,11 +263,8 @@ mod tests {
     #[test]
     fn decimal_81_is_not_0x81() {
         let finding = &findings(&[Code::VendorError(81)])[0];
-        assert!(
-            finding
-                .summary
-                .starts_with("Vendor error 0x51 (81) on Mellanox adapters was seen with GPU")
-        );
+        let start = "Vendor error 0x51 (81) on Mellanox adapters was seen with GPU";
+        assert!(finding.summary.starts_with(start));
         assert!(finding.evidence[1].contains("0x81 (129)"));
     }
 }

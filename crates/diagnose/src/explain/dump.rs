@@ -13,7 +13,13 @@ const MTHCA_SIZE_MASK: u32 = 0x3f;
 /// Gives `None` if the dump holds no error completion.
 pub(super) fn annotate(dump: &LoggedDump, file: &str) -> Option<Dump> {
     let (family, decoded) = (dump.entry.family, dump.entry.decode()?);
-    let mut what = title(family).to_owned();
+    let (bytes, adapter, driver) = match family {
+        AdapterFamily::Mthca => (32, "InfiniHost", "mthca"),
+        AdapterFamily::Mlx4 => (32, "ConnectX to ConnectX-3", "mlx4"),
+        AdapterFamily::Mlx5 => (64, "Connect-IB, ConnectX-4 or later", "mlx5"),
+    };
+    let mut what =
+        format!("a {bytes}-byte error completion from a Mellanox {adapter} adapter ({driver})");
     if !dump.by.is_empty() {
         what += &format!(", printed by {}", dump.by);
     }
@@ -25,20 +31,6 @@ pub(super) fn annotate(dump: &LoggedDump, file: &str) -> Option<Dump> {
         Some(DumpWord { offset: index as u8 * 4, value: word?, meaning })
     });
     Some(Dump { file: file.to_owned(), line: dump.place.line, what, words: words.collect() })
-}
-
-fn title(family: AdapterFamily) -> &'static str {
-    match family {
-        AdapterFamily::Mthca => {
-            "a 32-byte error completion from a Mellanox InfiniHost adapter (mthca)"
-        }
-        AdapterFamily::Mlx4 => {
-            "a 32-byte error completion from a Mellanox ConnectX to ConnectX-3 adapter (mlx4)"
-        }
-        AdapterFamily::Mlx5 => {
-            "a 64-byte error completion from a Mellanox Connect-IB, ConnectX-4 or later adapter (mlx5)"
-        }
-    }
 }
 
 /// Describes the word at `index`. Gives `None` for a reserved word.

@@ -7,7 +7,7 @@ use model::logged::{FailureGroup, LogPlace, LogSummary, LoggedFailure, QuotedLin
 use model::machine::LinkKind;
 use model::symptom::Symptom;
 use model::text::counted;
-use model::{Cause, Confidence, Finding, Severity, units};
+use model::{Cause, Confidence, Finding, units};
 
 use crate::rules::{self, EndFacts, FailureContext, LogFacts, Program, RelatedLine};
 
@@ -70,24 +70,17 @@ pub(super) fn findings(logs: &LogSummary) -> Vec<Finding> {
         earlier.evidence.extend(finding.evidence.first().map(|line| format!("{line}{effect}")));
     }
     merged.extend(logs.files.iter().filter_map(|file| {
-        let summary = format!(
-            "Only the first {} of {} could be read",
-            counted(file.lines, "line"),
-            file.name
-        );
-        let finding = Finding::new("log.cut-short", Cause::LOG_CUT_SHORT, summary)
-            .severity(Severity::Warning);
+        let lines = counted(file.lines, "line");
+        let summary = format!("Only the first {lines} of {} could be read", file.name);
+        let finding = Finding::warning("log.cut-short", Cause::LOG_CUT_SHORT, summary);
         Some(finding.evidence(file.cut_short.as_ref()?).next("Fetch the file again"))
     }));
     merged.extend(logs.ungrouped.as_ref().map(|(first, count)| {
-        let summary = format!(
-            "Only the first {} kinds of failure were judged, which leaves out {}",
-            logs.groups.len(),
-            counted(*count, "report")
-        );
+        let (kinds, rest) = (logs.groups.len(), counted(*count, "report"));
+        let summary =
+            format!("Only the first {kinds} kinds of failure were judged, which leaves out {rest}");
         let file = &logs.files[first.file].name;
-        Finding::new("log.too-many-kinds", Cause::LOG_CUT_SHORT, summary)
-            .severity(Severity::Warning)
+        Finding::warning("log.too-many-kinds", Cause::LOG_CUT_SHORT, summary)
             .evidence(format!("the first that is left out is at {file}:{}", first.line))
             .next("Give fewer files at a time, or only the lines from there on.")
     }));
@@ -103,12 +96,10 @@ fn finding(group: &FailureGroup, symptoms: &[Symptom], logs: &LogSummary) -> Fin
     lines.extend(repeats(&group.first, logs));
     lines.extend(group.others.iter().map(|other| evidence_line(other, logs)));
     if group.count > 1 + group.others.len() as u64 || group.hosts.len() > 1 {
-        let on =
-            (!group.hosts.is_empty()).then(|| format!(", on {}", list(&group.hosts, "host", logs)));
-        let towards = (!group.peers.is_empty())
-            .then(|| format!(", towards {}", list(&group.peers, "peer", logs)));
-        let times = format!("{} such reports in all", units::grouped(group.count));
-        lines.push([Some(times), on, towards].into_iter().flatten().collect());
+        let mut line = format!("{} such reports in all", units::grouped(group.count));
+        line.extend(list(&group.hosts, "host", logs).map(|hosts| format!(", on {hosts}")));
+        line.extend(list(&group.peers, "peer", logs).map(|peers| format!(", towards {peers}")));
+        lines.push(line);
     }
     finding.evidence.splice(..0, lines);
     finding
@@ -135,11 +126,8 @@ fn evidence_line(failure: &LoggedFailure, logs: &LogSummary) -> String {
 
 /// Lists the lines in which other programs report the same completion.
 fn repeats(failure: &LoggedFailure, logs: &LogSummary) -> Option<String> {
-    let first = failure.sources[0].by.as_str();
-    let others = failure
-        .sources
-        .iter()
-        .filter(|source| source.by != first && source.line != failure.place.line);
+    let (first, line) = (&failure.sources[0].by, failure.place.line);
+    let others = failure.sources.iter().filter(|source| source.by != *first && source.line != line);
     let named = others.map(|source| match source.by.as_str() {
         "" => place(LogPlace { line: source.line, ..failure.place }, logs),
         by => format!("{} ({by})", place(LogPlace { line: source.line, ..failure.place }, logs)),
@@ -149,22 +137,22 @@ fn repeats(failure: &LoggedFailure, logs: &LogSummary) -> Option<String> {
 }
 
 /// Lists hosts or peers, with those that were named most often first.
-fn list(names: &BTreeMap<String, u64>, noun: &str, logs: &LogSummary) -> String {
+fn list(names: &BTreeMap<String, u64>, noun: &str, logs: &LogSummary) -> Option<String> {
     let mut sorted: Vec<_> = names.iter().collect();
     sorted.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-    let is_uneven = sorted.first().map(|first| first.1) != sorted.last().map(|last| last.1);
+    let is_uneven = sorted.first()?.1 != sorted.last()?.1;
     let shown = sorted.iter().take(HOSTS_NAMED).map(|(name, count)| match is_uneven {
         true => format!("{} ×{}", peer_name(name, logs), units::grouped(**count)),
         false => peer_name(name, logs),
     });
     let shown = shown.collect::<Vec<_>>().join(", ");
-    match names.len() {
+    Some(match names.len() {
         1 => shown,
         count @ ..=HOSTS_NAMED => format!("{count} {noun}s ({shown})"),
         count => {
             format!("{} ({shown} and {} more)", counted(count as u64, noun), count - HOSTS_NAMED)
         }
-    }
+    })
 }
 
 fn peer_name(peer: &str, logs: &LogSummary) -> String {
@@ -231,12 +219,8 @@ fn context<'a>(
         uses_gpu_memory: logs.uses_gpu_memory,
         size: path.size,
     };
-    let hosts_sharing_peer =
-        if group.peers.len() == 1 && group.peers.values().sum::<u64>() == group.count {
-            group.hosts.len()
-        } else {
-            0
-        };
+    let has_one_peer = group.peers.len() == 1 && group.peers.values().sum::<u64>() == group.count;
+    let hosts_sharing_peer = if has_one_peer { group.hosts.len() } else { 0 };
     let options = failure.options.clone().unwrap_or_default();
     // A few rules reason about how these programs work. Other programs need no variant.
     let program = match options.program.as_str() {

@@ -44,7 +44,7 @@ impl WhyFewerRails {
             Self::Lost | Self::Unexplained => "",
         };
         let summary = format!("There are fewer rails on {hosts}{why}: {consequence}");
-        Finding::new("rail.fewer", Cause::ENDS_DIFFER, summary).severity(Severity::Info)
+        Finding::info("rail.fewer", Cause::ENDS_DIFFER, summary)
     }
 }
 
@@ -66,10 +66,8 @@ pub(super) fn compare_machines(finding: Finding, machines: [&Machine; 2]) -> Fin
             .map(|(count, noun)| counted(count, noun));
         format!("{} has {gpus} and {rails}: {}", machine.name, names.join(", "))
     };
-    let finding = Finding { evidence: machines.map(rails).into(), ..finding }.next_command(
-        "If the two machines should be alike, look for the missing adapter",
-        "lspci; dmesg",
-    );
+    let step = "If the two machines should be alike, look for the missing adapter";
+    let finding = finding.evidence_lines(machines.map(rails)).next_command(step, "lspci; dmesg");
     match with_fewer_rails(machines) {
         Some((_, WhyFewerRails::Lost)) => finding.confidence(Confidence::Likely),
         _ => finding.severity(Severity::Warning),

@@ -11,11 +11,12 @@ mod speed;
 mod unmeasured;
 
 pub use fewer::{WhyFewerRails, no_rail_in_common, with_fewer_rails};
+use itertools::Itertools;
 pub use merge::merge_alike;
 use model::ceiling::Limiter;
 use model::machine::Port;
 use model::path::DeviceRequest;
-use model::{Cause, Finding, Machine, Severity, units};
+use model::{Cause, Finding, Machine, shell, units};
 pub(crate) use shortfall::{Shortfall, shortfall};
 pub use speed::{RetestedRail, SlowRails};
 pub use unmeasured::unmeasured;
@@ -23,42 +24,40 @@ pub(crate) use unmeasured::unready_port;
 
 /// The step for a user who knows that these rails are not in use.
 pub(crate) fn how_to_leave_out(ports: &[DeviceRequest]) -> String {
-    let names: Vec<String> = ports.iter().map(DeviceRequest::to_string).collect();
-    let list = format!("^{}", names.join(","));
-    format!(
-        "If it is not meant to be in use, leave it out with --device {}",
-        model::shell::word(&list)
-    )
+    let list = format!("^{}", ports.iter().join(","));
+    format!("If it is not meant to be in use, leave it out with --device {}", shell::word(&list))
 }
 
 /// A note that PCIe or a bond keeps a test with this many queue pairs below the link's rate.
 pub fn ceiling(machine: &Machine, port: &Port, queue_pairs: u32) -> Option<Finding> {
     let (ceiling, link) = (port.ceiling()?, units::link_rate(port.bits_per_second?));
     let (most, host) = (units::bit_rate(ceiling.bits_per_second as f64), &machine.name);
+    let note = |rule, summary| Finding::info(rule, Cause::RATE_CEILING, summary);
     let finding = match ceiling.limiter {
-        Limiter::Pcie => Finding::new("rail.pcie-ceiling", 
-            Cause::RATE_CEILING,
-            format!("On {host}, PCIe is the ceiling: it carries at most {most}, and the link {link}"),
-        )
-        .next_command(format!("See which PCIe link it is, on {host}"), "rdmalens doctor"),
+        Limiter::Pcie => {
+            let summary = format!(
+                "On {host}, PCIe is the ceiling: it carries at most {most}, and the link {link}"
+            );
+            note("rail.pcie-ceiling", summary)
+                .next_command(format!("See which PCIe link it is, on {host}"), "rdmalens doctor")
+        }
         Limiter::BondMember if queue_pairs > 1 => return None,
-        Limiter::BondMember => Finding::new("rail.bond-ceiling", 
-            Cause::RATE_CEILING,
-            format!(
+        Limiter::BondMember => {
+            let summary = format!(
                 "On {host}, one member of the bond is the ceiling: a queue pair gets at most {most} of its {link}"
-            ),
-        )
-        .next("To use every member, give bandwidth several queue pairs, as with --qps 8."),
+            );
+            note("rail.bond-ceiling", summary)
+                .next("To use every member, give bandwidth several queue pairs, as with --qps 8.")
+        }
     };
-    Some(finding.evidence(format!("{host}: {port}")).severity(Severity::Info))
+    Some(finding.evidence(format!("{host}: {port}")))
 }
 
 /// A note for a run in which `--via auto` took verbs, because rdma_cm cannot be opened there.
 pub fn without_cm(machine: &Machine) -> Option<Finding> {
     let summary =
         format!("This run uses verbs, since rdma_cm cannot be opened on {}", machine.name);
-    let finding =
-        Finding::new("rail.without-cm", Cause::DEVICE_ACCESS, summary).severity(Severity::Info);
+    let finding = Finding::info("rail.without-cm", Cause::DEVICE_ACCESS, summary);
     Some(finding.evidence(machine.no_cm_because.as_ref()?))
 }
 

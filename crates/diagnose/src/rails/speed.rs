@@ -1,7 +1,8 @@
 //! A rail whose measured bandwidth is far below that of the other rails.
 
+use itertools::Itertools;
 use model::units::bit_rate;
-use model::{Cause, Confidence, Finding, Severity};
+use model::{Cause, Confidence, Finding};
 
 /// A rail is slow if others are this many times faster. Sound adapters differ by a few percent,
 /// and a link that has lost half of its lanes differs by a factor of 2.
@@ -50,21 +51,24 @@ impl SlowRails {
         let worst = reference.bits_per_second.iter().copied().fold(f64::INFINITY, f64::min);
         let is_retested =
             [suspect, reference].iter().all(|it| it.bits_per_second.len() > Self::RETESTS);
-        let finding = match is_retested && best * self.factor < worst {
-            true => Finding::new("rail.slow", 
-                Cause::BELOW_LINE_RATE,
-                format!("It moves {} at best, where {} moves {}", bit_rate(best), reference.name, bit_rate(worst)),
-            )
-            .confidence(Confidence::Likely)
-            .next_command("Look at its link, PCIe and error counters, on both machines", "rdmalens doctor")
-            .next("If they are sound, look at its cable and switch port, and for another job that uses it."),
-            false => Finding::new("rail.slow-unconfirmed", Cause::UNCONFIRMED, "It looked slow, and retests did not confirm that. Its figure is the median run's")
-                .severity(Severity::Info),
+        let finding = if is_retested && best * self.factor < worst {
+            let (best, other, worst) = (bit_rate(best), reference.name, bit_rate(worst));
+            let summary = format!("It moves {best} at best, where {other} moves {worst}");
+            Finding::new("rail.slow", Cause::BELOW_LINE_RATE, summary)
+                .confidence(Confidence::Likely)
+                .next_command("Look at its link, PCIe and error counters, on both machines", "rdmalens doctor")
+                .next("If they are sound, look at its cable and switch port, and for another job that uses it.")
+        } else {
+            let summary =
+                "It looked slow, and retests did not confirm that. Its figure is the median run's";
+            Finding::info("rail.slow-unconfirmed", Cause::UNCONFIRMED, summary)
         };
         let line = |rail: &RetestedRail<'_>| {
-            let figures: Vec<String> =
-                rail.bits_per_second.iter().map(|&it| bit_rate(it)).collect();
-            format!("{}: {}", rail.name, figures.join(", "))
+            format!(
+                "{}: {}",
+                rail.name,
+                rail.bits_per_second.iter().map(|&it| bit_rate(it)).join(", ")
+            )
         };
         finding.evidence(line(suspect)).evidence(line(reference))
     }
@@ -73,6 +77,7 @@ impl SlowRails {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use model::Severity;
 
     #[test]
     fn suspects_are_far_below_the_better_half() {

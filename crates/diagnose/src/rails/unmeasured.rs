@@ -63,14 +63,8 @@ pub(crate) fn unready_port(reason: Unready, summary: String, need: PortNeed) -> 
 fn unpaired(ends: MachinePorts<'_>) -> Option<(RailState, String, Finding)> {
     let (lacking, _) = ends.into_iter().find(|(_, port)| port.is_none())?;
     let why = format!("has no partner on {}", lacking.name);
-    let finding = Finding::new(
-        "rail.unpaired",
-        Cause::NO_RDMA_PATH,
-        format!("The port {why}, so it was not measured"),
-    );
-    Some((
-        RailState::Unpaired,
-        why,
-        super::fewer::compare_machines(finding, ends.map(|(machine, _)| machine)),
-    ))
+    let summary = format!("The port {why}, so it was not measured");
+    let finding = Finding::new("rail.unpaired", Cause::NO_RDMA_PATH, summary);
+    let finding = super::fewer::compare_machines(finding, ends.map(|(machine, _)| machine));
+    Some((RailState::Unpaired, why, finding))
 }

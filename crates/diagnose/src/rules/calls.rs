@@ -9,6 +9,9 @@ use super::context::{FailureContext, Program};
 use super::silence;
 use crate::advice::KEEP_MEMLOCK;
 
+/// The errors with which a call says that the peer's address cannot be reached.
+const UNREACHABLE: [i32; 4] = [ETIMEDOUT, EHOSTUNREACH, ENETUNREACH, ENETDOWN];
+
 /// Explains a call that reports its failure with an `errno`. A log does not always print the
 /// number.
 pub(super) fn with_errno(
@@ -95,7 +98,7 @@ fn addressing(kind: CallKind, errno: Option<i32>, context: &FailureContext<'_>) 
         _ if is_empty => gid_finding("call.gid-empty", format!("The GID in use on {who} is empty")),
         // We always say when the move is to RTR. In any other move, a timeout is the firmware's.
         _ if is_ours && !names_peer => return None,
-        (Some(ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN), _) => cannot_reach(context),
+        (Some(errno), _) if UNREACHABLE.contains(&errno) => cannot_reach(context),
         // We checked our GIDs before the run, so the guesses below would be wrong.
         _ if is_ours => return None,
         (None | Some(EINVAL), Some(gid)) => {
@@ -159,39 +162,34 @@ fn connecting(kind: CallKind, errno: i32, context: &FailureContext<'_>) -> Optio
             Finding::new("call.foreign-address", Cause::CALL_FAILED, summary)
                 .next_command("List its addresses", "ip -brief address")
         }
-        (ENODEV | EACCES | ENOENT, OpenCmChannel) => Finding::new(
-            "call.no-rdma-cm",
-            Cause::UNSUPPORTED,
-            format!("rdma_cm cannot be used on {who}"),
-        )
-        .next_command(
-            "Load its module (modprobe rdma_ucm), and check",
-            "ls -l /dev/infiniband/rdma_cm",
-        )
-        .next_if(has_our_flags, "Or do without it: --via verbs"),
+        (ENODEV | EACCES | ENOENT, OpenCmChannel) => {
+            let step = "Load its module (modprobe rdma_ucm), and check";
+            let summary = format!("rdma_cm cannot be used on {who}");
+            Finding::new("call.no-rdma-cm", Cause::UNSUPPORTED, summary)
+                .next_command(step, "ls -l /dev/infiniband/rdma_cm")
+                .next_if(has_our_flags, "Or do without it: --via verbs")
+        }
         (ENODEV, Bind | BindListener | ResolveAddress) => {
             let summary = format!("No RDMA device on {who} has that address, or a route to it");
             Finding::new("call.no-device-for-address", Cause::NO_RDMA_DEVICE, summary)
                 .next_command("List the devices and their interfaces", "rdma link")
         }
         // In any other call, a timeout comes from the adapter's firmware and not from the network.
-        (
-            ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENETDOWN,
-            ResolveAddress | ConnectSocket | ReachPeer,
-        ) => cannot_reach(context),
+        (_, ResolveAddress | ConnectSocket | ReachPeer) if UNREACHABLE.contains(&errno) => {
+            cannot_reach(context)
+        }
         (ECONNREFUSED, _) if is_ours => {
             let summary = "The server's data port refused the connection";
             Finding::new("call.data-port-refused", Cause::NO_LISTENER, summary).next(
                 "Data connections use ports that the kernel picks: check for a firewall or NAT",
             )
         }
-        (ECONNREFUSED, _) => Finding::new(
-            "call.refused",
-            Cause::NO_LISTENER,
-            format!("{other} refused the connection"),
-        )
-        .confidence(Confidence::Likely)
-        .next_command("See what listens there", "rdma resource show cm_id"),
+        (ECONNREFUSED, _) => {
+            let summary = format!("{other} refused the connection");
+            Finding::new("call.refused", Cause::NO_LISTENER, summary)
+                .confidence(Confidence::Likely)
+                .next_command("See what listens there", "rdma resource show cm_id")
+        }
         (ECONNRESET | EPIPE, _) => {
             Finding::new("call.reset", Cause::PEER_LOST, format!("{other} reset a data connection"))
         }
@@ -209,6 +207,7 @@ fn port_in_use(context: &FailureContext<'_>) -> Finding {
 /// Explains a uDAPL call. `code` is the exact name of the type of its return code.
 pub(super) fn dat(call: &FailedCall, code: &str, context: &FailureContext<'_>) -> Finding {
     let (who, is_open_mpi) = (&context.here.name, context.program == Program::OpenMpi);
+    let is_limited = context.here.has_memlock_limit();
     let no_provider = || {
         let summary = format!("uDAPL on {who} could not load the provider");
         let finding = Finding::new("dat.no-provider", Cause::DAT_CONF, summary)
@@ -217,18 +216,12 @@ pub(super) fn dat(call: &FailedCall, code: &str, context: &FailureContext<'_>) -
         if is_open_mpi { finding.severity(Severity::Warning).evidence(note) } else { finding }
     };
     match (code, call.kind()) {
-        ("DAT_INSUFFICIENT_RESOURCES", CallKind::RegisterMemory)
-            if context.here.has_memlock_limit() =>
-        {
-            memlock(context)
-        }
+        ("DAT_INSUFFICIENT_RESOURCES", CallKind::RegisterMemory) if is_limited => memlock(context),
         ("DAT_INSUFFICIENT_RESOURCES", _) => {
             let summary = format!("uDAPL on {who} ran out of a resource");
+            let step = "Check the limits on locked memory and open files, inside the job";
             Finding::new("dat.out-of-resources", Cause::CALL_FAILED, summary)
-                .next_command(
-                    "Check the limits on locked memory and open files, inside the job",
-                    "rdmalens doctor",
-                )
+                .next_command(step, "rdmalens doctor")
                 .next("See which resource: run again with DAPL_DBG_TYPE=0x3")
         }
         ("DAT_CONN_QUAL_IN_USE", _) => port_in_use(context),
@@ -251,15 +244,13 @@ pub(super) fn memlock(context: &FailureContext<'_>) -> Finding {
     let summary = format!("{} may not lock enough memory", context.here.subject());
     let finding =
         Finding::new("call.memlock", Cause::MEMLOCK_LIMIT, summary).confidence(Confidence::Likely);
+    let see_limit = "See the limit inside the job or container, not in a login shell";
     match context.here.memlock_bytes.flatten() {
         // A large limit, such as systemd's default of an eighth of memory, is seldom what ran out.
         Some(limit) => finding
             .confidence(if limit < 1 << 30 { Confidence::Likely } else { Confidence::Possible })
             .evidence(format!("its limit on locked memory is {}", units::size(limit))),
-        None => finding.next_command(
-            "See the limit inside the job or container, not in a login shell",
-            "ulimit -l",
-        ),
+        None => finding.next_command(see_limit, "ulimit -l"),
     }
     .next_command("Raise the hard limit there, as root, and start it again", "ulimit -l unlimited")
     .next(KEEP_MEMLOCK)
@@ -268,8 +259,8 @@ pub(super) fn memlock(context: &FailureContext<'_>) -> Finding {
 pub(crate) fn out_of_files(context: &FailureContext<'_>) -> Finding {
     let summary = format!("{} ran out of file descriptors", context.here.subject());
     let limit = context.here.open_files.map(units::grouped);
-    let evidence = Vec::from_iter(limit.map(|limit| format!("its limit is {limit} open files")));
-    Finding { evidence, ..Finding::new("call.open-files", Cause::OPEN_FILE_LIMIT, summary) }
+    Finding::new("call.open-files", Cause::OPEN_FILE_LIMIT, summary)
+        .evidence_lines(limit.map(|limit| format!("its limit is {limit} open files")))
         .next_command("Raise the hard limit there, as root, and start it again", "ulimit -n 65536")
         .next("Or ask for less: TCP takes a descriptor for each connection, RDMA a few for each thread")
 }

@@ -4,7 +4,7 @@ use model::codes::status::*;
 use model::codes::vendor::{self, Maker};
 use model::fault::Side;
 use model::symptom::{Completion, Symptom};
-use model::{Cause, Confidence, Finding, Severity};
+use model::{Cause, Confidence, Finding};
 
 use super::context::{FailureContext, Program};
 use super::{events, silence};
@@ -113,11 +113,9 @@ fn by_status(completion: &Completion, context: &FailureContext<'_>) -> Finding {
                 })
         }
         (REM_ABORT, _) => {
+            let step = format!("Read the log of {other}, and the kernel's at both ends");
             Finding::new("completion.aborted", Cause::REMOTE_OPERATION, "The operation was aborted")
-                .next_command(
-                    format!("Read the log of {other}, and the kernel's at both ends"),
-                    "dmesg | tail",
-                )
+                .next_command(step, "dmesg | tail")
         }
         (FATAL, _) => events::adapter_failure(context).confidence(Confidence::Likely),
         (RESP_TIMEOUT, _) => {
@@ -134,13 +132,11 @@ fn by_status(completion: &Completion, context: &FailureContext<'_>) -> Finding {
 
 /// Whether any end reported a receive buffer that was too short.
 fn saw_short_receive(context: &FailureContext<'_>) -> bool {
-    context.symptoms.iter().any(|symptom| match symptom {
-        Symptom::Completion(seen) if seen.side != Some(Side::Send) => {
-            seen.status == LOC_LEN
-                || (seen.status == LOC_QP_OP
-                    && (context.here.is_soft_roce || seen.side == Some(Side::Recv)))
-        }
-        _ => false,
+    context.symptoms.iter().any(|symptom| {
+        let Symptom::Completion(seen) = symptom else { return false };
+        let may_be_soft_roce = context.here.is_soft_roce || seen.side == Some(Side::Recv);
+        let is_short = seen.status == LOC_LEN || (seen.status == LOC_QP_OP && may_be_soft_roce);
+        is_short && seen.side != Some(Side::Send)
     })
 }
 
@@ -202,11 +198,9 @@ fn protection_error(completion: &Completion, context: &FailureContext<'_>) -> Fi
         || completion.vendor_err == Some(vendor::GPU_BUFFER);
     if may_be_gpu {
         let setting = context.options.no_gpu_direct.as_ref();
+        let step = "If it is GPU memory, PCIe ACS or the IOMMU is the usual cause; as root";
         finding = finding
-            .next_command(
-                "If it is GPU memory, PCIe ACS or the IOMMU is the usual cause; as root",
-                "rdmalens doctor",
-            )
+            .next_command(step, "rdmalens doctor")
             .next_steps(setting.map(|it| format!("To confirm, run without GPUDirect: {it}")));
     }
     let may_be_a_bug = !matches!(program, Program::Ours | Program::Nccl | Program::Perftest);
@@ -223,8 +217,7 @@ fn flushed(completion: &Completion, context: &FailureContext<'_>) -> Finding {
     }
     if context.log_facts.has_disconnected && context.symptoms.len() == 1 {
         let summary = "Requests were flushed when the connection was closed, as they always are";
-        return Finding::new("completion.flushed-at-close", Cause::FLUSHED_ONLY, summary)
-            .severity(Severity::Info)
+        return Finding::info("completion.flushed-at-close", Cause::FLUSHED_ONLY, summary)
             .confidence(Confidence::Likely)
             .next("If it was closed too soon, read the other end's log");
     }
@@ -233,15 +226,11 @@ fn flushed(completion: &Completion, context: &FailureContext<'_>) -> Finding {
         format!("A queue pair on {who} went into the error state, and no request says why");
     let mut finding = Finding::new("completion.flushed", Cause::FLUSHED_ONLY, summary);
     if context.program != Program::Ours {
+        let step = "Find the first error, higher up or at the other end";
         finding = finding
             .evidence("a flush follows an earlier error, and also an ordinary disconnect")
-            .next_command(
-                "Find the first error, higher up or at the other end",
-                "rdmalens explain ALL-THE-LOGS",
-            );
-        finding
-            .evidence
-            .extend(context.log_facts.crash.as_ref().map(|crash| crash.evidence.clone()));
+            .evidence_lines(context.log_facts.crash.as_ref().map(|crash| &crash.evidence))
+            .next_command(step, "rdmalens explain ALL-THE-LOGS");
     }
     let soft_roce_step = match context.program {
         _ if context.has_our_flags() => {
@@ -250,10 +239,8 @@ fn flushed(completion: &Completion, context: &FailureContext<'_>) -> Finding {
         Program::Ours => "Soft-RoCE also does this when its own interface drops a packet",
         _ => "Soft-RoCE also does this for a send with a bad local key",
     };
+    let step = "Check that the link is up, and read the kernel's log";
     finding
-        .next_command(
-            "Check that the link is up, and read the kernel's log",
-            "rdma link; dmesg | tail",
-        )
+        .next_command(step, "rdma link; dmesg | tail")
         .next_if(context.here.is_soft_roce, soft_roce_step)
 }

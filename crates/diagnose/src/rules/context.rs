@@ -131,30 +131,22 @@ impl FailureContext<'_> {
         let mut line = format!("rdmalens check {}{}", self.peer_word(), self.server_flags);
         if self.program != Program::Ours {
             let EndFacts { device, gid_index, .. } = &self.here;
-            line.extend(
-                device.as_deref().map(|name| format!(" --device {}", shell::name(name, "DEVICE"))),
-            );
+            line.extend(device.iter().map(|it| format!(" --device {}", shell::name(it, "DEVICE"))));
             line.extend(gid_index.map(|index| format!(" --gid-index {index}")));
         }
-        let text = match self.over_ssh {
-            true => "Test that path".to_owned(),
-            false => {
-                format!("Test that path, with `rdmalens serve` running on {}", self.there.name)
-            }
-        };
-        NextStep::with_command(text, line)
+        let needs = format!(", with `rdmalens serve` running on {}", self.there.name);
+        let needs = if self.over_ssh { "" } else { &needs };
+        NextStep::with_command(format!("Test that path{needs}"), line)
     }
 
     /// The step that tells the user how to give this program the right GID. The drop-ins have none.
     pub fn gid_step(&self) -> Option<String> {
-        let setting = match self.program {
-            Program::Ours => {
-                let step =
-                    "Leave out --gid-index and --peer-gid-index, so that they are chosen for you";
-                return self.has_our_flags().then(|| step.into());
-            }
-            _ => self.options.gid_index.as_deref().unwrap_or("its index"),
-        };
+        if self.program == Program::Ours {
+            let step =
+                "Leave out --gid-index and --peer-gid-index, so that they are chosen for you";
+            return self.has_our_flags().then(|| step.into());
+        }
+        let setting = self.options.gid_index.as_deref().unwrap_or("its index");
         Some(format!(
             "Find each host's RoCE v2 GID with a routed address (rdmalens doctor), and give the program {setting}"
         ))

@@ -6,7 +6,7 @@ use model::codes::errno;
 use model::codes::events::{self, *};
 use model::fault::errno::{ECONNREFUSED, ECONNRESET, ENODEV, ETIMEDOUT};
 use model::symptom::{Complaint, Symptom};
-use model::{Cause, Confidence, Finding, Severity};
+use model::{Cause, Confidence, Finding, NextStep, Severity};
 
 use super::context::FailureContext;
 use super::{calls, silence};
@@ -117,24 +117,22 @@ fn rejected_for(reason: i32, context: &FailureContext<'_>) -> Finding {
     };
     let summary = format!("{} rejected the connection{why}", context.there.subject());
     let finding = Finding::new("cm.rejected", Cause::REJECTED_BY_PEER, summary);
-    match reason {
-        cm::STALE_CONNECTION => finding
-            .next("It still holds an old connection to this queue pair: try again in a minute"),
+    let (text, command) = match reason {
+        cm::STALE_CONNECTION => {
+            ("It still holds an old connection to this queue pair: try again in a minute", None)
+        }
         cm::TIMEOUT => {
-            finding.next("It waited too long for this end: see whether either host is overloaded")
+            ("It waited too long for this end: see whether either host is overloaded", None)
         }
-        cm::NO_RESOURCES | cm::NO_QP => {
-            finding.next_command("See what it has run out of", "rdma resource show")
+        cm::NO_RESOURCES | cm::NO_QP => ("See what it has run out of", Some("rdma resource show")),
+        cm::INVALID_GID | cm::INVALID_LID => {
+            ("It does not know the address used. See its addresses, there", Some("rdmalens doctor"))
         }
-        cm::INVALID_GID | cm::INVALID_LID => finding.next_command(
-            "It does not know the address used. See its addresses, there",
-            "rdmalens doctor",
-        ),
-        cm::INVALID_MTU => finding.next("Give both ports the same MTU"),
-        cm::NO_RESPONDER_RESOURCES => finding.next("Ask for a lower initiator_depth"),
-        _ => finding
-            .next_command("Read the program's output there, and the kernel's log", "dmesg | tail"),
-    }
+        cm::INVALID_MTU => ("Give both ports the same MTU", None),
+        cm::NO_RESPONDER_RESOURCES => ("Ask for a lower initiator_depth", None),
+        _ => ("Read the program's output there, and the kernel's log", Some("dmesg | tail")),
+    };
+    finding.next(NextStep { text: text.into(), command: command.map(Into::into) })
 }
 
 /// Explains a uDAPL event, which comes with its full name.
@@ -163,8 +161,7 @@ pub(super) fn dat(event: &str, context: &FailureContext<'_>) -> Finding {
 pub(super) fn asynchronous(event: u32, context: &FailureContext<'_>) -> Finding {
     let who = &context.here.name;
     let changed = |what| {
-        Finding::new("event.port-changed", Cause::FABRIC_CHANGED, format!("The {what} of a port on {who} changed"))
-            .severity(Severity::Warning)
+        Finding::warning("event.port-changed", Cause::FABRIC_CHANGED, format!("The {what} of a port on {who} changed"))
             .next("If connections failed then, see who changed it: the subnet manager's log, or on RoCE the host's network service")
     };
     let shut_down = |queue| {
@@ -246,9 +243,8 @@ pub(super) fn adapter_failure(context: &FailureContext<'_>) -> Finding {
 
 /// If nothing else failed, the port may be a spare one.
 fn port_down(context: &FailureContext<'_>) -> Finding {
-    let is_alone = !context.symptoms.iter().any(|symptom| {
-        !matches!(symptom, Symptom::Async(_) | Symptom::Complaint(Complaint::PortDown))
-    });
+    let is_event = |it| matches!(it, &Symptom::Async(_) | &Symptom::Complaint(Complaint::PortDown));
+    let is_alone = context.symptoms.iter().all(is_event);
     let device = context.here.device.as_deref().unwrap_or("an adapter");
     port_faults::port_down(DownPort {
         summary: format!("A port of {device} on {} was down", context.here.name),

@@ -115,9 +115,8 @@ fn stops_a_queue_pair(symptom: &Symptom) -> bool {
     use events::*;
     match symptom {
         Symptom::Completion(other) => ![status::RETRY_EXC, status::FLUSH].contains(&other.status),
-        Symptom::Async(
-            CQ_ERR | QP_FATAL | QP_REQ_ERR | QP_ACCESS_ERR | DEVICE_FATAL | WQ_FATAL,
-        )
+        Symptom::Async(CQ_ERR | QP_FATAL | QP_REQ_ERR | QP_ACCESS_ERR | WQ_FATAL)
+        | Symptom::Async(DEVICE_FATAL)
         | Symptom::Complaint(Complaint::QueueOverrun | Complaint::AdapterFailure) => true,
         _ => false,
     }
@@ -143,10 +142,9 @@ fn dead_peer(context: &FailureContext<'_>) -> Hypothesis {
         };
         Some(strength.support(conclusion, &crash.evidence))
     } else if let Some(other) = context.symptoms.iter().find(|it| stops_a_queue_pair(it)) {
-        let evidence = format!(
-            "a queue pair that fails stops answering, and this is logged too: {}",
-            other.title()
-        );
+        let title = other.title();
+        let evidence =
+            format!("a queue pair that fails stops answering, and this is logged too: {title}");
         Some(Strength::Strong.support("another error came first", evidence))
     } else if context.hosts_sharing_peer > 1 {
         let evidence = format!("all {} hosts name that one peer", context.hosts_sharing_peer);
@@ -176,10 +174,8 @@ fn changed_fabric(context: &FailureContext<'_>) -> Option<Hypothesis> {
     let (change, evidence) = context.log_facts.fabric_event.as_ref()?;
     let step =
         "A change to the fabric: read the subnet manager's or the switch's log for that time";
-    Some(Hypothesis {
-        support: Some(Strength::Strong.support(*change, evidence)),
-        step: step.into(),
-    })
+    let support = Some(Strength::Strong.support(*change, evidence));
+    Some(Hypothesis { support, step: step.into() })
 }
 
 fn wrong_gid(context: &FailureContext<'_>) -> Hypothesis {
@@ -188,23 +184,23 @@ fn wrong_gid(context: &FailureContext<'_>) -> Hypothesis {
     let link_local = ours.into_iter().chain(theirs).find(Ipv6Addr::is_unicast_link_local);
     let is_roce_gid_0 =
         context.here.link == Some(LinkKind::Roce) && context.here.gid_index == Some(0);
-    let found = match (ours, theirs, link_local) {
-        (Some(ours), Some(theirs), _) if is_ipv4(ours) != is_ipv4(theirs) => Some((
+    let because =
+        |strength: Strength, why: &str| Some(strength.support("the GID is the wrong one", why));
+    let support = match (ours, theirs, link_local) {
+        (Some(ours), Some(theirs), _) if is_ipv4(ours) != is_ipv4(theirs) => because(
             Strength::NearProof,
-            format!("of the GIDs {ours} and {theirs}, only one is IPv4"),
-        )),
+            &format!("of the GIDs {ours} and {theirs}, only one is IPv4"),
+        ),
         // A link-local GID works within one segment, and every InfiniBand GID looks like one.
-        (.., Some(gid)) => Some((
-            Strength::Hint,
-            format!("the GID {gid} is link-local: on RoCE, no router passes it"),
-        )),
-        (None, ..) if is_roce_gid_0 => Some((
-            Strength::Hint,
-            "GID 0 is in use, which on most adapters is link-local RoCE v1".into(),
-        )),
+        (.., Some(gid)) => {
+            let why = format!("the GID {gid} is link-local: on RoCE, no router passes it");
+            because(Strength::Hint, &why)
+        }
+        (None, ..) if is_roce_gid_0 => {
+            because(Strength::Hint, "GID 0 is in use, which on most adapters is link-local RoCE v1")
+        }
         _ => None,
     };
-    let support = found.map(|(strength, why)| strength.support("the GID is the wrong one", why));
     let scope = if context.here.link.is_some() { "" } else { ", if this is RoCE" };
     let step = format!("A wrong GID{scope}. {}", context.gid_step().unwrap_or_default());
     Hypothesis { support, step: step.into() }

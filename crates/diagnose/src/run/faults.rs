@@ -86,10 +86,9 @@ pub(super) fn explain(
                 .next_if(has_our_flags, "If a router joins them, name the pair: --device NAME --peer-device NAME")
                 .next_if(has_our_flags, over_tcp)
         }
-        Fault::BadGid { usable, .. } => {
-            Finding { evidence: usable.clone(), ..in_own_words("run.bad-gid", Cause::GID_UNUSABLE) }
-                .next_steps(context.gid_step())
-        }
+        Fault::BadGid { usable, .. } => in_own_words("run.bad-gid", Cause::GID_UNUSABLE)
+            .evidence_lines(usable)
+            .next_steps(context.gid_step()),
         Fault::Library { library, error } => {
             Finding::new("run.library-missing", Cause::UNSUPPORTED, format!("{library} cannot be loaded on {who}"))
                 .evidence(error)
@@ -143,15 +142,17 @@ fn dial(address: &str, errno: i32, context: &FailureContext<'_>, run: &RunContex
                 None => finding.next("Start the server there first"),
             }
         }
-        _ => Finding::new(
-            "control.unreachable",
-            Cause::PEER_UNREACHABLE,
-            format!("{address} cannot be reached"),
-        )
-        .confidence(if errno == ETIMEDOUT { Confidence::Likely } else { Confidence::Certain })
-        .next(
-            "Check that the host is up and routed (ping), and that no firewall drops that TCP port",
-        ),
+        _ => {
+            let summary = format!("{address} cannot be reached");
+            let step = "Check that the host is up and routed (ping), and that no firewall drops that TCP port";
+            Finding::new("control.unreachable", Cause::PEER_UNREACHABLE, summary)
+                .confidence(if errno == ETIMEDOUT {
+                    Confidence::Likely
+                } else {
+                    Confidence::Certain
+                })
+                .next(step)
+        }
     };
     finding.evidence(format!("connecting to {address}: {}", io::Error::from_raw_os_error(errno)))
 }
@@ -204,7 +205,13 @@ fn sizes_differ(
     let summary = format!(
         "The two ends' sizes differ: ours is --size={ours}, and the other end's is {known}"
     );
-    let mut finding = Finding::new("pingpong.sizes-differ", Cause::RECEIVE_TOO_SMALL, summary)
+    let completed =
+        status.map(|it| format!("{role}: a request completed with {}", status::name(it)));
+    // The other end refuses a send in the same way when the two path MTUs differ.
+    let may_be_mtu = !is_larger && theirs.is_none();
+    Finding::new("pingpong.sizes-differ", Cause::RECEIVE_TOO_SMALL, summary)
+        .confidence(if may_be_mtu { Confidence::Likely } else { Confidence::Certain })
+        .evidence_lines(completed)
         .next(format!("Give the other end the same: --size={ours}"))
         .next(match theirs {
             Some(bytes) => format!("Or give this end its size: --size={bytes}"),
@@ -212,16 +219,6 @@ fn sizes_differ(
                 "Or give this end the other's --size, which is 4096 if it was given none".to_owned()
             }
             None => "Or give this end the other's --size".to_owned(),
-        });
-    if let Some(status) = status {
-        finding =
-            finding.evidence(format!("{role}: a request completed with {}", status::name(status)));
-    }
-    // The other end refuses a send in the same way when the two path MTUs differ.
-    match (is_larger, theirs) {
-        (false, None) => {
-            finding.confidence(Confidence::Likely).next("If they agree, check that --mtu does too")
-        }
-        _ => finding,
-    }
+        })
+        .next_if(may_be_mtu, "If they agree, check that --mtu does too")
 }

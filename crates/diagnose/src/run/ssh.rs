@@ -87,9 +87,9 @@ pub(super) fn not_installed(
             .next(format!("Put one built for {theirs} there, as ~/.local/bin/rdmalens"));
     }
     let (user, name) = user_and_host(host);
-    let (login, binary) = (format!("{user}{name}"), shell::word(binary));
-    let for_scp = if name.contains(':') { format!("{user}[{name}]") } else { login };
-    let (login, target) = (destination(host), format!("{for_scp}:.local/bin/rdmalens"));
+    let (login, binary) = (destination(host), shell::word(binary));
+    let name = if name.contains(':') { &format!("[{name}]") } else { name };
+    let target = format!("{user}{name}:.local/bin/rdmalens");
     let scp = format!("scp {binary} {}", shell::name(&target, "HOST:.local/bin/rdmalens"));
     // scp spells its options differently from ssh, so it cannot be given the user's ssh options.
     let through_own_ssh = ssh.map(|ssh| {

@@ -14,10 +14,8 @@ fn hosts(memlock_bytes: Option<u64>) -> Vec<Host> {
 fn diagnose(hosts: &[Host], seen: &[(Role, Fault)]) -> Vec<Finding> {
     let once =
         |(role, fault): &(Role, Fault)| Observation { role: *role, fault: fault.clone(), count: 1 };
-    explain_faults(
-        &seen.iter().map(once).collect::<Vec<_>>(),
-        &RunContext { hosts, ..RunContext::default() },
-    )
+    let seen: Vec<_> = seen.iter().map(once).collect();
+    explain_faults(&seen, &RunContext { hosts, ..RunContext::default() })
 }
 
 fn call(call: &str, errno: i32) -> Fault {
@@ -84,11 +82,8 @@ fn a_host_name_in_a_command_is_quoted() {
 #[test]
 fn a_run_over_ssh_is_repeated_over_ssh() {
     for (port, flags) in [(0, "--ssh"), (18520, "--ssh --port 18520")] {
-        let context = RunContext {
-            server: Some(("me@node2", port)),
-            over_ssh: true,
-            ..RunContext::default()
-        };
+        let server = Some(("me@node2", port));
+        let context = RunContext { server, over_ssh: true, ..RunContext::default() };
         assert_eq!(context.rerun("connect"), format!("rdmalens connect me@node2 {flags}"));
         let step = failure_context(&context, Role::Client).retest_step();
         assert_eq!(step.to_string(), format!("Test that path: rdmalens check me@node2 {flags}"));

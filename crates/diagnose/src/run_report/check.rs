@@ -29,12 +29,13 @@ pub(super) fn result(record: &RunRecord, report: &Report) -> CheckResult {
 /// for them it is `None` if their results are there.
 fn why_skipped(name: Subject, record: &RunRecord, report: &Report) -> Option<String> {
     let (job, via) = (&record.job, report.via.map_or("auto", |via| via.name()));
+    let has_layers = record.profile.iter().any(|part| !part.layers.is_empty());
+    let lacks_address = report.path.is_some() && report.hosts.iter().any(|it| it.address.is_none());
+    let is_untested = job.tests.iter().all(|test| test.subject() != name);
     let why = match name {
         Subject::Doctor if record.doctor.is_some() => return None,
         Subject::Doctor if !job.examine => &format!("it examines RDMA, and --via is {via}"),
-        Subject::Layers if record.profile.iter().any(|part| !part.layers.is_empty()) => {
-            return None;
-        }
+        Subject::Layers if has_layers => return None,
         Subject::Layers => {
             let missing = record.profile.iter().flat_map(|part| &part.missing).next();
             missing.map_or("they are recorded while bandwidth is measured", String::as_str)
@@ -42,14 +43,8 @@ fn why_skipped(name: Subject, record: &RunRecord, report: &Report) -> Option<Str
         Subject::Tcp if report.via.is_some_and(|via| !via.is_rdma()) => {
             "there is no RDMA run to set it beside"
         }
-        Subject::Tcp
-            if report.path.is_some() && report.hosts.iter().any(|it| it.address.is_none()) =>
-        {
-            "the RDMA ports have no IP addresses"
-        }
-        Subject::Connect | Subject::Latency | Subject::Bandwidth
-            if job.tests.iter().all(|test| test.subject() != name) =>
-        {
+        Subject::Tcp if lacks_address => "the RDMA ports have no IP addresses",
+        Subject::Connect | Subject::Latency | Subject::Bandwidth if is_untested => {
             &format!("--via {via} does not measure it")
         }
         Subject::Tcp if job.tests.iter().all(|test| test.subject() == Subject::Connect) => {

@@ -11,7 +11,7 @@ mod retest;
 use itertools::Itertools;
 use model::profile::ProfileResult;
 use model::report::PathSummary;
-use model::run_record::{RailRecord, RailStage, RunRecord, Sharing};
+use model::run_record::{RailRecord, RailStage, RunRecord};
 use model::snapshot::DoctorResult;
 use model::{Cause, Fault, Finding, Path, Report, Role, Severity, Via, finding};
 pub use pair::pair_reading;
@@ -102,14 +102,10 @@ fn is_unusable(rail: &RailRecord) -> bool {
 }
 
 fn about_the_server(record: &RunRecord) -> impl Iterator<Item = Finding> {
-    let shared = |it: Sharing| shared_server(it.other_tests, it.waited_ns);
-    let found = [
-        record.server_is_open.then(open_server),
-        refused_connections(record.refused_connections),
-        shared(record.server_sharing),
-        shared(record.relay_sharing),
-    ];
-    found.into_iter().flatten()
+    let shared = [record.server_sharing, record.relay_sharing]
+        .map(|it| shared_server(it.other_tests, it.waited_ns));
+    let open = record.server_is_open.then(open_server);
+    [open, refused_connections(record.refused_connections)].into_iter().chain(shared).flatten()
 }
 
 /// Says where the run did not use the ports or the transport that the user would expect.

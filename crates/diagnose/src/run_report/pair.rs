@@ -12,11 +12,8 @@ pub fn pair_reading(report: &Report) -> Reading {
             rows.filter(|row| (row.setting.initiator == role) != (row.setting.op == Op::Read));
         rows.next().map(|row| row.bits_per_second.round())
     };
-    let lost = report
-        .latency
-        .iter()
-        .map(|row| row.lost)
-        .chain(report.bandwidth.iter().map(|row| row.lost));
+    let lost = report.latency.iter().map(|row| row.lost);
+    let lost = lost.chain(report.bandwidth.iter().map(|row| row.lost));
     let slowest = report.latency.iter().max_by(|a, b| a.median().most.total_cmp(&b.median().most));
     let highest_p99 = report.latency.iter().map(|row| row.p99().most).reduce(f64::max);
     let finite = |ns: f64| ns.is_finite().then_some(ns as u64);

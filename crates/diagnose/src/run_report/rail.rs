@@ -1,6 +1,7 @@
 //! The findings and the state of one rail.
 
 use model::connect::{ConnectResult, FailureCount};
+use model::grouping::group_in_order;
 use model::path::DeviceRequest;
 use model::rail_result::{RailResult, RailState};
 use model::run_record::{RailRecord, RailStage, RunRecord};
@@ -65,17 +66,11 @@ pub(super) fn judge(
     findings.extend(retested);
     let connect = rail.connect.as_ref().map(|connect| {
         let failures = count_by_cause(&connect.failures, &findings, context);
-        let (retries, finding) =
+        let (cm_retries, finding) =
             connect.counts_retries.then(|| cm_retries(counted, context)).unzip();
         findings.extend(finding.flatten());
         let [device, peer_device] = [Role::Client, Role::Server].map(|role| path?.device(role));
-        ConnectResult {
-            failures,
-            cm_retries: retries,
-            device,
-            peer_device,
-            ..connect.result.clone()
-        }
+        ConnectResult { failures, cm_retries, device, peer_device, ..connect.result.clone() }
     });
     fold_retries(&mut findings);
     findings.extend(about_the_ports(record, rail).into_iter().flatten());
@@ -88,17 +83,13 @@ fn count_by_cause(
     findings: &[Finding],
     context: &RunContext<'_>,
 ) -> Vec<FailureCount> {
-    let mut counts: Vec<FailureCount> = Vec::new();
-    for seen in failures {
+    let with_cause = failures.iter().map(|seen| {
         let own = cause_of_fault(seen, context);
         let reported = findings.iter().find(|finding| finding.cause == own).or(findings.first());
-        let cause = reported.map_or(own, |finding| finding.cause.clone());
-        match counts.iter_mut().find(|known| known.cause == cause) {
-            Some(known) => known.count += seen.count,
-            None => counts.push(FailureCount { cause, count: seen.count }),
-        }
-    }
-    counts
+        (reported.map_or(own, |finding| finding.cause.clone()), seen.count)
+    });
+    let groups = group_in_order(with_cause).into_iter();
+    groups.map(|(cause, counts)| FailureCount { cause, count: counts.iter().sum() }).collect()
 }
 
 /// What did not fail the rail's tests but affects their figures: a ceiling below the link's rate,

@@ -54,6 +54,7 @@ pub(super) fn judge(record: &mut RunRecord) -> Vec<Option<Finding>> {
 mod tests {
     use model::Cause;
     use model::run_record::RailRecord;
+    use model::transfer::BandwidthRow;
 
     use super::*;
 
@@ -61,10 +62,7 @@ mod tests {
     fn record(rails: &[&[f64]]) -> RunRecord {
         let sample = include_str!("../../../rdmalens/tests/samples/schema-1-check-parts.json");
         let row = serde_json::from_str::<model::Report>(sample).unwrap().bandwidth.remove(0);
-        let row = |&bits_per_second: &f64| model::transfer::BandwidthRow {
-            bits_per_second,
-            ..row.clone()
-        };
+        let row = |&bits_per_second: &f64| BandwidthRow { bits_per_second, ..row.clone() };
         let rail = |runs: &&[f64]| RailRecord {
             bandwidth_runs: runs.iter().map(row).collect(),
             ..Default::default()

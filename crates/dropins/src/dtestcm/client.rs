@@ -13,7 +13,7 @@ use model::{Fault, Interrupt, units};
 use protocol::dtestcm::{DtestcmRecord, FINISHED, PORT, RECORD_BYTES};
 use session::control::dial;
 
-use super::results::{DtestcmResults, PhaseTimes};
+use super::results::{DtestcmResults, PhaseTimes, has_faults};
 use super::run::DtestcmRun;
 
 /// How long we let the server catch up. If a disconnect overtakes the event of the last connection,
@@ -103,10 +103,6 @@ struct DtestcmClient<'a, 'r> {
     record: DtestcmRecord,
 }
 
-fn has_faults(stats: &ConnectionStats) -> bool {
-    stats.failed() > 0 || !stats.later_faults.is_empty()
-}
-
 impl<'a> DtestcmClient<'a, '_> {
     fn test<T: ConnectTransport>(
         &self,
@@ -139,9 +135,7 @@ impl<'a> DtestcmClient<'a, '_> {
         let connected = worker.connect(worker.all(), window);
         times.polls = worker.stats.empty_polls;
         connected.and_then(|()| check(&worker.stats))?;
-        ["", &format!(" ALL {count} CONNECTED on Client!"), ""]
-            .iter()
-            .for_each(|line| run.print(line));
+        run.print_all(["", &format!(" ALL {count} CONNECTED on Client!"), ""]);
 
         let is_ours = self.record.flags.is_some();
         let delay = if is_ours { options.delay } else { options.delay.max(TIME_TO_SETTLE) };

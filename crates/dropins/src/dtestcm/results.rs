@@ -33,6 +33,11 @@ pub(super) struct DtestcmResults {
     pub ended: Result<(), DropInFailure>,
 }
 
+/// Whether any connection failed, while it was being made or later.
+pub(super) fn has_faults(stats: &ConnectionStats) -> bool {
+    stats.failed() > 0 || !stats.later_faults.is_empty()
+}
+
 /// The ucm provider puts a LID and a queue pair's number into the fields of an IPv6 address.
 pub(super) fn local_address(address: SocketAddr, qualifier: u32) -> String {
     let at = match address {

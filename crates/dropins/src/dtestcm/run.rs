@@ -41,6 +41,10 @@ impl<'a> DtestcmRun<'a> {
         self.console.line(line);
     }
 
+    pub fn print_all(&self, lines: impl IntoIterator<Item = impl AsRef<str>>) {
+        lines.into_iter().for_each(|line| self.print(line.as_ref()));
+    }
+
     /// Call it only between phases, so that printing is never timed.
     pub fn print_if_verbose(&self, line: &str) {
         if self.options.verbose {
@@ -140,14 +144,11 @@ impl<'a> DtestcmRun<'a> {
     ) -> Result<Vec<Finding>, Vec<Finding>> {
         let mut measured =
             measured.map_err(|failure| self.explain(failure, &ConnectionStats::default()))?;
-        let had_faults = measured.stats.failed() > 0 || !measured.stats.later_faults.is_empty();
-        if had_faults && measured.ended.is_ok() {
+        if results::has_faults(&measured.stats) && measured.ended.is_ok() {
             measured.ended = Err(Fault::Stopped.into());
         }
         if matches!(measured.ended, Ok(()) | Err(DropInFailure::Fault(Fault::Interrupted))) {
-            results::result_lines(self.options, &mut measured)
-                .iter()
-                .for_each(|line| self.print(line));
+            self.print_all(results::result_lines(self.options, &mut measured));
         }
         measured.ended.map_err(|failure| self.explain(failure, &measured.stats))?;
         Ok(self.diagnosis().notes())

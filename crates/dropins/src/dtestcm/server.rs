@@ -63,11 +63,8 @@ impl<'a> DtestcmServer<'a, '_> {
         }
         run.print(&format!("{} Conn server waiting for client, port {PORT} ", std::process::id()));
         let ours = run.options.flags(adapter.direct.is_some());
-        let record = DtestcmRecord {
-            address: worker.address(),
-            provider: adapter.name.clone(),
-            flags: Some(ours),
-        };
+        let (address, provider) = (worker.address(), adapter.name.clone());
+        let record = DtestcmRecord { address, provider, flags: Some(ours) };
         let start = Instant::now();
         let deadline = run.options.timeout.map(|timeout| start + timeout);
         loop {
@@ -91,7 +88,7 @@ impl<'a> DtestcmServer<'a, '_> {
         run.print(" Accepting...");
         self.accept_all(worker)?;
         let all = format!(" ALL {} CONNECTED on Server!", run.options.count);
-        [" Completing...", "", &all, ""].iter().for_each(|line| run.print(line));
+        run.print_all([" Completing...", "", &all, ""]);
         self.await_close(worker, times)
     }
 
@@ -111,10 +108,8 @@ impl<'a> DtestcmServer<'a, '_> {
     }
 
     fn no_client(&self) -> DropInFailure {
-        DropInFailure::NoClient {
-            waited_ns: units::nanos(self.run.options.answer_timeout()),
-            tcp_port: PORT,
-        }
+        let waited_ns = units::nanos(self.run.options.answer_timeout());
+        DropInFailure::NoClient { waited_ns, tcp_port: PORT }
     }
 
     /// Waits for the first connection request. Returns false if no peer of the side channel turned
@@ -198,10 +193,8 @@ impl<'a> DtestcmServer<'a, '_> {
         };
         self.serve(worker, |stats| is_done(stats) || wants_more(stats))?;
         if wants_more(&worker.stats) {
-            return Err(DropInFailure::TooManyRequests {
-                wanted: count,
-                refused: worker.stats.rejected,
-            });
+            let refused = worker.stats.rejected;
+            return Err(DropInFailure::TooManyRequests { wanted: count, refused });
         }
         match is_done(&worker.stats) || has_finished() {
             true => Ok(()),
@@ -223,10 +216,8 @@ impl<'a> DtestcmServer<'a, '_> {
             self.our_client_has_left()
                 || (holds_none && self.client(|it| it.has_left) == Some(true))
         };
-        worker.serve(
-            |stats| has_gone(stats) || done(stats),
-            Some(self.run.options.answer_timeout()),
-        )?;
+        let timeout = self.run.options.answer_timeout();
+        worker.serve(|stats| has_gone(stats) || done(stats), Some(timeout))?;
         match worker.serve(done, Some(LAST_EVENTS_WAIT)) {
             Err(Fault::NoAnswer { .. }) => Ok(()),
             served => served,

@@ -97,25 +97,18 @@ impl<'a> SideChannelListener<'a> {
     /// Accepts new peers, sends them the address and reads what they sent. It never waits.
     pub fn poll(&mut self) {
         self.last_poll = Instant::now();
-        while let Some(listener) = self.listener.as_ref().filter(|_| self.has_room()) {
+        while let Some(listener) = self.listener.as_ref().filter(|_| self.peers.len() < MOST_PEERS)
+        {
             let Ok((stream, from)) = listener.accept() else { break };
             if stream.set_nonblocking(true).is_ok() {
                 let (from, received) = (from.ip().to_canonical(), Vec::new());
-                self.peers.push(SideChannelPeer {
-                    stream,
-                    from,
-                    answered: None,
-                    received,
-                    has_left: false,
-                });
+                let peer =
+                    SideChannelPeer { stream, from, answered: None, received, has_left: false };
+                self.peers.push(peer);
             }
         }
         let record = self.record;
         self.drop_peers(|peer| peer.poll(record.as_ref()).err());
-    }
-
-    fn has_room(&self) -> bool {
-        self.peers.len() < MOST_PEERS
     }
 
     /// Drops each peer for which `reason` gives one, and prints a note about it.

@@ -7,6 +7,7 @@ use model::machine::{Address, Gid, LinkKind, Port};
 use model::path::RdmaEnd;
 use model::{Fault, Machine, QpType};
 use protocol::pingpong::PingpongRecord;
+use session::path::{describe_gids, unnamed_ports};
 
 use super::PingpongOptions;
 
@@ -37,9 +38,7 @@ pub(super) fn choose(
             address.ip == gid.value.to_canonical() && their_gid.is_some_and(near)
         };
         let suits = match port.kind {
-            LinkKind::Roce => {
-                their_gid.is_some_and(|theirs| gid_kind(theirs) == gid_kind(gid.value))
-            }
+            LinkKind::Roce => their_gid.map(gid_kind) == Some(gid_kind(gid.value)),
             _ => theirs.is_some_and(|record| record.lid != 0),
         };
         // The most important comes first: a GID that can reach the peer's, then a rail, then the
@@ -56,10 +55,7 @@ pub(super) fn choose(
     let Some((port, gid)) = candidates.min_by_key(|candidate| Reverse(preference(candidate)))
     else {
         let reason = format!("GID {} is empty", options.gid_index.unwrap_or(0));
-        return Err(Fault::BadGid {
-            reason,
-            usable: session::path::describe_gids(&machine.name, &ports),
-        });
+        return Err(Fault::BadGid { reason, usable: describe_gids(&machine.name, &ports) });
     };
     check_sizes(options, port)?;
     // On InfiniBand, a GID is used only if the port needs one or either end asks for one.
@@ -67,13 +63,8 @@ pub(super) fn choose(
         || port.needs_grh
         || options.gid_index.is_some()
         || their_gid.is_some();
-    let end = RdmaEnd {
-        name: port.name.clone(),
-        kind: port.kind,
-        lid: port.lid,
-        gid: has_gid.then(|| gid.clone()),
-        pkey: port.pkeys[0],
-    };
+    let (name, gid) = (port.name.clone(), has_gid.then(|| gid.clone()));
+    let end = RdmaEnd { name, kind: port.kind, lid: port.lid, gid, pkey: port.pkeys[0] };
     theirs.map_or(Ok(()), |theirs| check_peer_gid(&end, theirs, machine)).map(|()| end)
 }
 
@@ -90,7 +81,7 @@ fn ports<'a>(options: &PingpongOptions, machine: &'a Machine) -> Result<Vec<&'a 
     };
     let ports: Vec<&Port> = match options.device {
         Some(_) => machine.active_ports().filter(is_wanted).collect(),
-        None => session::path::unnamed_ports(machine)?.filter(is_wanted).collect(),
+        None => unnamed_ports(machine)?.filter(is_wanted).collect(),
     };
     if ports.is_empty() {
         let all = machine.ports.iter().map(Port::to_string).collect::<Vec<_>>().join(", ");
@@ -105,10 +96,9 @@ fn check_sizes(options: &PingpongOptions, port: &Port) -> Result<(), Fault> {
     let (most, limit) = match settings.qp_type {
         QpType::Ud => (port.mtu_bytes.into(), "UD allows, which is the port's MTU"),
         _ if settings.mtu_bytes > port.mtu_bytes => {
-            return Err(Fault::unsupported(format!(
-                "{} allows an MTU of {}, not --mtu {}",
-                port.name, port.mtu_bytes, settings.mtu_bytes
-            )));
+            let (name, most, asked) = (&port.name, port.mtu_bytes, settings.mtu_bytes);
+            let reason = format!("{name} allows an MTU of {most}, not --mtu {asked}");
+            return Err(Fault::unsupported(reason));
         }
         _ => (port.max_message_bytes, "the device allows"),
     };
@@ -134,6 +124,6 @@ pub(super) fn check_peer_gid(
     } else {
         return Ok(());
     };
-    let usable = session::path::describe_gids(&machine.name, machine.port(&ours.name).as_slice());
+    let usable = describe_gids(&machine.name, machine.port(&ours.name).as_slice());
     Err(Fault::BadGid { reason, usable })
 }

@@ -80,11 +80,8 @@ fn exchange<'a>(
     let mut endpoint = PingpongEndpoint::open(settings, port.clone())?;
     let ours = endpoint.record();
     // The stock UD program has a colon here.
-    console.line(&address_line(
-        "local address: ",
-        &ours,
-        if settings.qp_type == QpType::Ud { ':' } else { ',' },
-    ));
+    let mark = if settings.qp_type == QpType::Ud { ':' } else { ',' };
+    console.line(&address_line("local address: ", &ours, mark));
     let theirs = match theirs {
         Some(theirs) => {
             endpoint.connect(&theirs).and_then(|()| channel.exchange_as_server(&ours, stop))?;
@@ -101,17 +98,13 @@ fn exchange<'a>(
 
     let (iterations, time, ended) = endpoint.run(stop);
     if ended.is_ok() || ended == Err(Fault::Interrupted) && iterations > 0 {
-        let (bytes, seconds) =
-            (2 * settings.bytes as u128 * u128::from(iterations), time.as_secs_f64());
+        let bytes = 2 * settings.bytes as u128 * u128::from(iterations);
+        let seconds = time.as_secs_f64();
+        let (rate, each) = (bytes as f64 * 8e-6 / seconds, seconds * 1e6 / iterations as f64);
         let partial = if ended.is_ok() { "" } else { " (partial)" };
-        console.line(&format!(
-            "{bytes} bytes in {seconds:.2} seconds = {:.2} Mbit/sec{partial}",
-            bytes as f64 * 8e-6 / seconds
-        ));
-        console.line(&format!(
-            "{iterations} iters in {seconds:.2} seconds = {:.2} usec/iter{partial}",
-            seconds * 1e6 / iterations as f64
-        ));
+        let took = format!("in {seconds:.2} seconds");
+        console.line(&format!("{bytes} bytes {took} = {rate:.2} Mbit/sec{partial}"));
+        console.line(&format!("{iterations} iters {took} = {each:.2} usec/iter{partial}"));
     } else if iterations > 0 {
         console.note(&format!("{iterations} of {} exchanges had been made.", settings.iterations));
     }

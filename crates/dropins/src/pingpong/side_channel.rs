@@ -53,11 +53,8 @@ impl SideChannel {
         let timeout = options.client_timeout.unwrap_or(Duration::MAX);
         stop.await_within(timeout, "waiting for a client", || {
             if let Ok((stream, from)) = listener.accept() {
-                peers.push((
-                    Self::new(stream, options)?,
-                    from.ip().to_canonical(),
-                    PartialRead::new(),
-                ));
+                let channel = Self::new(stream, options)?;
+                peers.push((channel, from.ip().to_canonical(), PartialRead::new()));
             }
             if peers.len() > MOST_PEERS {
                 ignore(peers.remove(0).1, Fault::protocol("it kept others waiting"));

@@ -29,10 +29,11 @@ impl OpenedDevices {
     pub fn open_all(tree: &SystemTree, addresses: &[Address]) -> Result<Self, Fault> {
         let mut opened = Self::default();
         match DeviceList::new() {
-            Ok(list) => list
-                .names()
-                .into_iter()
-                .try_for_each(|it| opened.open(it, &list, tree, addresses))?,
+            Ok(list) => {
+                for name in list.names() {
+                    opened.open(name, &list, tree, addresses)?;
+                }
+            }
             Err(fault) if is_out_of_files(&fault) => return Err(fault),
             Err(fault) => opened.list_failure = Some(fault.to_string()),
         }

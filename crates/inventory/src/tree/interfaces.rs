@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use model::machine::{Address, Counters, Gid, Ipoib, LinkKind, Port};
+use model::machine::{Address, Counters, Ipoib, LinkKind, Port};
 
 use super::SystemTree;
 use crate::files::{names_in, parse, parse_hex, read};
@@ -99,18 +99,13 @@ impl SystemTree {
         }
     }
 
-    /// Those of `all` the machine's addresses that lead to the port with these GIDs.
-    pub(super) fn addresses_on(
-        &self,
-        kind: LinkKind,
-        gids: &[Gid],
-        all: &[Address],
-    ) -> Vec<Address> {
+    /// Those of `all` the machine's addresses that lead to the port.
+    pub(super) fn addresses_on(&self, port: &Port, all: &[Address]) -> Vec<Address> {
         let is_on_port = |address: &&Address| {
             let hardware = self.hardware_address(&address.interface, "address");
-            gids.iter().any(|gid| {
+            port.gids.iter().any(|gid| {
                 let same_interface = gid.interface.as_ref().map(|name| *name == address.interface);
-                match kind {
+                match port.kind {
                     // RoCE has a GID for each address, on VLANs and bonds too.
                     LinkKind::Roce => {
                         gid.value.to_canonical() == address.ip && same_interface != Some(false)

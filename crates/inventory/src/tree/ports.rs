@@ -48,7 +48,7 @@ impl SystemTree {
             let speed = is_ethernet_link.then(|| self.ethernet_speed(port)).flatten();
             port.bits_per_second = speed.map(|it| it.whole).or_else(|| self.rate(&port.name));
             port.bond_member_bits_per_second = speed.and_then(|it| it.bond_member);
-            port.addresses = self.addresses_on(port.kind, &port.gids, addresses);
+            port.addresses = self.addresses_on(port, addresses);
             port.pkeys = self.pkeys(&port.name);
             port.driver = self.driver(device);
             port.firmware = read(folder.join("fw_ver")).filter(|version| !version.is_empty());
@@ -68,6 +68,7 @@ impl SystemTree {
         }
     }
 
+    /// Whether sysfs says that a port is not active. It is false for a port that it does not list.
     pub fn is_down(&self, name: &PortName) -> bool {
         self.state(name).is_some_and(|state| state != "active")
     }
@@ -107,6 +108,8 @@ impl SystemTree {
         if found.is_empty() { vec![DEFAULT_PKEY] } else { found }
     }
 
+    /// The present values of a port's own counters: the standard ones, its driver's, and the
+    /// retries of the connection manager. A counter that cannot be read is left out.
     pub fn counters(&self, name: &PortName) -> Counters {
         let port = self.port_folder(name);
         // Before Linux 5.9 the connection manager's counters had a class of their own.

@@ -23,7 +23,8 @@ fn port() -> PortName {
 fn on_port(sysfs: &SystemTree, kind: LinkKind, addresses: &[(&str, &str)]) -> Vec<Address> {
     let address = |&(name, ip): &(&str, &str)| sysfs.address(ip.parse().unwrap(), 24, name, 2);
     let addresses: Vec<_> = addresses.iter().map(address).collect();
-    sysfs.addresses_on(kind, &sysfs.gids(&port(), kind), &addresses)
+    let port = Port { gids: sysfs.gids(&port(), kind), ..Port::new(port(), kind, "active") };
+    sysfs.addresses_on(&port, &addresses)
 }
 
 #[test]
@@ -126,12 +127,8 @@ fn a_port_is_in_another_namespace_if_no_net_device_of_it_is_here() {
         let port = Port { gids: gids.into(), ..Port::new(port(), LinkKind::Roce, "active") };
         tree.system().is_in_other_namespace(&port)
     };
-    let on_macvlan = [Gid {
-        index: 4,
-        value: "fe80::1".parse().unwrap(),
-        roce_version: Some(2),
-        interface: Some("net1".into()),
-    }];
+    let (value, interface) = ("fe80::1".parse().unwrap(), Some("net1".into()));
+    let on_macvlan = [Gid { index: 4, value, roce_version: Some(2), interface }];
     assert!(is_elsewhere(&[]));
     assert!(is_elsewhere(&on_macvlan));
     write(&tree.root, "sys/class/net/net1/mtu", "9000");

@@ -150,9 +150,8 @@ impl Client<'_> {
         record.server_is_open = greeted.open;
         let link = ControlLink::new(greeted, timeout, self.interrupt.clone())?;
         link.send(&Message::Hello { version: model::VERSION.into(), timeout_ns })?;
-        let Message::Welcome { machine, address, started_with, version } =
-            unless_refused(link.receive()?, record)?
-        else {
+        let answer = unless_refused(link.receive()?, record)?;
+        let Message::Welcome { machine, address, started_with, version } = answer else {
             return Err(out_of_turn());
         };
         debug!("the server calls itself {}, and runs rdmalens {version}", machine.name);

@@ -1,5 +1,6 @@
 //! Combines the two ends' figures for one message size into rows of the report.
 
+use model::machine::Port;
 use model::path::Negotiated;
 use model::run_record::RunRecord;
 use model::transfer::{
@@ -29,13 +30,12 @@ impl RowMaker<'_> {
         let mut all_have_rows = true;
         for &initiator in self.plan.direction.initiators() {
             let setting = self.setting(bytes, initiator, figures);
-            let (sender, receiver) =
-                (&figures[initiator as usize], &figures[initiator.other() as usize]);
+            let ends = [initiator, initiator.other()].map(|role| &figures[role as usize]);
             let added = match self.plan.kind {
-                Kind::Latency => self.latency(setting, sender).map(|row| record.latency.push(row)),
-                Kind::Bandwidth => self
-                    .bandwidth(setting, sender, receiver, finished)
-                    .map(|row| record.bandwidth.push(row)),
+                Kind::Latency => self.latency(setting, ends[0]).map(|row| record.latency.push(row)),
+                Kind::Bandwidth => {
+                    self.bandwidth(setting, ends, finished).map(|row| record.bandwidth.push(row))
+                }
             };
             all_have_rows &= added.is_some();
         }
@@ -49,8 +49,7 @@ impl RowMaker<'_> {
     fn bandwidth(
         &self,
         setting: Setting,
-        sender: &EndFigures,
-        receiver: &EndFigures,
+        [sender, receiver]: [&EndFigures; 2],
         finished: bool,
     ) -> Option<BandwidthRow> {
         let (via, sent) = (self.path.via, sender.initiated.as_ref()?);
@@ -74,9 +73,7 @@ impl RowMaker<'_> {
     /// software device's rate is made up, and traffic from a port to itself never uses the link.
     fn link_rate(&self) -> Option<u64> {
         let is_loop = self.path.same_machine && self.path.client.rdma == self.path.server.rdma;
-        let real = |port: &model::machine::Port| {
-            port.bits_per_second.filter(|_| !is_loop && !port.is_software())
-        };
+        let real = |port: &Port| port.bits_per_second.filter(|_| !is_loop && !port.is_software());
         self.machines.ports(self.path).map(real).min()?
     }
 

@@ -2,7 +2,7 @@
 
 use inventory::CounterWatch;
 use log::debug;
-use measure::connect::ConnectRun;
+use measure::connect::{ConnectRun, run_client};
 use measure::transfer::{TransferRun, TransferSetup};
 use measure::{PeerLink, Progress};
 use model::check::Subject;
@@ -50,9 +50,8 @@ impl Tester<'_> {
                     self.transfer(&plan, path, record)?;
                     record.partial |= too_large.is_some();
                 }
-                too_large.map_or(Ok(()), |bytes| {
-                    Err(Fault::TooLarge { bytes, most, limit: limit.into() })
-                })
+                let Some(bytes) = too_large else { return Ok(()) };
+                Err(Fault::TooLarge { bytes, most, limit: limit.into() })
             }
             Test::Unknown => Ok(()),
         }
@@ -101,19 +100,10 @@ impl Tester<'_> {
         record: &mut RunRecord,
     ) -> Result<(), Fault> {
         let (mut run, counters) = (ConnectRun::default(), CounterWatch::start(path, Role::Client));
-        let (outcome, ended) =
-            self.exchange(Test::Connect(plan.clone()), path, &counters, record, |token| {
-                self.progress.timed.during(|| {
-                    measure::connect::run_client(
-                        self.link,
-                        plan,
-                        path,
-                        token,
-                        self.progress,
-                        &mut run,
-                    )
-                })
-            });
+        let (test, link, progress) = (Test::Connect(plan.clone()), self.link, self.progress);
+        let (outcome, ended) = self.exchange(test, path, &counters, record, |token| {
+            progress.timed.during(|| run_client(link, plan, path, token, progress, &mut run))
+        });
         record_negotiated([run.negotiated(), outcome.negotiated], record);
         record.connected = run.connected;
         run.faults().for_each(|seen| record.observe(seen.clone()));

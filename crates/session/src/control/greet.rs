@@ -38,16 +38,12 @@ pub fn dial(
     let unknown = |error: String| Fault::UnknownHost { host: host.to_owned(), error };
     let name = host.trim_start_matches('[').trim_end_matches(']').to_owned();
     let lookups = race([move || (name, port).to_socket_addrs()], deadline, interrupt)?;
-    let addresses: Vec<SocketAddr> = match lookups {
-        Ok(found) => found.collect(),
-        Err(errors) => {
-            return Err(match errors.into_iter().next() {
-                Some(error) if errno(&error) == errno::EMFILE => Fault::call("getaddrinfo", error),
-                Some(error) => unknown(error.to_string()),
-                None => unknown("the resolver gave no answer".into()),
-            });
-        }
-    };
+    let found = lookups.map_err(|errors| match errors.into_iter().next() {
+        Some(error) if errno(&error) == errno::EMFILE => Fault::call("getaddrinfo", error),
+        Some(error) => unknown(error.to_string()),
+        None => unknown("the resolver gave no answer".into()),
+    });
+    let addresses: Vec<SocketAddr> = found?.collect();
     let Some(&first) = addresses.first() else { return Err(unknown("it has no address".into())) };
     let attempt = |address| {
         move || {

@@ -15,13 +15,9 @@ pub(super) struct Candidate<'a> {
 
 impl Candidate<'_> {
     pub fn rdma_end(&self, with_grh: bool) -> RdmaEnd {
-        RdmaEnd {
-            name: self.port.name.clone(),
-            kind: self.port.kind,
-            lid: self.port.lid,
-            gid: self.gid.filter(|_| with_grh).cloned(),
-            pkey: self.pkey,
-        }
+        let Self { port, gid, pkey, .. } = *self;
+        let gid = gid.filter(|_| with_grh).cloned();
+        RdmaEnd { name: port.name.clone(), kind: port.kind, lid: port.lid, gid, pkey }
     }
 }
 
@@ -73,18 +69,15 @@ pub(super) fn of<'a>(
             port.kind != LinkKind::Iwarp && port.gids.iter().any(|gid| gid.index == index)
         });
         if ports.is_empty() {
-            return Err(Fault::BadGid {
-                reason: format!("GID {index} is empty on {host}"),
-                usable,
-            });
+            let reason = format!("GID {index} is empty on {host}");
+            return Err(Fault::BadGid { reason, usable });
         }
     }
     if let Some(pkey) = request.pkey {
         ports.retain(|port| partition(port, Some(pkey)).is_some());
         if ports.is_empty() {
-            return Err(Fault::unsupported(format!(
-                "no port of {host} is in partition {pkey:#06x}"
-            )));
+            let reason = format!("no port of {host} is in partition {pkey:#06x}");
+            return Err(Fault::unsupported(reason));
         }
     }
     Ok(ports.into_iter().flat_map(|port| on_port(port, wanted.gid_index, request.pkey)).collect())
@@ -92,18 +85,14 @@ pub(super) fn of<'a>(
 
 /// One line for each GID of `ports`, for a message that shows the user which can be used.
 pub fn describe_gids(host: &str, ports: &[&Port]) -> Vec<String> {
-    let of_port = |port: &&Port| -> Vec<String> {
-        port.gids.iter().map(|gid| format!("{host}: {} has {gid}", port.name)).collect()
-    };
-    ports.iter().flat_map(of_port).collect()
+    let gids = ports.iter().flat_map(|port| port.gids.iter().map(move |gid| (&port.name, gid)));
+    gids.map(|(port, gid)| format!("{host}: {port} has {gid}")).collect()
 }
 
 /// The port's P_Key for the `wanted` partition, or for any. Full membership is preferred.
 fn partition(port: &Port, wanted: Option<u16>) -> Option<Pkey> {
-    let entries = port
-        .pkeys
-        .iter()
-        .filter(|pkey| wanted.is_none_or(|value| Pkey::same_partition(pkey.value, value)));
+    let is_wanted = |it: &&Pkey| wanted.is_none_or(|value| Pkey::same_partition(it.value, value));
+    let entries = port.pkeys.iter().filter(is_wanted);
     entries.min_by_key(|pkey| pkey.value & Pkey::FULL_MEMBER == 0).copied()
 }
 
@@ -134,9 +123,8 @@ fn on_port(port: &Port, gid_index: Option<u8>, pkey: Option<u16>) -> Vec<Candida
                 candidate(Some(address), gid, Some(value))
             });
             let values = port.pkeys.iter().map(|pkey| pkey.value).filter(allowed);
-            with_address
-                .chain(values.filter_map(|value| candidate(None, gid, Some(value))))
-                .collect()
+            let without_address = values.filter_map(|value| candidate(None, gid, Some(value)));
+            with_address.chain(without_address).collect()
         }
     }
 }

@@ -26,6 +26,10 @@ pub fn share_subnet(a: &Port, b: &Port) -> bool {
     ours.iter().any(|ours| theirs.iter().any(|theirs| ours.shares_subnet(theirs)))
 }
 
+fn shares_subnet_with(port: &Port, others: &[&Port]) -> bool {
+    others.iter().any(|other| share_subnet(port, other))
+}
+
 /// Numbers the ports from 0, in their order on the PCI bus.
 fn pci_order<'a>(ports: &[&'a Port]) -> BTreeMap<&'a PortName, usize> {
     let mut ports = ports.to_vec();
@@ -64,14 +68,11 @@ pub fn match_ports<'a>(ours: &[&Port], theirs: &[&'a Port]) -> Vec<Option<&'a Po
     let is_same_slot =
         |a: &Port, b: &Port| same_place(a, b) && a.adapter.pci_address == b.adapter.pci_address;
     type Fits<'f> = &'f dyn Fn(&Port, &Port) -> bool;
+    let are_joined = |a: &Port, b: &Port| share_subnet(a, b) || is_twin_with_one_down(a, b);
     let criteria: [Fits<'_>; 7] = [
-        &|a, b| {
-            are_names_shifted
-                && is_same_slot(a, b)
-                && (share_subnet(a, b) || is_twin_with_one_down(a, b))
-        },
-        &|a, b| a.name == b.name && (share_subnet(a, b) || is_twin_with_one_down(a, b)),
-        &|a, b| same_place(a, b) && (share_subnet(a, b) || is_twin_with_one_down(a, b)),
+        &|a, b| are_names_shifted && is_same_slot(a, b) && are_joined(a, b),
+        &|a, b| a.name == b.name && are_joined(a, b),
+        &|a, b| same_place(a, b) && are_joined(a, b),
         &share_subnet,
         &same_place,
         &|a, b| a.name == b.name,
@@ -116,8 +117,7 @@ fn with_replacements<'a>(
 pub fn rails_like<'a>(machine: &'a Machine, reference: &Machine) -> Vec<&'a Port> {
     let (own, wanted) = (machine.rails(), reference.rails());
     let (Some(first), Some(like)) = (own.first(), wanted.first()) else { return Vec::new() };
-    let shares_subnet_with =
-        |port: &Port, others: &[&Port]| others.iter().any(|it| share_subnet(port, it));
+
     let is_same_kind = first.kind == like.kind;
     // A machine that does not know its adapters cannot tell its rails from its other ports.
     if like.has_known_adapter() && !machine.ports.iter().any(Port::has_known_adapter) {
@@ -170,11 +170,8 @@ pub fn leads_elsewhere(ports: &[(&Machine, &Port)], joined_rails: usize) -> bool
 pub(super) fn rail_pairs<'a>(client: &'a Machine, server: &'a Machine) -> Vec<RailEnds<'a>> {
     let certainty = |machine: &Machine| {
         let of = |port: &&Port| {
-            (
-                port.adapter.beside_gpu,
-                port.has_known_adapter(),
-                port.is_active().then_some(port.bits_per_second),
-            )
+            let rate = port.is_active().then_some(port.bits_per_second);
+            (port.adapter.beside_gpu, port.has_known_adapter(), rate)
         };
         machine.rails().iter().map(of).max()
     };
@@ -194,10 +191,9 @@ pub(super) fn rail_pairs<'a>(client: &'a Machine, server: &'a Machine) -> Vec<Ra
         theirs.iter().filter(is_spare).map(|&port| [None, Some(port)]).collect();
     let matched = ours.iter().zip(partners).map(|(&port, it)| [Some(port), it]);
     let mut pairs: Vec<RailEnds<'a>> = matched.chain(spare).collect();
-    let is_joined = |port: &Port| match ours.iter().any(|it| std::ptr::eq(*it, port)) {
-        true => theirs.iter().any(|other| share_subnet(port, other)),
-        false => ours.iter().any(|other| share_subnet(port, other)),
-    };
+    let is_ours = |port: &Port| ours.iter().any(|it| std::ptr::eq(*it, port));
+    let is_joined =
+        |port: &Port| shares_subnet_with(port, if is_ours(port) { &theirs } else { &ours });
     let joined = ours.iter().filter(|port| is_joined(port)).count();
     pairs.retain(|ends| {
         let present =

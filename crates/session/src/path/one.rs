@@ -15,19 +15,17 @@ use super::{partners, reason};
 pub fn choose(request: &PathRequest, machines: &MachinePair<'_>) -> Result<Path, Fault> {
     let sockets = request.via.filter(|via| !via.is_rdma());
     let settled = &machines.with_verbs_if_no_cm(request);
-    match best(settled, machines) {
+    let best = best(settled, machines);
+    let prefers_control = match &best {
         // That a router joins the two ports is only a guess. Sockets can use the control
         // connection's route, which is known to work.
-        Ok(pair) if sockets.is_some() && !request.needs_rdma() && !pair.is_sure(machines) => {
-            Ok(over_control(sockets.unwrap_or(Via::Tcp), machines))
-        }
-        Ok(pair) => over_pair(settled, machines, &pair),
-        Err(fault) if request.needs_rdma() => Err(fault),
-        Err(_) if sockets.is_some() || machines.no_rdma_because().is_some() => {
-            Ok(over_control(sockets.unwrap_or(Via::Tcp), machines))
-        }
-        Err(fault) => Err(fault),
+        Ok(pair) => sockets.is_some() && !pair.is_sure(machines),
+        Err(_) => sockets.is_some() || machines.no_rdma_because().is_some(),
+    };
+    if prefers_control && !request.needs_rdma() {
+        return Ok(over_control(sockets.unwrap_or(Via::Tcp), machines));
     }
+    over_pair(settled, machines, &best?)
 }
 
 pub(super) fn best<'a>(
@@ -70,11 +68,7 @@ pub(super) fn over_pair(
 ) -> Result<Path, Fault> {
     let (client, server) = (&pair.client, &pair.server);
     let kind = client.port.kind;
-    let via = match request.via {
-        Some(via) => via,
-        None if client.address.is_some() => Via::Cm,
-        None => Via::Verbs,
-    };
+    let via = request.via.unwrap_or(if client.address.is_some() { Via::Cm } else { Via::Verbs });
     let set_by_hand = request.service.mtu_bytes.is_some() || request.service.sl.is_some();
     if kind == LinkKind::Iwarp && (via == Via::Verbs || set_by_hand) {
         return Err(Fault::unsupported(
@@ -90,9 +84,8 @@ pub(super) fn over_pair(
     }
     let most = client.port.mtu_bytes.min(server.port.mtu_bytes);
     if let Some(mtu) = request.service.mtu_bytes.filter(|&mtu| mtu > most) {
-        return Err(Fault::unsupported(format!(
-            "the ports allow an MTU of {most}, not --mtu {mtu}"
-        )));
+        let reason = format!("the ports allow an MTU of {most}, not --mtu {mtu}");
+        return Err(Fault::unsupported(reason));
     }
     let mtu_bytes = via.is_rdma().then(|| request.service.mtu_bytes.unwrap_or(most));
     let end = |candidate: &Candidate<'_>| PathEnd {

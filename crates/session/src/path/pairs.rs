@@ -50,9 +50,7 @@ pub(super) fn best<'a>(
 ) -> Result<CandidatePair<'a>, Fault> {
     let ports = [0, 1].map(|end| {
         let mut ports: Vec<&Port> = choices.iter().map(|pair| pair[end]).collect();
-        ports.sort_by_key(|port| {
-            machines.machine(Role::ALL[end]).ports.iter().position(|it| it == *port)
-        });
+        ports.sort_by_key(|port| machines.machines[end].ports.iter().position(|it| it == *port));
         ports.dedup();
         ports
     });
@@ -79,15 +77,12 @@ pub(super) fn best<'a>(
     };
     let best = best_on(choices);
     for choice @ [a, b] in choices.iter().filter(|_| log::log_enabled!(log::Level::Debug)) {
-        let outcome = match (best_on(&[*choice]), &best) {
-            (Some(pair), Some(best)) => pair.compared_with(best),
-            _ => match all()
-                .find(|both| is_on(choice, both))
-                .map(|(a, b)| can_talk(&a, &b, request.via))
-            {
-                Some(Err(mismatch)) => format!("cannot be used: {mismatch}"),
-                _ => "cannot be used: a port has no address, GID or partition that fits".into(),
-            },
+        let first = all().find(|both| is_on(choice, both));
+        let mismatch = first.and_then(|(a, b)| can_talk(&a, &b, request.via).err());
+        let outcome = match (best_on(&[*choice]), &best, mismatch) {
+            (Some(pair), Some(best), _) => pair.compared_with(best),
+            (.., Some(mismatch)) => format!("cannot be used: {mismatch}"),
+            _ => "cannot be used: a port has no address, GID or partition that fits".into(),
         };
         debug!("{} to {} {outcome}", a.name, b.name);
     }
@@ -98,11 +93,8 @@ fn can_talk(a: &Candidate<'_>, b: &Candidate<'_>, via: Option<Via>) -> Result<()
     let scope = |address: &Address| (address.ip.is_ipv4(), address.is_link_local());
     let gid_form = |candidate: &Candidate<'_>| {
         let gid = candidate.gid.filter(|_| candidate.port.kind == LinkKind::Roce)?;
-        Some((
-            gid.roce_version,
-            gid.value.to_ipv4_mapped().is_some(),
-            gid.value.is_unicast_link_local(),
-        ))
+        let is_ipv4 = gid.value.to_ipv4_mapped().is_some();
+        Some((gid.roce_version, is_ipv4, gid.value.is_unicast_link_local()))
     };
     let addresses_suit = match (a.address, b.address) {
         (Some(a), Some(b)) => scope(a) == scope(b) && (a.ip.is_ipv4() || via != Some(Via::Dapl)),
@@ -128,19 +120,14 @@ fn prefix(candidate: &Candidate<'_>) -> Option<u64> {
 }
 
 fn connectivity(a: &Candidate<'_>, b: &Candidate<'_>, machines: &MachinePair<'_>) -> Connectivity {
+    let has_link_local_gid = a.gid.is_some_and(|gid| gid.value.is_unicast_link_local());
     match (a.address, b.address) {
-        (Some(a), Some(b)) if a.ip == machines.control[0] && b.ip == machines.control[1] => {
-            Connectivity::ControlRoute
-        }
+        (Some(a), Some(b)) if [a.ip, b.ip] == machines.control => Connectivity::ControlRoute,
         (Some(a), Some(b)) if a.shares_subnet(b) && a.is_link_local() => Connectivity::LinkLocal,
         (Some(a), Some(b)) if a.shares_subnet(b) => Connectivity::Subnet,
         (Some(_), Some(_)) => Connectivity::Routed,
         _ if a.port.kind == LinkKind::InfiniBand && prefix(a) == prefix(b) => Connectivity::Subnet,
-        _ if a.gid.is_some_and(|gid| gid.value.is_unicast_link_local())
-            && a.port.kind == LinkKind::Roce =>
-        {
-            Connectivity::LinkLocal
-        }
+        _ if a.port.kind == LinkKind::Roce && has_link_local_gid => Connectivity::LinkLocal,
         _ => Connectivity::Routed,
     }
 }
@@ -165,15 +152,13 @@ impl CandidatePair<'_> {
         let doubtful =
             self.connectivity == Connectivity::LinkLocal && self.has_routable_addresses();
         let rate = client.port.usable_bits_per_second().min(server.port.usable_bits_per_second());
+        let roce_version = client.gid.and_then(|gid| gid.roce_version);
         let is_ipv4 = client.address.is_some_and(|address| address.ip.is_ipv4());
         [
             ((!doubtful).then_some(self.connectivity as u64), "is less sure to be connected"),
             (rate, "is slower"),
             (client.address.map(|_| 1), "has no IP address"),
-            (
-                client.gid.and_then(|gid| gid.roce_version).map(u64::from),
-                "has an older RoCE version",
-            ),
+            (roce_version.map(u64::from), "has an older RoCE version"),
             (is_ipv4.then_some(1), "has no IPv4 address"),
             // Rails are usually cabled between devices of the same name.
             ((client.port.name == server.port.name).then_some(1), "joins ports of different names"),
@@ -230,10 +215,8 @@ fn why_none(request: &PathRequest, machines: &MachinePair<'_>, tried: &[Vec<&Por
                       rdma_cm an IP address each";
         return Fault::BadGid { reason: reason.into(), usable: gids.collect() };
     }
-    let of = |name: &str, port: &Port| format!("{name}: {port}");
-    let ports = machines
-        .iter()
-        .flat_map(|machine| machine.ports.iter().map(|port| of(&machine.name, port)));
+    let ports =
+        machines.iter().flat_map(|it| it.ports.iter().map(|port| format!("{}: {port}", it.name)));
     let lacks_address =
         |ports: &[&Port]| !ports.is_empty() && ports.iter().all(|port| port.addresses.is_empty());
     let reason = match machines.iter().zip(tried).find(|(_, ports)| lacks_address(ports)) {

@@ -1,5 +1,6 @@
 //! Lists the pairs of ports from which one path may be chosen.
 
+use itertools::Itertools;
 use model::machine::Port;
 use model::{Fault, Machine, PathRequest, Role};
 
@@ -97,13 +98,10 @@ pub fn unnamed_ports(machine: &Machine) -> Result<impl Iterator<Item = &Port>, F
 }
 
 fn no_rail_is_up(machine: &Machine, rails: &[&Port]) -> Fault {
-    let states: Vec<_> =
-        rails.iter().map(|port| format!("{} is {}", port.name, port.state)).collect();
-    let reason = format!(
-        "no rail of {} is up, and its other ports are used only by name: {}",
-        machine.name,
-        states.join(", ")
-    );
+    let host = &machine.name;
+    let states = rails.iter().map(|port| format!("{} is {}", port.name, port.state)).join(", ");
+    let reason =
+        format!("no rail of {host} is up, and its other ports are used only by name: {states}");
     Fault::NoDevice { reason }
 }
 
@@ -128,6 +126,9 @@ fn of_named<'a>(
         }
     };
     let near = on_its_subnet(port, role, machines);
+    let is_best = |it: &Port| {
+        share_subnet(port, it) || it.is_active() && (on_rail.is_some() || near.is_empty())
+    };
     match partner {
         // If we measured toward another port, a dead rail would seem to work.
         Some(partner) if !partner.is_active() && !there.may_be_uncabled(partner) => {
@@ -137,10 +138,7 @@ fn of_named<'a>(
             );
             Err(Fault::NoDevice { reason })
         }
-        Some(partner) if share_subnet(port, partner) => Ok(vec![ordered(port, role, partner)]),
-        Some(partner) if partner.is_active() && (on_rail.is_some() || near.is_empty()) => {
-            Ok(vec![ordered(port, role, partner)])
-        }
+        Some(partner) if is_best(partner) => Ok(vec![ordered(port, role, partner)]),
         _ if !near.is_empty() => Ok(near),
         _ => {
             let active = there.network_ports().filter(|it| it.is_active());

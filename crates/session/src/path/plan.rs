@@ -88,10 +88,8 @@ pub(crate) fn plan<'a>(
         let path = best(&request, machines).and_then(|it| over_pair(&request, machines, &it));
         let chosen = path.as_ref().ok().and_then(|path| machines.ports(path).nth(1));
         let reason = |path| Path { reason: reason(job, machines), ..path };
-        PlannedRail {
-            ends: [Some(port), chosen],
-            path: path.map(reason).map_err(NoRailPath::Impossible),
-        }
+        let path = path.map(reason).map_err(NoRailPath::Impossible);
+        PlannedRail { ends: [Some(port), chosen], path }
     };
     let mut planned: Vec<PlannedRail<'a>> = rails.into_iter().map(on_rail).collect();
     for wanted in &job.named_ports {

@@ -10,14 +10,8 @@ use super::*;
 
 fn address(text: &str) -> Address {
     let (ip, prefix) = text.split_once('/').unwrap();
-    Address {
-        ip: ip.parse().unwrap(),
-        prefix: prefix.parse().unwrap(),
-        interface: "if0".into(),
-        interface_index: 2,
-        interface_mtu: Some(1500),
-        ipoib: None,
-    }
+    let (ip, prefix, interface) = (ip.parse().unwrap(), prefix.parse().unwrap(), "if0".into());
+    Address { ip, prefix, interface, interface_index: 2, interface_mtu: Some(1500), ipoib: None }
 }
 
 fn port(kind: LinkKind, device: &str, gigabits: u64, addresses: &[&str]) -> Port {
@@ -42,21 +36,13 @@ fn port(kind: LinkKind, device: &str, gigabits: u64, addresses: &[&str]) -> Port
         addresses.iter_mut().for_each(|address| address.ipoib = Some(ipoib.clone()));
     }
     Port {
-        name: PortName { device: device.into(), port: 1 },
-        kind,
-        state: "active".into(),
         bits_per_second: Some(gigabits * 1_000_000_000),
         mtu_bytes: 4096,
         lid: 7,
         gids,
         pkeys: vec![Pkey { index: 0, value: 0xffff }],
         addresses,
-        driver: None,
-        firmware: None,
-        max_message_bytes: 1 << 30,
-        needs_grh: false,
-        adapter: Default::default(),
-        bond_member_bits_per_second: None,
+        ..Port::new(PortName { device: device.into(), port: 1 }, kind, "active")
     }
 }
 
@@ -89,16 +75,11 @@ fn devices(path: &Path) -> [&str; 2] {
 }
 
 fn two_rails() -> [Vec<Port>; 2] {
-    [
-        vec![
-            roce("slow", 25, &["fe80::1/64", "192.0.2.1/24"]),
-            roce("fast", 100, &["fe80::3/64", "203.0.113.1/24"]),
-        ],
-        vec![
-            roce("a", 100, &["fe80::2/64", "203.0.113.2/24"]),
-            roce("b", 100, &["fe80::4/64", "192.0.2.2/24"]),
-        ],
-    ]
+    let slow = roce("slow", 25, &["fe80::1/64", "192.0.2.1/24"]);
+    let fast = roce("fast", 100, &["fe80::3/64", "203.0.113.1/24"]);
+    let a = roce("a", 100, &["fe80::2/64", "203.0.113.2/24"]);
+    let b = roce("b", 100, &["fe80::4/64", "192.0.2.2/24"]);
+    [vec![slow, fast], vec![a, b]]
 }
 
 #[test]
@@ -106,10 +87,8 @@ fn the_fastest_pair_on_one_subnet_with_its_roce_v2_gid() {
     let path = auto(two_rails()).unwrap();
     assert_eq!((path.via, devices(&path)), (Via::Cm, ["fast", "a"]));
     assert_eq!(path.client.rdma.unwrap().gid.unwrap().index, 3);
-    assert_eq!(
-        path.unused.iter().map(|port| &*port.name.device).collect::<Vec<_>>(),
-        ["slow", "b"]
-    );
+    let unused: Vec<_> = path.unused.iter().map(|port| &*port.name.device).collect();
+    assert_eq!(unused, ["slow", "b"]);
 }
 
 #[test]
@@ -135,30 +114,21 @@ fn naming_one_end_finds_its_partner() {
 
 #[test]
 fn routed_ports_are_joined_by_their_routable_addresses() {
-    let ports = || {
-        [
-            vec![roce("a", 100, &["fe80::1/64", "192.0.2.1/24"])],
-            vec![roce("a", 100, &["fe80::2/64", "203.0.113.2/24"])],
-        ]
-    };
-    let path = auto(ports()).unwrap();
+    let ours = roce("a", 100, &["fe80::1/64", "192.0.2.1/24"]);
+    let theirs = roce("a", 100, &["fe80::2/64", "203.0.113.2/24"]);
+    let path = auto([vec![ours], vec![theirs]]).unwrap();
     assert_eq!(path.server.address.unwrap().ip.to_string(), "203.0.113.2");
 }
 
 #[test]
 fn infiniband_needs_no_address_and_no_grh() {
     let ib = |addresses| port(LinkKind::InfiniBand, "ib", 200, addresses);
-    let path = auto([
-        vec![roce("eth", 25, &["192.0.2.1/24"]), ib(&[])],
-        vec![roce("eth", 25, &["192.0.2.2/24"]), ib(&[])],
-    ])
-    .unwrap();
+    let node = |address| vec![roce("eth", 25, &[address]), ib(&[])];
+    let path = auto(["192.0.2.1/24", "192.0.2.2/24"].map(node)).unwrap();
     assert_eq!((path.via, devices(&path)), (Via::Verbs, ["ib", "ib"]));
     assert_eq!(path.server.rdma.map(|end| (end.lid, end.gid)), Some((7, None)));
-    assert_eq!(
-        auto([vec![ib(&["192.0.2.1/24"])], vec![ib(&["192.0.2.2/24"])]]).unwrap().via,
-        Via::Cm
-    );
+    let with_ipoib = auto([vec![ib(&["192.0.2.1/24"])], vec![ib(&["192.0.2.2/24"])]]);
+    assert_eq!(with_ipoib.unwrap().via, Via::Cm);
 
     let cm = PathRequest { via: Some(Via::Cm), ..PathRequest::default() };
     let refusal = between(&cm, MANAGEMENT, [vec![ib(&[])], vec![ib(&[])]]).unwrap_err();

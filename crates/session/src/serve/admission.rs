@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use itertools::izip;
 use measure::{PeerLink, StopFlags};
 use model::limits::{Demand, Limit, Limits};
 use model::{Fault, Test};
@@ -53,13 +54,8 @@ impl Admission {
     pub fn admit_client(&self) -> Result<ClientSlot<'_>, Fault> {
         let (mut usage, allowed) = (self.usage.lock().unwrap(), self.limits.clients);
         if usage.clients >= allowed {
-            let in_use = usage.clients;
-            return Err(Fault::OverLimit {
-                limit: Limit::Clients,
-                asked: in_use + 1,
-                allowed,
-                in_use,
-            });
+            let (in_use, asked) = (usage.clients, usage.clients + 1);
+            return Err(Fault::OverLimit { limit: Limit::Clients, asked, allowed, in_use });
         }
         usage.clients += 1;
         Ok(ClientSlot(self))
@@ -115,15 +111,12 @@ impl Admission {
 
     fn fits(&self, asked: [u64; 3], in_use: [u64; 3]) -> Result<(), Fault> {
         let allowed = amounts(self.limits.total);
-        match (0..SHARED.len()).find(|&i| asked[i].saturating_add(in_use[i]) > allowed[i]) {
-            Some(i) => Err(Fault::OverLimit {
-                limit: SHARED[i],
-                asked: asked[i],
-                allowed: allowed[i],
-                in_use: in_use[i],
-            }),
-            None => Ok(()),
+        for (limit, asked, allowed, in_use) in izip!(SHARED, asked, allowed, in_use) {
+            if asked.saturating_add(in_use) > allowed {
+                return Err(Fault::OverLimit { limit, asked, allowed, in_use });
+            }
         }
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ use measure::transfer::{TransferRun, TransferSetup};
 use model::fault::observe;
 use model::machine::Address;
 use model::path::PathEnd;
-use model::{Fault, Job, Machine, Path, Role, Test, units};
+use model::{Fault, Job, Machine, Path, Role, Test, VERSION, units};
 use protocol::{Message, Outcome, out_of_turn};
 
 use super::{Server, ServerLog, cluster_node, relay, with_cause};
@@ -44,10 +44,8 @@ impl ClientConnection<'_> {
                     Err(fault) => self.link.refuse(fault)?,
                 },
                 Ok(Message::Unknown) => {
-                    let reason = format!(
-                        "the server runs rdmalens {}, which cannot do that",
-                        model::VERSION
-                    );
+                    let reason =
+                        format!("the server runs rdmalens {VERSION}, which cannot do that");
                     self.link.refuse(Fault::unsupported(reason))?;
                     continue;
                 }
@@ -74,10 +72,9 @@ impl ClientConnection<'_> {
         let timeout_ns = timeout_ns.clamp(*Job::TIMEOUT_NS.start(), *Job::TIMEOUT_NS.end());
         self.link.set_timeout(Duration::from_nanos(timeout_ns))?;
         let machine = self.server.machine()?;
-        let (version, address) = (model::VERSION.to_owned(), self.link.local.ip());
         self.link.send(&Message::Welcome {
-            version,
-            address,
+            version: VERSION.to_owned(),
+            address: self.link.local.ip(),
             machine: Box::new(machine.clone()),
             started_with: self.server.started_with,
         })?;
@@ -94,34 +91,25 @@ impl ClientConnection<'_> {
             is_control && machine.addresses.iter().any(is_known)
                 || machine.addresses.contains(address)
         });
-        match has_port && has_address {
-            true => Ok(()),
-            false => {
-                Err(Fault::protocol("it chose a port or address that the server does not have"))
-            }
-        }
+        let refusal =
+            || Fault::protocol("it chose a port or address that the server does not have");
+        (has_port && has_address).then_some(()).ok_or_else(refusal)
     }
 
     fn run_test(&self, test: &Test, path: &Path, profile: bool, machine: &Machine) {
-        debug!(
-            "asked for {} via {}, from {} to {}",
-            test.title(),
-            path.via,
-            path.client,
-            path.server
-        );
+        let subject = format!("{} via {}", test.title(), path.via);
+        debug!("asked for {subject}, from {} to {}", path.client, path.server);
         let mut outcome = Outcome::default();
         let ended = self.check_path(path, machine).and_then(|()| {
             self.measure(test, path, profile.then_some(&*machine.name), &mut outcome)
         });
-        let title = test.title();
         let trouble = ended.as_ref().err().or(outcome.faults.first().map(|seen| &seen.fault));
         let verdict = match trouble {
             None => "done".to_owned(),
             Some(Fault::Stopped) => "stopped by the client".to_owned(),
             Some(fault) => format!("failed: {}", with_cause(fault, Some(machine))),
         };
-        (self.log)(&format!("{title} via {}: {verdict}", path.via));
+        (self.log)(&format!("{subject}: {verdict}"));
         self.server.any_failed.fetch_or(trouble.is_some(), Relaxed);
         if let Err(fault) = ended {
             observe(&mut outcome.faults, Role::Server, fault, 1);

@@ -33,7 +33,8 @@ pub enum SshClients {
 /// Runs `serve --for-ssh`. Returns whether all went well. It prints no errors, since the client is
 /// told of each.
 pub fn serve_for_ssh(port: u16, clients: SshClients, stop: Interrupt) -> bool {
-    let address = address_of_ssh();
+    // This is the address of this host that ssh came in by.
+    let address = std::env::var("SSH_CONNECTION").ok().and_then(|it| server_address(&it));
     let bound = receive_key(&stop).and_then(|key| {
         let options = |ip| match clients {
             SshClients::Cluster => ServerOptions::for_cluster(ip, port, key.clone()),
@@ -46,16 +47,12 @@ pub fn serve_for_ssh(port: u16, clients: SshClients, stop: Interrupt) -> bool {
             bound => Ok((bound?, address)),
         }
     });
-    match bound {
-        Ok((server, address)) => {
-            announce(Ok(Listening { address, port: server.address.port() }));
-            server.run(&|_| {}) == Ok(true)
-        }
-        Err(fault) => {
-            announce(Err(fault));
-            false
-        }
-    }
+    let Ok((server, address)) = bound.map_err(|fault| announce(Announcement::Failed { fault }))
+    else {
+        return false;
+    };
+    announce(Announcement::Listening(Listening { address, port: server.address.port() }));
+    server.run(&|_| {}) == Ok(true)
 }
 
 /// Reads the key. From then on, the end of standard input sets `stop`, and soon ends the process.
@@ -78,15 +75,9 @@ fn receive_key(stop: &Interrupt) -> Result<Key, Fault> {
     Ok(key)
 }
 
-fn announce(outcome: Result<Listening, Fault>) {
-    let said = outcome.map_or_else(|fault| Announcement::Failed { fault }, Announcement::Listening);
+fn announce(said: Announcement) {
     // If nobody reads our output, our input has closed too, and we are about to exit.
     let _ = io::stdout().write_all(said.to_line().as_bytes());
-}
-
-/// The address of this host that ssh came in by.
-fn address_of_ssh() -> Option<IpAddr> {
-    server_address(&std::env::var("SSH_CONNECTION").ok()?)
 }
 
 /// Parses `SSH_CONNECTION`. A link-local address is left out: the client would need a scope to dial

@@ -92,17 +92,16 @@ impl Server {
     pub fn bind(options: ServerOptions, stop: Interrupt) -> Result<Self, Fault> {
         let (listener, address) = measure::net::listener(options.bind, options.port)?;
         let clients = if options.once { 1 } else { options.limits.clients };
-        let ServerOptions { bind, once, limits, .. } = options;
-        let started_with =
-            ServeFlags { bind, port: address.port(), once, open: options.key.is_none(), limits };
+        let ServerOptions { bind, once, limits, key, .. } = options;
+        let flags = ServeFlags { bind, port: address.port(), once, open: key.is_none(), limits };
         Ok(Self {
             listener,
             new_listeners: Mutex::default(),
-            started_with: (!options.is_temporary).then_some(started_with),
+            started_with: (!options.is_temporary).then_some(flags),
             address,
-            key: options.key,
-            once: options.once,
-            admission: Admission::new(Limits { clients, ..options.limits }),
+            key,
+            once,
+            admission: Admission::new(Limits { clients, ..limits }),
             pending: PendingAuth::default(),
             stop,
             any_failed: false.into(),

@@ -78,20 +78,12 @@ impl PendingAuth {
     }
 
     pub fn evict_all(&self) {
-        self.0
-            .lock()
-            .unwrap()
-            .drain(..)
-            .for_each(|connection| connection.evict(Eviction::Shutdown));
+        self.0.lock().unwrap().drain(..).for_each(|it| it.evict(Eviction::Shutdown));
     }
 }
 
 impl Drop for PendingEntry<'_> {
     fn drop(&mut self) {
-        self.pending
-            .0
-            .lock()
-            .unwrap()
-            .retain(|connection| !Arc::ptr_eq(connection, &self.connection));
+        self.pending.0.lock().unwrap().retain(|it| !Arc::ptr_eq(it, &self.connection));
     }
 }

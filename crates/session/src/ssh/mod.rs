@@ -67,13 +67,8 @@ impl Ssh {
         // ssh counts in whole seconds.
         let timeout = Duration::from_secs(timeout.as_secs_f64().ceil() as u64);
         let command = command.or_else(from_variable);
-        Self {
-            command,
-            may_prompt: false,
-            connect_timeout: timeout,
-            login_timeout: timeout,
-            show: None,
-        }
+        let (connect_timeout, login_timeout) = (timeout, timeout);
+        Self { command, may_prompt: false, connect_timeout, login_timeout, show: None }
     }
 
     /// An ssh that may prompt. On a terminal it gets more time, so that the user can answer.

@@ -8,7 +8,8 @@ use crate::sources;
 
 #[test]
 fn only_diagnose_makes_findings() {
-    let making = Regex::new(r"(?-u)\bFinding::new\(|(?:[=(,{;|]|=>)\s*Finding \{").unwrap();
+    let making =
+        Regex::new(r"(?-u)\bFinding::(?:new|warning|info)\(|(?:[=(,{;|]|=>)\s*Finding \{").unwrap();
     let elsewhere: Vec<_> = sources()
         .into_iter()
         .filter(|it| !it.path.starts_with("diagnose/") && it.path != "model/src/finding.rs")
@@ -19,7 +20,8 @@ fn only_diagnose_makes_findings() {
 
 #[test]
 fn a_rule_id_is_well_formed_and_stands_in_one_place() {
-    let id = Regex::new(r#"(?-u)\b(?:Finding|Rule)::new\(\s*"([ -~]*?)""#).unwrap();
+    let id =
+        Regex::new(r#"(?-u)\b(?:Finding|Rule)::(?:new|warning|info)\(\s*"([ -~]*?)""#).unwrap();
     let form = Regex::new(r"^[a-z0-9-]+\.[a-z0-9-]+$").unwrap();
     let mut places = BTreeMap::<String, Vec<String>>::new();
     for source in sources() {

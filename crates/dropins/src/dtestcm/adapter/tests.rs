@@ -8,30 +8,13 @@ use model::machine::{LinkKind, PortName};
 use super::*;
 
 fn port(device: &str, gigabits: u64, ip: &str) -> Port {
-    let address = Address {
-        ip: ip.parse().unwrap(),
-        prefix: 24,
-        interface: device.into(),
-        interface_index: 2,
-        interface_mtu: None,
-        ipoib: None,
-    };
+    let (ip, interface) = (ip.parse().unwrap(), device.into());
+    let address =
+        Address { ip, prefix: 24, interface, interface_index: 2, interface_mtu: None, ipoib: None };
     Port {
-        name: PortName { device: device.into(), port: 1 },
-        kind: LinkKind::Roce,
-        state: "active".into(),
         bits_per_second: Some(gigabits * 1_000_000_000),
-        mtu_bytes: 4096,
-        lid: 0,
-        gids: Vec::new(),
-        pkeys: Vec::new(),
         addresses: vec![address],
-        driver: None,
-        firmware: None,
-        max_message_bytes: 1 << 30,
-        needs_grh: false,
-        adapter: Default::default(),
-        bond_member_bits_per_second: None,
+        ..Port::new(PortName { device: device.into(), port: 1 }, LinkKind::Roce, "active")
     }
 }
 
