@@ -146,7 +146,8 @@ pub fn counter_findings(hosts: &[Host], audience: Audience) -> Vec<Finding> {
 pub fn cm_retries(hosts: &[Host], run: &RunContext<'_>) -> (u64, Option<Finding>) {
     let (mut total, mut evidence) = (0u64, Vec::new());
     for host in hosts {
-        for (name, &count) in host.counters.iter().filter(|it| CM_RETRIES.contains(&&**it.0)) {
+        let retries = host.counters.iter().filter(|(name, _)| CM_RETRIES.contains(&name.as_str()));
+        for (name, &count) in retries {
             total = total.saturating_add(count);
             evidence.push(format!("{}: {name} rose by {count}", host.role));
         }

@@ -77,44 +77,30 @@ fn a_sound_machine_has_no_finding() {
 #[test]
 fn spare_ports_and_old_counts_are_notes() {
     assert_eq!(after(|it| it.machine.ports[1].state = "down".into()), ["info link-down"]);
-    assert_eq!(
-        after(|it| it.machine.ports.iter_mut().for_each(|port| port.state = "down".into())),
-        ["error link-down"; 2]
-    );
+    let down = after(|it| it.machine.ports.iter_mut().for_each(|port| port.state = "down".into()));
+    assert_eq!(down, ["error link-down"; 2]);
     let errors = || [("symbol_error".to_owned(), 9)].into();
     assert_eq!(after(|it| it.ports[0].counts = errors()), ["info packet-loss"]);
-    assert_eq!(
-        after(|it| (it.ports[0].counts, it.ports[0].rises) = (errors(), errors())),
-        ["warning packet-loss"]
-    );
+    let rising = after(|it| (it.ports[0].counts, it.ports[0].rises) = (errors(), errors()));
+    assert_eq!(rising, ["warning packet-loss"]);
 }
 
 #[test]
 fn links() {
-    assert_eq!(
-        after(|it| it.machine.ports[0].state = "init".into()),
-        ["warning no-subnet-manager"]
-    );
+    let unmanaged = after(|it| it.machine.ports[0].state = "init".into());
+    assert_eq!(unmanaged, ["warning no-subnet-manager"]);
     assert_eq!(after(|it| it.ports[0].width = Some("1X EDR".into())), ["warning link-degraded"]);
-    assert_eq!(
-        after(|it| it.devices[0].pcie.as_mut().unwrap().current.lanes = 8),
-        ["warning pcie-degraded"]
-    );
-    assert_eq!(
-        after(|it| it.machine.ports[1].addresses[0].ip = [192, 0, 2, 2].into()),
-        ["warning wrong-route"]
-    );
+    let narrow = after(|it| it.devices[0].pcie.as_mut().unwrap().current.lanes = 8);
+    assert_eq!(narrow, ["warning pcie-degraded"]);
+    let one_subnet = after(|it| it.machine.ports[1].addresses[0].ip = [192, 0, 2, 2].into());
+    assert_eq!(one_subnet, ["warning wrong-route"]);
 }
 
 #[test]
 fn flow_control() {
     let with = |pfc: &[u8], default_tclass| {
-        let settings = FlowControl {
-            pfc: Some(pfc.into()),
-            global_pause: Some(false),
-            default_tclass,
-            ..FlowControl::default()
-        };
+        let (pfc, global_pause) = (Some(pfc.into()), Some(false));
+        let settings = FlowControl { pfc, global_pause, default_tclass, ..FlowControl::default() };
         after(|it| it.ports[1].flow_control = Some(settings))
     };
     assert_eq!(with(&[3], Some(106)), [""; 0]);
@@ -125,10 +111,8 @@ fn flow_control() {
 #[test]
 fn acs_and_the_iommu_matter_between_a_rail_and_its_gpu() {
     assert_eq!(on_gpu_node(|_| {}), [""; 0]);
-    assert_eq!(
-        on_gpu_node(|it| it.devices[1].redirecting_bridges = vec!["0000:02:04.0".into()]),
-        ["warning gpu-direct"]
-    );
+    let acs = on_gpu_node(|it| it.devices[1].redirecting_bridges = vec!["0000:02:04.0".into()]);
+    assert_eq!(acs, ["warning gpu-direct"]);
     assert_eq!(after(|it| it.devices[0].iommu_translates = Some(true)), [""; 0]);
     let translated = |beside_gpu, data_direct| {
         on_gpu_node(|it| {
@@ -285,10 +269,8 @@ fn what_a_snapshot_does_not_know_is_not_judged() {
     let unmanaged = of_states(LinkKind::InfiniBand, ["active", "init"]);
     assert_eq!(judged(unmanaged), ["warning port.no-subnet-manager"]);
     assert_eq!(judged(Snapshot::default()), ["error device.none"]);
-    assert_eq!(
-        judged(Snapshot { unread: vec![SnapshotPart::Ports], ..Snapshot::default() }),
-        [""; 0]
-    );
+    let unread = Snapshot { unread: vec![SnapshotPart::Ports], ..Snapshot::default() };
+    assert_eq!(judged(unread), [""; 0]);
     assert_eq!(on_gpu_node(|it| it.machine.ports[1].mtu_bytes = 0), [""; 0]);
     let without_module = |unread: &[SnapshotPart]| {
         on_gpu_node(|it| (it.gpus.as_mut().unwrap().nvidia, it.unread) = (3, unread.into()))

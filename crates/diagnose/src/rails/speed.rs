@@ -64,11 +64,8 @@ impl SlowRails {
             Finding::info("rail.slow-unconfirmed", Cause::UNCONFIRMED, summary)
         };
         let line = |rail: &RetestedRail<'_>| {
-            format!(
-                "{}: {}",
-                rail.name,
-                rail.bits_per_second.iter().map(|&it| bit_rate(it)).join(", ")
-            )
+            let figures = rail.bits_per_second.iter().map(|&it| bit_rate(it)).join(", ");
+            format!("{}: {figures}", rail.name)
         };
         finding.evidence(line(suspect)).evidence(line(reference))
     }
@@ -76,8 +73,9 @@ impl SlowRails {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use model::Severity;
+
+    use super::*;
 
     #[test]
     fn suspects_are_far_below_the_better_half() {

@@ -134,8 +134,9 @@ fn by_status(completion: &Completion, context: &FailureContext<'_>) -> Finding {
 fn saw_short_receive(context: &FailureContext<'_>) -> bool {
     context.symptoms.iter().any(|symptom| {
         let Symptom::Completion(seen) = symptom else { return false };
-        let may_be_soft_roce = context.here.is_soft_roce || seen.side == Some(Side::Recv);
-        let is_short = seen.status == LOC_LEN || (seen.status == LOC_QP_OP && may_be_soft_roce);
+        // For a short receive buffer, Soft-RoCE gives LOC_QP_OP_ERR.
+        let may_be_receive = context.here.is_soft_roce || seen.side == Some(Side::Recv);
+        let is_short = seen.status == LOC_LEN || (seen.status == LOC_QP_OP && may_be_receive);
         is_short && seen.side != Some(Side::Send)
     })
 }

@@ -115,9 +115,9 @@ fn stops_a_queue_pair(symptom: &Symptom) -> bool {
     use events::*;
     match symptom {
         Symptom::Completion(other) => ![status::RETRY_EXC, status::FLUSH].contains(&other.status),
-        Symptom::Async(CQ_ERR | QP_FATAL | QP_REQ_ERR | QP_ACCESS_ERR | WQ_FATAL)
-        | Symptom::Async(DEVICE_FATAL)
-        | Symptom::Complaint(Complaint::QueueOverrun | Complaint::AdapterFailure) => true,
+        Symptom::Async(CQ_ERR | QP_REQ_ERR | QP_ACCESS_ERR) => true,
+        Symptom::Async(QP_FATAL | WQ_FATAL | DEVICE_FATAL) => true,
+        Symptom::Complaint(Complaint::QueueOverrun | Complaint::AdapterFailure) => true,
         _ => false,
     }
 }

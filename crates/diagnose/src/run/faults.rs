@@ -145,12 +145,9 @@ fn dial(address: &str, errno: i32, context: &FailureContext<'_>, run: &RunContex
         _ => {
             let summary = format!("{address} cannot be reached");
             let step = "Check that the host is up and routed (ping), and that no firewall drops that TCP port";
+            let sure = if errno == ETIMEDOUT { Confidence::Likely } else { Confidence::Certain };
             Finding::new("control.unreachable", Cause::PEER_UNREACHABLE, summary)
-                .confidence(if errno == ETIMEDOUT {
-                    Confidence::Likely
-                } else {
-                    Confidence::Certain
-                })
+                .confidence(sure)
                 .next(step)
         }
     };

@@ -97,9 +97,10 @@ impl<'a> SideChannelListener<'a> {
     /// Accepts new peers, sends them the address and reads what they sent. It never waits.
     pub fn poll(&mut self) {
         self.last_poll = Instant::now();
-        while let Some(listener) = self.listener.as_ref().filter(|_| self.peers.len() < MOST_PEERS)
-        {
-            let Ok((stream, from)) = listener.accept() else { break };
+        while self.peers.len() < MOST_PEERS {
+            let Some(Ok((stream, from))) = self.listener.as_ref().map(TcpListener::accept) else {
+                break;
+            };
             if stream.set_nonblocking(true).is_ok() {
                 let (from, received) = (from.ip().to_canonical(), Vec::new());
                 let peer =

@@ -67,7 +67,11 @@ fn exchange<'a>(
     // Try the choice before any waiting, so that a wrong device or size is reported at once.
     choice::choose(options, machine, None, None)?;
     let (channel, theirs) = match &options.host {
-        Some(name) => (SideChannel::dial(name, options, &interrupt)?, None),
+        Some(host) => {
+            let stream =
+                session::control::dial(host, options.tcp_port, settings.timeout, &interrupt)?;
+            (SideChannel::new(stream, options)?, None)
+        }
         None => SideChannel::accept(options, stop, console)
             .map(|(channel, record)| (channel, Some(record)))?,
     };

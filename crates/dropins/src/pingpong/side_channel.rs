@@ -6,9 +6,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use measure::StopFlags;
-use model::{Fault, Interrupt, units};
+use model::{Fault, units};
 use protocol::pingpong::{DONE, PingpongRecord, RECORD_BYTES};
-use session::control::dial;
 
 use super::PingpongOptions;
 use crate::Console;
@@ -26,17 +25,9 @@ fn broken(error: std::io::Error) -> Fault {
 }
 
 impl SideChannel {
-    fn new(stream: TcpStream, options: &PingpongOptions) -> Result<Self, Fault> {
+    pub fn new(stream: TcpStream, options: &PingpongOptions) -> Result<Self, Fault> {
         stream.set_nonblocking(true).map_err(broken)?;
         Ok(Self { stream, timeout: options.settings.timeout })
-    }
-
-    pub fn dial(
-        host: &str,
-        options: &PingpongOptions,
-        interrupt: &Interrupt,
-    ) -> Result<Self, Fault> {
-        Self::new(dial(host, options.tcp_port, options.settings.timeout, interrupt)?, options)
     }
 
     /// Returns the first peer that sends an address. Others, such as port scanners, are dropped.

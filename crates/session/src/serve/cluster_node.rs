@@ -11,18 +11,13 @@ use model::{Fault, Interrupt, Job, Role};
 use protocol::cluster::{MAX_TASKS_AT_ONCE, PairTask, TaskBatch, TaskOutcome};
 use protocol::{Key, Message};
 
-use super::{Server, ServerLog};
+use super::ClientConnection;
 use crate::client::{Client, StartBarrier};
-use crate::control::ControlLink;
 
 /// Serves until the coordinator closes the connection. There is no idle timeout, since a node may
 /// have nothing to do for a long time.
-pub(super) fn run(
-    server: &Server,
-    link: &ControlLink,
-    log: ServerLog<'_>,
-    mut job: Job,
-) -> Result<(), Fault> {
+pub(super) fn run(connection: &ClientConnection<'_>, mut job: Job) -> Result<(), Fault> {
+    let ClientConnection { server, link, log } = *connection;
     let key = server.key_for_third_node()?;
     log("enlisted in a cluster");
     loop {
@@ -32,7 +27,7 @@ pub(super) fn run(
             link.stop_flags().restart(None);
             match link.receive() {
                 Ok(Message::RunTasks(batch)) => {
-                    let outcomes = run_batch(server, link, key, &job, &batch)?;
+                    let outcomes = run_batch(connection, key, &job, &batch)?;
                     // If the server is shutting down, its tasks were stopped. They did not fail.
                     if server.stop.load(Relaxed) {
                         return Ok(());
@@ -53,8 +48,7 @@ pub(super) fn run(
 
 /// Runs all tasks of the batch at once, each on its own thread.
 fn run_batch(
-    server: &Server,
-    link: &ControlLink,
+    &ClientConnection { server, link, .. }: &ClientConnection<'_>,
     key: &Key,
     job: &Job,
     batch: &TaskBatch,

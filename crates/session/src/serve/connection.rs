@@ -13,18 +13,11 @@ use model::path::PathEnd;
 use model::{Fault, Job, Machine, Path, Role, Test, VERSION, units};
 use protocol::{Message, Outcome, out_of_turn};
 
-use super::{Server, ServerLog, cluster_node, relay, with_cause};
-use crate::control::ControlLink;
+use super::{ClientConnection, cluster_node, relay, with_cause};
 use crate::test_profile::TestProfile;
 
 /// A client that asks for nothing for this long is dropped, to make room for others.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-
-pub(super) struct ClientConnection<'a> {
-    pub server: &'a Server,
-    pub link: &'a ControlLink,
-    pub log: ServerLog<'a>,
-}
 
 impl ClientConnection<'_> {
     pub fn run(&self) -> Result<(), Fault> {
@@ -35,10 +28,8 @@ impl ClientConnection<'_> {
                 Ok(Message::Run { test, path, profile }) => {
                     self.run_test(&test, &path, profile, &machine)
                 }
-                Ok(Message::Relay { job }) => relay::run(self.server, self.link, self.log, &job)?,
-                Ok(Message::ClusterJob { job }) => {
-                    return cluster_node::run(self.server, self.link, self.log, *job);
-                }
+                Ok(Message::Relay { job }) => relay::run(self, &job)?,
+                Ok(Message::ClusterJob { job }) => return cluster_node::run(self, *job),
                 Ok(Message::Examine) => match inventory::take_snapshot(inventory::WATCH_TIME) {
                     Ok(it) => self.link.send(&Message::Examined { checkup: Box::new(it) })?,
                     Err(fault) => self.link.refuse(fault)?,
@@ -91,9 +82,8 @@ impl ClientConnection<'_> {
             is_control && machine.addresses.iter().any(is_known)
                 || machine.addresses.contains(address)
         });
-        let refusal =
-            || Fault::protocol("it chose a port or address that the server does not have");
-        (has_port && has_address).then_some(()).ok_or_else(refusal)
+        let reason = "it chose a port or address that the server does not have";
+        if has_port && has_address { Ok(()) } else { Err(Fault::protocol(reason)) }
     }
 
     fn run_test(&self, test: &Test, path: &Path, profile: bool, machine: &Machine) {

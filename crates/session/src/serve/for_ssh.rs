@@ -47,12 +47,15 @@ pub fn serve_for_ssh(port: u16, clients: SshClients, stop: Interrupt) -> bool {
             bound => Ok((bound?, address)),
         }
     });
-    let Ok((server, address)) = bound.map_err(|fault| announce(Announcement::Failed { fault }))
-    else {
-        return false;
+    let said = match &bound {
+        Ok((server, address)) => {
+            Announcement::Listening(Listening { address: *address, port: server.address.port() })
+        }
+        Err(fault) => Announcement::Failed { fault: fault.clone() },
     };
-    announce(Announcement::Listening(Listening { address, port: server.address.port() }));
-    server.run(&|_| {}) == Ok(true)
+    // If nobody reads our output, our input has closed too, and we are about to exit.
+    let _ = io::stdout().write_all(said.to_line().as_bytes());
+    bound.is_ok_and(|(server, _)| server.run(&|_| {}) == Ok(true))
 }
 
 /// Reads the key. From then on, the end of standard input sets `stop`, and soon ends the process.
@@ -73,11 +76,6 @@ fn receive_key(stop: &Interrupt) -> Result<Key, Fault> {
         .spawn(exit_with_input)
         .map_err(|error| Fault::call("starting a thread", error))?;
     Ok(key)
-}
-
-fn announce(said: Announcement) {
-    // If nobody reads our output, our input has closed too, and we are about to exit.
-    let _ = io::stdout().write_all(said.to_line().as_bytes());
 }
 
 /// Parses `SSH_CONNECTION`. A link-local address is left out: the client would need a scope to dial

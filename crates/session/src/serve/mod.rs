@@ -87,6 +87,13 @@ pub struct Server {
     any_failed: AtomicBool,
 }
 
+/// A connection whose handshake is done, with the server that serves it and the log for its lines.
+struct ClientConnection<'a> {
+    server: &'a Server,
+    link: &'a ControlLink,
+    log: ServerLog<'a>,
+}
+
 impl Server {
     /// Starts to listen. Setting `stop` ends the server, and any tests that it is running.
     pub fn bind(options: ServerOptions, stop: Interrupt) -> Result<Self, Fault> {
@@ -189,7 +196,7 @@ impl Server {
 
     /// Acts as the server on a connection that this end made, until the other end closes it.
     pub fn serve_link(&self, link: &ControlLink) -> Result<(), Fault> {
-        connection::ClientConnection { server: self, link, log: &|_| {} }.run()
+        ClientConnection { server: self, link, log: &|_| {} }.run()
     }
 
     /// Serves a connection that has just been accepted.
@@ -209,7 +216,7 @@ impl Server {
         let link = ControlLink::new(greeted?, GREETING_TIMEOUT, self.stop.clone())?;
         let served = self.admission.admit_client().and_then(|_slot| {
             drop(entry);
-            let served = connection::ClientConnection { server: self, link: &link, log }.run();
+            let served = ClientConnection { server: self, link: &link, log }.run();
             self.stop.fetch_or(self.once, Relaxed);
             served
         });

@@ -9,17 +9,12 @@ use model::run_record::Sharing;
 use model::{Fault, Interrupt, Job, units};
 use protocol::Message;
 
-use super::{Server, ServerLog};
+use super::ClientConnection;
 use crate::client::Client;
-use crate::control::ControlLink;
 
-/// Runs `job` under this server's limits, and sends its report over `link`.
-pub(super) fn run(
-    server: &Server,
-    link: &ControlLink,
-    log: ServerLog<'_>,
-    job: &Job,
-) -> Result<(), Fault> {
+/// Runs `job` under this server's limits, and sends its report to the client.
+pub(super) fn run(connection: &ClientConnection<'_>, job: &Job) -> Result<(), Fault> {
+    let ClientConnection { server, link, log } = *connection;
     let required_key = Some(server.key_for_third_node()?);
     let Some(host) = &job.host else { return Err(Fault::unsupported("--from needs a HOST")) };
     job.validate().map_err(Fault::unsupported)?;

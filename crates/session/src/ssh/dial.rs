@@ -3,10 +3,11 @@
 use std::net::TcpStream;
 use std::time::Duration;
 
-use crate::control;
 use model::job::Listening;
 use model::text::user_and_host;
 use model::{Fault, Interrupt};
+
+use crate::control;
 
 /// Tries the address that ssh came in by, since only ssh knows what an alias stands for. If that
 /// fails, it tries the host's name, which is what works through NAT.

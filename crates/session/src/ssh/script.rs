@@ -76,9 +76,8 @@ mod tests {
         }
         for line in [line, remote_command("", &[])] {
             let said = Announcement::parse(&output(home.path(), &line));
-            assert!(
-                matches!(said, Some(Announcement::Absent { system }) if system.contains("Linux"))
-            );
+            let Some(Announcement::Absent { system }) = said else { panic!("{said:?}") };
+            assert!(system.contains("Linux"));
         }
     }
 

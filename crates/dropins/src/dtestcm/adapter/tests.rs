@@ -66,10 +66,8 @@ fn a_server_takes_its_entry_or_the_route_or_the_fastest() {
     assert_eq!(server("s", entries, "127.0.2.1").unwrap(), "slow as s");
     assert_eq!(server(DEFAULT_PROVIDER, entries, "").unwrap(), "fast as f");
     assert_eq!(server("other", entries, "").unwrap_err(), "dat.conf has no entry named other");
-    assert_eq!(
-        server("d", Some(&[("d", "127.0.9.1")]), "").unwrap_err(),
-        "dat.conf, line 1: d is for down port 1, which is down"
-    );
+    let refusal = server("d", Some(&[("d", "127.0.9.1")]), "").unwrap_err();
+    assert_eq!(refusal, "dat.conf, line 1: d is for down port 1, which is down");
 }
 
 #[test]

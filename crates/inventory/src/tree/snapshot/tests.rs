@@ -30,15 +30,11 @@ fn an_adapter_in_a_narrow_slot() {
     tree.add_device(&adapter, "hca0");
     write(&tree.root, "sys/class/infiniband_verbs/uverbs3/ibdev", "hca0\n");
     let device = device(&tree);
-    assert_eq!(
-        (device.file.as_deref(), device.numa_node, device.iommu_translates),
-        (Some("uverbs3"), None, Some(true))
-    );
+    let facts = (device.file.as_deref(), device.numa_node, device.iommu_translates);
+    assert_eq!(facts, (Some("uverbs3"), None, Some(true)));
     let pcie = device.pcie.unwrap();
-    assert_eq!(
-        [pcie.current, pcie.possible(), pcie.most].map(|link| link.to_string()),
-        ["8 GT/s x8", "16 GT/s x8", "32 GT/s x16"]
-    );
+    let links = [pcie.current, pcie.possible(), pcie.most].map(|link| link.to_string());
+    assert_eq!(links, ["8 GT/s x8", "16 GT/s x8", "32 GT/s x16"]);
     assert_eq!(device.uplinks.iter().map(|it| &it.address).collect::<Vec<_>>(), [switch.address()]);
 }
 
@@ -82,10 +78,8 @@ fn data_direct_allows_every_redirect_but_two() {
         set_acs(&port_above(end), ISOLATED);
     }
     let shared = [&dma, &inner].map(port_above);
-    assert_eq!(
-        gpus(&tree).unwrap().data_direct_bridges,
-        shared.each_ref().map(PciFunction::address)
-    );
+    let bridges = gpus(&tree).unwrap().data_direct_bridges;
+    assert_eq!(bridges, shared.each_ref().map(PciFunction::address));
     set_acs(&shared[0], 0x19);
     set_acs(&shared[1], 0x15);
     assert_eq!(gpus(&tree).unwrap().redirecting_bridges, Some(vec![]));
