@@ -8,7 +8,6 @@ mod fuzz_task;
 mod gpu_nodes_task;
 mod lab_task;
 mod logs_task;
-mod machines_task;
 mod test_task;
 
 use std::path::PathBuf;
@@ -76,7 +75,11 @@ fn main() -> ExitCode {
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Dist(arguments) => dist::run(&arguments),
         Task::Logs { folder } => logs_task::run(&folder),
-        Task::Machines { folder } => machines_task::run(&folder),
+        Task::Machines { folder } => {
+            std::path::absolute(folder).map_err(Into::into).and_then(|folder| {
+                cargo::run(cargo::command("run --package rdmalens-machines").arg(folder))
+            })
+        }
         Task::Fuzz(arguments) => fuzz_task::run(&arguments),
         Task::Docs => cargo::run(
             cargo::command(

@@ -36,6 +36,7 @@ pub fn snapshot_of_tree(root: &Path) -> io::Result<Snapshot> {
     let lists_no_device = tree.path("sys/class/infiniband").exists() && tree.devices().is_empty();
     let unread = [
         Some(SnapshotPart::Addresses),
+        Some(SnapshotPart::CounterRises),
         (ports.is_empty() && !lists_no_device).then_some(SnapshotPart::Ports),
         (!tree.path("sys/module").exists()).then_some(SnapshotPart::KernelModules),
     ];

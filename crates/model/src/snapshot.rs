@@ -87,6 +87,8 @@ pub enum SnapshotPart {
     Addresses,
     /// Which kernel modules are loaded.
     KernelModules,
+    /// Whether the counters are rising, which takes two readings.
+    CounterRises,
     /// A part that only a later release knows.
     #[serde(other)]
     Other,
@@ -95,7 +97,8 @@ pub enum SnapshotPart {
 impl Snapshot {
     /// A snapshot that knows only these ports. The caller may then fill in whatever else it knows.
     pub fn of_ports(ports: Vec<Port>) -> Self {
-        let unread = vec![SnapshotPart::Addresses, SnapshotPart::KernelModules];
+        let unread =
+            vec![SnapshotPart::Addresses, SnapshotPart::CounterRises, SnapshotPart::KernelModules];
         Self { machine: Machine { ports, ..Machine::default() }, unread, ..Self::default() }
     }
 

@@ -3,7 +3,7 @@
 use knowledge::counters::{CounterClass, class, is_stuck};
 use model::grouping::group_in_order;
 use model::machine::{Counters, LinkKind, Port};
-use model::snapshot::{PortSnapshot, Snapshot};
+use model::snapshot::{PortSnapshot, Snapshot, SnapshotPart};
 use model::{Cause, Finding, NextStep, Severity, shell, units};
 
 use super::names::names;
@@ -109,7 +109,10 @@ pub(super) fn old_errors(snapshot: &Snapshot) -> Option<Finding> {
         let counts = values.iter().map(|it| format!("{} is {}", it.name, units::grouped(it.value)));
         format!("{port}: {}", counts.collect::<Vec<_>>().join(", "))
     };
-    let finding = Finding::new("counter.old-errors", Cause::PACKET_LOSS, "Some error counters are not zero, and were not rising")
+    let steady =
+        if snapshot.has_read(SnapshotPart::CounterRises) { ", and were not rising" } else { "" };
+    let summary = format!("Some error counters are not zero{steady}");
+    let finding = Finding::new("counter.old-errors", Cause::PACKET_LOSS, summary)
         .severity(Severity::Info)
         .next("They count from when the driver was loaded. To see whether they rise, run this again under load");
     (!by_port.is_empty())

@@ -36,7 +36,10 @@ fn a_port_is_read_from_its_files_alone() {
     assert_eq!((port.lid, port.gids.len(), port.known_mtu_bytes()), (31, 1, None));
     assert_eq!((details.width.as_deref(), details.counts["symbol_error"]), (Some("2X NDR"), 7));
     assert_eq!(snapshot.machine.name, "node7");
-    assert_eq!(snapshot.unread, [SnapshotPart::Addresses, SnapshotPart::KernelModules]);
+    assert_eq!(
+        snapshot.unread,
+        [SnapshotPart::Addresses, SnapshotPart::CounterRises, SnapshotPart::KernelModules]
+    );
 
     let kind = || snapshot_of_tree(&tree.root).unwrap().machine.ports[0].kind;
     write(&device, "ports/1/link_layer", "Ethernet");

@@ -10,7 +10,7 @@
 //!
 //! For an entry that has neither, the task prints what it found beside the entry's `right_answer`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -19,7 +19,8 @@ use model::snapshot::Snapshot;
 use model::{Finding, Role, Severity};
 use serde_json::{Value, json};
 
-pub fn run(folder: &Path) -> Result<()> {
+fn main() -> Result<()> {
+    let folder = PathBuf::from(std::env::args_os().nth(1).context("name a folder")?);
     let index = folder.join("index.json");
     let text = std::fs::read(&index).with_context(|| format!("cannot read {}", index.display()))?;
     let entries: Vec<Value> = serde_json::from_slice(&text).context("index.json is not a list")?;
