@@ -29,6 +29,7 @@ mod loader;
 mod lookups;
 mod objects;
 mod references;
+mod slow_calls;
 mod symbols;
 mod system;
 mod this_thread;

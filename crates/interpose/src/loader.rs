@@ -2,12 +2,33 @@
 
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::{null, null_mut};
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::exported::Export;
 use crate::system::{self, RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
 use crate::{objects, symbols};
+
+/// Each function takes at most six words and returns at most one, so this signature passes any on.
+pub type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+
+/// One function that we stand in for. `real` is the real one's address, or 0 until it is found.
+pub struct Export {
+    pub name: &'static CStr,
+    pub ours: Function,
+    pub real: AtomicUsize,
+    /// Whether the library has another function of this name, for older programs. Set with `real`.
+    pub has_older_version: AtomicBool,
+}
+
+impl Export {
+    pub fn library(&self) -> RealLibrary {
+        if self.name.to_bytes().starts_with(b"rdma_") {
+            RealLibrary::Cm
+        } else {
+            RealLibrary::Verbs
+        }
+    }
+}
 
 /// The signature of `dlvsym`. It serves for `dlsym` too, which ignores the third argument.
 pub type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> usize;

@@ -3,10 +3,9 @@
 
 use core::ffi::{CStr, c_char, c_void};
 
-use crate::exported::{self, Export};
-use crate::loader::{self, Lookup};
+use crate::loader::{self, Export, Lookup};
 use crate::system::{self, RTLD_DEFAULT, RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
-use crate::{objects, references};
+use crate::{exported, objects, references};
 
 /// What `choose` decided. It is returned in two registers.
 #[repr(C)]

@@ -10,8 +10,8 @@ use core::ptr::null;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::exported::{self, Export};
-use crate::loader::{self, RealLibrary};
+use crate::exported;
+use crate::loader::{self, Export, RealLibrary};
 use crate::objects::{self, Object, ProgramHeader, Symbol, tag};
 use crate::system::{self, RTLD_DEFAULT};
 

@@ -12,7 +12,7 @@ use counting::{measured, polled, posted};
 
 use crate::counters::{HookedCall, RequestKind};
 use crate::rdma::*;
-use crate::{exported, this_thread};
+use crate::{slow_calls, this_thread};
 
 /// How many different functions of providers one hook can wrap. Calls to any more are not counted.
 const VARIANTS: usize = 8;
@@ -97,10 +97,10 @@ hook!(poll_cq(cq: *mut ibv_cq, room: c_int, completions: *mut ibv_wc) -> c_int, 
 
 hook!(create_qp_ex(context: *mut ibv_context, attributes: *mut ibv_qp_init_attr_ex) -> *mut ibv_qp, |real| {
     let arguments = [0, attributes as usize, 0, 0, 0, 0];
-    exported::counted(Some(HookedCall::CreateQp), real, |qp| exported::created_queue_pair(arguments, qp as usize))
+    slow_calls::counted(Some(HookedCall::CreateQp), real, |qp| slow_calls::created_queue_pair(arguments, qp as usize))
 });
 hook!(create_cq_ex(context: *mut ibv_context, attributes: *mut ibv_cq_init_attr_ex) -> *mut ibv_cq_ex, |real| {
-    exported::counted(Some(HookedCall::CreateCq), real, |cq| {
+    slow_calls::counted(Some(HookedCall::CreateCq), real, |cq| {
         let Some(cq) = cq.as_mut() else { return };
         start_poll::patch(&mut cq.start_poll);
         next_poll::patch(&mut cq.next_poll);

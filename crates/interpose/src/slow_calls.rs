@@ -1,0 +1,94 @@
+//! Times the calls that make and destroy objects, and records what they made.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
+
+use crate::counters::{Count, HookedCall};
+use crate::rdma::*;
+use crate::system;
+use crate::this_thread::{self, shared};
+
+/// The arguments of a call, each as one word.
+pub type Arguments = [usize; 6];
+
+/// Times `real` as `call`, and then runs `after` on its result. If the same call is already
+/// running, it only runs `real`: `ibv_reg_mr` calls `ibv_reg_mr_iova2`, and that is one
+/// registration.
+pub fn counted<T: Copy>(
+    call: Option<HookedCall>,
+    real: impl FnOnce() -> T,
+    after: impl FnOnce(T),
+) -> T {
+    let counters = this_thread::counters();
+    let outer = counters.inside.get();
+    let mark = call.map_or(outer, |call| call as u64 + 1);
+    if call.is_some() && outer == mark {
+        return real();
+    }
+    counters.inside.set(mark);
+    let start = system::now_ns();
+    let result = real();
+    if let Some(timing) = call.map(|call| &counters.timings[call as usize]) {
+        timing.ns.add(system::now_ns() - start);
+        timing.calls.add(1);
+        timing.timed.add(1);
+        timing.weight.add(1);
+    }
+    counters.inside.set(outer);
+    after(result);
+    result
+}
+
+/// Regions and queue pairs that this process has destroyed and not replaced.
+static FREED_REGIONS: AtomicU64 = AtomicU64::new(0);
+static FREED_QUEUE_PAIRS: AtomicU64 = AtomicU64::new(0);
+
+fn count_if_remade(freed: &AtomicU64, remade: &Count) {
+    remade.add(freed.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok().into());
+}
+
+pub unsafe fn registered([_, start, bytes, ..]: Arguments, region: usize) {
+    static SEEN: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; 4096];
+    if region == 0 {
+        return;
+    }
+    let counters = this_thread::counters();
+    let range = (start ^ bytes.rotate_left(40)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    counters.registered_bytes.add(bytes as u64);
+    counters.repeated_registrations.add((SEEN[range >> 52].swap(range, Relaxed) == range).into());
+    count_if_remade(&FREED_REGIONS, &counters.remade_regions);
+}
+
+pub unsafe fn deregistered(_: Arguments, _: usize) {
+    FREED_REGIONS.fetch_add(1, Relaxed);
+}
+
+pub unsafe fn destroyed_queue_pair(_: Arguments, _: usize) {
+    FREED_QUEUE_PAIRS.fetch_add(1, Relaxed);
+}
+
+/// It serves `ibv_create_qp_ex` too, whose attributes begin with the plain ones.
+pub unsafe fn created_queue_pair([_, attributes, ..]: Arguments, queue_pair: usize) {
+    // SAFETY: the call has filled in the one, and returned null or the other.
+    let (Some(queue_pair), attributes) = (unsafe {
+        ((queue_pair as *const ibv_qp).as_ref(), &*(attributes as *const ibv_qp_init_attr))
+    }) else {
+        return;
+    };
+    let shared = shared();
+    count_if_remade(&FREED_QUEUE_PAIRS, &this_thread::counters().remade_queue_pairs);
+    shared.max_inline_bytes.set(attributes.cap.max_inline_data.into());
+    shared.qp_type.set(attributes.qp_type.into());
+    shared.signals_all.set((attributes.sq_sig_all != 0).into());
+    // SAFETY: a queue pair keeps its context and device alive.
+    let name = unsafe { &(*(*queue_pair.context).device).name };
+    shared.device.iter().zip(name).for_each(|(place, &letter)| place.store(letter as u8, Relaxed));
+}
+
+pub unsafe fn modified([_, attributes, mask, ..]: Arguments, status: usize) {
+    if status as i32 == 0 && mask as u32 & IBV_QP_PATH_MTU != 0 {
+        // SAFETY: the call has just read them.
+        let code = unsafe { (*(attributes as *const ibv_qp_attr)).path_mtu };
+        shared().path_mtu_bytes.set(128 << code.min(5));
+    }
+}
