@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use model::machine::Counters;
-use procfs::{Current, CurrentSI, KernelStats, Meminfo};
+use procfs::{CurrentSI, KernelStats};
 
 /// The time that all CPUs together have spent working since boot, to the nearest clock tick.
 pub fn busy_time() -> Option<Duration> {
@@ -14,8 +14,10 @@ pub fn busy_time() -> Option<Duration> {
 
 /// How many bytes a program could allocate without making the machine swap.
 pub fn available_memory() -> Option<u64> {
-    let memory = Meminfo::current().inspect_err(|error| log::debug!("/proc/meminfo: {error}"));
-    memory.ok()?.mem_available
+    // `procfs` refuses the whole file if it lacks any usual line, as it may in a sandbox.
+    let meminfo = crate::files::read("/proc/meminfo")?;
+    let line = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
 /// TCP's retransmissions and UDP's drops, for the whole network namespace.
