@@ -66,8 +66,8 @@ impl Histogram {
         let (whole, rest) = (self.sum / u128::from(count), self.sum % u128::from(count));
         let spread = (self.squares - whole * (self.sum + rest)) as f64 / count as f64;
         let fraction = rest as f64 / count as f64;
-        let (mean, stdev) =
-            (whole as f64 + fraction, (spread - fraction * fraction).max(0.0).sqrt());
+        let mean = whole as f64 + fraction;
+        let stdev = (spread - fraction * fraction).max(0.0).sqrt();
         let [p50, p90, p99, p999] = [500, 900, 990, 999].map(at);
         Some(Distribution { count, min: self.min, mean, p50, p90, p99, p999, max: self.max, stdev })
     }

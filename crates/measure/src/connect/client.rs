@@ -108,15 +108,11 @@ fn all_at_once<T: ConnectTransport>(
         run_on_each(&mut workers, round.link.stop_flags(), |(worker, window)| work(worker, *window))
     };
     let count = plan.count.into();
-    phase("connecting", count, &|worker, window| worker.connect(worker.all(), window))?;
+    phase("connecting", count, &|it, window| it.connect(it.all(), window))?;
     *connected = Some(Instant::now());
-    phase("sending first messages", count, &|worker, window| {
-        worker.send_first(worker.all(), window)
-    })?;
-    phase("holding connections open", 0, &|worker, _| {
-        worker.hold(Duration::from_nanos(plan.hold_ns))
-    })?;
-    phase("disconnecting", count, &|worker, window| worker.disconnect(window))?;
+    phase("sending first messages", count, &|it, window| it.send_first(it.all(), window))?;
+    phase("holding connections open", 0, &|it, _| it.hold(Duration::from_nanos(plan.hold_ns)))?;
+    phase("disconnecting", count, &|it, window| it.disconnect(window))?;
     round.link.send(&Message::Finish)
 }
 

@@ -109,7 +109,6 @@ pub struct ConnectWorker<'a, T> {
     in_flight: usize,
     /// The ports on which the server listens.
     pub ports: Vec<u16>,
-
     /// The counts and the faults so far.
     pub stats: ConnectionStats,
     stop: &'a StopFlags,
@@ -124,7 +123,6 @@ impl<'a, T: ConnectTransport> ConnectWorker<'a, T> {
         progress: &'a Progress,
     ) -> Result<Self, Fault> {
         let room = setup.capacity;
-
         let (connect_ns, full_ns) = (Vec::with_capacity(room), Vec::with_capacity(room));
         Ok(Self {
             transport: T::open(&setup, &mut StepTimings::new(room))?,

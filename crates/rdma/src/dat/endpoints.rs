@@ -375,8 +375,8 @@ impl Endpoints {
         self.private_data.clear();
         if let (false, Ok(length)) = (data.is_null(), usize::try_from(length)) {
             // SAFETY: as the caller has promised.
-            self.private_data
-                .extend(unsafe { std::slice::from_raw_parts(data.cast::<u8>(), length) });
+            let bytes = unsafe { std::slice::from_raw_parts(data.cast(), length) };
+            self.private_data.extend_from_slice(bytes);
         }
     }
 

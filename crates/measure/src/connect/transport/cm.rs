@@ -53,7 +53,7 @@ pub struct CmTransport {
 
 impl ConnectTransport for CmTransport {
     fn open(setup: &ConnectSetup, steps: &mut StepTimings) -> Result<Self, Fault> {
-        let pairs = QueuePairs::open(setup, steps)?;
+        let mut pairs = QueuePairs::open(setup, steps)?;
         let channel = EventChannel::new()?;
         // librdmacm opens the device for itself at the first bind. Do that now, outside the
         // timings.
@@ -61,6 +61,7 @@ impl ConnectTransport for CmTransport {
         let (connections, listeners) = (Vec::with_capacity(setup.capacity), Vec::new());
         let answered = HashMap::with_capacity(if pairs.is_datagram() { setup.capacity } else { 0 });
         let (closed, last_closed) = (Vec::with_capacity(setup.capacity), Instant::now());
+        pairs.steps = std::mem::take(steps);
         Ok(Self { connections, answered, closed, last_closed, listeners, channel, pairs })
     }
 
@@ -145,7 +146,7 @@ impl ConnectTransport for CmTransport {
     }
 
     fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
-        self.pairs.sleep(self.channel.as_fd(), stop)
+        stop.sleep_on_queue(&self.pairs.completions, Some(self.channel.as_fd()))
     }
 
     fn destroy(&mut self, slot: usize) {

@@ -63,12 +63,12 @@ pub struct ConnectSetup {
 
 impl ConnectSetup {
     /// Our address, with this port.
-    pub fn address_with(&self, port: u16) -> SocketAddr {
+    fn address_with(&self, port: u16) -> SocketAddr {
         with_port(self.address, port)
     }
 
     /// The other end's address, with this port.
-    pub fn peer_with(&self, port: u16) -> SocketAddr {
+    fn peer_with(&self, port: u16) -> SocketAddr {
         with_port(self.peer_address, port)
     }
 }

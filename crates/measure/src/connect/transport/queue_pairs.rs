@@ -1,6 +1,5 @@
 //! What the rdma_cm and verbs transports share: the device, the queue pairs and the first message.
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,7 +17,6 @@ use rdma::verbs::{
 use super::first_message::{self, MESSAGE, landing};
 use super::{ConnectSetup, ConnectionEvent};
 use crate::connect::steps::StepTimings;
-use crate::stop::StopFlags;
 
 /// A request's id is its slot, with this bit set for a send.
 const SEND: u64 = 1 << 63;
@@ -34,13 +32,14 @@ struct Pair {
 pub(super) struct QueuePairs {
     pairs: Vec<Option<Pair>>,
     region: Option<MemoryRegion>,
-    completions: Arc<verbs::CompletionQueue>,
+    pub completions: Arc<verbs::CompletionQueue>,
     domain: Arc<verbs::ProtectionDomain>,
     device: Arc<verbs::DeviceContext>,
     pub setup: ConnectSetup,
     pub port: RdmaEnd,
     pub most_reads: u8,
     pub negotiated: Option<Negotiated>,
+    /// The transport moves its timings here, once nothing in its `open` can fail.
     pub steps: StepTimings,
 }
 
@@ -58,9 +57,8 @@ impl QueuePairs {
             setup.port.clone().ok_or_else(|| Fault::protocol("the path has no RDMA port"))?;
         let name = &port.name.device;
         if port.kind == LinkKind::Iwarp && setup.qp_type != QpType::Rc {
-            return Err(Fault::unsupported(format!(
-                "{name} has no UD, being iWARP: use --type rc"
-            )));
+            let why = format!("{name} has no UD, being iWARP: use --type rc");
+            return Err(Fault::unsupported(why));
         }
         let list = verbs::DeviceList::new()?;
         let device = steps.time(Step::OpenDevice, || list.open(name))?;
@@ -89,7 +87,7 @@ impl QueuePairs {
             port,
             most_reads: capabilities.reads_in_flight,
             negotiated: None,
-            steps: std::mem::take(steps),
+            steps: StepTimings::default(),
         })
     }
 
@@ -109,9 +107,7 @@ impl QueuePairs {
         let qp = self.steps.time(Step::CreateQp, create)?;
         let init = QpTransition::init(qp_type, &self.port, MemoryAccess::Local, UDP_QKEY);
         self.steps.time(Step::QpToInit, || qp.modify(&init))?;
-        if let Some(region) = &self.region {
-            qp.receive(slot as u64, region.segment(landing(slot)))?;
-        }
+        self.post_receive(slot, &qp)?;
         if self.is_datagram() {
             let rtr = QpTransition::to(QpState::ReadyToReceive);
             self.steps.time(Step::QpToRtr, || qp.modify(&rtr))?;
@@ -221,7 +217,7 @@ impl QueuePairs {
         match (self.setup.role, side) {
             (Role::Client, Side::Send) => Ok(ConnectionEvent::Advanced),
             (_, Side::Recv) if !is_ours()? => {
-                self.post_receive(slot).map(|()| ConnectionEvent::Rejected)
+                self.post_receive(slot, self.qp(slot)?).map(|()| ConnectionEvent::Rejected)
             }
             (Role::Server, Side::Recv) => self.echo(slot, completion),
             (Role::Client, Side::Recv) | (Role::Server, Side::Send) => {
@@ -231,9 +227,9 @@ impl QueuePairs {
         }
     }
 
-    fn post_receive(&self, slot: usize) -> Result<(), Fault> {
+    fn post_receive(&self, slot: usize, qp: &QueuePair) -> Result<(), Fault> {
         let Some(region) = &self.region else { return Ok(()) };
-        self.qp(slot)?.receive(slot as u64, region.segment(landing(slot)))
+        qp.receive(slot as u64, region.segment(landing(slot)))
     }
 
     fn echo(&mut self, slot: usize, completion: &WorkCompletion) -> Result<ConnectionEvent, Fault> {
@@ -246,11 +242,6 @@ impl QueuePairs {
             live(&mut self.pairs, slot)?.destination = Some(sender);
         }
         self.send(slot).map(|()| ConnectionEvent::Advanced)
-    }
-
-    /// Sleeps on the completion queue and on `other`.
-    pub fn sleep(&mut self, other: BorrowedFd<'_>, stop: &StopFlags) -> Result<(), Fault> {
-        stop.sleep_on_queue(&self.completions, Some(other))
     }
 
     pub fn destroy(&mut self, slot: usize) {

@@ -39,15 +39,12 @@ impl ConnectTransport for VerbsTransport {
         else {
             return Err(Fault::protocol("the path does not name both RDMA ports"));
         };
-        Ok(Self {
-            pairs: QueuePairs::open(setup, steps)?,
-            sockets: RecordSockets::new(ConnectPlan::MAX_LISTENERS as usize + SPARE_CONNECTIONS)?,
-            streams: 1,
-            since: vec![Instant::now(); setup.capacity],
-            route: AddressVector::between(ours, theirs),
-            first_psn: crate::random_psn(),
-            token,
-        })
+        let mut pairs = QueuePairs::open(setup, steps)?;
+        let sockets = RecordSockets::new(ConnectPlan::MAX_LISTENERS as usize + SPARE_CONNECTIONS)?;
+        pairs.steps = std::mem::take(steps);
+        let since = vec![Instant::now(); setup.capacity];
+        let (route, first_psn) = (AddressVector::between(ours, theirs), crate::random_psn());
+        Ok(Self { pairs, sockets, streams: 1, since, route, first_psn, token })
     }
 
     fn listen(&mut self, port: u16) -> Result<u16, Fault> {
@@ -125,7 +122,7 @@ impl ConnectTransport for VerbsTransport {
     }
 
     fn sleep(&mut self, stop: &StopFlags) -> Result<(), Fault> {
-        self.pairs.sleep(self.sockets.as_fd(), stop)
+        stop.sleep_on_queue(&self.pairs.completions, Some(self.sockets.as_fd()))
     }
 
     fn destroy(&mut self, slot: usize) {

@@ -10,7 +10,8 @@ use rdma::verbs::WorkCompletion;
 use super::memory::Memory;
 use super::posting::{Poller, Posting};
 use super::{
-    CONTROL, NUMBER_BITS, NUMBER_MASK, PROBE, Polled, RECEIVE, RdmaTransport, lane_and_low,
+    CONTROL, CONTROL_BYTES, NUMBER_BITS, NUMBER_MASK, PROBE, Polled, RECEIVE, RdmaTransport, id,
+    lane_and_low,
 };
 use crate::transfer::pattern;
 
@@ -48,7 +49,7 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
     pub(super) fn landing(&self, lane: usize, index: u32) -> Range<usize> {
         let (start, bytes) = match self.op {
             Op::Send => (self.layout.slot(lane, index as usize), self.layout.slot_bytes),
-            _ => (self.control_offset() + super::CONTROL_BYTES, super::CONTROL_BYTES),
+            _ => (self.control_offset() + CONTROL_BYTES, CONTROL_BYTES),
         };
         start..start + bytes
     }
@@ -56,7 +57,7 @@ impl<P: Posting, M: Memory> RdmaTransport<P, M> {
     #[inline]
     pub(super) fn post_receive(&self, lane: usize, index: u32) -> Result<(), Fault> {
         let (id, segment) =
-            (RECEIVE | super::id(lane, index), self.memory.segment(self.landing(lane, index)));
+            (RECEIVE | id(lane, index), self.memory.segment(self.landing(lane, index)));
         match &self.shared_queue {
             Some(queue) => queue.receive(id, segment),
             None => self.lanes[lane].poster.post_receive(id, segment),
