@@ -1,6 +1,8 @@
 //! Finds packet loss, retries, late receives and congestion, from the counters that rose and from
 //! the messages that did not arrive.
 
+use std::collections::BTreeSet;
+
 use knowledge::counters::{CounterClass, class};
 use model::machine::Counters;
 use model::text::counted;
@@ -16,114 +18,60 @@ use crate::run_context::RunContext;
 const CM_RETRIES: [&str; 4] =
     ["cm_tx_retries/req", "cm_tx_retries/rep", "cm_tx_retries/dreq", "cm_tx_retries/sidr_req"];
 
-/// What to say when counters of one meaning rise.
-pub(crate) struct CounterRule {
-    rule: Rule,
-    pub class: CounterClass,
-    cause: Cause,
-    severity: Severity,
-    summary: &'static str,
-    /// Absent where the advice depends on whose program ran, so that the caller adds it.
-    next: Option<&'static str>,
-    /// The command that ends that step, if it has one.
-    command: Option<&'static str>,
-}
-
-impl CounterRule {
-    /// The finding, without its evidence. It is never certain, because counters cover the whole
-    /// port and another program may have raised them.
-    pub fn finding(&self) -> Finding {
-        let command = self.command.map(Into::into);
-        Finding::new(self.rule.clone(), self.cause.clone(), self.summary)
-            .severity(self.severity)
-            .confidence(Confidence::Likely)
-            .next_steps(self.next.map(|text| NextStep { text: text.into(), command }))
-    }
-}
-
 const DAMAGE: Rule = Rule::new("counters.damage");
 
-pub(crate) const COUNTER_RULES: [CounterRule; 8] = [
-    CounterRule {
-        rule: Rule::new("counters.loss"),
-        class: CounterClass::Loss,
-        cause: Cause::PACKET_LOSS,
-        severity: Severity::Warning,
-        summary: "RDMA packets were lost, or late enough to be sent again",
-        next: Some(
-            "On RoCE, check flow control and ECN for this traffic class at every hop; on any link, the switch ports' drop counters",
-        ),
-        command: None,
-    },
-    CounterRule {
-        rule: DAMAGE,
-        class: CounterClass::Damage,
-        cause: Cause::PACKET_LOSS,
-        severity: Severity::Warning,
-        summary: "The link or the interface damaged packets",
-        next: Some("Reseat or swap the cable, and check the interface's own counters"),
-        command: Some("ethtool -S NAME"),
-    },
-    CounterRule {
-        rule: Rule::new("counters.link-downed"),
-        class: CounterClass::LinkDowned,
-        cause: Cause::LINK_FLAPPING,
-        severity: Severity::Warning,
-        summary: "A link went down while it was watched",
-        next: Some("Reseat or swap the cable, and read the switch's log for that port"),
-        command: None,
-    },
-    CounterRule {
-        rule: Rule::new("counters.host-drop"),
-        class: CounterClass::HostDrop,
-        cause: Cause::PACKET_LOSS,
-        severity: Severity::Info,
-        summary: "A host dropped packets because it could not keep up",
-        next: Some(
-            "For sockets, try larger rings (ethtool -G) and buffers (sysctl net.core.rmem_max)",
-        ),
-        command: None,
-    },
-    CounterRule {
-        rule: Rule::new("counters.receiver-not-ready"),
-        class: CounterClass::NotReady,
-        cause: Cause::RECEIVER_NOT_READY,
-        severity: Severity::Warning,
-        summary: "Messages arrived before a receive had been posted for them",
-        next: None,
-        command: None,
-    },
-    CounterRule {
-        rule: Rule::new("counters.pause"),
-        class: CounterClass::Pause,
-        cause: Cause::CONGESTION,
-        severity: Severity::Warning,
-        summary: "Pause frames held traffic back",
-        next: Some(
-            "Pauses that a port sends mean that its host is too slow (PCIe, NUMA); those that it gets, a busy switch",
-        ),
-        command: None,
-    },
-    CounterRule {
-        rule: Rule::new("counters.congestion-notice"),
-        class: CounterClass::CongestionNotice,
-        cause: Cause::CONGESTION,
-        severity: Severity::Warning,
-        summary: "Switches marked packets as congested, and the sender was told to slow down",
-        next: Some("Look for other traffic on this path, or a slower link in it"),
-        command: None,
-    },
-    CounterRule {
-        rule: Rule::new("counters.tcp-retry"),
-        class: CounterClass::TcpRetry,
-        cause: Cause::PACKET_LOSS,
+/// What to say when counters of one class rise, without the evidence. It is never certain, because
+/// counters cover the whole port and another program may have raised them.
+pub(crate) fn of_class(class: CounterClass) -> Finding {
+    let finding = match class {
+        CounterClass::Loss => {
+            let summary = "RDMA packets were lost, or late enough to be sent again";
+            let step = "On RoCE, check flow control and ECN for this traffic class at every hop; on any link, the switch ports' drop counters";
+            Finding::warning("counters.loss", Cause::PACKET_LOSS, summary).next(step)
+        }
+        CounterClass::Damage => {
+            let summary = "The link or the interface damaged packets";
+            let step = "Reseat or swap the cable, and check the interface's own counters";
+            Finding::warning(DAMAGE, Cause::PACKET_LOSS, summary)
+                .next_command(step, "ethtool -S NAME")
+        }
+        CounterClass::LinkDowned => {
+            let summary = "A link went down while it was watched";
+            let step = "Reseat or swap the cable, and read the switch's log for that port";
+            Finding::warning("counters.link-downed", Cause::LINK_FLAPPING, summary).next(step)
+        }
+        CounterClass::HostDrop => {
+            let summary = "A host dropped packets because it could not keep up";
+            let step =
+                "For sockets, try larger rings (ethtool -G) and buffers (sysctl net.core.rmem_max)";
+            Finding::info("counters.host-drop", Cause::PACKET_LOSS, summary).next(step)
+        }
+        // The advice depends on whose program ran, so the caller adds it.
+        CounterClass::NotReady => {
+            let summary = "Messages arrived before a receive had been posted for them";
+            Finding::warning("counters.receiver-not-ready", Cause::RECEIVER_NOT_READY, summary)
+        }
+        CounterClass::Pause => {
+            let summary = "Pause frames held traffic back";
+            let step = "Pauses that a port sends mean that its host is too slow (PCIe, NUMA); those that it gets, a busy switch";
+            Finding::warning("counters.pause", Cause::CONGESTION, summary).next(step)
+        }
+        CounterClass::CongestionNotice => {
+            let summary =
+                "Switches marked packets as congested, and the sender was told to slow down";
+            let step = "Look for other traffic on this path, or a slower link in it";
+            Finding::warning("counters.congestion-notice", Cause::CONGESTION, summary).next(step)
+        }
         // TCP finds a path's speed by losing packets, and this counter covers the whole machine.
-        severity: Severity::Info,
-        summary: "TCP sent segments again, as it often does while finding a path's speed",
-        next: Some("If it is slower than it should be, look for drops"),
-        command: Some("ip -s link; tc -s qdisc"),
-    },
-];
+        CounterClass::TcpRetry => {
+            let summary = "TCP sent segments again, as it often does while finding a path's speed";
+            let step = "If it is slower than it should be, look for drops";
+            Finding::info("counters.tcp-retry", Cause::PACKET_LOSS, summary)
+                .next_command(step, "ip -s link; tc -s qdisc")
+        }
+    };
+    finding.confidence(Confidence::Likely)
+}
 
 /// Whether a rise of this counter means loss, errors or congestion.
 pub fn is_trouble_counter(counter: &str) -> bool {
@@ -187,17 +135,18 @@ pub fn fold_retries(findings: &mut Vec<Finding>) {
 /// pairs the name of a host or rank with how far its counters rose.
 pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)> {
     const MOST_LINES: usize = 12;
-    let finding = |rule: CounterRule| {
-        let all = rises.iter().flat_map(|(whose, counters)| {
-            counters.iter().map(move |(name, rise)| (whose, name, *rise))
-        });
-        let risen = all.filter(|(_, name, _)| class(name) == Some(rule.class));
+    let all = rises.iter().flat_map(|(whose, counters)| {
+        counters.iter().map(move |(name, rise)| (whose, name, *rise))
+    });
+    let classes: BTreeSet<_> = all.clone().filter_map(|(_, name, _)| class(name)).collect();
+    let finding = |wanted: CounterClass| {
+        let risen = all.clone().filter(|(_, name, _)| class(name) == Some(wanted));
         let line =
             |(whose, name, rise)| format!("{whose}: {name} rose by {}", units::grouped(rise));
         let evidence = risen.clone().take(MOST_LINES).map(line).collect();
-        Some((Finding { evidence, ..rule.finding() }, risen.map(|(.., rise)| rise).max()?))
+        Some((Finding { evidence, ..of_class(wanted) }, risen.map(|(.., rise)| rise).max()?))
     };
-    COUNTER_RULES.into_iter().filter_map(finding).collect()
+    classes.into_iter().filter_map(finding).collect()
 }
 
 /// Reports the messages of an unreliable transport that did not arrive. That is only a note if the

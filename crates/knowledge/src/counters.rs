@@ -8,8 +8,8 @@ use serde::Deserialize;
 use crate::FILES;
 use crate::file::parse_toml;
 
-/// The kind of trouble that a rising counter shows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+/// The kind of trouble that a rising counter shows. Findings are listed in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum CounterClass {
     /// Packets were lost, or were sent again.

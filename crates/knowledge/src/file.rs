@@ -87,10 +87,8 @@ impl KnowledgeFile {
                 Arc::make_mut(finding).rule = format!("{stem}.{id}").into();
             }
             if !is_id(&id) || !ids.insert(id) {
-                return Err(error(
-                    line,
-                    "an id must be unique, and written like `link-down`".into(),
-                ));
+                let reason = "an id must be unique, and written like `link-down`";
+                return Err(error(line, reason.into()));
             }
             message.check().map_err(|reason| error(line, reason))?;
         }

@@ -119,10 +119,8 @@ impl MessageEntry {
         }
         let Meaning::Finding(finding) = &self.means else { return Ok(()) };
         if !Cause::ALL.iter().any(|(cause, _)| *cause == finding.cause) {
-            return Err(format!(
-                "there is no cause `{}`; docs/causes.md lists them",
-                finding.cause
-            ));
+            let cause = &finding.cause;
+            return Err(format!("there is no cause `{cause}`; docs/causes.md lists them"));
         }
         self.check_text(&finding.summary, false)?;
         finding.next_steps.iter().try_for_each(|step| {

@@ -183,10 +183,8 @@ impl<'a> MthcaRows<'a> {
     ) -> Option<FoundDump<'a>> {
         let same = |(found, _): &(FoundDump<'a>, u8)| found.origin == origin;
         // If no prefix shows the rank, a row goes to the oldest dump that still lacks it.
-        let fitting = self
-            .open
-            .iter()
-            .position(|open| same(open) && open.1 < index && open.0.line + HEADER_REACH >= line);
+        let is_recent = |found: &FoundDump<'a>| found.line + HEADER_REACH >= line;
+        let fitting = self.open.iter().position(|it| same(it) && it.1 < index && is_recent(&it.0));
         let at = fitting.unwrap_or_else(|| {
             let entry = CompletionEntry { family: AdapterFamily::Mthca, words: [None; 16] };
             self.open.push((FoundDump { line, by, origin, entry }, index));

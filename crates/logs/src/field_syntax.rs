@@ -117,10 +117,8 @@ impl FieldSyntax {
                     let number = u64::from_str_radix(&digits, radix).ok()?;
                     Some((value(sign * i64::try_from(number).unwrap_or(i64::MAX))?, end))
                 };
-                spellings(text, start, is_last, known, &is_digit)
-                    .into_iter()
-                    .filter_map(number)
-                    .collect()
+                let spellings = spellings(text, start, is_last, known, &is_digit);
+                spellings.into_iter().filter_map(number).collect()
             }
             Self::Name { marks, value } => {
                 // The two colons that begin `::ffff:192.0.2.1` are part of the address.
@@ -130,10 +128,8 @@ impl FieldSyntax {
                 let is_part =
                     |byte: u8| byte.is_ascii_alphanumeric() || marks.contains(char::from(byte));
                 let name = |(name, end): (String, usize)| Some((value(&name)?, end));
-                spellings(text, start, is_last, known, &is_part)
-                    .into_iter()
-                    .filter_map(name)
-                    .collect()
+                let spellings = spellings(text, start, is_last, known, &is_part);
+                spellings.into_iter().filter_map(name).collect()
             }
         }
     }
@@ -178,11 +174,8 @@ fn spellings(
 ) -> Vec<(String, usize)> {
     const LONGEST: usize = 100;
     let run = |from: usize| {
-        from + text[from.min(text.len())..]
-            .iter()
-            .take(LONGEST)
-            .take_while(|&&byte| is_part(byte))
-            .count()
+        let rest = &text[from.min(text.len())..];
+        from + rest.iter().take(LONGEST).take_while(|&&byte| is_part(byte)).count()
     };
     let piece = |from: usize, to: usize| String::from_utf8_lossy(&text[from..to]).into_owned();
     let end = run(start);

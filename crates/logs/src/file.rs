@@ -112,14 +112,9 @@ impl<'a> FileReader<'a> {
                 if dump_marker.is_some_and(|text| passage.body(index).contains(text)) {
                     self.state.mlx5.header(line, by, origin.clone());
                 }
-                let guess = by.is_empty().then(|| self.guess_program(passage.body(index)));
-                self.add(PendingFailure::of_message(
-                    place,
-                    origin,
-                    format,
-                    guess.flatten(),
-                    fields,
-                ));
+                let guess =
+                    by.is_empty().then(|| self.guess_program(passage.body(index))).flatten();
+                self.add(PendingFailure::of_message(place, origin, format, guess, fields));
             }
         }
     }
@@ -127,11 +122,8 @@ impl<'a> FileReader<'a> {
     /// Finds the program that printed a message which many programs print.
     fn guess_program(&self, line: &str) -> Option<&'a Printer> {
         // With several markers, the last is the innermost program: NCCL can print through UCX.
-        let marked = self
-            .formats
-            .programs
-            .iter()
-            .filter_map(|program| Some((line.find(program.marker.as_ref()?)?, &**program)));
+        let programs = self.formats.programs.iter();
+        let marked = programs.filter_map(|it| Some((line.find(it.marker.as_ref()?)?, &**it)));
         marked.max_by_key(|(at, _)| *at).map(|(_, program)| program).or(self.state.running)
     }
 

@@ -110,13 +110,8 @@ fn prepare(
     let extras = parse(&message.extras, false)?;
     let implied = message.implies.iter().map(|(kind, text)| implied_value(kind, text));
     let implied = implied.try_collect()?;
-    let entry = Arc::new(PreparedMessage {
-        file: file.to_owned(),
-        message,
-        program: program.clone(),
-        extras,
-        implied,
-    });
+    let (file, program) = (file.to_owned(), program.clone());
+    let entry = Arc::new(PreparedMessage { file, message, program, extras, implied });
     let format = |template| MessageFormat { template, entry: entry.clone() };
     Ok(templates.into_iter().map(format).collect())
 }

@@ -92,21 +92,16 @@ static ASYNC_EVENT: LazyLock<WordList> = LazyLock::new(|| {
 });
 
 static DAT_TYPE: LazyLock<WordList> = LazyLock::new(|| {
-    WordList::new(
-        (0..)
-            .zip(dat::TYPES)
-            .skip(1)
-            .map(|(number, name)| (name, FieldValue::DatCode(number << 16))),
-    )
+    let failures = (0..).zip(dat::TYPES).skip(1);
+    WordList::new(failures.map(|(number, name)| (name, FieldValue::DatCode(number << 16))))
 });
 
 static DAT_EVENT: LazyLock<WordList> = LazyLock::new(|| {
     let short = |name: &'static str| {
         name.trim_start_matches("DAT_CONNECTION_EVENT_").trim_start_matches("DAT_ASYNC_ERROR_")
     };
-    WordList::new(
-        dat::EVENTS.iter().map(|&(number, name)| (short(name), FieldValue::Event(number))),
-    )
+    let word = |&(number, name)| (short(name), FieldValue::Event(number));
+    WordList::new(dat::EVENTS.iter().map(word))
 });
 
 /// The names that UCX, uDAPL and the kernel give to work requests.
@@ -134,14 +129,10 @@ static REQUEST: LazyLock<WordList> = LazyLock::new(|| {
 });
 
 static LINK: LazyLock<WordList> = LazyLock::new(|| {
-    let (roce, infiniband) =
-        (FieldValue::Link(LinkKind::Roce), FieldValue::Link(LinkKind::InfiniBand));
-    WordList::new([
-        ("RoCE", roce.clone()),
-        ("Ethernet", roce),
-        ("IB", infiniband.clone()),
-        ("InfiniBand", infiniband),
-    ])
+    let roce = ["RoCE", "Ethernet"].map(|word| (word, FieldValue::Link(LinkKind::Roce)));
+    let infiniband =
+        ["IB", "InfiniBand"].map(|word| (word, FieldValue::Link(LinkKind::InfiniBand)));
+    WordList::new(roce.into_iter().chain(infiniband))
 });
 
 static UNLIMITED: LazyLock<WordList> =

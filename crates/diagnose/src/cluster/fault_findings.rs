@@ -126,8 +126,7 @@ impl RailNodes<'_> {
         let (count, on) = (counted(pairs.len() as u64, "pair"), &self.on_rail);
         let summary = format!("{count} are slow together and not alone{on}, so they share a link");
         let [alone, together] = [*alone, *together].map(units::bit_rate);
-        Finding::new("cluster.shared-link", Cause::SHARED_LINK, summary)
-            .severity(Severity::Warning)
+        Finding::warning("cluster.shared-link", Cause::SHARED_LINK, summary)
             .confidence(Confidence::Likely)
             .evidence(short_list(pairs.iter().map(|&pair| self.pair_name(pair))))
             .evidence(format!("each has {alone} alone and {together} together; as many other pairs together do not slow each other"))

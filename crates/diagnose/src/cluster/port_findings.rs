@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use model::path::DeviceRequest;
 use model::readiness::Unready;
-use model::{Cause, Finding, Job, Machine, Severity, shell, units};
+use model::{Cause, Finding, Job, Machine, shell, units};
 
 use super::facts::ClusterFacts;
 use super::rail::{Attachment, ClusterRail};
@@ -125,8 +125,7 @@ fn slower_links(nodes: &str, usual_bits_per_second: u64) -> Finding {
     let summary =
         format!("Every rail of {nodes} has a slower link or PCIe than the other nodes' {usual}");
     let step = "If the nodes should be alike, compare their ports, there and on a sound node";
-    Finding::new("cluster.slower-links", Cause::LINK_DEGRADED, summary)
-        .severity(Severity::Warning)
+    Finding::warning("cluster.slower-links", Cause::LINK_DEGRADED, summary)
         .next_command(step, "rdmalens doctor")
 }
 
@@ -144,8 +143,7 @@ fn unmeasured_gpu_ports(machines: &[Option<&Machine>], rails: &[ClusterRail]) ->
     let summary =
         format!("Other fast ports beside the GPUs were not measured: {}", ports.iter().join(", "));
     let list = format!("all,{}", ports.iter().join(","));
-    let finding = Finding::new("cluster.other-gpu-ports", Cause::UNCONFIRMED, summary)
-        .severity(Severity::Info)
+    let finding = Finding::info("cluster.other-gpu-ports", Cause::UNCONFIRMED, summary)
         .next(format!("To measure them too, add --device {}", shell::word(&list)));
     (!ports.is_empty()).then_some(finding)
 }

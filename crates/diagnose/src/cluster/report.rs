@@ -85,9 +85,9 @@ impl ClusterReportBuilder {
         if !unused.is_empty() {
             let summary =
                 format!("The pattern has no pair with {unused}, so nothing is known there");
-            let finding = Finding::new("cluster.unused-nodes", Cause::UNCONFIRMED, summary);
+            let finding = Finding::warning("cluster.unused-nodes", Cause::UNCONFIRMED, summary);
             let step = "Name more sources, or give each more targets with --distribute.";
-            self.findings.push(finding.severity(Severity::Warning).next(step));
+            self.findings.push(finding.next(step));
         }
         self.findings.extend(port_findings::notes(facts, rails, spares));
     }

@@ -45,9 +45,8 @@ impl RailNodes<'_> {
         let finding = Finding::new("cluster.unconfirmed-failure", example.cause.clone(), summary)
             .evidence(self.pair_names(&failed))
             .evidence(format!("{}: {}", self.pair_name(pair), example.summary));
-        Some(
-            finding.severity(if is_error { Severity::Error } else { Severity::Warning }).next(step),
-        )
+        let severity = if is_error { Severity::Error } else { Severity::Warning };
+        Some(finding.severity(severity).next(step))
     }
 
     fn unconfirmed_slow_pairs(&self, found: &FaultIsolation) -> Vec<Finding> {
@@ -57,8 +56,7 @@ impl RailNodes<'_> {
             });
         let note = |rule: &'static str, tests: &[usize], what: &str, outcome: &str| {
             let summary = format!("{} {what}{}, {outcome}", count(tests), self.on_rail);
-            let finding = Finding::new(rule, Cause::UNCONFIRMED, summary).severity(Severity::Info);
-            finding.evidence(self.pair_names(tests))
+            Finding::info(rule, Cause::UNCONFIRMED, summary).evidence(self.pair_names(tests))
         };
         let mut findings = Vec::new();
         if !not_retested.is_empty() && !found.assumes_rest_healthy {

@@ -1,5 +1,6 @@
 //! The ports' counters. A rising count shows trouble now, but a count that stands may be years old.
 
+use itertools::Itertools;
 use knowledge::counters::{CounterClass, class, is_stuck};
 use model::grouping::group_in_order;
 use model::machine::{Counters, LinkKind, Port};
@@ -7,7 +8,7 @@ use model::snapshot::{PortSnapshot, Snapshot, SnapshotPart};
 use model::{Cause, Finding, NextStep, Severity, shell, units};
 
 use super::names::names;
-use crate::losses::COUNTER_RULES;
+use crate::losses;
 
 /// Up to this many are not reported: a link goes down whenever a switch restarts or a cable is moved.
 const USUAL_LINK_DOWNS: u64 = 10;
@@ -40,26 +41,20 @@ pub(super) fn rising(snapshot: &Snapshot) -> Vec<Finding> {
     let line = |it: &CounterValue<'_>| {
         format!("{}: {} has just risen by {}", it.port.name, it.name, units::grouped(it.value))
     };
-    let mut findings = Vec::new();
-    for rule in &COUNTER_RULES {
-        let risen = rises.iter().filter(|it| class(it.name) == Some(rule.class));
-        let evidence: Vec<String> = risen.map(line).collect();
-        if evidence.is_empty() {
-            continue;
-        }
-        let mut finding = Finding { evidence, ..rule.finding() };
-        match rule.class {
+    let finding = |wanted: CounterClass| {
+        let risen = rises.iter().filter(|it| class(it.name) == Some(wanted));
+        let finding = losses::of_class(wanted).evidence_lines(risen.map(line));
+        match wanted {
             CounterClass::NotReady => {
                 let step = "Some program here posts its receives late: see which run, with rdma resource show qp";
-                finding.next_steps = vec![step.into()];
+                finding.next(step)
             }
             // A sound RoCE network sends these whenever several jobs share a link.
-            CounterClass::CongestionNotice => finding.severity = Severity::Info,
-            _ => {}
+            CounterClass::CongestionNotice => finding.severity(Severity::Info),
+            _ => finding,
         }
-        findings.push(finding);
-    }
-    findings
+    };
+    rises.iter().filter_map(|it| class(it.name)).sorted().dedup().map(finding).collect()
 }
 
 /// InfiniBand's error counters are narrow, and they stop at their top value instead of wrapping.
@@ -88,8 +83,7 @@ fn stuck_counter(counter: &str, top: u64, ports: &[&Port]) -> Finding {
         ),
         _ => "Reset the adapter when no job runs, and see whether it rises again".into(),
     };
-    Finding::new("counter.stuck", cause, summary)
-        .severity(Severity::Warning)
+    Finding::warning("counter.stuck", cause, summary)
         .evidence("it counted at least that many, and they may be old")
         .next(reset)
         .next("If it does, reseat or swap the cable")
@@ -112,9 +106,7 @@ pub(super) fn old_errors(snapshot: &Snapshot) -> Option<Finding> {
     let steady =
         if snapshot.has_read(SnapshotPart::CounterRises) { ", and were not rising" } else { "" };
     let summary = format!("Some error counters are not zero{steady}");
-    let finding = Finding::new("counter.old-errors", Cause::PACKET_LOSS, summary)
-        .severity(Severity::Info)
+    let finding = Finding::info("counter.old-errors", Cause::PACKET_LOSS, summary)
         .next("They count from when the driver was loaded. To see whether they rise, run this again under load");
-    (!by_port.is_empty())
-        .then(|| Finding { evidence: by_port.iter().map(line).collect(), ..finding })
+    (!by_port.is_empty()).then(|| finding.evidence_lines(by_port.iter().map(line)))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use model::codes::vendor::Maker;
-use model::logged::{FailureGroup, LogPlace, LogSummary, LoggedFailure, QuotedLine};
+use model::logged::{FailureGroup, LogPlace, LogSource, LogSummary, LoggedFailure, QuotedLine};
 use model::machine::LinkKind;
 use model::symptom::Symptom;
 use model::text::counted;
@@ -128,11 +128,11 @@ fn evidence_line(failure: &LoggedFailure, logs: &LogSummary) -> String {
 fn repeats(failure: &LoggedFailure, logs: &LogSummary) -> Option<String> {
     let (first, line) = (&failure.sources[0].by, failure.place.line);
     let others = failure.sources.iter().filter(|source| source.by != *first && source.line != line);
-    let named = others.map(|source| match source.by.as_str() {
-        "" => place(LogPlace { line: source.line, ..failure.place }, logs),
-        by => format!("{} ({by})", place(LogPlace { line: source.line, ..failure.place }, logs)),
-    });
-    let named: Vec<String> = named.collect();
+    let name = |source: &LogSource| {
+        let place = place(LogPlace { line: source.line, ..failure.place }, logs);
+        if source.by.is_empty() { place } else { format!("{place} ({})", source.by) }
+    };
+    let named: Vec<String> = others.map(name).collect();
     (!named.is_empty()).then(|| format!("{}: the same completion, told again", named.join(", ")))
 }
 

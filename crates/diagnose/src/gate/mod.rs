@@ -73,9 +73,7 @@ impl Gate {
         let summary = self.summary(worst, measured.len() > 1 || !gaps.is_empty());
         let missed = &measured[..measured.partition_point(|it| self.excess(it) > 0.0)];
         match (missed, &gaps[..]) {
-            ([], []) => {
-                Finding::new("gate.met", Cause::LIMIT_MET, summary).severity(Severity::Info)
-            }
+            ([], []) => Finding::info("gate.met", Cause::LIMIT_MET, summary),
             ([], [first, ..]) => {
                 let incomplete =
                     format!("{what} is not known everywhere, so {flag} is not met: {first}");

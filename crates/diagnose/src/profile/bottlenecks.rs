@@ -40,8 +40,8 @@ impl Waits {
 fn finding(rule: &'static str, cause: Cause, share: f64, what: &str) -> Finding {
     let share = share.min(1.0);
     let summary = format!("{} of the time {what}", percent(share));
-    let found = Finding::new(rule, cause, summary).severity(Severity::Info);
-    Finding { share: Some(share), ..found.confidence(Confidence::Likely) }
+    let found = Finding::info(rule, cause, summary).confidence(Confidence::Likely);
+    Finding { share: Some(share), ..found }
 }
 
 /// The causes by their share, largest first, and then the findings that they explain.
@@ -144,16 +144,15 @@ fn queue_pair_churn(job: &JobProfile<'_>) -> Option<Finding> {
     let (share, confidence) =
         churn(job, remade, &calls, [Activity::MakingQueues, Activity::DestroyingQueues])?;
     let what = "goes to making queue pairs and destroying them, again and again";
-    let mut found = finding("profile.queue-pair-churn", Cause::QUEUE_PAIR_CHURN, share, what)
+    let step =
+        "Keep connections open, or keep a pool of queue pairs and reset each for its next use";
+    let found = finding("profile.queue-pair-churn", Cause::QUEUE_PAIR_CHURN, share, what)
         .severity(Severity::Warning)
         .confidence(confidence)
-        .next(
-            "Keep connections open, or keep a pool of queue pairs and reset each for its next use",
-        );
+        .next(step);
     let remade = units::grouped(remade as u64);
     let counted = format!("{remade} were made in the place of one that had been destroyed");
-    found.evidence.extend(job.has_calls().then_some(counted));
-    Some(found)
+    Some(found.evidence_lines(job.has_calls().then_some(counted)))
 }
 
 /// Judges the ports' counters. Returns the finding that explains the waits, if one does, and the
@@ -217,11 +216,11 @@ fn driver(job: &JobProfile<'_>, churn: f64, waits: Option<&Waits>) -> Option<Fin
     } else {
         "goes to the kernel's RDMA stack and driver"
     };
-    let mut found = finding("profile.driver-bound", Cause::DRIVER_BOUND, within + waiting, what);
-    found.evidence.extend(waits.map(|_| {
-        format!("outside the program, RDMA work kept {} of a CPU busy", percent(job.busy_outside()))
-    }));
-    found.evidence.extend(busiest(main, Time::ALL, &KERNEL_STACK));
+    let busy = percent(job.busy_outside());
+    let outside = format!("outside the program, RDMA work kept {busy} of a CPU busy");
+    let found = finding("profile.driver-bound", Cause::DRIVER_BOUND, within + waiting, what)
+        .evidence_lines(waits.and(Some(outside)))
+        .evidence_lines(busiest(main, Time::ALL, &KERNEL_STACK));
     (within + waiting >= WORTH_SAYING).then(|| found.next(driver_remedy(job.parts)))
 }
 
@@ -240,10 +239,9 @@ pub(super) fn busy_driver(part: &Part) -> Option<Finding> {
     let job = JobProfile::of(std::slice::from_ref(part));
     let (end, busy) = (part.title(), percent(job.busy_outside()));
     let summary = format!("On the {end}, the driver kept {busy} of a CPU busy outside the program");
-    let mut found = Finding::new("profile.busy-driver-in-test", Cause::DRIVER_BOUND, summary)
-        .severity(Severity::Info)
-        .confidence(Confidence::Likely);
-    found.evidence.extend(busiest(&job.main, &[Time::Outside], &KERNEL_STACK));
+    let found = Finding::info("profile.busy-driver-in-test", Cause::DRIVER_BOUND, summary)
+        .confidence(Confidence::Likely)
+        .evidence_lines(busiest(&job.main, &[Time::Outside], &KERNEL_STACK));
     (job.busy_outside() >= 0.5).then(|| found.next(driver_remedy(job.parts)))
 }
 
@@ -272,9 +270,8 @@ fn application(job: &JobProfile<'_>, waits: &Waits) -> Option<Finding> {
         format!("its busiest function is {}: {}", top.name, percent(top.ns as f64 / total))
     }));
     let uses_rdma = job.has_calls() || main.only(&KERNEL_STACK).next().is_some();
-    found.evidence.extend(
-        uses_rdma.then(|| "a loop that watches memory for an RDMA write looks the same".into()),
-    );
+    let caveat = "a loop that watches memory for an RDMA write looks the same";
+    let found = found.evidence_lines(uses_rdma.then_some(caveat));
     (share >= WORTH_SAYING).then(|| found.next("A faster network will not help this part: speed it up, or overlap it with the transfers"))
 }
 

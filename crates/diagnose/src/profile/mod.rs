@@ -15,7 +15,7 @@ use model::machine::Port;
 use model::profile::{CountedCall, Part, Phase, ProfileResult, Time};
 use model::recording::{Recording, RecordingProblem};
 use model::symptom::{Completion, Symptom};
-use model::{Cause, Finding, Report, Severity};
+use model::{Cause, Finding, Report};
 
 use crate::rules::{self, EndFacts, FailureContext};
 
@@ -149,8 +149,7 @@ fn lost_events(parts: &[Part]) -> Option<Finding> {
     let lost = parts.iter().filter(|part| part.has_lost_many()).map(|part| part.lost_samples);
     let lost = model::text::counted(lost.reduce(u64::saturating_add)?, "event");
     let summary = "The recording lost many events, so its shares may be far off";
-    let finding = Finding::new("profile.lost-events", Cause::LOG_CUT_SHORT, summary)
-        .severity(Severity::Warning);
+    let finding = Finding::warning("profile.lost-events", Cause::LOG_CUT_SHORT, summary);
     let step = "Record again at a lower rate, or with larger buffers.";
     Some(finding.evidence(format!("it lost {lost}")).next(step))
 }

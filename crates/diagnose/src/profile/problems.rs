@@ -4,21 +4,19 @@ use std::io::ErrorKind;
 
 use model::recording::{RecordingProblem, XperfFailure};
 use model::text::counted;
-use model::{Cause, Finding, Severity};
+use model::{Cause, Finding};
 
 /// The one finding that reports `problem`.
 pub(super) fn finding(problem: &RecordingProblem) -> Finding {
     let ended = |rule: &'static str, cause, status: Option<&String>| {
         let how = status.map_or("was interrupted".into(), |it| format!("ended with {it}"));
         let summary = format!("The program {how}. The profile covers it until then");
-        Finding::new(rule, cause, summary).severity(Severity::Warning)
+        Finding::warning(rule, cause, summary)
     };
     match problem {
         RecordingProblem::CutShort { file, why } => {
             let summary = format!("Only part of {file} could be read");
-            Finding::new("profile.file-cut-short", Cause::LOG_CUT_SHORT, summary)
-                .severity(Severity::Warning)
-                .evidence(why)
+            Finding::warning("profile.file-cut-short", Cause::LOG_CUT_SHORT, summary).evidence(why)
         }
         RecordingProblem::MachineRefused(why) => {
             let summary = "This user may not profile the whole machine";
@@ -59,8 +57,7 @@ fn children_running(host: &str, children: &[(String, i32)]) -> Finding {
     named.extend((unnamed > 0).then(|| counted(unnamed, "other")));
     let pid = children.first().map_or(0, |(_, pid)| *pid);
     let summary = "The command ended before processes that it started. The profile lacks the rest of their work";
-    Finding::new("profile.children-running", Cause::CHILDREN_RUNNING, summary)
-        .severity(Severity::Warning)
+    Finding::warning("profile.children-running", Cause::CHILDREN_RUNNING, summary)
         .evidence(format!("still running on {host}: {}", named.join(", ")))
         .next("Keep the command in the foreground; a script can end with `wait`.")
         .next_command("Or watch one of them, on that host", format!("rdmalens profile --pid {pid}"))
@@ -79,10 +76,10 @@ fn xperf_failed(failure: &XperfFailure) -> Finding {
                 .next("Open the terminal with \"Run as administrator\", and run this again.")
         }
         XperfFailure::Busy(_) => {
+            let step =
+                "Close the tool that started it, such as Process Monitor or another rdmalens.";
             limited("xperf.busy", "Another kernel trace is running, and Windows allows only one")
-                .next(
-                    "Close the tool that started it, such as Process Monitor or another rdmalens.",
-                )
+                .next(step)
                 .next_command("If it was left behind, end it", "xperf -stop")
         }
         XperfFailure::TakenOver => {

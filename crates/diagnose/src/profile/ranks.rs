@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use model::profile::{Layer, Part, Phase, Time};
-use model::{Cause, Confidence, Finding, Severity};
+use model::{Cause, Confidence, Finding};
 
 use super::percent;
 
@@ -44,14 +44,10 @@ pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
     let others =
         if odd.len() > 1 { format!(", and so do {} more", odd.len() - 1) } else { String::new() };
     let summary = format!("{} spends its time unlike the rest{others}", crate::capital(oddest));
-    let finding = Finding::new("profile.odd-rank", Cause::ODD_RANK, summary)
-        .severity(Severity::Warning)
+    let step = "Ranks that wait for each other move at the slowest one's pace. Read its own file";
+    let finding = Finding::warning("profile.odd-rank", Cause::ODD_RANK, summary)
         .confidence(Confidence::Likely)
-        .next_command(
-            "Ranks that wait for each other move at the slowest one's pace. Read its own file",
-            "rdmalens report FILE",
-        );
-    let evidence =
-        odd.iter().take(MOST_NAMED).map(|(title, (_, how))| format!("{title}: {how}")).collect();
-    Some(Finding { evidence, ..finding })
+        .next_command(step, "rdmalens report FILE");
+    let lines = odd.iter().take(MOST_NAMED).map(|(title, (_, how))| format!("{title}: {how}"));
+    Some(finding.evidence_lines(lines))
 }

@@ -3,7 +3,7 @@
 use model::machine::Port;
 use model::profile::{Part, PostedOperation, Traffic};
 use model::shell;
-use model::{Cause, Confidence, Finding, QpType, Severity, units};
+use model::{Cause, Confidence, Finding, QpType, units};
 
 /// Fewer requests than this say nothing about how a program uses its queues.
 const FEWEST_REQUESTS: u64 = 100;
@@ -18,8 +18,7 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
         return Vec::new();
     };
     let note = |rule: &'static str, summary: String, step: &str| {
-        Finding::new(rule, Cause::TRAFFIC_SHAPE, summary)
-            .severity(Severity::Info)
+        Finding::info(rule, Cause::TRAFFIC_SHAPE, summary)
             .confidence(Confidence::Possible)
             .next(step)
     };

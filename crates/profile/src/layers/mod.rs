@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 pub(crate) use attribution::{Attribution, attribute, split_at_interrupt};
 use itertools::Itertools;
 use model::profile::Layer;
-use pattern::Pattern;
+use pattern::Wildcard;
 use strum::VariantNames;
 
 use crate::modules::UNKNOWN_MODULE;
@@ -48,7 +48,7 @@ enum LineKind {
 struct MapLine {
     kind: LineKind,
     name: String,
-    patterns: Vec<Pattern>,
+    patterns: Vec<Wildcard>,
 }
 
 /// Patterns that put modules and functions in layers, and name the reasons for their time. The
@@ -175,7 +175,7 @@ fn parse(text: &str) -> Result<Vec<MapLine>, String> {
         if lines.len() == MOST_LINES {
             return flaw(format!("a map may have {MOST_LINES} lines"));
         }
-        let patterns = patterns.split_whitespace().map(Pattern::new).collect();
+        let patterns = patterns.split_whitespace().map(Wildcard::new).collect();
         lines.push(MapLine { kind, name: name.to_owned(), patterns });
     }
     Ok(lines)

@@ -3,14 +3,14 @@
 /// A pattern that is split at its stars in advance. Each new frame is compared with every pattern
 /// of the map while the profiled program runs, so matching must be quick.
 #[derive(Clone)]
-pub(super) struct Pattern {
+pub(super) struct Wildcard {
     start: String,
     middle: Vec<String>,
     /// `None` where there is no `*`.
     end: Option<String>,
 }
 
-impl Pattern {
+impl Wildcard {
     pub fn new(text: &str) -> Self {
         let mut pieces = text.split('*').map(str::to_owned);
         let (start, end) = (pieces.next().unwrap_or_default(), pieces.next_back());
@@ -48,7 +48,7 @@ mod tests {
         #[test]
         fn a_pattern_fits_as_its_regex_does(pattern in "[ab*]{0,6}", text in "[ab]{0,6}") {
             let regex = regex::Regex::new(&format!("^{}$", pattern.replace('*', ".*"))).unwrap();
-            prop_assert_eq!(Pattern::new(&pattern).fits(&text), regex.is_match(&text));
+            prop_assert_eq!(Wildcard::new(&pattern).fits(&text), regex.is_match(&text));
         }
     }
 }
