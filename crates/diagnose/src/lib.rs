@@ -9,7 +9,7 @@
 //!
 //! | Input | Start at | Module |
 //! |---|---|---|
-//! | One [`Symptom`](model::symptom::Symptom): a failed call, a completion or an event | Used by the next four rows | `rules` |
+//! | One [`Symptom`](model::symptom::Symptom): a failed call, a completion or an event | `rules::judge`, which the next four rows use | `rules` |
 //! | The faults of one of our runs, with its [`RunContext`] | [`explain_faults`] | `run` |
 //! | A run of dtestcm or pingpong | [`DropInRun`] | `drop_in` |
 //! | Logs, and codes that the user typed | [`explain()`] | `explain` |
@@ -25,7 +25,8 @@
 //! # How a failed completion becomes a finding
 //!
 //! 1. A measuring loop polls a completion with status 12, and returns a
-//!    [`Fault::Completion`](model::Fault::Completion). The client gathers the faults of both ends.
+//!    [`Fault::Completion`](model::Fault::Completion). The client gathers the faults of both ends,
+//!    and [`report_run`] passes them on.
 //! 2. [`explain_faults`] turns the fault into a symptom, the same type that a log's line becomes.
 //!    It also builds a `FailureContext`: what is known about both ends, and their other symptoms.
 //! 3. `rules::judge` passes the symptom to `rules::completions`, where the status chooses the rule.

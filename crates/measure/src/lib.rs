@@ -39,7 +39,8 @@
 //! # From a failed completion to a `Fault`
 //!
 //! 1. `RdmaTransport::poll` (`transfer/rdma/completions.rs`) finds a completion that did not succeed.
-//!    [`rdma::verbs::WorkCompletion::check`] turns it into [`model::Fault::Completion`].
+//!    It calls `take_each`, where [`rdma::verbs::WorkCompletion::check`] turns the completion into
+//!    [`model::Fault::Completion`].
 //! 2. The loop returns that fault. `run_beside` (`threads.rs`) passes it to [`StopFlags::give_up`],
 //!    which stops this end's other threads.
 //! 3. `Engine::run` moves the errors that the device still holds into
