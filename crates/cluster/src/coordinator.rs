@@ -115,7 +115,10 @@ impl Coordinator<'_> {
             }
             let limits = self.plan.limits(rail, crosses_wires);
             if let Some((bits, source)) = &limits.bits_per_second {
-                log::debug!("each pair must reach {}, which is {source}", units::bit_rate(*bits));
+                log::debug!(
+                    "any bandwidth must reach {}, which is {source}",
+                    units::bit_rate(*bits)
+                );
             }
             self.report.add_limits(&limits, crosses_wires);
             let (pool, progress, machine_ids) = (&mut self.pool, &mut self.progress, &machine_ids);

@@ -57,7 +57,8 @@ fn ask(interface: &str, header: &[u32], words: usize) -> Option<Vec<u32>> {
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
     if returned != 0 {
         let error = std::io::Error::last_os_error();
-        log::debug!("ethtool command {:#x} failed on {interface}: {error}", header[0]);
+        let what = if header[0] == GPAUSEPARAM { "pause settings" } else { "statistics" };
+        log::debug!("ethtool cannot read the {what} of {interface}: {error}");
     }
     (returned == 0).then(|| buffer.split_off(header.len()))
 }

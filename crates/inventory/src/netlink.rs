@@ -66,7 +66,12 @@ fn ask(
             }
         }
     };
-    exchange().unwrap_or_else(|error| log::debug!("netlink request {kind} failed: {error}"));
+    let what = match kind {
+        libc::RTM_GETROUTE => "the route",
+        _ if protocol.is_none() => "priority flow control",
+        _ => "the kernel's queue pairs",
+    };
+    exchange().unwrap_or_else(|error| log::debug!("netlink cannot read {what}: {error}"));
 }
 
 /// An error message begins with a negative errno.

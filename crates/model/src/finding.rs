@@ -82,6 +82,16 @@ impl NextStep {
     pub fn with_command(text: impl Into<String>, command: impl Into<String>) -> Self {
         Self { text: text.into(), command: Some(command.into()) }
     }
+
+    /// Results that were saved without `commands` mark a command only by their form: it follows
+    /// the last colon, is not a list in words, and has no full stop after it.
+    fn from_result_without_commands(line: String) -> Self {
+        let is_command = |it: &str| !it.ends_with('.') && (!it.contains(", ") || it.contains('\''));
+        match line.rsplit_once(": ").filter(|(_, rest)| is_command(rest)) {
+            Some((text, command)) => Self::with_command(text, command),
+            None => line.into(),
+        }
+    }
 }
 
 impl From<String> for NextStep {
@@ -152,7 +162,9 @@ impl From<Finding> for FindingJson {
     fn from(finding: Finding) -> Self {
         let Finding { rule, cause, severity, confidence, summary, evidence, share, .. } = finding;
         let next_steps = finding.next_steps.iter().map(NextStep::to_string).collect();
-        let commands = finding.next_steps.into_iter().filter_map(|step| step.command).collect();
+        // A finding from before rules and commands is saved again as it was.
+        let steps = finding.next_steps.into_iter().filter(|_| !rule.is_unknown());
+        let commands = steps.filter_map(|step| step.command).collect();
         Self { cause, severity, confidence, summary, evidence, next_steps, commands, share, rule }
     }
 }
@@ -162,6 +174,9 @@ impl From<FindingJson> for Finding {
         let FindingJson { rule, cause, severity, confidence, summary, evidence, share, .. } = json;
         let mut commands = json.commands.into_iter().peekable();
         let step = |line: String| {
+            if rule.is_unknown() {
+                return NextStep::from_result_without_commands(line);
+            }
             let text = commands.peek().and_then(|it| line.strip_suffix(it)?.strip_suffix(": "));
             let Some(text) = text else { return NextStep::from(line) };
             NextStep { text: text.to_owned(), command: commands.next() }
@@ -270,6 +285,7 @@ mod tests {
             "evidence": [], "next_steps": ["Bring it up: ip link set eth0 up"],
         });
         let finding: Finding = serde_json::from_value(old.clone()).unwrap();
+        assert_eq!(finding.next_steps[0].command.as_deref(), Some("ip link set eth0 up"));
         assert_eq!(serde_json::to_value(finding).unwrap(), old);
     }
 }

@@ -28,7 +28,10 @@ named_enum! {
 impl Via {
     /// False for sockets.
     pub fn is_rdma(self) -> bool {
-        !matches!(self, Self::Tcp | Self::Udp)
+        match self {
+            Self::Cm | Self::Verbs | Self::Dapl => true,
+            Self::Tcp | Self::Udp => false,
+        }
     }
 
     /// The name as it is written in a sentence.

@@ -108,7 +108,7 @@ fn by_status(completion: &Completion, context: &FailureContext<'_>) -> Finding {
             Finding::new("completion.receiver-not-ready", Cause::RECEIVER_NOT_READY, summary)
                 .next("See whether the program there is stuck or slow; it must post receives before the sends arrive")
                 .next(match &context.options.endless_rnr_retry {
-                    Some(setting) => format!("To wait for ever instead: {setting}"),
+                    Some(setting) => model::NextStep::with_command("To wait for ever instead", setting),
                     None => "To wait for ever instead, the sender sets rnr_retry to 7".into(),
                 })
         }

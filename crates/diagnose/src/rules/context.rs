@@ -148,7 +148,7 @@ impl FailureContext<'_> {
         }
         let setting = self.options.gid_index.as_deref().unwrap_or("its index");
         Some(format!(
-            "Find each host's RoCE v2 GID with a routed address (rdmalens doctor), and give the program {setting}"
+            "Find each host's RoCE v2 GID with a routed address (`rdmalens doctor`), and give the program {setting}"
         ))
     }
 }

@@ -65,7 +65,8 @@ pub fn run(
     match path.via {
         Via::Tcp => engine.run(TcpTransport::connect, run),
         Via::Udp => engine.run(UdpTransport::connect, run),
-        _ => engine.run(RdmaTransport::<PostSend, HostMemory>::connect, run),
+        Via::Cm | Via::Verbs => engine.run(RdmaTransport::<PostSend, HostMemory>::connect, run),
+        Via::Dapl => Err(Fault::unsupported("uDAPL measures only connections")),
     }
 }
 

@@ -209,7 +209,10 @@ impl TransferPlan {
 
     /// Whether everything sent arrives.
     pub fn is_reliable(&self, via: Via) -> bool {
-        via != Via::Udp && self.qp_type == QpType::Rc
+        match via {
+            Via::Cm | Via::Verbs | Via::Dapl | Via::Tcp => self.qp_type == QpType::Rc,
+            Via::Udp => false,
+        }
     }
 
     /// How long each size runs, in nanoseconds. It is `None` if only the count ends it.

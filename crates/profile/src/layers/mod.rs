@@ -3,7 +3,7 @@
 //! The built-in map is in `layers.txt` and `windows.txt`. docs/profile.md describes the format.
 
 mod attribution;
-mod pattern;
+mod wildcard;
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -11,8 +11,8 @@ use std::sync::LazyLock;
 pub(crate) use attribution::{Attribution, attribute, split_at_interrupt};
 use itertools::Itertools;
 use model::profile::Layer;
-use pattern::Wildcard;
 use strum::VariantNames;
+use wildcard::Wildcard;
 
 use crate::modules::UNKNOWN_MODULE;
 

@@ -111,8 +111,8 @@ impl Sampler {
     /// Starts sampling. Returns `None` if `options.access` allows nothing. An error is a sentence
     /// for [`Part::missing`].
     pub fn start(options: SamplerOptions) -> Result<Option<Self>, String> {
-        let SamplerOptions { target, access, sample_ns, .. } = options;
-        log::debug!("sampling {target:?} every {sample_ns} ns, with access to {access:?}");
+        let SamplerOptions { access, sample_ns, .. } = options;
+        log::debug!("sampling every {}", model::units::time(sample_ns));
         (access > PerfAccess::Nothing).then(|| Self::spawn(options)).transpose().map_err(no_samples)
     }
 

@@ -2,11 +2,11 @@
 //! writes all that happens into a [`RunRecord`]. It draws no conclusions: `diagnose` does that.
 
 mod doctor;
+mod one_test;
 mod over_ssh;
 mod rows;
 mod sequence;
 mod task;
-mod testing;
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -16,10 +16,10 @@ use measure::{PeerLink, Progress};
 use model::job::Listening;
 use model::run_record::RunRecord;
 use model::{Fault, Interrupt, Job, Machine, Report, Role};
+use one_test::{Tester, unless_refused};
 pub use over_ssh::OverSsh;
 use protocol::{Key, Message, out_of_turn};
 pub(crate) use task::StartBarrier;
-use testing::{Tester, unless_refused};
 
 use crate::control::{ControlLink, dial, greet_server};
 use crate::path::MachinePair;

@@ -17,6 +17,19 @@ pub struct MachinePair<'a> {
     pub(super) rails: Vec<RailEnds<'a>>,
 }
 
+/// Says for `-v` why a port is in no pair of rails.
+fn why_no_rail(machine: &Machine, port: &model::machine::Port) -> &'static str {
+    if port.adapter.manages_nvswitch {
+        "no rail, since it leads only to NVSwitches"
+    } else if machine.is_rail(&port.name) {
+        "like the rails, but it is a spare or leads to another network"
+    } else if !port.adapter.beside_gpu && machine.rails().iter().any(|it| it.adapter.beside_gpu) {
+        "no rail, since it is not beside a GPU"
+    } else {
+        "no rail, since it is another kind of adapter than the rails"
+    }
+}
+
 impl<'a> MachinePair<'a> {
     /// Matches the two machines' rails. `control` are their addresses on the control connection.
     pub fn new(machines: [&'a Machine; 2], control: [IpAddr; 2]) -> Self {
@@ -26,7 +39,7 @@ impl<'a> MachinePair<'a> {
                 match rails.iter().find(|ends| ends[end] == Some(port)).map(|ends| ends[1 - end]) {
                     Some(Some(it)) => debug!("{role}: {port}: a rail, paired with {}", it.name),
                     Some(None) => debug!("{role}: {port}: a rail with no partner"),
-                    None => debug!("{role}: {port}: not a rail of both machines"),
+                    None => debug!("{role}: {port}: {}", why_no_rail(machines[end], port)),
                 }
             }
         }

@@ -58,7 +58,14 @@ pub(super) fn join<P: Posting, M: Memory>(
             }
         }
     }
-    log::debug!("the queue pairs are connected, with {:?}", connector.negotiated);
+    if let Some(it) = &connector.negotiated {
+        let mtu = it.mtu_bytes.map_or("unknown".into(), |bytes| bytes.to_string());
+        log::debug!(
+            "connected with MTU {mtu}, service level {}, traffic class {}",
+            it.sl,
+            it.tclass
+        );
+    }
     transports.iter_mut().for_each(|transport| transport.negotiated = connector.negotiated);
     Ok(())
 }

@@ -48,7 +48,7 @@ impl<'a> OpenAdapter<'a> {
         if let Some(what) = lacking::<P>(setup.plan, port.kind, &capabilities) {
             return Err(Fault::unsupported(format!("the {role}'s {name} has no {what}")));
         }
-        log::debug!("opened {name}: {capabilities:?}");
+        log::debug!("opened {name}, whose queues hold up to {} requests", capabilities.queue_depth);
         Ok(Self { setup, domain: ProtectionDomain::new(&device)?, capabilities, port })
     }
 
