@@ -9,7 +9,7 @@
 //! 2. The server describes its machine, and the client chooses the [`path`] for both ends.
 //! 3. The client asks for each test. The server checks it against its limits, and both ends run their
 //!    side of it in `measure`. Afterwards the server sends a [`protocol::Outcome`] with its faults
-//!    and counters, even if the test failed. See `client/one_test.rs` and `serve/connection.rs`.
+//!    and counters, even if the test failed. See `client/measuring.rs` and `serve/connection.rs`.
 //! 4. The client has written what both ends saw into a [`model::run_record::RunRecord`]. It gives that
 //!    to [`diagnose::report_run`], which makes the findings.
 //!

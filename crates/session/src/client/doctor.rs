@@ -7,7 +7,7 @@ use model::transfer::{Kind, TransferPlan};
 use model::{Fault, Path, Role, Test};
 use protocol::{Message, out_of_turn};
 
-use super::one_test::{Tester, unless_refused};
+use super::measuring::{Tester, unless_refused};
 use crate::control::ControlLink;
 
 /// The first size fits any packet. The second fills several packets of the largest MTU.

@@ -2,7 +2,7 @@
 //! writes all that happens into a [`RunRecord`]. It draws no conclusions: `diagnose` does that.
 
 mod doctor;
-mod one_test;
+mod measuring;
 mod over_ssh;
 mod rows;
 mod sequence;
@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use log::debug;
 use measure::{PeerLink, Progress};
+use measuring::{Tester, unless_refused};
 use model::job::Listening;
 use model::run_record::RunRecord;
 use model::{Fault, Interrupt, Job, Machine, Report, Role};
-use one_test::{Tester, unless_refused};
 pub use over_ssh::OverSsh;
 use protocol::{Key, Message, out_of_turn};
 pub(crate) use task::StartBarrier;

@@ -7,7 +7,7 @@ use model::run_record::{RailRecord, RailStage, RunRecord};
 use model::{Fault, Job, Path, PathRequest, Role, Test, Via};
 
 use super::doctor;
-use super::one_test::Tester;
+use super::measuring::Tester;
 use crate::path::{self, NoRailPath, PlannedRail};
 
 /// With more rails than this, `check` halves the time of each test, so that it stays short.
