@@ -11,6 +11,7 @@ fn a_steps_command_is_code_in_a_page_and_no_column_of_a_csv() {
     let mut result = sample("explain");
     result["findings"][0]["next_steps"] = serde_json::json!(["Look: here", "Run: cat <a"]);
     result["findings"][0]["commands"] = serde_json::json!(["cat <a"]);
+    result["findings"][0]["rule"] = "port.down".into();
     let folder = Folder::with(&[("a", &result)]);
     let rows = rows(&folder.run("report a --csv --html page.html").stdout);
     let finding = rows.iter().find(|row| row["table"] == "findings").unwrap();
