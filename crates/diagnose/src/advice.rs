@@ -1,5 +1,7 @@
 //! Pieces of advice that several families of rules share.
 
+use model::fault::soname;
+
 /// Who reads the advice. A step may name only the flags that its reader has.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Audience {
@@ -14,10 +16,10 @@ pub enum Audience {
 pub(crate) const KEEP_MEMLOCK: &str = "To keep it: `* - memlock unlimited` in /etc/security/limits.conf, LimitMEMLOCK=infinity in a systemd unit, or --ulimit memlock=-1 for a container";
 
 /// The Debian packages that provide the library with this soname.
-pub(crate) fn package(soname: &str) -> &'static str {
-    match soname {
-        "libdat2.so.2" => "libdapl2",
-        "librdmacm.so.1" => "librdmacm1",
+pub(crate) fn package(library: &str) -> &'static str {
+    match library {
+        soname::DAT => "libdapl2",
+        soname::CM => "librdmacm1",
         _ => "libibverbs1 ibverbs-providers",
     }
 }

@@ -99,20 +99,19 @@ impl<'a> PendingFailure<'a> {
                 call: FailedCall::named(fields.call.as_ref()?),
                 errno: fields.errno,
             },
-            Meaning::CmEvent => {
-                let event =
-                    cm::EVENTS.get(fields.event? as usize).filter(|name| cm::is_failure(name))?;
-                Symptom::Cm { event: (*event).to_owned(), status: fields.reason.unwrap_or(0) }
-            }
+            Meaning::CmEvent => Symptom::Cm {
+                event: cm::Event::from_repr(fields.event?).filter(|it| it.is_failure())?,
+                status: fields.reason.unwrap_or(0),
+            },
             Meaning::AsyncEvent => {
                 Symptom::Async(fields.event.filter(|&event| !events::is_routine(event))?)
             }
             Meaning::DatCall => Symptom::DatCall {
                 call: FailedCall::named(fields.call.as_deref().unwrap_or("a uDAPL call")),
-                code: dat::type_name(fields.dat_code?)?,
+                error: Some(dat::ErrorType::of_code(fields.dat_code?)?),
             },
             Meaning::DatEvent => Symptom::DatEvent(
-                dat::event_name(fields.event?).filter(|name| dat::is_failure(name))?.to_owned(),
+                dat::Event::from_repr(fields.event?).filter(|it| it.is_failure())?,
             ),
             Meaning::NetworkDirect => Symptom::NetworkDirect(
                 network_direct::of_code(fields.nd_status?).filter(|it| it.cause.is_some())?.code,

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use model::codes::{cm, dat, errno, events, network_direct, status};
+use model::codes::dat::{self, ErrorType};
+use model::codes::{cm, errno, events, network_direct, status};
 use model::fault::Side;
 use model::machine::LinkKind;
 
@@ -82,7 +83,9 @@ static ERRNO: LazyLock<WordList> = LazyLock::new(|| {
 });
 
 static CM_EVENT: LazyLock<WordList> = LazyLock::new(|| {
-    WordList::new((0..).zip(cm::EVENTS).map(|(number, name)| (name, FieldValue::Event(number))))
+    WordList::new(
+        (0..).zip(cm::Event::NAMES).map(|(number, &name)| (name, FieldValue::Event(number))),
+    )
 });
 
 static ASYNC_EVENT: LazyLock<WordList> = LazyLock::new(|| {
@@ -92,16 +95,16 @@ static ASYNC_EVENT: LazyLock<WordList> = LazyLock::new(|| {
 });
 
 static DAT_TYPE: LazyLock<WordList> = LazyLock::new(|| {
-    let failures = (0..).zip(dat::TYPES).skip(1);
-    WordList::new(failures.map(|(number, name)| (name, FieldValue::DatCode(number << 16))))
+    let word = |&error: &ErrorType| (<&str>::from(error), FieldValue::DatCode(error.code()));
+    WordList::new(ErrorType::ALL.iter().map(word))
 });
 
 static DAT_EVENT: LazyLock<WordList> = LazyLock::new(|| {
     let short = |name: &'static str| {
         name.trim_start_matches("DAT_CONNECTION_EVENT_").trim_start_matches("DAT_ASYNC_ERROR_")
     };
-    let word = |&(number, name)| (short(name), FieldValue::Event(number));
-    WordList::new(dat::EVENTS.iter().map(word))
+    let word = |&event: &dat::Event| (short(event.into()), FieldValue::Event(event as u32));
+    WordList::new(dat::Event::ALL.iter().map(word))
 });
 
 /// The names that UCX, uDAPL and the kernel give to work requests.
@@ -190,10 +193,9 @@ pub(crate) fn choices(kind: &str) -> Option<Vec<(String, FieldValue)>> {
             .map(|code| (status::ALL[code].wordings[0].into(), FieldValue::Status(code as u32)))
             .into(),
         "dat-error" => {
-            let failures = (0..).zip(dat::TYPES);
-            let failures =
-                failures.filter(|it| !matches!(it.1, "SUCCESS" | "ABORT" | "QUEUE_EMPTY"));
-            failures.map(|(code, name)| (name.into(), FieldValue::DatCode(code << 16))).collect()
+            let routine = [ErrorType::Abort, ErrorType::QueueEmpty, ErrorType::NotImplemented];
+            let failures = ErrorType::ALL.iter().filter(|it| !routine.contains(it));
+            failures.map(|it| (it.to_string(), FieldValue::DatCode(it.code()))).collect()
         }
         "nd-error" => {
             let failures = network_direct::ALL.iter().filter(|status| status.cause.is_some());

@@ -17,27 +17,15 @@ named_enum! {
     }
 }
 
-/// The names of rdma_cm's events without `RDMA_CM_EVENT_`, indexed by their numbers.
-pub const CM_EVENTS: [&str; 18] = [
-    "ADDR_RESOLVED",
-    "ADDR_ERROR",
-    "ROUTE_RESOLVED",
-    "ROUTE_ERROR",
-    "CONNECT_REQUEST",
-    "CONNECT_RESPONSE",
-    "CONNECT_ERROR",
-    "UNREACHABLE",
-    "REJECTED",
-    "ESTABLISHED",
-    "DISCONNECTED",
-    "DEVICE_REMOVAL",
-    "MULTICAST_JOIN",
-    "MULTICAST_ERROR",
-    "ADDR_CHANGE",
-    "TIMEWAIT_EXIT",
-    "ADDRINFO_RESOLVED",
-    "ADDRINFO_ERROR",
-];
+/// The libraries that are loaded at run time, as [`Fault::Library`] names them.
+pub mod soname {
+    /// libibverbs.
+    pub const VERBS: &str = "libibverbs.so.1";
+    /// librdmacm.
+    pub const CM: &str = "librdmacm.so.1";
+    /// uDAPL's registry.
+    pub const DAT: &str = "libdat2.so.2";
+}
 
 /// The name that we give the local shell that starts ssh. Its error messages begin with it, which
 /// tells them from those of the shell at the far end.
@@ -75,7 +63,7 @@ pub enum Fault {
     /// rdma_cm reported that a connection failed.
     #[error("RDMA_CM_EVENT_{event}, status {status}")]
     CmEvent {
-        /// One of [`CM_EVENTS`].
+        /// The name of an [`Event`](crate::codes::cm::Event), or of one that only a newer peer has.
         event: String,
         /// A reject reason, or a negated error number.
         status: i32,
@@ -125,7 +113,7 @@ pub enum Fault {
     /// A shared library could not be loaded.
     #[error("cannot load {library}: {error}")]
     Library {
-        /// Its soname, such as `libibverbs.so.1`.
+        /// Its [`soname`].
         library: String,
         /// The dynamic loader's message.
         error: String,

@@ -61,8 +61,8 @@ pub enum Symptom {
     },
     /// The connection manager reported a failure.
     Cm {
-        /// The event's name, without `RDMA_CM_EVENT_`.
-        event: String,
+        /// Which one.
+        event: codes::cm::Event,
         /// A reject reason, a negated errno, or 0 if it is not known.
         status: i32,
     },
@@ -72,11 +72,13 @@ pub enum Symptom {
     DatCall {
         /// The call's name.
         call: FailedCall,
-        /// The name of the return code's type, such as `DAT_ABORT`.
-        code: String,
+        /// The type of its return code, if that is one that DAT defines.
+        error: Option<codes::dat::ErrorType>,
     },
-    /// An event of uDAPL, by its full name.
-    DatEvent(String),
+    /// An event of uDAPL.
+    DatEvent(codes::dat::Event),
+    /// An event that has no type here, such as one that a newer peer named.
+    OtherEvent(String),
     /// A failure status from [`codes::network_direct`].
     NetworkDirect(u32),
     /// A problem that has no code.
@@ -124,14 +126,17 @@ impl Symptom {
     pub fn title(&self) -> String {
         match self {
             Self::Completion(completion) => completion.title(),
-            Self::Call { call, errno: None } => format!("{call} failed"),
+            Self::Call { call, errno: None } | Self::DatCall { call, error: None } => {
+                format!("{call} failed")
+            }
             Self::Call { call, errno: Some(errno) } => {
                 format!("{call} failed with {}", codes::errno::text(*errno))
             }
-            Self::Cm { event, status } => codes::cm::title(event, *status),
+            Self::Cm { event, status } => codes::cm::title(*event, *status),
             Self::Async(event) => codes::events::title(*event),
-            Self::DatCall { code, .. } => code.clone(),
-            Self::DatEvent(event) => event.clone(),
+            Self::DatCall { error: Some(error), .. } => format!("DAT_{error}"),
+            Self::DatEvent(event) => event.to_string(),
+            Self::OtherEvent(name) => name.clone(),
             Self::NetworkDirect(code) => codes::network_direct::title(*code),
             Self::Known { message, .. } => message.title.clone(),
             Self::Complaint(complaint) => match complaint {

@@ -1,6 +1,7 @@
 //! What a program needs to reach an adapter: kernel modules, device files, libraries and providers.
 
 use itertools::Itertools;
+use model::fault::soname;
 use model::machine::{LinkKind, Port};
 use model::snapshot::{DeviceSnapshot, FileAccess, IdleAdapter, Snapshot, SnapshotPart, Unusable};
 use model::{Cause, Confidence, Finding, NextStep, Severity, shell};
@@ -69,7 +70,7 @@ fn idle(adapters: &[&IdleAdapter], severity: Severity) -> Option<Finding> {
 /// A machine whose kernel has no RDMA device does not need the libraries.
 pub(super) fn missing_libraries(snapshot: &Snapshot) -> Vec<Finding> {
     let finding = |(library, error): (&String, &String)| {
-        let is_cm = library.starts_with("librdmacm");
+        let is_cm = library == soname::CM;
         let install = format!("apt install {}", package(library));
         let summary = format!("{library} cannot be loaded");
         Finding::new("software.library", Cause::SOFTWARE_MISSING, summary)
@@ -94,7 +95,7 @@ enum Obstacle {
 
 /// Devices that have the same obstacle share one finding.
 pub(super) fn unusable_devices(snapshot: &Snapshot) -> Vec<Finding> {
-    let has_verbs = !snapshot.missing_libraries.keys().any(|name| name.starts_with("libibverbs"));
+    let has_verbs = !snapshot.missing_libraries.contains_key(soname::VERBS);
     let obstacle = |device: &DeviceSnapshot| match (device.unusable, device.access) {
         _ if snapshot.machine.ports.iter().any(|port| port.name.device == device.name) => None,
         (Some(Unusable::OtherNamespace), _) => Some(Obstacle::OtherNamespace),

@@ -66,11 +66,13 @@ impl Code {
         let short = name.trim_start_matches("IBV_WC_").trim_start_matches("IB_WC_");
         let of_status =
             status::ALL.iter().position(|row| row.name == short).map(|at| Self::Status(at as u32));
-        let of_type = dat::TYPES.iter().position(|known| name.strip_prefix("DAT_") == Some(known));
-        let of_event =
-            dat::EVENTS.iter().find(|(_, known)| *known == name).map(|(number, _)| *number);
+        let of_type = match name.strip_prefix("DAT_") {
+            Some("SUCCESS") => Some(0),
+            short => short.and_then(|it| it.parse().ok()).map(dat::ErrorType::code),
+        };
+        let of_event = name.parse::<dat::Event>().ok().map(|event| event as u32);
         let of_windows = network_direct::of_name(name).map(|it| Self::NetworkDirect(it.code));
-        of_status.or(of_windows).or(of_type.map(|at| (at as u32) << 16).or(of_event).map(Self::Dat))
+        of_status.or(of_windows).or(of_type.or(of_event).map(Self::Dat))
     }
 }
 
@@ -148,19 +150,19 @@ fn vendor_error(code: u32) -> Finding {
 
 fn reject_reason(reason: u32) -> Finding {
     match i32::try_from(reason).ok().filter(|&reason| cm::reject_reason(reason).is_some()) {
-        Some(status) => judge_alone(Symptom::Cm { event: "REJECTED".into(), status }),
+        Some(status) => judge_alone(Symptom::Cm { event: cm::Event::Rejected, status }),
         None => meaning(format!("{reason} is no reject reason that InfiniBand defines")),
     }
 }
 
 fn dat_value(code: u32) -> Finding {
     let transfer = dat::TRANSFER_STATUSES.get(code as usize);
-    match (dat::event_name(code), dat::type_name(code), transfer) {
-        (Some(event), ..) if dat::is_failure(event) => judge_alone(Symptom::DatEvent(event.into())),
+    match (dat::Event::from_repr(code), dat::ErrorType::of_code(code), transfer) {
+        (Some(event), ..) if event.is_failure() => judge_alone(Symptom::DatEvent(event)),
         (Some(event), ..) => meaning(format!("{code:#x} is {event}: no failure")),
-        (_, Some(name), _) => {
+        (_, error @ Some(_), _) => {
             let call = FailedCall::named("a uDAPL call");
-            judge_alone(Symptom::DatCall { call, code: name }).evidence_lines(dat::subtype(code))
+            judge_alone(Symptom::DatCall { call, error }).evidence_lines(dat::subtype(code))
         }
         (.., Some((name, Some(status)))) => completion(*status, None)
             .evidence(format!("DAT's transfer status {code} is \"{name}\", which stands for it")),

@@ -1,6 +1,7 @@
 //! Rules for a library or system call that failed.
 
 use model::call::{CallKind, FailedCall};
+use model::codes::dat::ErrorType;
 use model::fault::errno::*;
 use model::machine::LinkKind;
 use model::{Cause, Confidence, Finding, NextStep, Severity, units};
@@ -204,8 +205,11 @@ fn port_in_use(context: &FailureContext<'_>) -> Finding {
         .next("Stop that program, or choose another port")
 }
 
-/// Explains a uDAPL call. `code` is the exact name of the type of its return code.
-pub(super) fn dat(call: &FailedCall, code: &str, context: &FailureContext<'_>) -> Finding {
+pub(super) fn dat(
+    call: &FailedCall,
+    error: Option<ErrorType>,
+    context: &FailureContext<'_>,
+) -> Finding {
     let (who, is_open_mpi) = (&context.here.name, context.program == Program::OpenMpi);
     let is_limited = context.here.has_memlock_limit();
     let no_provider = || {
@@ -215,17 +219,19 @@ pub(super) fn dat(call: &FailedCall, code: &str, context: &FailureContext<'_>) -
         let note = "Open MPI tries every entry of dat.conf, so this is harmless if another opens";
         if is_open_mpi { finding.severity(Severity::Warning).evidence(note) } else { finding }
     };
-    match (code, call.kind()) {
-        ("DAT_INSUFFICIENT_RESOURCES", CallKind::RegisterMemory) if is_limited => memlock(context),
-        ("DAT_INSUFFICIENT_RESOURCES", _) => {
+    match (error, call.kind()) {
+        (Some(ErrorType::InsufficientResources), CallKind::RegisterMemory) if is_limited => {
+            memlock(context)
+        }
+        (Some(ErrorType::InsufficientResources), _) => {
             let summary = format!("uDAPL on {who} ran out of a resource");
             let step = "Check the limits on locked memory and open files, inside the job";
             Finding::new("dat.out-of-resources", Cause::CALL_FAILED, summary)
                 .next_command(step, "rdmalens doctor")
                 .next("See which resource: run again with DAPL_DBG_TYPE=0x3")
         }
-        ("DAT_CONN_QUAL_IN_USE", _) => port_in_use(context),
-        ("DAT_PROVIDER_NOT_FOUND", _) => no_provider(),
+        (Some(ErrorType::ConnQualInUse), _) => port_in_use(context),
+        (Some(ErrorType::ProviderNotFound), _) => no_provider(),
         (_, CallKind::OpenDatAdapter) if is_open_mpi => no_provider(),
         _ => unexplained(call, context),
     }

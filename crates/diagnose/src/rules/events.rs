@@ -1,9 +1,14 @@
 //! Rules for events: those of rdma_cm and uDAPL, and the asynchronous events of verbs. The errors
 //! that drivers and libraries report only in words are here too.
 
+use std::fmt::Display;
+
+use model::codes::cm::Event::{
+    AddrError, ConnectError, DeviceRemoval, Rejected, RouteError, Unreachable,
+};
 use model::codes::cm::{self, CONSUMER_DEFINED, INVALID_SERVICE_ID};
-use model::codes::errno;
 use model::codes::events::{self, *};
+use model::codes::{dat, errno};
 use model::fault::errno::{ECONNREFUSED, ECONNRESET, ENODEV, ETIMEDOUT};
 use model::symptom::{Complaint, Symptom};
 use model::{Cause, Confidence, Finding, NextStep, Severity};
@@ -19,49 +24,45 @@ const SIDR_REJECT: i32 = 2;
 const LOCAL_FAILURE: i32 = -1;
 
 /// Explains an rdma_cm event. Its `status` is a reject reason, or else a negated `errno`.
-pub(super) fn cm(event: &str, status: i32, context: &FailureContext<'_>) -> Finding {
+pub(super) fn cm(event: cm::Event, status: i32, context: &FailureContext<'_>) -> Finding {
     let who = context.here.subject();
     let no_answer =
         |rule, what: &str| silence::while_connecting(rule, format!("{who} {what}"), context);
     match (event, status) {
-        ("REJECTED", INVALID_SERVICE_ID) | ("UNREACHABLE", SIDR_UNSUPPORTED) => {
-            no_listener(context)
-        }
+        (Rejected, INVALID_SERVICE_ID) | (Unreachable, SIDR_UNSUPPORTED) => no_listener(context),
         // librdmacm rejects the connection by itself after such a failure.
-        ("REJECTED", CONSUMER_DEFINED) if saw("CONNECT_ERROR", LOCAL_FAILURE, context) => {
+        (Rejected, CONSUMER_DEFINED) if saw(ConnectError, LOCAL_FAILURE, context) => {
             rejected(context).confidence(Confidence::Possible)
         }
-        ("REJECTED", CONSUMER_DEFINED) | ("UNREACHABLE", SIDR_REJECT) => rejected(context),
+        (Rejected, CONSUMER_DEFINED) | (Unreachable, SIDR_REJECT) => rejected(context),
         // iWARP gives this status also when a listener refuses.
-        ("REJECTED", _) if status == -ECONNREFUSED => {
+        (Rejected, _) if status == -ECONNREFUSED => {
             no_listener(context).confidence(Confidence::Possible)
         }
-        ("REJECTED", _) if status == -ECONNRESET => rejected(context),
-        ("REJECTED", reason) => rejected_for(reason, context),
-        ("ADDR_ERROR", _) if status == -ENODEV => {
+        (Rejected, _) if status == -ECONNRESET => rejected(context),
+        (Rejected, reason) => rejected_for(reason, context),
+        (AddrError, _) if status == -ENODEV => {
             let summary = format!(
                 "{who} routes the other end's address through an interface with no RDMA device"
             );
             Finding::new("cm.route-without-device", Cause::NO_RDMA_PATH, summary)
                 .next_command("Compare", "ip route get ADDRESS; rdma link")
         }
-        ("ADDR_ERROR", _) if status == -ETIMEDOUT => {
+        (AddrError, _) if status == -ETIMEDOUT => {
             no_answer("cm.no-arp-answer", "got no answer to ARP or neighbour discovery")
         }
-        ("ADDR_ERROR", _) => {
+        (AddrError, _) => {
             let why = (status != 0).then(|| format!(" ({})", errno::text(status.saturating_abs())));
             let what =
                 format!("could not resolve the other end's address{}", why.unwrap_or_default());
             no_answer("cm.address-unresolved", &what)
         }
-        ("ROUTE_ERROR", _) => {
-            no_answer("cm.no-path-record", "got no path record for the other end")
-        }
-        ("CONNECT_ERROR", LOCAL_FAILURE) => local_failure(context),
-        ("UNREACHABLE" | "CONNECT_ERROR", _) => {
+        (RouteError, _) => no_answer("cm.no-path-record", "got no path record for the other end"),
+        (ConnectError, LOCAL_FAILURE) => local_failure(context),
+        (Unreachable | ConnectError, _) => {
             no_answer("cm.handshake", "could not finish the handshake")
         }
-        ("DEVICE_REMOVAL", _) => {
+        (DeviceRemoval, _) => {
             let summary = format!("{who} lost its RDMA device during the run");
             Finding::new("cm.device-removed", Cause::NO_RDMA_DEVICE, summary)
                 .next_command("See why", "dmesg | tail")
@@ -71,18 +72,18 @@ pub(super) fn cm(event: &str, status: i32, context: &FailureContext<'_>) -> Find
 }
 
 /// Whether either end got this rdma_cm event.
-fn saw(event: &str, status: i32, context: &FailureContext<'_>) -> bool {
-    context.symptoms.contains(&Symptom::Cm { event: event.into(), status })
+fn saw(event: cm::Event, status: i32, context: &FailureContext<'_>) -> bool {
+    context.symptoms.contains(&Symptom::Cm { event, status })
 }
 
-fn unexpected(event: &str, context: &FailureContext<'_>) -> Finding {
+pub(super) fn unexpected(event: impl Display, context: &FailureContext<'_>) -> Finding {
     let summary = format!("{} got the unexpected event {event}", context.here.subject());
     Finding::new("event.unexpected", Cause::CALL_FAILED, summary)
         .next_command("See whether the kernel says why", "dmesg | tail")
 }
 
 fn local_failure(context: &FailureContext<'_>) -> Finding {
-    let (who, was_rejected) = (&context.here.name, saw("REJECTED", CONSUMER_DEFINED, context));
+    let (who, was_rejected) = (&context.here.name, saw(Rejected, CONSUMER_DEFINED, context));
     let cause = if was_rejected { Cause::REJECTED_BY_PEER } else { Cause::CALL_FAILED };
     let summary = format!("librdmacm on {who} could not bring up its queue pair, and gave up");
     let step = "Check there that the libraries suit the driver, and compare MTUs";
@@ -135,24 +136,26 @@ fn rejected_for(reason: i32, context: &FailureContext<'_>) -> Finding {
     finding.next(NextStep { text: text.into(), command: command.map(Into::into) })
 }
 
-/// Explains a uDAPL event, which comes with its full name.
-pub(super) fn dat(event: &str, context: &FailureContext<'_>) -> Finding {
-    let name = event.trim_start_matches("DAT_CONNECTION_EVENT_");
-    match name.trim_start_matches("DAT_ASYNC_ERROR_") {
-        "NON_PEER_REJECTED" => no_listener(context),
-        "PEER_REJECTED" => rejected(context),
-        "UNREACHABLE" | "TIMED_OUT" => {
+pub(super) fn dat(event: dat::Event, context: &FailureContext<'_>) -> Finding {
+    use dat::Event::*;
+    match event {
+        DatConnectionEventNonPeerRejected => no_listener(context),
+        DatConnectionEventPeerRejected => rejected(context),
+        DatConnectionEventUnreachable | DatConnectionEventTimedOut | DatAsyncErrorTimedOut => {
             let summary =
                 format!("{} got no answer to a connection request", context.here.subject());
             silence::while_connecting("dat.no-answer", summary, context)
         }
-        "BROKEN" | "DISCONNECTED" | "ACCEPT_COMPLETION_ERROR" | "EP_BROKEN" => {
+        DatConnectionEventBroken
+        | DatConnectionEventDisconnected
+        | DatConnectionEventAcceptCompletionError
+        | DatAsyncErrorEpBroken => {
             let summary = format!("A connection to {} broke", context.there.name);
             Finding::new("dat.connection-broken", Cause::PEER_LOST, summary)
                 .next("Look for the first error in the output of both ends")
         }
-        "EVD_OVERFLOW" => overrun(context),
-        "IA_CATASTROPHIC" => adapter_failure(context),
+        DatAsyncErrorEvdOverflow => overrun(context),
+        DatAsyncErrorIaCatastrophic => adapter_failure(context),
         _ => unexpected(event, context),
     }
 }
@@ -192,7 +195,7 @@ pub(super) fn asynchronous(event: u32, context: &FailureContext<'_>) -> Finding 
         DEVICE_SPEED_CHANGE => changed("speed"),
         QP_FATAL => shut_down("queue pair"),
         SRQ_ERR => shut_down("shared receive queue"),
-        _ => unexpected(&format!("IBV_EVENT_{}", events::name(event)), context),
+        _ => unexpected(format!("IBV_EVENT_{}", events::name(event)), context),
     }
 }
 

@@ -128,12 +128,16 @@ fn symptom(fault: &Fault) -> Option<Symptom> {
         Fault::Call { call, errno } => {
             Symptom::Call { call: FailedCall::named(&call), errno: Some(errno) }
         }
-        Fault::DatCall { call, code, text } => Symptom::DatCall {
+        Fault::DatCall { call, code, .. } => Symptom::DatCall {
             call: FailedCall::named(&call),
-            code: dat::type_name(code).unwrap_or(text),
+            error: dat::ErrorType::of_code(code),
         },
-        Fault::CmEvent { event, status } => Symptom::Cm { event, status },
-        Fault::DatEvent { event } => Symptom::DatEvent(event),
+        Fault::CmEvent { event, status } => {
+            event.parse().map_or(Symptom::OtherEvent(event), |event| Symptom::Cm { event, status })
+        }
+        Fault::DatEvent { event } => {
+            event.parse().map_or(Symptom::OtherEvent(event), Symptom::DatEvent)
+        }
         Fault::AsyncEvent { event } => Symptom::Async(event),
         Fault::Completion { status, vendor_err, qpn, side } => Symptom::Completion(Completion {
             status,

@@ -29,6 +29,7 @@ fn event(event: &str, status: i32) -> Fault {
 #[test]
 fn each_fault_has_its_cause() {
     let completion = |status, side| Fault::Completion { status, vendor_err: 0, qpn: 1, side };
+    let dat_event = |name: &str| Fault::DatEvent { event: name.into() };
     for (fault, cause) in [
         (call("ibv_reg_mr", errno::ENOMEM), "memlock-limit"),
         (call("ibv_reg_mr", errno::EPERM), "memlock-limit"),
@@ -44,6 +45,14 @@ fn each_fault_has_its_cause() {
         (event("REJECTED", 28), "rejected-by-peer"),
         (event("ADDR_ERROR", -110), "peer-unreachable"),
         (event("ADDR_ERROR", -19), "no-rdma-path"),
+        (event("FROM_A_NEWER_PEER", 8), "call-failed"),
+        (dat_event("DAT_CONNECTION_EVENT_NON_PEER_REJECTED"), "no-listener"),
+        (dat_event("DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR"), "peer-lost"),
+        (dat_event("DAT_ASYNC_ERROR_EVD_OVERFLOW"), "queue-overrun"),
+        (dat_event("DAT_IB_UD_CONNECTION_ERROR_EVENT"), "call-failed"),
+        (Fault::dat_call("dat_lmr_create", 0x8003_0002, String::new()), "memlock-limit"),
+        (Fault::dat_call("dat_ia_open", 0x800a_0063, String::new()), "dat-conf"),
+        (Fault::dat_call("dat_ia_open", 0x8123_0000, String::new()), "call-failed"),
         (completion(1, Side::Recv), "receive-too-small"),
         (completion(5, Side::Send), "flushed-only"),
         (completion(12, Side::Send), "peer-unreachable"),

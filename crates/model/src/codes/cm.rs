@@ -1,10 +1,51 @@
 //! The events of rdma_cm, and InfiniBand's reasons for rejecting a connection.
 
-pub use crate::fault::CM_EVENTS as EVENTS;
+/// An event of rdma_cm. It is shown and parsed without `RDMA_CM_EVENT_`.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::FromRepr,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[repr(u32)]
+#[allow(missing_docs, reason = "rdma_get_cm_event(3) documents them")]
+pub enum Event {
+    AddrResolved,
+    AddrError,
+    RouteResolved,
+    RouteError,
+    ConnectRequest,
+    ConnectResponse,
+    ConnectError,
+    Unreachable,
+    Rejected,
+    Established,
+    Disconnected,
+    DeviceRemoval,
+    MulticastJoin,
+    MulticastError,
+    AddrChange,
+    TimewaitExit,
+    AddrinfoResolved,
+    AddrinfoError,
+}
 
-/// Whether an event, named without its prefix, is one that a healthy program never gets.
-pub fn is_failure(event: &str) -> bool {
-    event.ends_with("_ERROR") || matches!(event, "UNREACHABLE" | "REJECTED" | "DEVICE_REMOVAL")
+impl Event {
+    /// The name of each event, in the order of their numbers.
+    pub const NAMES: &[&str] = <Self as strum::VariantNames>::VARIANTS;
+
+    /// Whether it is one that a healthy program never gets.
+    pub fn is_failure(self) -> bool {
+        use Event::*;
+        matches!(self, AddrError | RouteError | ConnectError | MulticastError | AddrinfoError)
+            || matches!(self, Unreachable | Rejected | DeviceRemoval)
+    }
 }
 
 /// Nothing listens on that address and port.
@@ -75,8 +116,8 @@ pub fn reject_reason(reason: i32) -> Option<&'static str> {
 
 /// Describes an event, as in `RDMA_CM_EVENT_REJECTED, reason 8 (invalid service ID)`. A status of 0
 /// means that it is not known.
-pub fn title(event: &str, status: i32) -> String {
-    let detail = match (reject_reason(status).filter(|_| event == "REJECTED"), status) {
+pub fn title(event: Event, status: i32) -> String {
+    let detail = match (reject_reason(status).filter(|_| event == Event::Rejected), status) {
         (Some(name), _) => format!(", reason {status} ({name})"),
         (None, 0) => String::new(),
         // librdmacm reports its own failures as -1, which does not mean EPERM.

@@ -2,40 +2,61 @@
 
 use super::status::*;
 
-/// The types of return code, without `DAT_`. The index is the value of bits 16 to 29.
-pub const TYPES: [&str; 24] = [
-    "SUCCESS",
-    "ABORT",
-    "CONN_QUAL_IN_USE",
-    "INSUFFICIENT_RESOURCES",
-    "INTERNAL_ERROR",
-    "INVALID_HANDLE",
-    "INVALID_PARAMETER",
-    "INVALID_STATE",
-    "LENGTH_ERROR",
-    "MODEL_NOT_SUPPORTED",
-    "PROVIDER_NOT_FOUND",
-    "PRIVILEGES_VIOLATION",
-    "PROTECTION_VIOLATION",
-    "QUEUE_EMPTY",
-    "QUEUE_FULL",
-    "TIMEOUT_EXPIRED",
-    "PROVIDER_ALREADY_REGISTERED",
-    "PROVIDER_IN_USE",
-    "INVALID_ADDRESS",
-    "INTERRUPTED_CALL",
-    "CONN_QUAL_UNAVAILABLE",
-    "RESERVED_LMR",
-    "PORT_IN_USE",
-    "COMM_NOT_SUPPORTED",
-];
+/// The type of a return code that is no success. It is shown and parsed without `DAT_`.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::FromRepr,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[repr(u32)]
+#[allow(missing_docs, reason = "each is the constant of that name in dat_error.h")]
+pub enum ErrorType {
+    Abort = 1,
+    ConnQualInUse,
+    InsufficientResources,
+    InternalError,
+    InvalidHandle,
+    InvalidParameter,
+    InvalidState,
+    LengthError,
+    ModelNotSupported,
+    ProviderNotFound,
+    PrivilegesViolation,
+    ProtectionViolation,
+    QueueEmpty,
+    QueueFull,
+    TimeoutExpired,
+    ProviderAlreadyRegistered,
+    ProviderInUse,
+    InvalidAddress,
+    InterruptedCall,
+    ConnQualUnavailable,
+    ReservedLmr,
+    PortInUse,
+    CommNotSupported,
+    NotImplemented = 0x3fff,
+}
 
-/// Names the type of a return code, with or without its class bits. Gives `None` for success.
-pub fn type_name(code: u32) -> Option<String> {
-    match (code >> 16 & 0x3fff) as usize {
-        0 => None,
-        0x3fff => Some("DAT_NOT_IMPLEMENTED".into()),
-        number => TYPES.get(number).map(|name| format!("DAT_{name}")),
+impl ErrorType {
+    /// Every type.
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    /// Reads bits 16 to 29 of a return code. Gives `None` for success, and for a type that DAT lacks.
+    pub fn of_code(code: u32) -> Option<Self> {
+        Self::from_repr(code >> 16 & 0x3fff)
+    }
+
+    /// The return code of this type, without a class or a subtype.
+    pub fn code(self) -> u32 {
+        (self as u32) << 16
     }
 }
 
@@ -92,31 +113,48 @@ pub const TRANSFER_STATUSES: [(&str, Option<u32>); 13] = [
     ("local memory management", Some(MW_BIND)),
 ];
 
-/// The number and the full name of each event.
-pub const EVENTS: &[(u32, &str)] = &[
-    (0x1001, "DAT_RMR_BIND_COMPLETION_EVENT"),
-    (0x2001, "DAT_CONNECTION_REQUEST_EVENT"),
-    (0x4001, "DAT_CONNECTION_EVENT_ESTABLISHED"),
-    (0x4002, "DAT_CONNECTION_EVENT_PEER_REJECTED"),
-    (0x4003, "DAT_CONNECTION_EVENT_NON_PEER_REJECTED"),
-    (0x4004, "DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR"),
-    (0x4005, "DAT_CONNECTION_EVENT_DISCONNECTED"),
-    (0x4006, "DAT_CONNECTION_EVENT_BROKEN"),
-    (0x4007, "DAT_CONNECTION_EVENT_TIMED_OUT"),
-    (0x4008, "DAT_CONNECTION_EVENT_UNREACHABLE"),
-    (0x8001, "DAT_ASYNC_ERROR_EVD_OVERFLOW"),
-    (0x8002, "DAT_ASYNC_ERROR_IA_CATASTROPHIC"),
-    (0x8003, "DAT_ASYNC_ERROR_EP_BROKEN"),
-    (0x8004, "DAT_ASYNC_ERROR_TIMED_OUT"),
-    (0x8005, "DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR"),
-];
-
-/// Gives the full name of an event.
-pub fn event_name(number: u32) -> Option<&'static str> {
-    EVENTS.iter().find(|(known, _)| *known == number).map(|(_, name)| *name)
+/// An event of uDAPL. It is shown and parsed by its full name.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::FromRepr,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[repr(u32)]
+#[allow(missing_docs, reason = "each is the constant of that name in dat.h")]
+pub enum Event {
+    DatRmrBindCompletionEvent = 0x1001,
+    DatConnectionRequestEvent = 0x2001,
+    DatConnectionEventEstablished = 0x4001,
+    DatConnectionEventPeerRejected = 0x4002,
+    DatConnectionEventNonPeerRejected = 0x4003,
+    DatConnectionEventAcceptCompletionError = 0x4004,
+    DatConnectionEventDisconnected = 0x4005,
+    DatConnectionEventBroken = 0x4006,
+    DatConnectionEventTimedOut = 0x4007,
+    DatConnectionEventUnreachable = 0x4008,
+    DatAsyncErrorEvdOverflow = 0x8001,
+    DatAsyncErrorIaCatastrophic = 0x8002,
+    DatAsyncErrorEpBroken = 0x8003,
+    DatAsyncErrorTimedOut = 0x8004,
+    DatAsyncErrorProviderInternalError = 0x8005,
 }
 
-/// Whether an event, by its full name, is one that a healthy program never gets.
-pub fn is_failure(event: &str) -> bool {
-    !["_EVENT", "ESTABLISHED", "DISCONNECTED"].iter().any(|routine| event.ends_with(routine))
+impl Event {
+    /// Every event.
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    /// Whether it is one that a healthy program never gets.
+    pub fn is_failure(self) -> bool {
+        use Event::*;
+        !matches!(self, DatRmrBindCompletionEvent | DatConnectionRequestEvent)
+            && !matches!(self, DatConnectionEventEstablished | DatConnectionEventDisconnected)
+    }
 }

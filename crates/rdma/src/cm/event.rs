@@ -124,10 +124,11 @@ impl EventChannel {
             RDMA_CM_EVENT_ESTABLISHED => CmEventKind::Established,
             RDMA_CM_EVENT_DISCONNECTED => CmEventKind::Disconnected,
             RDMA_CM_EVENT_TIMEWAIT_EXIT | RDMA_CM_EVENT_ADDR_CHANGE => CmEventKind::Other,
-            number => match model::fault::CM_EVENTS.get(number as usize) {
-                Some(&name) => {
-                    CmEventKind::Failed(Fault::CmEvent { event: name.into(), status: event.status })
-                }
+            number => match model::codes::cm::Event::from_repr(number) {
+                Some(name) => CmEventKind::Failed(Fault::CmEvent {
+                    event: name.to_string(),
+                    status: event.status,
+                }),
                 None => CmEventKind::Other,
             },
         };

@@ -32,7 +32,7 @@ pub struct CmLibrary {
 pub fn library() -> Result<&'static CmLibrary, Fault> {
     static LOADED: OnceLock<CmLibrary> = OnceLock::new();
     // SAFETY: this soname has the signatures that the bindings were generated from.
-    crate::ffi::load(&LOADED, "librdmacm.so.1", |soname| unsafe {
+    crate::ffi::load(&LOADED, model::fault::soname::CM, |soname| unsafe {
         Ok(CmLibrary { cm: Cm::new(soname)?, since_23: legacy_cm::load_newer_calls(soname) })
     })
 }

@@ -21,7 +21,7 @@ use super::environment;
 
 pub(super) fn library() -> Result<&'static Dat, Fault> {
     static LOADED: OnceLock<Dat> = OnceLock::new();
-    crate::ffi::load(&LOADED, "libdat2.so.2", |soname| {
+    crate::ffi::load(&LOADED, model::fault::soname::DAT, |soname| {
         // SAFETY: this soname has the signatures that the bindings were generated from. Providers
         // call it without linking to it, so its symbols must be global.
         environment::with(&[("DAT_OVERRIDE", "/dev/null".into())], || unsafe {

@@ -31,5 +31,5 @@ pub const UD_HEADER_BYTES: usize = 40;
 pub fn library() -> Result<&'static Verbs, Fault> {
     static LOADED: OnceLock<Verbs> = OnceLock::new();
     // SAFETY: this soname has the signatures that the bindings were generated from.
-    crate::ffi::load(&LOADED, "libibverbs.so.1", |soname| unsafe { Verbs::new(soname) })
+    crate::ffi::load(&LOADED, model::fault::soname::VERBS, |soname| unsafe { Verbs::new(soname) })
 }
