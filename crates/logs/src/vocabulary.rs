@@ -83,9 +83,8 @@ static ERRNO: LazyLock<WordList> = LazyLock::new(|| {
 });
 
 static CM_EVENT: LazyLock<WordList> = LazyLock::new(|| {
-    WordList::new(
-        (0..).zip(cm::Event::NAMES).map(|(number, &name)| (name, FieldValue::Event(number))),
-    )
+    let word = |&event: &cm::Event| (<&str>::from(event), FieldValue::Event(event as u32));
+    WordList::new(cm::Event::ALL.iter().map(word))
 });
 
 static ASYNC_EVENT: LazyLock<WordList> = LazyLock::new(|| {

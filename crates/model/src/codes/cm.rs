@@ -1,45 +1,31 @@
 //! The events of rdma_cm, and InfiniBand's reasons for rejecting a connection.
 
-/// An event of rdma_cm. It is shown and parsed without `RDMA_CM_EVENT_`.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    strum::Display,
-    strum::EnumString,
-    strum::FromRepr,
-    strum::VariantNames,
-)]
-#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
-#[repr(u32)]
-#[allow(missing_docs, reason = "rdma_get_cm_event(3) documents them")]
-pub enum Event {
-    AddrResolved,
-    AddrError,
-    RouteResolved,
-    RouteError,
-    ConnectRequest,
-    ConnectResponse,
-    ConnectError,
-    Unreachable,
-    Rejected,
-    Established,
-    Disconnected,
-    DeviceRemoval,
-    MulticastJoin,
-    MulticastError,
-    AddrChange,
-    TimewaitExit,
-    AddrinfoResolved,
-    AddrinfoError,
+code_enum! {
+    /// An event of rdma_cm. It is shown and parsed without `RDMA_CM_EVENT_`.
+    #[allow(missing_docs, reason = "rdma_get_cm_event(3) documents them")]
+    pub enum Event {
+        AddrResolved,
+        AddrError,
+        RouteResolved,
+        RouteError,
+        ConnectRequest,
+        ConnectResponse,
+        ConnectError,
+        Unreachable,
+        Rejected,
+        Established,
+        Disconnected,
+        DeviceRemoval,
+        MulticastJoin,
+        MulticastError,
+        AddrChange,
+        TimewaitExit,
+        AddrinfoResolved,
+        AddrinfoError,
+    }
 }
 
 impl Event {
-    /// The name of each event, in the order of their numbers.
-    pub const NAMES: &[&str] = <Self as strum::VariantNames>::VARIANTS;
-
     /// Whether it is one that a healthy program never gets.
     pub fn is_failure(self) -> bool {
         use Event::*;

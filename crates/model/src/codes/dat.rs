@@ -2,53 +2,38 @@
 
 use super::status::*;
 
-/// The type of a return code that is no success. It is shown and parsed without `DAT_`.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    strum::Display,
-    strum::EnumString,
-    strum::FromRepr,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
-#[repr(u32)]
-#[allow(missing_docs, reason = "each is the constant of that name in dat_error.h")]
-pub enum ErrorType {
-    Abort = 1,
-    ConnQualInUse,
-    InsufficientResources,
-    InternalError,
-    InvalidHandle,
-    InvalidParameter,
-    InvalidState,
-    LengthError,
-    ModelNotSupported,
-    ProviderNotFound,
-    PrivilegesViolation,
-    ProtectionViolation,
-    QueueEmpty,
-    QueueFull,
-    TimeoutExpired,
-    ProviderAlreadyRegistered,
-    ProviderInUse,
-    InvalidAddress,
-    InterruptedCall,
-    ConnQualUnavailable,
-    ReservedLmr,
-    PortInUse,
-    CommNotSupported,
-    NotImplemented = 0x3fff,
+code_enum! {
+    /// The type of a return code that is no success. It is shown and parsed without `DAT_`.
+    #[allow(missing_docs, reason = "each is the constant of that name in dat_error.h")]
+    pub enum ErrorType {
+        Abort = 1,
+        ConnQualInUse,
+        InsufficientResources,
+        InternalError,
+        InvalidHandle,
+        InvalidParameter,
+        InvalidState,
+        LengthError,
+        ModelNotSupported,
+        ProviderNotFound,
+        PrivilegesViolation,
+        ProtectionViolation,
+        QueueEmpty,
+        QueueFull,
+        TimeoutExpired,
+        ProviderAlreadyRegistered,
+        ProviderInUse,
+        InvalidAddress,
+        InterruptedCall,
+        ConnQualUnavailable,
+        ReservedLmr,
+        PortInUse,
+        CommNotSupported,
+        NotImplemented = 0x3fff,
+    }
 }
 
 impl ErrorType {
-    /// Every type.
-    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
-
     /// Reads bits 16 to 29 of a return code. Gives `None` for success, and for a type that DAT lacks.
     pub fn of_code(code: u32) -> Option<Self> {
         Self::from_repr(code >> 16 & 0x3fff)
@@ -113,44 +98,29 @@ pub const TRANSFER_STATUSES: [(&str, Option<u32>); 13] = [
     ("local memory management", Some(MW_BIND)),
 ];
 
-/// An event of uDAPL. It is shown and parsed by its full name.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    strum::Display,
-    strum::EnumString,
-    strum::FromRepr,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
-#[repr(u32)]
-#[allow(missing_docs, reason = "each is the constant of that name in dat.h")]
-pub enum Event {
-    DatRmrBindCompletionEvent = 0x1001,
-    DatConnectionRequestEvent = 0x2001,
-    DatConnectionEventEstablished = 0x4001,
-    DatConnectionEventPeerRejected = 0x4002,
-    DatConnectionEventNonPeerRejected = 0x4003,
-    DatConnectionEventAcceptCompletionError = 0x4004,
-    DatConnectionEventDisconnected = 0x4005,
-    DatConnectionEventBroken = 0x4006,
-    DatConnectionEventTimedOut = 0x4007,
-    DatConnectionEventUnreachable = 0x4008,
-    DatAsyncErrorEvdOverflow = 0x8001,
-    DatAsyncErrorIaCatastrophic = 0x8002,
-    DatAsyncErrorEpBroken = 0x8003,
-    DatAsyncErrorTimedOut = 0x8004,
-    DatAsyncErrorProviderInternalError = 0x8005,
+code_enum! {
+    /// An event of uDAPL. It is shown and parsed by its full name.
+    #[allow(missing_docs, reason = "each is the constant of that name in dat.h")]
+    pub enum Event {
+        DatRmrBindCompletionEvent = 0x1001,
+        DatConnectionRequestEvent = 0x2001,
+        DatConnectionEventEstablished = 0x4001,
+        DatConnectionEventPeerRejected = 0x4002,
+        DatConnectionEventNonPeerRejected = 0x4003,
+        DatConnectionEventAcceptCompletionError = 0x4004,
+        DatConnectionEventDisconnected = 0x4005,
+        DatConnectionEventBroken = 0x4006,
+        DatConnectionEventTimedOut = 0x4007,
+        DatConnectionEventUnreachable = 0x4008,
+        DatAsyncErrorEvdOverflow = 0x8001,
+        DatAsyncErrorIaCatastrophic = 0x8002,
+        DatAsyncErrorEpBroken = 0x8003,
+        DatAsyncErrorTimedOut = 0x8004,
+        DatAsyncErrorProviderInternalError = 0x8005,
+    }
 }
 
 impl Event {
-    /// Every event.
-    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
-
     /// Whether it is one that a healthy program never gets.
     pub fn is_failure(self) -> bool {
         use Event::*;

@@ -20,13 +20,13 @@ pub struct MachinePair<'a> {
 /// Says for `-v` why a port is in no pair of rails.
 fn why_no_rail(machine: &Machine, port: &model::machine::Port) -> &'static str {
     if port.adapter.manages_nvswitch {
-        "no rail, since it leads only to NVSwitches"
+        "not a rail, since it leads only to NVSwitches"
     } else if machine.is_rail(&port.name) {
         "like the rails, but it is a spare or leads to another network"
     } else if !port.adapter.beside_gpu && machine.rails().iter().any(|it| it.adapter.beside_gpu) {
-        "no rail, since it is not beside a GPU"
+        "not a rail, since it is not beside a GPU"
     } else {
-        "no rail, since it is another kind of adapter than the rails"
+        "not a rail, since it is another kind of adapter than the rails"
     }
 }
 
