@@ -191,7 +191,15 @@ fn read_parts(
         TemplatePart::Skip(label) => {
             let reach = &text[at..text.len().min(at + LONGEST_SKIP)];
             let length = memchr::memchr_iter(BREAK, reach).nth(3).unwrap_or(reach.len());
-            (at..=at + length).find_map(|end| accept(FieldValue::Nothing, end, label, " "))
+            // Nearly every end fails at the next fixed text, and testing that here is much cheaper.
+            let may_end = |&end: &usize| match rest.first() {
+                Some(TemplatePart::Fixed(_, letters)) => {
+                    after_letters(text, end, letters).is_some()
+                }
+                _ => true,
+            };
+            let mut ends = (at..=at + length).filter(may_end);
+            ends.find_map(|end| accept(FieldValue::Nothing, end, label, " "))
         }
         TemplatePart::Field(syntax, label) => {
             let joint = if matches!(syntax, FieldSyntax::OneOf(_)) { " " } else { "" };
