@@ -68,6 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         None => crate::cargo::build_rdmalens()?,
     };
     let boot = || {
+        ensure!(rdmalens.ends_with("rdmalens"), "guests need the binary to be named rdmalens");
         Lab::prepare(lab::Kernel::default())?;
         Lab::boot(LabOptions { path: vec![rdmalens.clone()], ..LabOptions::default() })
     };
