@@ -13,7 +13,7 @@
 //! | The faults of one of our runs, with its [`RunContext`] | [`explain_faults`] | `run` |
 //! | A run of dtestcm or pingpong | [`DropInRun`] | `drop_in` |
 //! | Logs, and codes that the user typed | [`explain()`] | `explain` |
-//! | A profile | [`profile::findings`] | [`profile`] |
+//! | A profile | [`profile::report`] | [`profile`] |
 //! | The whole record of a run between two ends | [`report_run`] | `run_report` |
 //! | Counters that rose, and messages that were lost | [`counter_findings`] | `losses` |
 //! | What may have changed a run's figures | [`mtu_mismatch`], [`tcp_fallback`] | `conditions`, `fallback` |

@@ -29,7 +29,7 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report, detail: Detail) {
     notes.into_iter().for_each(|finding| page.finding(finding));
 }
 
-/// Like [`write`], for a cluster, which may have a finding for each of many nodes. The first two
+/// Like [`write()`], for a cluster, which may have a finding for each of many nodes. The first two
 /// findings are shown whole, the next few as one line each, and the rest are only counted.
 pub(crate) fn on_one_screen(page: &mut dyn Page, report: &Report) {
     const WHOLE: usize = 2;
