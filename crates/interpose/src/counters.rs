@@ -11,6 +11,11 @@ pub const VARIABLE: &CStr = c"RDMALENS_LEDGER";
 pub const MOST_THREADS: usize = 1024;
 /// How many empty polls in a row are timed together.
 pub const SPIN_POLLS: u64 = 16;
+/// How many queue pairs a thread counts apart. Those whose numbers differ by a multiple of this
+/// share their counts.
+pub const SEND_QUEUES: usize = 32;
+/// The size of a thread's hash tables of completion queues.
+pub const COMPLETION_QUEUES: usize = 16;
 
 /// A number that one thread writes. It is updated without an atomic instruction, because that alone
 /// would cost more than a post.
@@ -84,6 +89,18 @@ calls! {
     Accept = "rdma_accept",
     Disconnect = "rdma_disconnect",
     GetCmEvent = "rdma_get_cm_event",
+    DvOpenDevice = "mlx5dv_open_device",
+    DvCreateCq = "mlx5dv_create_cq",
+    DvCreateQp = "mlx5dv_create_qp",
+    DvRegDmabufMr = "mlx5dv_reg_dmabuf_mr",
+    DvCreateMkey = "mlx5dv_create_mkey",
+    DvDestroyMkey = "mlx5dv_destroy_mkey",
+    DevxUmemReg = "mlx5dv_devx_umem_reg",
+    DevxUmemDereg = "mlx5dv_devx_umem_dereg",
+    DevxObjCreate = "mlx5dv_devx_obj_create",
+    DevxObjModify = "mlx5dv_devx_obj_modify",
+    DevxObjDestroy = "mlx5dv_devx_obj_destroy",
+    DevxGeneralCmd = "mlx5dv_devx_general_cmd",
 }
 
 /// The kinds of send request. It indexes [`ThreadCounters::by_operation`].
@@ -122,19 +139,47 @@ pub struct StatusCount {
     pub qpn: Count,
 }
 
+/// What one thread has posted to a queue pair's send queue, and polled from it.
+#[repr(C, align(64))]
+pub struct SendQueue {
+    /// Stands for the queue pair that was last posted to. The next three fields describe that one.
+    pub identity: Count,
+    /// Its number.
+    pub qpn: Count,
+    /// The address of its device context.
+    pub context: Count,
+    /// The address of the completion queue of its sends.
+    pub cq: Count,
+    /// `IBV_SEND_SIGNALED` if every request is signalled whatever its flags say, and otherwise 0.
+    pub implied_flags: Count,
+    /// Requests that will have a completion.
+    pub signalled: Count,
+    /// Successful completions of requests.
+    pub completed: Count,
+    /// Completions with an error. Those do not say whether they are of a send or a receive.
+    pub failed: Count,
+}
+
+/// A device context in which a queue pair was created.
+#[repr(C)]
+pub struct DeviceName {
+    /// The process. It is 0 if the entry is free.
+    pub pid: Count,
+    /// The address of the context in that process.
+    pub context: Count,
+    /// Ended by a NUL.
+    pub name: [AtomicU8; 64],
+}
+
 /// The counts of one thread. It is aligned so that no two threads write to one cache line.
 #[repr(C, align(128))]
 pub struct ThreadCounters {
     /// How many data-path calls pass before the next is timed.
     pub countdown: Count,
-    /// Work requests that were posted to send queues.
-    pub requests: Count,
-    /// Requests that had `IBV_SEND_SIGNALED`.
-    pub signalled: Count,
+    /// The [`RequestKind`] of the last request. `ibv_wr_*` gives a request's data in a later call.
+    pub operation: Count,
     /// Requests whose data was sent inline.
     pub inlined: Count,
-    /// Successful completions of requests on send queues.
-    pub send_completions: Count,
 
     /// How many empty polls are left in the run of them that is being timed.
     pub spin_left: Count,
@@ -153,6 +198,8 @@ pub struct ThreadCounters {
     pub in_flight_weight: Count,
     /// Requests of each [`RequestKind`].
     pub by_operation: [Count; 5],
+    /// The lengths of those requests, added up.
+    pub bytes_by_operation: [Count; 5],
     /// Requests by the number of bits in their length.
     pub by_size: [Count; 33],
     /// The lengths of those requests, added up.
@@ -172,6 +219,32 @@ pub struct ThreadCounters {
     /// The exported call that is running, plus one, or 0. One such call may be made of another, and
     /// must count once.
     pub inside: Count,
+    /// How often `ibv_wr_*` requests were counted and then not posted.
+    pub aborted_posts: Count,
+    /// The thread's process.
+    pub pid: Count,
+    /// The thread's id in the kernel.
+    pub tid: Count,
+    /// The addresses of completion queues that were polled and found empty. The profiler clears
+    /// each entry when it has read it.
+    pub found_empty: [Count; COMPLETION_QUEUES],
+    /// The addresses of completion queues whose next completion was to give an event.
+    pub armed: [Count; COMPLETION_QUEUES],
+    /// Indexed by the queue pair's number. The last is for completions that do not give the number.
+    pub send_queues: [SendQueue; SEND_QUEUES + 1],
+}
+
+impl ThreadCounters {
+    /// The sum of one count over all send queues.
+    pub fn of_send_queues(&self, count: impl Fn(&SendQueue) -> &Count) -> u64 {
+        self.send_queues.iter().fold(0, |sum, queue| sum.wrapping_add(count(queue).get()))
+    }
+
+    /// The counts for the queue pair with this number, if the number is known.
+    #[inline(always)]
+    pub fn send_queue(&self, qpn: Option<u32>) -> &SendQueue {
+        &self.send_queues[qpn.map_or(SEND_QUEUES, |qpn| qpn as usize % SEND_QUEUES)]
+    }
 }
 
 /// The layout of the file.
@@ -188,10 +261,12 @@ pub struct SharedCounters {
     pub max_inline_bytes: Count,
     /// That queue pair's `enum ibv_qp_type`.
     pub qp_type: Count,
-    /// 1 if that queue pair has `sq_sig_all`.
-    pub signals_all: Count,
+    /// Bit 1 is set if some queue pair has `sq_sig_all`, and bit 0 if some does not.
+    pub signalling: Count,
     /// The name of that queue pair's device, ended by a NUL.
     pub device: [AtomicU8; 64],
+    /// Taken in turn, across all processes of the program.
+    pub devices: [DeviceName; 128],
     /// Threads take these in turn, across all processes of the program.
     pub threads: [ThreadCounters; MOST_THREADS],
 }

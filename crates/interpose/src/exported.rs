@@ -1,4 +1,5 @@
-//! The functions that libibverbs and librdmacm export. They are slow, so every call is timed.
+//! The functions that libibverbs, librdmacm and libmlx5 export. They are slow, so every call is
+//! timed.
 //!
 //! Each is exported as `name@VERSION`, with the real function's version and not as the default
 //! version. Code that was linked with the real library asks for that version, and gets ours. A
@@ -12,7 +13,7 @@ use crate::counters::HookedCall;
 use crate::loader::{self, Export, Function};
 use crate::slow_calls::{
     Arguments, counted, created_queue_pair, deregistered, destroyed_queue_pair, modified,
-    registered,
+    registered, registered_by_attributes, registered_umem_by_attributes,
 };
 use crate::{data_path, symbols, system};
 
@@ -36,13 +37,13 @@ macro_rules! exports {
             core::arch::global_asm!(concat!(".symver rdmalens_", stringify!($name), ", ", stringify!($name), "@", $version));
 
             #[cfg_attr(preloaded, unsafe(export_name = concat!("rdmalens_", stringify!($name))))]
-            pub unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+            pub unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize) -> usize {
                 // SAFETY: the program's own arguments go to the function that it called, and what
                 // looks at them afterwards knows that function's signature.
                 unsafe {
                     let real = core::mem::transmute::<usize, Option<Function>>(loader::real(&EXPORTS[Index::$name as usize]));
                     let Some(real) = real else { return absent(stringify!($name)) };
-                    counted($call, || real(a, b, c, d, e, f), |_result| { $($after([a, b, c, d, e, f], _result))? })
+                    counted($call, || real(a, b, c, d, e, f, g), |_result| { $($after([a, b, c, d, e, f], _result))? })
                 }
             }
         )+
@@ -58,6 +59,7 @@ exports! {
     ibv_reg_mr_iova @ "IBVERBS_1.7": Some(HookedCall::RegMr), registered;
     ibv_reg_mr_iova2 @ "IBVERBS_1.8": Some(HookedCall::RegMr), registered;
     ibv_reg_dmabuf_mr @ "IBVERBS_1.12": Some(HookedCall::RegMr), registered;
+    ibv_reg_mr_ex @ "IBVERBS_1.15": Some(HookedCall::RegMr), registered_by_attributes;
     ibv_dereg_mr @ "IBVERBS_1.1": Some(HookedCall::DeregMr), deregistered;
     ibv_create_cq @ "IBVERBS_1.1": Some(HookedCall::CreateCq);
     ibv_destroy_cq @ "IBVERBS_1.1": Some(HookedCall::DestroyCq);
@@ -77,10 +79,23 @@ exports! {
     rdma_accept @ "RDMACM_1.0": Some(HookedCall::Accept);
     rdma_disconnect @ "RDMACM_1.0": Some(HookedCall::Disconnect);
     rdma_get_cm_event @ "RDMACM_1.0": Some(HookedCall::GetCmEvent);
+    mlx5dv_open_device @ "MLX5_1.7": Some(HookedCall::DvOpenDevice), opened;
+    mlx5dv_create_cq @ "MLX5_1.1": Some(HookedCall::DvCreateCq), created_extended_cq;
+    mlx5dv_create_qp @ "MLX5_1.3": Some(HookedCall::DvCreateQp), created_queue_pair;
+    mlx5dv_reg_dmabuf_mr @ "MLX5_1.25": Some(HookedCall::DvRegDmabufMr), registered;
+    mlx5dv_create_mkey @ "MLX5_1.10": Some(HookedCall::DvCreateMkey);
+    mlx5dv_destroy_mkey @ "MLX5_1.10": Some(HookedCall::DvDestroyMkey);
+    mlx5dv_devx_umem_reg @ "MLX5_1.7": Some(HookedCall::DevxUmemReg), registered;
+    mlx5dv_devx_umem_reg_ex @ "MLX5_1.19": Some(HookedCall::DevxUmemReg), registered_umem_by_attributes;
+    mlx5dv_devx_umem_dereg @ "MLX5_1.7": Some(HookedCall::DevxUmemDereg), deregistered;
+    mlx5dv_devx_obj_create @ "MLX5_1.7": Some(HookedCall::DevxObjCreate);
+    mlx5dv_devx_obj_modify @ "MLX5_1.7": Some(HookedCall::DevxObjModify);
+    mlx5dv_devx_obj_destroy @ "MLX5_1.7": Some(HookedCall::DevxObjDestroy);
+    mlx5dv_devx_general_cmd @ "MLX5_1.7": Some(HookedCall::DevxGeneralCmd);
 }
 
 /// Fails a call to a function that the program was linked with, and that the loaded library lacks.
-/// In libibverbs, all the functions that can be missing return a pointer.
+/// Outside librdmacm, a missing function returns a pointer, or needs an object from one that does.
 fn absent(name: &str) -> usize {
     const ENOSYS: i32 = 38;
     system::set_errno(ENOSYS);
@@ -103,10 +118,15 @@ unsafe fn opened(_: Arguments, context: usize) {
     unsafe { data_path::patch_context(context as _) }
 }
 
-/// Patches a context that we did not see being opened, such as one from `mlx5dv_open_device`.
+/// Patches a context that we did not see being opened, such as one from `ibv_import_device`.
 unsafe fn used_context([context, ..]: Arguments, _: usize) {
     // SAFETY: the call has just used it.
     unsafe { data_path::patch_context(context as _) }
+}
+
+unsafe fn created_extended_cq(_: Arguments, cq: usize) {
+    // SAFETY: it is null or an extended completion queue.
+    unsafe { data_path::patch_completion_queue(cq as _) }
 }
 
 unsafe fn extended(_: Arguments, queue_pair: usize) {

@@ -1,8 +1,8 @@
 //! Counts and times a program's verbs and rdma_cm calls, from inside it.
 //!
 //! This crate is built twice. With `cfg(preloaded)`, `build.rs` makes it a shared library that has
-//! no Rust runtime. That library takes the place of the functions that libibverbs and librdmacm
-//! export (`exported`, `lookups`, `references`), and patches the providers' tables of functions
+//! no Rust runtime. That library takes the place of the functions that libibverbs, librdmacm and
+//! libmlx5 export (`exported`, `lookups`, `references`), and patches the providers' tables of functions
 //! (`data_path`).
 //!
 //! Built by cargo, it gives the profiler that library as [`LIBRARY`], and the layout of

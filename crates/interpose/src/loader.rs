@@ -8,8 +8,8 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use crate::system::{self, RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
 use crate::{objects, symbols};
 
-/// Each function takes at most six words and returns at most one, so this signature passes any on.
-pub type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+/// Each function takes at most seven words and returns at most one, so this signature passes any on.
+pub type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> usize;
 
 /// One function that we stand in for. `real` is the real one's address, or 0 until it is found.
 pub struct Export {
@@ -22,10 +22,10 @@ pub struct Export {
 
 impl Export {
     pub fn library(&self) -> RealLibrary {
-        if self.name.to_bytes().starts_with(b"rdma_") {
-            RealLibrary::Cm
-        } else {
-            RealLibrary::Verbs
+        match self.name.to_bytes() {
+            [b'r', ..] => RealLibrary::Cm,
+            [b'm', ..] => RealLibrary::Mlx5,
+            _ => RealLibrary::Verbs,
         }
     }
 }
@@ -55,15 +55,17 @@ pub fn next_lookup(is_versioned: bool) -> Lookup {
 pub enum RealLibrary {
     Verbs,
     Cm,
+    Mlx5,
 }
 
 impl RealLibrary {
-    pub const ALL: [Self; 2] = [Self::Verbs, Self::Cm];
+    pub const ALL: [Self; 3] = [Self::Verbs, Self::Cm, Self::Mlx5];
 
     fn soname(self) -> &'static CStr {
         match self {
             Self::Verbs => c"libibverbs.so.1",
             Self::Cm => c"librdmacm.so.1",
+            Self::Mlx5 => c"libmlx5.so.1",
         }
     }
 
@@ -73,6 +75,7 @@ impl RealLibrary {
         let stem: &[u8] = match self {
             Self::Verbs => b"libibverbs",
             Self::Cm => b"librdmacm",
+            Self::Mlx5 => b"libmlx5",
         };
         let file = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         file.starts_with(stem)

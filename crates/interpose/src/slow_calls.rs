@@ -1,7 +1,7 @@
 //! Times the calls that make and destroy objects, and records what they made.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use crate::counters::{Count, HookedCall};
 use crate::rdma::*;
@@ -59,6 +59,38 @@ pub unsafe fn registered([_, start, bytes, ..]: Arguments, region: usize) {
     count_if_remade(&FREED_REGIONS, &counters.remade_regions);
 }
 
+/// The start of `struct ibv_mr_init_attr`, which is newer than the headers of our generated layouts.
+#[repr(C)]
+struct RegionAttributes {
+    length: usize,
+    access: i32,
+    comp_mask: u64,
+    iova: usize,
+    address: usize,
+}
+
+pub unsafe fn registered_by_attributes([_, attributes, ..]: Arguments, region: usize) {
+    const HAS_IOVA: u64 = 1;
+    if region != 0 {
+        // SAFETY: the call has just read them.
+        unsafe {
+            let given = &*(attributes as *const RegionAttributes);
+            let start = if given.comp_mask & HAS_IOVA != 0 { given.iova } else { given.address };
+            registered([0, start, given.length, 0, 0, 0], region);
+        }
+    }
+}
+
+pub unsafe fn registered_umem_by_attributes([_, attributes, ..]: Arguments, umem: usize) {
+    if umem != 0 {
+        // SAFETY: the call has just read a `struct mlx5dv_devx_umem_in`, which begins with these.
+        unsafe {
+            let [start, bytes] = *(attributes as *const [usize; 2]);
+            registered([0, start, bytes, 0, 0, 0], umem);
+        }
+    }
+}
+
 pub unsafe fn deregistered(_: Arguments, _: usize) {
     FREED_REGIONS.fetch_add(1, Relaxed);
 }
@@ -67,7 +99,8 @@ pub unsafe fn destroyed_queue_pair(_: Arguments, _: usize) {
     FREED_QUEUE_PAIRS.fetch_add(1, Relaxed);
 }
 
-/// It serves `ibv_create_qp_ex` too, whose attributes begin with the plain ones.
+/// It serves `ibv_create_qp_ex` and `mlx5dv_create_qp` too, whose attributes begin with the plain
+/// ones.
 pub unsafe fn created_queue_pair([_, attributes, ..]: Arguments, queue_pair: usize) {
     // SAFETY: the call has filled in the one, and returned null or the other.
     let (Some(queue_pair), attributes) = (unsafe {
@@ -79,10 +112,22 @@ pub unsafe fn created_queue_pair([_, attributes, ..]: Arguments, queue_pair: usi
     count_if_remade(&FREED_QUEUE_PAIRS, &this_thread::counters().remade_queue_pairs);
     shared.max_inline_bytes.set(attributes.cap.max_inline_data.into());
     shared.qp_type.set(attributes.qp_type.into());
-    shared.signals_all.set((attributes.sq_sig_all != 0).into());
+    shared.signalling.0.fetch_or(1 << u64::from(attributes.sq_sig_all != 0), Relaxed);
     // SAFETY: a queue pair keeps its context and device alive.
     let name = unsafe { &(*(*queue_pair.context).device).name };
-    shared.device.iter().zip(name).for_each(|(place, &letter)| place.store(letter as u8, Relaxed));
+    let write = |places: &[AtomicU8]| {
+        places.iter().zip(name).for_each(|(place, &letter)| place.store(letter as u8, Relaxed));
+    };
+    write(&shared.device);
+    let (pid, context) = (system::getpid() as u64, queue_pair.context as u64);
+    let entry = shared.devices.iter().find(|it| {
+        (it.pid.get(), it.context.get()) == (pid, context)
+            || it.pid.0.compare_exchange(0, pid, Relaxed, Relaxed).is_ok()
+    });
+    if let Some(entry) = entry {
+        entry.context.set(context);
+        write(&entry.name);
+    }
 }
 
 pub unsafe fn modified([_, attributes, mask, ..]: Arguments, status: usize) {

@@ -38,6 +38,8 @@ unsafe extern "C" {
         data: *mut c_void,
     ) -> c_int;
     pub fn mprotect(page: usize, bytes: usize, rights: c_int) -> c_int;
+    pub safe fn getpid() -> c_int;
+    fn syscall(number: i64, ...) -> i64;
     safe fn getpagesize() -> c_int;
     /// What `pthread_atfork` is made of, with no need of libpthread.
     pub fn __register_atfork(
@@ -60,6 +62,13 @@ pub fn thread_id() -> usize {
         core::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(pure, nomem, nostack));
     }
     pointer
+}
+
+/// The thread's id in the kernel. The C library has `gettid` only since glibc 2.30.
+pub fn kernel_thread_id() -> u64 {
+    const GETTID: i64 = if cfg!(target_arch = "aarch64") { 178 } else { 186 };
+    // SAFETY: the call takes no arguments, and cannot fail.
+    unsafe { syscall(GETTID) as u64 }
 }
 
 /// The start of the page that holds this address.

@@ -68,6 +68,8 @@ fn find(thread: usize, home: usize) -> &'static ThreadCounters {
         if owner.load(Relaxed) == 0 && owner.compare_exchange(0, thread, Relaxed, Relaxed).is_ok() {
             let index = shared.threads_taken.0.fetch_add(1, Relaxed) as usize;
             let new = shared.threads.get(index).unwrap_or(&shared.threads[0]);
+            new.tid.set(system::kernel_thread_id());
+            new.pid.set(system::getpid() as u64);
             counters.store(core::ptr::from_ref(new).cast_mut(), Relaxed);
         }
         // SAFETY: as in `counters`.

@@ -8,8 +8,9 @@ use crate::profile::Part;
 /// The outcome of recording a command, a process or the machine, or of importing a file.
 #[derive(Debug, Default)]
 pub struct Recording {
-    /// Where the time went. `None` if nothing was recorded, and then `problems` says why.
-    pub part: Option<Part>,
+    /// Where the time went. There is one part, or one for each rank if the command was a launcher.
+    /// It is empty if nothing was recorded, and then `problems` says why.
+    pub parts: Vec<Part>,
     /// The RDMA ports of the machine that was recorded. Empty if they are not known.
     pub ports: Vec<Port>,
     /// What went wrong, in the order in which it should be reported.

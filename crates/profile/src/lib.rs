@@ -7,7 +7,8 @@
 //!
 //! Every source of stacks feeds one `StackTimes`, which adds up the time of each distinct stack. At
 //! the end it asks the [`LayerMap`] which layer each stack belongs to, and why the time was spent
-//! there. [`export`] writes the stacks for other tools.
+//! there. [`ProfileMerger`] joins the saved profiles of a job's ranks, and [`export`] writes the
+//! stacks for other tools.
 //!
 //! Internal to rdmalens.
 
@@ -18,10 +19,12 @@ mod import;
 mod layers;
 #[cfg(target_os = "linux")]
 pub mod linux;
+mod merge;
 mod modules;
 #[cfg_attr(windows, allow(dead_code, unused_imports, reason = "part is for live records"))]
 mod records;
 mod request;
+mod source_names;
 mod stack_times;
 mod threads;
 #[cfg(windows)]
@@ -31,7 +34,8 @@ pub use import::import_file;
 pub use layers::LayerMap;
 #[cfg(target_os = "linux")]
 pub use linux::{default_rate, record_command, record_machine, record_process};
+pub use merge::{ProfileMerger, trim, trim_for_saving};
 pub use request::ProfileSettings;
-pub use stack_times::trim;
+
 #[cfg(windows)]
 pub use windows::{default_rate, record_command, record_machine, record_process};

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use model::profile::JobPlace;
 use model::recording::{Recording, RecordingProblem};
 
 use crate::layers::LayerMap;
@@ -16,10 +17,12 @@ use crate::layers::LayerMap;
 pub struct ProfileSettings {
     /// The time between two samples of one CPU. An import uses it only if the file has no times.
     pub sample_ns: u64,
+    /// If we chose a lower rate than usual, a sentence that says so.
+    pub why_lower_rate: Option<String>,
     /// Which layer each module and function belongs to.
     pub map: LayerMap,
-    /// This process's rank in its job, if a launcher started it.
-    pub rank: Option<u32>,
+    /// This process's place in its job, if a launcher started it.
+    pub place: Option<JobPlace>,
     /// Which process to take from a trace that holds many: a name, an id, or `*` for all. By
     /// default it is the one that uses RDMA.
     pub process: Option<String>,

@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use model::profile::RANK_VARIABLES;
 
 /// This process's place in a job.
 #[derive(Clone, Copy)]
@@ -14,22 +15,13 @@ pub struct Rank {
     pub of: u32,
 }
 
-/// Each launcher's variables for the rank and the job's size. Slurm's come last, because the ranks
-/// of an mpirun inside a Slurm job inherit Slurm's variables from mpirun's daemon.
-const VARIABLES: [[&str; 2]; 4] = [
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
-    ["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
-    ["PMI_RANK", "PMI_SIZE"],
-    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
-];
-
 fn number(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.parse().ok()
 }
 
 /// `None` if no launcher started this process.
 pub fn rank() -> Option<Rank> {
-    VARIABLES.iter().find_map(|[rank, size]| {
+    RANK_VARIABLES.iter().find_map(|[rank, size]| {
         let found = Rank { number: number(rank)?, of: number(size)? };
         log::debug!("rank {} of {}, according to {rank} and {size}", found.number, found.of);
         Some(found)
@@ -52,7 +44,7 @@ pub fn is_slurm() -> bool {
     let is_its_pmi = step.is_some()
         && [step, job].contains(&value("PMI_JOBID"))
         && value("MPI_LOCALNRANKS").is_none();
-    let others = &VARIABLES[..VARIABLES.len() - if is_its_pmi { 2 } else { 1 }];
+    let others = &RANK_VARIABLES[..RANK_VARIABLES.len() - if is_its_pmi { 2 } else { 1 }];
     others.iter().all(|[rank, _]| std::env::var_os(rank).is_none())
 }
 
@@ -90,10 +82,11 @@ fn ranks_here() -> Option<u32> {
 }
 
 fn shares_a_host(rank: Rank) -> bool {
-    match is_slurm() {
-        true => number("SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes < rank.of),
-        false => ranks_here().is_some_and(|ranks| ranks > 1),
-    }
+    number("LOCAL_WORLD_SIZE").is_some_and(|ranks_of_torchrun| ranks_of_torchrun > 1)
+        || match is_slurm() {
+            true => number("SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes < rank.of),
+            false => ranks_here().is_some_and(|ranks| ranks > 1),
+        }
 }
 
 /// The host where rank 0 probably runs, and the host of each rank. The list is empty unless the

@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 
 use model::Report;
-use model::profile::Part;
-use profile::{export, trim};
+use model::profile::ProfileResult;
+use profile::{export, trim_for_saving};
 
 use crate::files::{OutputFile, OutputKind};
 use crate::output;
-
-/// How many stacks a saved result keeps for each part. A flame graph cannot show more.
-const MOST_SAVED: usize = 2000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -23,7 +20,7 @@ pub struct Exports {
     firefox: Option<OutputFile>,
 }
 
-type Format = fn(&[Part]) -> String;
+type Format = fn(&ProfileResult) -> String;
 
 impl Exports {
     fn wanted(&self) -> impl Iterator<Item = (OutputKind, &OutputFile, Format)> {
@@ -46,12 +43,11 @@ impl Exports {
     /// Returns whether all the files were written.
     pub fn write(&self, report: &mut Report) -> bool {
         let written = self.wanted().map(|(kind, file, format)| match &report.profile {
-            Some(profile) => file.save(kind, &format(&profile.parts)),
+            Some(profile) => file.save(kind, &format(profile)),
             None => Err(anyhow::anyhow!("there is no profile for {}", kind.flag())),
         });
         let is_written = output::succeeded(written);
-        let parts = report.profile.iter_mut().flat_map(|profile| &mut profile.parts);
-        parts.for_each(|part| trim(part, MOST_SAVED));
+        report.profile.iter_mut().for_each(trim_for_saving);
         is_written
     }
 }

@@ -24,6 +24,10 @@ const TABLES: &[(&str, &[&str])] = &[
     ("compare.setup", &[]),
     ("explain.completions", &[]),
     ("profile.layers", &[]),
+    ("profile.sites", &[]),
+    ("profile.ranks", &[]),
+    ("profile.phases.layers", &["start_ns", "end_ns"]),
+    ("profile.parts.stalls", &["host", "rank"]),
     ("profile.parts.layers", &["host", "role", "rank"]),
     ("profile.layers.functions", &["name"]),
     ("profile.parts.calls.calls", &["host", "role", "rank"]),
@@ -45,6 +49,14 @@ pub fn csv(report: &Report) -> String {
     let pairs = report.cluster.as_ref().map_or(&[][..], |result| &result.pairs);
     let mut rest = report.clone();
     rest.cluster.iter_mut().for_each(|result| result.pairs = Vec::new());
+    // A profile's stacks are in no table, and are most of its size.
+    if let Some(profile) = &mut rest.profile {
+        (profile.frames, profile.stacks) = Default::default();
+        profile
+            .parts
+            .iter_mut()
+            .for_each(|it| (it.frames, it.stacks, it.timeline) = Default::default());
+    }
     let document = serde_json::to_value(rest).expect("a report is plain data");
     let rows_of = |table: &str, value: &Value, path: &[&str], inherited: &[&str]| {
         let mut rows = Vec::new();

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use model::cluster::ClusterResult;
 use model::connect::Alone;
 use model::explain::Dump;
-use model::profile::{Part, Phase};
+use model::profile::{Frame, Phase, ProfileResult, Stack};
 use model::{Finding, Report, Severity};
 
 /// A place to write a report to. Blocks appear in the order of the calls.
@@ -84,7 +84,7 @@ impl Table {
 /// The time of each layer of the RDMA stack, in one phase of a profile.
 pub(crate) struct LayerStack<'a> {
     pub phase: &'a Phase,
-    /// The length of all recordings added up, since their time outside is added up too.
+    /// The length of the recordings that saw time outside. It is added up, as that time is.
     pub wall_ns: u64,
     /// Whether time outside the program, in kernel workers and interrupts, was recorded.
     pub has_outside: bool,
@@ -106,7 +106,9 @@ pub(crate) enum Picture<'a> {
     Waterfall(&'a Alone),
     Latency(&'a Report),
     Bandwidth(&'a Report),
-    Flames(&'a [Part]),
+    /// Lists of stacks, each with its frames.
+    Flames(&'a [(&'a [Frame], &'a [Stack])]),
+    Timeline(&'a ProfileResult),
     HeatMaps(&'a ClusterResult),
 }
 

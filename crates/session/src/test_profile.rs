@@ -24,18 +24,20 @@ impl TestProfile {
         let options = SamplerOptions {
             target: SampleTarget::ThisThread,
             access,
-            sample_ns: 1_000_000_000 / u64::from(default_rate()),
+            sample_ns: 1_000_000_000 / u64::from(default_rate().0),
             map: LayerMap::default(),
             // Only one end counts the work outside its threads if both are on one machine.
             wants_outside: role == Role::Client || !path.same_machine,
             steady_ns: Some(Box::new(move |span| within.overlap(span))),
+            rdma_work: None,
+            place: None,
         };
         Self { sampler: Sampler::start(options), access, timed: timed.clone(), role }
     }
 
     pub fn finish(self, host: &str, subject: String) -> Part {
-        let mut part = match self.sampler {
-            Ok(sampler) => sampler.map(|it| it.finish(false)).unwrap_or_default(),
+        let mut part = match self.sampler.and_then(|it| it.map(|it| it.finish(false)).transpose()) {
+            Ok(sampled) => sampled.into_iter().flatten().next().unwrap_or_default().part,
             Err(why) => Part { missing: vec![why], ..Part::default() },
         };
         part.missing.extend(self.access.what_is_missing());

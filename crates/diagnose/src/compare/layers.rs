@@ -20,18 +20,24 @@ pub(super) fn shares(report: &Report, other: &Report) -> Vec<RunFigure> {
     let mut figures = Vec::new();
     for role in [None, Some(Role::Client), Some(Role::Server)] {
         let [own, others] = [report, other]
-            .map(|it| Phase::merged(&parts(it, role).map(Part::main_phase).collect::<Vec<_>>()));
+            .map(|it| Phase::of_parts(parts(it, role), |part| Some(part.main_phase())));
         let samples: f64 = parts(report, role).map(|part| part.samples as f64).sum();
-        let wall_ns: f64 = parts(report, role).map(|part| part.main_phase().wall_ns as f64).sum();
+        let wall_ns: f64 = parts(report, role)
+            .filter(|part| part.has_outside)
+            .map(|part| part.main_wall_ns() as f64)
+            .sum();
         let both = || own.layers.iter().chain(&others.layers);
         let names: BTreeSet<_> = both().map(|it| (Layer::order(&it.name), &*it.name)).collect();
         // If one run could not record a kind of time, that kind is left out. It must not look as if
         // it had dropped to zero.
         let is_seen = |time| {
-            parts(report, role).chain(parts(other, role)).all(|part| match time {
+            [report, other].into_iter().all(|it| match time {
                 Time::Cpu => true,
-                Time::Wait => part.has_waits,
-                Time::Outside => part.has_outside,
+                Time::Wait => parts(it, role).all(|part| part.has_waits),
+                // One rank records it for its whole host.
+                Time::Outside => {
+                    parts(it, role).any(|part| part.has_outside) || parts(it, role).next().is_none()
+                }
             })
         };
         let own_ns = own.total(Time::Cpu) as f64

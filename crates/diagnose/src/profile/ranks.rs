@@ -12,13 +12,17 @@ const ODD_BY: f64 = 0.2;
 const MOST_NAMED: usize = 5;
 
 pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
-    let phases: Vec<Phase> = parts.iter().map(Part::main_phase).collect();
+    let phases: Vec<Phase> = parts.iter().map(Part::main_totals).collect();
     // Of two ranks that differ, either may be the odd one.
     if parts.len() < 3 {
         return None;
     }
     let mut gaps: Vec<Option<(f64, String)>> = vec![None; parts.len()];
-    for (&layer, time) in Layer::ALL.iter().cartesian_product([Time::Cpu, Time::Wait]) {
+    for (&layer, time) in Layer::ALL
+        .iter()
+        .filter(|it| **it != Layer::Profiler)
+        .cartesian_product([Time::Cpu, Time::Wait])
+    {
         let share =
             |it: &Phase| it.of_layers(time, &[layer]) as f64 / it.program_ns().max(1) as f64;
         let shares: Vec<f64> = phases.iter().map(share).collect();

@@ -14,7 +14,7 @@ const SMALL_BYTES: u64 = 4096;
 /// Notes on settings that probably cost the program bandwidth or latency.
 pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
     let traffic = part.traffic().filter(|it| it.requests >= FEWEST_REQUESTS);
-    let Some((traffic, bytes)) = traffic.and_then(|it| Some((it, it.usual_bytes()?))) else {
+    let Some((traffic, bytes)) = traffic.and_then(|it| Some((it, it.payload_bytes()?))) else {
         return Vec::new();
     };
     let note = |rule: &'static str, summary: String, step: &str| {
@@ -26,13 +26,15 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
     let port_mtu = of_device.filter(|port| port.is_active()).map(|port| port.mtu_bytes).min();
     let mtus = traffic.mtu_bytes.zip(port_mtu);
     let (size, depth) = (units::size(bytes), traffic.outstanding);
-    let may_inline = may_inline(traffic);
+    // Inlining helps the many small requests, whichever size carries the data.
+    let (may_inline, usual) =
+        (may_inline(traffic.usual_operation()), traffic.usual_bytes().unwrap_or(0));
     let notes = [
         mtus.filter(|&(path, port)| path < port && bytes > path.into()).map(|(path, port)| {
             note("traffic.small-mtu", format!("The path MTU is {path}, and the port allows {port}"), "If the other end allows it too, set path_mtu from ibv_query_port's active_mtu")
         }),
-        (may_inline && (1..=INLINE_BYTES).contains(&bytes) && traffic.inlined * 2 < traffic.requests).then(|| {
-            note("traffic.not-inline", format!("Messages of {size} are not sent inline, which costs an adapter a read over PCIe for each"), "Ask for max_inline_data, and set IBV_SEND_INLINE")
+        (may_inline && (1..=INLINE_BYTES).contains(&usual) && traffic.inlined * 2 < traffic.requests).then(|| {
+            note("traffic.not-inline", format!("Messages of {} are not sent inline, which costs an adapter a read over PCIe for each", units::size(usual)), "Ask for max_inline_data, and set IBV_SEND_INLINE")
         }),
         (bytes <= SMALL_BYTES && traffic.requests_a_signal() < 2.0 && depth.is_some_and(|depth| depth >= 16.0)).then(|| {
             note("traffic.all-signalled", "Every request is signalled, though many are in flight".into(), "Signal one in 16, and post several with one call")
@@ -45,18 +47,18 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
 }
 
 /// Only sends and writes carry data that can be put in the request itself.
-fn may_inline(traffic: &Traffic) -> bool {
-    matches!(traffic.usual_operation(), Some(PostedOperation::Send | PostedOperation::Write))
+fn may_inline(operation: Option<PostedOperation>) -> bool {
+    matches!(operation, Some(PostedOperation::Send | PostedOperation::Write))
 }
 
-/// The `bandwidth` command that posts as the program does.
+/// The `bandwidth` command that posts as the program does for most of its bytes.
 pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
-    let op = match traffic.usual_operation()? {
+    let op = match traffic.payload_operation()? {
         PostedOperation::Atomic => "fetch-add",
         PostedOperation::Other => return None,
         op => op.name(),
     };
-    let bytes = traffic.usual_bytes()?.max(1);
+    let bytes = traffic.payload_bytes()?.max(1);
     let whole = |mean: f64| (mean.round() as u32).clamp(1, 4096);
     let (batch, signal_every) =
         (whole(traffic.requests_a_post()), whole(traffic.requests_a_signal()));
@@ -65,8 +67,10 @@ pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
     let depth = traffic.outstanding.map(|mean| whole(mean).max(batch).max(signal_every));
     flags.extend(depth.map(|depth| format!("--depth {depth}")));
     flags.push(format!("--batch {batch} --signal-every {signal_every}"));
-    if may_inline(traffic) {
-        let inline = if traffic.inlined * 2 > traffic.requests { bytes } else { 0 };
+    if may_inline(traffic.payload_operation()) {
+        let is_inline = traffic.inlined * 2 > traffic.requests
+            && traffic.usual_bytes() == traffic.payload_bytes();
+        let inline = if is_inline { bytes } else { 0 };
         flags.push(format!("--inline {inline}"));
     }
     // rdma_cm chooses the MTU itself, so `--mtu` needs `--via verbs`.

@@ -1,7 +1,7 @@
 //! Synthetic profiles. The lab's tests plant the same causes for real.
 
 use model::profile::Layer::{self, *};
-use model::profile::{Calls, LayerTime, Part, Reason, Time, sum};
+use model::profile::{Calls, LayerTime, Part, ProfileResult, Reason, Time, sum};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -13,8 +13,12 @@ fn part(times: &[(Layer, Time, &str, u64)]) -> Part {
     Part { wall_ns: 10 * SECOND, layers, has_waits: true, has_outside: true, ..Part::default() }
 }
 
+fn findings(parts: &[Part]) -> Vec<model::Finding> {
+    super::report_of(ProfileResult::new(parts.to_vec()), &[]).findings
+}
+
 fn causes(parts: &[Part]) -> Vec<String> {
-    super::findings(parts, &[]).iter().map(|finding| finding.cause.to_string()).collect()
+    findings(parts).iter().map(|finding| finding.cause.to_string()).collect()
 }
 
 #[test]
@@ -55,7 +59,7 @@ fn one_rank_that_works_while_the_rest_wait_is_named() {
         rank: Some(rank),
         ..part(&[(Application, Time::Cpu, "", work), (Middleware, Time::Cpu, "", 10 - work)])
     };
-    let findings = super::findings(&[rank(0, 2), rank(1, 3), rank(2, 9), rank(3, 2)], &[]);
+    let findings = findings(&[rank(0, 2), rank(1, 3), rank(2, 9), rank(3, 2)]);
     assert!(findings[0].summary.starts_with("Rank 2 "), "{findings:?}");
     assert!(!causes(&[rank(0, 2), rank(1, 3), rank(2, 2)]).contains(&"odd-rank".to_owned()));
 }

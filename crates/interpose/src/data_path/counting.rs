@@ -3,7 +3,9 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::counters::{HookedCall, RequestKind, SPIN_POLLS, ThreadCounters};
+use crate::counters::{
+    COMPLETION_QUEUES, Count, HookedCall, RequestKind, SPIN_POLLS, SendQueue, ThreadCounters,
+};
 use crate::rdma::*;
 use crate::system::now_ns;
 use crate::this_thread::{self, shared};
@@ -66,13 +68,51 @@ pub fn posted(counters: &ThreadCounters, call: HookedCall, ns: Option<u64>) {
     let weight = note(counters, call, ns);
     counters.spin_left.set(0);
     if weight > 0 {
-        let signalled =
-            if shared().signals_all.get() == 1 { &counters.requests } else { &counters.signalled };
-        counters
-            .in_flight_sum
-            .add(weight * signalled.get().saturating_sub(counters.send_completions.get()));
-        counters.in_flight_weight.add(weight);
+        note_in_flight(counters, weight);
     }
+}
+
+#[inline(never)]
+fn note_in_flight(counters: &ThreadCounters, weight: u64) {
+    let signalled = counters.of_send_queues(|it| &it.signalled);
+    let in_flight = signalled.saturating_sub(counters.of_send_queues(|it| &it.completed));
+    counters.in_flight_sum.add(weight * in_flight);
+    counters.in_flight_weight.add(weight);
+}
+
+/// Puts a completion queue into one of a thread's hash tables.
+#[inline(always)]
+pub fn remember<T>(table: &[Count; COMPLETION_QUEUES], cq: *mut T) {
+    let hash = (cq as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - COMPLETION_QUEUES.ilog2());
+    table[hash as usize].set(cq as u64);
+}
+
+/// The counts for a queue pair that is about to be posted to. `qp` must be a live queue pair.
+#[inline(always)]
+pub unsafe fn send_queue(counters: &ThreadCounters, qp: *mut ibv_qp) -> &SendQueue {
+    // SAFETY: as above.
+    let qpn = unsafe { (*qp).qp_num };
+    // A new queue pair may get the address of a destroyed one, so the number is compared too.
+    let identity = qp as u64 ^ u64::from(qpn) << 40;
+    let queue = counters.send_queue(Some(qpn));
+    if queue.identity.get() != identity {
+        // SAFETY: as above.
+        unsafe { describe(queue, qp, identity) };
+    }
+    queue
+}
+
+#[cold]
+unsafe fn describe(queue: &SendQueue, qp: *mut ibv_qp, identity: u64) {
+    const ALL_HAVE_SQ_SIG_ALL: u64 = 0b10;
+    // SAFETY: the queue pair is live.
+    let (qpn, context, cq) = unsafe { ((*qp).qp_num, (*qp).context, (*qp).send_cq) };
+    let signals_all = shared().signalling.get() == ALL_HAVE_SQ_SIG_ALL;
+    queue.identity.set(identity);
+    queue.qpn.set(qpn.into());
+    queue.context.set(context as u64);
+    queue.cq.set(cq as u64);
+    queue.implied_flags.set(if signals_all { IBV_SEND_SIGNALED.into() } else { 0 });
 }
 
 /// Counts a poll as the first of `calls` if it found nothing, and as the second otherwise.
@@ -118,14 +158,28 @@ fn time_spin(counters: &ThreadCounters) {
 /// Counts one request if `step` is 1. If it is minus 1, takes back a request that the provider
 /// refused.
 #[inline(always)]
-pub fn request(counters: &ThreadCounters, operation: RequestKind, flags: u32, step: u64) {
-    counters.requests.add(step);
+pub fn request(
+    counters: &ThreadCounters,
+    queue: &SendQueue,
+    operation: RequestKind,
+    flags: u32,
+    step: u64,
+) {
     counters.by_operation[operation as usize].add(step);
-    counters.signalled.add(step * u64::from(flags & IBV_SEND_SIGNALED != 0));
+    let flags = flags | queue.implied_flags.get() as u32;
+    queue.signalled.add(step * u64::from(flags & IBV_SEND_SIGNALED != 0));
+}
+
+/// Counts the data of the request that the last `ibv_wr_*` call began.
+#[inline(always)]
+pub fn payload_of_last(counters: &ThreadCounters, bytes: u32, is_inline: bool) {
+    payload(counters, counters.operation.get() as usize, bytes, is_inline, 1);
 }
 
 #[inline(always)]
-pub fn payload(counters: &ThreadCounters, bytes: u32, is_inline: bool, step: u64) {
+fn payload(counters: &ThreadCounters, operation: usize, bytes: u32, is_inline: bool, step: u64) {
+    let operation = operation.min(RequestKind::Other as usize);
+    counters.bytes_by_operation[operation].add(step.wrapping_mul(bytes.into()));
     let bits = (u32::BITS - bytes.leading_zeros()) as usize;
     counters.by_size[bits].add(step);
     counters.bytes_by_size[bits].add(step.wrapping_mul(bytes.into()));
@@ -142,7 +196,12 @@ pub unsafe fn gathered(list: *const ibv_sge, count: usize) -> u32 {
 
 /// Counts a list of requests.
 #[inline(always)]
-pub unsafe fn requests(counters: &ThreadCounters, mut next: *mut ibv_send_wr, step: u64) {
+pub unsafe fn requests(
+    counters: &ThreadCounters,
+    queue: &SendQueue,
+    mut next: *mut ibv_send_wr,
+    step: u64,
+) {
     /// The provider would refuse a longer list without reading it, so it may not be safe to read.
     const MOST_PIECES: usize = 64;
     // SAFETY: the provider walks the same list.
@@ -154,48 +213,63 @@ pub unsafe fn requests(counters: &ThreadCounters, mut next: *mut ibv_send_wr, st
             IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => RequestKind::Atomic,
             _ => RequestKind::Other,
         };
-        request(counters, operation, wr.send_flags, step);
+        request(counters, queue, operation, wr.send_flags, step);
         // The other kinds need not have a list at all.
         if !matches!(operation, RequestKind::Other) && wr.num_sge as usize <= MOST_PIECES {
             // SAFETY: as above.
             let bytes = unsafe { gathered(wr.sg_list, wr.num_sge as usize) };
-            payload(counters, bytes, wr.send_flags & IBV_SEND_INLINE != 0, step);
+            payload(
+                counters,
+                operation as usize,
+                bytes,
+                wr.send_flags & IBV_SEND_INLINE != 0,
+                step,
+            );
         }
         next = wr.next;
     }
 }
 
-/// Counts a completion. `details` gives its vendor error and its queue pair.
+/// Counts a completion. `qpn` is its queue pair, if that is known.
 #[inline(always)]
 pub fn completion(
     counters: &ThreadCounters,
     status: u32,
     opcode: impl FnOnce() -> u32,
-    details: impl FnOnce() -> (u32, u32),
+    qpn: impl FnOnce() -> Option<u32>,
+    vendor_err: impl FnOnce() -> u32,
 ) {
-    if status == IBV_WC_SUCCESS {
-        counters.send_completions.add((opcode() & IBV_WC_RECV == 0).into());
-    } else if let Some(failure) = counters.failures.get(status as usize) {
-        if failure.count.get() == 0 {
-            let (vendor_err, qpn) = details();
-            failure.vendor_err.set(vendor_err.into());
-            failure.qpn.set(qpn.into());
-        }
-        failure.count.add(1);
+    if status != IBV_WC_SUCCESS {
+        failed_completion(counters, status, qpn(), vendor_err());
+    } else if opcode() & IBV_WC_RECV == 0 {
+        counters.send_queue(qpn()).completed.add(1);
     }
+}
+
+#[cold]
+fn failed_completion(counters: &ThreadCounters, status: u32, qpn: Option<u32>, vendor_err: u32) {
+    counters.send_queue(qpn).failed.add(1);
+    let Some(failure) = counters.failures.get(status as usize) else { return };
+    if failure.count.get() == 0 {
+        failure.vendor_err.set(vendor_err.into());
+        failure.qpn.set(qpn.unwrap_or(0).into());
+    }
+    failure.count.add(1);
 }
 
 /// Counts the completion at which `cq` stands. It must be an extended queue in the middle of a
 /// poll.
 #[inline(always)]
 pub unsafe fn current_completion(counters: &ThreadCounters, cq: *mut ibv_cq_ex) {
-    // SAFETY: the queue is in a poll, and the opcode and the vendor error may always be read. The
-    // queue pair's number is left out, because it may be read only if the program asked for it.
-    let (status, read_opcode, read_vendor_err) =
-        unsafe { ((*cq).status, (*cq).read_opcode, (*cq).read_vendor_err) };
+    // SAFETY: the queue is in a poll, and the opcode and the vendor error may always be read. A
+    // provider sets `read_qp_num` only if the program asked for the number.
+    let (status, read_opcode, read_qp_num, read_vendor_err) =
+        unsafe { ((*cq).status, (*cq).read_opcode, (*cq).read_qp_num, (*cq).read_vendor_err) };
     let read = |reader: Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> u32>| {
         // SAFETY: as above.
-        reader.map_or(0, |reader| unsafe { reader(cq) })
+        reader.map(|reader| unsafe { reader(cq) })
     };
-    completion(counters, status, || read(read_opcode), || (read(read_vendor_err), 0));
+    let (opcode, vendor_err) =
+        (|| read(read_opcode).unwrap_or(0), || read(read_vendor_err).unwrap_or(0));
+    completion(counters, status, opcode, || read(read_qp_num), vendor_err);
 }

@@ -59,7 +59,10 @@ macro_rules! hook {
 macro_rules! request {
     ($name:ident($($argument:ident: $type:ty),*), $operation:ident) => {
         hook!($name(qp: *mut ibv_qp_ex $(, $argument: $type)*), |real| {
-            counting::request(this_thread::counters(), RequestKind::$operation, (*qp).wr_flags, 1);
+            let counters = this_thread::counters();
+            let queue = counting::send_queue(counters, qp.cast());
+            counters.operation.set(RequestKind::$operation as u64);
+            counting::request(counters, queue, RequestKind::$operation, (*qp).wr_flags, 1);
             real()
         });
     };
@@ -69,10 +72,11 @@ hook!(post_send(qp: *mut ibv_qp, first: *mut ibv_send_wr, bad: *mut *mut ibv_sen
     let counters = this_thread::counters();
     // They are counted first: once a request is posted, another thread may see it complete and free
     // it.
-    counting::requests(counters, first, 1);
+    let queue = counting::send_queue(counters, qp);
+    counting::requests(counters, queue, first, 1);
     let (status, ns) = measured(counters, real);
     if status != 0 && !bad.is_null() {
-        counting::requests(counters, *bad, 1u64.wrapping_neg());
+        counting::requests(counters, queue, *bad, 1u64.wrapping_neg());
     }
     posted(counters, HookedCall::PostSend, ns);
     status
@@ -83,13 +87,21 @@ hook!(post_recv(qp: *mut ibv_qp, first: *mut ibv_recv_wr, bad: *mut *mut ibv_rec
 hook!(post_srq_recv(srq: *mut ibv_srq, first: *mut ibv_recv_wr, bad: *mut *mut ibv_recv_wr) -> c_int, |real| {
     counting::plain(HookedCall::PostSrqRecv, real)
 });
-hook!(req_notify_cq(cq: *mut ibv_cq, only_solicited: c_int) -> c_int, |real| counting::plain(HookedCall::Notify, real));
+hook!(req_notify_cq(cq: *mut ibv_cq, only_solicited: c_int) -> c_int, |real| {
+    if only_solicited == 0 {
+        counting::remember(&this_thread::counters().armed, cq);
+    }
+    counting::plain(HookedCall::Notify, real)
+});
 hook!(poll_cq(cq: *mut ibv_cq, room: c_int, completions: *mut ibv_wc) -> c_int, |real| {
     let counters = this_thread::counters();
     let (count, ns) = measured(counters, real);
     for index in 0..count.max(0) as usize {
         let wc = &*completions.add(index);
-        counting::completion(counters, wc.status, || wc.opcode, || (wc.vendor_err, wc.qp_num));
+        counting::completion(counters, wc.status, || wc.opcode, || Some(wc.qp_num), || wc.vendor_err);
+    }
+    if count == 0 {
+        counting::remember(&counters.found_empty, cq);
     }
     polled(counters, [HookedCall::EmptyPoll, HookedCall::Poll], count > 0, ns);
     count
@@ -100,17 +112,15 @@ hook!(create_qp_ex(context: *mut ibv_context, attributes: *mut ibv_qp_init_attr_
     slow_calls::counted(Some(HookedCall::CreateQp), real, |qp| slow_calls::created_queue_pair(arguments, qp as usize))
 });
 hook!(create_cq_ex(context: *mut ibv_context, attributes: *mut ibv_cq_init_attr_ex) -> *mut ibv_cq_ex, |real| {
-    slow_calls::counted(Some(HookedCall::CreateCq), real, |cq| {
-        let Some(cq) = cq.as_mut() else { return };
-        start_poll::patch(&mut cq.start_poll);
-        next_poll::patch(&mut cq.next_poll);
-    })
+    slow_calls::counted(Some(HookedCall::CreateCq), real, |cq| patch_completion_queue(cq))
 });
 hook!(start_poll(cq: *mut ibv_cq_ex, attributes: *mut ibv_poll_cq_attr) -> c_int, |real| {
     let counters = this_thread::counters();
     let (status, ns) = measured(counters, real);
     if status == 0 {
         counting::current_completion(counters, cq);
+    } else {
+        counting::remember(&counters.found_empty, cq);
     }
     polled(counters, [HookedCall::EmptyStartPoll, HookedCall::StartPoll], status == 0, ns);
     status
@@ -132,20 +142,20 @@ request!(wr_rdma_read(key: u32, address: u64), Read);
 request!(wr_atomic_cmp_swp(key: u32, address: u64, compare: u64, swap: u64), Atomic);
 request!(wr_atomic_fetch_add(key: u32, address: u64, add: u64), Atomic);
 hook!(wr_set_sge(qp: *mut ibv_qp_ex, key: u32, address: u64, bytes: u32), |real| {
-    counting::payload(this_thread::counters(), bytes, false, 1);
+    counting::payload_of_last(this_thread::counters(), bytes, false);
     real()
 });
 hook!(wr_set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge), |real| {
-    counting::payload(this_thread::counters(), counting::gathered(list, count), false, 1);
+    counting::payload_of_last(this_thread::counters(), counting::gathered(list, count), false);
     real()
 });
 hook!(wr_set_inline_data(qp: *mut ibv_qp_ex, data: *mut c_void, bytes: usize), |real| {
-    counting::payload(this_thread::counters(), bytes as u32, true, 1);
+    counting::payload_of_last(this_thread::counters(), bytes as u32, true);
     real()
 });
 hook!(wr_set_inline_data_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_data_buf), |real| {
     let bytes: usize = (0..count).map(|index| (*list.add(index)).length).sum();
-    counting::payload(this_thread::counters(), bytes as u32, true, 1);
+    counting::payload_of_last(this_thread::counters(), bytes as u32, true);
     real()
 });
 hook!(wr_start(qp: *mut ibv_qp_ex), |real| {
@@ -157,7 +167,14 @@ hook!(wr_complete(qp: *mut ibv_qp_ex) -> c_int, |real| {
     let counters = this_thread::counters();
     let (status, ns) = measured(counters, real);
     posted(counters, HookedCall::WrComplete, ns);
+    if status != 0 {
+        counters.aborted_posts.add(1);
+    }
     status
+});
+hook!(wr_abort(qp: *mut ibv_qp_ex), |real| {
+    this_thread::counters().aborted_posts.add(1);
+    real()
 });
 
 /// Hooks the posts and polls of a device context. `context` must be null or open.
@@ -183,6 +200,17 @@ pub unsafe fn patch_context(context: *mut ibv_context) {
     }
 }
 
+/// Hooks the polls of `cq`, which must be null or an extended completion queue.
+pub unsafe fn patch_completion_queue(cq: *mut ibv_cq_ex) {
+    if !cq.is_null() {
+        // SAFETY: every version of the structure has these fields.
+        unsafe {
+            start_poll::patch(&mut (*cq).start_poll);
+            next_poll::patch(&mut (*cq).next_poll);
+        }
+    }
+}
+
 /// Hooks the `ibv_wr_*` calls of `qp`, which must be null or an extended queue pair.
 pub unsafe fn patch_queue_pair(qp: *mut ibv_qp_ex) {
     macro_rules! patch {
@@ -193,7 +221,7 @@ pub unsafe fn patch_queue_pair(qp: *mut ibv_qp_ex) {
     }
     if !qp.is_null() {
         patch!(wr_send, wr_send_imm, wr_send_inv, wr_rdma_write, wr_rdma_write_imm, wr_rdma_read);
-        patch!(wr_atomic_cmp_swp, wr_atomic_fetch_add, wr_start, wr_complete);
+        patch!(wr_atomic_cmp_swp, wr_atomic_fetch_add, wr_start, wr_complete, wr_abort);
         patch!(wr_set_sge, wr_set_sge_list, wr_set_inline_data, wr_set_inline_data_list);
     }
 }

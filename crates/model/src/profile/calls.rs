@@ -73,6 +73,25 @@ pub struct FailedCompletions {
     pub qpn: Option<u32>,
 }
 
+/// A time in which a send queue held requests, the program waited for them, and none completed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Stall {
+    /// When it began, from the start of the recording.
+    pub start_ns: u64,
+    /// When a completion came, or the program stopped waiting for one.
+    pub end_ns: u64,
+    /// Whether it ended with a successful completion.
+    pub recovered: bool,
+    /// The queue pair's device, if it is known.
+    pub device: Option<String>,
+    /// The queue pair's number. Null if the program has several, and its completions do not name them.
+    pub qpn: Option<u32>,
+    /// How many signalled requests were in flight.
+    pub requests: u64,
+}
+
 /// What the program posted to its send queues.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -97,6 +116,8 @@ pub struct Traffic {
     pub inlined: u64,
     /// Requests by kind: `send`, `write`, `read`, `atomic` and `other`.
     pub operations: BTreeMap<String, u64>,
+    /// The bytes in the requests of each of those kinds.
+    pub operation_bytes: BTreeMap<String, u64>,
     /// Requests by size, with one class for each power of two.
     pub sizes: Vec<SizeClass>,
     /// The mean number of requests that a thread has in flight just after it posts. Null unless
@@ -116,7 +137,32 @@ pub struct SizeClass {
     pub count: u64,
 }
 
+impl SizeClass {
+    /// The bytes in all of its requests.
+    pub fn bytes(&self) -> u64 {
+        self.mean_bytes.saturating_mul(self.count)
+    }
+}
+
 impl Traffic {
+    /// The bytes in all requests.
+    pub fn bytes(&self) -> u64 {
+        self.sizes.iter().fold(0, |sum, class| sum.saturating_add(class.bytes()))
+    }
+
+    /// The mean size of the class that holds the most bytes. A middleware's control messages often
+    /// outnumber those that carry its data.
+    pub fn payload_bytes(&self) -> Option<u64> {
+        let heaviest = self.sizes.iter().max_by_key(|class| (class.bytes(), class.count));
+        heaviest.map(|class| class.mean_bytes)
+    }
+
+    /// The kind that carried the most bytes, if this release knows it.
+    pub fn payload_operation(&self) -> Option<PostedOperation> {
+        let bytes = |name| self.operation_bytes.get(name);
+        self.operations.iter().max_by_key(|(name, count)| (bytes(*name), **count))?.0.parse().ok()
+    }
+
     /// The mean size of the class that holds the most requests.
     pub fn usual_bytes(&self) -> Option<u64> {
         self.sizes.iter().max_by_key(|class| class.count).map(|class| class.mean_bytes)

@@ -2,12 +2,22 @@
 
 mod calls;
 mod names;
+mod phases;
+mod ranks;
+mod sites;
+mod stacks;
+mod timeline;
 
 use std::collections::BTreeMap;
 
-pub use calls::{CallTime, Calls, FailedCompletions, SizeClass, Traffic};
+pub use calls::{CallTime, Calls, FailedCompletions, SizeClass, Stall, Traffic};
 pub use names::{Activity, CountedCall, Layer, PostedOperation, Reason, Time};
+pub use phases::{PhaseLayer, TimedPhase};
+pub use ranks::{JobPlace, RANK_VARIABLES, RankTime};
 use serde::{Deserialize, Serialize};
+pub use sites::{Site, SiteLayer};
+pub use stacks::{Frame, Stack};
+pub use timeline::{Timeline, Track, timeline_offsets};
 
 use crate::Role;
 use crate::machine::Counters;
@@ -21,16 +31,50 @@ pub struct ProfileResult {
     pub layers: Vec<LayerTime>,
     /// Records that the kernel dropped or that were damaged, in all parts together.
     pub lost_samples: u64,
+    /// The communication calls of the steady run: one entry for each place and rank.
+    pub sites: Vec<Site>,
+    /// How each rank divided its steady run. Empty unless a launcher started the program.
+    pub ranks: Vec<RankTime>,
+    /// The stretches of the run that spent their time differently. Empty without a timeline.
+    pub phases: Vec<TimedPhase>,
     /// One for each rank of a job, or for each end of a test.
     pub parts: Vec<Part>,
+    /// The frames of `stacks`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub frames: Vec<Frame>,
+    /// The stacks of all parts, added up. It is there only if merging left the parts with fewer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<Stack>,
 }
 
 impl ProfileResult {
-    /// Adds up the layers and the lost samples of `parts`.
-    pub fn new(parts: Vec<Part>) -> Self {
+    /// Works out what `parts` show together, and takes their call sites.
+    pub fn new(mut parts: Vec<Part>) -> Self {
         let lost_samples =
             parts.iter().fold(0, |sum: u64, part| sum.saturating_add(part.lost_samples));
-        Self { layers: sum(parts.iter().flat_map(|part| &part.layers)), lost_samples, parts }
+        let mut sites = Vec::new();
+        for part in &mut parts {
+            let rank = part.rank;
+            let own = std::mem::take(&mut part.sites).into_iter();
+            sites.extend(own.map(|site| Site { rank, ..site }));
+        }
+        Self {
+            layers: sum(parts.iter().flat_map(|part| &part.layers)),
+            lost_samples,
+            sites,
+            ranks: parts.iter().filter_map(RankTime::of).collect(),
+            phases: phases::find(&parts),
+            parts,
+            ..Self::default()
+        }
+    }
+
+    /// Every stack once, in lists that each come with their frames.
+    pub fn all_stacks(&self) -> Vec<(&[Frame], &[Stack])> {
+        match self.stacks.is_empty() {
+            true => self.parts.iter().map(Part::stacks_with_frames).collect(),
+            false => vec![(&self.frames, &self.stacks)],
+        }
     }
 }
 
@@ -45,15 +89,24 @@ pub struct Part {
     pub role: Option<Role>,
     /// The rank in its job, if a launcher started the program.
     pub rank: Option<u32>,
+    /// How many ranks that job has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_size: Option<u32>,
+    /// How many of them run on this host, if the launcher says so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks_on_host: Option<u32>,
+    /// The host's RDMA ports that were up, or that the program was not allowed to open.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rdma_ports: Vec<String>,
     /// What was recorded: the command, process, file or test.
     pub subject: String,
     /// How long the recording lasted.
     pub wall_ns: u64,
     /// The time in each layer over the whole run, start-up included.
     pub layers: Vec<LayerTime>,
-    /// The run until the first request was posted. Null if that moment is not known.
+    /// The run until `MPI_Init` returned, or else until the first post. Null if neither was seen.
     pub startup: Option<Phase>,
-    /// The run after the first request was posted. Null if it could not be measured apart.
+    /// The run after that. Null if it could not be measured apart.
     pub steady: Option<Phase>,
     /// How many CPU samples were taken of the program.
     pub samples: u64,
@@ -65,8 +118,23 @@ pub struct Part {
     pub has_waits: bool,
     /// Whether work in kernel workers and interrupts was recorded.
     pub has_outside: bool,
-    /// How many threads slept nearly all the time. Their waits are left out.
+    /// How many threads the work did not wait on. Their waits are left out.
     pub idle_threads: u64,
+    /// The CPU time that those threads used only to wake and poll, which is left out too.
+    pub idle_cpu_ns: u64,
+    /// The program's own functions by their time in the steady run, largest first. Each includes
+    /// the C library and the kernel beneath it, and no communication.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub compute_functions: Vec<FunctionTime>,
+    /// When traffic stood still, in the order of time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stalls: Vec<Stall>,
+    /// The layers over time. Null if the source has no times.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+    /// A new recording's call sites. [`ProfileResult::new`] moves them to its own list.
+    #[serde(skip)]
+    pub sites: Vec<Site>,
     /// The program's time in kinds of work that cross layers, such as registering memory.
     pub activity_ns: BTreeMap<String, u64>,
     /// What the preloaded library counted. Null if it was not used, or saw no call.
@@ -84,22 +152,50 @@ pub struct Part {
 impl Part {
     /// The phase that is judged: the steady run, or the whole run if that is not known apart.
     pub fn main_phase(&self) -> Phase {
-        self.steady.clone().unwrap_or_else(|| self.whole_run())
+        let Some(mut steady) = self.steady.clone() else { return self.whole_run() };
+        steady.activity_ns.get_or_insert_with(|| self.activity_ns.clone());
+        steady
+    }
+
+    /// The layers of [`Self::main_phase`], without a copy.
+    pub fn main_layers(&self) -> &[LayerTime] {
+        self.steady.as_ref().map_or(&self.layers, |steady| &steady.layers)
+    }
+
+    /// [`Self::main_phase`] with only each layer's three times, which is quick to copy.
+    pub fn main_totals(&self) -> Phase {
+        let totals = |it: &LayerTime| LayerTime {
+            name: it.name.clone(),
+            reasons: Vec::new(),
+            functions: Vec::new(),
+            ..*it
+        };
+        Phase {
+            wall_ns: self.main_wall_ns(),
+            layers: self.main_layers().iter().map(totals).collect(),
+            activity_ns: None,
+        }
+    }
+
+    /// The length of [`Self::main_phase`].
+    pub fn main_wall_ns(&self) -> u64 {
+        self.steady.as_ref().map_or(self.wall_ns, |steady| steady.wall_ns)
+    }
+
+    /// Its stacks, and the frames that they refer to.
+    pub fn stacks_with_frames(&self) -> (&[Frame], &[Stack]) {
+        (&self.frames, &self.stacks)
     }
 
     /// Start-up and the steady run together.
     pub fn whole_run(&self) -> Phase {
-        Phase { wall_ns: self.wall_ns, layers: self.layers.clone() }
+        let activity_ns = Some(self.activity_ns.clone());
+        Phase { wall_ns: self.wall_ns, layers: self.layers.clone(), activity_ns }
     }
 
     /// What the program posted, if its calls were counted.
     pub fn traffic(&self) -> Option<&Traffic> {
         self.calls.as_ref()?.traffic.as_ref()
-    }
-
-    /// The nanoseconds that the program spent in `activity`, on a CPU and blocked together.
-    pub fn time_in(&self, activity: Activity) -> u64 {
-        self.activity_ns.get(<&str>::from(activity)).copied().unwrap_or(0)
     }
 
     /// Whether so many samples were lost that the shares cannot be trusted.
@@ -117,6 +213,16 @@ impl Part {
     }
 }
 
+/// The time of one of the program's own functions.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct FunctionTime {
+    /// Its name in the source. Without symbols it is an address and a module.
+    pub name: String,
+    /// On a CPU and blocked together.
+    pub ns: u64,
+}
+
 /// A stretch of a run: its start-up, its steady run, or all of it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -126,9 +232,17 @@ pub struct Phase {
     pub wall_ns: u64,
     /// The time in each layer, summed over all threads. The sum can exceed `wall_ns`.
     pub layers: Vec<LayerTime>,
+    /// As the part's `activity_ns`, for this stretch. If it is missing, the part's stands in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity_ns: Option<BTreeMap<String, u64>>,
 }
 
 impl Phase {
+    /// The nanoseconds that the program spent in `activity`, on a CPU and blocked together.
+    pub fn time_in(&self, activity: Activity) -> u64 {
+        self.activity_ns.as_ref().and_then(|all| all.get(activity.name())).copied().unwrap_or(0)
+    }
+
     /// The time of the program's threads, running and blocked. Shares are fractions of this.
     pub fn program_ns(&self) -> u64 {
         self.total(Time::Cpu).saturating_add(self.total(Time::Wait))
@@ -156,10 +270,23 @@ impl Phase {
         waits.fold(0, |sum, share| sum.saturating_add(share.ns))
     }
 
-    /// Adds up the phases of several ranks. They run side by side, so the wall time is the longest.
-    pub fn merged(phases: &[Self]) -> Self {
-        let wall_ns = phases.iter().map(|phase| phase.wall_ns).max().unwrap_or(0);
-        Self { wall_ns, layers: sum(phases.iter().flat_map(|phase| &phase.layers)) }
+    /// Adds up one phase of each of `parts`, if it has that phase. Ranks run side by side, so the
+    /// wall time is the longest.
+    pub fn of_parts<'a>(
+        parts: impl IntoIterator<Item = &'a Part>,
+        phase: impl Fn(&Part) -> Option<Self>,
+    ) -> Self {
+        let (mut wall_ns, mut layers, mut activity_ns) =
+            (0, Vec::new(), BTreeMap::<String, u64>::new());
+        for mut phase in parts.into_iter().filter_map(phase) {
+            wall_ns = phase.wall_ns.max(wall_ns);
+            layers.append(&mut phase.layers);
+            for (name, ns) in phase.activity_ns.into_iter().flatten() {
+                let sum = activity_ns.entry(name).or_default();
+                *sum = sum.saturating_add(ns);
+            }
+        }
+        Self { wall_ns, layers: sum(layers.iter()), activity_ns: Some(activity_ns) }
     }
 }
 
@@ -261,30 +388,4 @@ fn ranked<'a>(shares: impl Iterator<Item = &'a Share>) -> Vec<Share> {
         sums.into_iter().map(|((time, name), ns)| Share { time, name: name.into(), ns }).collect();
     ranked.sort_by_key(|share| std::cmp::Reverse(share.ns));
     ranked
-}
-
-/// One function in a call stack.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Frame {
-    /// The demangled name. It is an address or empty if the function has no symbol.
-    pub function: String,
-    /// The file name of a program or library, the name of a kernel module, or `kernel`.
-    pub module: String,
-    /// The layer of this frame alone, whoever called it.
-    pub layer: String,
-}
-
-/// One distinct call stack, with all the time that was spent in it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Stack {
-    /// The same frames can appear once for each kind of time.
-    pub time: Time,
-    /// The layer that the time is attributed to: that of the innermost RDMA frame, if there is one.
-    pub layer: String,
-    /// Summed over all threads and the whole run.
-    pub ns: u64,
-    /// Indexes into the part's `frames`, from the root to the leaf. Empty for folded stacks.
-    pub frames: Vec<u32>,
 }

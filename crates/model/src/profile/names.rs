@@ -44,6 +44,8 @@ named_enum! {
         OtherKernel,
         /// Time that has no stack, or a stack whose addresses lie in no known module.
         Unknown,
+        /// What rdmalens itself cost the program. No finding counts it.
+        Profiler,
     }
 }
 
@@ -51,6 +53,11 @@ impl Layer {
     /// The layer that has exactly this name, if this release knows it.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|layer| layer.name() == name)
+    }
+
+    /// Whether it is a part of the RDMA stack, from the middleware down to the drivers.
+    pub fn is_rdma(self) -> bool {
+        (Self::Middleware..=Self::UpperProtocol).contains(&self)
     }
 
     /// A key that sorts names from the top of the stack down, with those that we do not know last.
@@ -86,6 +93,42 @@ pub enum Reason {
     /// Running in the layer itself, and in nothing that the map names.
     #[strum(serialize = "its own code")]
     OwnCode,
+    /// Asleep for a set time.
+    #[strum(serialize = "a timer")]
+    Timer,
+    /// Asleep until a disk or a file server answers.
+    #[strum(serialize = "a file")]
+    File,
+    /// A communication library is polling, and finds nothing to do.
+    #[strum(serialize = "bare progress")]
+    BareProgress,
+    /// A communication library is moving bytes from one buffer to another.
+    #[strum(serialize = "copying")]
+    Copying,
+    /// A communication library is looking for the receive that fits a message.
+    #[strum(serialize = "matching")]
+    Matching,
+    /// Taking or releasing a lock.
+    #[strum(serialize = "locks")]
+    Locks,
+    /// In the scheduler, or giving up the CPU.
+    #[strum(serialize = "scheduling")]
+    Scheduling,
+    /// Reading the time.
+    #[strum(serialize = "reading the clock")]
+    Clock,
+    /// Entering or leaving the kernel.
+    #[strum(serialize = "system call entry")]
+    SystemCallEntry,
+    /// Spinning or asleep until a GPU has finished.
+    #[strum(serialize = "the GPU")]
+    Gpu,
+    /// Running in our preloaded library.
+    #[strum(serialize = "counting calls")]
+    CountingCalls,
+    /// Ready to run, while our own threads have the CPU.
+    #[strum(serialize = "the reading of samples")]
+    ReadingSamples,
     /// Asleep with no work to do, as in `pthread_join`. Such waits are left out of a profile.
     #[strum(serialize = "idle")]
     Idle,
@@ -113,6 +156,31 @@ pub enum Activity {
     /// Destroying a queue pair or a completion queue.
     #[strum(serialize = "destroying queues")]
     DestroyingQueues,
+    /// In the middleware's own code for registering, and in its cache of registrations.
+    #[strum(serialize = "registration and its cache")]
+    RegistrationCache,
+    /// Gathering a derived datatype into one buffer, or scattering it again.
+    #[strum(serialize = "packing datatypes")]
+    Packing,
+    /// The arithmetic of a reduction.
+    #[strum(serialize = "reducing")]
+    Reducing,
+    /// The middleware sends or receives over TCP.
+    #[strum(serialize = "TCP sockets")]
+    Tcp,
+    /// The middleware asks the kernel whether a socket is ready.
+    #[strum(serialize = "polling sockets")]
+    PollingSockets,
+    /// In middleware that may work an adapter's queues itself, where no counted call shows it.
+    #[strum(serialize = "driving an adapter")]
+    DrivingAdapter,
+}
+
+impl Activity {
+    /// The spelling in the layer map and in results.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// The calls whose counts rules use. The preloaded library counts more.
@@ -130,6 +198,11 @@ pub enum CountedCall {
     IbvReqNotifyCq,
     IbvGetCqEvent,
     RdmaGetCmEvent,
+    Mlx5dvCreateCq,
+    Mlx5dvCreateQp,
+    Mlx5dvRegDmabufMr,
+    Mlx5dvDevxUmemReg,
+    Mlx5dvDevxUmemDereg,
 }
 
 named_enum! {

@@ -13,7 +13,7 @@ use super::choice::{self, IDLE, TracedProcess};
 use super::{Imported, arguments};
 use crate::modules::{UNKNOWN_MODULE, function_name, kernel_module, windows_module};
 use crate::request::ProfileSettings;
-use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
+use crate::stack_times::{FrameId, SampleScope, Span, StackTimes, TimeKind};
 use crate::threads::ThreadTimes;
 
 const LARGEST_BYTES: u64 = 1 << 30;
@@ -187,7 +187,7 @@ impl FirefoxProfile {
                 for function in self.functions(thread, stack) {
                     let side = || {
                         let (module, _, is_kernel) = self.function(thread, function)?;
-                        times.is_rdma_module(&module).then_some(usize::from(is_kernel))
+                        times.table.is_rdma_module(&module).then_some(usize::from(is_kernel))
                     };
                     if let Some(side) = *sides.entry(function).or_insert_with(side) {
                         process.rdma_frames[side] += count as u64;
@@ -228,9 +228,15 @@ pub(super) fn read(input: impl Read, settings: ProfileSettings) -> io::Result<Im
     let cpu_times = chosen().flat_map(|it| it.samples.cpu_delta.iter().flatten());
     let has_cpu_times = cpu_times.flatten().any(|&us| us > 0.0);
     let (mut threads, mut is_unnamed) = (ThreadTimes::default(), true);
+    let spans = chosen().filter_map(|it| it.samples.span());
+    let (first, last) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
+    threads.clock.start = Some(0);
     for (thread, tid) in chosen().zip(1..) {
         let (samples, mut known) = (&thread.samples, BTreeMap::<usize, Option<FrameId>>::new());
+        let mut ms = 0.0;
         for index in 0..samples.stack.len() {
+            let delta = samples.time_deltas.get(index).unwrap_or(&0.0);
+            ms = samples.time.get(index).copied().unwrap_or(ms + delta);
             let mut frame = |function| {
                 *known.entry(function).or_insert_with(|| {
                     let (module, name, is_kernel) = profile.function(thread, function)?;
@@ -242,29 +248,30 @@ pub(super) fn read(input: impl Read, settings: ProfileSettings) -> io::Result<Im
             let stack: Vec<FrameId> = functions.into_iter().filter_map(&mut frame).collect();
             let ns = (samples.weight(index) * sample_ns as f64) as u64;
             let cpu_ns = if has_cpu_times { samples.cpu_ns(index, ns) } else { ns };
-            if cpu_ns > 0 {
-                times.sample(SampleScope::ProgramAlone, &stack, [0, cpu_ns]);
-                threads.sampled(tid, [0, cpu_ns]);
+            // A sample's time is the end of what it stands for.
+            let start = (((ms - first) * 1e6) as u64).saturating_add(sample_ns).saturating_sub(ns);
+            let [ran, end] = [cpu_ns, ns].map(|ns| start.saturating_add(ns));
+            let (scope, span) = (SampleScope::ProgramAlone, Span::steady(Some(start), cpu_ns));
+            if let Some(id) =
+                (cpu_ns > 0).then(|| times.divide_sample(scope, &stack, span)).flatten()
+            {
+                threads.sampled(tid, id, start..ran, &times.table);
             }
             if cpu_ns < ns && choice.ids.is_some() {
-                let stack = times.stack(TimeKind::of(Time::Wait), &stack);
+                let stack = times.table.stack(TimeKind::of(Time::Wait), &stack);
                 let wakes = samples.cpu_us(index) != Some(0.0) || index == 0;
-                threads.slept(tid, stack, [0, ns - cpu_ns], wakes);
+                threads.slept(tid, Some(stack), ran..end, wakes, &mut times.table);
             }
         }
     }
-    threads.finish(0, &mut times);
-    let spans = chosen().filter_map(|it| it.samples.span());
-    let (first, last) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
     let unnamed = is_unnamed
         .then(|| "Its functions have no names, so modules alone place the time".to_owned());
     let part = Part {
         wall_ns: (((last - first) * 1e6) as u64).saturating_add(sample_ns),
         sample_ns,
-        idle_threads: threads.idle,
         missing: choice.note.clone().into_iter().chain(unnamed).collect(),
         subject: choice.title.clone(),
-        ..times.finish(true)
+        ..threads.finish_as_one(0, times)
     };
     Ok(Imported { part, cut_short: None })
 }

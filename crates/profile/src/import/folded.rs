@@ -4,7 +4,7 @@ use model::profile::Time;
 
 use super::{LineReader, TextFacts, arguments};
 use crate::modules::{KERNEL, function_name, kernel_module, windows_module};
-use crate::stack_times::{FrameId, SampleScope, StackTimes, TimeKind};
+use crate::stack_times::{FrameId, SampleScope, Span, StackTimes, TimeKind};
 
 /// For frames that name no module: how each library's functions begin. No kernel function begins
 /// so.
@@ -13,7 +13,7 @@ const LIBRARIES: [(&str, &str); 7] = [
     ("librdmacm", "rdma_get_cm_event rdma_ack_cm_event rdma_create_ep rdma_get_request"),
     ("libmlx5", "mlx5_poll_cq mlx5_post_ mlx5_send_wr_ mlx5_start_poll mlx5_next_poll mlx5dv_"),
     ("libmpi", "MPI_ PMPI_ MPIR_ MPID ompi_ opal_ mca_"),
-    ("libucp", "ucp_ uct_ ucc_"),
+    ("libucp", "ucp_ uct_ ucs_ ucc_"),
     ("libfabric", "ofi_ vrb_ rxm_"),
     ("libnccl", "nccl"),
 ];
@@ -60,14 +60,14 @@ fn frame(name: &str, times: &mut StackTimes) -> FrameId {
         {
             return times.frame(library, name, false);
         }
-        let is_kernel = is_marked || times.is_known_kernel_function(name);
+        let is_kernel = is_marked || times.table.is_known_kernel_function(name);
         return times.frame(if is_kernel { KERNEL } else { "program" }, name, is_kernel);
     };
     if let Some((module, is_kernel)) = windows_module(module).filter(|it| it.0.contains('.')) {
         return times.frame(&module, function_name(function), is_kernel);
     }
     let module = kernel_module(module).unwrap_or_else(|| module.to_owned());
-    let is_kernel = is_marked || times.is_kernel_module(&module);
+    let is_kernel = is_marked || times.table.is_kernel_module(&module);
     times.frame(&module, function, is_kernel)
 }
 
@@ -81,10 +81,14 @@ impl LineReader for Folded {
         let names = ours.map_or(stack, |(_, rest)| rest).rsplit(';');
         let frames: Vec<FrameId> = names.map(|name| frame(name, times)).collect();
         if let Some((time, _)) = ours {
-            times.add_stack(TimeKind::of(time), &frames, [0, count.saturating_mul(1000)]);
+            times.add_stack(
+                TimeKind::of(time),
+                &frames,
+                Span::steady(None, count.saturating_mul(1000)),
+            );
         } else {
             let (before, ns) = (times.samples, count.saturating_mul(self.sample_ns));
-            times.sample(SampleScope::Everything, &frames, [0, ns]);
+            times.sample(SampleScope::Everything, &frames, Span::steady(None, ns));
             times.samples = before.saturating_add((times.samples - before) * count);
         }
         self.is_ours |= ours.is_some();

@@ -3,6 +3,7 @@
 mod arguments;
 mod choice;
 mod firefox;
+mod flame_graph;
 mod folded;
 mod perf_data;
 mod perf_script;
@@ -80,7 +81,7 @@ pub fn import_file(
 ) -> io::Result<Recording> {
     let Imported { part, cut_short } = read(name, file, settings)?;
     let cut_short = cut_short.map(|why| RecordingProblem::CutShort { file: name.to_owned(), why });
-    Ok(Recording { part: Some(part), ports: Vec::new(), problems: Vec::from_iter(cut_short) })
+    Ok(Recording { parts: vec![part], ports: Vec::new(), problems: Vec::from_iter(cut_short) })
 }
 
 fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Result<Imported> {
@@ -104,6 +105,9 @@ fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Re
         )));
     } else if settings.process.is_some() {
         return Err(io::Error::other("--process is for xperf's text and for Firefox profiles"));
+    } else if flame_graph::is_start(&first_lines) {
+        log::debug!("{name} is SVG, so it is read as a flame graph");
+        read_text(flame_graph::as_folded(source.text()?)?.as_bytes(), settings)?
     } else if source.start.starts_with(b"PERFILE2") {
         log::debug!("{name} begins as perf.data does");
         perf_data::read(source.file, &source.start, settings)?
@@ -160,15 +164,16 @@ fn read_text(mut input: impl BufRead, settings: ProfileSettings) -> io::Result<I
     // Ordinary text has a line or two that look like a stack, so enough lines must have parsed.
     let Some(mut reader) = reader.filter(|_| damage.lines <= 3 * sound) else {
         return Err(io::Error::other(
-            "it is neither perf.data, the text of `perf script` or `xperf -a dumper`, a Firefox profile, nor folded stacks",
+            "it is neither perf.data, the text of `perf script` or `xperf -a dumper`, a Firefox profile, folded stacks, nor a flame graph",
         ));
     };
     let facts = reader.finish(&mut times);
     if let Some(event) = facts.not_of_time {
         return Err(not_of_time(&event));
     }
-    let mut part =
-        Part { wall_ns: facts.wall_ns, sample_ns: facts.sample_ns, ..times.finish(true) };
+    let mut part = Part { wall_ns: facts.wall_ns, sample_ns: facts.sample_ns, ..times.finish() };
+    // A rebuild would not help, so what these formats cannot hold is not listed as missing.
+    part.missing.clear();
     if facts.sample_ns == 0 {
         part.sample_ns = sample_ns;
         part.missing.push(untimed(sample_ns));

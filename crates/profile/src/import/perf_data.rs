@@ -170,7 +170,7 @@ pub(super) fn read(
             .record(&record, SampleStream::Cpu { scope: SampleScope::Everything, ns: sample_ns });
     }
     let lacks_symbols = converter.lacks_symbols && !has_symbols;
-    let mut part = converter.finish(last, true);
+    let mut part = converter.finish(last, true).into_iter().next().unwrap_or_default().part;
     (part.wall_ns, part.sample_ns) = (last.saturating_sub(first.unwrap_or(last)), sample_ns);
     part.missing.extend(known_ns.is_none().then(|| untimed(sample_ns)));
     part.missing.extend(lacks_symbols.then(|| {

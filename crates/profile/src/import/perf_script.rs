@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::{LineReader, TextFacts};
 use crate::modules::{UNKNOWN_MODULE, kernel_module};
-use crate::stack_times::{FrameId, SampleScope, StackTimes};
+use crate::stack_times::{FrameId, SampleScope, Span, StackTimes};
 
 static HEADER: LazyLock<Regex> = LazyLock::new(|| {
     let who = r"^ *[^\t].*? +-?[0-9]+(?:/-?[0-9]+)? +(?:\[-?[0-9]+\] +)?";
@@ -38,7 +38,11 @@ impl Script {
 
     fn close(&mut self, times: &mut StackTimes) {
         if let Some(ns) = self.ns.take() {
-            times.sample(SampleScope::Everything, &self.stack, [0, ns]);
+            times.sample(
+                SampleScope::Everything,
+                &self.stack,
+                Span::steady(Some(self.facts.wall_ns), ns),
+            );
         }
         self.stack.clear();
     }

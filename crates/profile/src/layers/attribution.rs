@@ -33,10 +33,19 @@ pub(crate) fn attribute<'a>(
         None => Layer::Application,
     };
     let beneath = &stack[..nearest.map_or(stack.len(), |at| at + 1)];
+    if layer == Layer::Profiler && time == Time::Cpu {
+        return Attribution { layer, reason: Reason::CountingCalls.name() };
+    }
     let rule = match time {
         Time::Wait => stack.iter().filter_map(|frame| frame.wait).min(),
         _ => leaf.leaf_reason.or_else(|| beneath.iter().find_map(|frame| frame.reason)),
     };
+    let is_for_middleware = time == Time::Cpu
+        && matches!(layer, Layer::Middleware | Layer::Libibverbs | Layer::Provider)
+        && stack.iter().any(FrameClass::is_middleware);
+    if let Some(reason) = is_for_middleware.then(|| middleware_reason(stack, rule, map)).flatten() {
+        return Attribution { layer, reason };
+    }
     let is_in_system_call = leaf.is_kernel && nearest.is_some_and(|at| !stack[at].is_kernel);
     let reason = match (rule, time) {
         (Some(rule), _) => map.name(rule),
@@ -46,6 +55,49 @@ pub(crate) fn attribute<'a>(
         _ => Reason::OwnCode.name(),
     };
     Attribution { layer, reason }
+}
+
+/// What a middleware was doing, where that says more than the line `rule` that the leaf gave.
+///
+/// All its work happens beneath its progress function. So progress is bare only if that function,
+/// or another that polls, is the innermost one of the RDMA stack that has a name.
+fn middleware_reason<'a>(
+    stack: &[FrameClass],
+    rule: Option<usize>,
+    map: &'a LayerMap,
+) -> Option<&'a str> {
+    /// A stripped library's polling is never deeper than this beneath a function that we know.
+    const MOST_UNNAMED: usize = 3;
+    const PART_OF_POLLING: [Reason; 4] =
+        [Reason::Locks, Reason::Clock, Reason::Scheduling, Reason::SystemCallEntry];
+    if let Some(line) = work(stack) {
+        return Some(map.name(line));
+    }
+    if rule.is_some_and(|line| PART_OF_POLLING.iter().all(|it| it.name() != map.name(line))) {
+        return None;
+    }
+    let mut own = stack.iter().filter(|frame| frame.is_rdma()).take(MOST_UNNAMED + 1);
+    let known = own.find(|frame| frame.is_named || frame.is_progress)?;
+    match known.is_progress {
+        true => Some(Reason::BareProgress.name()),
+        false => rule.or(known.reason).map(|line| map.name(line)),
+    }
+}
+
+/// The first `work` or `callback` line of the map that fits the stack.
+fn work(stack: &[FrameClass]) -> Option<usize> {
+    let into_mpi = stack.windows(2).filter(|pair| pair[0].mark == Some(Mark::Mpi));
+    let callbacks = into_mpi.filter_map(|pair| pair[1].callback);
+    stack.iter().filter_map(|frame| frame.work).chain(callbacks).min()
+}
+
+/// The kind of work that the stack is a part of. If several fit, the map's first line wins.
+pub(crate) fn activity<'a>(stack: &[FrameClass], map: &'a LayerMap) -> Option<&'a str> {
+    let has_middleware = stack.iter().any(FrameClass::is_middleware);
+    let of_middleware = has_middleware.then(|| work(stack)).flatten();
+    let line = stack.iter().filter_map(|frame| frame.activity).chain(of_middleware).min()?;
+    // `poll`, for one, says nothing about RDMA if the program calls it.
+    stack.iter().any(FrameClass::is_rdma).then(|| map.name(line))
 }
 
 /// How many frames, from the leaf, belong to an interrupt and not to the code that it interrupted.

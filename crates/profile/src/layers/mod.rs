@@ -1,6 +1,6 @@
 //! The layer map, which says what each frame is by its module or its function.
 //!
-//! The built-in map is in `layers.txt` and `windows.txt`. docs/profile.md describes the format.
+//! The built-in map is in `layers.txt`, `middleware.txt` and `windows.txt`. docs/profile.md describes the format.
 
 mod attribution;
 mod wildcard;
@@ -8,7 +8,7 @@ mod wildcard;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-pub(crate) use attribution::{Attribution, attribute, split_at_interrupt};
+pub(crate) use attribution::{Attribution, activity, attribute, split_at_interrupt};
 use itertools::Itertools;
 use model::profile::Layer;
 use strum::VariantNames;
@@ -32,6 +32,8 @@ enum LineKind {
     Shared,
     /// Puts kernel functions in a layer. It serves code that is built into the kernel.
     BuiltIn,
+    /// Puts functions in user space in a layer. It serves a library that is linked into the program.
+    LinkedIn,
     /// Names why a layer was on a CPU, by a function that the layer called.
     Reason,
     /// As `Reason`, but only if the function is the innermost frame.
@@ -40,6 +42,12 @@ enum LineKind {
     Wait,
     /// Names work that is added up across layers.
     Activity,
+    /// An activity that is also the middleware's reason, wherever in the stack the function is.
+    Work,
+    /// As `Work`, but only while the function has called back into an MPI library.
+    Callback,
+    /// Functions in which a middleware polls. Their time is a wait unless they call other work.
+    Progress,
     /// Names a [`Mark`].
     Mark,
 }
@@ -70,10 +78,15 @@ pub(crate) struct FrameClass {
     pub leaf_reason: Option<usize>,
     pub wait: Option<usize>,
     pub activity: Option<usize>,
+    pub work: Option<usize>,
+    pub callback: Option<usize>,
+    pub is_progress: bool,
+    /// Whether its function has a symbol.
+    pub is_named: bool,
     pub mark: Option<Mark>,
 }
 
-/// A function that shows in which context the kernel was running.
+/// A frame that shows in which context the code beneath it was running.
 #[derive(Debug, Clone, Copy, PartialEq, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Mark {
@@ -87,20 +100,49 @@ pub(crate) enum Mark {
     KernelThread,
     /// The loop of an idle CPU.
     Idle,
+    /// A library that every program has, such as the C library.
+    Runtime,
+    /// `MPI_Init`, whose end is the end of start-up.
+    #[strum(serialize = "mpi start")]
+    MpiStart,
+    /// `MPI_Finalize`, which destroys what start-up made.
+    #[strum(serialize = "mpi end")]
+    MpiEnd,
+    /// Any other part of an MPI library.
+    Mpi,
+}
+
+impl Mark {
+    pub fn is_kernels(self) -> bool {
+        matches!(self, Self::Interrupt | Self::SoftInterrupt | Self::KernelThread | Self::Idle)
+    }
 }
 
 impl FrameClass {
+    /// Our own wrappers of the RDMA calls count too.
     pub fn is_rdma(&self) -> bool {
-        let others = [Layer::Application, Layer::Network, Layer::OtherKernel, Layer::Unknown];
-        self.layer.is_some_and(|layer| !others.contains(&layer))
+        self.layer.is_some_and(|layer| layer.is_rdma() || layer == Layer::Profiler)
+    }
+
+    pub fn is_middleware(&self) -> bool {
+        self.layer == Some(Layer::Middleware)
+    }
+
+    /// Whether it is the program's own code, or that of a library which the program chose.
+    pub fn is_programs(&self) -> bool {
+        !(self.is_kernel || self.is_unknown || self.is_rdma() || self.mark == Some(Mark::Runtime))
     }
 }
 
 impl Default for LayerMap {
     fn default() -> Self {
         static BUILT_IN: LazyLock<Vec<MapLine>> = LazyLock::new(|| {
-            parse(concat!(include_str!("layers.txt"), include_str!("windows.txt")))
-                .expect("it is tested")
+            let files = [
+                include_str!("layers.txt"),
+                include_str!("middleware.txt"),
+                include_str!("windows.txt"),
+            ];
+            parse(&files.concat()).expect("it is tested")
         });
         Self { lines: Cow::Borrowed(&BUILT_IN) }
     }
@@ -132,11 +174,16 @@ impl LayerMap {
             LineKind::Function => of_function(line),
             LineKind::Module | LineKind::Shared => has(line, module),
             LineKind::BuiltIn => is_kernel && of_function(line),
+            LineKind::LinkedIn => !is_kernel && of_function(line),
             _ => false,
         });
         let of_module = |kind: LineKind| {
             let is_named = |line: &MapLine| line.patterns.iter().any(|it| it.is_exactly(module));
             self.lines.iter().position(|line| line.kind == kind && !is_kernel && is_named(line))
+        };
+        let of_either = |kind: LineKind| {
+            let fits = |line: &MapLine| of_function(line) || (!is_kernel && has(line, module));
+            self.lines.iter().position(|line| line.kind == kind && fits(line))
         };
         FrameClass {
             layer: placing.and_then(|line| Layer::named(&line.name)),
@@ -146,14 +193,18 @@ impl LayerMap {
             reason: of_module(LineKind::Reason).or_else(|| first(LineKind::Reason)),
             leaf_reason: first(LineKind::Leaf),
             wait: first(LineKind::Wait).or_else(|| of_module(LineKind::Wait)),
-            activity: first(LineKind::Activity),
-            mark: first(LineKind::Mark).and_then(|line| self.name(line).parse().ok()),
+            activity: of_either(LineKind::Activity),
+            work: of_either(LineKind::Work),
+            callback: first(LineKind::Callback),
+            is_progress: first(LineKind::Progress).is_some(),
+            is_named: !function.is_empty() && !function.starts_with("0x"),
+            mark: of_either(LineKind::Mark).and_then(|line| self.name(line).parse().ok()),
         }
     }
 }
 
 fn parse(text: &str) -> Result<Vec<MapLine>, String> {
-    use LineKind::{BuiltIn, Function, Module, Shared};
+    use LineKind::{BuiltIn, Function, LinkedIn, Module, Shared};
     let mut lines = Vec::new();
     let numbered = text.lines().map(str::trim).zip(1..);
     for (line, number) in numbered.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
@@ -165,7 +216,7 @@ fn parse(text: &str) -> Result<Vec<MapLine>, String> {
         let Ok(kind) = kind.parse() else {
             return flaw(format!("the kinds are {}", LineKind::VARIANTS.join(", ")));
         };
-        let names_layer = matches!(kind, Function | Module | Shared | BuiltIn);
+        let names_layer = matches!(kind, Function | Module | Shared | BuiltIn | LinkedIn);
         if names_layer && Layer::named(name).is_none() {
             return flaw(format!("the layers are {}", Layer::ALL.iter().join(", ")));
         }

@@ -29,7 +29,7 @@ impl PerfAccess {
             let log = |error: &_| {
                 log::debug!("perf_event_open for thread {tid}, kernel {sees_kernel}: {error}")
             };
-            PerfEvent::new(stream, sees_kernel, false).open(tid, cpu).inspect_err(log).is_ok()
+            PerfEvent::new(stream, sees_kernel).open(tid, cpu).inspect_err(log).is_ok()
         };
         let levels = [
             (Self::Machine, SampleScope::Machine, true, -1),

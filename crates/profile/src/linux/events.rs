@@ -21,26 +21,48 @@ const STACK_BYTES: u32 = 8192;
 /// A context switch copies less, because a thread may sleep a hundred thousand times a second.
 const SWITCH_STACK_BYTES: u32 = 2048;
 
+/// In place of a thread's id: all threads on one CPU.
+pub(super) const ANY_THREAD: i32 = -1;
+/// In place of a CPU's number: one thread, wherever it runs.
+pub(super) const ANY_CPU: i32 = -1;
+
 /// The settings of an event, which can be opened for many threads and CPUs.
 #[derive(Clone, Copy)]
 pub(super) struct PerfEvent(perf_event_attr);
 
 impl PerfEvent {
-    /// With `awaits_exec`, the event starts when the thread or a child of it executes a program.
-    pub fn new(stream: SampleStream, sees_kernel: bool, awaits_exec: bool) -> Self {
-        let mut attr = perf_event_attr {
-            size: size_of::<perf_event_attr>() as u32,
-            type_: PERF_TYPE_SOFTWARE,
-            ..Default::default()
-        };
+    fn stopped_software_event() -> perf_event_attr {
+        let (size, type_) = (size_of::<perf_event_attr>() as u32, PERF_TYPE_SOFTWARE);
+        let mut attr = perf_event_attr { size, type_, ..Default::default() };
+        attr.set_disabled(1);
+        attr.set_exclude_hv(1);
+        attr
+    }
+
+    /// An event that takes no samples. It wakes its reader for each thread or process that starts.
+    pub fn of_new_threads() -> Self {
+        let mut attr = Self::stopped_software_event();
+        attr.config = PERF_COUNT_SW_DUMMY.into();
+        attr.set_exclude_kernel(1);
+        attr.set_task(1);
+        Self(attr).waking_at(1)
+    }
+
+    pub fn new(stream: SampleStream, sees_kernel: bool) -> Self {
+        let mut attr = Self::stopped_software_event();
         // We sample a clock and not cycles. Virtual machines often have no cycle counter, and with
         // a clock each sample stands for a known time.
         let (config, period, scope) = match stream {
             SampleStream::Cpu { scope, ns } => (PERF_COUNT_SW_CPU_CLOCK, ns, scope),
-            SampleStream::Switches => (PERF_COUNT_SW_CONTEXT_SWITCHES, 1, SampleScope::Program),
+            SampleStream::Switches { every } => {
+                (PERF_COUNT_SW_CONTEXT_SWITCHES, every, SampleScope::Program)
+            }
         };
-        let stack_bytes =
-            if stream == SampleStream::Switches { SWITCH_STACK_BYTES } else { STACK_BYTES };
+        let stack_bytes = if matches!(stream, SampleStream::Switches { .. }) {
+            SWITCH_STACK_BYTES
+        } else {
+            STACK_BYTES
+        };
         let stack_bytes = if scope == SampleScope::Machine { 0 } else { stack_bytes };
         let follows_program = matches!(scope, SampleScope::Program | SampleScope::ProgramAlone);
         (attr.config, attr.sample_period) = (config.into(), period);
@@ -54,10 +76,6 @@ impl PerfEvent {
         attr.set_exclude_user((scope == SampleScope::Machine).into());
         attr.set_exclude_kernel((!sees_kernel).into());
         attr.set_exclude_callchain_kernel((!sees_kernel).into());
-        attr.set_exclude_hv(1);
-        attr.set_inherit(follows_program.into());
-        attr.set_disabled(1);
-        attr.set_enable_on_exec((awaits_exec && follows_program).into());
         attr.set_sample_id_all(1);
         attr.set_use_clockid(1);
         attr.clockid = libc::CLOCK_MONOTONIC;
@@ -70,6 +88,14 @@ impl PerfEvent {
             attr.set_context_switch(follows_program.into());
         }
         Self(attr)
+    }
+
+    /// The thread's descendants get the event too. With `awaits_exec`, it starts when one of them
+    /// executes a program.
+    pub fn inherited(mut self, awaits_exec: bool) -> Self {
+        self.0.set_inherit(1);
+        self.0.set_enable_on_exec(awaits_exec.into());
+        self
     }
 
     /// The reader is woken when its ring holds this much.
@@ -89,7 +115,6 @@ impl PerfEvent {
         RecordParseInfo::new(&attr, Endianness::NATIVE)
     }
 
-    /// `tid` is -1 for all threads on that CPU.
     pub fn open(mut self, tid: i32, cpu: i32) -> io::Result<OpenEvent> {
         // SAFETY: the attributes are initialised, and say their own size.
         let fd = unsafe { perf_event_open(&mut self.0, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into()) };
@@ -111,7 +136,7 @@ pub(super) struct OpenEvent {
     pub fd: OwnedFd,
     /// The event's records carry this id, and so do those of the threads that inherit the event.
     pub id: u64,
-    awaits_exec: bool,
+    pub awaits_exec: bool,
 }
 
 impl OpenEvent {
@@ -121,16 +146,43 @@ impl OpenEvent {
     }
 
     pub fn start(&self) {
-        if !self.awaits_exec {
-            // SAFETY: the descriptor is open.
-            unsafe { ioctls::ENABLE(self.fd.as_raw_fd(), 0) };
-        }
+        // SAFETY: the descriptor is open.
+        unsafe { ioctls::ENABLE(self.fd.as_raw_fd(), 0) };
     }
 
     pub fn stop(&self) {
         // SAFETY: the descriptor is open.
         unsafe { ioctls::DISABLE(self.fd.as_raw_fd(), 0) };
     }
+}
+
+/// One record from a ring, not yet parsed.
+pub(super) struct RingRecord<'a> {
+    pub kind: u32,
+    pub misc: u16,
+    /// All of it, with its header.
+    pub bytes: &'a [u8],
+}
+
+impl<'a> RingRecord<'a> {
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[8..]
+    }
+}
+
+/// Splits the bytes from a ring into records.
+pub(super) fn split_records(mut rest: &[u8]) -> impl Iterator<Item = RingRecord<'_>> {
+    std::iter::from_fn(move || {
+        let &[a, b, c, d, e, f, g, h] = rest.first_chunk()?;
+        let (bytes, after) =
+            rest.split_at_checked(usize::from(u16::from_ne_bytes([g, h])).max(8))?;
+        rest = after;
+        Some(RingRecord {
+            kind: u32::from_ne_bytes([a, b, c, d]),
+            misc: u16::from_ne_bytes([e, f]),
+            bytes,
+        })
+    })
 }
 
 pub(super) struct Ring {

@@ -2,11 +2,13 @@
 
 use std::sync::Mutex;
 
+use model::profile::JobPlace;
 use procfs::process::{Process, Stat, StatFlags, all_processes};
 
 use super::now_ns;
 use crate::modules::KERNEL;
 use crate::records::RecordConverter;
+use crate::stack_times::{FrameId, StackTable};
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(path).unwrap_or_default()
@@ -74,13 +76,27 @@ pub(super) fn add_running(pid: i32, converter: &mut RecordConverter) {
         let Ok(process) = Process::new(pid) else { continue };
         let state = |tid| Some(process.task_from_tid(tid).ok()?.stat().ok()?.state);
         for tid in threads.into_iter().filter(|&tid| matches!(state(tid), Some('S' | 'D'))) {
-            // Only root may read the whole stack. Other users get its innermost function.
-            let [stack, leaf] = ["stack", "wchan"].map(|file| read(&format!("/proc/{tid}/{file}")));
-            let mut frames: Vec<(&str, &str)> = stack.lines().filter_map(stack_frame).collect();
-            frames.extend((frames.is_empty() && leaf.len() > 1).then_some((KERNEL, &*leaf)));
-            converter.asleep(tid, now_ns(), &frames);
+            let stack = sleeping_stack(tid, &mut converter.times.table);
+            converter.asleep(tid, now_ns(), &stack);
         }
     }
+}
+
+/// Where in the kernel a thread sleeps. Only root may read the whole stack; other users get its
+/// innermost function.
+pub(super) fn sleeping_stack(tid: i32, table: &mut StackTable) -> Vec<FrameId> {
+    let [stack, leaf] = ["stack", "wchan"].map(|file| read(&format!("/proc/{tid}/{file}")));
+    let mut frames: Vec<(&str, &str)> = stack.lines().filter_map(stack_frame).collect();
+    frames.extend((frames.is_empty() && leaf.len() > 1).then_some((KERNEL, &*leaf)));
+    frames.into_iter().map(|(module, function)| table.frame(module, function, true)).collect()
+}
+
+/// A process's place in a job, if a launcher started it. Nothing else is kept of its environment.
+pub(super) fn job_place(pid: i32) -> Option<JobPlace> {
+    let environment = Process::new(pid).ok()?.environ().ok()?;
+    JobPlace::from_environment(|name| {
+        Some(environment.get(std::ffi::OsStr::new(name))?.to_str()?.to_owned())
+    })
 }
 
 /// The module and the function of a line such as `[<0>] ucma_get_event+0x8e/0x180 [rdma_ucm]`.

@@ -2,7 +2,6 @@
 //! records, so that no samples are lost while a large library is being opened.
 
 use std::io;
-
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,44 +10,33 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use foldhash::HashMap;
-use itertools::Itertools;
 use linux_perf_event_reader::{RawData, RawEventRecord, RecordParseInfo, RecordType};
-use model::profile::Part;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use model::profile::{JobPlace, Time};
+use model::text::counted;
+use perf_event_open_sys::bindings::{PERF_RECORD_MISC_SWITCH_OUT, PERF_RECORD_SWITCH};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::time::ClockId;
 
 use super::access::PerfAccess;
-use super::events::{OpenEvent, PerfEvent, Ring};
-use super::{now_ns, online_cpus, processes};
+use super::event_set::{EventPlan, EventSet, EventStream, SampleTarget};
+use super::events::{RingRecord, split_records};
+use super::switch_rate::{SwitchRate, THINNED_PERIOD};
+use super::{clock_ns, now_ns, online_cpus, processes};
 use crate::layers::LayerMap;
 use crate::records::{KernelSymbols, RecordConverter, SampleStream};
-use crate::stack_times::SampleScope;
-use crate::threads::{PhaseSplitter, SteadyTime};
+use crate::stack_times::TimeKind;
+use crate::threads::{RdmaWork, RecordingClock, SampledPart, SteadyTime, Unsampled};
 
 /// A record reaches its ring within this long after its time stamp.
 const SETTLING_NS: u64 = 5_000_000;
 /// How often the rings are emptied if they do not fill. Each time disturbs the program, but it
 /// cannot be rare: a container's files can be opened only while it runs.
 const READ_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
-/// The size of all rings together, for root.
-const ALL_RINGS_BYTES: usize = 16 << 20;
-/// An ordinary user gets this much for each CPU without using up the limit on locked memory, which
-/// the program needs for itself.
-const USUAL_RING_BYTES: usize = 512 << 10;
-const SMALLEST_RING_BYTES: usize = 64 << 10;
 const RELOAD_SYMBOLS_NS: u64 = 5_000_000_000;
-
-/// Which threads to sample.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum SampleTarget {
-    /// The next program that this thread starts, and all its descendants.
-    Command,
-    /// This thread, and the threads that it starts afterwards.
-    ThisThread,
-    /// The running process with this id, and all its descendants.
-    Process(i32),
-    /// Every thread. Waits are not recorded.
-    Machine,
-}
+/// If a sleep has no stack and has lasted this long, /proc is asked where the thread is.
+const LONG_SLEEP_NS: u64 = 50_000_000;
+/// How long our CPU time can explain a wait of the program. That wait is recorded only when it ends.
+const OWN_CPU_LASTS_NS: u64 = 100_000_000;
 
 /// What a [`Sampler`] records.
 pub struct SamplerOptions {
@@ -64,27 +52,31 @@ pub struct SamplerOptions {
     pub wants_outside: bool,
     /// Tells start-up from the steady run. With `None`, the whole recording is steady.
     pub steady_ns: Option<SteadyTime>,
+    /// Shows which threads do the program's RDMA work, if its calls are counted.
+    pub rdma_work: Option<RdmaWork>,
+    /// Our own place in a job, if a launcher started us.
+    pub place: Option<JobPlace>,
 }
 
 /// What the rings held at `taken_ns`.
+#[derive(Default)]
 struct Batch {
     records: Vec<u8>,
     taken_ns: u64,
+    new_streams: Vec<EventStream>,
+    /// The CPU time that emptying the rings has used so far.
+    drain_cpu_ns: u64,
 }
 
-#[derive(Default)]
-struct OpenEvents {
-    all: Vec<OpenEvent>,
-    /// For each CPU: its ring, and the index in `all` of the event that owns the ring.
-    rings: HashMap<i32, (Ring, usize)>,
-    /// By event id: what the event's samples stand for, and how to parse its records.
-    streams: HashMap<u64, (SampleStream, RecordParseInfo)>,
-}
+/// By event id: what the event's samples stand for, and how to parse its records.
+type Streams = HashMap<u64, (SampleStream, RecordParseInfo)>;
 
 /// A recording in progress. Dropping it stops the recording and discards it.
 pub struct Sampler {
     stop: Arc<Stop>,
-    reader: Option<JoinHandle<io::Result<Part>>>,
+    reader: Option<JoinHandle<io::Result<Vec<SampledPart>>>>,
+    /// When it began, on the clock of [`now_ns`].
+    pub start_ns: u64,
 }
 
 struct Stop {
@@ -109,7 +101,7 @@ fn kernel_symbols(is_stale: bool) -> Arc<KernelSymbols> {
 
 impl Sampler {
     /// Starts sampling. Returns `None` if `options.access` allows nothing. An error is a sentence
-    /// for [`Part::missing`].
+    /// for the part's `missing`.
     pub fn start(options: SamplerOptions) -> Result<Option<Self>, String> {
         let SamplerOptions { access, sample_ns, .. } = options;
         log::debug!("sampling every {}", model::units::time(sample_ns));
@@ -125,20 +117,18 @@ impl Sampler {
         // The thread starts before the events are opened, so that it does not inherit them.
         let reader =
             thread::Builder::new().spawn(move || record(options, caller, &shared, &started))?;
-        if has_started.recv().is_err() {
+        let Ok(start_ns) = has_started.recv() else {
             return join(reader).and(Err(io::Error::other("the sampler ended")));
-        }
-        Ok(Self { stop, reader: Some(reader) })
+        };
+        Ok(Self { stop, reader: Some(reader), start_ns })
     }
 
-    /// Stops sampling. With `keeps_startup` false, only the steady run counts. If the sampler
-    /// failed, the part is empty and [`Part::missing`] says why.
-    pub fn finish(mut self, keeps_startup: bool) -> Part {
+    /// Stops sampling. Returns one part, or one for each rank that a launcher started. With
+    /// `keeps_startup` false, only the steady run counts. An error is a sentence as in `start`.
+    pub fn finish(mut self, keeps_startup: bool) -> Result<Vec<SampledPart>, String> {
         self.stop.keeps_startup.store(keeps_startup, Relaxed);
         self.stop.ask();
-        let recorded = self.reader.take().map_or_else(|| Ok(Part::default()), join);
-        recorded
-            .unwrap_or_else(|error| Part { missing: vec![no_samples(error)], ..Part::default() })
+        self.reader.take().map_or_else(|| Ok(Vec::new()), join).map_err(no_samples)
     }
 }
 
@@ -157,7 +147,7 @@ fn no_samples(error: io::Error) -> String {
     }
 }
 
-fn join(reader: JoinHandle<io::Result<Part>>) -> io::Result<Part> {
+fn join<T>(reader: JoinHandle<io::Result<T>>) -> io::Result<T> {
     reader.join().unwrap_or_else(|_| Err(io::Error::other("the sampler failed")))
 }
 
@@ -165,165 +155,126 @@ fn record(
     options: SamplerOptions,
     caller: i32,
     stop: &Stop,
-    started: &Sender<()>,
-) -> io::Result<Part> {
-    let symbols =
-        if options.access >= PerfAccess::Kernel { kernel_symbols(false) } else { Arc::default() };
+    started: &Sender<u64>,
+) -> io::Result<Vec<SampledPart>> {
+    let SamplerOptions { target, access, sample_ns, map, steady_ns, rdma_work, place, .. } =
+        options;
+    let symbols = if access >= PerfAccess::Kernel { kernel_symbols(false) } else { Arc::default() };
     let has_names = !symbols.is_empty();
-    let has_outside = options.wants_outside && options.access == PerfAccess::Machine && has_names;
+    let has_outside = options.wants_outside && access == PerfAccess::Machine && has_names;
     processes::modules_have_changed();
-    let mut events = OpenEvents::open(&options, caller, has_outside)?;
-    let streams = std::mem::take(&mut events.streams);
-    let SamplerOptions { target, access, sample_ns, map, steady_ns, .. } = options;
-    let mut converter = RecordConverter::new(map, true);
-    converter.threads.phases = PhaseSplitter(steady_ns);
+    let ranks_on_host = place.and_then(|it| it.ranks_on_host).unwrap_or(1);
+    let events = EventSet::open(EventPlan {
+        target,
+        caller,
+        access,
+        sample_ns,
+        has_outside,
+        ranks_on_host,
+    })?;
+    let (mut converter, start_ns) = (RecordConverter::new(map, true), now_ns());
     converter.use_symbols(symbols);
-    converter.threads.most_unsampled_ns = sample_ns * online_cpus().len() as u64;
+    converter.follows_late = events.follows_late();
+    converter.threads.clock = RecordingClock { start: Some(start_ns), steady_ns };
+    converter.threads.rdma_work = rdma_work;
+    converter.threads.unsampled = match access >= PerfAccess::Kernel {
+        true => Unsampled::Brief { most_ns: sample_ns * online_cpus().len() as u64 },
+        false => Unsampled::InKernel,
+    };
+    if matches!(target, SampleTarget::Command | SampleTarget::Process(_)) {
+        let is_another = move |found: &JobPlace| Some(*found) != place;
+        converter.rank_of = Some(Box::new(move |pid| processes::job_place(pid).filter(is_another)));
+    }
     if let SampleTarget::Process(pid) = target {
         processes::add_running(pid, &mut converter);
     }
     let (batches, taken) = mpsc::sync_channel(4);
-    let end_ns = thread::scope(|scope| {
-        thread::Builder::new()
-            .spawn_scoped(scope, move || events.drain_until(stop, started, &batches))?;
-        Ok::<_, io::Error>(read(taken, &streams, &mut converter, has_names))
+    let (end_ns, mut missing) = thread::scope(|scope| {
+        let drain = move || drain_until(events, stop, &batches);
+        let drainer = thread::Builder::new().spawn_scoped(scope, drain)?;
+        let _ = started.send(start_ns);
+        let end_ns = read(taken, &mut converter, has_names);
+        Ok::<_, io::Error>((end_ns, drainer.join().unwrap_or_default()))
     })?;
-    let mut part = converter.finish(end_ns, stop.keeps_startup.load(Relaxed));
-    (part.sample_ns, part.has_waits, part.has_outside) =
-        (sample_ns, target != SampleTarget::Machine, has_outside);
-    part.missing.extend((access >= PerfAccess::Kernel && !has_names).then(|| {
+    missing.extend((access >= PerfAccess::Kernel && !has_names).then(|| {
         "The kernel's layers are missing: its symbols are hidden. Be root, or: sysctl kernel.kptr_restrict=0".to_owned()
     }));
-    Ok(part)
+    let mut parts = converter.finish(end_ns, stop.keeps_startup.load(Relaxed));
+    for (at, SampledPart { part, .. }) in parts.iter_mut().enumerate() {
+        (part.sample_ns, part.has_waits) = (sample_ns, target != SampleTarget::Machine);
+        part.has_outside = has_outside && at == 0;
+        part.missing.extend(missing.iter().cloned());
+    }
+    Ok(parts)
 }
 
-impl OpenEvents {
-    fn open(options: &SamplerOptions, caller: i32, has_outside: bool) -> io::Result<Self> {
-        let share = (ALL_RINGS_BYTES / online_cpus().len().max(4)).max(USUAL_RING_BYTES);
-        let is_root = rustix::process::geteuid().is_root();
-        let mut ring_bytes = if is_root { 1 << share.ilog2() } else { USUAL_RING_BYTES };
-        // Other ranks of this user may have used up the memory that is allowed for rings.
-        while ring_bytes >= SMALLEST_RING_BYTES {
-            log::debug!("opening perf events with a ring of {ring_bytes} bytes for each CPU");
-            match Self::with_rings(ring_bytes, options, caller, has_outside) {
-                Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => ring_bytes /= 2,
-                opened => return opened,
-            }
+/// Empties the rings until `stop` asks. Returns a sentence for each thing that was left out.
+fn drain_until(mut events: EventSet, stop: &Stop, batches: &SyncSender<Batch>) -> Vec<String> {
+    let (mut rate, mut is_last, mut last_bytes) = (SwitchRate::new(now_ns()), false, 0);
+    while !is_last {
+        is_last = events.wait(&stop.signal, &READ_EVERY);
+        if is_last {
+            events.stop();
         }
-        Err(io::Error::other(
-            "no room for its buffers: raise ulimit -l, or sysctl kernel.perf_event_mlock_kb",
-        ))
-    }
-
-    fn with_rings(
-        ring_bytes: usize,
-        options: &SamplerOptions,
-        caller: i32,
-        has_outside: bool,
-    ) -> io::Result<Self> {
-        let (ns, sees_kernel) = (options.sample_ns, options.access >= PerfAccess::Kernel);
-        let threads = match options.target {
-            SampleTarget::Command | SampleTarget::ThisThread => vec![caller],
-            SampleTarget::Process(pid) => processes::threads(pid),
-            SampleTarget::Machine => Vec::new(),
+        let (mut records, taken_ns) = (Vec::with_capacity(last_bytes), now_ns());
+        events.drain(&mut records);
+        last_bytes = records.len();
+        let leaves_cpu = |it: &RingRecord<'_>| {
+            it.kind == PERF_RECORD_SWITCH && u32::from(it.misc) & PERF_RECORD_MISC_SWITCH_OUT != 0
         };
-        let scope = match options.access {
-            PerfAccess::Machine => SampleScope::Program,
-            _ => SampleScope::ProgramAlone,
-        };
-        let of_program =
-            [Some(SampleStream::Cpu { scope, ns }), sees_kernel.then_some(SampleStream::Switches)];
-        let of_machine = match options.target {
-            SampleTarget::Machine => Some(SampleScope::Everything),
-            _ => has_outside.then_some(SampleScope::Machine),
-        };
-        // The first event on a CPU owns its ring, so it should be one that outlives any thread.
-        let first = of_machine.map(|scope| (-1, SampleStream::Cpu { scope, ns }));
-        let others = threads.into_iter().cartesian_product(of_program.into_iter().flatten());
-        let (mut events, cpus) = (Self::default(), online_cpus());
-        let awaits_exec = options.target == SampleTarget::Command;
-        for (tid, stream) in first.into_iter().chain(others) {
-            let event = PerfEvent::new(stream, sees_kernel, awaits_exec).waking_at(ring_bytes / 4);
-            for &cpu in &cpus {
-                let opened = match event.open(tid, cpu) {
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
-                    opened => opened?,
-                };
-                events.streams.insert(opened.id, (stream, event.layout()));
-                events.add(opened, cpu, ring_bytes)?;
-            }
+        if rate.count(split_records(&records).filter(leaves_cpu).count() as u64, taken_ns)
+            && !is_last
+        {
+            events.thin_switches(rate.is_thinned);
         }
-        Ok(events)
+        let (new_streams, drain_cpu_ns) =
+            (std::mem::take(&mut events.new_streams), clock_ns(ClockId::ThreadCPUTime));
+        is_last |= batches.send(Batch { records, taken_ns, new_streams, drain_cpu_ns }).is_err();
     }
-
-    fn add(&mut self, opened: OpenEvent, cpu: i32, ring_bytes: usize) -> io::Result<()> {
-        match self.rings.get(&cpu) {
-            Some((_, owner)) => opened.write_to(&self.all[*owner])?,
-            None => {
-                let ring = Ring::map(&opened, ring_bytes).or(Err(io::ErrorKind::QuotaExceeded))?;
-                self.rings.insert(cpu, (ring, self.all.len()));
-            }
-        }
-        self.all.push(opened);
-        Ok(())
-    }
-
-    fn drain_until(mut self, stop: &Stop, started: &Sender<()>, batches: &SyncSender<Batch>) {
-        self.all.iter().for_each(OpenEvent::start);
-        let _ = started.send(());
-        let rings = self.rings.values().map(|(_, owner)| &self.all[*owner].fd);
-        let signal_and_rings = [&stop.signal].into_iter().chain(rings);
-        let mut watched = signal_and_rings.map(|fd| PollFd::new(fd, PollFlags::IN)).collect_vec();
-        let mut is_last = false;
-        while !is_last {
-            let _ = poll(&mut watched, Some(&READ_EVERY));
-            // An event whose thread has ended stays ready, and would wake us without end.
-            watched.retain(|fd| !fd.revents().contains(PollFlags::HUP));
-            is_last = watched[0].revents().contains(PollFlags::IN);
-            if is_last {
-                self.all.iter().for_each(OpenEvent::stop);
-            }
-            let mut batch = Batch { records: Vec::new(), taken_ns: now_ns() };
-            self.rings.values_mut().for_each(|(ring, _)| ring.drain(&mut batch.records));
-            is_last |= batches.send(batch).is_err();
-        }
-    }
+    let thinned = (rate.was_ever_thinned && events.has_switch_stacks()).then(|| {
+        format!("The program blocks so often that at times only one wait in {THINNED_PERIOD} had its stack taken. Every wait was timed")
+    });
+    let missed = (events.missed_threads > 0).then(|| {
+        let threads = counted(events.missed_threads, "thread");
+        format!("{threads} could not be sampled, for lack of room for buffers: raise ulimit -l, or sysctl kernel.perf_event_mlock_kb")
+    });
+    thinned.into_iter().chain(missed).collect()
 }
 
 /// Splits the bytes from a ring into records, each with its raw bytes and its stream.
 fn split<'a>(
-    mut bytes: &'a [u8],
-    streams: &'a HashMap<u64, (SampleStream, RecordParseInfo)>,
+    bytes: &'a [u8],
+    streams: &'a Streams,
 ) -> impl Iterator<Item = (&'a [u8], RawEventRecord<'a>, SampleStream)> {
-    let each = std::iter::from_fn(move || {
-        let &[a, b, c, d, e, f, g, h] = bytes.first_chunk()?;
-        let (record, rest) =
-            bytes.split_at_checked(usize::from(u16::from_ne_bytes([g, h])).max(8))?;
-        bytes = rest;
-        Some((record, RecordType(u32::from_ne_bytes([a, b, c, d])), u16::from_ne_bytes([e, f])))
-    });
-    each.filter_map(|(record, kind, misc)| {
-        let body = &record[8..];
+    split_records(bytes).filter_map(|record| {
+        let (body, kind) = (record.body(), RecordType(record.kind));
         let id = if kind == RecordType::SAMPLE { body.first_chunk() } else { body.last_chunk() };
         let &(stream, layout) = streams.get(&u64::from_ne_bytes(*id?))?;
-        Some((record, RawEventRecord::new(kind, misc, RawData::Single(body), layout), stream))
+        let raw = RawEventRecord::new(kind, record.misc, RawData::Single(body), layout);
+        Some((record.bytes, raw, stream))
     })
 }
 
 /// Feeds the records to `converter` in the order of time, which the rings of different CPUs do not
 /// keep. Returns the time at which the recording ended.
-fn read(
-    batches: mpsc::Receiver<Batch>,
-    streams: &HashMap<u64, (SampleStream, RecordParseInfo)>,
-    converter: &mut RecordConverter,
-    has_names: bool,
-) -> u64 {
-    let (mut held, mut end_ns, mut loaded_ns) = (Vec::new(), now_ns(), 0);
-    let last = Batch { records: Vec::new(), taken_ns: u64::MAX };
-    for batch in batches.into_iter().chain([last]) {
-        let before = std::mem::take(&mut held);
+fn read(batches: mpsc::Receiver<Batch>, converter: &mut RecordConverter, has_names: bool) -> u64 {
+    let (mut held, mut streams, mut end_ns, mut loaded_ns) =
+        (Vec::new(), Streams::default(), now_ns(), 0);
+    let (mut own_cpu_ns, mut own_cpu_since) = (clock_ns(ClockId::ThreadCPUTime), now_ns());
+    for batch in batches.into_iter().chain([Batch { taken_ns: u64::MAX, ..Batch::default() }]) {
+        streams.extend(batch.new_streams);
+        let before = std::mem::replace(
+            &mut own_cpu_ns,
+            clock_ns(ClockId::ThreadCPUTime) + batch.drain_cpu_ns,
+        );
+        if batch.taken_ns.saturating_sub(own_cpu_since) > OWN_CPU_LASTS_NS {
+            (converter.threads.own_cpu_ns, own_cpu_since) = (0, batch.taken_ns);
+        }
+        converter.threads.own_cpu_ns += own_cpu_ns.saturating_sub(before);
+
+        let earlier = std::mem::take(&mut held);
         let mut records: Vec<_> =
-            split(&before, streams).chain(split(&batch.records, streams)).collect();
+            split(&earlier, &streams).chain(split(&batch.records, &streams)).collect();
         records.sort_by_cached_key(|(_, record, _)| record.timestamp());
         let is_early = |at: u64| at.saturating_add(SETTLING_NS) > batch.taken_ns;
         for (bytes, record, stream) in records {
@@ -336,6 +287,11 @@ fn read(
             break;
         }
         end_ns = batch.taken_ns;
+        let RecordConverter { threads, times, .. } = &mut *converter;
+        threads.name_long_sleeps(end_ns.saturating_sub(LONG_SLEEP_NS), |tid| {
+            let stack = processes::sleeping_stack(tid, &mut times.table);
+            (!stack.is_empty()).then(|| times.table.stack(TimeKind::of(Time::Wait), &stack))
+        });
         // The program may have caused a module to be loaded. Code that the kernel generates has no
         // symbols either, so the slow reload happens only if the list of modules has changed.
         if converter.lacks_symbols && has_names && end_ns > loaded_ns + RELOAD_SYMBOLS_NS {

@@ -1,12 +1,16 @@
-//! A program or library: its functions' names and its unwind tables.
+//! A program or library: its segments, its unwind tables and its debug information.
 
 use std::fs::File;
 use std::ops::{Deref, Range};
+use std::path::Path;
 use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, Module};
+use itertools::Itertools;
 use memmap2::Mmap;
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSegment};
+
+use super::symbols::{Symbols, range_in};
 
 /// A part of a mapped file. The default is empty.
 #[derive(Clone, Default)]
@@ -26,53 +30,67 @@ struct Section {
 }
 
 pub(super) struct Elf {
-    file: Arc<Mmap>,
     /// For each segment, its range in the file and its address.
     segments: Vec<(Range<u64>, u64)>,
-    /// Sorted by address: each function's addresses, and the range of its name in the file.
-    functions: Vec<(Range<u64>, Range<usize>)>,
+    symbols: Symbols,
     eh_frame: Option<Section>,
     eh_frame_hdr: Option<Section>,
+    /// The file with its debug information, which may be the program itself.
+    pub debug_file: Option<Arc<Mmap>>,
+}
+
+fn map(path: &Path) -> Option<Arc<Mmap>> {
+    // An imported file may name a pipe or a device, and opening one could block.
+    std::fs::metadata(path).ok().filter(|found| found.is_file())?;
+    #[allow(unsafe_code)]
+    // SAFETY: the mapping is only read. If the file were truncated meanwhile, the program that
+    // runs it would crash too.
+    Some(Arc::new(unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?))
+}
+
+/// Looks for a stripped file's debug information where gdb does.
+fn separate_debug_file(elf: &object::File<'_>, root: &str, path: &str) -> Option<Arc<Mmap>> {
+    let build_id = elf.build_id().ok().flatten();
+    let by_id = build_id.and_then(<[u8]>::split_first).map(|(first, rest)| {
+        format!("/usr/lib/debug/.build-id/{first:02x}/{:02x}.debug", rest.iter().format(""))
+    });
+    let link = elf.gnu_debuglink().ok().flatten().map(|(name, _)| String::from_utf8_lossy(name));
+    let by_link = link.zip(path.rsplit_once('/')).map(|(name, (folder, _))| {
+        let folders =
+            [folder.to_owned(), format!("{folder}/.debug"), format!("/usr/lib/debug{folder}")];
+        folders.map(|folder| format!("{folder}/{name}"))
+    });
+    // The file of another build would give wrong names and lines.
+    let is_of_this_build = |file: &Arc<Mmap>| {
+        object::File::parse(&file[..])
+            .is_ok_and(|it| it.build_id().ok().flatten() == build_id && it.has_debug_symbols())
+    };
+    let paths = by_id.into_iter().chain(by_link.into_iter().flatten());
+    paths.filter_map(|path| map(format!("{root}{path}").as_ref())).find(is_of_this_build)
 }
 
 impl Elf {
-    pub fn open(path: &str) -> Option<Self> {
-        // An imported file may name a pipe or a device, and opening one could block.
-        std::fs::metadata(path).ok().filter(|found| found.is_file())?;
-        #[allow(unsafe_code)]
-        // SAFETY: the mapping is only read. If the file were truncated meanwhile, the program that
-        // runs it would crash too.
-        let file = Arc::new(unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?);
+    /// Opens the file at `path` in the folder `root`, which is empty or a process's own root.
+    pub fn open(root: &str, path: &str) -> Option<Self> {
+        let file = map(format!("{root}{path}").as_ref())?;
         let elf = object::File::parse(&file[..]).ok()?;
-        let within = |bytes: &[u8]| {
-            let start = bytes.as_ptr().addr().checked_sub(file.as_ptr().addr())?;
-            Some(start..start + bytes.len()).filter(|range| range.end <= file.len())
-        };
         let section = |name| {
             let section = elf.section_by_name(name)?;
-            let bytes = Bytes(Some(file.clone()), within(section.data().ok()?)?);
+            let bytes = Bytes(Some(file.clone()), range_in(&file, section.data().ok()?)?);
             let addresses = section.address()..section.address().checked_add(section.size())?;
             Some(Section { addresses, bytes })
         };
-        let symbols = elf.symbols().chain(elf.dynamic_symbols());
-        let code = symbols.filter(|it| it.kind() == SymbolKind::Text && it.size() > 0);
-        let function = |it: object::Symbol<'_, '_>| {
-            let name = within(it.name_bytes().ok()?)?;
-            Some((it.address()..it.address().checked_add(it.size())?, name))
+        let debug_file = match elf.has_debug_symbols() {
+            true => Some(file.clone()),
+            false => separate_debug_file(&elf, root, path),
         };
-        let mut functions: Vec<_> = code.filter_map(function).collect();
-        // Of several names for one function, the shortest is usually the public one. The exception
-        // is glibc's `pthread_spin_init`, which shares its code with `pthread_spin_unlock`.
-        functions.sort_by_key(|(addresses, name)| {
-            (addresses.start, file[name.clone()].ends_with(b"_init"), name.len())
-        });
-        functions.dedup_by_key(|(addresses, _)| addresses.start);
+        let symbols = Symbols::read(debug_file.as_ref().unwrap_or(&file))?;
         let segment = |it: object::Segment<'_, '_>| {
             (it.file_range().0..it.file_range().0.saturating_add(it.file_range().1), it.address())
         };
         let (segments, eh_frame, eh_frame_hdr) =
             (elf.segments().map(segment).collect(), section(".eh_frame"), section(".eh_frame_hdr"));
-        Some(Self { file, segments, functions, eh_frame, eh_frame_hdr })
+        Some(Self { segments, symbols, eh_frame, eh_frame_hdr, debug_file })
     }
 
     /// What to add to the file's own addresses, if the range `mapped` holds the file from `offset`
@@ -111,24 +129,11 @@ impl Elf {
             };
             Some(start(&rows[rows.partition_point(|row| start(row) <= address).checked_sub(1)?]))
         };
-        self.symbol(address).map(|(addresses, _)| addresses.start).or_else(of_table)
-    }
-
-    fn symbol(&self, address: u64) -> Option<&(Range<u64>, Range<usize>)> {
-        let after = self.functions.partition_point(|(addresses, _)| addresses.start <= address);
-        self.functions[..after].last().filter(|(addresses, _)| addresses.contains(&address))
+        self.symbols.function_start(address).or_else(of_table)
     }
 
     /// The demangled name of the function at `start`, or its address if it has no symbol.
     pub fn name(&self, start: u64) -> String {
-        let Some((_, place)) = self.symbol(start) else { return format!("{start:#x}") };
-        let name = String::from_utf8_lossy(&self.file[place.clone()]);
-        let name = name.split('@').next().unwrap_or_default();
-        if let Ok(of_rust) = rustc_demangle::try_demangle(name) {
-            return format!("{of_rust:#}");
-        }
-        let options = cpp_demangle::DemangleOptions::new().no_params();
-        let of_cpp = || cpp_demangle::Symbol::new(name).ok()?.demangle_with_options(&options).ok();
-        name.starts_with("_Z").then(of_cpp).flatten().unwrap_or_else(|| name.to_owned())
+        self.symbols.name(start)
     }
 }

@@ -2,6 +2,8 @@
 
 mod elf;
 mod kernel;
+mod lines;
+mod symbols;
 mod user;
 
 use std::ops::Range;
@@ -16,21 +18,22 @@ use linux_perf_event_reader::{
     ContextSwitchRecord, CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord, RecordType,
     SampleRecord, TaskWasPreempted,
 };
-use model::profile::Part;
+use model::profile::JobPlace;
 pub(crate) use user::REGISTERS;
 
 use crate::layers::LayerMap;
 use crate::modules::{UNKNOWN_MODULE, kernel_module};
 use crate::stack_times::{FrameId, SampleScope, StackTimes};
-use crate::threads::ThreadTimes;
+use crate::threads::{SampledPart, ThreadTimes};
 
 /// What the samples of one perf event stand for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum SampleStream {
     /// Each sample is `ns` of CPU time.
     Cpu { scope: SampleScope, ns: u64 },
-    /// A sample is taken each time a thread leaves a CPU, and gives the stack that it waits in.
-    Switches,
+    /// A sample gives the stack that a thread is about to wait in. It is taken at one in `every` of
+    /// the times that the thread leaves a CPU.
+    Switches { every: u64 },
 }
 
 impl SampleStream {
@@ -57,6 +60,11 @@ pub(crate) struct RecordConverter {
     pub lacks_symbols: bool,
     spaces: user::AddressSpaces,
     pub threads: ThreadTimes,
+    /// Whether a new process is sampled only from a moment after it starts. The kernel has then not
+    /// reported its first mappings.
+    pub follows_late: bool,
+    /// Returns a process's rank, if it is one of a job within the recording.
+    pub rank_of: Option<Box<dyn Fn(i32) -> Option<JobPlace>>>,
 
     /// Reused from sample to sample, to save an allocation.
     stack: Vec<FrameId>,
@@ -90,16 +98,23 @@ impl RecordConverter {
     /// Reads a running process's mappings now, in case it ends before its first sample is seen.
     pub fn add_running(&mut self, pid: i32, threads: &[i32]) {
         self.spaces.adopt(pid);
-        threads.iter().for_each(|&tid| self.spaces.started_thread(pid, tid));
+        self.look_for_rank(pid);
+        for &tid in threads {
+            self.spaces.started_thread(pid, tid);
+            self.threads.belongs(tid, pid);
+        }
     }
 
-    /// Notes a thread that was asleep before the recording began. Each frame is a module and a
-    /// function.
-    pub fn asleep(&mut self, tid: i32, since: u64, frames: &[(&str, &str)]) {
-        let frame = |&(module, function): &(&str, &str)| self.times.frame(module, function, true);
-        let stack: Vec<_> = frames.iter().map(frame).collect();
-        self.threads.leaving(tid, &stack);
-        self.threads.left(tid, since, false, &mut self.times);
+    fn look_for_rank(&mut self, pid: i32) {
+        if let Some(place) = self.rank_of.as_ref().and_then(|rank_of| rank_of(pid)) {
+            self.threads.is_rank(pid, place);
+        }
+    }
+
+    /// Notes a thread that was asleep before the recording began.
+    pub fn asleep(&mut self, tid: i32, since: u64, stack: &[FrameId]) {
+        self.threads.leaving(tid, stack, false, &self.times.table);
+        self.threads.left(tid, since, false, &mut self.times.table);
     }
 
     /// Takes the next record, in the order of time. A damaged record is counted as lost.
@@ -116,13 +131,20 @@ impl RecordConverter {
                 let path = text(&map.path);
                 self.mapped(map.pid, map.address, map.length, map.page_offset, &path, inode);
             }
-            EventRecord::Comm(comm) if comm.is_execve => self.spaces.executed(comm.pid),
+            EventRecord::Comm(comm) if comm.is_execve => {
+                self.spaces.executed(comm.pid);
+                self.look_for_rank(comm.pid);
+            }
             EventRecord::Fork(fork) if fork.pid != fork.ppid => {
-                self.spaces.forked(fork.ppid, fork.pid)
+                self.threads.forked(fork.ppid, fork.pid);
+                match self.follows_late {
+                    true => self.spaces.reread(fork.pid),
+                    false => self.spaces.forked(fork.ppid, fork.pid),
+                }
             }
             EventRecord::Fork(fork) => self.spaces.started_thread(fork.pid, fork.tid),
             EventRecord::Exit(exit) => {
-                self.threads.exited(exit.tid, exit.timestamp, &mut self.times);
+                self.threads.exited(exit.tid, exit.timestamp, &mut self.times.table);
                 self.spaces.exited(exit.pid, exit.tid);
             }
             // The clock of a whole CPU is also throttled while that CPU idles, which loses nothing.
@@ -135,13 +157,21 @@ impl RecordConverter {
                 if !matches!(stream, SampleStream::Cpu { scope: SampleScope::Everything, .. }) =>
             {
                 let common = raw.common_data().ok();
-                let Some((tid, at)) = common.and_then(|it| it.tid.zip(it.timestamp)) else {
+                let Some((pid, tid, at)) =
+                    common.and_then(|it| Some((it.pid?, it.tid?, it.timestamp?)))
+                else {
                     return;
                 };
+                self.threads.belongs(tid, pid);
                 let ContextSwitchRecord::Out { preempted, .. } = switch else {
-                    return self.threads.resumed(tid, at, &mut self.times);
+                    return self.threads.resumed(tid, at, &mut self.times.table);
                 };
-                self.threads.left(tid, at, preempted == TaskWasPreempted::Yes, &mut self.times);
+                self.threads.left(
+                    tid,
+                    at,
+                    preempted == TaskWasPreempted::Yes,
+                    &mut self.times.table,
+                );
             }
             _ => {}
         }
@@ -164,6 +194,7 @@ impl RecordConverter {
         let listed =
             chain.iter().flat_map(|chain| (0..chain.len()).filter_map(|index| chain.get(index)));
         let can_unwind = sample.user_regs.is_some() && sample.user_stack.is_some();
+        let (mut has_user_frame, mut is_cut_off) = (false, false);
         for address in listed.chain(sample.ip.filter(|_| chain.is_none())) {
             if address >= PERF_CONTEXT_MAX {
                 is_kernel = address == PERF_CONTEXT_KERNEL;
@@ -171,7 +202,12 @@ impl RecordConverter {
                 // A return address may be the first byte of the next function, so step back by one.
                 stack.push(self.kernel_frame(address.wrapping_sub((!stack.is_empty()).into())));
             } else if !can_unwind {
-                let frame = self.spaces.frame(pid, address, &mut self.times);
+                let frame = self.spaces.frame(
+                    pid,
+                    address.wrapping_sub(has_user_frame.into()),
+                    &mut self.times,
+                );
+                has_user_frame = true;
                 let unknown =
                     || stack.is_empty().then(|| self.times.frame(UNKNOWN_MODULE, "", false));
                 stack.extend(frame.or_else(unknown));
@@ -180,21 +216,23 @@ impl RecordConverter {
         if let (Some(registers), Some((copy, length))) = (&sample.user_regs, &sample.user_stack) {
             let copy = copy.as_slice();
             let copy = &copy[..copy.len().min(*length as usize)];
-            self.spaces.unwind(pid, registers, copy, &mut self.times, &mut stack);
+            is_cut_off = self.spaces.unwind(pid, registers, copy, &mut self.times, &mut stack);
         }
+        self.spaces.mark_address(&mut stack, &mut self.times.table);
         match stream {
-            SampleStream::Switches => {
-                self.threads.is_all_sampled = true;
-                self.threads.leaving(tid, &stack);
+            SampleStream::Switches { .. } => {
+                self.threads.leaving(tid, &stack, is_cut_off, &self.times.table)
             }
             SampleStream::Cpu { scope, ns } => {
-                let at = sample.timestamp.unwrap_or(0);
-                let ns =
-                    self.threads.phases.split(at..at.saturating_add(1)).map(|is_in| is_in * ns);
-                if stream.is_programs_cpu() {
-                    self.threads.sampled(tid, ns);
+                // The first sample of a file may lie nearer to the clock's start than its period.
+                let end = sample.timestamp.unwrap_or(0).max(ns);
+                let span = self.threads.outside_span(end - ns..end);
+                if !stream.is_programs_cpu() {
+                    self.times.sample(scope, &stack, span);
+                } else if let Some(stack) = self.times.divide_sample(scope, &stack, span) {
+                    self.threads.belongs(tid, pid);
+                    self.threads.sampled(tid, stack, end - ns..end, &self.times.table);
                 }
-                self.times.sample(scope, &stack, ns);
             }
         }
         self.stack = stack;
@@ -210,12 +248,16 @@ impl RecordConverter {
         self.times.frame(module.map_or(UNKNOWN_MODULE, |(_, name)| name), "", true)
     }
 
-    pub fn finish(mut self, at: u64, keeps_startup: bool) -> Part {
-        self.threads.finish(at, &mut self.times);
-        let mut part = self.times.finish(keeps_startup);
-        part.missing.extend(self.is_throttled.then(|| {
-            "CPU time is missing: the kernel held sampling back. Lower --rate, or raise the sysctl kernel.perf_event_max_sample_rate".to_owned()
-        }));
-        Part { lost_samples: self.lost, idle_threads: self.threads.idle, ..part }
+    /// Returns at least one part.
+    pub fn finish(mut self, at: u64, keeps_startup: bool) -> Vec<SampledPart> {
+        self.spaces.locate_addresses(&mut self.times.table);
+        let mut parts = self.threads.finish(at, self.times, keeps_startup);
+        if let Some(SampledPart { part, .. }) = parts.first_mut() {
+            part.lost_samples = self.lost;
+            part.missing.extend(self.is_throttled.then(|| {
+                "CPU time is missing: the kernel held sampling back. Lower --rate, or raise the sysctl kernel.perf_event_max_sample_rate".to_owned()
+            }));
+        }
+        parts
     }
 }

@@ -7,13 +7,20 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use framehop::{CacheNative, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder, UnwinderNative};
+use itertools::Itertools;
 use linux_perf_event_reader::Regs;
 
 use super::elf::{Bytes, Elf};
+use super::lines;
 use crate::modules::UNKNOWN_MODULE;
-use crate::stack_times::{FrameId, StackTimes};
+use crate::stack_times::{FrameId, StackTable, StackTimes, outermost_call, programs_frame};
 
 const DEEPEST: usize = 128;
+/// Outside communication calls, samples are told apart only by blocks of this many bytes of code.
+/// That is enough to find an inlined function.
+const CODE_BLOCK_BYTES: u64 = 64;
+/// After this many addresses, only those of communication calls get frames of their own.
+const MOST_ADDRESSES: usize = 5_000;
 
 /// The registers that unwinding needs, as perf numbers them.
 #[cfg(target_arch = "x86_64")]
@@ -40,14 +47,16 @@ fn registers(sampled: &Regs<'_>) -> Option<(u64, u64, UnwindRegsNative)> {
 struct Binary {
     number: usize,
     name: String,
-    /// Where to look for it. The path through the process's own root comes first, for containers.
-    paths: [String; 2],
+    path: String,
+    /// The root folder of a process that runs it, which is tried first, for containers.
+    root: Option<String>,
     elf: OnceCell<Option<Elf>>,
 }
 
 impl Binary {
     fn elf(&self) -> Option<&Elf> {
-        self.elf.get_or_init(|| self.paths.iter().find_map(|path| Elf::open(path))).as_ref()
+        let mut roots = self.root.as_deref().into_iter().chain([""]);
+        self.elf.get_or_init(|| roots.find_map(|root| Elf::open(root, &self.path))).as_ref()
     }
 }
 
@@ -90,6 +99,10 @@ pub(super) struct AddressSpaces {
     threads: HashMap<i32, HashSet<i32>>,
     binaries: HashMap<(String, u64), Rc<Binary>>,
     frames: HashMap<(usize, Option<u64>), FrameId>,
+    /// By a binary's number and a block or an address in it: the frame, and the address to look up.
+    address_frames: HashMap<(usize, u64), (FrameId, u64)>,
+    /// The binary's number and the address in it, for each frame since [`Self::mark_address`].
+    addresses: Vec<Option<(usize, u64)>>,
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
 
@@ -104,10 +117,9 @@ impl AddressSpaces {
         let binary = self.binaries.entry((path.to_owned(), inode)).or_insert_with(|| {
             let file = path.rsplit('/').next().unwrap_or(path);
             let name = if matches!(path, "" | "//anon") { "[generated code]" } else { file };
-            let in_root =
-                if self.is_live { format!("/proc/{pid}/root{path}") } else { String::new() };
-            let paths = [in_root, path.to_owned()];
-            Rc::new(Binary { number, name: name.to_owned(), paths, elf: OnceCell::new() })
+            let root = self.is_live.then(|| format!("/proc/{pid}/root"));
+            let (name, path) = (name.to_owned(), path.to_owned());
+            Rc::new(Binary { number, name, path, root, elf: OnceCell::new() })
         });
         let space = self.by_pid.entry(pid).or_default();
         for start in Vec::from_iter(space.mappings.range(addresses.clone()).map(|it| *it.0)) {
@@ -122,6 +134,12 @@ impl AddressSpaces {
         self.adopt(parent);
         let inherited = self.by_pid[&parent].clone();
         self.by_pid.insert(child, inherited);
+    }
+
+    /// Reads a process's mappings from /proc again.
+    pub fn reread(&mut self, pid: i32) {
+        self.by_pid.remove(&pid);
+        self.adopt(pid);
     }
 
     pub fn executed(&mut self, pid: i32) {
@@ -160,7 +178,7 @@ impl AddressSpaces {
     }
 
     /// Appends the frames of a copied stack, leaf first. It unwinds by `.eh_frame`, because
-    /// distributions build without frame pointers.
+    /// distributions build without frame pointers. Returns whether the copy ended before the stack.
     pub fn unwind(
         &mut self,
         pid: i32,
@@ -168,26 +186,70 @@ impl AddressSpaces {
         copy: &[u8],
         times: &mut StackTimes,
         stack: &mut Vec<FrameId>,
-    ) {
-        let Some((ip, sp, mut registers)) = registers(sampled) else { return };
+    ) -> bool {
+        let Some((ip, sp, mut registers)) = registers(sampled) else { return false };
+        let mut is_cut_off = false;
         let mut read = |address: u64| {
             let offset = address.checked_sub(sp).and_then(|offset| usize::try_from(offset).ok());
             let bytes = offset.and_then(|offset| copy.get(offset..)?.first_chunk());
+            is_cut_off |= bytes.is_none();
             bytes.map(|bytes| u64::from_ne_bytes(*bytes)).ok_or(())
         };
         let mut address = framehop::FrameAddress::from_instruction_pointer(ip);
         for depth in 0..DEEPEST {
             match self.frame(pid, address.address_for_lookup(), times) {
                 Some(frame) => stack.push(frame),
-                None if depth == 0 => return stack.push(times.frame(UNKNOWN_MODULE, "", false)),
-                None => return,
+                None => {
+                    stack.extend((depth == 0).then(|| times.frame(UNKNOWN_MODULE, "", false)));
+                    break;
+                }
             }
             let unwinder = &self.by_pid[&pid].unwinder;
             let caller = unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read);
             match caller.ok().flatten().and_then(framehop::FrameAddress::from_return_address) {
                 Some(caller) => address = caller,
-                None => return,
+                None => break,
             }
+        }
+        is_cut_off
+    }
+
+    /// Gives the program's frame in `stack` an id of its own for its address, so that two calls in
+    /// one function stay apart. The stack's last frames must be those that were just looked up.
+    pub fn mark_address(&mut self, stack: &mut [FrameId], table: &mut StackTable) {
+        let classes = if self.addresses.iter().any(Option::is_some) {
+            table.classes(stack)
+        } else {
+            Vec::new()
+        };
+        let mut addresses = self.addresses.drain(..);
+        let Some(at) = programs_frame(&classes) else { return };
+        let Some((binary, address)) = addresses.nth_back(stack.len() - 1 - at).flatten() else {
+            return;
+        };
+        let is_call = outermost_call(&classes).is_some();
+        // The highest bit keeps the blocks' keys apart from the calls'.
+        let key = (binary, if is_call { address } else { address / CODE_BLOCK_BYTES | 1 << 63 });
+        if is_call
+            || self.address_frames.len() < MOST_ADDRESSES
+            || self.address_frames.contains_key(&key)
+        {
+            let new = || (table.address_frame(stack[at]), address);
+            stack[at] = self.address_frames.entry(key).or_insert_with(new).0;
+        }
+    }
+
+    /// Looks up the source lines of those frames. Reading debug information is slow, so this is
+    /// left until the program has ended.
+    pub fn locate_addresses(&self, table: &mut StackTable) {
+        let by_binary =
+            self.address_frames.iter().map(|(key, frame)| (key.0, *frame)).into_group_map();
+        for binary in self.binaries.values() {
+            let Some(frames) = by_binary.get(&binary.number) else { continue };
+            let Some(file) = binary.elf().and_then(|elf| elf.debug_file.as_ref()) else { continue };
+            let places = lines::locate(file, &frames.iter().map(|it| it.1).collect_vec());
+            let located = frames.iter().zip(places).filter_map(|(it, place)| Some((it.0, place?)));
+            located.for_each(|(frame, place)| table.locate(frame, place));
         }
     }
 
@@ -197,6 +259,9 @@ impl AddressSpaces {
         let Mapping { binary, bias, .. } = self.by_pid.get_mut(&pid)?.find(address)?;
         let loaded = binary.elf().zip(bias.flatten());
         let start = loaded.and_then(|(elf, bias)| elf.function_start(address.wrapping_sub(bias)));
+        let with_lines = loaded.filter(|(elf, _)| elf.debug_file.is_some());
+        self.addresses
+            .push(with_lines.map(|(_, bias)| (binary.number, address.wrapping_sub(bias))));
         Some(*self.frames.entry((binary.number, start)).or_insert_with(|| {
             let name = binary.elf().zip(start).map(|(elf, start)| elf.name(start));
             times.frame(&binary.name, &name.unwrap_or_default(), false)

@@ -4,8 +4,9 @@ use model::profile::{Part, Time};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{SampleScope, StackTimes, TimeKind, trim};
+use super::{SampleScope, Span, StackTimes, TimeKind};
 use crate::layers::LayerMap;
+use crate::trim;
 
 /// Frames from the leaf, as `function:module`. A module with a dot, or `app`, is in user space.
 fn attributed(map: LayerMap, time: Time, scope: SampleScope, stack: &str) -> Vec<String> {
@@ -16,10 +17,10 @@ fn attributed(map: LayerMap, time: Time, scope: SampleScope, stack: &str) -> Vec
     };
     let stack: Vec<_> = stack.split(' ').map(frame).collect();
     match time {
-        Time::Cpu => times.sample(scope, &stack, [0, 1]),
-        _ => times.add_stack(TimeKind::of(time), &stack, [0, 1]),
+        Time::Cpu => times.sample(scope, &stack, Span::steady(None, 1)),
+        _ => times.add_stack(TimeKind::of(time), &stack, Span::steady(None, 1)),
     }
-    let layers = times.finish(true).layers.into_iter();
+    let layers = times.finish().layers.into_iter();
     layers.map(|it| format!("{} {}: {}", it.name, it.reasons[0].time, it.reasons[0].name)).collect()
 }
 
@@ -97,10 +98,11 @@ fn a_users_lines_come_first() {
     assert_eq!(layers, ["middleware cpu: its own code"]);
 }
 
-fn sums(part: &Part) -> [u64; 3] {
+fn sums(part: &Part) -> [u64; 4] {
     let of_layers = part.layers.iter().map(|it| it.cpu_ns + it.wait_ns + it.outside_ns);
     let of_reasons = part.layers.iter().flat_map(|it| &it.reasons).map(|it| it.ns);
-    [of_layers.sum(), of_reasons.sum(), part.stacks.iter().map(|it| it.ns).sum()]
+    let in_timeline = part.timeline.iter().flat_map(|it| &it.tracks).flat_map(|it| &it.ns);
+    [of_layers.sum(), of_reasons.sum(), part.stacks.iter().map(|it| it.ns).sum(), in_timeline.sum()]
 }
 
 proptest! {
@@ -112,7 +114,7 @@ proptest! {
     }
 
     #[test]
-    fn layers_reasons_and_trimmed_stacks_each_add_up_to_all_the_time(
+    fn layers_reasons_trimmed_stacks_and_the_timeline_each_add_up_to_all_the_time(
         samples in prop::collection::vec((prop::collection::vec(0..6usize, 0..5), 0..3usize, 1..1000u64, 0..1000u64), 0..30),
     ) {
         let mut times = StackTimes::new(LayerMap::default());
@@ -120,10 +122,10 @@ proptest! {
         let frames: Vec<_> = names.iter().zip(0..).map(|((module, function), at)| times.frame(module, function, at > 1)).collect();
         for (stack, time, startup, steady) in &samples {
             let stack: Vec<_> = stack.iter().map(|&at| frames[at]).collect();
-            times.add_stack(TimeKind::of(Time::ALL[*time]), &stack, [*startup, *steady]);
+            times.add_stack(TimeKind::of(Time::ALL[*time]), &stack, Span { start_ns: Some(startup * steady * 1_000_000), ns: [*startup, *steady] });
         }
-        let mut part = times.finish(true);
+        let mut part = times.finish();
         trim(&mut part, 5);
-        prop_assert_eq!(sums(&part), [samples.iter().map(|(_, _, a, b)| a + b).sum::<u64>(); 3]);
+        prop_assert_eq!(sums(&part), [samples.iter().map(|(_, _, a, b)| a + b).sum::<u64>(); 4]);
     }
 }

@@ -131,7 +131,8 @@ fn finish(
         Err(failure) => return RecordingProblem::Xperf(failure).into(),
     };
     let _ = writeln!(io::stderr(), "Converting the trace. Loading symbols can take minutes.");
-    let (rank, settings) = (settings.rank, ProfileSettings { process: Some(process), ..settings });
+    let (place, settings) =
+        (settings.place, ProfileSettings { process: Some(process), ..settings });
     let imported = trace.export().map_err(|failure| failure.to_string()).and_then(|text| {
         let imported = File::open(text).and_then(|file| import_file(&subject, file, settings));
         imported.map_err(|error| format!("xperf's export: {error}"))
@@ -140,8 +141,9 @@ fn finish(
         Ok(recording) => recording,
         Err(why) => return RecordingProblem::TraceUnread { why, trace: trace.keep() }.into(),
     };
-    if let Some(part) = &mut recording.part {
-        (part.host, part.rank, part.subject) = (host_name(), rank, subject);
+    if let Some(part) = recording.parts.first_mut() {
+        (part.host, part.subject) = (host_name(), subject);
+        (part.rank, part.job_size) = place.map(|it| (it.rank, it.job_size)).unzip();
         part.missing.extend(trace.losses.iter().map(|line| format!("xperf: {line}")));
     }
     recording

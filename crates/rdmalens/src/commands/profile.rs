@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::value_parser;
+use model::profile::JobPlace;
 use model::units;
 use profile::{LayerMap, ProfileSettings};
 use render::Detail;
@@ -28,7 +29,7 @@ pub struct Profile {
     /// The whole machine, with the kernel's own users of RDMA
     #[arg(long, group = "what")]
     all: bool,
-    /// perf.data, the text of `perf script` or `xperf -a dumper`, samply's profile, or folded stacks
+    /// perf.data, the text of `perf script` or `xperf -a dumper`, samply's profile, folded stacks or a flame graph
     #[arg(long, group = "what", value_name = "FILE")]
     import: Option<PathBuf>,
     /// Which process of xperf's or samply's file; * is all [default: the one that uses RDMA]
@@ -58,6 +59,7 @@ pub struct Profile {
 const EXAMPLES: &str = "\
 Examples:
   rdmalens profile -- ib_write_bw node2
+  rdmalens profile -- mpirun -np 4 ./solver
   rdmalens profile --pid 4711 --time 30s
   srun rdmalens profile --save rank-%r.json -- ./solver; rdmalens report rank-*.json";
 
@@ -76,7 +78,9 @@ fn files_named_in(word: &OsStr) -> Vec<PathBuf> {
 
 impl Profile {
     pub fn run(mut self) -> anyhow::Result<ExitCode> {
-        let rank = launcher::rank();
+        let place = JobPlace::from_environment(|name| std::env::var(name).ok());
+        log::debug!("this process's place in a job: {place:?}");
+        let rank = place.map(|it| launcher::Rank { number: it.rank, of: it.job_size });
         for path in self.output.paths().chain(self.exports.paths()) {
             *path = launcher::own_path(path, rank)?;
         }
@@ -84,11 +88,13 @@ impl Profile {
         // No output may overwrite the program, or a file that is named in its arguments.
         inputs.extend(self.command.iter().flat_map(|word| files_named_in(word)));
         self.output.check_with(&inputs, self.exports.files())?;
-        let rate = self.rate.unwrap_or_else(profile::default_rate);
+        let (rate, why_lower_rate) =
+            self.rate.map_or_else(profile::default_rate, |rate| (rate, None));
         let settings = ProfileSettings {
             sample_ns: 1_000_000_000 / u64::from(rate),
             map: self.map()?,
-            rank: rank.map(|it| it.number),
+            why_lower_rate,
+            place,
             process: self.process.clone(),
             keeps_arguments: self.keep_arguments,
         };
@@ -122,7 +128,7 @@ impl Profile {
             "standard output is the command's: use --save FILE in place of --json or --csv"
         );
         // A thousand ranks' reports would bury the job's own output.
-        let is_quiet = settings.rank.is_some_and(|rank| rank > 0) && self.output.is_saved();
+        let is_quiet = settings.place.is_some_and(|it| it.rank > 0) && self.output.is_saved();
         let started = Some(model::report::now());
         let (recording, status) = profile::record_command(&self.command, !self.no_calls, settings);
         let mut report = model::Report { started, ..diagnose::profile::report(recording) };

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use model::gate::Gates;
+use profile::ProfileMerger;
 use render::Detail;
 
 use crate::gates::GateFlags;
@@ -34,27 +35,13 @@ Examples:
   rdmalens report result.json --min-bandwidth 90%
   rdmalens report rank-*.json --firefox job.json";
 
-/// How many stacks are kept of all ranks together, so that a thousand files fit in memory.
-const MOST_STACKS: usize = 100_000;
-
 impl Report {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         self.output.check_with(&self.files, self.exports.files())?;
-        let (mut reports, mut seen) = (Vec::new(), HashSet::new());
-        for path in &self.files {
-            let mut report = saved::read(path)?;
-            if self.files.len() > 1 {
-                let (name, is_profile) = (path.display(), report.profile.is_some());
-                ensure!(is_profile, "{name} holds no profile, and only profiles can be merged");
-                let is_new = seen.insert(path.canonicalize().unwrap_or(path.clone()));
-                ensure!(is_new, "{name} is given twice, and would count twice");
-                let parts = report.profile.iter_mut().flat_map(|profile| &mut profile.parts);
-                parts.for_each(|part| profile::trim(part, MOST_STACKS / self.files.len()));
-            }
-            reports.push(report);
-        }
-        let mut report =
-            if reports.len() == 1 { reports.remove(0) } else { diagnose::profile::merged(reports) };
+        let mut report = match &self.files[..] {
+            [path] => saved::read(path)?,
+            paths => merge(paths)?,
+        };
         let gates = self.gates.gates();
         diagnose::judge(&gates, &mut report);
         let is_kept =
@@ -62,4 +49,32 @@ impl Report {
         // Showing a failed run is a success, unless the user gave limits to judge it by.
         Ok(output::status(is_kept && (report.ok || gates == Gates::default())))
     }
+}
+
+/// Merges the profiles of a job's ranks. A rank that was killed may leave no file or half of one,
+/// so files that cannot be read are reported, and the rest are used.
+fn merge(paths: &[PathBuf]) -> anyhow::Result<model::Report> {
+    let (mut merger, mut seen) = (ProfileMerger::new(paths.len()), HashSet::new());
+    let (mut reports, mut unread) = (Vec::new(), Vec::new());
+    saved::read_each(paths, |path, read| {
+        let name = path.display();
+        let is_new = seen.insert(path.canonicalize().unwrap_or(path.to_owned()));
+        ensure!(is_new, "{name} is given twice, and would count twice");
+        match read {
+            Ok(mut report) => {
+                let lacks_profile =
+                    || format!("{name} holds no profile, and only profiles can be merged");
+                merger.add(report.profile.as_mut().with_context(lacks_profile)?);
+                reports.push(report);
+            }
+            Err(error) => unread.push(format!("{error:#}")),
+        }
+        Ok(())
+    })?;
+    ensure!(!reports.is_empty(), "{}", unread[0]);
+    let mut report = diagnose::profile::merged(reports, &unread);
+    if let Some(profile) = &mut report.profile {
+        merger.finish(profile);
+    }
+    Ok(report)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use maud::{Markup, html};
-use model::profile::{Layer, Part, Time};
+use model::profile::{Frame, Layer, Stack, Time};
 use model::text::printable;
 use model::{Report, units};
 
@@ -58,13 +58,13 @@ fn inherited<'a>(own: &'a str, callers: &'a str) -> &'a str {
 }
 
 /// Merges the stacks of one kind of time into a tree. The root is the first node.
-fn tree(parts: &[Part], time: Time) -> Vec<FlameNode<'_>> {
+fn tree<'a>(lists: &[(&'a [Frame], &'a [Stack])], time: Time) -> Vec<FlameNode<'a>> {
     let mut nodes = vec![FlameNode { function: "all", ..FlameNode::default() }];
-    for part in parts {
-        for stack in part.stacks.iter().filter(|stack| stack.time == time) {
+    for &(all_frames, stacks) in lists {
+        for stack in stacks.iter().filter(|stack| stack.time == time) {
             let mut at = 0;
             nodes[0].ns = nodes[0].ns.saturating_add(stack.ns);
-            let frames = stack.frames.iter().filter_map(|&index| part.frames.get(index as usize));
+            let frames = stack.frames.iter().filter_map(|&index| all_frames.get(index as usize));
             let folded = stack.frames.is_empty().then_some((FOLDED, &*stack.layer, &*stack.layer));
             let names = frames.map(|it| (&*it.function, &*it.module, &*it.layer));
             for (function, module, own) in names.chain(folded) {
@@ -98,13 +98,13 @@ fn place<'a>(nodes: &'a [FlameNode<'a>], most: usize) -> Vec<Placed<'a>> {
     placed
 }
 
-pub(super) fn draw(parts: &[Part], most_frames: usize) -> Markup {
+pub(super) fn draw(lists: &[(&[Frame], &[Stack])], most_frames: usize) -> Markup {
     let kinds = [
         (Time::Cpu, "on CPU"),
         (Time::Wait, "blocked"),
         (Time::Outside, "in kernel workers and interrupts"),
     ];
-    let trees = kinds.map(|(time, title)| (tree(parts, time), title));
+    let trees = kinds.map(|(time, title)| (tree(lists, time), title));
     let largest = trees.iter().map(|(nodes, _)| nodes[0].ns).max().unwrap_or(0);
     html! {
         @for (nodes, title) in trees.iter().filter(|(nodes, _)| nodes[0].ns > 0) {

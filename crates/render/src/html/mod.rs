@@ -6,6 +6,7 @@ mod flame;
 mod heat;
 mod plot;
 mod setup;
+mod timeline;
 mod waterfall;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -130,7 +131,8 @@ impl Page for Html {
             Picture::HeatMaps(result) => heat::draw(result),
             Picture::Latency(report) => charts::latency(report),
             Picture::Bandwidth(report) => charts::bandwidth(report),
-            Picture::Flames(parts) => flame::draw(parts, self.frames_per_graph),
+            Picture::Flames(stacks) => flame::draw(stacks, self.frames_per_graph),
+            Picture::Timeline(result) => timeline::draw(result),
         });
     }
 }

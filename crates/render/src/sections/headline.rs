@@ -20,7 +20,16 @@ pub(crate) fn of(report: &Report) -> Headline {
     } else if let Some(result) = &report.cluster {
         super::cluster::headline(report, result)
     } else if super::is_program_profile(report) || report.explain.is_some() {
-        match report.findings.iter().min_by_key(|it| it.severity) {
+        // A profile's findings are in the order of their causes, which a mere warning does not change.
+        let is_profile = report.explain.is_none();
+        let urgency = |it: &&Finding| {
+            if is_profile && it.share.is_some() {
+                it.severity.min(Severity::Warning)
+            } else {
+                it.severity
+            }
+        };
+        match report.findings.iter().min_by_key(urgency) {
             Some(first) if first.confidence == Confidence::Certain => first.summary.clone(),
             Some(first) => format!("{} ({})", first.summary, first.confidence),
             None if report.explain.is_some() => "No RDMA failure was found.".to_owned(),

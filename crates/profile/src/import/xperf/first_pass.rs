@@ -94,7 +94,8 @@ impl FirstPass {
     fn rdma_side(&mut self, location: &str, times: &StackTimes) -> Option<bool> {
         let name = image(location);
         if !self.modules.contains_key(name) {
-            let side = windows_module(name).filter(|it| times.is_rdma_module(&it.0)).map(|it| it.1);
+            let side =
+                windows_module(name).filter(|it| times.table.is_rdma_module(&it.0)).map(|it| it.1);
             self.modules.insert(name.to_owned(), side);
         }
         self.modules[name]

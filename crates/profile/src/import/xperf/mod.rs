@@ -75,7 +75,6 @@ struct SecondPass {
     frames: HashMap<String, (FrameId, bool)>,
     /// The program's threads that are off their CPU: since when, and whether they were preempted.
     away: HashMap<u32, (u64, bool)>,
-    trace_start: Option<u64>,
     trace_end: u64,
     /// How many of the program's samples have a stack that lacks its user-space half.
     half_stacks: u64,
@@ -101,7 +100,7 @@ pub(super) fn read(
 impl SecondPass {
     fn take(&mut self, at: u64, row: XperfRow<'_>) {
         self.trace_end = self.trace_end.max(at);
-        let trace_start = *self.trace_start.get_or_insert(at);
+        let trace_start = *self.threads.clock.start.get_or_insert(at);
         match row {
             XperfRow::Sample { thread, location, count, .. } => {
                 let (leaf, _) = self.frame(location, false);
@@ -151,8 +150,11 @@ impl SecondPass {
                 let module = windows_module(first_pass::image(location));
                 if module.is_some_and(|it| self.first_pass.serviced.contains(&it.0)) {
                     let (frame, _) = self.frame(location, true);
-                    let ns = [0, elapsed.saturating_mul(1000)];
-                    self.times.add_stack(TimeKind::of(Time::Outside), &[frame], ns);
+                    let span = self
+                        .threads
+                        .clock
+                        .span(at..at.saturating_add(elapsed.saturating_mul(1000)), None);
+                    self.times.add_stack(TimeKind::of(Time::Outside), &[frame], span);
                 }
             }
             _ => {}
@@ -204,14 +206,14 @@ impl SecondPass {
                 let is_half = !stack.frames.is_empty() && !stack.has_user_frames;
                 self.half_stacks += u64::from(is_half && pid != SYSTEM && self.choice.has(pid));
                 let frames = if stack.frames.is_empty() { &[leaf][..] } else { &stack.frames };
-                self.sample(pid, tid, frames, count);
+                self.sample(pid, key, frames, count);
             }
             PendingEvent::Resumed { since, was_preempted } => {
-                threads.leaving(tid as i32, &stack.frames);
-                threads.left(tid as i32, since, was_preempted, times);
-                threads.resumed(tid as i32, at, times);
+                threads.leaving(tid as i32, &stack.frames, false, &times.table);
+                threads.left(tid as i32, since, was_preempted, &mut times.table);
+                threads.resumed(tid as i32, at, &mut times.table);
             }
-            PendingEvent::Ended => threads.exited(tid as i32, at, times),
+            PendingEvent::Ended => threads.exited(tid as i32, at, &mut times.table),
         }
         stack.events = stack.events.saturating_sub(1);
         if stack.events > 0 {
@@ -219,8 +221,8 @@ impl SecondPass {
         }
     }
 
-    fn sample(&mut self, pid: u32, tid: u32, stack: &[FrameId], count: u64) {
-        let ns = [0, self.sample_ns.saturating_mul(count)];
+    fn sample(&mut self, pid: u32, (at, tid): EventKey, stack: &[FrameId], count: u64) {
+        let times = at..at.saturating_add(self.sample_ns.saturating_mul(count));
         // A DPC that has a row of its own must not be counted again from its samples.
         let owner = self.times.interrupt_owner(stack, pid == IDLE);
         let is_timed = owner.is_some_and(|it| self.first_pass.serviced.contains(it));
@@ -234,9 +236,9 @@ impl SecondPass {
             (false, false) if pid == IDLE || pid == SYSTEM => SampleScope::Kernel,
             (false, false) => SampleScope::Machine,
         };
-        self.times.sample(scope, stack, ns);
-        if self.choice.has(pid) {
-            self.threads.sampled(tid as i32, ns);
+        let span = self.threads.clock.span(times.clone(), None);
+        if let Some(stack) = self.times.divide_sample(scope, stack, span) {
+            self.threads.sampled(tid as i32, stack, times, &self.times.table);
         }
     }
 
@@ -248,7 +250,6 @@ impl SecondPass {
         // A wait that outlasts the trace has no stack. It may be an idle helper thread, or a hang.
         let unended = self.away.values().map(|(since, _)| self.trace_end.saturating_sub(*since));
         let unended: Vec<u64> = unended.filter(|&ns| ns > (last - first) / 10).collect();
-        self.threads.finish(last, &mut self.times);
         let FirstPass { has_stacks, has_switches, has_services, has_kernel_names, .. } =
             self.first_pass;
         let missing = [
@@ -270,11 +271,10 @@ impl SecondPass {
             subject: self.choice.title,
             wall_ns: last - first,
             sample_ns: self.sample_ns,
-            idle_threads: self.threads.idle,
             has_waits: has_switches && self.choice.ids.is_some(),
             has_outside: has_services,
             missing: missing.into_iter().flatten().collect(),
-            ..self.times.finish(true)
+            ..self.threads.finish_as_one(last, self.times)
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use model::profile::{Part, Traffic};
+use model::profile::{Part, SizeClass, Traffic};
 use model::units;
 
 use super::percent_of;
@@ -42,13 +42,37 @@ pub(super) fn write(page: &mut dyn Page, parts: &[Part]) {
 fn shape(page: &mut dyn Page, traffic: &Traffic) {
     const LABEL: usize = 10;
     let share = |count: u64| percent_of(count, traffic.requests);
-    let operations = traffic.operations.iter();
-    let operations = operations.map(|(name, &count)| format!("{name} {}", share(count))).join(", ");
-    page.fact("requests", LABEL, &format!("{}: {operations}", units::grouped(traffic.requests)));
-    let sizes = traffic.sizes.iter().sorted_by_key(|it| std::cmp::Reverse(it.count)).take(4);
-    let mut sizes =
-        sizes.map(|it| format!("{} {}", units::rough_size(it.mean_bytes), share(it.count)));
-    page.fact("sizes", LABEL, &sizes.join(", "));
+    let with_bytes = |count: u64, bytes: Option<u64>| match bytes.filter(|_| traffic.bytes() > 0) {
+        Some(bytes) => {
+            format!("{} ({} of bytes)", share(count), percent_of(bytes, traffic.bytes()))
+        }
+        None => share(count),
+    };
+    let operation = |(name, &count): (&String, &u64)| {
+        let bytes = traffic.operation_bytes.get(name).filter(|_| traffic.operations.len() > 1);
+        format!("{name} {}", with_bytes(count, bytes.copied()))
+    };
+    let (requests, bytes) = (units::grouped(traffic.requests), units::rough_size(traffic.bytes()));
+    let operations = traffic.operations.iter().map(operation).join(", ");
+    page.fact("requests", LABEL, &format!("{requests} with {bytes}: {operations}"));
+    // The classes that have the most of either the requests or the bytes.
+    let weight = |it: &&SizeClass| {
+        (it.count as f64 / traffic.requests as f64)
+            .max(it.bytes() as f64 / traffic.bytes().max(1) as f64)
+    };
+    let sizes = traffic.sizes.iter().sorted_by(|a, b| weight(b).total_cmp(&weight(a))).take(4);
+    let size = |it: &SizeClass| {
+        format!(
+            "{} {}",
+            units::rough_size(it.mean_bytes),
+            with_bytes(it.count, (traffic.sizes.len() > 1).then(|| it.bytes()))
+        )
+    };
+    page.fact(
+        "sizes",
+        LABEL,
+        &sizes.sorted_by_key(|it| std::cmp::Reverse(it.bytes())).map(size).join(", "),
+    );
     let facts = [
         Some(format!("{:.1} requests a post", traffic.requests_a_post())),
         Some(format!("{} signalled", share(traffic.signalled))),

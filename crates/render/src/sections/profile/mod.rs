@@ -1,7 +1,10 @@
-//! The stack from top to bottom, then each busy layer, then the calls.
+//! The stack from top to bottom, the call sites, ranks and phases, each busy layer, and the calls.
 
 mod calls;
 mod layers;
+mod phases;
+mod ranks;
+mod sites;
 
 use itertools::Itertools;
 use model::profile::{Part, Phase, ProfileResult};
@@ -16,8 +19,10 @@ pub(crate) fn write(page: &mut dyn Page, result: &ProfileResult, detail: Detail)
     let is_test = result.parts.iter().all(|part| part.role.is_some());
     match detail {
         Detail::Brief => brief(page, &result.parts),
-        Detail::Full if is_test => result.parts.chunks(1).for_each(|part| job(page, part)),
-        Detail::Full => job(page, &result.parts),
+        Detail::Full if is_test => {
+            result.parts.iter().for_each(|part| job(page, &ProfileResult::new(vec![part.clone()])));
+        }
+        Detail::Full => job(page, result),
     }
 }
 
@@ -35,9 +40,13 @@ fn brief(page: &mut dyn Page, parts: &[Part]) {
     sampled.flat_map(|part| &part.missing).take(1).for_each(|line| page.fact("note", 7, line));
 }
 
-fn job(page: &mut dyn Page, parts: &[Part]) {
+fn job(page: &mut dyn Page, result: &ProfileResult) {
+    let parts = &result.parts[..];
     let Some(first) = parts.first() else { return };
-    let all = counted(parts.len() as u64, "recording");
+    let all = counted(
+        parts.len() as u64,
+        if result.ranks.len() == parts.len() { "rank" } else { "recording" },
+    );
     let who = match parts {
         [part] if part.host.is_empty() => String::new(),
         [part] => format!(", {}", part.title()),
@@ -48,26 +57,37 @@ fn job(page: &mut dyn Page, parts: &[Part]) {
     };
     let subject: String = first.subject.chars().take(120).collect();
     page.heading(&format!("Where the time went: {subject}{who}"));
-    let main = Phase::merged(&parts.iter().map(Part::main_phase).collect::<Vec<_>>());
-    let wall_ns = parts.iter().map(|part| part.main_phase().wall_ns).fold(0, u64::saturating_add);
+    let main = Phase::of_parts(parts, |part| Some(part.main_phase()));
+    let with_outside = || parts.iter().filter(|part| part.has_outside);
+    let wall_ns = with_outside().map(Part::main_wall_ns).fold(0, u64::saturating_add);
     if main.wall_ns > 0 {
         let what = match (&first.steady, first.role) {
-            (Some(_), _) => "The steady run, from the first post",
+            (Some(_), _) => "The steady run, after start-up",
             (None, Some(_)) => "The timed part",
             (None, None) => "The whole run",
         };
         page.note(&format!("{what}: {}", units::time(main.wall_ns)));
     }
     if !main.layers.is_empty() {
-        page.layers(&LayerStack { phase: &main, wall_ns, has_outside: first.has_outside });
+        page.layers(&LayerStack {
+            phase: &main,
+            wall_ns,
+            has_outside: with_outside().next().is_some(),
+        });
     }
     precision(page, parts, &main);
     parts.iter().flat_map(|part| &part.missing).sorted().dedup().for_each(|line| page.note(line));
-    page.picture(Picture::Flames(parts));
+    sites::write(page, result, main.program_ns());
+    ranks::write(page, &result.ranks);
+    phases::write(page, result);
+    page.picture(Picture::Flames(&result.all_stacks()));
     layers::details(page, &main);
-    let startup = Phase::merged(&parts.iter().filter_map(|it| it.startup.clone()).collect_vec());
+    let startup = Phase::of_parts(parts, |part| part.startup.clone());
     if startup.wall_ns > 0 {
-        page.heading(&format!("Start-up, until the first post: {}", units::time(startup.wall_ns)));
+        page.heading(&format!(
+            "Start-up, until MPI_Init returned or the first post: {}",
+            units::time(startup.wall_ns)
+        ));
         if !startup.layers.is_empty() {
             page.note(&layers::in_a_line(&startup));
         }
@@ -96,7 +116,11 @@ fn precision(page: &mut dyn Page, parts: &[Part], main: &Phase) {
         line += &format!("; a share on the CPU is good to ±{error:.1} points");
     }
     if idle > 0 {
-        line += &format!(". Left out: {} that only slept", counted(idle, "thread"));
+        line += &format!(". Left out: {} that the work did not wait on", counted(idle, "thread"));
+        let idle_cpu_ns = sum(|it| it.idle_cpu_ns);
+        if idle_cpu_ns > main.program_ns() / 100 {
+            line += &format!(", with {} on a CPU", units::time(idle_cpu_ns));
+        }
     }
     page.note(&line);
 }

@@ -1,0 +1,179 @@
+//! Finds ranks that wait for one that has more to do.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use model::finding::Rule;
+use model::profile::{FunctionTime, Layer, Part, RankTime, Reason, Time};
+use model::{Cause, Finding, Severity, units};
+
+use super::budget::{Pool, TimeBudget};
+use super::job::{JobProfile, heaviest};
+use super::{percent, with_share};
+
+pub(super) const LOAD_IMBALANCE: Rule = Rule::new("profile.load-imbalance");
+pub(super) const RANK_WITHOUT_CPU: Rule = Rule::new("profile.rank-without-cpu");
+
+/// The other ranks must wait for this share of their run, on the mean. Equal work differs by less.
+const LEAST_WAIT: f64 = 0.15;
+/// And for this many samples' time, so that it is not chance.
+const FEWEST_SAMPLES: f64 = 20.0;
+/// A rank that computes at least this share of what the slowest does is slow too.
+const AS_SLOW: f64 = 0.9;
+
+struct Rank<'a> {
+    part: &'a Part,
+    number: u32,
+    compute: f64,
+    communication: f64,
+    /// The part of `compute` in which it was ready, and had no CPU.
+    without_cpu: f64,
+}
+
+impl<'a> Rank<'a> {
+    fn of(part: &'a Part) -> Option<Self> {
+        let RankTime { rank: number, compute_ns, communication_ns, .. } = RankTime::of(part)?;
+        let own = part
+            .main_layers()
+            .iter()
+            .filter(|it| Layer::named(&it.name).is_some_and(|it| !it.is_rdma()));
+        let ready = own
+            .flat_map(|it| &it.reasons)
+            .filter(|it| it.is_wait_for(&[Reason::Cpu, Reason::Interrupts]));
+        let (compute, communication) = (compute_ns as f64, communication_ns as f64);
+        Some(Self {
+            part,
+            number,
+            compute,
+            communication,
+            without_cpu: ready.map(|it| it.ns as f64).sum(),
+        })
+    }
+
+    /// How much of its time in calls is explained by the greater work of `slowest`.
+    fn wait_for(&self, slowest: &Self) -> f64 {
+        (self.communication - slowest.communication).min(slowest.compute - self.compute).max(0.0)
+    }
+
+    /// Its own functions. An older result has only those that were innermost on a CPU.
+    fn functions(&self) -> Vec<FunctionTime> {
+        let application =
+            self.part.main_layers().iter().filter(|it| it.name == Layer::Application.name());
+        let innermost = application.flat_map(|it| &it.functions).filter(|it| it.time == Time::Cpu);
+        match self.part.compute_functions.is_empty() {
+            true => innermost.map(|it| FunctionTime { name: it.name.clone(), ns: it.ns }).collect(),
+            false => self.part.compute_functions.clone(),
+        }
+    }
+}
+
+fn mean(ranks: &[&Rank<'_>], of: impl Fn(&Rank<'_>) -> f64) -> f64 {
+    ranks.iter().map(|rank| of(rank)).sum::<f64>() / ranks.len() as f64
+}
+
+/// The function in which `slowest` exceeds the `waiting` ranks by the most: its name, its time in
+/// `slowest`, and its mean time in the others.
+fn extra_function(slowest: &Rank<'_>, waiting: &[&Rank<'_>]) -> Option<(String, f64, f64)> {
+    let mut usual = BTreeMap::<String, f64>::new();
+    for FunctionTime { name, ns } in waiting.iter().flat_map(|rank| rank.functions()) {
+        *usual.entry(name).or_default() += ns as f64 / waiting.len() as f64;
+    }
+    let with_usual = |it: FunctionTime| {
+        let usual = usual.get(&it.name).copied().unwrap_or(0.0);
+        (it.name, it.ns as f64, usual)
+    };
+    slowest
+        .functions()
+        .into_iter()
+        .map(with_usual)
+        .max_by(|a, b| (a.1 - a.2).total_cmp(&(b.1 - b.2)))
+}
+
+pub(super) fn imbalance(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option<Finding> {
+    let ranks: Vec<Rank<'_>> =
+        job.parts.iter().filter(|it| it.samples > 0).filter_map(Rank::of).collect();
+    // A rank that occurs twice is from another run, and nothing in this one waited for it.
+    let slowest = ranks
+        .iter()
+        .max_by(|a, b| a.compute.total_cmp(&b.compute))
+        .filter(|_| ranks.iter().map(|it| it.number).all_unique())?;
+    let others = || ranks.iter().filter(|rank| rank.number != slowest.number);
+    let waited: f64 = others().map(|rank| rank.wait_for(slowest)).sum();
+    let wall: f64 = others().map(|rank| rank.part.main_wall_ns() as f64).sum();
+    let (as_slow, waiting): (Vec<_>, Vec<_>) = others().partition(|it| {
+        it.compute >= AS_SLOW * slowest.compute
+            && it.wait_for(slowest) < LEAST_WAIT * it.part.main_wall_ns() as f64
+    });
+    let least = FEWEST_SAMPLES * slowest.part.sample_ns as f64 * waiting.len() as f64;
+    if waiting.is_empty() || waited < LEAST_WAIT * wall || waited < least {
+        return None;
+    }
+
+    use Pool::*;
+    let wanted = waited / budget.total_ns;
+    let mut share = budget.take_evenly(wanted, &[Progress, Spinning, Asleep, ReadyInCall]);
+    share += budget.take(wanted - share, &[MiddlewareOther, Verbs]);
+    let (title, time) = (slowest.part.title(), |ns: f64| units::time(ns as u64));
+    let is_waiting = |rank: Option<u32>| {
+        rank.is_some_and(|it| waiting.binary_search_by_key(&it, |it| it.number).is_ok())
+    };
+    let excess = job.sites.iter().map(|site| match site.rank {
+        rank if rank == Some(slowest.number) => (site, -(site.ns as f64)),
+        rank => (site, if is_waiting(rank) { site.ns as f64 / waiting.len() as f64 } else { 0.0 }),
+    });
+    let site = heaviest(excess).filter(|(_, ns)| *ns > 0.0);
+    let usual = mean(&waiting, |it| it.compute);
+    let who = if let [only] = waiting[..] {
+        format!("rank {}", only.number)
+    } else {
+        format!("the mean of {} others", waiting.len())
+    };
+    let computing =
+        format!("{title} computes for {}, and {who} for {}", time(slowest.compute), time(usual));
+    let where_they_wait = site.map(|(site, ns)| {
+        format!(
+            "the wait is in {}: {} more than in rank {}",
+            site.title(),
+            time(ns),
+            slowest.number
+        )
+    });
+    let also = (!as_slow.is_empty()).then(|| {
+        let more = as_slow.len().saturating_sub(8);
+        let named = as_slow.iter().take(8).map(|it| format!("rank {}", it.number)).join(", ");
+        format!(
+            "about as slow: {named}{}",
+            if more > 0 { format!(" and {more} more") } else { String::new() }
+        )
+    });
+
+    // A rank that shares its CPU takes longer for the same work.
+    let running = |it: &Rank<'_>| it.compute - it.without_cpu;
+    let found = if running(slowest) < mean(&waiting, running) / AS_SLOW {
+        let what = format!("goes to waiting for {title}, which is short of CPU");
+        with_share(RANK_WITHOUT_CPU, Cause::CPU_CONTENTION, share, &what)
+            .evidence(computing)
+            .evidence(format!(
+                "for {} of that it was ready, and had no CPU",
+                percent(slowest.without_cpu / slowest.compute)
+            ))
+            .next("See what else runs on that rank's CPUs (top), and check the job's binding")
+    } else {
+        let function = extra_function(slowest, &waiting);
+        let within = function.as_ref().map(|it| format!(" in {}", it.0)).unwrap_or_default();
+        let call = site.map(|it| format!(" in {}", it.0.call)).unwrap_or_default();
+        let what = format!(
+            "goes to waiting{call} for rank {}, which has more to do{within}",
+            slowest.number
+        );
+        let extra = |(name, ns, usual): (String, f64, f64)| {
+            format!("{name} takes {} there, and {} in the others", time(ns), time(usual))
+        };
+        with_share(LOAD_IMBALANCE, Cause::LOAD_IMBALANCE, share, &what)
+            .evidence(computing)
+            .evidence_lines(function.map(extra))
+            .next("Spread that work more evenly over the ranks. A faster network will not shorten this wait")
+            .next(format!("If the work is equal, look for a slow CPU or slow memory on {}", slowest.part.host))
+    };
+    Some(found.severity(Severity::Warning).evidence_lines(where_they_wait).evidence_lines(also))
+}

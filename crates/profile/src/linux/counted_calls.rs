@@ -1,0 +1,246 @@
+//! Reads what the preloaded library has counted.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use interpose::counters::{
+    CALL_NAMES, Count, DeviceName, HookedCall, MOST_THREADS, SEND_QUEUES, SPIN_POLLS,
+    SharedCounters, ThreadCounters,
+};
+use itertools::Itertools;
+use model::QpType;
+use model::profile::{CallTime, Calls, FailedCompletions, PostedOperation, SizeClass, Traffic};
+
+use super::now_ns;
+use super::stalls::{ProcessCounts, QueueCounts};
+
+/// What one reading of the clock adds to a time.
+fn clock_cost_ns() -> u64 {
+    let mut costs: Vec<u64> = (0..201).map(|_| now_ns()).map(|start| now_ns() - start).collect();
+    costs.sort_unstable();
+    costs[costs.len() / 2]
+}
+
+fn name_in(letters: &[AtomicU8]) -> Option<String> {
+    let bytes = letters.iter().map(|letter| letter.load(Relaxed)).take_while(|&letter| letter != 0);
+    String::from_utf8(bytes.collect()).ok().filter(|name| !name.is_empty())
+}
+
+/// The counts of some of a program's threads.
+pub(super) struct CountedThreads<'a> {
+    shared: &'a SharedCounters,
+    threads: Vec<&'a ThreadCounters>,
+}
+
+impl<'a> CountedThreads<'a> {
+    pub fn of(shared: &'a SharedCounters, is_own: impl Fn(i32) -> bool) -> Self {
+        let taken = &shared.threads[..MOST_THREADS.min(shared.threads_taken.get() as usize)];
+        Self { shared, threads: taken.iter().filter(|it| is_own(it.pid.get() as i32)).collect() }
+    }
+
+    /// For each thread's id, how many of its calls moved the program's traffic along. Those that
+    /// only set up, or found nothing, are left out.
+    pub fn rdma_work(&self) -> Vec<(i32, u64)> {
+        use HookedCall::{Poll, PostSend, StartPoll, WrComplete};
+        let work = |it: &ThreadCounters| {
+            let calls = [PostSend, WrComplete, Poll, StartPoll]
+                .map(|call| &it.timings[call as usize].calls);
+            calls
+                .into_iter()
+                .chain([&it.remade_regions, &it.remade_queue_pairs])
+                .map(Count::get)
+                .sum()
+        };
+        self.threads.iter().map(|it| (it.tid.get() as i32, work(it))).collect()
+    }
+
+    /// Each process's send queues. It also clears the marks of the empty polls.
+    pub fn send_queues(&self) -> Vec<ProcessCounts> {
+        // Threads that share their counters lose counts, and a lost completion looks like a stall.
+        let are_exact = self.shared.threads_taken.get() as usize <= MOST_THREADS;
+        let by_process =
+            self.threads.iter().copied().filter(|_| are_exact).into_group_map_by(|it| it.pid.get());
+        let of_process =
+            |(pid, threads)| Self { shared: self.shared, threads }.queues_of_process(pid);
+        by_process.into_iter().map(of_process).collect()
+    }
+
+    fn queues_of_process(&self, pid: u64) -> ProcessCounts {
+        let all = || self.threads.iter().copied();
+        let is_asleep = all().any(|it| it.inside.get() == HookedCall::GetCqEvent as u64 + 1);
+        let armed = all().flat_map(|it| &it.armed).map(Count::get).filter(|_| is_asleep);
+        let found_empty = all().flat_map(|it| &it.found_empty).map(|cq| cq.0.swap(0, Relaxed));
+        let waited_for: Vec<u64> = found_empty.chain(armed).filter(|&cq| cq != 0).collect();
+        // If some completions do not name their queue pair, all of the process's count as one.
+        let unnamed = self.sum(|it| &it.send_queue(None).completed)
+            + self.sum(|it| &it.send_queue(None).failed);
+        let mut queues = BTreeMap::<usize, QueueCounts>::new();
+        for place in 0..=SEND_QUEUES {
+            // Completions are read first, so that they never seem to outnumber the requests.
+            let (completed, failed) = (
+                self.sum(|it| &it.send_queues[place].completed),
+                self.sum(|it| &it.send_queues[place].failed),
+            );
+            let signalled = self.sum(|it| &it.send_queues[place].signalled);
+            if signalled | completed | failed == 0 {
+                continue;
+            }
+            let queue = queues.entry(if unnamed > 0 { 0 } else { place }).or_default();
+            let busiest =
+                all().map(|it| &it.send_queues[place]).max_by_key(|it| it.signalled.get());
+            if let Some(busiest) = busiest.filter(|it| it.identity.get() != 0) {
+                let is_its = |it: &&DeviceName| {
+                    (it.pid.get(), it.context.get()) == (pid, busiest.context.get())
+                };
+                queue.device =
+                    self.shared.devices.iter().find(is_its).and_then(|it| name_in(&it.name));
+                // With several in one count, it is not known which of them is stalled.
+                queue.qpn = (queue.signalled == 0).then_some(busiest.qpn.get() as u32);
+                queue.is_waited_for |= waited_for.contains(&busiest.cq.get());
+            }
+            queue.signalled = queue.signalled.wrapping_add(signalled);
+            queue.completed = queue.completed.wrapping_add(completed);
+            queue.failed = queue.failed.wrapping_add(failed);
+        }
+        let calls = |call: HookedCall| self.sum(|it| &it.timings[call as usize].calls);
+        let resets = calls(HookedCall::DestroyQp)
+            + calls(HookedCall::ModifyQp)
+            + self.sum(|it| &it.aborted_posts);
+        let largest_bits =
+            (0..33).rev().find(|&bits| self.sum(|it| &it.by_size[bits]) > 0).unwrap_or(0);
+        let signalled: u64 = queues.values().map(|it| it.signalled).fold(1, u64::saturating_add);
+        let bytes: u64 = (0..5)
+            .map(|kind| self.sum(|it| &it.bytes_by_operation[kind]))
+            .fold(0, u64::saturating_add);
+        ProcessCounts {
+            pid: pid as i32,
+            resets,
+            bytes_for_completion: (bytes / signalled).max(1 << largest_bits),
+            queues,
+        }
+    }
+
+    fn requests(&self) -> u64 {
+        (0..5).map(|kind| self.sum(|it| &it.by_operation[kind])).fold(0, u64::saturating_add)
+    }
+
+    /// Adds up the counts of all self. Returns `None` if the library saw no call.
+    pub fn calls(&self) -> Option<Calls> {
+        let clock_ns = clock_cost_ns();
+        let calls: Vec<CallTime> =
+            (0..CALL_NAMES.len()).map(|call| self.call(call, clock_ns)).collect();
+        let of = |kinds: [HookedCall; 2]| kinds.map(|kind| &calls[kind as usize]);
+        let count = |kinds| of(kinds).iter().map(|call| call.count).sum::<u64>();
+        let empty = [HookedCall::EmptyPoll, HookedCall::EmptyStartPoll];
+        let in_polls_ns = of(empty).iter().filter_map(|call| call.ns).sum();
+        let counted = Calls {
+            empty_polls: count(empty),
+            useful_polls: count([HookedCall::Poll, HookedCall::StartPoll]),
+            spin_ns: self.spin_ns(count(empty), in_polls_ns, clock_ns),
+            registered_bytes: self.sum(|it| &it.registered_bytes),
+            repeated_registrations: self.sum(|it| &it.repeated_registrations),
+            remade_regions: self.sum(|it| &it.remade_regions),
+            remade_queue_pairs: self.sum(|it| &it.remade_queue_pairs),
+            failures: (0..24).filter_map(|status| self.failures(status)).collect(),
+            traffic: self.traffic(count([HookedCall::PostSend, HookedCall::WrComplete])),
+            calls: calls.iter().filter(|call| call.count > 0).cloned().collect(),
+        };
+        (!counted.calls.is_empty()).then_some(counted)
+    }
+
+    fn sum(&self, of: impl Fn(&ThreadCounters) -> &Count) -> u64 {
+        self.threads.iter().copied().fold(0, |sum, thread| sum.saturating_add(of(thread).get()))
+    }
+
+    fn call(&self, call: usize, clock_ns: u64) -> CallTime {
+        let (count, timed) =
+            (self.sum(|it| &it.timings[call].calls), self.sum(|it| &it.timings[call].timed));
+        let weight = self.sum(|it| &it.timings[call].weight);
+        let net_ns =
+            self.sum(|it| &it.timings[call].ns).saturating_sub(weight.saturating_mul(clock_ns));
+        let ns = (weight > 0).then(|| (net_ns as f64 / weight as f64 * count as f64) as u64);
+        CallTime { name: CALL_NAMES[call].to_owned(), count, timed, ns }
+    }
+
+    /// Estimates the time spent spinning. An empty poll in a tight loop costs a whole turn of the
+    /// loop. In a loop that also does other work, it costs only the time of the call.
+    fn spin_ns(&self, polls: u64, in_polls_ns: u64, clock_ns: u64) -> u64 {
+        let (tight, loose) =
+            (self.sum(|it| &it.tight_spins) as f64, self.sum(|it| &it.loose_spins) as f64);
+        if tight == 0.0 {
+            return in_polls_ns;
+        }
+        let turn_ns = (self.sum(|it| &it.tight_spin_ns) as f64 / tight - clock_ns as f64).max(0.0)
+            / SPIN_POLLS as f64;
+        ((tight * turn_ns * polls as f64 + loose * in_polls_ns as f64) / (tight + loose)) as u64
+    }
+
+    fn failures(&self, status: usize) -> Option<FailedCompletions> {
+        let first = self
+            .threads
+            .iter()
+            .copied()
+            .map(|it| &it.failures[status])
+            .find(|it| it.count.get() > 0)?;
+        Some(FailedCompletions {
+            status: status as u32,
+            count: self.sum(|it| &it.failures[status].count),
+            vendor_err: first.vendor_err.get() as u32,
+            qpn: Some(first.qpn.get() as u32).filter(|&qpn| qpn != 0),
+        })
+    }
+
+    fn traffic(&self, posts: u64) -> Option<Traffic> {
+        let shared = self.shared;
+        let requests = Some(self.requests()).filter(|&count| count > 0)?;
+        let signals = |it: &ThreadCounters| it.of_send_queues(|queue| &queue.signalled);
+        let signalled: u64 = self.threads.iter().copied().map(signals).sum();
+        let polls_its_own = |it: &ThreadCounters| {
+            let completed = it.of_send_queues(|queue| &queue.completed);
+            signals(it) == 0 || (0.9..=1.0).contains(&(completed as f64 / signals(it) as f64))
+        };
+        let in_flight = self.sum(|it| &it.in_flight_sum) as f64
+            / self.sum(|it| &it.in_flight_weight).max(1) as f64;
+        let class = |bits: usize| {
+            let count = self.sum(|it| &it.by_size[bits]);
+            let mean_bytes = self.sum(|it| &it.bytes_by_size[bits]).checked_div(count)?;
+            Some(SizeClass { mean_bytes, count })
+        };
+        let by_operation = |of: fn(&ThreadCounters) -> &[Count; 5]| {
+            let each = PostedOperation::ALL
+                .iter()
+                .map(|&it| (it.to_string(), self.sum(|thread| &of(thread)[it as usize])));
+            each.filter(|(_, count)| *count > 0).collect()
+        };
+        let qp_types = [QpType::Rc, QpType::Uc, QpType::Ud];
+        Some(Traffic {
+            device: name_in(&shared.device),
+            qp_type: qp_types.get(shared.qp_type.get().wrapping_sub(2) as usize).copied(),
+            mtu_bytes: Some(shared.path_mtu_bytes.get() as u32).filter(|&bytes| bytes > 0),
+            max_inline_bytes: shared.max_inline_bytes.get() as u32,
+            posts,
+            benchmark: None,
+            requests,
+            signalled,
+            inlined: self.sum(|it| &it.inlined),
+            operations: by_operation(|it| &it.by_operation),
+            operation_bytes: by_operation(|it| &it.bytes_by_operation),
+            sizes: (0..33).filter_map(class).collect(),
+            outstanding: (signalled > 0 && self.threads.iter().copied().all(polls_its_own))
+                .then(|| (in_flight * requests as f64 / signalled as f64).max(1.0)),
+        })
+    }
+}
+
+#[test]
+fn the_library_and_the_model_agree_on_calls_and_operations() {
+    use interpose::counters::RequestKind::*;
+
+    for call in <model::profile::CountedCall as strum::VariantArray>::VARIANTS {
+        assert!(CALL_NAMES.contains(&call.into()), "{call:?} is not counted");
+    }
+    let in_model =
+        [Send, Write, Read, Atomic, Other].map(|it| PostedOperation::ALL[it as usize].name());
+    assert_eq!(in_model, ["send", "write", "read", "atomic", "other"]);
+}

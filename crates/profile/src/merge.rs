@@ -1,0 +1,219 @@
+//! Keeps saved profiles small, and joins those of a job's ranks.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use model::profile::{Frame, Part, ProfileResult, Stack, Time};
+
+use crate::stack_times::total;
+
+/// How many stacks a saved result keeps for each part. A flame graph cannot show more.
+const MOST_SAVED: usize = 2000;
+/// How many stacks it keeps for all parts together, and again for their sum.
+const MOST_IN_JOB: usize = 20_000;
+/// How many call sites it keeps for all parts together.
+const MOST_SITES_IN_JOB: usize = 100_000;
+/// For each stack that a part may keep, this many pairs of a stack and a step keep their time.
+const STEPS_FOR_EACH_STACK: usize = 5;
+/// How many steps a saved timeline has at most, and how many all timelines of a job have together.
+const MOST_STEPS: usize = 256;
+const MOST_STEPS_IN_JOB: usize = 128_000;
+/// While ranks are added up, the lighter half of the stacks is folded whenever there are this many.
+const MOST_MERGING: usize = 400_000;
+
+/// Sorts a stack's steps, and adds up those that are the same step.
+pub(crate) fn join_steps(steps: &mut Vec<(u32, u64)>) {
+    steps.sort_unstable();
+    steps.dedup_by(|next, kept| {
+        kept.1 = kept.1.saturating_add(if next.0 == kept.0 { next.1 } else { 0 });
+        next.0 == kept.0
+    });
+}
+
+/// Keeps the `most` heaviest stacks, and only the frames that they use. The other stacks are folded
+/// into one without frames for each layer and kind of time, so the totals do not change.
+fn trim_stacks(frames: &mut Vec<Frame>, stacks: &mut Vec<Stack>, most: usize) {
+    stacks.sort_by_key(|stack| (stack.frames.is_empty(), Reverse(stack.ns)));
+    let kept = stacks.iter().take(most).take_while(|stack| !stack.frames.is_empty()).count();
+    let mut rest: BTreeMap<(Time, String), u64> = BTreeMap::new();
+    for light in stacks.split_off(kept) {
+        let sum = rest.entry((light.time, light.layer)).or_default();
+        *sum = sum.saturating_add(light.ns);
+    }
+    let (all, mut places) = (std::mem::take(frames), HashMap::default());
+    for stack in stacks.iter_mut() {
+        stack.frames.retain(|&frame| (frame as usize) < all.len());
+        for frame in &mut stack.frames {
+            *frame = *places.entry(*frame).or_insert_with(|| {
+                frames.push(all[*frame as usize].clone());
+                frames.len() as u32 - 1
+            });
+        }
+    }
+    let folded =
+        |((time, layer), ns)| Stack { time, layer, ns, frames: Vec::new(), steps: Vec::new() };
+    stacks.extend(rest.into_iter().map(folded));
+    stacks.shrink_to_fit();
+}
+
+/// Makes the timeline's steps longer until there are at most `most`.
+fn coarsen(part: &mut Part, most: usize) {
+    let Some(timeline) = &mut part.timeline else { return };
+    let factor = timeline.steps().div_ceil(most).next_power_of_two();
+    timeline.step_ns = timeline.step_ns.saturating_mul(factor as u64);
+    for track in &mut timeline.tracks {
+        track.ns = track.ns.chunks(factor).map(|steps| total(steps.iter().copied())).collect();
+    }
+    for stack in &mut part.stacks {
+        stack.steps.iter_mut().for_each(|(step, _)| *step = (*step as usize / factor) as u32);
+        join_steps(&mut stack.steps);
+    }
+}
+
+/// Reduces a part to its `most` heaviest stacks, and its timeline to what a page can show.
+pub fn trim(part: &mut Part, most: usize) {
+    trim_stacks(&mut part.frames, &mut part.stacks, most);
+    coarsen(part, MOST_STEPS);
+    let mut room = most.saturating_mul(STEPS_FOR_EACH_STACK);
+    for stack in &mut part.stacks {
+        match room.checked_sub(stack.steps.len()) {
+            Some(left) => room = left,
+            None => stack.steps = Vec::new(),
+        }
+        stack.steps.shrink_to_fit();
+    }
+}
+
+/// Reduces a result to the size in which it is saved. Exports should be written first.
+pub fn trim_for_saving(profile: &mut ProfileResult) {
+    profile.parts.iter_mut().for_each(|part| trim(part, MOST_SAVED));
+    if !profile.stacks.is_empty() {
+        trim_stacks(&mut profile.frames, &mut profile.stacks, MOST_IN_JOB);
+    }
+}
+
+/// Adds up the stacks of many ranks before each rank's own are trimmed. So a stack that is light in
+/// every rank, and heavy in the job, survives. Memory does not grow with the ranks' stacks.
+pub struct ProfileMerger {
+    files: usize,
+    frames: Vec<Frame>,
+    frame_ids: HashMap<Frame, u32>,
+    layers: Vec<String>,
+    /// By the kind of time, the index in `layers`, and the frames.
+    stacks: HashMap<(Time, usize, Vec<u32>), u64>,
+    has_trimmed: bool,
+}
+
+impl ProfileMerger {
+    /// `files` is how many results will be added. The more there are, the less each one keeps.
+    pub fn new(files: usize) -> Self {
+        let (frames, frame_ids, layers, stacks) = Default::default();
+        Self { files: files.max(1), frames, frame_ids, layers, stacks, has_trimmed: false }
+    }
+
+    /// Adds the stacks of `profile` to the job's, and then trims `profile`.
+    pub fn add(&mut self, profile: &mut ProfileResult) {
+        for (frames, stacks) in profile.all_stacks() {
+            self.add_stacks(frames, stacks);
+        }
+        self.has_trimmed |= !profile.stacks.is_empty();
+        let parts = self.files * profile.parts.len().max(1);
+        for part in &mut profile.parts {
+            let with_frames = part.stacks.iter().filter(|stack| !stack.frames.is_empty());
+            self.has_trimmed |= with_frames.count() > MOST_IN_JOB / parts;
+            coarsen(part, (MOST_STEPS_IN_JOB / parts).max(16));
+            trim(part, MOST_IN_JOB / parts);
+        }
+        profile.sites.sort_by_key(|site| Reverse(site.ns));
+        profile.sites.truncate((MOST_SITES_IN_JOB / self.files).max(10));
+        profile.sites.shrink_to_fit();
+        // These are made again for the whole job.
+        (profile.frames, profile.stacks, profile.layers, profile.phases) = Default::default();
+    }
+
+    fn add_stacks(&mut self, frames: &[Frame], stacks: &[Stack]) {
+        let id = |frame: &Frame| {
+            self.frame_ids.get(frame).copied().unwrap_or_else(|| {
+                self.frame_ids.insert(frame.clone(), self.frames.len() as u32);
+                self.frames.push(frame.clone());
+                self.frames.len() as u32 - 1
+            })
+        };
+        let ids: Vec<u32> = frames.iter().map(id).collect();
+        for stack in stacks {
+            let layer = self.layers.iter().position(|it| *it == stack.layer).unwrap_or_else(|| {
+                self.layers.push(stack.layer.clone());
+                self.layers.len() - 1
+            });
+            let frames = stack.frames.iter().filter_map(|&at| ids.get(at as usize)).copied();
+            let sum = self.stacks.entry((stack.time, layer, frames.collect())).or_default();
+            *sum = sum.saturating_add(stack.ns);
+        }
+        if self.stacks.len() > MOST_MERGING {
+            let (mut frames, mut stacks) = self.take();
+            trim_stacks(&mut frames, &mut stacks, MOST_MERGING / 2);
+            self.add_stacks(&frames, &stacks);
+        }
+    }
+
+    fn take(&mut self) -> (Vec<Frame>, Vec<Stack>) {
+        let stack = |((time, layer, frames), ns): ((Time, usize, _), u64)| Stack {
+            time,
+            layer: self.layers[layer].clone(),
+            ns,
+            frames,
+            steps: Vec::new(),
+        };
+        let mut stacks: Vec<Stack> =
+            std::mem::take(&mut self.stacks).into_iter().map(stack).collect();
+        stacks.sort_by(|a, b| (b.ns, &a.frames, a.time).cmp(&(a.ns, &b.frames, b.time)));
+        self.frame_ids.clear();
+        (std::mem::take(&mut self.frames), stacks)
+    }
+
+    /// Gives the merged result the job's stacks, unless its parts still have them all.
+    pub fn finish(mut self, merged: &mut ProfileResult) {
+        if self.has_trimmed {
+            (merged.frames, merged.stacks) = self.take();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each rank has 100 heavy functions of its own, and one light function that all ranks share.
+    fn rank(rank: u32) -> ProfileResult {
+        let names = (0..100).map(|at| format!("own_{rank}_{at}")).chain(["everywhere".to_owned()]);
+        let (module, layer) = ("solver".to_owned(), "application".to_owned());
+        let frame = |function| Frame { function, module: module.clone(), layer: layer.clone() };
+        let stack = |at| {
+            let ns = if at < 100 { 10 } else { 1 };
+            Stack { time: Time::Cpu, layer: layer.clone(), ns, frames: vec![at], steps: Vec::new() }
+        };
+        let (frames, stacks) = (names.map(frame).collect(), (0..=100).map(stack).collect());
+        ProfileResult::new(vec![Part { rank: Some(rank), frames, stacks, ..Part::default() }])
+    }
+
+    #[test]
+    fn what_is_spread_thinly_over_all_ranks_survives() {
+        let (mut merger, mut parts) = (ProfileMerger::new(500), Vec::new());
+        for mut profile in (0..500).map(rank) {
+            merger.add(&mut profile);
+            parts.append(&mut profile.parts);
+        }
+        let mut job = ProfileResult::new(parts);
+        merger.finish(&mut job);
+        trim_for_saving(&mut job);
+        let heaviest = &job.stacks[0];
+        assert_eq!(
+            (&*job.frames[heaviest.frames[0] as usize].function, heaviest.ns),
+            ("everywhere", 500)
+        );
+        let sum = |stacks: &[Stack]| total(stacks.iter().map(|stack| stack.ns));
+        assert_eq!([sum(&job.stacks), sum(&job.parts[7].stacks)], [500 * 1001, 1001]);
+        assert!(job.stacks.len() <= MOST_IN_JOB + 1 && job.parts[7].stacks.len() <= 41);
+    }
+}

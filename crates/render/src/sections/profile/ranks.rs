@@ -1,0 +1,37 @@
+//! Each rank's computing and communication time.
+
+use itertools::Itertools;
+use model::profile::RankTime;
+use model::units;
+
+use super::percent_of;
+use crate::page::{Page, Table};
+
+/// Of more ranks than this, only those that compute the most and the least are shown.
+const MOST_ROWS: usize = 8;
+
+pub(super) fn write(page: &mut dyn Page, ranks: &[RankTime]) {
+    let row = |it: &RankTime| {
+        let share =
+            percent_of(it.communication_ns, it.compute_ns.saturating_add(it.communication_ns));
+        vec![
+            format!("rank {} on {}", it.rank, it.host),
+            units::time(it.compute_ns),
+            units::time(it.communication_ns),
+            share,
+        ]
+    };
+    if ranks.iter().all(|it| it.compute_ns == 0 && it.communication_ns == 0) {
+        return;
+    }
+    let mut shown = ranks.iter().collect_vec();
+    if ranks.len() > MOST_ROWS {
+        shown.sort_by_key(|it| std::cmp::Reverse(it.compute_ns));
+        shown.drain(MOST_ROWS / 2..ranks.len() - MOST_ROWS / 2);
+        page.heading("Ranks that compute the most and the least; --json and --csv have all");
+    } else {
+        page.heading("Ranks");
+    }
+    let rows = shown.into_iter().map(row).collect();
+    page.table(&Table { rows, ..Table::new(&["", "computing", "communicating", "its share"]) });
+}
