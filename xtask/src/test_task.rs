@@ -17,7 +17,15 @@ pub fn install(quick: bool, also: &[String]) -> Result<()> {
         return packages::install(&wanted);
     }
     packages::install(
-        &[&wanted, packages::LAB, packages::LAUNCHERS, packages::MINGW, packages::WINE].concat(),
+        &[
+            &wanted,
+            packages::LAB,
+            packages::LAUNCHERS,
+            packages::MPI,
+            packages::MINGW,
+            packages::WINE,
+        ]
+        .concat(),
     )?;
     Lab::prepare(Kernel::default())
 }

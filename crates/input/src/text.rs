@@ -22,10 +22,15 @@ pub fn text(bytes: &[u8]) -> String {
     let text = lossy_without_colours(&decoded);
     // Files that were joined have a mark at the start of each part, and a file that was converted
     // twice has two carriage returns.
-    let text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+    let text = text.trim_start_matches('\u{feff}').to_owned();
     drop(decoded);
-    let line_ends = ["\r\r\n", "\r\n", "\r"];
-    line_ends.iter().fold(text, |text, end| text.replace(end, "\n"))
+    let line_ends = ["\n\u{feff}", "\r\r\n", "\r\n", "\r"];
+    // Most files have none, and looking is many times quicker than copying.
+    let has =
+        |text: &str, end: &str| memchr::memmem::find(text.as_bytes(), end.as_bytes()).is_some();
+    line_ends
+        .iter()
+        .fold(text, |text, end| if has(&text, end) { text.replace(end, "\n") } else { text })
 }
 
 /// Makes a string of a line from [`stream`](crate::stream), without the colour codes that

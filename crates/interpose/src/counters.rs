@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU8, AtomicU64};
 
 /// The environment variable that names the file.
 pub const VARIABLE: &CStr = c"RDMALENS_LEDGER";
-/// How many threads get counters of their own. Any more share the first's, and may lose counts.
+/// The most threads that can get counters of their own. Any more share the first's, and may lose counts.
 pub const MOST_THREADS: usize = 1024;
 /// How many empty polls in a row are timed together.
 pub const SPIN_POLLS: u64 = 16;
@@ -198,12 +198,10 @@ pub struct ThreadCounters {
     pub in_flight_weight: Count,
     /// Requests of each [`RequestKind`].
     pub by_operation: [Count; 5],
-    /// The lengths of those requests, added up.
-    pub bytes_by_operation: [Count; 5],
     /// Requests by the number of bits in their length.
     pub by_size: [Count; 33],
-    /// The lengths of those requests, added up.
-    pub bytes_by_size: [Count; 33],
+    /// The lengths of those requests, added up for each [`RequestKind`].
+    pub bytes_by_size: [[Count; 5]; 33],
     /// One for each [`HookedCall`].
     pub timings: [Timing; CALL_NAMES.len()],
     /// Indexed by the completion's status.
@@ -250,7 +248,9 @@ impl ThreadCounters {
 /// The layout of the file.
 #[repr(C)]
 pub struct SharedCounters {
-    /// How many threads have asked for counters. It can exceed [`MOST_THREADS`].
+    /// How many of `threads` lie beyond the end of the file, and must not be touched.
+    pub threads_left_out: Count,
+    /// How many threads have asked for counters. It can exceed [`Self::room`].
     pub threads_taken: Count,
     /// When a request was first posted or a completion first polled, which ends start-up. 0 until
     /// then.
@@ -269,4 +269,11 @@ pub struct SharedCounters {
     pub devices: [DeviceName; 128],
     /// Threads take these in turn, across all processes of the program.
     pub threads: [ThreadCounters; MOST_THREADS],
+}
+
+impl SharedCounters {
+    /// How many of `threads` the file holds.
+    pub fn room(&self) -> usize {
+        MOST_THREADS.saturating_sub(self.threads_left_out.get() as usize)
+    }
 }

@@ -34,7 +34,7 @@ fn map() -> *mut SharedCounters {
             thread.store(0, Relaxed);
         }
     }
-    // SAFETY: the strings end in NUL, and the profiler made the file as long as `SharedCounters`.
+    // SAFETY: the strings end in NUL, and the file holds all of `SharedCounters` that is used.
     unsafe {
         system::__register_atfork(0, 0, forget_parents_threads, 0);
         let path = system::getenv(VARIABLE.as_ptr());
@@ -67,7 +67,7 @@ fn find(thread: usize, home: usize) -> &'static ThreadCounters {
     for (owner, counters) in (home..home + MOST_PROBES).map(|at| &THREADS[at % MOST_THREADS]) {
         if owner.load(Relaxed) == 0 && owner.compare_exchange(0, thread, Relaxed, Relaxed).is_ok() {
             let index = shared.threads_taken.0.fetch_add(1, Relaxed) as usize;
-            let new = shared.threads.get(index).unwrap_or(&shared.threads[0]);
+            let new = shared.threads[..shared.room()].get(index).unwrap_or(&shared.threads[0]);
             new.tid.set(system::kernel_thread_id());
             new.pid.set(system::getpid() as u64);
             counters.store(core::ptr::from_ref(new).cast_mut(), Relaxed);

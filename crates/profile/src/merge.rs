@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use model::profile::{Frame, Part, ProfileResult, Stack, Time};
 
 use crate::stack_times::total;
@@ -61,6 +63,9 @@ fn trim_stacks(frames: &mut Vec<Frame>, stacks: &mut Vec<Stack>, most: usize) {
 fn coarsen(part: &mut Part, most: usize) {
     let Some(timeline) = &mut part.timeline else { return };
     let factor = timeline.steps().div_ceil(most).next_power_of_two();
+    if factor == 1 {
+        return;
+    }
     timeline.step_ns = timeline.step_ns.saturating_mul(factor as u64);
     for track in &mut timeline.tracks {
         track.ns = track.ns.chunks(factor).map(|steps| total(steps.iter().copied())).collect();
@@ -93,46 +98,19 @@ pub fn trim_for_saving(profile: &mut ProfileResult) {
     }
 }
 
-/// Adds up the stacks of many ranks before each rank's own are trimmed. So a stack that is light in
-/// every rank, and heavy in the job, survives. Memory does not grow with the ranks' stacks.
-pub struct ProfileMerger {
-    files: usize,
+/// The stacks of several ranks, added up.
+#[derive(Default)]
+struct JobStacks {
     frames: Vec<Frame>,
     frame_ids: HashMap<Frame, u32>,
-    layers: Vec<String>,
-    /// By the kind of time, the index in `layers`, and the frames.
-    stacks: HashMap<(Time, usize, Vec<u32>), u64>,
-    has_trimmed: bool,
+    /// For each layer and kind of time, the nanoseconds of each list of frames.
+    stacks: BTreeMap<(String, Time), HashMap<Box<[u32]>, u64>>,
+    /// Whether some rank has lost stacks that are in this sum.
+    is_needed: bool,
 }
 
-impl ProfileMerger {
-    /// `files` is how many results will be added. The more there are, the less each one keeps.
-    pub fn new(files: usize) -> Self {
-        let (frames, frame_ids, layers, stacks) = Default::default();
-        Self { files: files.max(1), frames, frame_ids, layers, stacks, has_trimmed: false }
-    }
-
-    /// Adds the stacks of `profile` to the job's, and then trims `profile`.
-    pub fn add(&mut self, profile: &mut ProfileResult) {
-        for (frames, stacks) in profile.all_stacks() {
-            self.add_stacks(frames, stacks);
-        }
-        self.has_trimmed |= !profile.stacks.is_empty();
-        let parts = self.files * profile.parts.len().max(1);
-        for part in &mut profile.parts {
-            let with_frames = part.stacks.iter().filter(|stack| !stack.frames.is_empty());
-            self.has_trimmed |= with_frames.count() > MOST_IN_JOB / parts;
-            coarsen(part, (MOST_STEPS_IN_JOB / parts).max(16));
-            trim(part, MOST_IN_JOB / parts);
-        }
-        profile.sites.sort_by_key(|site| Reverse(site.ns));
-        profile.sites.truncate((MOST_SITES_IN_JOB / self.files).max(10));
-        profile.sites.shrink_to_fit();
-        // These are made again for the whole job.
-        (profile.frames, profile.stacks, profile.layers, profile.phases) = Default::default();
-    }
-
-    fn add_stacks(&mut self, frames: &[Frame], stacks: &[Stack]) {
+impl JobStacks {
+    fn add(&mut self, frames: &[Frame], stacks: &[Stack]) {
         let id = |frame: &Frame| {
             self.frame_ids.get(frame).copied().unwrap_or_else(|| {
                 self.frame_ids.insert(frame.clone(), self.frames.len() as u32);
@@ -140,42 +118,84 @@ impl ProfileMerger {
                 self.frames.len() as u32 - 1
             })
         };
-        let ids: Vec<u32> = frames.iter().map(id).collect();
-        for stack in stacks {
-            let layer = self.layers.iter().position(|it| *it == stack.layer).unwrap_or_else(|| {
-                self.layers.push(stack.layer.clone());
-                self.layers.len() - 1
-            });
-            let frames = stack.frames.iter().filter_map(|&at| ids.get(at as usize)).copied();
-            let sum = self.stacks.entry((stack.time, layer, frames.collect())).or_default();
-            *sum = sum.saturating_add(stack.ns);
+        let (ids, mut key) = (Vec::from_iter(frames.iter().map(id)), Vec::new());
+        for ((layer, time), alike) in stacks.iter().into_group_map_by(|it| (&it.layer, it.time)) {
+            let sums = self.stacks.entry((layer.clone(), time)).or_default();
+            for stack in alike {
+                key.clear();
+                key.extend(stack.frames.iter().filter_map(|&at| ids.get(at as usize)));
+                match sums.get_mut(&key[..]) {
+                    Some(sum) => *sum = sum.saturating_add(stack.ns),
+                    None => _ = sums.insert(key[..].into(), stack.ns),
+                }
+            }
         }
-        if self.stacks.len() > MOST_MERGING {
+        if self.stacks.values().map(HashMap::len).sum::<usize>() > MOST_MERGING {
             let (mut frames, mut stacks) = self.take();
             trim_stacks(&mut frames, &mut stacks, MOST_MERGING / 2);
-            self.add_stacks(&frames, &stacks);
+            self.add(&frames, &stacks);
         }
     }
 
     fn take(&mut self) -> (Vec<Frame>, Vec<Stack>) {
-        let stack = |((time, layer, frames), ns): ((Time, usize, _), u64)| Stack {
-            time,
-            layer: self.layers[layer].clone(),
-            ns,
-            frames,
-            steps: Vec::new(),
-        };
-        let mut stacks: Vec<Stack> =
-            std::mem::take(&mut self.stacks).into_iter().map(stack).collect();
-        stacks.sort_by(|a, b| (b.ns, &a.frames, a.time).cmp(&(a.ns, &b.frames, b.time)));
+        let mut stacks = Vec::with_capacity(self.stacks.values().map(HashMap::len).sum());
+        for ((layer, time), sums) in std::mem::take(&mut self.stacks) {
+            let stack = |(frames, ns): (Box<[u32]>, u64)| Stack {
+                time,
+                layer: layer.clone(),
+                ns,
+                frames: frames.into(),
+                steps: Vec::new(),
+            };
+            stacks.extend(sums.into_iter().map(stack));
+        }
+        stacks.sort_unstable_by_key(|stack| Reverse(stack.ns));
         self.frame_ids.clear();
         (std::mem::take(&mut self.frames), stacks)
     }
+}
+
+/// Adds up the stacks of many ranks before each rank's own are trimmed. So a stack that is light in
+/// every rank, and heavy in the job, survives. Memory does not grow with the ranks' stacks.
+pub struct ProfileMerger {
+    files: usize,
+    job: Mutex<JobStacks>,
+}
+
+impl ProfileMerger {
+    /// `files` is how many results will be added. The more there are, the less each one keeps.
+    pub fn new(files: usize) -> Self {
+        Self { files: files.max(1), job: Mutex::default() }
+    }
+
+    /// Adds the stacks of `profile` to the job's, and then trims `profile`.
+    pub fn add(&self, profile: &mut ProfileResult) {
+        let parts = self.files * profile.parts.len().max(1);
+        let has_more = |part: &Part| {
+            part.stacks.iter().filter(|it| !it.frames.is_empty()).count() > MOST_IN_JOB / parts
+        };
+        let mut job = self.job.lock().unwrap_or_else(PoisonError::into_inner);
+        profile.all_stacks().into_iter().for_each(|(frames, stacks)| job.add(frames, stacks));
+        job.is_needed |= !profile.stacks.is_empty() || profile.parts.iter().any(has_more);
+        drop(job);
+        for part in &mut profile.parts {
+            trim(part, MOST_IN_JOB / parts);
+            coarsen(part, (MOST_STEPS_IN_JOB / parts).max(16));
+        }
+        profile.sites.sort_by_key(|site| Reverse(site.ns));
+        profile.sites.truncate((MOST_SITES_IN_JOB / self.files).max(10));
+        // These are made again for the whole job.
+        (profile.frames, profile.stacks, profile.layers, profile.phases) = Default::default();
+        // What is left lies scattered among the freed stacks. A copy is compact, so that the next
+        // file can reuse their memory.
+        *profile = profile.clone();
+    }
 
     /// Gives the merged result the job's stacks, unless its parts still have them all.
-    pub fn finish(mut self, merged: &mut ProfileResult) {
-        if self.has_trimmed {
-            (merged.frames, merged.stacks) = self.take();
+    pub fn finish(self, merged: &mut ProfileResult) {
+        let mut job = self.job.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if job.is_needed {
+            (merged.frames, merged.stacks) = job.take();
         }
     }
 }
@@ -199,7 +219,7 @@ mod tests {
 
     #[test]
     fn what_is_spread_thinly_over_all_ranks_survives() {
-        let (mut merger, mut parts) = (ProfileMerger::new(500), Vec::new());
+        let (merger, mut parts) = (ProfileMerger::new(500), Vec::new());
         for mut profile in (0..500).map(rank) {
             merger.add(&mut profile);
             parts.append(&mut profile.parts);

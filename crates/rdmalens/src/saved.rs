@@ -1,8 +1,7 @@
 //! Opens a saved result for `report` and `compare`.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::sync_channel;
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 
 use model::Report;
 
@@ -15,26 +14,23 @@ pub fn read(path: &Path) -> anyhow::Result<Report> {
     Ok(saved.report)
 }
 
-/// Reads many results on a few threads, and gives each to `take` in the order of `paths`. It stops at
-/// the first error of `take`.
-pub fn read_each(
+/// Reads many results on a few threads. Returns what `reduce` makes of each, in the order of `paths`.
+pub fn read_each<T: Send>(
     paths: &[PathBuf],
-    mut take: impl FnMut(&Path, anyhow::Result<Report>) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
+    reduce: impl Fn(anyhow::Result<Report>) -> T + Sync,
+) -> Vec<T> {
     const MOST_THREADS: usize = 4;
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let read_all = |own: &[PathBuf]| Vec::from_iter(own.iter().map(|path| reduce(read(path))));
     thread::scope(|scope| {
-        let start_reader = |first: usize| {
-            let (sender, receiver) = sync_channel(2);
-            let mut own = paths.iter().skip(first).step_by(threads);
-            thread::Builder::new()
-                .spawn_scoped(scope, move || own.all(|path| sender.send(read(path)).is_ok()))?;
-            Ok(receiver)
+        let start =
+            |own| thread::Builder::new().spawn_scoped(scope, move || read_all(own)).or(Err(own));
+        let readers = Vec::from_iter(paths.chunks(paths.len().div_ceil(threads).max(1)).map(start));
+        let finish = |reader: Result<ScopedJoinHandle<'_, _>, _>| match reader {
+            Ok(reader) => reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            // A login node may allow no more threads.
+            Err(own) => read_all(own),
         };
-        let readers = (0..threads).map(start_reader).collect::<anyhow::Result<Vec<_>>>()?;
-        paths
-            .iter()
-            .zip(readers.iter().cycle())
-            .try_for_each(|(path, reader)| take(path, reader.recv()?))
+        readers.into_iter().flat_map(finish).collect()
     })
 }

@@ -40,6 +40,10 @@ pub const BROWSER_AND_SSH: &[&str] =
 /// The job launchers that `rdmalens cluster` is tested under.
 pub const LAUNCHERS: &[&str] = &["openmpi-bin", "slurmctld", "slurmd", "slurm-client"];
 
+/// The MPI libraries and compilers for the programs that `rdmalens profile` is tested on.
+pub const MPI: &[&str] =
+    &["openmpi-bin", "libopenmpi-dev", "mpich", "libmpich-dev", "gfortran", "g++"];
+
 /// The packages that `cargo xtask dist` needs, and the reader for its man pages.
 pub const PACKAGING: &[&str] = &["python3-venv", "man-db"];
 

@@ -48,6 +48,8 @@ enum Suite {
     Explain,
     /// What `profile` costs a native program
     Profile,
+    /// The time and memory for merging the profiles of 2,000 ranks
+    ProfileMerge,
     /// What it costs on Soft-RoCE, beside perf
     ProfileLab,
     /// Coordinating 1,024 simulated nodes
@@ -82,6 +84,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Suite::Connect => connect::beside_peers(&boot()?, rounds(15), &mut table)?,
             Suite::Explain => explain::run_suite(&rdmalens, rounds(5), &mut table)?,
             Suite::Profile => profile::natively(&rdmalens, rounds(21), &mut table)?,
+            Suite::ProfileMerge => profile::merging(&rdmalens, rounds(3), &mut table)?,
             Suite::ProfileLab => profile::beside_perf(&boot()?, rounds(31), &mut table)?,
             Suite::Cluster => {
                 lab::packages::install(&["time"])?;

@@ -58,8 +58,11 @@ pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
     let by_share = |it: Finding| (share_of(&it), it);
     let is_a_symptom = of_counters.is_some();
     let stalled = stalled.map(|it| if is_a_symptom { (0.0, it) } else { ahead(it) });
+    let imbalance = imbalance
+        .map(|it| if it.severity == Severity::Warning { (f64::MAX, it) } else { ahead(it) });
     let others = chain!(of_counters, application, contention, waits).map(by_share);
-    let mut causes = Vec::from_iter(chain!(stalled, work.into_iter().map(ahead), others));
+    let mut causes =
+        Vec::from_iter(chain!(imbalance, stalled, work.into_iter().map(ahead), others));
     causes.sort_by(|a, b| b.0.total_cmp(&a.0));
 
     let effects = is_explained.then(|| waiting::for_the_other_end(job, &mut before_explaining));
@@ -69,8 +72,7 @@ pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
         next_steps: Vec::new(),
         ..it
     });
-    chain!(imbalance, causes.into_iter().map(|it| it.1), effects, other_counters, slow_start(job))
-        .collect()
+    chain!(causes.into_iter().map(|it| it.1), effects, other_counters, slow_start(job)).collect()
 }
 
 /// A driver that shares a CPU with a spinning program gets only a part of that CPU. So the limit is

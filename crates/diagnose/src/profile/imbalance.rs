@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use model::finding::Rule;
 use model::profile::{FunctionTime, Layer, Part, RankTime, Reason, Time};
-use model::{Cause, Finding, Severity, units};
+use model::{Cause, Confidence, Finding, Severity, units};
 
 use super::budget::{Pool, TimeBudget};
 use super::job::{JobProfile, heaviest};
@@ -16,7 +16,9 @@ pub(super) const RANK_WITHOUT_CPU: Rule = Rule::new("profile.rank-without-cpu");
 
 /// The other ranks must wait for this share of their run, on the mean. Equal work differs by less.
 const LEAST_WAIT: f64 = 0.15;
-/// And for this many samples' time, so that it is not chance.
+/// A shorter wait than this may also come from CPUs that run at different speeds.
+const CLEAR_WAIT: f64 = 0.3;
+/// The wait must last this many samples' time, so that it is not chance.
 const FEWEST_SAMPLES: f64 = 20.0;
 /// A rank that computes at least this share of what the slowest does is slow too.
 const AS_SLOW: f64 = 0.9;
@@ -175,5 +177,9 @@ pub(super) fn imbalance(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option
             .next("Spread that work more evenly over the ranks. A faster network will not shorten this wait")
             .next(format!("If the work is equal, look for a slow CPU or slow memory on {}", slowest.part.host))
     };
-    Some(found.severity(Severity::Warning).evidence_lines(where_they_wait).evidence_lines(also))
+    let found = found.evidence_lines(where_they_wait).evidence_lines(also);
+    Some(match waited >= CLEAR_WAIT * wall {
+        true => found.severity(Severity::Warning),
+        false => found.confidence(Confidence::Possible),
+    })
 }

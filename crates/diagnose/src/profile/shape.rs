@@ -1,7 +1,7 @@
 //! How the program uses its queues, compared with what a benchmark would do.
 
 use model::machine::Port;
-use model::profile::{Part, PostedOperation, Traffic};
+use model::profile::{Layer, Part, PostedOperation, Traffic};
 use model::shell;
 use model::{Cause, Confidence, Finding, QpType, units};
 
@@ -25,7 +25,9 @@ pub(super) fn poor_values(part: &Part, ports: &[Port]) -> Vec<Finding> {
     let of_device = ports.iter().filter(|port| Some(&port.name.device) == traffic.device.as_ref());
     let port_mtu = of_device.filter(|port| port.is_active()).map(|port| port.mtu_bytes).min();
     let mtus = traffic.mtu_bytes.zip(port_mtu);
-    let (size, depth) = (units::size(bytes), traffic.outstanding);
+    let (size, depth) = (units::rough_size(bytes), traffic.outstanding);
+    // A middleware decides how many requests are in flight, and the program cannot change that.
+    let depth = depth.filter(|_| part.main_totals().only(&[Layer::Middleware]).next().is_none());
     // Inlining helps the many small requests, whichever size carries the data.
     let (may_inline, usual) =
         (may_inline(traffic.usual_operation()), traffic.usual_bytes().unwrap_or(0));
@@ -60,17 +62,20 @@ pub(super) fn benchmark_command(traffic: &Traffic) -> Option<String> {
     };
     let bytes = traffic.payload_bytes()?.max(1);
     let whole = |mean: f64| (mean.round() as u32).clamp(1, 4096);
-    let (batch, signal_every) =
-        (whole(traffic.requests_a_post()), whole(traffic.requests_a_signal()));
+    // If most requests are control messages, the means describe those and not the data.
+    let is_usual = traffic.usual_bytes() == traffic.payload_bytes();
+    let means = [traffic.requests_a_post(), traffic.requests_a_signal()];
+    let [batch, signal_every] = means.map(|mean| if is_usual { whole(mean) } else { 1 });
     let mut flags = vec![format!("rdmalens bandwidth HOST --op {op} --size {bytes}")];
     flags.extend(traffic.qp_type.filter(|it| *it != QpType::Rc).map(|it| format!("--type {it}")));
-    let depth = traffic.outstanding.map(|mean| whole(mean).max(batch).max(signal_every));
+    let depth = traffic
+        .outstanding
+        .filter(|_| is_usual)
+        .map(|mean| whole(mean).max(batch).max(signal_every));
     flags.extend(depth.map(|depth| format!("--depth {depth}")));
     flags.push(format!("--batch {batch} --signal-every {signal_every}"));
     if may_inline(traffic.payload_operation()) {
-        let is_inline = traffic.inlined * 2 > traffic.requests
-            && traffic.usual_bytes() == traffic.payload_bytes();
-        let inline = if is_inline { bytes } else { 0 };
+        let inline = if is_usual && traffic.inlined * 2 > traffic.requests { bytes } else { 0 };
         flags.push(format!("--inline {inline}"));
     }
     // rdma_cm chooses the MTU itself, so `--mtu` needs `--via verbs`.

@@ -179,10 +179,9 @@ pub fn payload_of_last(counters: &ThreadCounters, bytes: u32, is_inline: bool) {
 #[inline(always)]
 fn payload(counters: &ThreadCounters, operation: usize, bytes: u32, is_inline: bool, step: u64) {
     let operation = operation.min(RequestKind::Other as usize);
-    counters.bytes_by_operation[operation].add(step.wrapping_mul(bytes.into()));
     let bits = (u32::BITS - bytes.leading_zeros()) as usize;
     counters.by_size[bits].add(step);
-    counters.bytes_by_size[bits].add(step.wrapping_mul(bytes.into()));
+    counters.bytes_by_size[bits][operation].add(step.wrapping_mul(bytes.into()));
     counters.inlined.add(step * u64::from(is_inline));
 }
 

@@ -1,12 +1,13 @@
 //! Reads what the preloaded library has counted.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use interpose::counters::{
-    CALL_NAMES, Count, DeviceName, HookedCall, MOST_THREADS, SEND_QUEUES, SPIN_POLLS,
-    SharedCounters, ThreadCounters,
+    CALL_NAMES, Count, DeviceName, HookedCall, SEND_QUEUES, SPIN_POLLS, SharedCounters,
+    ThreadCounters,
 };
 use itertools::Itertools;
 use model::QpType;
@@ -35,7 +36,7 @@ pub(super) struct CountedThreads<'a> {
 
 impl<'a> CountedThreads<'a> {
     pub fn of(shared: &'a SharedCounters, is_own: impl Fn(i32) -> bool) -> Self {
-        let taken = &shared.threads[..MOST_THREADS.min(shared.threads_taken.get() as usize)];
+        let taken = &shared.threads[..shared.room().min(shared.threads_taken.get() as usize)];
         Self { shared, threads: taken.iter().filter(|it| is_own(it.pid.get() as i32)).collect() }
     }
 
@@ -58,7 +59,7 @@ impl<'a> CountedThreads<'a> {
     /// Each process's send queues. It also clears the marks of the empty polls.
     pub fn send_queues(&self) -> Vec<ProcessCounts> {
         // Threads that share their counters lose counts, and a lost completion looks like a stall.
-        let are_exact = self.shared.threads_taken.get() as usize <= MOST_THREADS;
+        let are_exact = self.shared.threads_taken.get() as usize <= self.shared.room();
         let by_process =
             self.threads.iter().copied().filter(|_| are_exact).into_group_map_by(|it| it.pid.get());
         let of_process =
@@ -110,15 +111,21 @@ impl<'a> CountedThreads<'a> {
         let largest_bits =
             (0..33).rev().find(|&bits| self.sum(|it| &it.by_size[bits]) > 0).unwrap_or(0);
         let signalled: u64 = queues.values().map(|it| it.signalled).fold(1, u64::saturating_add);
-        let bytes: u64 = (0..5)
-            .map(|kind| self.sum(|it| &it.bytes_by_operation[kind]))
-            .fold(0, u64::saturating_add);
+        let bytes = self.bytes(0..33, 0..5);
         ProcessCounts {
             pid: pid as i32,
             resets,
             bytes_for_completion: (bytes / signalled).max(1 << largest_bits),
             queues,
         }
+    }
+
+    /// The bytes in the requests of these sizes and kinds.
+    fn bytes(&self, bits: Range<usize>, kinds: Range<usize>) -> u64 {
+        let each = bits
+            .cartesian_product(kinds)
+            .map(|(bits, kind)| self.sum(|it| &it.bytes_by_size[bits][kind]));
+        each.fold(0, u64::saturating_add)
     }
 
     fn requests(&self) -> u64 {
@@ -204,13 +211,11 @@ impl<'a> CountedThreads<'a> {
             / self.sum(|it| &it.in_flight_weight).max(1) as f64;
         let class = |bits: usize| {
             let count = self.sum(|it| &it.by_size[bits]);
-            let mean_bytes = self.sum(|it| &it.bytes_by_size[bits]).checked_div(count)?;
+            let mean_bytes = self.bytes(bits..bits + 1, 0..5).checked_div(count)?;
             Some(SizeClass { mean_bytes, count })
         };
-        let by_operation = |of: fn(&ThreadCounters) -> &[Count; 5]| {
-            let each = PostedOperation::ALL
-                .iter()
-                .map(|&it| (it.to_string(), self.sum(|thread| &of(thread)[it as usize])));
+        let by_operation = |of: &dyn Fn(usize) -> u64| {
+            let each = PostedOperation::ALL.iter().map(|&it| (it.to_string(), of(it as usize)));
             each.filter(|(_, count)| *count > 0).collect()
         };
         let qp_types = [QpType::Rc, QpType::Uc, QpType::Ud];
@@ -224,8 +229,8 @@ impl<'a> CountedThreads<'a> {
             requests,
             signalled,
             inlined: self.sum(|it| &it.inlined),
-            operations: by_operation(|it| &it.by_operation),
-            operation_bytes: by_operation(|it| &it.bytes_by_operation),
+            operations: by_operation(&|kind| self.sum(|it| &it.by_operation[kind])),
+            operation_bytes: by_operation(&|kind| self.bytes(0..33, kind..kind + 1)),
             sizes: (0..33).filter_map(class).collect(),
             outstanding: (signalled > 0 && self.threads.iter().copied().all(polls_its_own))
                 .then(|| (in_flight * requests as f64 / signalled as f64).max(1.0)),

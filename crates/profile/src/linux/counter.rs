@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use interpose::counters::{SharedCounters, VARIABLE};
+use interpose::counters::{MOST_THREADS, SharedCounters, ThreadCounters, VARIABLE};
 use memmap2::{MmapOptions, MmapRaw};
 use model::profile::Stall;
 use tempfile::TempDir;
@@ -23,6 +23,7 @@ use super::stalls::StallWatch;
 /// The library's file name. The layer map knows it by this name.
 const LIBRARY: &str = "rdmalens-calls.so";
 const COUNTERS: &str = "counters";
+const THREADS_OF_A_RANK: usize = 128;
 
 pub(super) struct CallCounter {
     folder: TempDir,
@@ -31,7 +32,11 @@ pub(super) struct CallCounter {
 
 impl CallCounter {
     /// Writes the library to the first temporary folder from which code may be run.
-    pub fn new() -> io::Result<Self> {
+    ///
+    /// That is usually /dev/shm, which the job needs too. So if this `is_one_rank` of many, there
+    /// are counters for fewer threads.
+    pub fn new(is_one_rank: bool) -> io::Result<Self> {
+        let threads = if is_one_rank { THREADS_OF_A_RANK } else { MOST_THREADS };
         let homes =
             ["XDG_RUNTIME_DIR", "HOME"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
         let places = [PathBuf::from("/dev/shm"), std::env::temp_dir()].into_iter().chain(homes);
@@ -42,25 +47,30 @@ impl CallCounter {
         };
         let try_in = |place: PathBuf| {
             let log = |error: &_| log::debug!("cannot preload from {}: {error}", place.display());
-            Self::within(&place).inspect_err(log).ok()
+            Self::within(&place, threads).inspect_err(log).ok()
         };
         let none = "no folder for temporary files may be written and run from; set TMPDIR to one";
         places.filter(is_plain).find_map(try_in).ok_or_else(|| io::Error::other(none))
     }
 
-    fn within(place: &Path) -> io::Result<Self> {
+    fn within(place: &Path, threads: usize) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("rdmalens-").tempdir_in(place)?;
         let (library, shared) = (folder.path().join(LIBRARY), folder.path().join(COUNTERS));
         std::fs::write(&library, interpose::LIBRARY)?;
         // The file is written in full. If it were sparse and the disk filled, the program would get
         // SIGBUS from a count.
-        std::fs::write(&shared, vec![0; size_of::<SharedCounters>()])?;
+        let left_out = MOST_THREADS - threads;
+        std::fs::write(
+            &shared,
+            vec![0; size_of::<SharedCounters>() - left_out * size_of::<ThreadCounters>()],
+        )?;
         // SAFETY: the folder is ours alone, and nothing shortens either file.
         unsafe { MmapOptions::new().map_exec(&File::open(library)?)? };
-        Ok(Self {
-            shared: MmapRaw::map_raw(&File::options().read(true).write(true).open(shared)?)?,
-            folder,
-        })
+        let file = File::options().read(true).write(true).open(shared)?;
+        let shared = MmapOptions::new().len(size_of::<SharedCounters>()).map_raw(&file)?;
+        let counter = Self { shared, folder };
+        counter.shared().threads_left_out.set(left_out as u64);
+        Ok(counter)
     }
 
     /// Sets the environment of `command`. Whatever the user preloads is kept, after our library.

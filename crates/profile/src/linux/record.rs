@@ -35,7 +35,9 @@ pub fn record_command(
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     inventory::restore_limits_in(&mut command);
-    let (counter, uncounted) = match counts_calls.then(CallCounter::new).transpose() {
+    let is_one_rank = settings.place.is_some_and(|it| it.job_size > 1);
+    let (counter, uncounted) = match counts_calls.then(|| CallCounter::new(is_one_rank)).transpose()
+    {
         Ok(counter) => (counter.map(Arc::new), None),
         Err(error) => (None, Some(format!("Calls were not counted: {error}"))),
     };

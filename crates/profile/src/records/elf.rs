@@ -10,7 +10,11 @@ use itertools::Itertools;
 use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSegment};
 
+use super::instructions::{Instructions, RealCall};
+use super::lines;
 use super::symbols::{Symbols, range_in};
+use crate::source_names::without_copy_suffix;
+use crate::stack_times::SourcePlace;
 
 /// A part of a mapped file. The default is empty.
 #[derive(Clone, Default)]
@@ -30,16 +34,17 @@ struct Section {
 }
 
 pub(super) struct Elf {
+    file: Arc<Mmap>,
     /// For each segment, its range in the file and its address.
     segments: Vec<(Range<u64>, u64)>,
     symbols: Symbols,
     eh_frame: Option<Section>,
     eh_frame_hdr: Option<Section>,
     /// The file with its debug information, which may be the program itself.
-    pub debug_file: Option<Arc<Mmap>>,
+    debug_file: Option<Arc<Mmap>>,
 }
 
-fn map(path: &Path) -> Option<Arc<Mmap>> {
+pub(super) fn map(path: &Path) -> Option<Arc<Mmap>> {
     // An imported file may name a pipe or a device, and opening one could block.
     std::fs::metadata(path).ok().filter(|found| found.is_file())?;
     #[allow(unsafe_code)]
@@ -90,7 +95,7 @@ impl Elf {
         };
         let (segments, eh_frame, eh_frame_hdr) =
             (elf.segments().map(segment).collect(), section(".eh_frame"), section(".eh_frame_hdr"));
-        Some(Self { segments, symbols, eh_frame, eh_frame_hdr, debug_file })
+        Some(Self { file, segments, symbols, eh_frame, eh_frame_hdr, debug_file })
     }
 
     /// What to add to the file's own addresses, if the range `mapped` holds the file from `offset`
@@ -130,6 +135,36 @@ impl Elf {
             Some(start(&rows[rows.partition_point(|row| start(row) <= address).checked_sub(1)?]))
         };
         self.symbols.function_start(address).or_else(of_table)
+    }
+
+    pub fn has_lines(&self) -> bool {
+        self.debug_file.is_some()
+    }
+
+    /// Describes each address. Its flag says whether it ends a call into a communication library.
+    pub fn locate(&self, addresses: &[(u64, bool)]) -> Vec<SourcePlace> {
+        let has_calls = addresses.iter().any(|(_, is_call)| *is_call);
+        let code = has_calls.then(|| Instructions::new(&self.file, &self.symbols)).flatten();
+        let real_call = |&(address, is_call): &(u64, bool)| {
+            code.as_ref().filter(|_| is_call)?.real_call(address)
+        };
+        let calls = addresses.iter().map(real_call).collect_vec();
+        let real = calls
+            .iter()
+            .zip(addresses)
+            .map(|(call, it)| call.as_ref().map_or(it.0, |it| it.address));
+        let lines = self.debug_file.as_ref().map(|file| lines::locate(file, &real.collect_vec()));
+        let mut lines = lines.into_iter().flatten();
+        let place = |call: Option<_>| {
+            let mut place = lines.next().flatten().unwrap_or_default();
+            if let Some(RealCall { call, function, .. }) = call {
+                place.call.get_or_insert(call);
+                place.function =
+                    place.function.or(function.map(|it| without_copy_suffix(&it).to_owned()));
+            }
+            place
+        };
+        calls.into_iter().map(place).collect()
     }
 
     /// The demangled name of the function at `start`, or its address if it has no symbol.

@@ -66,8 +66,8 @@ fn frames(
 fn place(mut frames: Vec<SourceFrame>) -> Option<SourcePlace> {
     let outermost = frames.len().checked_sub(1)?;
     let own = frames.iter().position(|it| !it.is_a_librarys()).unwrap_or(outermost);
-    let inlined_call = frames[..own].iter().rev().find_map(SourceFrame::inlined_call);
+    let call = frames[..own].iter().rev().find_map(SourceFrame::inlined_call);
     let SourceFrame { function, file, line } = frames.swap_remove(own);
     // For a function that is not inlined, the symbol is better: it always has the namespace.
-    Some(SourcePlace { function: function.filter(|_| own < outermost), file, line, inlined_call })
+    Some(SourcePlace { function: function.filter(|_| own < outermost), file, line, call })
 }

@@ -1,6 +1,7 @@
 //! Turns the kernel's perf records, live or from a file, into stacks with times.
 
 mod elf;
+mod instructions;
 mod kernel;
 mod lines;
 mod symbols;
@@ -113,7 +114,7 @@ impl RecordConverter {
 
     /// Notes a thread that was asleep before the recording began.
     pub fn asleep(&mut self, tid: i32, since: u64, stack: &[FrameId]) {
-        self.threads.leaving(tid, stack, false, &self.times.table);
+        self.threads.leaving(tid, stack);
         self.threads.left(tid, since, false, &mut self.times.table);
     }
 
@@ -219,10 +220,11 @@ impl RecordConverter {
             is_cut_off = self.spaces.unwind(pid, registers, copy, &mut self.times, &mut stack);
         }
         self.spaces.mark_address(&mut stack, &mut self.times.table);
+        if is_cut_off {
+            self.threads.complete(tid, &mut stack, &self.times.table);
+        }
         match stream {
-            SampleStream::Switches { .. } => {
-                self.threads.leaving(tid, &stack, is_cut_off, &self.times.table)
-            }
+            SampleStream::Switches { .. } => self.threads.leaving(tid, &stack),
             SampleStream::Cpu { scope, ns } => {
                 // The first sample of a file may lie nearer to the clock's start than its period.
                 let end = sample.timestamp.unwrap_or(0).max(ns);
@@ -232,6 +234,9 @@ impl RecordConverter {
                 } else if let Some(stack) = self.times.divide_sample(scope, &stack, span) {
                     self.threads.belongs(tid, pid);
                     self.threads.sampled(tid, stack, end - ns..end, &self.times.table);
+                    if !is_cut_off {
+                        self.threads.remember(tid, stack);
+                    }
                 }
             }
         }

@@ -11,7 +11,6 @@ use itertools::Itertools;
 use linux_perf_event_reader::Regs;
 
 use super::elf::{Bytes, Elf};
-use super::lines;
 use crate::modules::UNKNOWN_MODULE;
 use crate::stack_times::{FrameId, StackTable, StackTimes, outermost_call, programs_frame};
 
@@ -60,6 +59,13 @@ impl Binary {
     }
 }
 
+/// An address as the file that holds it numbers them.
+struct FileAddress {
+    binary: usize,
+    address: u64,
+    has_lines: bool,
+}
+
 #[derive(Clone)]
 struct Mapping {
     addresses: Range<u64>,
@@ -77,6 +83,25 @@ struct AddressSpace {
 }
 
 impl AddressSpace {
+    /// A new mapping may replace only the middle of an old one, whose ends then stay. UCX causes
+    /// that when it patches a page of the C library.
+    fn insert(&mut self, new: Mapping) {
+        let Range { start, end } = new.addresses;
+        let below = self.mappings.range(..end).rev().map(|(_, old)| old);
+        let overlapped = below.take_while(|old| old.addresses.end > start).cloned().collect_vec();
+        for old in overlapped {
+            self.mappings.remove(&old.addresses.start);
+            self.unwinder.remove_module(old.addresses.start);
+            let ends = [old.addresses.start..start, end..old.addresses.end];
+            for addresses in ends.into_iter().filter(|it| !it.is_empty()) {
+                let offset = old.offset.wrapping_add(addresses.start - old.addresses.start);
+                let rest = Mapping { addresses, offset, binary: old.binary.clone(), bias: None };
+                self.mappings.insert(rest.addresses.start, rest);
+            }
+        }
+        self.mappings.insert(start, new);
+    }
+
     fn find(&mut self, address: u64) -> Option<&Mapping> {
         let below = self.mappings.range_mut(..=address).next_back();
         let (_, mapping) = below.filter(|(_, it)| it.addresses.contains(&address))?;
@@ -99,10 +124,11 @@ pub(super) struct AddressSpaces {
     threads: HashMap<i32, HashSet<i32>>,
     binaries: HashMap<(String, u64), Rc<Binary>>,
     frames: HashMap<(usize, Option<u64>), FrameId>,
-    /// By a binary's number and a block or an address in it: the frame, and the address to look up.
-    address_frames: HashMap<(usize, u64), (FrameId, u64)>,
-    /// The binary's number and the address in it, for each frame since [`Self::mark_address`].
-    addresses: Vec<Option<(usize, u64)>>,
+    /// By a binary's number, whether it is a call, and the call's address or else the block: the
+    /// frame, and the address to look up.
+    address_frames: HashMap<(usize, bool, u64), (FrameId, u64)>,
+    /// One for each frame that was looked up since the last [`Self::mark_address`].
+    addresses: Vec<Option<FileAddress>>,
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
 
@@ -122,12 +148,7 @@ impl AddressSpaces {
             Rc::new(Binary { number, name, path, root, elf: OnceCell::new() })
         });
         let space = self.by_pid.entry(pid).or_default();
-        for start in Vec::from_iter(space.mappings.range(addresses.clone()).map(|it| *it.0)) {
-            space.mappings.remove(&start);
-            space.unwinder.remove_module(start);
-        }
-        let mapping = Mapping { addresses, offset, binary: binary.clone(), bias: None };
-        space.mappings.insert(mapping.addresses.start, mapping);
+        space.insert(Mapping { addresses, offset, binary: binary.clone(), bias: None });
     }
 
     pub fn forked(&mut self, parent: i32, child: i32) {
@@ -217,24 +238,16 @@ impl AddressSpaces {
     /// Gives the program's frame in `stack` an id of its own for its address, so that two calls in
     /// one function stay apart. The stack's last frames must be those that were just looked up.
     pub fn mark_address(&mut self, stack: &mut [FrameId], table: &mut StackTable) {
-        let classes = if self.addresses.iter().any(Option::is_some) {
-            table.classes(stack)
-        } else {
-            Vec::new()
-        };
+        let classes = if self.addresses.is_empty() { Vec::new() } else { table.classes(stack) };
         let mut addresses = self.addresses.drain(..);
         let Some(at) = programs_frame(&classes) else { return };
-        let Some((binary, address)) = addresses.nth_back(stack.len() - 1 - at).flatten() else {
-            return;
-        };
+        let Some(found) = addresses.nth_back(stack.len() - 1 - at).flatten() else { return };
         let is_call = outermost_call(&classes).is_some();
-        // The highest bit keeps the blocks' keys apart from the calls'.
-        let key = (binary, if is_call { address } else { address / CODE_BLOCK_BYTES | 1 << 63 });
-        if is_call
-            || self.address_frames.len() < MOST_ADDRESSES
-            || self.address_frames.contains_key(&key)
-        {
-            let new = || (table.address_frame(stack[at]), address);
+        let key =
+            (found.binary, is_call, found.address / if is_call { 1 } else { CODE_BLOCK_BYTES });
+        let has_room = self.address_frames.len() < MOST_ADDRESSES;
+        if is_call || (found.has_lines && (has_room || self.address_frames.contains_key(&key))) {
+            let new = || (table.address_frame(stack[at]), found.address);
             stack[at] = self.address_frames.entry(key).or_insert_with(new).0;
         }
     }
@@ -242,14 +255,16 @@ impl AddressSpaces {
     /// Looks up the source lines of those frames. Reading debug information is slow, so this is
     /// left until the program has ended.
     pub fn locate_addresses(&self, table: &mut StackTable) {
-        let by_binary =
-            self.address_frames.iter().map(|(key, frame)| (key.0, *frame)).into_group_map();
+        let by_binary = self.address_frames.iter().into_group_map_by(|(key, _)| key.0);
         for binary in self.binaries.values() {
             let Some(frames) = by_binary.get(&binary.number) else { continue };
-            let Some(file) = binary.elf().and_then(|elf| elf.debug_file.as_ref()) else { continue };
-            let places = lines::locate(file, &frames.iter().map(|it| it.1).collect_vec());
-            let located = frames.iter().zip(places).filter_map(|(it, place)| Some((it.0, place?)));
-            located.for_each(|(frame, place)| table.locate(frame, place));
+            let addresses =
+                frames.iter().map(|(key, (_, address))| (*address, key.1)).collect_vec();
+            let places = binary.elf().into_iter().flat_map(|elf| elf.locate(&addresses));
+            frames
+                .iter()
+                .zip(places)
+                .for_each(|((_, (frame, _)), place)| table.locate(*frame, place));
         }
     }
 
@@ -259,9 +274,11 @@ impl AddressSpaces {
         let Mapping { binary, bias, .. } = self.by_pid.get_mut(&pid)?.find(address)?;
         let loaded = binary.elf().zip(bias.flatten());
         let start = loaded.and_then(|(elf, bias)| elf.function_start(address.wrapping_sub(bias)));
-        let with_lines = loaded.filter(|(elf, _)| elf.debug_file.is_some());
-        self.addresses
-            .push(with_lines.map(|(_, bias)| (binary.number, address.wrapping_sub(bias))));
+        self.addresses.push(loaded.map(|(elf, bias)| FileAddress {
+            binary: binary.number,
+            address: address.wrapping_sub(bias),
+            has_lines: elf.has_lines(),
+        }));
         Some(*self.frames.entry((binary.number, start)).or_insert_with(|| {
             let name = binary.elf().zip(start).map(|(elf, start)| elf.name(start));
             times.frame(&binary.name, &name.unwrap_or_default(), false)
@@ -278,4 +295,13 @@ fn executable_mapping(line: &str) -> Option<(Range<u64>, u64, u64, &str)> {
     let (offset, inode) = (hex(words.next()?)?, words.nth(1)?.parse().ok()?);
     let path = words.next().unwrap_or_default().trim();
     rights.contains('x').then_some((hex(start)?..hex(end)?, offset, inode, path))
+}
+
+#[test]
+fn a_patched_page_leaves_the_rest_of_its_library_mapped() {
+    let (mut spaces, mut times) = (AddressSpaces::new(false), StackTimes::default());
+    spaces.mapped(1, 0x1000..0x9000, 0, "/absent/libc.so.6", 1);
+    spaces.mapped(1, 0x4000..0x5000, 0, "/absent/patch", 2);
+    let frames = [0x2000, 0x4800, 0x8000, 0x9000].map(|at| spaces.frame(1, at, &mut times));
+    assert_eq!(frames, [Some(0), Some(1), Some(0), None]);
 }

@@ -59,10 +59,10 @@ impl SiteTimes {
             return;
         };
         let (called, place) = (entry(at), caller.and_then(|it| it.place.as_deref()));
-        let inlined = place.and_then(|it| it.inlined_call.clone());
+        let in_source = place.and_then(|it| it.call.clone());
         let is_cut_off = at + 1 == stack.len();
         add(&mut self.cut_off_ns, if is_cut_off { ns } else { 0 });
-        let call = match inlined.or_else(|| public_call(&called.frame.function)) {
+        let call = match in_source.or_else(|| public_call(&called.frame.function)) {
             Some(call) if caller.is_some() || is_cut_off => call,
             // A thread that a library started has no call site, and our `dlsym` is no such call.
             _ if caller.is_none() || called.class.layer == Some(Layer::Profiler) => return,

@@ -7,6 +7,7 @@ use model::profile::{self, Layer, Reason, Time};
 
 use crate::layers::{Attribution, FrameClass, LayerMap, Mark, attribute};
 use crate::modules::KERNEL;
+use crate::source_names::public_call;
 
 /// After this many stacks, a new one is cut down to the few frames that decide where it belongs.
 const MOST_STACKS: usize = 300_000;
@@ -41,15 +42,16 @@ impl TimeKind {
     }
 }
 
-/// What debug information says about one address in the program.
+/// What its code and its debug information say about one address in the program.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct SourcePlace {
     /// The function in the source. It differs from the symbol's if the compiler inlined it.
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// A communication call that was inlined here from a header, as `ibv_poll_cq` is.
-    pub inlined_call: Option<String>,
+    /// The communication call that is made here. The stack does not show one that was inlined from
+    /// a header, as `ibv_poll_cq` is, or one that jumped on to another function.
+    pub call: Option<String>,
 }
 
 pub(super) struct FrameEntry {
@@ -84,7 +86,9 @@ pub(crate) struct StackEntry {
     pub state: ThreadState,
     /// Whether it is inside a communication call that the program made.
     pub is_in_call: bool,
-    /// Whether an MPI library made it without the program, in a thread of its own.
+    /// Whether it is in a thread that a middleware started for itself.
+    pub is_middlewares_own: bool,
+    /// Whether that middleware is MPI.
     pub is_mpis_own: bool,
     pub is_in_mpi_init: bool,
 }
@@ -121,8 +125,11 @@ pub(super) fn attribute_kind<'a>(
     map: &'a LayerMap,
 ) -> Attribution<'a> {
     let Some(reason) = kind.reason else { return attribute(stack, kind.time, map) };
-    // The stack of a preempted thread ends in the scheduler's frames, which are skipped.
-    let first = stack.iter().position(|frame| frame.is_rdma() || !frame.is_kernel);
+    // The stack of a preempted thread ends in the scheduler's frames, which are skipped. So are our
+    // wrappers, since another's use of the CPU is not their cost.
+    let is_skipped =
+        |it: &FrameClass| (it.is_kernel && !it.is_rdma()) || it.layer == Some(Layer::Profiler);
+    let first = stack.iter().position(|frame| !is_skipped(frame));
     let layer = match reason == Reason::ReadingSamples.name() {
         true => Layer::Profiler,
         false => attribute(&stack[first.unwrap_or(0)..], kind.time, map).layer,
@@ -184,6 +191,14 @@ impl StackTable {
     /// Whether a module belongs to one of the RDMA layers.
     pub fn is_rdma_module(&self, module: &str) -> bool {
         self.map.classify(module, "", false).is_rdma()
+    }
+
+    /// Whether the frame is in a communication library, and may have been called by another there.
+    pub fn is_inside_library(&self, frame: FrameId) -> bool {
+        let FrameEntry { frame, class, .. } = &self.frames[frame as usize];
+        let is_called_by_programs =
+            public_call(&frame.function).is_some_and(|it| it.starts_with("MPI_"));
+        class.is_rdma() && !class.is_kernel && !is_called_by_programs
     }
 
     pub fn classes(&self, stack: &[FrameId]) -> Vec<FrameClass> {
@@ -251,16 +266,16 @@ impl StackTable {
             }
             _ => ThreadState::Working,
         };
-        let has_caller = call.is_some_and(|at| at + 1 < classes.len());
+        let without_program =
+            call.filter(|&at| !is_in_call && at + 1 < classes.len()).map(|at| classes[at]);
         StackEntry {
             kind,
             frames,
             layer,
             state,
             is_in_call,
-            is_mpis_own: has_caller
-                && !is_in_call
-                && call.is_some_and(|at| classes[at].mark == Some(Mark::Mpi)),
+            is_middlewares_own: without_program.is_some_and(|it| it.is_middleware()),
+            is_mpis_own: without_program.is_some_and(|it| it.mark == Some(Mark::Mpi)),
             is_in_mpi_init: classes.iter().any(|it| it.mark == Some(Mark::MpiStart)),
         }
     }

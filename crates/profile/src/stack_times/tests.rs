@@ -12,7 +12,7 @@ use crate::trim;
 fn attributed(map: LayerMap, time: Time, scope: SampleScope, stack: &str) -> Vec<String> {
     let mut times = StackTimes::new(map);
     let frame = |text: &str| {
-        let (function, module) = text.split_once(':').unwrap_or((text, "kernel"));
+        let (function, module) = text.rsplit_once(':').unwrap_or((text, "kernel"));
         times.frame(module, function, !module.contains('.') && module != "app")
     };
     let stack: Vec<_> = stack.split(' ').map(frame).collect();
@@ -33,7 +33,7 @@ const IOCTL: &str = "ib_uverbs_ioctl:ib_uverbs do_syscall_64 entry_SYSCALL_64 io
 #[test]
 fn the_nearest_rdma_frame_names_the_layer_and_the_leaf_the_reason() {
     let cases = [
-        ("pthread_spin_lock:libc.so.6 0x4c0:libmlx5.so.1.22 ucp_worker_progress:libucp.so.0 main:app".into(), "provider cpu: locks"),
+        ("pthread_spin_lock:libc.so.6 0x4c0:libmlx5.so.1.22 ucp_put_nbx:libucp.so.0 main:app".into(), "provider cpu: locks"),
         ("0x1:libc.so.6 main:app".into(), "application cpu: its own code"),
         (format!("gup_pte_range pin_user_pages_fast ib_umem_get:ib_uverbs mlx5_ib_reg_user_mr:mlx5_ib {IOCTL}"), "uverbs cpu: pinning pages"),
         (format!("memcpy_orig create_qp:mlx5_ib create_qp:ib_core {IOCTL}"), "driver cpu: copying"),
@@ -47,6 +47,39 @@ fn the_nearest_rdma_frame_names_the_layer_and_the_leaf_the_reason() {
     for (stack, wanted) in cases {
         assert_eq!(placed(Time::Cpu, &stack), [wanted], "{stack}");
     }
+}
+
+#[test]
+fn the_middleware_has_its_reasons_even_when_it_is_stripped() {
+    let progress =
+        "0x1:libuct_ib.so.0 ucp_worker_progress:libucp.so.0 MPI_Wait:libmpi.so.40 main:app";
+    let cases = [
+        ("", "middleware cpu: bare progress"),
+        ("pthread_spin_lock:libc.so.6 0x2:libmlx5.so.1", "provider cpu: bare progress"),
+        ("ucp_rndv_receive:libucp.so.0", "middleware cpu: its own code"),
+        ("ucp_tag_exp_search_all:libucp.so.0", "middleware cpu: matching"),
+        (
+            "memcpy:libc.so.6 ucp_dt_iov_gather:libucp.so.0 ucp_dt_pack:libucp.so.0",
+            "middleware cpu: copying",
+        ),
+        (
+            "memcpy:libc.so.6 opal_generic_simple_pack:libopen-pal.so.40",
+            "middleware cpu: packing datatypes",
+        ),
+        ("0x3:libmpich.so.12 ucp_dt_pack:libucp.so.0", "middleware cpu: packing datatypes"),
+        ("0x4:mca_op_avx.so", "middleware cpu: reducing"),
+        (
+            "0x5:libucs.so.0 ofi_mr_cache_search:libfabric.so.1",
+            "middleware cpu: registration and its cache",
+        ),
+        ("tcp_sendmsg send:libc.so.6", "middleware cpu: TCP sockets"),
+        ("interpose::data_path::poll_cq::ours:rdmalens-calls.so", "profiler cpu: counting calls"),
+    ];
+    for (inner, wanted) in cases {
+        assert_eq!(placed(Time::Cpu, format!("{inner} {progress}").trim()), [wanted], "{inner}");
+    }
+    let unmapping = "zap_pte_range syscall:libc.so.6 ucm_event_dispatch:libucm.so.0 main:app";
+    assert_eq!(placed(Time::Cpu, unmapping), ["other-kernel cpu: its own code"]);
 }
 
 #[test]

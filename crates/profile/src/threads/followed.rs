@@ -28,7 +28,9 @@ pub(super) struct ThreadUse {
     pub in_calls: f64,
     /// Asleep until a completion or a connection event comes.
     pub on_events: f64,
-    /// In a loop that an MPI library runs by itself.
+    /// In a loop that a middleware runs by itself.
+    pub in_middlewares_own: f64,
+    /// The part of that in which the middleware is MPI.
     pub in_mpis_own: f64,
 }
 
@@ -46,6 +48,7 @@ impl ThreadUse {
                 ThreadState::EnteringSleep | ThreadState::Asleep => {}
             }
             used.all += ns;
+            used.in_middlewares_own += if entry.is_middlewares_own { ns } else { 0.0 };
             used.in_mpis_own += if entry.is_mpis_own { ns } else { 0.0 };
             if entry.is_in_call && entry.state != ThreadState::AsleepOnEvent {
                 used.in_calls += ns;
@@ -80,12 +83,14 @@ pub(super) enum Counted {
 ///
 /// Threads are taken by how well they fit, until they cover the run: first those that communicate
 /// or do much of the work, then such threads that mostly sleep on a timer, then each process's first
-/// thread, and last all the others.
+/// thread, and last all the others. A middleware's own thread sleeps when it has no work, so it is
+/// among the last.
 pub(super) fn judge(threads: &[ThreadUse]) -> Vec<Counted> {
     let most = |of: &dyn Fn(&ThreadUse) -> f64| threads.iter().map(of).fold(0.0, f64::max);
     let is_mpis = |it: &ThreadUse| it.all > 0.0 && it.in_mpis_own >= 0.9 * it.all;
     let (longest, most_rdma_work) = (most(&|it| it.all), most(&|it| it.rdma_work as f64));
-    let most_busy = most(&|it| if is_mpis(it) { 0.0 } else { it.busy() });
+    let is_middlewares = |it: &ThreadUse| it.in_middlewares_own > 0.5 * it.all;
+    let most_busy = most(&|it| if is_middlewares(it) { 0.0 } else { it.busy() });
     let communicates = |it: &ThreadUse| {
         let has_traffic = it.rdma_work > 0 && it.rdma_work as f64 >= SOME_TRAFFIC * most_rdma_work;
         // A thread that waits for connection events which never come is no part of the traffic.
@@ -95,7 +100,8 @@ pub(super) fn judge(threads: &[ThreadUse]) -> Vec<Counted> {
     let works = |it: &ThreadUse| {
         it.busy() > 0.5 * it.all || (it.busy() >= 0.2 * most_busy && it.busy() > 0.15 * it.all)
     };
-    let class = |it: &ThreadUse| match (communicates(it) || works(it)) && !is_mpis(it) {
+    let class = |it: &ThreadUse| match communicates(it) || works(it) {
+        _ if is_middlewares(it) => 4,
         true if !it.loops_on_timer() => 0,
         false if it.on_events > 0.5 * it.all => 1,
         true => 2,
@@ -167,7 +173,10 @@ mod tests {
     #[test]
     fn a_progress_thread_of_mpi_does_not_count_however_it_spins() {
         let main = ThreadUse { working: 100.0, in_calls: 5.0, ..asleep() };
-        let progress = ThreadUse { working: 100.0, in_mpis_own: 100.0, ..asleep() };
+        let progress =
+            ThreadUse { working: 100.0, in_mpis_own: 100.0, in_middlewares_own: 100.0, ..asleep() };
         assert_eq!(judge(&[main, progress]), [Counted::Wholly, Counted::Never]);
+        let of_ucx = ThreadUse { rdma_work: 50, in_middlewares_own: 100.0, ..asleep() };
+        assert_eq!(judge(&[main, of_ucx]), [Counted::Wholly, Counted::WhileWorking]);
     }
 }

@@ -147,12 +147,20 @@ impl ThreadTimes {
     }
 
     /// Notes the stack with which a thread is about to leave its CPU. [`Self::left`] follows.
-    pub fn leaving(&mut self, tid: i32, stack: &[FrameId], is_cut_off: bool, table: &StackTable) {
-        let (thread, mut stack) = (self.thread(tid), stack.to_vec());
-        if is_cut_off {
-            thread.complete(&mut stack, table);
+    pub fn leaving(&mut self, tid: i32, stack: &[FrameId]) {
+        self.thread(tid).leaving = Some(stack.to_vec());
+    }
+
+    /// Keeps a sample's whole stack for [`Self::complete`].
+    pub fn remember(&mut self, tid: i32, stack: StackId) {
+        self.thread(tid).remember(stack);
+    }
+
+    /// Adds the callers that the copy of a stack did not reach, from the thread's recent samples.
+    pub fn complete(&self, tid: i32, stack: &mut Vec<FrameId>, table: &StackTable) {
+        if let Some(thread) = self.running.get(&tid) {
+            thread.complete(stack, table);
         }
-        thread.leaving = Some(stack);
     }
 
     pub fn left(&mut self, tid: i32, at: u64, was_preempted: bool, table: &mut StackTable) {

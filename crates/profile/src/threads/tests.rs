@@ -27,12 +27,14 @@ impl Recording {
         let stack = self.times.table.stack(TimeKind::of(Time::Cpu), &frames);
         self.threads.belongs(tid, tid);
         self.threads.sampled(tid, stack, ms.start * MS..ms.end * MS, &self.times.table);
+        self.threads.remember(tid, stack);
     }
 
     fn wait(&mut self, stack: &str, was_preempted: bool, ms: Range<u64>) {
-        let frames = self.frames(stack);
+        let mut frames = self.frames(stack);
         if !frames.is_empty() {
-            self.threads.leaving(1, &frames, true, &self.times.table);
+            self.threads.complete(1, &mut frames, &self.times.table);
+            self.threads.leaving(1, &frames);
         }
         self.threads.left(1, ms.start * MS, was_preempted, &mut self.times.table);
         self.threads.resumed(1, ms.end * MS, &mut self.times.table);
@@ -106,8 +108,9 @@ fn the_steady_run_begins_after_mpi_init_and_a_cut_off_wait_finds_its_caller() {
         20..30,
     );
     recording.wait("poll:libc.so.6 opal_progress:libopen-pal.so.40", false, 30..70);
-    let part = recording.finish(70);
+    recording.wait("0x1f00:libmpi.so.40", true, 70..75);
+    let part = recording.finish(75);
     assert_eq!(part.startup.unwrap().program_ns(), 20 * MS);
     let sites = Vec::from_iter(part.sites.iter().map(|it| (it.title(), it.ns / MS)));
-    assert_eq!(sites, [("MPI_Waitall, called from swap".to_owned(), 50)]);
+    assert_eq!(sites, [("MPI_Waitall, called from swap".to_owned(), 55)]);
 }

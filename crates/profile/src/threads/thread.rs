@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use model::profile::{Reason, Time};
 
 use crate::stack_times::{
-    ByPhase, FrameId, Span, StackId, StackTable, TimeKind, TimeSums, plus, total,
+    ByPhase, FrameId, Span, StackId, StackTable, TimeKind, TimeSums, outermost_call, plus, total,
 };
 
-/// How many of its latest samples a thread remembers, to complete the stacks of its waits.
+/// How many of its latest samples a thread remembers, to complete stacks that were cut off.
 const RECENT_SAMPLES: usize = 8;
 /// Waits are put in this many classes by their length, each four times as long as the one before.
 const LENGTH_CLASSES: usize = 16;
@@ -62,19 +62,27 @@ impl Thread {
         self.samples += 1;
         self.sampled_ns = plus(self.sampled_ns, span.ns);
         self.sums.add(stack, span, table);
+    }
+
+    pub fn remember(&mut self, stack: StackId) {
         self.recent_samples.truncate(RECENT_SAMPLES - 1);
         self.recent_samples.push_front(stack);
     }
 
-    /// Adds the callers that a switch's short copy of the stack did not reach. They are taken from
-    /// the latest sample that ran in the same outermost function.
+    /// The callers are taken from the latest sample that ran in the same outermost function. A
+    /// library's function with a huge frame never has a whole stack, so it gets the latest call site.
     pub fn complete(&self, stack: &mut Vec<FrameId>, table: &StackTable) {
         let Some(&outermost) = stack.last() else { return };
-        let callers = self.recent_samples.iter().find_map(|&sample| {
-            let frames = &table.entry(sample).frames;
-            Some(&frames[frames.iter().position(|&frame| frame == outermost)? + 1..])
+        let mut recent = self.recent_samples.iter().map(|&sample| table.entry(sample));
+        let of_same_function = recent.clone().find_map(|it| {
+            Some(&it.frames[it.frames.iter().position(|&frame| frame == outermost)? + 1..])
         });
-        stack.extend(callers.unwrap_or_default());
+        let of_latest_call = || {
+            let frames =
+                &recent.find(|it| it.is_in_call && table.is_inside_library(outermost))?.frames;
+            Some(&frames[outermost_call(&table.classes(frames))?..])
+        };
+        stack.extend(of_same_function.or_else(of_latest_call).unwrap_or_default());
     }
 
     /// The stack for a wait for a CPU. A thread is preempted at a random place in its work, so if

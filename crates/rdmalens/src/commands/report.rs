@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use model::gate::Gates;
 use profile::ProfileMerger;
 use render::Detail;
@@ -54,23 +54,24 @@ impl Report {
 /// Merges the profiles of a job's ranks. A rank that was killed may leave no file or half of one,
 /// so files that cannot be read are reported, and the rest are used.
 fn merge(paths: &[PathBuf]) -> anyhow::Result<model::Report> {
-    let (mut merger, mut seen) = (ProfileMerger::new(paths.len()), HashSet::new());
+    let mut seen = HashSet::new();
+    for path in paths {
+        let is_new = seen.insert(path.canonicalize().unwrap_or(path.clone()));
+        ensure!(is_new, "{} is given twice, and would count twice", path.display());
+    }
+    let merger = ProfileMerger::new(paths.len());
+    let add = |mut report: model::Report| {
+        report.profile.iter_mut().for_each(|profile| merger.add(profile));
+        report
+    };
     let (mut reports, mut unread) = (Vec::new(), Vec::new());
-    saved::read_each(paths, |path, read| {
-        let name = path.display();
-        let is_new = seen.insert(path.canonicalize().unwrap_or(path.to_owned()));
-        ensure!(is_new, "{name} is given twice, and would count twice");
+    for (path, read) in paths.iter().zip(saved::read_each(paths, |read| read.map(add))) {
         match read {
-            Ok(mut report) => {
-                let lacks_profile =
-                    || format!("{name} holds no profile, and only profiles can be merged");
-                merger.add(report.profile.as_mut().with_context(lacks_profile)?);
-                reports.push(report);
-            }
+            Ok(report) if report.profile.is_some() => reports.push(report),
+            Ok(_) => bail!("{} holds no profile, and only profiles can be merged", path.display()),
             Err(error) => unread.push(format!("{error:#}")),
         }
-        Ok(())
-    })?;
+    }
     ensure!(!reports.is_empty(), "{}", unread[0]);
     let mut report = diagnose::profile::merged(reports, &unread);
     if let Some(profile) = &mut report.profile {

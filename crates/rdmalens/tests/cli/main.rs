@@ -28,6 +28,7 @@ mod outputs;
 mod pages;
 mod profile;
 mod profile_arguments;
+mod profile_jobs;
 mod profile_probes;
 mod serve;
 mod transfer;

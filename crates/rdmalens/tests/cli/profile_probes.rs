@@ -62,14 +62,35 @@ fn an_older_library_lacks_what_it_lacks_and_is_counted() {
     }
 }
 
+#[test]
+fn the_calls_of_a_newer_library_are_counted_and_get_all_their_arguments() {
+    let (finished, folder) = shell(
+        "set -e; echo 'IBVERBS_1.15 { global: ibv_reg_mr_ex; local: *; };' > libibverbs; echo 'MLX5_1.25 { global: mlx5dv_*; local: *; };' > libmlx5
+         for name in libibverbs libmlx5; do
+           cc -shared -fPIC -DLIBRARY $1/newer_calls.c -o $name.so.1 -Wl,-soname,$name.so.1,--version-script=$name
+         done
+         cc $1/newer_calls.c libibverbs.so.1 libmlx5.so.1 -o program
+         $0 profile --save a.json -- env LD_LIBRARY_PATH=. ./program",
+    );
+    assert_eq!(&*finished.stdout, "1000\n200 5 6 7\n30 7 8 9\n", "{finished:#?}");
+    let calls = &saved(&folder, "a.json")["profile"]["parts"][0]["calls"];
+    let counted = |at: usize| {
+        format!("{} {}", calls["calls"][at]["name"].as_str().unwrap(), calls["calls"][at]["count"])
+    };
+    assert_eq!([counted(0), counted(1)], ["ibv_reg_mr 1", "mlx5dv_reg_dmabuf_mr 2"]);
+    assert_eq!(calls["registered_bytes"], 1230);
+}
+
 /// If we exported a function under a different symbol version than the real library, its calls
-/// would not be counted.
+/// would not be counted. An older system lacks the newest functions.
 #[test]
 fn our_symbol_versions_are_the_libraries_own() {
     let (finished, _folder) = shell(
-        "set -e; for name in libibverbs librdmacm; do nm -D $(cc -print-file-name=$name.so.1); done > real
-         $0 profile -- sh -c 'nm -D ${LD_PRELOAD%%:*}' | grep -oE '(ibv|rdma)_.*' > ours
+        "set -e; for name in libibverbs librdmacm libmlx5; do nm -D $(cc -print-file-name=$name.so.1); done > real
+         $0 profile -- sh -c 'nm -D ${LD_PRELOAD%%:*}' | grep -oE '(ibv|rdma|mlx5dv)_.*' > ours
          wc -l < ours; while read symbol; do grep -q \" ${symbol%@*}@@${symbol#*@}$\" real || echo $symbol; done < ours",
     );
-    assert_eq!((finished.status, finished.stdout.trim()), (Some(0), "27"), "{finished:#?}");
+    let newest = ["ibv_reg_mr_ex@IBVERBS_1.15", "mlx5dv_reg_dmabuf_mr@MLX5_1.25"];
+    let rest = Vec::from_iter(finished.stdout.lines().filter(|line| !newest.contains(line)));
+    assert_eq!((finished.status, rest), (Some(0), vec!["41"]), "{finished:#?}");
 }

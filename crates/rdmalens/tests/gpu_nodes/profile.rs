@@ -28,3 +28,16 @@ everything.ibv_get_device_list(None)
 assert not hasattr(everything, 'rdma_connect')";
     assert_eq!(counts(&format!("python3 -c \"{program}\""), ["ibv_get_device_list"]), [2]);
 }
+
+#[test]
+fn libmlx5s_own_calls_are_counted() {
+    let (source, program) = (
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/mlx5_direct.c"),
+        concat!(env!("CARGO_TARGET_TMPDIR"), "/mlx5_direct"),
+    );
+    let mut cc = std::process::Command::new("cc");
+    assert!(cc.args([source, "-o", program, "-lmlx5", "-libverbs"]).status().unwrap().success());
+    let names =
+        ["mlx5dv_open_device", "mlx5dv_create_cq", "mlx5dv_create_qp", "ibv_start_poll (empty)"];
+    assert_eq!(counts(program, names), [1; 4]);
+}

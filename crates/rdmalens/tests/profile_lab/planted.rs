@@ -31,57 +31,78 @@ fn planted(lab: &Lab, [ours, theirs]: [&str; 2], start: &str) -> Value {
     )
 }
 
-#[track_caller]
-fn comes_first(cause: &str, patterns: [&str; 2], start: &str) {
+const LOSSY: &str = "ping -c 1 192.0.2.2 >&2; tc qdisc replace dev eth0 root netem loss 30%;";
+
+/// Each cause, the two ends' patterns, and what is run first.
+const BOTTLENECKS: [(&str, [&str; 2], &str); 8] = [
+    ("application-bound", ["compute", "ready"], ""),
+    ("driver-bound", ["stream", "ready"], ""),
+    ("registration-churn", ["reregister", "ready"], ""),
+    ("queue-pair-churn", ["remake", "ready"], ""),
+    ("empty-polling", ["spin", "slow"], ""),
+    ("waiting-for-peer", ["doze", "slow"], ""),
+    ("receiver-not-ready", ["send", "late"], ""),
+    ("packet-loss", ["write", "ready"], LOSSY),
+];
+
+/// Runs each bottleneck once for each of `helpers`, which set how long a helper thread sleeps.
+fn each_comes_first(helpers: &[&str]) {
+    let wrong = std::cell::RefCell::new(Vec::new());
+    for (cause, patterns, start) in BOTTLENECKS {
+        for helper in helpers {
+            two_guests(|lab| {
+                let report = planted(lab, patterns, &format!("{start} {helper}"));
+                let findings = report["findings"].as_array().unwrap();
+                let shares = Vec::from_iter(findings.iter().filter_map(|it| it["share"].as_f64()));
+                if findings[0]["cause"] != cause
+                    || shares[0] < 0.5
+                    || shares.iter().sum::<f64>() > 1.0
+                {
+                    wrong
+                        .borrow_mut()
+                        .push(format!("{cause} with {helper}: {:#}", report["findings"]));
+                }
+            });
+        }
+    }
+    assert!(wrong.borrow().is_empty(), "{}", wrong.borrow().join("\n"));
+}
+
+#[test]
+fn each_bottleneck_comes_first_beside_a_sleeping_helper() {
+    each_comes_first(&["HELPER_SLEEP_US=1000"]);
+}
+
+#[test]
+fn each_bottleneck_comes_first_alone_and_ten_times_beside_helpers() {
+    let [short, long] = ["HELPER_SLEEP_US=1000", "HELPER_SLEEP_US=5000"];
+    each_comes_first(&[&[""][..], &[short; 5], &[long; 5]].concat());
+}
+
+#[test]
+fn a_link_that_carries_nothing_for_a_while_is_a_stall() {
     two_guests(|lab| {
-        let report = planted(lab, patterns, start);
-        assert_eq!(report["findings"][0]["cause"], cause, "{:#}", report["findings"]);
-        assert!(report["findings"][0]["share"].as_f64().unwrap() > 0.5, "{:#}", report["findings"]);
+        let pause = "(sleep 2; tc qdisc add dev eth0 root netem loss 100%; sleep 2; tc qdisc del dev eth0 root) >&2 &";
+        let report = planted(lab, ["patient", "ready"], pause);
+        let stalls = report["profile"]["parts"][0]["stalls"]
+            .as_array()
+            .unwrap_or_else(|| panic!("{:#}", report["findings"]));
+        let [stall] = &stalls[..] else { panic!("{stalls:#?}") };
+        let [start, end] = ["start_ns", "end_ns"].map(|name| stall[name].as_f64().unwrap() / 1e9);
+        assert!((0.3..3.0).contains(&start) && (1.5..4.0).contains(&(end - start)), "{stall}");
+        assert_eq!((&stall["device"], &stall["recovered"]), (&"rxe0".into(), &true.into()));
+        let found = report["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["cause"] == "traffic-stalled");
+        assert!(
+            found.unwrap()["summary"]
+                .as_str()
+                .unwrap()
+                .contains(&format!("queue pair {} ", stall["qpn"]))
+        );
     });
-}
-
-#[test]
-fn application_bound() {
-    comes_first("application-bound", ["compute", "ready"], "");
-}
-
-#[test]
-fn driver_bound() {
-    comes_first("driver-bound", ["stream", "ready"], "");
-}
-
-#[test]
-fn registration_churn() {
-    comes_first("registration-churn", ["reregister", "ready"], "");
-}
-
-#[test]
-fn queue_pair_churn() {
-    comes_first("queue-pair-churn", ["remake", "ready"], "");
-}
-
-#[test]
-fn empty_polling() {
-    comes_first("empty-polling", ["spin", "slow"], "");
-}
-
-#[test]
-fn waiting_for_peer() {
-    comes_first("waiting-for-peer", ["doze", "slow"], "");
-}
-
-#[test]
-fn receiver_not_ready() {
-    comes_first("receiver-not-ready", ["send", "late"], "");
-}
-
-#[test]
-fn packet_loss() {
-    comes_first(
-        "packet-loss",
-        ["write", "ready"],
-        "ping -c 1 192.0.2.2 >&2; tc qdisc add dev eth0 root netem loss 30%;",
-    );
 }
 
 #[test]

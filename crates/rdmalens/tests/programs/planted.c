@@ -12,6 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "helper_thread.h"
+
 enum { PORT = 18600, GID = 1, DEPTH = 16, BYTES = 1 << 20, SECONDS = 2 };
 
 struct card { union ibv_gid gid; uint64_t address; uint32_t qpn, rkey; };
@@ -26,6 +28,8 @@ static struct ibv_mr *region;
 static struct card theirs;
 static char buffer[BYTES];
 static int side_channel;
+/* A patient run is longer, and its requests outlast a link that is dead for some seconds. */
+static int is_patient;
 
 #define NEED(it) do { if (!(it)) { perror(#it); exit(1); } } while (0)
 
@@ -37,7 +41,7 @@ static double now(void) {
 
 static int goes_on(void) {
     static double end;
-    if (!end) end = now() + SECONDS;
+    if (!end) end = now() + SECONDS * (is_patient ? 3 : 1);
     return now() < end;
 }
 
@@ -69,7 +73,7 @@ static void meet(const char *address) {
     struct ibv_qp_attr path = {
         .qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .dest_qp_num = theirs.qpn, .min_rnr_timer = 18,
         .ah_attr = {.is_global = 1, .port_num = 1, .grh = {.dgid = theirs.gid, .sgid_index = GID, .hop_limit = 1}},
-        .timeout = 15, .retry_cnt = 7, .rnr_retry = 7};
+        .timeout = is_patient ? 17 : 15, .retry_cnt = 7, .rnr_retry = 7};
     NEED(!ibv_modify_qp(pair, &path, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
     path.qp_state = IBV_QPS_RTS;
@@ -147,7 +151,8 @@ static void extended(void) {
 
 static const struct { const char *name; void (*step)(void); } patterns[] = {
     {"compute", compute}, {"reregister", reregister}, {"remake", remake}, {"spin", spin}, {"doze", doze},
-    {"stream", stream}, {"send", send_one}, {"write", write_one}, {"extended", extended}};
+    {"stream", stream}, {"send", send_one}, {"write", write_one}, {"extended", extended},
+    {"patient", write_one}};
 
 int main(int count, char **words) {
     struct ibv_device **list = ibv_get_device_list(NULL);
@@ -156,7 +161,9 @@ int main(int count, char **words) {
     channel = ibv_create_comp_channel(device);
     NEED(extended_queue = ibv_create_cq_ex(device, &(struct ibv_cq_init_attr_ex){.cqe = 256, .channel = channel}));
     queue = ibv_cq_ex_to_cq(extended_queue), pair = new_pair();
+    is_patient = !strcmp(words[1], "patient");
     meet(words[2]);
+    start_helper_thread();
     for (size_t at = 0; count > 2 && at < sizeof patterns / sizeof *patterns; at++) {
         while (!strcmp(words[1], patterns[at].name) && goes_on()) patterns[at].step();
     }

@@ -24,7 +24,7 @@ void *ibv_get_device_list(int *);
 #ifndef LINKED
 #pragma weak ibv_get_device_list
 #endif
-__attribute__((weak)) void ibv_reg_dmabuf_mr(void), rdma_connect(void);
+__attribute__((weak)) void ibv_reg_dmabuf_mr(void), rdma_connect(void), ibv_reg_mr_ex(void), mlx5dv_reg_dmabuf_mr(void);
 
 static void show(const char *how, const char *name, void *found, int is_called) {
     printf("%s %s: %d, error: %d\n", how, name, found != NULL, dlerror() != NULL);
@@ -37,9 +37,11 @@ static void show(const char *how, const char *name, void *found, int is_called) 
 int main(void) {
     const char *names[][2] = {{"ibv_get_device_list", "IBVERBS_1.1"},
                               {"ibv_reg_dmabuf_mr", "IBVERBS_1.12"},
-                              {"rdma_connect", "RDMACM_1.0"}};
-    void *weak[] = {ibv_get_device_list, ibv_reg_dmabuf_mr, rdma_connect};
-    for (int at = 0; at < 3; at++) {
+                              {"rdma_connect", "RDMACM_1.0"},
+                              {"ibv_reg_mr_ex", "IBVERBS_1.15"},
+                              {"mlx5dv_reg_dmabuf_mr", "MLX5_1.25"}};
+    void *weak[] = {ibv_get_device_list, ibv_reg_dmabuf_mr, rdma_connect, ibv_reg_mr_ex, mlx5dv_reg_dmabuf_mr};
+    for (int at = 0; at < 5; at++) {
         const char *name = names[at][0], *version = names[at][1];
         show("linked", name, weak[at], at == 0);
         show("default", name, dlsym(RTLD_DEFAULT, name), at == 0);

@@ -19,8 +19,8 @@ const TOP: f64 = 20.0;
 const TITLE: &str = "Timeline: each layer's share of the threads' time";
 /// The most columns in one row, and in all rows together. The second keeps a page small.
 const MOST_COLUMNS: usize = 150;
-const MOST_CELLS: usize = 24_000;
-/// A thinner row shows only the largest layer of each column.
+const MOST_CELLS: usize = 16_000;
+/// In a thinner row, the layers of a column lie side by side.
 const THINNEST_STACKED: f64 = 10.0;
 
 /// A layer's order and name, and whether the time is blocked.
@@ -54,26 +54,27 @@ fn add_row<'a>(
     }
     let height =
         grid.row_height - if grid.row_height > 3.0 { 1.0 + grid.row_height / 12.0 } else { 0.0 };
+    let is_stacked = grid.row_height >= THINNEST_STACKED;
+    let least_share = if is_stacked { 0.2 / height } else { 0.03 };
     for column in 0..grid.columns {
-        let mut times = bands
-            .iter()
-            .map(|(band, columns)| (*band, columns[column]))
-            .filter(|it| it.1 > 0.0)
-            .collect_vec();
-        if grid.row_height < THINNEST_STACKED {
-            times = Vec::from_iter(times.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)));
-        }
-        let (all, mut y): (f64, _) = (times.iter().map(|it| it.1).sum(), top);
-        let x = EDGES[0] + column as f64 * grid.column_width;
-        for (band, ns) in times {
-            let (width, tall) = (grid.column_width + 0.1, height * ns / all);
-            if tall >= 0.2 {
-                let _ = write!(
-                    outlines.entry(band).or_default(),
-                    "M{x:.1} {y:.1}h{width:.1}v{tall:.1}h-{width:.1}z"
-                );
-            }
-            y += tall;
+        let times =
+            bands.iter().map(|(band, columns)| (*band, columns[column])).filter(|it| it.1 > 0.0);
+        let all: f64 = times.clone().map(|it| it.1).sum();
+        let (mut x, mut y) = (EDGES[0] + column as f64 * grid.column_width, top);
+        for (band, share) in
+            times.map(|(band, ns)| (band, ns / all)).filter(|it| it.1 >= least_share)
+        {
+            let (wide, tall) = if is_stacked {
+                (grid.column_width, height * share)
+            } else {
+                (grid.column_width * share, height)
+            };
+            let _ = write!(
+                outlines.entry(band).or_default(),
+                "M{x:.1} {y:.1}h{0:.1}v{tall:.1}h-{0:.1}z",
+                wide + 0.1
+            );
+            if is_stacked { y += tall } else { x += wide }
         }
     }
 }
@@ -140,7 +141,7 @@ pub(super) fn draw(result: &ProfileResult) -> Markup {
                 "Pale is blocked. "
                 @if result.phases.len() > 1 { "Each dashed line begins a phase. " }
                 @if rows.iter().any(|it| !it.0.stalls.is_empty()) { "A red line marks a stall. " }
-                @if grid.row_height < THINNEST_STACKED { "Each row shows only its largest layer at each time." }
+                @if grid.row_height < THINNEST_STACKED { "Within each step of time, the layers lie side by side." }
             }
         }
     }

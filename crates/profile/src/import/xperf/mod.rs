@@ -209,7 +209,7 @@ impl SecondPass {
                 self.sample(pid, key, frames, count);
             }
             PendingEvent::Resumed { since, was_preempted } => {
-                threads.leaving(tid as i32, &stack.frames, false, &times.table);
+                threads.leaving(tid as i32, &stack.frames);
                 threads.left(tid as i32, since, was_preempted, &mut times.table);
                 threads.resumed(tid as i32, at, &mut times.table);
             }

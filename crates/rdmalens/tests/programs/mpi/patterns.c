@@ -4,7 +4,6 @@
  *
  * Each rank ends with a line for each call site: rank, call, calling function, line, nanoseconds.
  */
-#include <malloc.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,25 +37,14 @@ static void note(const char *call, const char *caller, int line, double start) {
 
 #define TIMED(call, ...) do { double start = now(); call(__VA_ARGS__); note(#call, __func__, __LINE__, start); } while (0)
 
-FUNCTION relax(long steps) {
-    for (volatile long step = 0; step < steps; step++) {}
-}
+/* Work is measured in CPU time, because two CPUs of a virtual machine seldom have the same speed. */
+#define COMPUTE(seconds) \
+    for (double end = seconds_on(CLOCK_THREAD_CPUTIME_ID) + (seconds); seconds_on(CLOCK_THREAD_CPUTIME_ID) < end;) \
+        for (volatile int step = 0; step < 50000; step++) {}
 
-FUNCTION refine_mesh(long steps) {
-    for (volatile long step = steps; step > 0; step--) {}
-}
+FUNCTION relax(double seconds) { COMPUTE(seconds) }
 
-/* How many steps of those loops take 20 ms on rank 0. Emulated CPUs are many times slower. */
-static long steps_of_a_turn(void) {
-    static long steps;
-    if (!steps) {
-        double start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
-        relax(2000000);
-        steps = 2000000 * 0.02 / (seconds_on(CLOCK_THREAD_CPUTIME_ID) - start);
-        MPI_Bcast(&steps, 1, MPI_LONG, 0, MPI_COMM_WORLD);
-    }
-    return steps;
-}
+FUNCTION refine_mesh(void) { COMPUTE(0.08) }
 
 FUNCTION exchange_halo(void) {
     static char sent[HALO_BYTES], received[HALO_BYTES];
@@ -69,13 +57,13 @@ FUNCTION exchange_halo(void) {
 
 /* The last rank has five times the work. */
 FUNCTION halo(void) {
-    relax(steps_of_a_turn());
-    if (rank == ranks - 1) refine_mesh(4 * steps_of_a_turn());
+    relax(0.02);
+    if (rank == ranks - 1) refine_mesh();
     exchange_halo();
 }
 
 FUNCTION balanced(void) {
-    relax(4 * steps_of_a_turn());
+    relax(0.08);
     exchange_halo();
 }
 
@@ -98,7 +86,7 @@ FUNCTION datatype(void) {
 
 /* Unmapping a buffer removes it from the registration cache, so each turn registers again. */
 FUNCTION fresh(void) {
-    enum { BYTES = 64 << 10 };
+    enum { BYTES = LARGE_BYTES };
     char *buffers = mmap(NULL, 2 * BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     TIMED(MPI_Sendrecv, buffers, BYTES, MPI_CHAR, right, 0, buffers + BYTES, BYTES, MPI_CHAR, left, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     munmap(buffers, 2 * BYTES);

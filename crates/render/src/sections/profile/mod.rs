@@ -113,7 +113,7 @@ fn precision(page: &mut dyn Page, parts: &[Part], main: &Phase) {
     let error = 100.0 * 0.98 * taken.sqrt() * sample_ns / (main.program_ns() as f64).max(sample_ns);
     let mut line = format!("{}, {} lost", counted(samples, "sample"), units::grouped(lost));
     if !parts.iter().any(Part::has_lost_many) {
-        line += &format!("; a share on the CPU is good to ±{error:.1} points");
+        line += &format!("; a share on the CPU is good to ±{:.1} points", error.max(0.1));
     }
     if idle > 0 {
         line += &format!(". Left out: {} that the work did not wait on", counted(idle, "thread"));
