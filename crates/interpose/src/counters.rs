@@ -140,9 +140,9 @@ pub struct StatusCount {
 }
 
 /// What one thread has posted to a queue pair's send queue, and polled from it.
-#[repr(C, align(64))]
+#[repr(C)]
 pub struct SendQueue {
-    /// Stands for the queue pair that was last posted to. The next three fields describe that one.
+    /// Stands for the queue pair that was last posted to. The next four fields describe that one.
     pub identity: Count,
     /// Its number.
     pub qpn: Count,
@@ -150,6 +150,12 @@ pub struct SendQueue {
     pub context: Count,
     /// The address of the completion queue of its sends.
     pub cq: Count,
+    /// The address of that queue's completion channel, or 0.
+    pub channel: Count,
+    /// 1 if that queue pair took this place while another still had requests in flight.
+    pub is_shared: Count,
+    /// How often requests may have been discarded, as by destroying the queue pair.
+    pub resets: Count,
     /// `IBV_SEND_SIGNALED` if every request is signalled whatever its flags say, and otherwise 0.
     pub implied_flags: Count,
     /// Requests that will have a completion.
@@ -217,8 +223,8 @@ pub struct ThreadCounters {
     /// The exported call that is running, plus one, or 0. One such call may be made of another, and
     /// must count once.
     pub inside: Count,
-    /// How often `ibv_wr_*` requests were counted and then not posted.
-    pub aborted_posts: Count,
+    /// The first argument of the exported call that was made last.
+    pub first_argument: Count,
     /// The thread's process.
     pub pid: Count,
     /// The thread's id in the kernel.

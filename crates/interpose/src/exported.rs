@@ -12,13 +12,14 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use crate::counters::HookedCall;
 use crate::loader::{self, Export, Function};
 use crate::slow_calls::{
-    Arguments, counted, created_queue_pair, deregistered, destroyed_queue_pair, modified,
-    registered, registered_by_attributes, registered_umem_by_attributes,
+    Arguments, counted, created_queue_pair, deregistered, destroyed_queue_pair,
+    destroying_queue_pair, modified, registered, registered_by_attributes,
 };
-use crate::{data_path, symbols, system};
+use crate::{data_path, symbols, system, this_thread};
 
+/// Each line has the function, its version, what it counts as, and what runs after it and before it.
 macro_rules! exports {
-    ($($name:ident @ $version:literal: $call:expr $(, $after:ident)?;)+) => {
+    ($($name:ident @ $version:literal: $call:expr $(, $after:ident $(, $before:ident)?)?;)+) => {
         #[allow(non_camel_case_types)]
         enum Index { $($name,)+ }
 
@@ -43,6 +44,8 @@ macro_rules! exports {
                 unsafe {
                     let real = core::mem::transmute::<usize, Option<Function>>(loader::real(&EXPORTS[Index::$name as usize]));
                     let Some(real) = real else { return absent(stringify!($name)) };
+                    this_thread::counters().first_argument.set(a as u64);
+                    $($($before([a, b, c, d, e, f]);)?)?
                     counted($call, || real(a, b, c, d, e, f, g), |_result| { $($after([a, b, c, d, e, f], _result))? })
                 }
             }
@@ -66,7 +69,7 @@ exports! {
     ibv_get_cq_event @ "IBVERBS_1.1": Some(HookedCall::GetCqEvent);
     ibv_create_qp @ "IBVERBS_1.1": Some(HookedCall::CreateQp), created_queue_pair;
     ibv_modify_qp @ "IBVERBS_1.1": Some(HookedCall::ModifyQp), modified;
-    ibv_destroy_qp @ "IBVERBS_1.1": Some(HookedCall::DestroyQp), destroyed_queue_pair;
+    ibv_destroy_qp @ "IBVERBS_1.1": Some(HookedCall::DestroyQp), destroyed_queue_pair, destroying_queue_pair;
     ibv_qp_to_qp_ex @ "IBVERBS_1.6": None, extended;
     ibv_create_srq @ "IBVERBS_1.1": Some(HookedCall::CreateSrq);
     ibv_create_ah @ "IBVERBS_1.1": Some(HookedCall::CreateAh);
@@ -85,9 +88,9 @@ exports! {
     mlx5dv_reg_dmabuf_mr @ "MLX5_1.25": Some(HookedCall::DvRegDmabufMr), registered;
     mlx5dv_create_mkey @ "MLX5_1.10": Some(HookedCall::DvCreateMkey);
     mlx5dv_destroy_mkey @ "MLX5_1.10": Some(HookedCall::DvDestroyMkey);
-    mlx5dv_devx_umem_reg @ "MLX5_1.7": Some(HookedCall::DevxUmemReg), registered;
-    mlx5dv_devx_umem_reg_ex @ "MLX5_1.19": Some(HookedCall::DevxUmemReg), registered_umem_by_attributes;
-    mlx5dv_devx_umem_dereg @ "MLX5_1.7": Some(HookedCall::DevxUmemDereg), deregistered;
+    mlx5dv_devx_umem_reg @ "MLX5_1.7": Some(HookedCall::DevxUmemReg);
+    mlx5dv_devx_umem_reg_ex @ "MLX5_1.19": Some(HookedCall::DevxUmemReg);
+    mlx5dv_devx_umem_dereg @ "MLX5_1.7": Some(HookedCall::DevxUmemDereg);
     mlx5dv_devx_obj_create @ "MLX5_1.7": Some(HookedCall::DevxObjCreate);
     mlx5dv_devx_obj_modify @ "MLX5_1.7": Some(HookedCall::DevxObjModify);
     mlx5dv_devx_obj_destroy @ "MLX5_1.7": Some(HookedCall::DevxObjDestroy);

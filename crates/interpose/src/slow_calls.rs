@@ -81,18 +81,21 @@ pub unsafe fn registered_by_attributes([_, attributes, ..]: Arguments, region: u
     }
 }
 
-pub unsafe fn registered_umem_by_attributes([_, attributes, ..]: Arguments, umem: usize) {
-    if umem != 0 {
-        // SAFETY: the call has just read a `struct mlx5dv_devx_umem_in`, which begins with these.
-        unsafe {
-            let [start, bytes] = *(attributes as *const [usize; 2]);
-            registered([0, start, bytes, 0, 0, 0], umem);
-        }
+pub unsafe fn deregistered(_: Arguments, _: usize) {
+    FREED_REGIONS.fetch_add(1, Relaxed);
+}
+
+/// Notes that the requests of `qp`, which must be null or live, will never complete.
+pub unsafe fn discarding_requests(qp: *const ibv_qp) {
+    if !qp.is_null() {
+        // SAFETY: as above.
+        this_thread::counters().send_queue(Some(unsafe { (*qp).qp_num })).resets.add(1);
     }
 }
 
-pub unsafe fn deregistered(_: Arguments, _: usize) {
-    FREED_REGIONS.fetch_add(1, Relaxed);
+pub unsafe fn destroying_queue_pair([queue_pair, ..]: Arguments) {
+    // SAFETY: the program is about to hand it to the library.
+    unsafe { discarding_requests(queue_pair as _) }
 }
 
 pub unsafe fn destroyed_queue_pair(_: Arguments, _: usize) {
@@ -130,7 +133,14 @@ pub unsafe fn created_queue_pair([_, attributes, ..]: Arguments, queue_pair: usi
     }
 }
 
-pub unsafe fn modified([_, attributes, mask, ..]: Arguments, status: usize) {
+pub unsafe fn modified([queue_pair, attributes, mask, ..]: Arguments, status: usize) {
+    // SAFETY: the call has just used both.
+    unsafe {
+        let sets_state = status as i32 == 0 && mask as u32 & IBV_QP_STATE != 0;
+        if sets_state && (*(attributes as *const ibv_qp_attr)).qp_state == IBV_QPS_RESET {
+            discarding_requests(queue_pair as _);
+        }
+    }
     if status as i32 == 0 && mask as u32 & IBV_QP_PATH_MTU != 0 {
         // SAFETY: the call has just read them.
         let code = unsafe { (*(attributes as *const ibv_qp_attr)).path_mtu };

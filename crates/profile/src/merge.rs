@@ -92,6 +92,12 @@ pub fn trim(part: &mut Part, most: usize) {
 
 /// Reduces a result to the size in which it is saved. Exports should be written first.
 pub fn trim_for_saving(profile: &mut ProfileResult) {
+    let loses_stacks = profile.parts.iter().any(|part| part.stacks.len() > MOST_SAVED);
+    if profile.parts.len() > 1 && profile.stacks.is_empty() && loses_stacks {
+        let mut job = JobStacks::default();
+        profile.parts.iter().for_each(|part| job.add(&part.frames, &part.stacks));
+        (profile.frames, profile.stacks) = job.take();
+    }
     profile.parts.iter_mut().for_each(|part| trim(part, MOST_SAVED));
     if !profile.stacks.is_empty() {
         trim_stacks(&mut profile.frames, &mut profile.stacks, MOST_IN_JOB);

@@ -4,7 +4,7 @@
 //! lost packets do, the time of the waits goes to that finding.
 
 use itertools::chain;
-use model::profile::{Layer, Part, Phase, Time};
+use model::profile::{Layer, Part, Phase, Reason, Share, Time};
 use model::{Cause, Confidence, Finding, Severity, units};
 
 use super::budget::Pool::*;
@@ -78,8 +78,20 @@ pub(super) fn ranked(job: &JobProfile<'_>) -> Vec<Finding> {
 /// A driver that shares a CPU with a spinning program gets only a part of that CPU. So the limit is
 /// halved when the program waits for a CPU.
 fn is_driver_busy(job: &JobProfile<'_>, budget: &TimeBudget) -> bool {
-    job.busy_outside()
-        >= if budget.left(&READY) >= WORTH_SAYING { BUSY_DRIVER / 2.0 } else { BUSY_DRIVER }
+    // An adapter moves a program's data without the kernel. So if the kernel's own users of RDMA,
+    // such as a file system, are at work, the driver is busy for them.
+    let for_others = job.main.of_layers(Time::Outside, &[Layer::UpperProtocol])
+        > job.main.total(Time::Outside) / 10;
+    let may_be_ours =
+        has_software_driver(job.parts) || (!for_others && budget.left(&[Progress]) < WORTH_SAYING);
+    let least = if budget.left(&READY) >= WORTH_SAYING { BUSY_DRIVER / 2.0 } else { BUSY_DRIVER };
+    may_be_ours && job.busy_outside() >= least
+}
+
+fn has_software_driver(parts: &[Part]) -> bool {
+    parts.iter().flat_map(|part| &part.frames).any(|frame| {
+        matches!(&*frame.module, "rdma_rxe" | "siw") || frame.function.starts_with("rxe_")
+    })
 }
 
 /// Judges the ports' counters. Returns the finding that explains the waits, if one does, and the
@@ -127,8 +139,10 @@ fn counters(job: &JobProfile<'_>, budget: &mut TimeBudget) -> (Option<Finding>, 
 /// A line of evidence that names the largest reason in any of `layers`.
 fn busiest(phase: &Phase, times: &[Time], layers: &[Layer]) -> Option<String> {
     let reasons = phase.only(layers).flat_map(|it| it.reasons.iter().map(move |share| (it, share)));
-    let (layer, share) =
-        reasons.filter(|it| times.contains(&it.1.time)).max_by_key(|it| it.1.ns)?;
+    let is_the_layers = |it: &Share| {
+        times.contains(&it.time) && !it.is_wait_for(&[Reason::Cpu, Reason::Interrupts])
+    };
+    let (layer, share) = reasons.filter(|it| is_the_layers(it.1)).max_by_key(|it| it.1.ns)?;
     let verb = if share.time == Time::Wait { "waiting for " } else { "" };
     let (what, name, time) = (&share.name, &layer.name, units::time(share.ns));
     Some(format!("the largest part is {verb}{what} in the layer {name}: {time}"))
@@ -156,10 +170,7 @@ fn driver(job: &JobProfile<'_>, budget: &mut TimeBudget, explains_waits: bool) -
 }
 
 fn driver_remedy(parts: &[Part]) -> &'static str {
-    let is_software = parts.iter().flat_map(|part| &part.frames).any(|frame| {
-        matches!(&*frame.module, "rdma_rxe" | "siw") || frame.function.starts_with("rxe_")
-    });
-    if is_software {
+    if has_software_driver(parts) {
         "A software driver does an adapter's work on the CPU: send fewer, larger packets (MTU 4096), or use an adapter"
     } else {
         "On an adapter the data path needs no kernel: see below the driver's layer which calls go there, and make them less often"

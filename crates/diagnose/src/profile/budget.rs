@@ -2,12 +2,16 @@
 //! counted twice, and the shares never add up to more than all of it.
 
 use model::profile::CountedCall::{IbvReqNotifyCq, RdmaGetCmEvent};
-use model::profile::{Activity, Layer, Reason, Share, Time};
+use model::profile::{Activity, Layer, LayerTime, Part, Reason, Share, Time};
 
 use super::JobProfile;
 
 pub(super) const KERNEL_STACK: [Layer; 4] =
     [Layer::Uverbs, Layer::ConnectionManager, Layer::Core, Layer::Driver];
+
+/// A helper's waking costs the thread that it displaces this many times the helper's own time,
+/// because there is also a timer's interrupt and two context switches.
+const WAKE_COST: f64 = 4.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, strum::EnumCount)]
 pub(super) enum Pool {
@@ -88,6 +92,18 @@ fn pool(layer: Option<Layer>, share: &Share, uses_events: bool) -> Option<Pool> 
     })
 }
 
+/// One part's nanoseconds in `pools`.
+pub(super) fn ns_in(part: &Part, pools: &[Pool]) -> f64 {
+    let shares =
+        part.main_layers().iter().flat_map(|layer| layer.reasons.iter().map(move |it| (layer, it)));
+    let is_in = |layer: &LayerTime, share| {
+        pool(Layer::named(&layer.name), share, false).is_some_and(|it| pools.contains(&it))
+    };
+    shares
+        .filter(|(layer, share)| is_in(layer, share))
+        .fold(0.0, |sum, (_, share)| sum + share.ns as f64)
+}
+
 impl TimeBudget {
     pub fn of(job: &JobProfile<'_>) -> Self {
         const FEW_CALLS: f64 = 10.0;
@@ -102,6 +118,11 @@ impl TimeBudget {
                 }
             }
         }
+        // Helper threads are left out, and so is the wait for a CPU that their waking causes.
+        let ready_ns: f64 = READY.iter().map(|&pool| left[pool as usize]).sum();
+        let kept =
+            1.0 - (WAKE_COST * job.sum(|part| part.idle_cpu_ns) / ready_ns.max(1.0)).min(1.0);
+        READY.iter().for_each(|&pool| left[pool as usize] *= kept);
         let total_ns = left.iter().sum::<f64>().max(job.unseen_ns()).max(1.0);
         let mut budget = Self { total_ns, left: left.map(|ns| ns / total_ns) };
         budget.separate_spinning(job, counting_ns);

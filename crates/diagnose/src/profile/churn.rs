@@ -13,7 +13,7 @@ use super::{percent, with_share};
 const WORTH_SAYING: f64 = 0.1;
 /// A program that replaces fewer resources than this may only be warming up a cache.
 const FEWEST_REMADE: f64 = 10.0;
-const REGISTERING: [CountedCall; 3] = [IbvRegMr, Mlx5dvRegDmabufMr, Mlx5dvDevxUmemReg];
+const REGISTERING: [CountedCall; 2] = [IbvRegMr, Mlx5dvRegDmabufMr];
 
 /// Takes the share that goes to making and destroying a resource, if the program does so again and
 /// again. `activities` are the making, the destroying and any other work for it, as stacks show
@@ -43,7 +43,7 @@ fn churn(
 
 pub(super) fn registration(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option<Finding> {
     let remade = job.of_calls(|calls| calls.remade_regions);
-    let calls = [&REGISTERING[..], &[IbvDeregMr, Mlx5dvDevxUmemDereg]].concat();
+    let calls = [&REGISTERING[..], &[IbvDeregMr]].concat();
     let activities = [Activity::Registering, Activity::Deregistering, Activity::RegistrationCache];
     let (share, confidence) = churn(job, budget, remade, &calls, &activities)?;
     let counted = job.has_calls().then(|| {

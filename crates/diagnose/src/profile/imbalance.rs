@@ -7,7 +7,7 @@ use model::finding::Rule;
 use model::profile::{FunctionTime, Layer, Part, RankTime, Reason, Time};
 use model::{Cause, Confidence, Finding, Severity, units};
 
-use super::budget::{Pool, TimeBudget};
+use super::budget::{self, Pool, TimeBudget};
 use super::job::{JobProfile, heaviest};
 use super::{percent, with_share};
 
@@ -28,33 +28,39 @@ struct Rank<'a> {
     number: u32,
     compute: f64,
     communication: f64,
-    /// The part of `compute` in which it was ready, and had no CPU.
+    /// The part of `communication` in which the libraries are seen to work, and so do not wait.
+    working: f64,
+    /// The parts of `compute` in which it was ready and had no CPU, and in which it slept on a timer.
     without_cpu: f64,
+    on_timer: f64,
 }
 
 impl<'a> Rank<'a> {
     fn of(part: &'a Part) -> Option<Self> {
         let RankTime { rank: number, compute_ns, communication_ns, .. } = RankTime::of(part)?;
-        let own = part
-            .main_layers()
-            .iter()
-            .filter(|it| Layer::named(&it.name).is_some_and(|it| !it.is_rdma()));
-        let ready = own
-            .flat_map(|it| &it.reasons)
-            .filter(|it| it.is_wait_for(&[Reason::Cpu, Reason::Interrupts]));
-        let (compute, communication) = (compute_ns as f64, communication_ns as f64);
+        let own_waits = |reasons: &[Reason]| {
+            let own = part
+                .main_layers()
+                .iter()
+                .filter(|it| Layer::named(&it.name).is_some_and(|it| !it.is_rdma()));
+            let waits = own.flat_map(|it| &it.reasons).filter(|it| it.is_wait_for(reasons));
+            waits.fold(0.0, |sum, it| sum + it.ns as f64).min(compute_ns as f64)
+        };
         Some(Self {
             part,
             number,
-            compute,
-            communication,
-            without_cpu: ready.map(|it| it.ns as f64).sum(),
+            compute: compute_ns as f64,
+            communication: communication_ns as f64,
+            working: budget::ns_in(part, &[Pool::MiddlewareWork, Pool::Registration, Pool::Kernel]),
+            without_cpu: own_waits(&[Reason::Cpu, Reason::Interrupts]),
+            on_timer: own_waits(&[Reason::Timer]),
         })
     }
 
     /// How much of its time in calls is explained by the greater work of `slowest`.
     fn wait_for(&self, slowest: &Self) -> f64 {
-        (self.communication - slowest.communication).min(slowest.compute - self.compute).max(0.0)
+        let longer_in_calls = self.communication - slowest.communication.max(self.working);
+        longer_in_calls.min(slowest.compute - self.compute).max(0.0)
     }
 
     /// Its own functions. An older result has only those that were innermost on a CPU.
@@ -151,7 +157,10 @@ pub(super) fn imbalance(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option
 
     // A rank that shares its CPU takes longer for the same work.
     let running = |it: &Rank<'_>| it.compute - it.without_cpu;
-    let found = if running(slowest) < mean(&waiting, running) / AS_SLOW {
+    let lost_more = slowest.without_cpu - mean(&waiting, |it| it.without_cpu);
+    let is_short_of_cpu = lost_more >= (slowest.compute - usual) / 2.0
+        && running(slowest) < mean(&waiting, running) / AS_SLOW;
+    let found = if is_short_of_cpu {
         let what = format!("goes to waiting for {title}, which is short of CPU");
         with_share(RANK_WITHOUT_CPU, Cause::CPU_CONTENTION, share, &what)
             .evidence(computing)
@@ -174,6 +183,9 @@ pub(super) fn imbalance(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option
         with_share(LOAD_IMBALANCE, Cause::LOAD_IMBALANCE, share, &what)
             .evidence(computing)
             .evidence_lines(function.map(extra))
+            .evidence_lines((slowest.on_timer >= slowest.compute / 2.0).then_some(
+                "it mostly sleeps on a timer. If it tests for messages between sleeps, it may itself be waiting",
+            ))
             .next("Spread that work more evenly over the ranks. A faster network will not shorten this wait")
             .next(format!("If the work is equal, look for a slow CPU or slow memory on {}", slowest.part.host))
     };

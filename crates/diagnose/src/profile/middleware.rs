@@ -92,7 +92,11 @@ pub(super) fn socket_fallback(job: &JobProfile<'_>, budget: &mut TimeBudget) -> 
     let provider = job.main.of_layers(Time::Cpu, &[Layer::Provider]) as f64 / budget.total_ns;
     let unseen = share_of(Activity::DrivingAdapter) + if job.has_calls() { 0.0 } else { provider };
     let uses_rdma = requests >= FEW_REQUESTS || unseen >= 0.01;
-    let has_tcp_samples = job.main.time_in(Activity::Tcp) >= 3 * with_ports.sample_ns.max(1);
+    // A few samples in a job that communicates much in another way are not its messages.
+    let in_middleware =
+        job.main.of_layers(Time::Cpu, &[Layer::Middleware]) as f64 / budget.total_ns;
+    let has_tcp_samples = job.main.time_in(Activity::Tcp) / 3 >= with_ports.sample_ns.max(1)
+        && tcp + polling >= (in_middleware / 10.0).max(0.01);
     // A job with little traffic is seldom sampled while it sends. But if its ranks are on several
     // hosts, and it waits by polling sockets, its messages have no other way.
     let spans_hosts =

@@ -97,6 +97,22 @@ fn a_rank_that_is_late_for_want_of_a_cpu_has_no_more_to_do() {
 }
 
 #[test]
+fn a_side_thread_or_a_rank_that_copies_makes_no_slow_rank() {
+    let times = [(Application, Time::Cpu, "", 12), (Middleware, Time::Cpu, PROGRESS, 7)];
+    let logging = Part { layers: part(&times).layers, side_threads_ns: 9 * SECOND, ..rank(0, 0) };
+    assert!(findings(&[logging, rank(1, 10)])[0].summary.contains("for rank 1, which has more"));
+    let times = [(Application, Time::Cpu, "", 2), (Middleware, Time::Cpu, "copying", 8)];
+    let copying = Part { layers: part(&times).layers, ..rank(0, 0) };
+    assert!(!causes(&[copying, rank(1, 10)]).contains(&"load-imbalance".to_owned()));
+}
+
+#[test]
+fn a_file_systems_work_in_the_kernel_is_not_what_mpi_waits_for() {
+    let times = [(Middleware, Time::Cpu, PROGRESS, 10), (UpperProtocol, Time::Outside, "", 5)];
+    assert_eq!(causes(&[part(&times)]), ["middleware-bound"]);
+}
+
+#[test]
 fn a_rank_that_differs_in_another_way_is_odd() {
     let times = [(Application, Time::Cpu, "", 2), (Uverbs, Time::Cpu, "", 8)];
     let found =
@@ -133,6 +149,9 @@ fn tcp_is_a_fallback_only_where_there_is_rdma() {
         causes(&[Part { rdma_ports: vec!["mlx5_0 port 1".into()], ..over_tcp.clone() }]),
         ["socket-fallback"]
     );
+    let (activity_ns, rdma_ports) =
+        ([("TCP sockets".to_owned(), SECOND / 50)].into(), vec![String::new()]);
+    assert_eq!(causes(&[Part { activity_ns, rdma_ports, ..rank(0, 0) }]), ["middleware-bound"]);
     assert!(!causes(&[over_tcp]).contains(&"socket-fallback".to_owned()));
 }
 

@@ -108,6 +108,10 @@ unsafe fn describe(queue: &SendQueue, qp: *mut ibv_qp, identity: u64) {
     // SAFETY: the queue pair is live.
     let (qpn, context, cq) = unsafe { ((*qp).qp_num, (*qp).context, (*qp).send_cq) };
     let signals_all = shared().signalling.get() == ALL_HAVE_SQ_SIG_ALL;
+    let is_busy = queue.signalled.get() > queue.completed.get() + queue.failed.get();
+    queue.is_shared.set((is_busy && queue.identity.get() != 0).into());
+    // SAFETY: a queue pair keeps its completion queues alive.
+    queue.channel.set(if cq.is_null() { 0 } else { unsafe { (*cq).channel as u64 } });
     queue.identity.set(identity);
     queue.qpn.set(qpn.into());
     queue.context.set(context as u64);

@@ -168,12 +168,12 @@ hook!(wr_complete(qp: *mut ibv_qp_ex) -> c_int, |real| {
     let (status, ns) = measured(counters, real);
     posted(counters, HookedCall::WrComplete, ns);
     if status != 0 {
-        counters.aborted_posts.add(1);
+        slow_calls::discarding_requests(qp.cast());
     }
     status
 });
 hook!(wr_abort(qp: *mut ibv_qp_ex), |real| {
-    this_thread::counters().aborted_posts.add(1);
+    slow_calls::discarding_requests(qp.cast());
     real()
 });
 

@@ -120,8 +120,10 @@ pub struct Part {
     pub has_outside: bool,
     /// How many threads the work did not wait on. Their waits are left out.
     pub idle_threads: u64,
-    /// The CPU time that those threads used only to wake and poll, which is left out too.
+    /// The CPU time that those threads used only to wake and fall asleep, which is left out too.
     pub idle_cpu_ns: u64,
+    /// The part of the steady run's time that other threads worked beside those that communicate.
+    pub side_threads_ns: u64,
     /// The program's own functions by their time in the steady run, largest first. Each includes
     /// the C library and the kernel beneath it, and no communication.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -201,8 +201,6 @@ pub enum CountedCall {
     Mlx5dvCreateCq,
     Mlx5dvCreateQp,
     Mlx5dvRegDmabufMr,
-    Mlx5dvDevxUmemReg,
-    Mlx5dvDevxUmemDereg,
 }
 
 named_enum! {

@@ -67,7 +67,7 @@ pub struct RankTime {
     pub rank: u32,
     /// The machine that it ran on.
     pub host: String,
-    /// Its threads' time in the program itself, on a CPU and blocked together.
+    /// The time of its communicating threads in the program itself, on a CPU and blocked together.
     pub compute_ns: u64,
     /// Their time in communication calls, waiting included.
     pub communication_ns: u64,
@@ -93,6 +93,7 @@ impl RankTime {
                 }
             }
         }
+        let compute = (compute - part.side_threads_ns as f64).max(0.0);
         // A program's own loop around `ibv_poll_cq` is waiting too.
         let spin = part.calls.as_ref().map_or(0.0, |calls| calls.spin_ns as f64);
         let own_loop =

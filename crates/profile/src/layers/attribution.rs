@@ -84,18 +84,39 @@ fn middleware_reason<'a>(
     }
 }
 
+/// The stack without the program's own functions above its outermost call. Their names mean nothing
+/// to us, however much they look like a library's.
+fn without_callers(stack: &[FrameClass]) -> &[FrameClass] {
+    let call = stack.iter().rposition(FrameClass::is_rdma).unwrap_or(0);
+    &stack[..stack
+        .iter()
+        .skip(call)
+        .position(FrameClass::is_programs)
+        .map_or(stack.len(), |at| call + at)]
+}
+
 /// The first `work` or `callback` line of the map that fits the stack.
 fn work(stack: &[FrameClass]) -> Option<usize> {
-    let into_mpi = stack.windows(2).filter(|pair| pair[0].mark == Some(Mark::Mpi));
-    let callbacks = into_mpi.filter_map(|pair| pair[1].callback);
-    stack.iter().filter_map(|frame| frame.work).chain(callbacks).min()
+    // A callback that only completes a request is shallow, and one with names is known by those.
+    let is_stripped_mpi = |frame: &FrameClass| frame.mark == Some(Mark::Mpi) && !frame.is_named;
+    let deep_into_mpi = stack.windows(4).filter(|frames| frames[..3].iter().all(is_stripped_mpi));
+    let callbacks = deep_into_mpi.filter_map(|frames| frames[3].callback);
+    without_callers(stack).iter().filter_map(|frame| frame.work).chain(callbacks).min()
+}
+
+pub(crate) fn has_named_work(stack: &[FrameClass]) -> bool {
+    work(stack).is_some()
 }
 
 /// The kind of work that the stack is a part of. If several fit, the map's first line wins.
 pub(crate) fn activity<'a>(stack: &[FrameClass], map: &'a LayerMap) -> Option<&'a str> {
     let has_middleware = stack.iter().any(FrameClass::is_middleware);
     let of_middleware = has_middleware.then(|| work(stack)).flatten();
-    let line = stack.iter().filter_map(|frame| frame.activity).chain(of_middleware).min()?;
+    let line = without_callers(stack)
+        .iter()
+        .filter_map(|frame| frame.activity)
+        .chain(of_middleware)
+        .min()?;
     // `poll`, for one, says nothing about RDMA if the program calls it.
     stack.iter().any(FrameClass::is_rdma).then(|| map.name(line))
 }

@@ -8,7 +8,9 @@ mod wildcard;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-pub(crate) use attribution::{Attribution, activity, attribute, split_at_interrupt};
+pub(crate) use attribution::{
+    Attribution, activity, attribute, has_named_work, split_at_interrupt,
+};
 use itertools::Itertools;
 use model::profile::Layer;
 use strum::VariantNames;
@@ -44,7 +46,7 @@ enum LineKind {
     Activity,
     /// An activity that is also the middleware's reason, wherever in the stack the function is.
     Work,
-    /// As `Work`, but only while the function has called back into an MPI library.
+    /// As `Work`, but only while the function has called back deep into a stripped MPI library.
     Callback,
     /// Functions in which a middleware polls. Their time is a wait unless they call other work.
     Progress,
@@ -102,6 +104,8 @@ pub(crate) enum Mark {
     Idle,
     /// A library that every program has, such as the C library.
     Runtime,
+    /// An OpenMP runtime.
+    OpenMp,
     /// `MPI_Init`, whose end is the end of start-up.
     #[strum(serialize = "mpi start")]
     MpiStart,
@@ -130,7 +134,10 @@ impl FrameClass {
 
     /// Whether it is the program's own code, or that of a library which the program chose.
     pub fn is_programs(&self) -> bool {
-        !(self.is_kernel || self.is_unknown || self.is_rdma() || self.mark == Some(Mark::Runtime))
+        !(self.is_kernel
+            || self.is_unknown
+            || self.is_rdma()
+            || matches!(self.mark, Some(Mark::Runtime | Mark::OpenMp)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use interpose::counters::{
-    CALL_NAMES, Count, DeviceName, HookedCall, SEND_QUEUES, SPIN_POLLS, SharedCounters,
+    CALL_NAMES, Count, DeviceName, HookedCall, SPIN_POLLS, SendQueue, SharedCounters,
     ThreadCounters,
 };
 use itertools::Itertools;
@@ -69,52 +69,56 @@ impl<'a> CountedThreads<'a> {
 
     fn queues_of_process(&self, pid: u64) -> ProcessCounts {
         let all = || self.threads.iter().copied();
-        let is_asleep = all().any(|it| it.inside.get() == HookedCall::GetCqEvent as u64 + 1);
-        let armed = all().flat_map(|it| &it.armed).map(Count::get).filter(|_| is_asleep);
-        let found_empty = all().flat_map(|it| &it.found_empty).map(|cq| cq.0.swap(0, Relaxed));
-        let waited_for: Vec<u64> = found_empty.chain(armed).filter(|&cq| cq != 0).collect();
+        let asleep = all().filter(|it| it.inside.get() == HookedCall::GetCqEvent as u64 + 1);
+        let channels = asleep.map(|it| it.first_argument.get()).collect_vec();
+        let armed = all().flat_map(|it| &it.armed).map(Count::get).collect_vec();
+        let found_empty =
+            all().flat_map(|it| &it.found_empty).map(|cq| cq.0.swap(0, Relaxed)).collect_vec();
+        let is_waited_for = |it: &&SendQueue| {
+            found_empty.contains(&it.cq.get())
+                || (armed.contains(&it.cq.get()) && channels.contains(&it.channel.get()))
+        };
         // If some completions do not name their queue pair, all of the process's count as one.
-        let unnamed = self.sum(|it| &it.send_queue(None).completed)
-            + self.sum(|it| &it.send_queue(None).failed);
-        let mut queues = BTreeMap::<usize, QueueCounts>::new();
-        for place in 0..=SEND_QUEUES {
+        let has_unnamed =
+            all().map(|it| it.send_queue(None)).any(|it| it.completed.get() | it.failed.get() != 0);
+        let each = all().flat_map(|it| it.send_queues.iter().enumerate());
+        let by_place = each
+            .map(|(place, queue)| (if has_unnamed { 0 } else { place }, queue))
+            .into_group_map();
+        let counts = |(place, alike): (usize, Vec<&SendQueue>)| {
+            let sum = |of: fn(&SendQueue) -> &Count| {
+                alike.iter().fold(0, |sum: u64, it| sum.wrapping_add(of(it).get()))
+            };
             // Completions are read first, so that they never seem to outnumber the requests.
-            let (completed, failed) = (
-                self.sum(|it| &it.send_queues[place].completed),
-                self.sum(|it| &it.send_queues[place].failed),
-            );
-            let signalled = self.sum(|it| &it.send_queues[place].signalled);
-            if signalled | completed | failed == 0 {
-                continue;
-            }
-            let queue = queues.entry(if unnamed > 0 { 0 } else { place }).or_default();
-            let busiest =
-                all().map(|it| &it.send_queues[place]).max_by_key(|it| it.signalled.get());
-            if let Some(busiest) = busiest.filter(|it| it.identity.get() != 0) {
+            let (completed, failed, signalled) =
+                (sum(|it| &it.completed), sum(|it| &it.failed), sum(|it| &it.signalled));
+            let posted_to = alike.iter().copied().filter(|it| it.identity.get() != 0).collect_vec();
+            // With several queue pairs in one count, it is not known which of them is stalled.
+            let is_one = posted_to.iter().all(|it| it.is_shared.get() == 0)
+                && posted_to.iter().map(|it| it.identity.get()).all_equal();
+            let only = Some(*posted_to.first()?).filter(|_| is_one);
+            let device = |queue: &SendQueue| {
                 let is_its = |it: &&DeviceName| {
-                    (it.pid.get(), it.context.get()) == (pid, busiest.context.get())
+                    (it.pid.get(), it.context.get()) == (pid, queue.context.get())
                 };
-                queue.device =
-                    self.shared.devices.iter().find(is_its).and_then(|it| name_in(&it.name));
-                // With several in one count, it is not known which of them is stalled.
-                queue.qpn = (queue.signalled == 0).then_some(busiest.qpn.get() as u32);
-                queue.is_waited_for |= waited_for.contains(&busiest.cq.get());
-            }
-            queue.signalled = queue.signalled.wrapping_add(signalled);
-            queue.completed = queue.completed.wrapping_add(completed);
-            queue.failed = queue.failed.wrapping_add(failed);
-        }
-        let calls = |call: HookedCall| self.sum(|it| &it.timings[call as usize].calls);
-        let resets = calls(HookedCall::DestroyQp)
-            + calls(HookedCall::ModifyQp)
-            + self.sum(|it| &it.aborted_posts);
+                name_in(&self.shared.devices.iter().find(is_its)?.name)
+            };
+            let (device, qpn) = (only.and_then(device), only.map(|it| it.qpn.get() as u32));
+            let (resets, is_waited_for) =
+                (sum(|it| &it.resets), posted_to.iter().any(is_waited_for));
+            Some((
+                place,
+                QueueCounts { device, qpn, signalled, completed, failed, resets, is_waited_for },
+            ))
+        };
+        let queues: BTreeMap<usize, QueueCounts> =
+            by_place.into_iter().filter_map(counts).collect();
         let largest_bits =
             (0..33).rev().find(|&bits| self.sum(|it| &it.by_size[bits]) > 0).unwrap_or(0);
         let signalled: u64 = queues.values().map(|it| it.signalled).fold(1, u64::saturating_add);
         let bytes = self.bytes(0..33, 0..5);
         ProcessCounts {
             pid: pid as i32,
-            resets,
             bytes_for_completion: (bytes / signalled).max(1 << largest_bits),
             queues,
         }
@@ -133,18 +137,26 @@ impl<'a> CountedThreads<'a> {
     }
 
     /// Adds up the counts of all self. Returns `None` if the library saw no call.
-    pub fn calls(&self) -> Option<Calls> {
+    /// The spinning of the `progress_threads` is left out.
+    pub fn calls(&self, progress_threads: &[i32]) -> Option<Calls> {
         let clock_ns = clock_cost_ns();
         let calls: Vec<CallTime> =
             (0..CALL_NAMES.len()).map(|call| self.call(call, clock_ns)).collect();
         let of = |kinds: [HookedCall; 2]| kinds.map(|kind| &calls[kind as usize]);
         let count = |kinds| of(kinds).iter().map(|call| call.count).sum::<u64>();
         let empty = [HookedCall::EmptyPoll, HookedCall::EmptyStartPoll];
-        let in_polls_ns = of(empty).iter().filter_map(|call| call.ns).sum();
+        let waiting = self
+            .threads
+            .iter()
+            .copied()
+            .filter(|it| !progress_threads.contains(&(it.tid.get() as i32)));
+        let waiting = Self { shared: self.shared, threads: waiting.collect() };
+        let polls = empty.map(|call| waiting.call(call as usize, clock_ns));
+        let in_polls_ns = polls.iter().filter_map(|call| call.ns).sum();
         let counted = Calls {
             empty_polls: count(empty),
             useful_polls: count([HookedCall::Poll, HookedCall::StartPoll]),
-            spin_ns: self.spin_ns(count(empty), in_polls_ns, clock_ns),
+            spin_ns: waiting.spin_ns(polls[0].count + polls[1].count, in_polls_ns, clock_ns),
             registered_bytes: self.sum(|it| &it.registered_bytes),
             repeated_registrations: self.sum(|it| &it.repeated_registrations),
             remade_regions: self.sum(|it| &it.remade_regions),

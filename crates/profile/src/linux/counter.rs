@@ -109,6 +109,13 @@ impl CallCounter {
         CountedThreads::of(self.shared(), is_own)
     }
 
+    /// A sentence for the report, if more threads made calls than there are counters for.
+    pub fn what_is_missing(&self) -> Option<String> {
+        let room = self.shared().room();
+        (self.shared().threads_taken.get() as usize > room)
+            .then(|| format!("Over {room} threads made RDMA calls, so the counts may be too low, and stalls may be missing"))
+    }
+
     /// Looks for stalls until `stop` is closed. Their times are from `start_ns`.
     pub fn watch_for_stalls(&self, start_ns: u64, stop: &Receiver<()>) -> Vec<(i32, Stall)> {
         const LOOK_EVERY: Duration = Duration::from_millis(100);

@@ -56,7 +56,7 @@ pub fn record_command(
         (ended, watch.and_then(|it| it.join().ok()).unwrap_or_default())
     });
 
-    let calls = counter.as_ref().and_then(|counter| counter.threads(|_| true).calls());
+    let calls = counter.as_ref().and_then(|counter| counter.threads(|_| true).calls(&[]));
     let device = calls.and_then(|calls| calls.traffic?.device);
     let sampled = recorder.finish(subject, device.as_deref());
     let (status, children) = match ended {
@@ -65,11 +65,12 @@ pub fn record_command(
     };
     let first_post_ns = counter.as_ref().and_then(|counter| counter.first_post_ns());
     let is_one = sampled.len() == 1;
-    let complete = |SampledPart { mut part, pids, mpi_ready_ns, .. }| {
+    let complete = |SampledPart { mut part, pids, mpi_ready_ns, progress_threads, .. }| {
         let is_own = |pid| is_one || pids.contains(&pid);
-        part.calls = counter.as_ref().and_then(|counter| counter.threads(is_own).calls());
+        part.calls =
+            counter.as_ref().and_then(|counter| counter.threads(is_own).calls(&progress_threads));
         part.stalls = stalls::of_processes(&stalls, is_own);
-        part.missing.extend(uncounted.clone());
+        part.missing.extend(uncounted.clone().or_else(|| counter.as_ref()?.what_is_missing()));
         unsampled::split_phases(
             &mut part,
             mpi_ready_ns.or(first_post_ns.map(|ns| ns.saturating_sub(start_ns))),

@@ -23,6 +23,7 @@ use super::events::{RingRecord, split_records};
 use super::switch_rate::{SwitchRate, THINNED_PERIOD};
 use super::{clock_ns, now_ns, online_cpus, processes};
 use crate::layers::LayerMap;
+use crate::modules::UNKNOWN_MODULE;
 use crate::records::{KernelSymbols, RecordConverter, SampleStream};
 use crate::stack_times::TimeKind;
 use crate::threads::{RdmaWork, RecordingClock, SampledPart, SteadyTime, Unsampled};
@@ -289,8 +290,10 @@ fn read(batches: mpsc::Receiver<Batch>, converter: &mut RecordConverter, has_nam
         end_ns = batch.taken_ns;
         let RecordConverter { threads, times, .. } = &mut *converter;
         threads.name_long_sleeps(end_ns.saturating_sub(LONG_SLEEP_NS), |tid| {
-            let stack = processes::sleeping_stack(tid, &mut times.table);
-            (!stack.is_empty()).then(|| times.table.stack(TimeKind::of(Time::Wait), &stack))
+            // This shows what the thread waits for, but not whether a communication call made it wait.
+            let mut stack = vec![times.frame(UNKNOWN_MODULE, "", true)];
+            stack.extend(processes::sleeping_stack(tid, &mut times.table));
+            (stack.len() > 1).then(|| times.table.stack(TimeKind::of(Time::Wait), &stack))
         });
         // The program may have caused a module to be loaded. Code that the kernel generates has no
         // symbols either, so the slow reload happens only if the list of modules has changed.

@@ -19,6 +19,8 @@ pub(super) struct QueueCounts {
     pub signalled: u64,
     pub completed: u64,
     pub failed: u64,
+    /// It changes whenever requests may have been discarded, as by destroying the queue pair.
+    pub resets: u64,
     /// Whether the program has looked for its completions since the last counts, and found none.
     pub is_waited_for: bool,
 }
@@ -27,8 +29,6 @@ pub(super) struct QueueCounts {
 #[derive(Debug, Clone, Default)]
 pub(super) struct ProcessCounts {
     pub pid: i32,
-    /// It changes whenever requests may have been discarded, as by destroying a queue pair.
-    pub resets: u64,
     /// The most bytes that may have to move before a completion comes.
     pub bytes_for_completion: u64,
     /// By their place in the threads' tables.
@@ -38,7 +38,6 @@ pub(super) struct ProcessCounts {
 #[derive(Default)]
 struct WatchedQueue {
     before: QueueCounts,
-    resets: u64,
     /// Signalled requests less completions, when nothing is in flight.
     baseline: i64,
     /// Since when requests have been in flight and none has completed.
@@ -59,9 +58,9 @@ impl WatchedQueue {
         Some(Stall { recovered, ..pause })
     }
 
-    fn update(&mut self, counts: &QueueCounts, resets: u64, now_ns: u64) -> Option<Stall> {
+    fn update(&mut self, counts: &QueueCounts, now_ns: u64) -> Option<Stall> {
         let has_completed = counts.completed != self.before.completed;
-        let is_reset = std::mem::replace(&mut self.resets, resets) != resets;
+        let is_reset = counts.resets != self.before.resets;
         let has_moved = has_completed || is_reset || counts.failed != self.before.failed;
         let ended = if has_moved { self.end_pause(has_completed) } else { None };
         let difference =
@@ -98,11 +97,10 @@ impl StallWatch {
     pub fn update(&mut self, processes: &[ProcessCounts], now_ns: u64) {
         for process in processes {
             for (&place, counts) in &process.queues {
-                let new = || WatchedQueue { resets: process.resets, ..WatchedQueue::default() };
-                let queue = self.queues.entry((process.pid, place)).or_insert_with(new);
+                let queue = self.queues.entry((process.pid, place)).or_default();
                 queue.shortest_ns =
                     process.bytes_for_completion.saturating_mul(NS_FOR_BYTE).max(SHORTEST_NS);
-                let ended = queue.update(counts, process.resets, now_ns);
+                let ended = queue.update(counts, now_ns);
                 self.stalls.extend(ended.map(|stall| (process.pid, stall)));
             }
         }
@@ -136,10 +134,15 @@ mod tests {
     fn stalls(bytes_for_completion: u64, steps: &[(u64, u64, u64, bool)]) -> Vec<(u64, u64, bool)> {
         let mut watch = StallWatch::default();
         for (&(signalled, completed, resets, is_waited_for), second) in steps.iter().zip(0..) {
-            let queue =
-                QueueCounts { signalled, completed, is_waited_for, ..QueueCounts::default() };
+            let queue = QueueCounts {
+                signalled,
+                completed,
+                resets,
+                is_waited_for,
+                ..QueueCounts::default()
+            };
             let process =
-                ProcessCounts { pid: 1, resets, bytes_for_completion, queues: [(0, queue)].into() };
+                ProcessCounts { pid: 1, bytes_for_completion, queues: [(0, queue)].into() };
             watch.update(&[process], second * SHORTEST_NS);
         }
         let stalls = watch.finish().into_iter();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use model::profile::{self, Layer, Reason, Time};
 
-use crate::layers::{Attribution, FrameClass, LayerMap, Mark, attribute};
+use crate::layers::{Attribution, FrameClass, LayerMap, Mark, attribute, has_named_work};
 use crate::modules::KERNEL;
 use crate::source_names::public_call;
 
@@ -88,8 +88,10 @@ pub(crate) struct StackEntry {
     pub is_in_call: bool,
     /// Whether it is in a thread that a middleware started for itself.
     pub is_middlewares_own: bool,
-    /// Whether that middleware is MPI.
-    pub is_mpis_own: bool,
+    /// Whether it is in a thread that an OpenMP runtime started.
+    pub is_openmp_workers: bool,
+    /// Whether a middleware is doing work for messages, and is not merely polling.
+    pub moves_data: bool,
     pub is_in_mpi_init: bool,
 }
 
@@ -116,6 +118,12 @@ pub(crate) fn programs_frame(stack: &[FrameClass]) -> Option<usize> {
         Some(call) => stack.get(call + 1).filter(|it| it.is_programs()).and(Some(call + 1)),
         None => stack.iter().position(FrameClass::is_programs),
     }
+}
+
+/// A worker's stack begins in the C library, and goes straight on to the OpenMP runtime.
+fn is_openmp_workers(stack: &[FrameClass]) -> bool {
+    let start = stack.iter().rev().take_while(|frame| frame.mark == Some(Mark::Runtime)).count();
+    start > 0 && stack.iter().rev().nth(start).is_some_and(|frame| frame.mark == Some(Mark::OpenMp))
 }
 
 /// Attributes a stack whose kind of time may override its reason.
@@ -275,7 +283,10 @@ impl StackTable {
             state,
             is_in_call,
             is_middlewares_own: without_program.is_some_and(|it| it.is_middleware()),
-            is_mpis_own: without_program.is_some_and(|it| it.mark == Some(Mark::Mpi)),
+            is_openmp_workers: is_openmp_workers(classes),
+            moves_data: has_named_work(classes)
+                || is(&[Reason::Copying, Reason::Matching])
+                || (Layer::Uverbs..=Layer::Driver).contains(&layer),
             is_in_mpi_init: classes.iter().any(|it| it.mark == Some(Mark::MpiStart)),
         }
     }

@@ -33,14 +33,35 @@ const IOCTL: &str = "ib_uverbs_ioctl:ib_uverbs do_syscall_64 entry_SYSCALL_64 io
 #[test]
 fn the_nearest_rdma_frame_names_the_layer_and_the_leaf_the_reason() {
     let cases = [
-        ("pthread_spin_lock:libc.so.6 0x4c0:libmlx5.so.1.22 ucp_put_nbx:libucp.so.0 main:app".into(), "provider cpu: locks"),
+        (
+            "pthread_spin_lock:libc.so.6 0x4c0:libmlx5.so.1.22 ucp_put_nbx:libucp.so.0 main:app"
+                .into(),
+            "provider cpu: locks",
+        ),
         ("0x1:libc.so.6 main:app".into(), "application cpu: its own code"),
-        (format!("gup_pte_range pin_user_pages_fast ib_umem_get:ib_uverbs mlx5_ib_reg_user_mr:mlx5_ib {IOCTL}"), "uverbs cpu: pinning pages"),
+        (
+            format!(
+                "gup_pte_range pin_user_pages_fast ib_umem_get:ib_uverbs mlx5_ib_reg_user_mr:mlx5_ib {IOCTL}"
+            ),
+            "uverbs cpu: pinning pages",
+        ),
         (format!("memcpy_orig create_qp:mlx5_ib create_qp:ib_core {IOCTL}"), "driver cpu: copying"),
-        ("entry_SYSCALL_64 ioctl:libc.so.6 0x9a10:libibverbs.so.1 main:app".into(), "libibverbs cpu: system call entry"),
-        ("mlx5e_xmit:mlx5_core __dev_queue_xmit tcp_sendmsg send:libc.so.6 main:app".into(), "network cpu: sending packets"),
-        ("mlx5_cqwq_next:mlx5_core mlx5e_napi_poll:mlx5_core net_rx_action main:app".into(), "network cpu: its own code"),
-        ("mlx5_ib_post_send nvme_rdma_queue_rq submit_bio main:app".into(), "driver cpu: its own code"),
+        (
+            "entry_SYSCALL_64 ioctl:libc.so.6 0x9a10:libibverbs.so.1 main:app".into(),
+            "libibverbs cpu: system call entry",
+        ),
+        (
+            "mlx5e_xmit:mlx5_core __dev_queue_xmit tcp_sendmsg send:libc.so.6 main:app".into(),
+            "network cpu: sending packets",
+        ),
+        (
+            "mlx5_cqwq_next:mlx5_core mlx5e_napi_poll:mlx5_core net_rx_action main:app".into(),
+            "network cpu: its own code",
+        ),
+        (
+            "mlx5_ib_post_send nvme_rdma_queue_rq submit_bio main:app".into(),
+            "driver cpu: its own code",
+        ),
         ("vfs_read read:libc.so.6 main:app".into(), "other-kernel cpu: its own code"),
         (":unknown read:libc.so.6 main:app".into(), "unknown cpu: not known"),
     ];
@@ -51,8 +72,7 @@ fn the_nearest_rdma_frame_names_the_layer_and_the_leaf_the_reason() {
 
 #[test]
 fn the_middleware_has_its_reasons_even_when_it_is_stripped() {
-    let progress =
-        "0x1:libuct_ib.so.0 ucp_worker_progress:libucp.so.0 MPI_Wait:libmpi.so.40 main:app";
+    let progress = "0x1:libuct_ib.so.0 ucp_worker_progress:libucp.so.0 MPI_Wait:libmpi.so.40 bootstrap_sample:app";
     let cases = [
         ("", "middleware cpu: bare progress"),
         ("pthread_spin_lock:libc.so.6 0x2:libmlx5.so.1", "provider cpu: bare progress"),
@@ -66,7 +86,11 @@ fn the_middleware_has_its_reasons_even_when_it_is_stripped() {
             "memcpy:libc.so.6 opal_generic_simple_pack:libopen-pal.so.40",
             "middleware cpu: packing datatypes",
         ),
-        ("0x3:libmpich.so.12 ucp_dt_pack:libucp.so.0", "middleware cpu: packing datatypes"),
+        (
+            "0x3:libmpich.so.12 0x4:libmpich.so.12 0x5:libmpich.so.12 ucp_dt_pack:libucp.so.0",
+            "middleware cpu: packing datatypes",
+        ),
+        ("0x3:libmpich.so.12 ucp_eager_only_handler:libucp.so.0", "middleware cpu: its own code"),
         ("0x4:mca_op_avx.so", "middleware cpu: reducing"),
         (
             "0x5:libucs.so.0 ofi_mr_cache_search:libfabric.so.1",

@@ -3,6 +3,8 @@
 //! Every runtime has threads that sleep nearly all the time: progress threads, watchdogs, loggers
 //! and idle pools. If their sleep counted, it would hide what holds the program up.
 
+use model::profile::Layer;
+
 use crate::stack_times::{StackTable, ThreadState, TimeSums};
 
 /// A thread that wakes fewer times than this has no loop.
@@ -28,10 +30,14 @@ pub(super) struct ThreadUse {
     pub in_calls: f64,
     /// Asleep until a completion or a connection event comes.
     pub on_events: f64,
+    /// In the middleware's layer.
+    pub in_middleware: f64,
     /// In a loop that a middleware runs by itself.
     pub in_middlewares_own: f64,
-    /// The part of that in which the middleware is MPI.
-    pub in_mpis_own: f64,
+    /// In a thread that an OpenMP runtime started.
+    pub in_openmp_worker: f64,
+    /// Whether it was ever seen in a communication call, in either phase.
+    pub has_made_calls: bool,
 }
 
 impl ThreadUse {
@@ -48,8 +54,10 @@ impl ThreadUse {
                 ThreadState::EnteringSleep | ThreadState::Asleep => {}
             }
             used.all += ns;
+            used.in_middleware += if entry.layer == Layer::Middleware { ns } else { 0.0 };
             used.in_middlewares_own += if entry.is_middlewares_own { ns } else { 0.0 };
-            used.in_mpis_own += if entry.is_mpis_own { ns } else { 0.0 };
+            used.in_openmp_worker += if entry.is_openmp_workers { ns } else { 0.0 };
+            used.has_made_calls |= entry.is_in_call;
             if entry.is_in_call && entry.state != ThreadState::AsleepOnEvent {
                 used.in_calls += ns;
             }
@@ -73,9 +81,15 @@ impl ThreadUse {
 pub(super) enum Counted {
     /// The work waits on it, so all of its time counts.
     Wholly,
-    /// Only its work on a CPU counts.
+    /// It works beside the threads that communicate, and its sleep is only a lack of work.
+    WhileBusy,
+    /// It is a helper, so only its work on a CPU counts.
     WhileWorking,
-    /// It is MPI's progress thread, and spins whether or not anyone waits for it.
+    /// It is a middleware's progress thread, which polls whether or not anyone waits for it. Only
+    /// work for messages counts.
+    WhileMovingData,
+    /// It is an OpenMP worker. The thread that communicates runs the same loops and waits for it at
+    /// their ends, so that one stands for the whole team.
     Never,
 }
 
@@ -87,15 +101,17 @@ pub(super) enum Counted {
 /// among the last.
 pub(super) fn judge(threads: &[ThreadUse]) -> Vec<Counted> {
     let most = |of: &dyn Fn(&ThreadUse) -> f64| threads.iter().map(of).fold(0.0, f64::max);
-    let is_mpis = |it: &ThreadUse| it.all > 0.0 && it.in_mpis_own >= 0.9 * it.all;
     let (longest, most_rdma_work) = (most(&|it| it.all), most(&|it| it.rdma_work as f64));
     let is_middlewares = |it: &ThreadUse| it.in_middlewares_own > 0.5 * it.all;
     let most_busy = most(&|it| if is_middlewares(it) { 0.0 } else { it.busy() });
+    let has_middleware = most(&|it| it.in_middleware) > 0.0;
     let communicates = |it: &ThreadUse| {
+        // A middleware's own threads post and poll too, and an ordinary user may not see whose they are.
+        let is_programs = !has_middleware || it.in_calls + it.on_events > 0.0;
         let has_traffic = it.rdma_work > 0 && it.rdma_work as f64 >= SOME_TRAFFIC * most_rdma_work;
         // A thread that waits for connection events which never come is no part of the traffic.
         let on_events = if it.wakes >= FEW_WAKES { it.on_events } else { 0.0 };
-        has_traffic || it.in_calls + on_events > SOME_TRAFFIC * it.all
+        (has_traffic && is_programs) || it.in_calls + on_events > SOME_TRAFFIC * it.all
     };
     let works = |it: &ThreadUse| {
         it.busy() > 0.5 * it.all || (it.busy() >= 0.2 * most_busy && it.busy() > 0.15 * it.all)
@@ -113,11 +129,18 @@ pub(super) fn judge(threads: &[ThreadUse]) -> Vec<Counted> {
         threads.iter().zip(&classes).filter(|(_, class)| **class <= last).map(|it| it.0.all).sum()
     };
     let last = (0..4).find(|&last| covered(last) > 0.25 * longest).unwrap_or(4);
-    let has_calls = threads.iter().any(|it| it.in_calls > 0.0);
-    let counted = |(thread, &class): (&ThreadUse, &u8)| match class <= last {
-        true => Counted::Wholly,
-        false if has_calls && is_mpis(thread) => Counted::Never,
-        false => Counted::WhileWorking,
+    let is_caller = |it: &ThreadUse| it.has_made_calls || it.rdma_work > 0;
+    let has_caller =
+        threads.iter().zip(&classes).any(|(it, &class)| class <= last.min(2) && is_caller(it));
+    let counted = |(thread, &class): (&ThreadUse, &u8)| {
+        let is_beside = has_caller && !is_caller(thread);
+        match class <= last {
+            _ if is_beside && thread.in_openmp_worker > 0.0 => Counted::Never,
+            true if is_beside => Counted::WhileBusy,
+            true => Counted::Wholly,
+            false if last <= 2 && is_middlewares(thread) => Counted::WhileMovingData,
+            false => Counted::WhileWorking,
+        }
     };
     threads.iter().zip(&classes).map(counted).collect()
 }
@@ -132,7 +155,10 @@ mod tests {
 
     fn followed(threads: &[ThreadUse]) -> Vec<usize> {
         let judged = judge(threads).into_iter().enumerate();
-        judged.filter(|(_, it)| *it == Counted::Wholly).map(|(at, _)| at).collect()
+        judged
+            .filter(|(_, it)| matches!(it, Counted::Wholly | Counted::WhileBusy))
+            .map(|(at, _)| at)
+            .collect()
     }
 
     #[test]
@@ -171,12 +197,22 @@ mod tests {
     }
 
     #[test]
-    fn a_progress_thread_of_mpi_does_not_count_however_it_spins() {
-        let main = ThreadUse { working: 100.0, in_calls: 5.0, ..asleep() };
-        let progress =
-            ThreadUse { working: 100.0, in_mpis_own: 100.0, in_middlewares_own: 100.0, ..asleep() };
-        assert_eq!(judge(&[main, progress]), [Counted::Wholly, Counted::Never]);
-        let of_ucx = ThreadUse { rdma_work: 50, in_middlewares_own: 100.0, ..asleep() };
-        assert_eq!(judge(&[main, of_ucx]), [Counted::Wholly, Counted::WhileWorking]);
+    fn the_thread_that_communicates_leads_a_rank() {
+        let main =
+            ThreadUse { working: 100.0, in_middleware: 5.0, has_made_calls: true, ..asleep() };
+        let others = [
+            (
+                ThreadUse { working: 100.0, in_middlewares_own: 100.0, ..asleep() },
+                Counted::WhileMovingData,
+            ),
+            (ThreadUse { rdma_work: 50, ..asleep() }, Counted::WhileWorking),
+            (ThreadUse { working: 30.0, in_openmp_worker: 100.0, ..asleep() }, Counted::Never),
+            (ThreadUse { working: 30.0, ..asleep() }, Counted::WhileBusy),
+        ];
+        for (other, counted) in others {
+            assert_eq!(judge(&[main, other]), [Counted::Wholly, counted]);
+        }
+        let (alone, worker) = (ThreadUse { working: 100.0, ..asleep() }, others[2].0);
+        assert_eq!(judge(&[alone, worker]), [Counted::Wholly; 2]);
     }
 }

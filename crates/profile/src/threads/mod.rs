@@ -70,6 +70,8 @@ pub struct SampledPart {
     pub place: Option<JobPlace>,
     /// The processes whose time it holds.
     pub pids: Vec<i32>,
+    /// The ids of the threads whose polling is left out.
+    pub progress_threads: Vec<i32>,
     /// When `MPI_Init` returned, from the start of the recording.
     pub mpi_ready_ns: Option<u64>,
 }
@@ -285,18 +287,39 @@ impl ThreadTimes {
             let (sums, samples) = shared.take().unwrap_or_default();
             settled.add_unsampled(self.unsampled, &mut times.table);
             settled.sums.add_weighed(sums, &times.table, |_, _, ns| ns);
-            let part = Part {
+            let mut part = Part {
                 samples: settled.samples.saturating_add(samples),
                 idle_threads: settled.idle,
                 idle_cpu_ns: settled.idle_cpu_ns,
+                side_threads_ns: settled.beside_ns,
                 ..times.part_of(&settled.sums, keeps_startup)
             };
+            let left_out = [
+                (
+                    settled.progress_cpu_ns,
+                    "Left out: the polling of the communication library's own threads, which goes on whether or not anyone waits",
+                ),
+                (
+                    settled.openmp_cpu_ns,
+                    "Left out: OpenMP's workers. The thread that communicates runs the same loops, and stands for them",
+                ),
+            ];
+            let least_ns = part.main_totals().program_ns() / 20;
+            part.missing.extend(
+                left_out.into_iter().filter(|it| it.0 > least_ns).map(|it| it.1.to_owned()),
+            );
             let process = |pid: &i32| self.processes.get(pid).copied().unwrap_or_default();
             let pids =
                 Vec::from_iter(pids.iter().copied().filter(|pid| process(pid).place == place));
             let mpi_ready = pids.iter().filter_map(|pid| process(pid).mpi_ready).min();
             let mpi_ready_ns = mpi_ready.map(|at| at.saturating_sub(self.clock.start.unwrap_or(0)));
-            SampledPart { part, place, pids, mpi_ready_ns }
+            SampledPart {
+                part,
+                place,
+                pids,
+                mpi_ready_ns,
+                progress_threads: settled.progress_threads,
+            }
         };
         std::mem::take(&mut self.settled).into_iter().chain(launcher).map(part).collect()
     }

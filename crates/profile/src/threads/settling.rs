@@ -1,7 +1,7 @@
 //! Adds the time of threads that have ended to that of their program or rank.
 
 use foldhash::HashMap;
-use model::profile::Time;
+use model::profile::{Layer, Time};
 
 use super::followed::{Counted, ThreadUse, judge};
 use super::thread::Thread;
@@ -36,8 +36,15 @@ pub(crate) struct SettledThreads {
     pub samples: u64,
     /// How many threads had their waits left out.
     pub idle: u64,
-    /// The CPU time of those threads that was left out.
+    /// The CPU time that those threads used only to wake and fall asleep again.
     pub idle_cpu_ns: u64,
+    /// The CPU time that was left out of progress threads, and of OpenMP's workers.
+    pub progress_cpu_ns: u64,
+    pub openmp_cpu_ns: u64,
+    /// The ids of the threads whose polling is left out.
+    pub progress_threads: Vec<i32>,
+    /// The time that counts of threads that the work does not wait on, outside the RDMA layers.
+    pub beside_ns: u64,
     unsampled_ns: ByPhase,
     /// The time that samples count beyond what their threads ran. The kernel hands an unfinished
     /// period on to the next thread, whose sample then covers both threads.
@@ -104,19 +111,26 @@ impl SettledThreads {
     }
 
     fn add_thread(&mut self, thread: Thread, counted: [Counted; 2], how: &Settling<'_>) {
+        use ThreadState::{Asleep, AsleepOnFile, Ready, Working};
         let scale = how.sample_scale(&thread);
         let weigh = |time: Time, stack: Option<&StackEntry>, ns: ByPhase| {
-            let is_work =
-                time == Time::Cpu && stack.is_none_or(|it| it.state == ThreadState::Working);
+            let state =
+                stack.map_or(if time == Time::Cpu { Working } else { Asleep }, |it| it.state);
             let scale = scale.filter(|_| time == Time::Cpu).unwrap_or(1.0);
             [0, 1].map(|phase| match counted[phase] {
                 Counted::Never => 0,
-                Counted::WhileWorking if !is_work => 0,
+                Counted::WhileBusy if !matches!(state, Working | Ready | AsleepOnFile) => 0,
+                Counted::WhileWorking if state != Working => 0,
+                Counted::WhileMovingData
+                    if time != Time::Cpu || stack.is_none_or(|it| !it.moves_data) =>
+                {
+                    0
+                }
                 _ => (ns[phase] as f64 * scale).round() as u64,
             })
         };
         let unsampled = if scale.is_some() { [0; 2] } else { how.unsampled_ns(&thread) };
-        let is_followed = counted.map(|it| it == Counted::Wholly);
+        let is_followed = counted.map(|it| matches!(it, Counted::Wholly | Counted::WhileBusy));
         let unsampled = [0, 1].map(|phase| if is_followed[phase] { unsampled[phase] } else { 0 });
         self.unsampled_ns = plus(self.unsampled_ns, unsampled);
         if scale.is_none() && how.unsampled != Unsampled::InKernel {
@@ -125,14 +139,28 @@ impl SettledThreads {
         }
         // If nothing was ever posted, all the time is in the first phase.
         let main = usize::from(thread.sums.by_stack.values().any(|ns| ns[1] > 0));
-        if !is_followed[main] && !thread.sums.by_stack.is_empty() {
-            let kept = thread.sums.by_stack.iter().map(|(&stack, &ns)| {
-                let entry = how.table.entry(stack);
-                weigh(entry.kind.time, Some(entry), ns)[main]
-            });
-            self.idle += 1;
-            self.idle_cpu_ns += thread.ran_ns[main].saturating_sub(total(kept));
+        let kept = thread.sums.by_stack.iter().map(|(&stack, &ns)| {
+            let entry = how.table.entry(stack);
+            (entry.layer, weigh(entry.kind.time, Some(entry), ns)[main])
+        });
+        let left_out_ns = thread.ran_ns[main].saturating_sub(total(kept.clone().map(|it| it.1)));
+        match counted[main] {
+            Counted::Wholly | Counted::WhileBusy => {}
+            Counted::WhileWorking => self.idle_cpu_ns += left_out_ns,
+            Counted::WhileMovingData => self.progress_cpu_ns += left_out_ns,
+            Counted::Never => self.openmp_cpu_ns += left_out_ns,
         }
+        if counted[main] != Counted::Wholly {
+            let is_own = |layer: Layer| !layer.is_rdma() && layer < Layer::Unknown;
+            self.beside_ns += total(kept.filter(|it| is_own(it.0)).map(|it| it.1));
+        }
+        self.progress_threads
+            .extend((counted[main] == Counted::WhileMovingData).then_some(thread.tid));
+        self.idle += u64::from(
+            !is_followed[main]
+                && counted[main] != Counted::Never
+                && !thread.sums.by_stack.is_empty(),
+        );
         self.samples += thread.samples;
         self.sums.add_weighed(thread.sums, how.table, weigh);
     }

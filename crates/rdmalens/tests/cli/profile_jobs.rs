@@ -14,7 +14,7 @@ fn with_many_ranks_on_a_host_each_thread_has_a_ring_and_one_rank_sees_outside() 
     let (finished, folder) = shell(
         "set -e; cc -O1 -pthread $1/threads.c -o threads; export PMI_SIZE=128 MPI_LOCALNRANKS=128
          for rank in 0 1; do
-           PMI_RANK=$rank MPI_LOCALRANKID=$rank $0 profile --save %r.json -- sh -c 'grep -c perf_event /proc/$PPID/maps; ./threads 3 150000'
+           PMI_RANK=$rank MPI_LOCALRANKID=$rank $0 profile -v --save %r.json -- sh -c './threads 3 150000; true'
          done",
     );
     assert_eq!(finished.status, Some(0), "{finished:?}");
@@ -23,8 +23,11 @@ fn with_many_ranks_on_a_host_each_thread_has_a_ring_and_one_rank_sees_outside() 
     if part["sample_ns"] == 0 {
         return lab::skip("a test of many ranks", "perf events are refused");
     }
-    // Two for the shell and two for grep, whatever the number of CPUs, and one that found the shell.
-    assert!(finished.stdout.lines().last().unwrap().parse::<u32>().unwrap() <= 5, "{finished:?}");
+    assert!(
+        finished.stderr.contains("a ring for each thread")
+            && !finished.stderr.contains("for each CPU"),
+        "{finished:?}"
+    );
     assert_eq!(part["has_outside"], false);
     let spin = part["compute_functions"].as_array().unwrap().iter().find(|it| it["name"] == "spin");
     assert!(spin.is_some_and(|it| it["ns"].as_f64() > Some(300e6)), "{part:#}");

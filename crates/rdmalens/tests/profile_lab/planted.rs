@@ -82,14 +82,18 @@ fn each_bottleneck_comes_first_alone_and_ten_times_beside_helpers() {
 #[test]
 fn a_link_that_carries_nothing_for_a_while_is_a_stall() {
     two_guests(|lab| {
-        let pause = "(sleep 2; tc qdisc add dev eth0 root netem loss 100%; sleep 2; tc qdisc del dev eth0 root) >&2 &";
-        let report = planted(lab, ["patient", "ready"], pause);
+        // The answers are dropped. Soft-RoCE would fail the queue pair if its own requests were.
+        let _pause = lab.node(2).spawn(
+            "until rdma resource show qp | grep -q 'RC state RTS'; do sleep 0.2; done
+             tc qdisc add dev eth0 root netem loss 100%; sleep 2; tc qdisc del dev eth0 root",
+        );
+        let report = planted(lab, ["patient", "ready"], "");
         let stalls = report["profile"]["parts"][0]["stalls"]
             .as_array()
             .unwrap_or_else(|| panic!("{:#}", report["findings"]));
         let [stall] = &stalls[..] else { panic!("{stalls:#?}") };
         let [start, end] = ["start_ns", "end_ns"].map(|name| stall[name].as_f64().unwrap() / 1e9);
-        assert!((0.3..3.0).contains(&start) && (1.5..4.0).contains(&(end - start)), "{stall}");
+        assert!((0.3..6.0).contains(&start) && (1.5..4.0).contains(&(end - start)), "{stall}");
         assert_eq!((&stall["device"], &stall["recovered"]), (&"rxe0".into(), &true.into()));
         let found = report["findings"]
             .as_array()

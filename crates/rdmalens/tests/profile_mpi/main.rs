@@ -36,7 +36,7 @@ fn build(command: &str, source: &str) -> PathBuf {
 }
 
 fn patterns(mpi: &str) -> PathBuf {
-    build(&format!("mpicc.{mpi} -O2 -g -Wall -Wextra -Werror"), "patterns.c")
+    build(&format!("mpicc.{mpi} -O2 -g -fopenmp -Wall -Wextra -Werror"), "patterns.c")
 }
 
 fn list<'a>(report: &'a Value, name: &str) -> &'a [Value] {

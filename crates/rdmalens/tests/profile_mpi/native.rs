@@ -19,8 +19,9 @@ fn job(script: &str) -> (Value, Finished, tempfile::TempDir) {
 #[test]
 fn each_pattern_gets_its_finding_and_its_call_sites_times() {
     let Some(_turn) = take_turn() else { return };
-    let cases: [(&str, &str, &[&str]); 3] = [
+    let cases: [(&str, &str, &[&str]); 4] = [
         ("halo", "load-imbalance", &SLOW_RANK),
+        ("hybrid", "load-imbalance", &["MPI_Waitall", "rank 1"]),
         ("collective", "middleware-bound", &["copying"]),
         ("datatype", "middleware-bound", &["packing datatypes"]),
     ];

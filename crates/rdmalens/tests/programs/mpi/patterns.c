@@ -67,6 +67,13 @@ FUNCTION balanced(void) {
     exchange_halo();
 }
 
+/* The same imbalance, in a team of threads. */
+FUNCTION hybrid(void) {
+#pragma omp parallel num_threads(3)
+    relax(rank == ranks - 1 ? 0.04 : 0.005);
+    exchange_halo();
+}
+
 FUNCTION collective(void) {
     enum { COUNT = LARGE_BYTES / sizeof(double) };
     static double parts[COUNT], sums[COUNT];
@@ -93,7 +100,8 @@ FUNCTION fresh(void) {
 }
 
 static const struct { const char *name; void (*turn)(void); } patterns[] = {
-    {"halo", halo}, {"balanced", balanced}, {"collective", collective}, {"datatype", datatype}, {"fresh", fresh}};
+    {"halo", halo}, {"balanced", balanced}, {"hybrid", hybrid},
+    {"collective", collective}, {"datatype", datatype}, {"fresh", fresh}};
 
 /* Runs turns in batches of about a quarter of a second. Between them, rank 0 says how many come next. */
 static void run(void (*turn)(void), double seconds) {
