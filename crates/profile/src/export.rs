@@ -108,7 +108,7 @@ impl FirefoxWriter {
         stretches: impl Iterator<Item = (u64, u64, Vec<Piece<'a>>)>,
     ) {
         // Weights are whole milliseconds, so what rounding loses is carried to the stack's next sample.
-        let mut known: BTreeMap<(&[u32], &str), (Option<StackHandle>, u64)> = BTreeMap::new();
+        let mut known = BTreeMap::new();
         for (start_ns, length_ns, pieces) in stretches {
             let (all_ns, mut done_ns) =
                 (total(pieces.iter().map(|it| it.ns)).max(length_ns).max(1), 0u64);

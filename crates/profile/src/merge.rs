@@ -104,13 +104,15 @@ pub fn trim_for_saving(profile: &mut ProfileResult) {
     }
 }
 
+type TimeByFrames = HashMap<Box<[u32]>, u64>;
+
 /// The stacks of several ranks, added up.
 #[derive(Default)]
 struct JobStacks {
     frames: Vec<Frame>,
     frame_ids: HashMap<Frame, u32>,
     /// For each layer and kind of time, the nanoseconds of each list of frames.
-    stacks: BTreeMap<(String, Time), HashMap<Box<[u32]>, u64>>,
+    stacks: BTreeMap<(String, Time), TimeByFrames>,
     /// Whether some rank has lost stacks that are in this sum.
     is_needed: bool,
 }

@@ -3,6 +3,8 @@
 //! Waiting is reported as a cause only if nothing explains it. If a slow rank, a busy driver or
 //! lost packets do, the time of the waits goes to that finding.
 
+use std::collections::BTreeMap;
+
 use itertools::chain;
 use model::profile::{Layer, Part, Phase, Reason, Share, Time};
 use model::{Cause, Confidence, Finding, Severity, units};
@@ -208,14 +210,22 @@ fn application(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option<Finding>
                 .next("Profile the GPU, as with Nsight Systems, to see which of the two it is"),
         );
     }
-    let top = main.only(&[Layer::Application]).next().and_then(|it| it.functions.first());
-    let top = top.map(|top| {
-        format!(
-            "its busiest function is {}: {}",
-            top.name,
-            percent(top.ns as f64 / budget.total_ns)
-        )
-    });
+    let mut functions = BTreeMap::<&str, f64>::new();
+    for function in job.parts.iter().flat_map(|part| &part.compute_functions) {
+        *functions.entry(&function.name).or_default() += function.ns as f64;
+    }
+    let innermost = main
+        .only(&[Layer::Application])
+        .flat_map(|it| &it.functions)
+        .map(|it| (&*it.name, it.ns as f64))
+        .next();
+    let top =
+        functions.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).or(innermost).map(|(name, ns)| {
+            format!(
+                "its heaviest function is {name}: {}",
+                percent((ns / main.program_ns().max(1) as f64).min(1.0))
+            )
+        });
     let has_middleware = main.only(&[Layer::Middleware]).next().is_some();
     let uses_verbs =
         !has_middleware && (job.has_calls() || main.only(&KERNEL_STACK).next().is_some());
@@ -235,7 +245,7 @@ fn slow_start(job: &JobProfile<'_>) -> Option<Finding> {
     let found = Finding::info("profile.slow-start", Cause::SLOW_START, format!("Start-up took {time} of the run's {whole}"))
         .confidence(Confidence::Likely)
         .evidence_lines(busiest(&startup, &[Time::Cpu, Time::Wait], Layer::ALL))
-        .next("A wait for a socket or a connection is the other end starting late; time in the RDMA layers is in the table of calls");
+        .next("If that is a wait for a socket or a connection, the other end started late. Otherwise see the table of calls");
     (startup.wall_ns >= 1_000_000_000 && startup.wall_ns as f64 >= WORTH_SAYING * whole_ns as f64)
         .then_some(found)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use model::finding::Rule;
-use model::profile::{FunctionTime, Layer, Part, RankTime, Reason, Time};
+use model::profile::{FunctionTime, Layer, Part, RankTime, Reason, Share, Time};
 use model::{Cause, Confidence, Finding, Severity, units};
 
 use super::budget::{self, Pool, TimeBudget};
@@ -33,23 +33,36 @@ struct Rank<'a> {
     /// The parts of `compute` in which it was ready and had no CPU, and in which it slept on a timer.
     without_cpu: f64,
     on_timer: f64,
+    /// The part of `compute` that is sleep without a stack.
+    unplaced_sleep: f64,
 }
 
 impl<'a> Rank<'a> {
-    fn of(part: &'a Part) -> Option<Self> {
+    /// An ordinary user's profile does not show where a thread sleeps. But if the job's library
+    /// `spins` while it waits, a sleep is the program's own.
+    fn of(part: &'a Part, spins: bool) -> Option<Self> {
         let RankTime { rank: number, compute_ns, communication_ns, .. } = RankTime::of(part)?;
         let own_waits = |reasons: &[Reason]| {
-            let own = part
-                .main_layers()
-                .iter()
-                .filter(|it| Layer::named(&it.name).is_some_and(|it| !it.is_rdma()));
+            let is_own = |layer: Layer| !layer.is_rdma() && layer < Layer::Unknown;
+            let own =
+                part.main_layers().iter().filter(|it| Layer::named(&it.name).is_some_and(is_own));
             let waits = own.flat_map(|it| &it.reasons).filter(|it| it.is_wait_for(reasons));
             waits.fold(0.0, |sum, it| sum + it.ns as f64).min(compute_ns as f64)
         };
+        let unknown =
+            part.main_layers().iter().filter(|it| spins && it.name == Layer::Unknown.name());
+        let is_sleep = |it: &&Share| {
+            it.time == Time::Wait && !it.is_wait_for(&[Reason::Cpu, Reason::Interrupts])
+        };
+        let unplaced_sleep = unknown
+            .flat_map(|it| &it.reasons)
+            .filter(is_sleep)
+            .fold(0.0, |sum, it| sum + it.ns as f64);
         Some(Self {
             part,
+            unplaced_sleep,
             number,
-            compute: compute_ns as f64,
+            compute: compute_ns as f64 + unplaced_sleep,
             communication: communication_ns as f64,
             working: budget::ns_in(part, &[Pool::MiddlewareWork, Pool::Registration, Pool::Kernel]),
             without_cpu: own_waits(&[Reason::Cpu, Reason::Interrupts]),
@@ -65,11 +78,17 @@ impl<'a> Rank<'a> {
 
     /// Its own functions. An older result has only those that were innermost on a CPU.
     fn functions(&self) -> Vec<FunctionTime> {
+        let without_module = |name: &str| match name.rsplit_once(" [") {
+            Some((function, _)) if !function.starts_with("0x") => function.to_owned(),
+            _ => name.to_owned(),
+        };
         let application =
             self.part.main_layers().iter().filter(|it| it.name == Layer::Application.name());
         let innermost = application.flat_map(|it| &it.functions).filter(|it| it.time == Time::Cpu);
         match self.part.compute_functions.is_empty() {
-            true => innermost.map(|it| FunctionTime { name: it.name.clone(), ns: it.ns }).collect(),
+            true => innermost
+                .map(|it| FunctionTime { name: without_module(&it.name), ns: it.ns })
+                .collect(),
             false => self.part.compute_functions.clone(),
         }
     }
@@ -98,8 +117,13 @@ fn extra_function(slowest: &Rank<'_>, waiting: &[&Rank<'_>]) -> Option<(String, 
 }
 
 pub(super) fn imbalance(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option<Finding> {
-    let ranks: Vec<Rank<'_>> =
-        job.parts.iter().filter(|it| it.samples > 0).filter_map(Rank::of).collect();
+    let spins = budget.left(&[Pool::Progress, Pool::Spinning]) > 4.0 * budget.left(&[Pool::Asleep]);
+    let ranks: Vec<Rank<'_>> = job
+        .parts
+        .iter()
+        .filter(|it| it.samples > 0)
+        .filter_map(|part| Rank::of(part, spins))
+        .collect();
     // A rank that occurs twice is from another run, and nothing in this one waited for it.
     let slowest = ranks
         .iter()
@@ -170,7 +194,12 @@ pub(super) fn imbalance(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option
             ))
             .next("See what else runs on that rank's CPUs (top), and check the job's binding")
     } else {
-        let function = extra_function(slowest, &waiting);
+        let is_asleep = slowest.unplaced_sleep >= (slowest.compute - usual) / 2.0;
+        let asleep = format!(
+            "for {} of that it sleeps, and this user may not see where",
+            time(slowest.unplaced_sleep)
+        );
+        let function = extra_function(slowest, &waiting).filter(|_| !is_asleep);
         let within = function.as_ref().map(|it| format!(" in {}", it.0)).unwrap_or_default();
         let call = site.map(|it| format!(" in {}", it.0.call)).unwrap_or_default();
         let what = format!(
@@ -183,6 +212,7 @@ pub(super) fn imbalance(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option
         with_share(LOAD_IMBALANCE, Cause::LOAD_IMBALANCE, share, &what)
             .evidence(computing)
             .evidence_lines(function.map(extra))
+            .evidence_lines(is_asleep.then_some(asleep))
             .evidence_lines((slowest.on_timer >= slowest.compute / 2.0).then_some(
                 "it mostly sleeps on a timer. If it tests for messages between sleeps, it may itself be waiting",
             ))

@@ -27,6 +27,13 @@ pub fn merged(reports: Vec<Report>, unread: &[String]) -> Report {
         parts.append(&mut profile.parts);
         sites.append(&mut profile.sites);
     }
+    for part in
+        parts.iter_mut().filter(|it| it.samples > 0 && it.rank.is_some() && it.timeline.is_none())
+    {
+        let note =
+            "Ranks that an older release saved have no call sites and no timeline".to_owned();
+        part.missing.extend((!part.missing.contains(&note)).then_some(note));
+    }
     parts.sort_by_key(|part| part.rank);
     sites.sort_by_key(|site| site.rank);
     let missing = missing_ranks(&parts, unread);
@@ -34,7 +41,11 @@ pub fn merged(reports: Vec<Report>, unread: &[String]) -> Report {
     // `problems` reports lost events too, and also names the ranks that lost them.
     report.findings.retain(|finding| finding.cause != Cause::LOG_CUT_SHORT);
     let partial = partial || missing.is_some();
-    report.findings.extend(problems.into_iter().chain(missing));
+    // The others wait for a rank that has died, so that goes first.
+    let (failed, rest): (Vec<_>, Vec<_>) =
+        problems.into_iter().partition(|it| it.cause == Cause::PROGRAM_FAILED);
+    report.findings.splice(..0, failed);
+    report.findings.extend(rest.into_iter().chain(missing));
     Report { ok, partial, ..report }
 }
 

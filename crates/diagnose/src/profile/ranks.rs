@@ -12,7 +12,10 @@ const ODD_BY: f64 = 0.2;
 const MOST_NAMED: usize = 5;
 
 pub(super) fn odd_one_out(parts: &[Part]) -> Option<Finding> {
-    let phases: Vec<Phase> = parts.iter().map(Part::main_totals).collect();
+    // A script around the launcher is no rank, and is bound to differ.
+    let has_ranks = parts.iter().any(|part| part.rank.is_some());
+    let parts = parts.iter().filter(|part| part.rank.is_some() || !has_ranks).collect_vec();
+    let phases: Vec<Phase> = parts.iter().map(|part| part.main_totals()).collect();
     // Of two ranks that differ, either may be the odd one.
     if parts.len() < 3 {
         return None;

@@ -97,6 +97,14 @@ fn a_rank_that_is_late_for_want_of_a_cpu_has_no_more_to_do() {
 }
 
 #[test]
+fn a_rank_that_sleeps_out_of_sight_is_the_slow_one() {
+    let times =
+        [(Application, Time::Cpu, "", 2), (Unknown, Time::Wait, Reason::NotKnown.name(), 8)];
+    let found = findings(&[rank(0, 2), Part { layers: part(&times).layers, ..rank(1, 0) }]);
+    assert!(found[0].summary.ends_with("for rank 1, which has more to do"), "{found:?}");
+}
+
+#[test]
 fn a_side_thread_or_a_rank_that_copies_makes_no_slow_rank() {
     let times = [(Application, Time::Cpu, "", 12), (Middleware, Time::Cpu, PROGRESS, 7)];
     let logging = Part { layers: part(&times).layers, side_threads_ns: 9 * SECOND, ..rank(0, 0) };

@@ -58,7 +58,7 @@ impl JobPlace {
     }
 }
 
-/// How one rank divided its steady run. Time that could not be placed is in neither figure.
+/// How one rank divided its steady run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -71,12 +71,15 @@ pub struct RankTime {
     pub compute_ns: u64,
     /// Their time in communication calls, waiting included.
     pub communication_ns: u64,
+    /// Their time that had no stack, and so is in neither figure.
+    pub unknown_ns: u64,
 }
 
 impl RankTime {
     /// Returns `None` if the part is not of a rank.
     pub fn of(part: &Part) -> Option<Self> {
         let (mut compute, mut communication, mut polling, mut reading) = (0.0, 0.0, 0.0, 0.0);
+        let mut unknown = 0.0;
         for layer in part.main_layers() {
             let kind = Layer::named(&layer.name);
             for share in layer.reasons.iter().filter(|share| share.time != Time::Outside) {
@@ -88,7 +91,7 @@ impl RankTime {
                         polling += if share.time == Time::Cpu { ns } else { 0.0 };
                     }
                     Some(Layer::Profiler) => reading += ns,
-                    Some(Layer::Unknown) | None => {}
+                    Some(Layer::Unknown) | None => unknown += ns,
                     Some(_) => compute += ns,
                 }
             }
@@ -104,6 +107,7 @@ impl RankTime {
             rank: part.rank?,
             host: part.host.clone(),
             compute_ns: ((compute - own_loop) * scale) as u64,
+            unknown_ns: unknown as u64,
             communication_ns: ((communication + own_loop) * scale) as u64,
         })
     }

@@ -78,8 +78,8 @@ pub(super) struct EventSet {
     is_thinned: bool,
     /// The streams that were opened since this was last emptied.
     pub new_streams: Vec<EventStream>,
-    /// How many threads could not be given a ring.
-    pub missed_threads: u64,
+    /// Whether some thread could not be given a ring.
+    pub has_missed_threads: bool,
 }
 
 fn power_of_two_below(bytes: usize) -> usize {
@@ -130,7 +130,7 @@ impl EventSet {
 
     fn new(plan: EventPlan, threads: Option<HashSet<i32>>) -> Self {
         let (rings, new_streams) = Default::default();
-        Self { plan, rings, threads, is_thinned: false, new_streams, missed_threads: 0 }
+        Self { plan, rings, threads, is_thinned: false, new_streams, has_missed_threads: false }
     }
 
     /// Whether threads are sampled only from a moment after they start.
@@ -253,7 +253,7 @@ impl EventSet {
                     opened.err().filter(|it| it.raw_os_error() != Some(libc::ESRCH))
                 {
                     log::debug!("thread {tid} is not sampled: {error}");
-                    self.missed_threads += 1;
+                    self.has_missed_threads = true;
                 }
                 self.rings[before..].iter().for_each(|ring| self.start(ring));
             }

@@ -12,7 +12,6 @@ use std::thread::{self, JoinHandle};
 use foldhash::HashMap;
 use linux_perf_event_reader::{RawData, RawEventRecord, RecordParseInfo, RecordType};
 use model::profile::{JobPlace, Time};
-use model::text::counted;
 use perf_event_open_sys::bindings::{PERF_RECORD_MISC_SWITCH_OUT, PERF_RECORD_SWITCH};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::time::ClockId;
@@ -235,9 +234,8 @@ fn drain_until(mut events: EventSet, stop: &Stop, batches: &SyncSender<Batch>) -
     let thinned = (rate.was_ever_thinned && events.has_switch_stacks()).then(|| {
         format!("The program blocks so often that at times only one wait in {THINNED_PERIOD} had its stack taken. Every wait was timed")
     });
-    let missed = (events.missed_threads > 0).then(|| {
-        let threads = counted(events.missed_threads, "thread");
-        format!("{threads} could not be sampled, for lack of room for buffers: raise ulimit -l, or sysctl kernel.perf_event_mlock_kb")
+    let missed = events.has_missed_threads.then(|| {
+        "Some threads could not be sampled, for lack of room for buffers: raise ulimit -l, or sysctl kernel.perf_event_mlock_kb".to_owned()
     });
     thinned.into_iter().chain(missed).collect()
 }

@@ -124,9 +124,9 @@ pub(super) struct AddressSpaces {
     threads: HashMap<i32, HashSet<i32>>,
     binaries: HashMap<(String, u64), Rc<Binary>>,
     frames: HashMap<(usize, Option<u64>), FrameId>,
-    /// By a binary's number, whether it is a call, and the call's address or else the block: the
+    /// By a binary's number, whether it is a call, the call's address or else the block, and the function: the
     /// frame, and the address to look up.
-    address_frames: HashMap<(usize, bool, u64), (FrameId, u64)>,
+    address_frames: HashMap<(usize, bool, u64, FrameId), (FrameId, u64)>,
     /// One for each frame that was looked up since the last [`Self::mark_address`].
     addresses: Vec<Option<FileAddress>>,
     cache: CacheNative<MayAllocateDuringUnwind>,
@@ -243,8 +243,9 @@ impl AddressSpaces {
         let Some(at) = programs_frame(&classes) else { return };
         let Some(found) = addresses.nth_back(stack.len() - 1 - at).flatten() else { return };
         let is_call = outermost_call(&classes).is_some();
-        let key =
-            (found.binary, is_call, found.address / if is_call { 1 } else { CODE_BLOCK_BYTES });
+        let block = found.address / if is_call { 1 } else { CODE_BLOCK_BYTES };
+        // A block may hold the end of one function and the start of the next.
+        let key = (found.binary, is_call, block, stack[at]);
         let has_room = self.address_frames.len() < MOST_ADDRESSES;
         if is_call || (found.has_lines && (has_room || self.address_frames.contains_key(&key))) {
             let new = || (table.address_frame(stack[at]), found.address);

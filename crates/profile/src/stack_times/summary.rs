@@ -39,9 +39,12 @@ pub(super) fn part(table: &StackTable, sums: &TimeSums, keeps_startup: bool) -> 
     let mut activities: BTreeMap<&str, ByPhase> = BTreeMap::new();
     let (mut sites, mut stacks) = (SiteTimes::default(), StackList::default());
     let has_steady_run = sums.by_stack.values().any(|ns| ns[1] > 0);
+    let has_startup = keeps_startup && sums.by_stack.values().any(|ns| ns[0] > 0);
     // In the order of their numbers, so that one recording always gives the same result.
     for (&id, &[startup, steady]) in sums.by_stack.iter().sorted() {
         let (entry, ns) = (table.entry(id), [if keeps_startup { startup } else { 0 }, steady]);
+        // A wait can get the stack of an earlier one, from before `MPI_Init` returned.
+        let ns = if entry.is_in_mpi_init && has_startup { [total(ns), 0] } else { ns };
         if total(ns) == 0 || entry.state == ThreadState::Idle {
             continue;
         }
@@ -61,7 +64,7 @@ pub(super) fn part(table: &StackTable, sums: &TimeSums, keeps_startup: bool) -> 
             let sum = activities.entry(name).or_default();
             *sum = plus(*sum, if is_ending { [total(ns), 0] } else { ns });
         }
-        let main_ns = if has_steady_run { steady } else { total(ns) };
+        let main_ns = if has_steady_run { ns[1] } else { total(ns) };
         if main_ns > 0 {
             sites.add(table, (&entry.frames, &classes), layer, main_ns);
         }

@@ -4,6 +4,7 @@
 //! work waited on, and `settling` adds those up for each rank.
 
 mod followed;
+mod preemptions;
 mod settling;
 mod thread;
 
@@ -12,12 +13,14 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use model::profile::{JobPlace, Part, Reason, Time};
+use model::profile::{JobPlace, Layer, Part, Reason, Time};
 pub(crate) use settling::Unsampled;
 use settling::{SettledThreads, Settling};
 use thread::{Absence, Thread};
 
-use crate::stack_times::{FrameId, Span, StackId, StackTable, StackTimes, TimeKind, plus, total};
+use crate::stack_times::{
+    FrameId, Span, StackEntry, StackId, StackTable, StackTimes, TimeKind, plus, total,
+};
 
 /// Says how much of a span of CLOCK_MONOTONIC belongs to the steady run. It must not exceed the span.
 pub type SteadyTime = Box<dyn Fn(Range<u64>) -> u64 + Send>;
@@ -27,8 +30,9 @@ pub type RdmaWork = Box<dyn Fn() -> Vec<(i32, u64)> + Send>;
 
 /// Ended threads are judged in batches of this size, which bounds memory.
 const MOST_ENDED: usize = 4096;
-/// Beside ranks, the launcher's own processes get a part only if they have this share of the samples.
-const LAUNCHER_WORTH_A_PART: f64 = 0.2;
+/// Beside ranks, the launcher's own processes get a part only if they compute for this long, as a
+/// script may before it calls mpirun.
+const LAUNCHER_WORTH_A_PART_NS: u64 = 2_000_000_000;
 
 #[derive(Clone, Copy, Default)]
 struct Process {
@@ -166,11 +170,15 @@ impl ThreadTimes {
     }
 
     pub fn left(&mut self, tid: i32, at: u64, was_preempted: bool, table: &mut StackTable) {
+        let run_ns =
+            self.thread(tid).on_cpu_since.map_or(u64::MAX, |since| at.saturating_sub(since));
         self.stop_running(tid, at);
         let kind =
             TimeKind { time: Time::Wait, reason: was_preempted.then_some(Reason::Cpu.name()) };
         let thread = self.thread(tid);
         let stack = thread.leaving.take().map(|frames| table.stack(kind, &frames));
+        let placed = thread.preemptions.ran(run_ns, was_preempted, stack);
+        thread.add_ready_waits(placed, table);
         thread.absence = Some(Absence { since: at, stack, was_preempted, was_looked_up: false });
     }
 
@@ -197,8 +205,10 @@ impl ThreadTimes {
             [(Reason::ReadingSamples, since..since + ours), (Reason::Cpu, since + ours..at)];
         for (why, times) in parts.into_iter().filter(|(_, times)| !times.is_empty()) {
             let (span, thread) = (self.span(tid, times), self.thread(tid));
-            let stack = thread.ready_stack(stack, why, table);
-            thread.sums.add(stack, span, table);
+            match stack {
+                Some(_) => thread.add_ready_waits([(span, why, stack)], table),
+                None => thread.preemptions.waited(span, why),
+            }
         }
     }
 
@@ -250,7 +260,7 @@ impl ThreadTimes {
     }
 
     fn settle(&mut self, table: &mut StackTable) {
-        self.ended.iter_mut().for_each(|thread| thread.add_held_sleeps(table));
+        self.ended.iter_mut().for_each(|thread| thread.add_held_waits(table));
         let rdma_work = self.rdma_work.iter().flat_map(|count| count()).collect();
         let (unsampled, has_all_switches) = (self.unsampled, !self.has_lost_switches);
         let how = Settling { table, unsampled, has_all_switches, rdma_work: &rdma_work };
@@ -279,7 +289,14 @@ impl ThreadTimes {
         self.settle(&mut times.table);
         let of_threads = total(self.settled.values().map(|it| it.samples));
         let launcher = self.settled.remove(&None).unwrap_or_default();
-        let is_busy = launcher.samples as f64 > LAUNCHER_WORTH_A_PART * of_threads as f64;
+        let is_own_work =
+            |it: &StackEntry| it.layer == Layer::Application && it.kind.time == Time::Cpu;
+        let work = launcher
+            .sums
+            .by_stack
+            .iter()
+            .filter(|(stack, _)| is_own_work(times.table.entry(**stack)));
+        let is_busy = total(work.flat_map(|(_, ns)| *ns)) >= LAUNCHER_WORTH_A_PART_NS;
         let launcher = (self.settled.is_empty() || is_busy).then_some((None, launcher));
         let mut shared =
             Some((std::mem::take(&mut times.sums), times.samples.saturating_sub(of_threads)));

@@ -87,6 +87,21 @@ fn a_wait_for_our_own_reader_is_ours() {
 }
 
 #[test]
+fn a_rank_that_yields_waits_in_its_call_and_not_in_the_work_before_it() {
+    let mut recording = Recording::new(Unsampled::Ignored);
+    recording.sample(1, "MPI_Wait:libmpi.so.40 main:app", 0..4);
+    recording.sample(1, "solve:app", 4..8);
+    recording.wait("", true, 8..18);
+    recording.sample(1, "solve:app", 18..22);
+    (0..5).for_each(|turn| recording.wait("", true, 22 + turn * 10..32 + turn * 10));
+    let part = recording.finish(72);
+    assert_eq!(
+        [Layer::Application, Layer::Middleware].map(|it| ms(&part, Time::Wait, it)),
+        [10, 50]
+    );
+}
+
+#[test]
 fn a_sleep_without_a_stack_gets_that_of_one_as_long_and_no_other() {
     let mut recording = Recording::new(Unsampled::Ignored);
     recording.wait("", false, 0..2);

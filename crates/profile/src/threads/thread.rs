@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use model::profile::{Reason, Time};
+use model::profile::Time;
 
+use super::preemptions::{PlacedWait, Preemptions};
 use crate::stack_times::{
     ByPhase, FrameId, Span, StackId, StackTable, TimeKind, TimeSums, outermost_call, plus, total,
 };
@@ -49,6 +50,7 @@ pub(super) struct Thread {
     /// Its time on a CPU according to its context switches, and according to its samples.
     pub ran_ns: ByPhase,
     pub sampled_ns: ByPhase,
+    pub preemptions: Preemptions,
     recent_samples: VecDeque<StackId>,
     similar_sleeps: Vec<SimilarSleeps>,
 }
@@ -62,6 +64,8 @@ impl Thread {
         self.samples += 1;
         self.sampled_ns = plus(self.sampled_ns, span.ns);
         self.sums.add(stack, span, table);
+        let entry = table.entry(stack);
+        self.preemptions.sampled(stack, entry.is_in_call && !entry.is_in_mpi_init);
     }
 
     pub fn remember(&mut self, stack: StackId) {
@@ -78,6 +82,8 @@ impl Thread {
             Some(&it.frames[it.frames.iter().position(|&frame| frame == outermost)? + 1..])
         });
         let of_latest_call = || {
+            // A sleep can last long after the latest sample, in quite another call.
+            table.classes(stack).iter().all(|it| it.wait.is_none()).then_some(())?;
             let frames =
                 &recent.find(|it| it.is_in_call && table.is_inside_library(outermost))?.frames;
             Some(&frames[outermost_call(&table.classes(frames))?..])
@@ -85,17 +91,17 @@ impl Thread {
         stack.extend(of_same_function.or_else(of_latest_call).unwrap_or_default());
     }
 
-    /// The stack for a wait for a CPU. A thread is preempted at a random place in its work, so if
-    /// the switch has no stack, its latest sample serves as well.
-    pub fn ready_stack(
-        &self,
-        seen: Option<StackId>,
-        why: Reason,
+    pub fn add_ready_waits(
+        &mut self,
+        waits: impl IntoIterator<Item = PlacedWait>,
         table: &mut StackTable,
-    ) -> StackId {
-        match seen.or(self.recent_samples.front().copied()) {
-            Some(stack) => table.with_kind(stack, TimeKind::waiting(why)),
-            None => table.stack(TimeKind::waiting(why), &[]),
+    ) {
+        for (span, why, stack) in waits {
+            let stack = match stack {
+                Some(stack) => table.with_kind(stack, TimeKind::waiting(why)),
+                None => table.stack(TimeKind::waiting(why), &[]),
+            };
+            self.sums.add(stack, span, table);
         }
     }
 
@@ -113,8 +119,10 @@ impl Thread {
         }
     }
 
-    /// Adds the sleeps for which no stack ever came.
-    pub fn add_held_sleeps(&mut self, table: &mut StackTable) {
+    /// Adds the waits for which no stack ever came.
+    pub fn add_held_waits(&mut self, table: &mut StackTable) {
+        let ready = self.preemptions.rest();
+        self.add_ready_waits(ready, table);
         for span in self.similar_sleeps.iter_mut().flat_map(|it| it.held.drain(..)) {
             self.sums.add(table.stack(TimeKind::of(Time::Wait), &[]), span, table);
         }
@@ -123,7 +131,8 @@ impl Thread {
     /// Counts all of its time so far as start-up.
     pub fn restart_steady_run(&mut self) {
         self.sums.restart_steady_run();
-        let held = self.similar_sleeps.iter_mut().flat_map(|it| &mut it.held).map(|it| &mut it.ns);
+        let held = self.similar_sleeps.iter_mut().flat_map(|it| &mut it.held);
+        let held = held.chain(self.preemptions.held_spans()).map(|it| &mut it.ns);
         for amount in held.chain([&mut self.wakes, &mut self.ran_ns, &mut self.sampled_ns]) {
             *amount = [total(*amount), 0];
         }

@@ -78,6 +78,21 @@ fn threads_that_are_brief_or_outlive_the_first_keep_their_time() {
 }
 
 #[test]
+fn a_function_is_not_taken_for_its_neighbour() {
+    let (finished, folder) = shell(
+        "cc -O1 -g -fno-toplevel-reorder -pthread $1/neighbours.c -o near && $0 profile --save a.json -- ./near",
+    );
+    let report = saved(&folder, "a.json");
+    if has_samples(&report) {
+        assert_eq!(
+            report["profile"]["parts"][0]["compute_functions"][0]["name"], "busy",
+            "{}",
+            finished.stderr
+        );
+    }
+}
+
+#[test]
 fn a_sanitized_program_runs_as_it_does_alone() {
     for kind in ["thread", "address"] {
         let (finished, _folder) = shell(&format!(

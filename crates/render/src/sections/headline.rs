@@ -20,16 +20,10 @@ pub(crate) fn of(report: &Report) -> Headline {
     } else if let Some(result) = &report.cluster {
         super::cluster::headline(report, result)
     } else if super::is_program_profile(report) || report.explain.is_some() {
-        // A profile's findings are in the order of their causes, which a mere warning does not change.
-        let is_profile = report.explain.is_none();
-        let urgency = |it: &&Finding| {
-            if is_profile && it.share.is_some() {
-                it.severity.min(Severity::Warning)
-            } else {
-                it.severity
-            }
-        };
-        match report.findings.iter().min_by_key(urgency) {
+        // The findings that divide a profile's time have their root cause first, warning or not.
+        let worst = report.findings.iter().min_by_key(|it| it.severity);
+        let root_cause = || report.findings.iter().find(|it| it.share.is_some());
+        match worst.filter(|it| it.share.is_none()).or_else(root_cause) {
             Some(first) if first.confidence == Confidence::Certain => first.summary.clone(),
             Some(first) => format!("{} ({})", first.summary, first.confidence),
             None if report.explain.is_some() => "No RDMA failure was found.".to_owned(),

@@ -44,7 +44,11 @@ fn shape(page: &mut dyn Page, traffic: &Traffic) {
     let share = |count: u64| percent_of(count, traffic.requests);
     let with_bytes = |count: u64, bytes: Option<u64>| match bytes.filter(|_| traffic.bytes() > 0) {
         Some(bytes) => {
-            format!("{} ({} of bytes)", share(count), percent_of(bytes, traffic.bytes()))
+            format!(
+                "{} ({} of bytes)",
+                share(count),
+                percent_of(bytes.min(traffic.bytes()), traffic.bytes())
+            )
         }
         None => share(count),
     };

@@ -77,6 +77,11 @@ fn job(page: &mut dyn Page, result: &ProfileResult) {
     }
     precision(page, parts, &main);
     parts.iter().flat_map(|part| &part.missing).sorted().dedup().for_each(|line| page.note(line));
+    let (seen, job_size) =
+        (result.ranks.len() as u64, parts.iter().filter_map(|it| it.job_size).max());
+    if let Some(size) = job_size.filter(|&size| u64::from(size) > seen) {
+        page.note(&format!("This is {seen} of {size} ranks. For the whole job's verdict, merge all their files with `rdmalens report`"));
+    }
     sites::write(page, result, main.program_ns());
     ranks::write(page, &result.ranks);
     phases::write(page, result);

@@ -11,15 +11,16 @@ use crate::page::{Page, Table};
 const MOST_ROWS: usize = 8;
 
 pub(super) fn write(page: &mut dyn Page, ranks: &[RankTime]) {
+    let all_ns = |it: &RankTime| {
+        it.compute_ns.saturating_add(it.communication_ns).saturating_add(it.unknown_ns)
+    };
+    let has_unknown = ranks.iter().any(|it| it.unknown_ns > all_ns(it) / 20);
     let row = |it: &RankTime| {
-        let share =
-            percent_of(it.communication_ns, it.compute_ns.saturating_add(it.communication_ns));
-        vec![
-            format!("rank {} on {}", it.rank, it.host),
-            units::time(it.compute_ns),
-            units::time(it.communication_ns),
-            share,
-        ]
+        let name = format!("rank {} on {}", it.rank, it.host);
+        let [compute, communication, unknown] =
+            [it.compute_ns, it.communication_ns, it.unknown_ns].map(units::time);
+        let cells = [name, compute, communication, percent_of(it.communication_ns, all_ns(it))];
+        cells.into_iter().chain(has_unknown.then_some(unknown)).collect()
     };
     if ranks.iter().all(|it| it.compute_ns == 0 && it.communication_ns == 0) {
         return;
@@ -33,5 +34,6 @@ pub(super) fn write(page: &mut dyn Page, ranks: &[RankTime]) {
         page.heading("Ranks");
     }
     let rows = shown.into_iter().map(row).collect();
-    page.table(&Table { rows, ..Table::new(&["", "computing", "communicating", "its share"]) });
+    let header = ["", "computing", "communicating", "its share", "not known"];
+    page.table(&Table { rows, ..Table::new(&header[..4 + usize::from(has_unknown)]) });
 }
