@@ -43,8 +43,9 @@ pub fn text(report: &Report, detail: Detail, columns: Option<usize>) -> String {
     let mut page = Terminal::new(columns);
     // A profile's findings cite shares of the time, so they come after the table of those shares.
     if sections::is_program_profile(report) {
-        let worst = report.findings.iter().min_by_key(|it| it.severity);
-        worst.into_iter().for_each(|it| page.heading(&it.summary));
+        sections::headline::leading_finding(report)
+            .into_iter()
+            .for_each(|it| page.heading(&it.summary));
         sections::figures(&mut page, report, detail);
         report.findings.iter().for_each(|finding| page.finding(finding));
         return page.finish();

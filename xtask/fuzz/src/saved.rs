@@ -50,9 +50,9 @@ fn compare(report: &Report) {
 
 fn merge(report: &Report) {
     let Some(profile) = &report.profile else { return };
-    export::folded(&profile.parts).lines().for_each(shown::line);
-    export::firefox(&profile.parts);
+    export::folded(profile).lines().for_each(shown::line);
+    export::firefox(profile);
     let mut rank = report.clone();
     rank.profile.iter_mut().flat_map(|it| &mut it.parts).for_each(|part| trim(part, 10));
-    shown::report(&diagnose::profile::merged(vec![rank; 2]));
+    shown::report(&diagnose::profile::merged(vec![rank; 2], &[]));
 }

@@ -14,13 +14,14 @@ pub fn traces(bytes: &[u8]) -> bool {
     let reports = [import(bytes, None), import(bytes, Some("*"))];
     for report in reports.iter().flatten() {
         shown::report(report);
-        let parts = &report.profile.as_ref().expect("an import is a profile").parts;
+        let profile = report.profile.as_ref().expect("an import is a profile");
+        let parts = &profile.parts;
         assert!(parts.iter().all(|part| !part.layers.is_empty()));
         for stack in parts.iter().flat_map(|part| &part.stacks) {
             assert!(stack.frames.iter().all(|&at| (at as usize) < parts[0].frames.len()));
         }
-        export::folded(parts).lines().for_each(shown::line);
-        export::firefox(parts);
+        export::folded(profile).lines().for_each(shown::line);
+        export::firefox(profile);
     }
     reports[0].is_some()
 }

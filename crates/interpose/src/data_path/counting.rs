@@ -171,7 +171,9 @@ pub fn request(
 ) {
     counters.by_operation[operation as usize].add(step);
     let flags = flags | queue.implied_flags.get() as u32;
-    queue.signalled.add(step * u64::from(flags & IBV_SEND_SIGNALED != 0));
+    if flags & IBV_SEND_SIGNALED != 0 {
+        queue.signalled.add(step);
+    }
 }
 
 /// Counts the data of the request that the last `ibv_wr_*` call began.
@@ -186,7 +188,9 @@ fn payload(counters: &ThreadCounters, operation: usize, bytes: u32, is_inline: b
     let bits = (u32::BITS - bytes.leading_zeros()) as usize;
     counters.by_size[bits].add(step);
     counters.bytes_by_size[bits][operation].add(step.wrapping_mul(bytes.into()));
-    counters.inlined.add(step * u64::from(is_inline));
+    if is_inline {
+        counters.inlined.add(step);
+    }
 }
 
 /// The total length of a scatter-gather list. `list` must hold `count` entries.

@@ -96,12 +96,13 @@ hook!(req_notify_cq(cq: *mut ibv_cq, only_solicited: c_int) -> c_int, |real| {
 hook!(poll_cq(cq: *mut ibv_cq, room: c_int, completions: *mut ibv_wc) -> c_int, |real| {
     let counters = this_thread::counters();
     let (count, ns) = measured(counters, real);
-    for index in 0..count.max(0) as usize {
-        let wc = &*completions.add(index);
-        counting::completion(counters, wc.status, || wc.opcode, || Some(wc.qp_num), || wc.vendor_err);
-    }
-    if count == 0 {
-        counting::remember(&counters.found_empty, cq);
+    let count_one = |wc: &ibv_wc| counting::completion(counters, wc.status, || wc.opcode, || Some(wc.qp_num), || wc.vendor_err);
+    // The two usual cases need no loop.
+    match count {
+        ..0 => {}
+        0 => counting::remember(&counters.found_empty, cq),
+        1 => count_one(&*completions),
+        _ => core::slice::from_raw_parts(completions, count as usize).iter().for_each(count_one),
     }
     polled(counters, [HookedCall::EmptyPoll, HookedCall::Poll], count > 0, ns);
     count

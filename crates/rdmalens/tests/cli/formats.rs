@@ -148,7 +148,11 @@ fn numbers_that_no_run_could_give_are_shown_without_a_panic() {
             }
             let Ok(report) = serde_json::from_value::<model::Report>(result) else { continue };
             let compared = diagnose::compare(("a", &sound), ("b", &report), Some(0.1));
-            for report in [report, compared] {
+            let merged = report
+                .profile
+                .is_some()
+                .then(|| diagnose::profile::merged(vec![report.clone()], &[]));
+            for report in [report, compared].into_iter().chain(merged) {
                 let all = render::text(&report, render::Detail::Full, None)
                     + &render::text(&report, render::Detail::Full, Some(40))
                     + &render::html(&report)

@@ -61,7 +61,9 @@ fn assert_right(report: &Value, output: &str, cause: &str, words: &[&str]) {
         };
         // Sampling cannot time a site that got only a few samples.
         let Some(own_ns) = ns.parse::<f64>().ok().filter(|&ns| ns > 0.5e9) else { continue };
-        let is_it = |it: &&Value| it["rank"].to_string() == rank && it["line"].to_string() == line;
+        let is_it = |it: &&Value| {
+            it["rank"].as_u64() == rank.parse().ok() && it["line"].as_u64() == line.parse().ok()
+        };
         let site = list(report, "sites")
             .iter()
             .find(is_it)

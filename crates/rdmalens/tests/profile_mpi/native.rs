@@ -47,7 +47,7 @@ fn a_profiled_launcher_gives_ranks_phases_and_real_times() {
          $0 report job.json --firefox firefox.json --html page.html",
         patterns("mpich").display()
     ));
-    assert!(!causes(&report).iter().any(|it| *it == "load-imbalance"), "{:#}", report["findings"]);
+    assert!(!causes(&report).contains(&"load-imbalance"), "{:#}", report["findings"]);
     assert_eq!(Vec::from_iter(list(&report, "ranks").iter().map(|it| &it["rank"])), [0, 1]);
     for time in
         list(&report, "ranks").iter().flat_map(|it| [&it["compute_ns"], &it["communication_ns"]])

@@ -20,10 +20,7 @@ pub(crate) fn of(report: &Report) -> Headline {
     } else if let Some(result) = &report.cluster {
         super::cluster::headline(report, result)
     } else if super::is_program_profile(report) || report.explain.is_some() {
-        // The findings that divide a profile's time have their root cause first, warning or not.
-        let worst = report.findings.iter().min_by_key(|it| it.severity);
-        let root_cause = || report.findings.iter().find(|it| it.share.is_some());
-        match worst.filter(|it| it.share.is_none()).or_else(root_cause) {
+        match leading_finding(report) {
             Some(first) if first.confidence == Confidence::Certain => first.summary.clone(),
             Some(first) => format!("{} ({})", first.summary, first.confidence),
             None if report.explain.is_some() => "No RDMA failure was found.".to_owned(),
@@ -39,6 +36,14 @@ pub(crate) fn of(report: &Report) -> Headline {
         measured(report)
     };
     Headline { severity, text }
+}
+
+/// The most severe finding. But those that divide a profile's time have their root cause first,
+/// whether or not it is a warning.
+pub(crate) fn leading_finding(report: &Report) -> Option<&Finding> {
+    let worst = report.findings.iter().min_by_key(|it| it.severity);
+    let root_cause = || report.findings.iter().find(|it| it.share.is_some());
+    worst.filter(|it| it.share.is_none()).or_else(root_cause)
 }
 
 /// `is 1 warning`, `are 2 warnings`.
