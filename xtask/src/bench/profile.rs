@@ -71,7 +71,7 @@ pub fn natively(rdmalens: &Path, rounds: u32, table: &mut RatioTable) -> Result<
 }
 
 /// Merges 2,000 ranks. Each file is a copy of one real recording of a program with many distinct
-/// stacks, with its own rank and with a tenth of its functions renamed.
+/// stacks, with its own rank, and with one function renamed so that the ranks' stacks differ.
 pub fn merging(rdmalens: &Path, rounds: u32, table: &mut RatioTable) -> Result<()> {
     const RANKS: u32 = 2000;
     lab::packages::install(&[lab::packages::MPI, &["time"]].concat())?;

@@ -66,7 +66,8 @@ struct RingEvents {
     ring: Ring,
     /// The stream is `None` for an event that only reports new threads.
     events: Vec<(OpenEvent, Option<SampleStream>)>,
-    /// Whether the first event's thread has ended.
+    /// The first event's thread, and whether it has ended.
+    tid: i32,
     has_hung_up: bool,
 }
 
@@ -212,7 +213,7 @@ impl EventSet {
                     open.write_to(&ring.events[0].0)?;
                     ring.events.push((open, Some(stream)));
                 }
-                None => opened = Some(RingEvents::new(open, Some(stream), bytes)?),
+                None => opened = Some(RingEvents::new(open, tid, Some(stream), bytes)?),
             }
         }
         self.rings.extend(opened);
@@ -222,7 +223,7 @@ impl EventSet {
     /// Gives a thread a ring that wakes us whenever it starts another thread or a process.
     fn watch_for_children(&mut self, tid: i32) -> io::Result<()> {
         let open = PerfEvent::of_new_threads().open(tid, ANY_CPU)?;
-        self.rings.push(RingEvents::new(open, None, rustix::param::page_size())?);
+        self.rings.push(RingEvents::new(open, tid, None, rustix::param::page_size())?);
         Ok(())
     }
 
@@ -313,8 +314,11 @@ impl EventSet {
         for RingEvents { ring, events, .. } in &mut self.rings {
             ring.drain(if events[0].1.is_some() { records } else { &mut news });
         }
-        if self.threads.is_some() {
-            self.rings.retain(|ring| !ring.has_hung_up);
+        if let Some(known) = &mut self.threads {
+            // A later thread may get the same id.
+            self.rings
+                .extract_if(.., |ring| ring.has_hung_up)
+                .for_each(|ring| _ = known.remove(&ring.tid));
         }
         for record in split_records(&news).filter(|record| record.kind == PERF_RECORD_FORK) {
             let Some(&[pid, _, tid, _]) = record.body().as_chunks::<4>().0.first_chunk() else {
@@ -329,8 +333,13 @@ impl EventSet {
 }
 
 impl RingEvents {
-    fn new(owner: OpenEvent, stream: Option<SampleStream>, bytes: usize) -> io::Result<Self> {
+    fn new(
+        owner: OpenEvent,
+        tid: i32,
+        stream: Option<SampleStream>,
+        bytes: usize,
+    ) -> io::Result<Self> {
         let ring = Ring::map(&owner, bytes).or(Err(io::ErrorKind::QuotaExceeded))?;
-        Ok(Self { ring, events: vec![(owner, stream)], has_hung_up: false })
+        Ok(Self { ring, events: vec![(owner, stream)], tid, has_hung_up: false })
     }
 }
