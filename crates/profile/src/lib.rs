@@ -26,6 +26,7 @@ mod records;
 mod request;
 mod source_names;
 mod stack_times;
+#[cfg_attr(windows, allow(dead_code, reason = "part is for live records"))]
 mod threads;
 #[cfg(windows)]
 pub mod windows;

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use model::profile::{Frame, Part, ProfileResult, Stack, Time};
 
-use crate::stack_times::total;
+use crate::stack_times::{join_steps, total};
 
 /// How many stacks a saved result keeps for each part. A flame graph cannot show more.
 const MOST_SAVED: usize = 2000;
@@ -23,15 +23,6 @@ const MOST_STEPS: usize = 256;
 const MOST_STEPS_IN_JOB: usize = 128_000;
 /// While ranks are added up, the lighter half of the stacks is folded whenever there are this many.
 const MOST_MERGING: usize = 400_000;
-
-/// Sorts a stack's steps, and adds up those that are the same step.
-pub(crate) fn join_steps(steps: &mut Vec<(u32, u64)>) {
-    steps.sort_unstable();
-    steps.dedup_by(|next, kept| {
-        kept.1 = kept.1.saturating_add(if next.0 == kept.0 { next.1 } else { 0 });
-        next.0 == kept.0
-    });
-}
 
 /// Keeps the `most` heaviest stacks, and only the frames that they use. The other stacks are folded
 /// into one without frames for each layer and kind of time, so the totals do not change.

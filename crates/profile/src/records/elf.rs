@@ -44,7 +44,7 @@ pub(super) struct Elf {
     debug_file: Option<Arc<Mmap>>,
 }
 
-pub(super) fn map(path: &Path) -> Option<Arc<Mmap>> {
+fn map(path: &Path) -> Option<Arc<Mmap>> {
     // An imported file may name a pipe or a device, and opening one could block.
     std::fs::metadata(path).ok().filter(|found| found.is_file())?;
     #[allow(unsafe_code)]
@@ -171,4 +171,17 @@ impl Elf {
     pub fn name(&self, start: u64) -> String {
         self.symbols.name(start)
     }
+}
+
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
+#[test]
+fn the_memcpy_of_a_stripped_c_library_has_a_name() {
+    let address = libc::memmove as *const () as u64;
+    let maps = procfs::process::Process::myself().unwrap().maps().unwrap();
+    let holding = maps.iter().find(|it| (it.address.0..it.address.1).contains(&address)).unwrap();
+    let first = maps.iter().find(|it| it.pathname == holding.pathname).unwrap();
+    let procfs::process::MMapPath::Path(path) = &first.pathname else { panic!("{first:?}") };
+    let symbols = Symbols::read(&map(path).unwrap()).unwrap();
+    let name = symbols.name(address - first.address.0);
+    assert!(name.contains("memcpy") || name.contains("memmove"), "{name}");
 }

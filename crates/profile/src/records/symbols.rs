@@ -108,16 +108,3 @@ fn loaded_addresses(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
         _ => None,
     })
 }
-
-#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
-#[test]
-fn the_memcpy_of_a_stripped_c_library_has_a_name() {
-    let address = libc::memmove as *const () as u64;
-    let maps = procfs::process::Process::myself().unwrap().maps().unwrap();
-    let holding = maps.iter().find(|it| (it.address.0..it.address.1).contains(&address)).unwrap();
-    let first = maps.iter().find(|it| it.pathname == holding.pathname).unwrap();
-    let procfs::process::MMapPath::Path(path) = &first.pathname else { panic!("{first:?}") };
-    let symbols = Symbols::read(&super::elf::map(path).unwrap()).unwrap();
-    let name = symbols.name(address - first.address.0);
-    assert!(name.contains("memcpy") || name.contains("memmove"), "{name}");
-}

@@ -9,6 +9,7 @@ mod sums;
 mod table;
 
 use model::profile::{self, Layer, Part, Reason, Time};
+pub(crate) use summary::join_steps;
 pub(crate) use sums::{ByPhase, Span, TimeSums, plus, total};
 pub(crate) use table::{
     FrameId, SourcePlace, StackEntry, StackId, StackTable, ThreadState, TimeKind, outermost_call,

@@ -126,6 +126,15 @@ fn timeline(table: &StackTable, sums: &TimeSums, stacks: &mut StackList) -> Opti
     Some(Timeline { start_unix_us: None, step_ns: sums.step_ns(), tracks })
 }
 
+/// Sorts a stack's steps, and adds up those that are the same step.
+pub(crate) fn join_steps(steps: &mut Vec<(u32, u64)>) {
+    steps.sort_unstable();
+    steps.dedup_by(|next, kept| {
+        kept.1 = kept.1.saturating_add(if next.0 == kept.0 { next.1 } else { 0 });
+        next.0 == kept.0
+    });
+}
+
 /// The stacks as a result holds them: by function, from the root, with only the frames in use.
 #[derive(Default)]
 struct StackList {
@@ -157,7 +166,7 @@ impl StackList {
     }
 
     fn heaviest_first(mut self) -> (Vec<profile::Frame>, Vec<Stack>) {
-        self.stacks.iter_mut().for_each(|stack| crate::merge::join_steps(&mut stack.steps));
+        self.stacks.iter_mut().for_each(|stack| join_steps(&mut stack.steps));
         self.stacks.sort_by(|a, b| (b.ns, &a.frames, a.time).cmp(&(a.ns, &b.frames, b.time)));
         (self.frames, self.stacks)
     }

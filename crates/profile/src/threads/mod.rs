@@ -227,7 +227,6 @@ impl ThreadTimes {
     }
 
     /// Asks `look_up` once for the stack of each sleep that has none and began before `before`.
-    #[cfg(target_os = "linux")]
     pub fn name_long_sleeps(
         &mut self,
         before: u64,
