@@ -9,7 +9,7 @@ use model::{Cause, Confidence, Finding, Severity, units};
 
 use super::budget::{self, Pool, TimeBudget};
 use super::job::{JobProfile, heaviest};
-use super::{percent, with_share};
+use super::{percent, some_of, with_share};
 
 pub(super) const LOAD_IMBALANCE: Rule = Rule::new("profile.load-imbalance");
 pub(super) const RANK_WITHOUT_CPU: Rule = Rule::new("profile.rank-without-cpu");
@@ -171,12 +171,8 @@ pub(super) fn imbalance(job: &JobProfile<'_>, budget: &mut TimeBudget) -> Option
         )
     });
     let also = (!as_slow.is_empty()).then(|| {
-        let more = as_slow.len().saturating_sub(8);
-        let named = as_slow.iter().take(8).map(|it| format!("rank {}", it.number)).join(", ");
-        format!(
-            "about as slow: {named}{}",
-            if more > 0 { format!(" and {more} more") } else { String::new() }
-        )
+        let names = as_slow.iter().map(|it| format!("rank {}", it.number));
+        format!("about as slow: {}", some_of(names, as_slow.len()))
     });
 
     // A rank that shares its CPU takes longer for the same work.

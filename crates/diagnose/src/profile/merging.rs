@@ -2,20 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
 use model::profile::{Part, ProfileResult};
 use model::text::counted;
 use model::{Cause, Finding, Report};
 
-use super::report_of;
-
-const MOST_NAMED: usize = 8;
-
-/// The first few of `names`, and how many more of `count` there are.
-fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
-    let named = names.take(MOST_NAMED).join(", ");
-    if count > MOST_NAMED { format!("{named} and {} more", count - MOST_NAMED) } else { named }
-}
+use super::{MOST_NAMED, report_of, some_of};
 
 /// Joins the saved profiles of a job's ranks into one, and judges them together. `unread` has the
 /// error of each file that could not be read.

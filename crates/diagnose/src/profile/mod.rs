@@ -16,6 +16,7 @@ mod shape;
 mod stalls;
 mod waiting;
 
+use itertools::Itertools;
 use job::JobProfile;
 pub use merging::merged;
 use model::codes::status;
@@ -121,6 +122,14 @@ fn with_share(rule: impl Into<Rule>, cause: Cause, share: f64, what: &str) -> Fi
     let found = Finding::info(rule, cause, summary).confidence(Confidence::Likely);
     // Rounded down, so that rounding cannot make the shares add up to more than 1.
     Finding { share: Some(((share - 1e-9).max(0.0) * 1e6).floor() / 1e6), ..found }
+}
+
+const MOST_NAMED: usize = 8;
+
+/// The first few of `names`, and how many more of `count` there are.
+fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
+    let named = names.take(MOST_NAMED).join(", ");
+    if count > MOST_NAMED { format!("{named} and {} more", count - MOST_NAMED) } else { named }
 }
 
 fn percent(share: f64) -> String {

@@ -12,7 +12,7 @@ const MOST_ELEMENTS: u32 = 2_000_000;
 /// The XML parser calls itself for each level, so deeper nesting is refused before it starts.
 const DEEPEST_ELEMENT: i32 = 64;
 const DEEPEST_STACK: usize = 1000;
-/// Both tools round positions to a tenth of a pixel, or finer.
+/// What floating-point sums of positions may be off by.
 const ROUNDING: f64 = 1e-9;
 
 /// One rectangle of the graph.

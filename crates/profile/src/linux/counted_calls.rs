@@ -136,7 +136,7 @@ impl<'a> CountedThreads<'a> {
         (0..5).map(|kind| self.sum(|it| &it.by_operation[kind])).fold(0, u64::saturating_add)
     }
 
-    /// Adds up the counts of all self. Returns `None` if the library saw no call.
+    /// Adds up the counts of all these threads. Returns `None` if the library saw no call.
     /// The spinning of the `progress_threads` is left out.
     pub fn calls(&self, progress_threads: &[i32]) -> Option<Calls> {
         let clock_ns = clock_cost_ns();
