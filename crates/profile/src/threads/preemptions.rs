@@ -43,6 +43,13 @@ impl Preemptions {
         self.brief_runs * 4 >= self.runs
     }
 
+    /// The undecided waits are yields if they lie beside a brief run of a thread that often yields.
+    fn hold_yields(&mut self, is_beside_brief_run: bool) {
+        if is_beside_brief_run && self.yields_often() {
+            self.held_yields.extend(self.undecided.drain(..).map(|(span, why, _)| (span, why)));
+        }
+    }
+
     /// Adds a wait that has just ended.
     pub fn waited(&mut self, span: Span, why: Reason) {
         self.undecided.push((span, why, self.latest_sample));
@@ -58,9 +65,7 @@ impl Preemptions {
         self.brief_runs += u64::from(is_brief);
         let is_beside_brief_run =
             std::mem::replace(&mut self.was_last_run_brief, is_brief) || is_brief;
-        if is_beside_brief_run && self.yields_often() {
-            self.held_yields.extend(self.undecided.drain(..).map(|(span, why, _)| (span, why)));
-        }
+        self.hold_yields(is_beside_brief_run);
         let mut placed = std::mem::take(&mut self.undecided);
         let stack = self.latest_in_brief_run.or(self.latest_in_call);
         if stack.is_some() || self.held_yields.len() > MOST_HELD {
@@ -72,9 +77,7 @@ impl Preemptions {
     /// Returns all waits that are left.
     pub fn rest(&mut self) -> Vec<PlacedWait> {
         let stack = self.latest_in_brief_run.or(self.latest_in_call);
-        if self.was_last_run_brief && self.yields_often() {
-            self.held_yields.extend(self.undecided.drain(..).map(|(span, why, _)| (span, why)));
-        }
+        self.hold_yields(self.was_last_run_brief);
         let yields = self.held_yields.drain(..).map(|(span, why)| (span, why, stack));
         self.undecided.drain(..).chain(yields).collect()
     }
