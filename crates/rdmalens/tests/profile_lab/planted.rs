@@ -55,7 +55,7 @@ fn each_comes_first(helpers: &[&str]) {
                 let findings = report["findings"].as_array().unwrap();
                 let shares = Vec::from_iter(findings.iter().filter_map(|it| it["share"].as_f64()));
                 if findings[0]["cause"] != cause
-                    || shares[0] < 0.5
+                    || findings[0]["share"].as_f64().is_none_or(|share| share <= 0.5)
                     || shares.iter().sum::<f64>() > 1.0
                 {
                     wrong
