@@ -19,6 +19,7 @@
 //! | What may have changed a run's figures | [`mtu_mismatch`], [`tcp_fallback`] | `conditions`, `fallback` |
 //! | Snapshots of machines | [`judge_machines`] | `doctor`, `port_faults` |
 //! | A snapshot, and the variables that a job would start with | [`job_settings()`] | `job_settings` |
+//! | A node's history, for `top` and `watch` | | [`watch`] |
 //! | The rails of two machines | | [`rails`] |
 //! | The pairs of a cluster | | [`cluster`] |
 //! | Figures, against the user's limits or an older result | [`judge`], [`compare()`] | `gate`, `compare` |
@@ -62,13 +63,16 @@ mod run;
 mod run_context;
 mod run_report;
 mod saved;
+pub mod watch;
 
 pub use advice::Audience;
 pub use compare::compare;
 pub use conditions::{
     ignored_settings, mtu_mismatch, open_server, refused_connections, shared_server,
 };
-pub use doctor::{compare_ends, judge_machines, judge_snapshot, only_large_messages_fail};
+pub use doctor::{
+    compare_ends, judge_expected_rails, judge_machines, judge_snapshot, only_large_messages_fail,
+};
 pub use drop_in::{DropInFailure, DropInRun};
 pub use explain::codes::Code;
 pub use explain::explain;

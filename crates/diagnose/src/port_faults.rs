@@ -70,17 +70,21 @@ pub(crate) fn port_down(DownPort { summary, need, known }: DownPort<'_>) -> Find
     if let KnownOfPort::Described { port, .. } = known
         && port.waits_for_subnet_manager()
     {
-        return no_subnet_manager(port).severity(need.severity());
+        return no_subnet_manager(port).severity(need.severity()).about(&port.name);
     }
     if let KnownOfPort::Described { port, physical_state: Some("LinkUp") } = known
         && is_unassigned_virtual_port(port)
     {
-        return virtual_port_down(port).severity(need.severity());
+        return virtual_port_down(port).severity(need.severity()).about(&port.name);
     }
-    Finding::new("port.down", Cause::LINK_DOWN, summary)
+    let finding = Finding::new("port.down", Cause::LINK_DOWN, summary)
         .severity(need.severity())
         .confidence(need.confidence())
-        .next(cure(need, known))
+        .next(cure(need, known));
+    match known {
+        KnownOfPort::Described { port, .. } => finding.about(&port.name),
+        _ => finding,
+    }
 }
 
 fn cure(need: PortNeed, known: KnownOfPort<'_>) -> NextStep {

@@ -1,6 +1,5 @@
 //! A snapshot of another machine, or of an earlier moment, from a copy of its files.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
@@ -23,16 +22,7 @@ pub fn snapshot_of_tree(root: &Path) -> io::Result<Snapshot> {
         let message = format!("{} holds no copy of /sys: {error}", root.display());
         return Err(io::Error::new(error.kind(), message));
     }
-    let (mut ports, mut unusable) = (Vec::new(), BTreeMap::new());
-    for device in tree.devices() {
-        if let Some(mut own) = tree.basic_ports(&device) {
-            tree.complete_ports(&device, &mut own, &[]);
-            ports.append(&mut own);
-        } else {
-            log::debug!("the copy does not hold the ports of {device}");
-            unusable.insert(device, "the copy does not hold its ports".to_owned());
-        }
-    }
+    let (ports, unusable) = tree.all_ports(&[], "the copy does not hold its ports");
     let lists_no_device = tree.path("sys/class/infiniband").exists() && tree.devices().is_empty();
     let unread = [
         Some(SnapshotPart::Addresses),

@@ -7,7 +7,7 @@ use model::{Fault, Path, Role, Via};
 
 use crate::counters::{interface_counters, port_counters, rises};
 use crate::load::ip_counters;
-use crate::netlink::management_queues;
+use crate::netlink::management_queue;
 use crate::tree::SystemTree;
 
 /// Watches the counters of one end of a path during a test.
@@ -36,6 +36,11 @@ impl<'a> CounterWatch<'a> {
         Self { end, via, before: read(end, via) }
     }
 
+    /// Reads no counter, now or at the end. Reading them all would cost more than a few probes do.
+    pub fn unread(path: &'a Path, role: Role) -> Self {
+        Self { end: path.end(role), via: path.via, before: Counters::new() }
+    }
+
     /// Whether the name of any counter begins with `prefix`. Not every kernel has every counter.
     pub fn has(&self, prefix: &str) -> bool {
         self.before.keys().any(|name| name.starts_with(prefix))
@@ -43,7 +48,8 @@ impl<'a> CounterWatch<'a> {
 
     /// Returns how far each counter rose, and a fault if the port itself has one.
     pub fn finish(&self, has_failed: bool) -> (Counters, Option<Fault>) {
-        let rises = rises(&self.before, &read(self.end, self.via));
+        let now = if self.before.is_empty() { Counters::new() } else { read(self.end, self.via) };
+        let rises = rises(&self.before, &now);
         let cm_failed = has_failed && self.via == Via::Cm;
         let fault = self.end.rdma.as_ref().and_then(|it| port_fault(&it.name, &rises, cm_failed));
         (rises, fault)
@@ -60,7 +66,7 @@ fn port_fault(name: &PortName, rises: &Counters, cm_failed: bool) -> Option<Faul
         Some(Fault::LinkDown { port, state: "went down and came up again".into() })
     } else {
         // Queue pair 1 carries the connection manager's messages.
-        let is_dead = cm_failed && management_queues().get(name) == Some(&QUEUE_IN_ERROR);
+        let is_dead = cm_failed && management_queue(name) == Some(QUEUE_IN_ERROR);
         is_dead.then_some(Fault::ManagementQueueDead { port })
     }
 }

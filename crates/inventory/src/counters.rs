@@ -7,18 +7,28 @@ use crate::tree::SystemTree;
 
 /// A port's own counters, together with the [`interface_counters`] of its first address.
 pub fn port_counters(port: &Port) -> Counters {
+    // Each reading of such a port's counters writes a firmware error to the kernel's log.
+    if port.adapter.manages_nvswitch {
+        return Counters::new();
+    }
     let mut all = SystemTree::live().counters(&port.name);
     all.extend(port.addresses.iter().take(1).flat_map(|it| interface_counters(&it.interface)));
     all
 }
 
-/// An interface's drops and errors, and its driver's counts of pause frames. On a bond, the pause
-/// frames of all members are added up.
+/// An interface's drops and errors, and its driver's counts of pause frames.
 pub fn interface_counters(interface: &str) -> Counters {
     let tree = SystemTree::live();
     let mut counters = tree.interface_counters(interface);
-    for physical in tree.physical_interfaces(interface) {
-        for (name, value) in ethtool::statistics(&physical).unwrap_or_default() {
+    counters.extend(pause_counters(&tree.physical_interfaces(interface)));
+    counters
+}
+
+/// The drivers' counts of pause frames, added up over the members of a bond.
+pub fn pause_counters(interfaces: &[String]) -> Counters {
+    let mut counters = Counters::new();
+    for physical in interfaces {
+        for (name, value) in ethtool::statistics(physical).unwrap_or_default() {
             if name.contains("pause") || name.contains("xoff") {
                 *counters.entry(format!("ethtool/{name}")).or_default() += value;
             }

@@ -10,6 +10,7 @@
 //! - [`pasted::PastedReader`] gives snapshots from the output of other tools, such as ibstat. It is
 //!   the only part that is built for Windows too.
 //! - [`CounterWatch`] and [`PortsWatch`] tell which counters rose during a run.
+//! - [`take_node_snapshot`], [`PortSampler`] and [`read_processes`] serve `top` and `watch`.
 //! - [`choose_gpu`] and [`survey_gpus`] find the GPU nearest an adapter.
 //!
 //! The live machine and a copy are read by the same code, in the `tree` module, from a root folder
@@ -40,6 +41,8 @@ mod files;
 #[cfg(target_os = "linux")]
 mod gpus;
 #[cfg(target_os = "linux")]
+mod jobs;
+#[cfg(target_os = "linux")]
 mod live;
 #[cfg(target_os = "linux")]
 mod load;
@@ -68,9 +71,14 @@ pub use counter_watch::{CounterWatch, PortsWatch};
 #[cfg(target_os = "linux")]
 pub use gpus::{choose_gpu, gpu_kind, has_peer_memory, survey_gpus};
 #[cfg(target_os = "linux")]
-pub use live::{WATCH_TIME, is_software, read_job_environment, read_machine, take_snapshot};
+pub use live::{
+    INTERFACE_TRAFFIC, PortSampler, ProcessHoldings, WATCH_TIME, is_software, read_job_environment,
+    read_machine, read_processes, take_node_snapshot, take_snapshot, uptime,
+};
 #[cfg(target_os = "linux")]
 pub use load::{available_memory, busy_time};
+#[cfg(target_os = "linux")]
+pub use netlink::CounterSet;
 #[cfg(target_os = "linux")]
 pub use numa::{cpus_near, placement};
 #[cfg(target_os = "linux")]

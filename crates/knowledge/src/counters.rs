@@ -9,8 +9,9 @@ use crate::FILES;
 use crate::file::parse_toml;
 
 /// The kind of trouble that a rising counter shows. Findings are listed in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum CounterClass {
     /// Packets were lost, or were sent again.
     Loss,
@@ -30,6 +31,31 @@ pub enum CounterClass {
     TcpRetry,
 }
 
+impl CounterClass {
+    /// The name that the files and the metrics use.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// The traffic that a counter measures.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Traffic {
+    /// Data that was sent, in words of four bytes.
+    SentWords,
+    /// The same for data that arrived.
+    ReceivedWords,
+    /// Bytes that were sent. A driver may count them in several parts, such as IPv4 and IPv6.
+    SentBytes,
+    /// The same for bytes that arrived.
+    ReceivedBytes,
+    /// Packets that were sent.
+    SentPackets,
+    /// Packets that arrived.
+    ReceivedPackets,
+}
+
 /// One row of a table of counters.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,6 +73,11 @@ pub struct KnownCounter {
     /// Whether it stops at its largest value, and does not wrap.
     #[serde(default)]
     pub saturates: bool,
+    /// It is set for a counter from which `top` and `watch` take the port's rates.
+    pub traffic: Option<Traffic>,
+    /// It is set for a counter that only this port's own link can raise: the most that a sound link
+    /// counts in an hour.
+    pub most_per_hour: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +134,7 @@ mod tests {
     fn drivers_that_share_a_name_agree_on_its_class() {
         for row in rows() {
             assert_eq!(class(&row.name), row.class, "{}", row.name);
+            assert_eq!(find(&row.name).unwrap().traffic, row.traffic, "{}", row.name);
             assert!(row.bits.is_none_or(|bits| bits <= 64), "{}", row.name);
         }
     }

@@ -6,6 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::cause::Cause;
+use crate::machine::PortName;
+use crate::snapshot::LABEL_ONLY;
 
 named_enum! {
     /// How much a finding matters. The most important sorts first.
@@ -136,6 +138,8 @@ pub struct Finding {
     pub next_steps: Vec<NextStep>,
     /// In a profile: how much of the time it accounts for, from 0 to 1.
     pub share: Option<f64>,
+    /// The one port that it is about, where the rule says so.
+    pub port: Option<PortName>,
 }
 
 /// A finding as it is saved. Scripts read `next_steps` as strings, so commands are listed again.
@@ -156,6 +160,12 @@ struct FindingJson {
     share: Option<f64>,
     #[serde(default, skip_serializing_if = "Rule::is_unknown")]
     rule: Rule,
+    /// The device of the one port that it is about, where the rule says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    device: Option<String>,
+    /// That port's number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    port: Option<u8>,
 }
 
 impl From<Finding> for FindingJson {
@@ -165,7 +175,20 @@ impl From<Finding> for FindingJson {
         // A finding from before rules and commands is saved again as it was.
         let steps = finding.next_steps.into_iter().filter(|_| !rule.is_unknown());
         let commands = steps.filter_map(|step| step.command).collect();
-        Self { cause, severity, confidence, summary, evidence, next_steps, commands, share, rule }
+        let (device, port) = finding.port.map(|name| (name.device, name.port)).unzip();
+        Self {
+            cause,
+            severity,
+            confidence,
+            summary,
+            evidence,
+            next_steps,
+            commands,
+            share,
+            rule,
+            device,
+            port,
+        }
     }
 }
 
@@ -182,7 +205,8 @@ impl From<FindingJson> for Finding {
             NextStep { text: text.to_owned(), command: commands.next() }
         };
         let next_steps = json.next_steps.into_iter().map(step).collect();
-        Self { rule, cause, severity, confidence, summary, evidence, next_steps, share }
+        let port = json.device.zip(json.port).map(|(device, port)| PortName { device, port });
+        Self { rule, cause, severity, confidence, summary, evidence, next_steps, share, port }
     }
 }
 
@@ -198,6 +222,7 @@ impl Finding {
             evidence: Vec::new(),
             next_steps: Vec::new(),
             share: None,
+            port: None,
         }
     }
 
@@ -219,6 +244,11 @@ impl Finding {
     /// Sets the confidence.
     pub fn confidence(self, confidence: Confidence) -> Self {
         Self { confidence, ..self }
+    }
+
+    /// Says which port it is about. A label from pasted output is no port's name, and is left out.
+    pub fn about(self, name: &PortName) -> Self {
+        Self { port: (name.port != LABEL_ONLY).then(|| name.clone()), ..self }
     }
 
     /// Adds a line of evidence.

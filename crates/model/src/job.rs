@@ -51,6 +51,11 @@ impl Test {
         }
     }
 
+    /// See [`TransferPlan::is_probe`].
+    pub fn is_probe(&self) -> bool {
+        matches!(self, Self::Transfer(plan) if plan.is_probe)
+    }
+
     /// The part of `check` that the test belongs to.
     pub fn subject(&self) -> Subject {
         match self {

@@ -10,6 +10,7 @@
 //!   [`recording`] what the profiler saw.
 //! - The figures are in [`connect`], [`transfer`], [`profile`] and [`cluster`]. Many timings are
 //!   summed up as a [`Distribution`].
+//! - [`monitor`] has what `top` and `watch` see over time.
 //! - The crate `diagnose` turns all that into [`Finding`]s. Each has a [`Cause`] for scripts, the
 //!   [`Rule`] that made it, and [`NextStep`]s for the user.
 //! - A [`Report`] holds the figures and the findings. It is what `--json` prints.
@@ -38,6 +39,7 @@ pub mod completion_entry;
 pub mod connect;
 pub mod distribution;
 pub mod ends;
+pub mod expected_rails;
 pub mod explain;
 pub mod fault;
 pub mod feature;
@@ -53,6 +55,7 @@ pub mod limits;
 mod log_place;
 pub mod logged;
 pub mod machine;
+pub mod monitor;
 pub mod pasted;
 pub mod path;
 pub mod placement;

@@ -12,6 +12,7 @@ use crate::connect::ConnectResult;
 use crate::explain::Explanation;
 use crate::job_settings::JobSettings;
 use crate::machine::{Counters, LinkKind, Port, ProcessLimits};
+use crate::monitor::top::TopResult;
 use crate::path::{Negotiated, UnusedPort};
 use crate::placement::Placement;
 use crate::profile::ProfileResult;
@@ -92,6 +93,9 @@ pub struct Report {
     /// The nodes and pairs of a cluster run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterResult>,
+    /// What a node's ports and processes did in one interval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top: Option<TopResult>,
 }
 
 impl Default for Report {
@@ -121,6 +125,7 @@ impl Default for Report {
             check: None,
             compare: None,
             cluster: None,
+            top: None,
         }
     }
 }

@@ -141,6 +141,15 @@ pub fn round_time(ns: u64) -> String {
     trimmed(&time(ns))
 }
 
+/// How long something has lasted or will last, to its largest unit: `45 s`, `10 min`, `2.5 h`.
+pub fn rough_time(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..89.5 => format!("{seconds:.0} s"),
+        seconds @ ..5370.0 => format!("{:.0} min", seconds / 60.0),
+        seconds => trimmed(&format!("{:.1} h", seconds / 3600.0)),
+    }
+}
+
 /// A measured rate, to three digits: `97.5 Gb/s`.
 pub fn bit_rate(bits_per_second: f64) -> String {
     three_digits(bits_per_second, &["b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"])

@@ -38,6 +38,7 @@ cfg_if::cfg_if! {
         mod flags;
         mod linux;
         mod measurement;
+        mod monitor_flags;
         mod transfer_flags;
         use linux as os;
     }

@@ -165,13 +165,18 @@ pub fn succeeded(results: impl IntoIterator<Item = anyhow::Result<()>>) -> bool 
 /// Prints on standard output, with colour only on a terminal. It is no error if a reader such as
 /// `head` stops early.
 pub fn print(text: &str) -> anyhow::Result<()> {
+    print_if_read(text).map(drop)
+}
+
+/// Like [`print`], and returns whether the reader is still there.
+pub fn print_if_read(text: &str) -> anyhow::Result<bool> {
     ensure!(!os::streams::is_stdout_closed(), "cannot print: standard output is closed");
     let mut stdout = anstream::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot print")
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

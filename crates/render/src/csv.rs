@@ -37,6 +37,8 @@ const TABLES: &[(&str, &[&str])] = &[
     ("doctor.machines.machine.ports", &["role"]),
     ("doctor.trials", &[]),
     ("settings.changes", &[]),
+    ("top.ports", &[]),
+    ("top.processes", &[]),
     ("check.parts", &[]),
     ("rails", &[]),
     ("hosts", &[]),
@@ -44,7 +46,7 @@ const TABLES: &[(&str, &[&str])] = &[
 ];
 
 /// Objects whose keys differ from run to run. They are left out so that the columns do not.
-const LEFT_OUT: [&str; 3] = ["counters", "libraries", "costliest_step"];
+const LEFT_OUT: [&str; 4] = ["counters", "rises", "libraries", "costliest_step"];
 
 /// All lists of the report as one CSV table. Its column `table` says which list a row is from.
 pub fn csv(report: &Report) -> String {

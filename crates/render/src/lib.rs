@@ -7,6 +7,8 @@
 //!   written by the modules under `sections`, through the trait `Page`, so they say the same.
 //! - [`csv()`] is made from the report's JSON, so its columns are named as the JSON's fields.
 //! - [`findings`] and [`banner`] serve the commands that have no report.
+//! - [`TopView`] is the live view of `top`. [`finding_event`], [`metrics()`] and [`health`] are what
+//!   `watch` prints and serves.
 //!
 //! A report holds text from logs and from other machines. Each form escapes it, so that it cannot
 //! move a terminal's cursor, become markup, or run as a formula in a spreadsheet.
@@ -14,16 +16,21 @@
 
 mod csv;
 mod html;
+mod metrics;
 mod page;
 mod sections;
 mod terminal;
+mod watch;
 
 pub use csv::csv;
 pub use html::html;
+pub use metrics::{METRICS_TYPE, metrics};
 use model::{Finding, Report, Severity};
 use page::Page;
 use terminal::Terminal;
 pub use terminal::banner::banner;
+pub use terminal::top::TopView;
+pub use watch::{finding_event, health};
 
 /// How much of a report the text shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

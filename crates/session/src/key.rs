@@ -20,6 +20,15 @@ pub fn load() -> Result<(Key, String), Fault> {
     loaded.inspect(|(_, source)| log::debug!("using the key from {source}"))
 }
 
+/// Like [`load`], but makes no key. A new one would be known to no other node.
+pub fn load_existing() -> Result<(Key, String), Fault> {
+    if std::env::var_os(VARIABLE).is_none() && !file()?.exists() {
+        let file = file()?.display().to_string();
+        return Err(unusable(format!("there is no key in {VARIABLE} or in {file}")));
+    }
+    load()
+}
+
 /// A new secret, as 64 hexadecimal digits.
 pub(crate) fn random_text() -> String {
     measure::random::<32>().map(|byte| format!("{byte:02x}")).concat()

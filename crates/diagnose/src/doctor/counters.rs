@@ -17,6 +17,9 @@ const USUAL_LINK_DOWNS: u64 = 10;
 const MANY_ERRORS: u64 = 1000;
 const MANY_LINK_DOWNS: u64 = 100;
 
+pub(crate) const LATE_RECEIVES_STEP: &str =
+    "Some program here, or its peer, posts its receives late: see which run, with `rdmalens top`";
+
 #[derive(Clone, Copy)]
 struct CounterValue<'a> {
     port: &'a Port,
@@ -59,10 +62,7 @@ pub(super) fn rising(snapshot: &Snapshot) -> Vec<Finding> {
             CounterClass::Damage if risen.clone().all(|it| it.port.name.port == LABEL_ONLY) => {
                 bit_errors().evidence_lines(lines)
             }
-            CounterClass::NotReady => {
-                let step = "Some program here posts its receives late: see which run, with rdma resource show qp";
-                finding.next(step)
-            }
+            CounterClass::NotReady => finding.next(LATE_RECEIVES_STEP),
             // A sound RoCE network sends these whenever several jobs share a link.
             CounterClass::CongestionNotice => finding.severity(Severity::Info),
             _ => finding,
@@ -107,7 +107,7 @@ fn stuck_counter(counter: &str, top: u64, ports: &[&Port]) -> Finding {
         .next("If it does, reseat or swap the cable")
 }
 
-fn bit_errors() -> Finding {
+pub(crate) fn bit_errors() -> Finding {
     Finding::warning("counter.bit-errors", Cause::CABLE_FAULT, "A link has had many bit errors")
         .confidence(Confidence::Likely)
         .next("Clean and reseat the cable at both ends, or swap it")

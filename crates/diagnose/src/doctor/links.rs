@@ -49,7 +49,7 @@ fn narrow(port: &Port, width: Option<&str>) -> Option<Finding> {
     is_poor.then(|| degraded("link.narrow", port, summary))
 }
 
-fn degraded(rule: &'static str, port: &Port, summary: String) -> Finding {
+pub(crate) fn degraded(rule: &'static str, port: &Port, summary: String) -> Finding {
     let reseat = "Reseat or swap the cable, and compare with what both ends support";
     let interface = port.interface_for_shell();
     let (step, command) = match (port.kind, port.bond_member_bits_per_second) {
@@ -60,6 +60,7 @@ fn degraded(rule: &'static str, port: &Port, summary: String) -> Finding {
         _ => (reseat, format!("ethtool {interface}")),
     };
     Finding::warning(rule, Cause::LINK_DEGRADED, summary)
+        .about(&port.name)
         .confidence(Confidence::Likely)
         .next_command(step, command)
 }

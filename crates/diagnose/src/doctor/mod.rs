@@ -23,6 +23,7 @@ mod addresses;
 mod cables;
 mod counters;
 mod ends;
+mod expected_rails;
 mod fabric;
 mod flow_control;
 mod gpus;
@@ -34,10 +35,14 @@ mod ports_down;
 mod software;
 mod user;
 
+pub(crate) use counters::{LATE_RECEIVES_STEP, bit_errors};
 pub(crate) use ends::compare_machines;
 pub use ends::{compare_ends, only_large_messages_fail};
+pub(crate) use expected_rails::unmet as unmet_expectations;
+pub(crate) use links::degraded as degraded_link;
+use model::expected_rails::ExpectedRails;
 use model::snapshot::{DoctorResult, EndSnapshot, Snapshot, SnapshotPart};
-use model::{Finding, Role, Severity};
+use model::{Finding, Report, Role, Severity, finding};
 
 /// Applies every rule to one machine. `role` only changes how a finding refers to the user's shell.
 pub fn judge_snapshot(snapshot: &Snapshot, role: Role) -> Vec<Finding> {
@@ -90,8 +95,28 @@ pub fn judge_snapshot(snapshot: &Snapshot, role: Role) -> Vec<Finding> {
 
 /// Judges each machine of a `doctor` run. With two, each summary begins with its machine's name.
 pub fn judge_machines(result: &DoctorResult) -> Vec<Finding> {
+    on_each_machine(result, |end| judge_snapshot(&end.snapshot, end.role))
+}
+
+/// Holds each machine of a `doctor` run to `--expect-ports` and `--expect-rate`.
+pub fn judge_expected_rails(expected: ExpectedRails, report: &mut Report) {
     let judge = |end: &EndSnapshot| {
-        let mut findings = judge_snapshot(&end.snapshot, end.role);
+        unmet_expectations(expected, &end.snapshot.machine.rails(), &end.snapshot)
+    };
+    let unmet: Vec<_> = report.doctor.iter().flat_map(|it| on_each_machine(it, judge)).collect();
+    if !unmet.is_empty() {
+        report.ok = false;
+        report.findings.extend(unmet);
+        finding::rank(&mut report.findings);
+    }
+}
+
+fn on_each_machine(
+    result: &DoctorResult,
+    judge: impl Fn(&EndSnapshot) -> Vec<Finding>,
+) -> Vec<Finding> {
+    let judge = |end: &EndSnapshot| {
+        let mut findings = judge(end);
         for finding in findings.iter_mut().filter(|_| result.machines.len() > 1) {
             finding.summary = format!("{}: {}", result.title(end), finding.summary);
         }

@@ -112,12 +112,15 @@ fn finding(group: &[&SlowLink<'_>]) -> Finding {
         false => format!("and can do {}", link.most),
     };
     let slot = Some(link.possible()).filter(|it| *it != link.most);
-    let finding = Finding::new("pcie.slow-link", Cause::PCIE_DEGRADED, summary)
+    let mut finding = Finding::new("pcie.slow-link", Cause::PCIE_DEGRADED, summary)
         .severity(severity)
         .confidence(if port.is_some() { Confidence::Certain } else { Confidence::Likely })
         .evidence(format!("{} runs at {}, {best}", link.address, link.current))
         .evidence_lines(slot.map(|it| format!("its slot allows only {it}")))
         .evidence_lines(usual.map(|it| format!("other rails get {}", units::bit_rate(it as f64))));
+    if let [only] = ports[..] {
+        finding = finding.about(&only.name);
+    }
     // Output that was cut does not show the slot.
     if device.listed.is_some() && link.slot_most.is_none() && is_below_best(device, link) {
         return finding.next("Check that its slot has all the lanes and the speed that the adapter has. If it does, reseat the adapter, and check the BIOS's PCIe settings");

@@ -103,7 +103,8 @@ fn likely_rail(port: &Port, machine: &Machine) -> Finding {
         evidence.push(format!("it is set to {ours}, and the rails to {theirs}"));
         known = KnownOfPort::WrongLinkLayer;
     }
-    Finding { evidence, ..port_down(DownPort { summary, need: PortNeed::LikelyExpected, known }) }
+    let finding = port_down(DownPort { summary, need: PortNeed::LikelyExpected, known });
+    Finding { evidence, ..finding.about(&port.name) }
 }
 
 /// With several active ports it is only a warning, because programs can still use the others.
@@ -112,7 +113,7 @@ pub(super) fn dead_management_queues(snapshot: &Snapshot) -> Vec<Finding> {
     let severity = if active().count() > 1 { Severity::Warning } else { Severity::Error };
     let finding = |(port, _): (&Port, _)| {
         let names = port.is_software().then(|| (&*port.name.device, port.interface_for_shell()));
-        dead_management_queue(&port.name.to_string(), names).severity(severity)
+        dead_management_queue(&port.name.to_string(), names).severity(severity).about(&port.name)
     };
     let dead = active().filter(|(_, it)| it.management_queue.as_deref() == Some(QUEUE_IN_ERROR));
     dead.map(finding).collect()

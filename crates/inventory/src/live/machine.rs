@@ -51,7 +51,7 @@ pub fn read_with_reasons(
     Ok((machine, kinds))
 }
 
-fn addresses(tree: &SystemTree) -> Result<Vec<Address>, Fault> {
+pub(super) fn addresses(tree: &SystemTree) -> Result<Vec<Address>, Fault> {
     let found = if_addrs::get_if_addrs().map_err(|error| Fault::call("getifaddrs", error))?;
     let address = |found: if_addrs::Interface| {
         let prefix = match &found.addr {

@@ -37,26 +37,33 @@ pub fn take_snapshot(watch: Duration) -> Result<Snapshot, Fault> {
         device.access = device_access(&tree, &device.name);
         device.unusable = unusable.get(&device.name).copied();
     }
-    let (machine, queues) = (&snapshot.machine, netlink::management_queues());
-    for ((details, port), before) in snapshot.ports.iter_mut().zip(&machine.ports).zip(before) {
+    for (details, before) in snapshot.ports.iter_mut().zip(before) {
         details.rises = rises(&before, &details.counts);
-        details.management_queue = queues.get(&port.name).map(|&state| state.to_owned());
-        details.misrouted = port.addresses.iter().filter_map(|it| misrouted(it, machine)).collect();
-        if let Some(settings) = &mut details.flow_control {
-            settings.pfc = netlink::lossless_priorities(&settings.interface);
-            settings.global_pause = ethtool::uses_pause_frames(&settings.interface);
-        }
     }
+    ask_the_kernel(&mut snapshot);
     let paranoid = parse(tree.path("proc/sys/kernel/perf_event_paranoid"));
     let privileged = process::may_profile_anything();
     Ok(Snapshot {
         missing_libraries: missing_libraries(),
         cm_file: file_access(&tree, "rdma_cm", tree.path("sys/class/misc/rdma_cm").exists()),
         inherited_limits: process::inherited_limits(),
-        dat_conf: dat_conf(machine),
+        dat_conf: dat_conf(&snapshot.machine),
         profiling: paranoid.map(|level| Profiling { perf_event_paranoid: level, privileged }),
         ..snapshot
     })
+}
+
+/// Adds what netlink and ethtool say of each port.
+pub(super) fn ask_the_kernel(snapshot: &mut Snapshot) {
+    let machine = &snapshot.machine;
+    for (details, port) in snapshot.ports.iter_mut().zip(&machine.ports) {
+        details.management_queue = netlink::management_queue(&port.name).map(str::to_owned);
+        details.misrouted = port.addresses.iter().filter_map(|it| misrouted(it, machine)).collect();
+        if let Some(settings) = &mut details.flow_control {
+            settings.pfc = netlink::lossless_priorities(&settings.interface);
+            settings.global_pause = ethtool::uses_pause_frames(&settings.interface);
+        }
+    }
 }
 
 fn missing_libraries() -> BTreeMap<String, String> {

@@ -29,10 +29,7 @@ impl SystemTree {
             (megabits > 0 && megabits != 0xffff).then(|| megabits as u64 * 1_000_000)
         };
         let interface = port.interface()?;
-        let mut members = self.physical_interfaces(interface);
-        if members.len() > 1 {
-            members.retain(|member| self.carries(member, &port.name.device));
-        }
+        let members = self.carrying_interfaces(port);
         let speeds = members.iter().filter_map(|member| speed(member));
         let (sum, fastest) = (speeds.clone().sum::<u64>(), speeds.max()?);
         if members.len() == 1 {
@@ -41,6 +38,16 @@ impl SystemTree {
         // A bond's own speed leaves out the members that only stand by.
         let whole = speed(interface).map_or(sum, |bond| bond.min(sum));
         Some(EthernetSpeed { whole, bond_member: Some(fastest.min(whole)) })
+    }
+
+    /// The physical interfaces that an Ethernet port's traffic passes through.
+    pub fn carrying_interfaces(&self, port: &Port) -> Vec<String> {
+        let mut members =
+            port.interface().map(|it| self.physical_interfaces(it)).unwrap_or_default();
+        if members.len() > 1 {
+            members.retain(|member| self.carries(member, &port.name.device));
+        }
+        members
     }
 
     /// Whether a member of a bond carries this device's traffic. A bond may also have members on

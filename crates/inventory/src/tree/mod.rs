@@ -42,11 +42,11 @@ impl SystemTree {
         self.path("sys/class/infiniband").join(device)
     }
 
-    fn port_folder(&self, name: &PortName) -> PathBuf {
+    pub fn port_folder(&self, name: &PortName) -> PathBuf {
         self.device_folder(&name.device).join(format!("ports/{}", name.port))
     }
 
-    fn interface_folder(&self, interface: &str) -> PathBuf {
+    pub fn interface_folder(&self, interface: &str) -> PathBuf {
         self.path("sys/class/net").join(interface)
     }
 

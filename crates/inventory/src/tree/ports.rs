@@ -1,5 +1,6 @@
 //! A port's own files: its state, rate, tables and counters.
 
+use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
 use model::machine::{Address, Counters, Gid, LinkKind, Pkey, Port, PortName};
@@ -11,6 +12,26 @@ use crate::files::{link_name, names_in, parse, parse_hex, read};
 const DEFAULT_PKEY: Pkey = Pkey { index: 0, value: 0xffff };
 
 impl SystemTree {
+    /// Every device's ports as sysfs alone describes them. It also gives the devices whose ports
+    /// cannot be read, each with the reason `why_not`.
+    pub fn all_ports(
+        &self,
+        addresses: &[Address],
+        why_not: &str,
+    ) -> (Vec<Port>, BTreeMap<String, String>) {
+        let (mut ports, mut unusable) = (Vec::new(), BTreeMap::new());
+        for device in self.devices() {
+            if let Some(mut own) = self.basic_ports(&device) {
+                self.complete_ports(&device, &mut own, addresses);
+                ports.append(&mut own);
+            } else {
+                log::debug!("{device}: {why_not}");
+                unusable.insert(device, why_not.to_owned());
+            }
+        }
+        (ports, unusable)
+    }
+
     /// A device's ports as sysfs alone describes them, ready for [`Self::complete_ports`]. Returns
     /// `None` unless the state and link layer of every port can be read.
     pub fn basic_ports(&self, device: &str) -> Option<Vec<Port>> {

@@ -164,6 +164,10 @@ pub struct TransferPlan {
     /// Whether a message that finds no receive fails, so that a stream must wait for credits.
     #[serde(default)]
     pub late_receives_fail: bool,
+    /// Whether these are the few probes of `watch`, which a server neither logs nor counts as a test
+    /// that others had to share it with.
+    #[serde(default)]
+    pub is_probe: bool,
 }
 
 const MILLISECOND: u64 = 1_000_000;
@@ -214,6 +218,7 @@ impl TransferPlan {
             memory: MemoryRequest::Host,
             peer_memory: MemoryRequest::Host,
             late_receives_fail: false,
+            is_probe: false,
         }
     }
 

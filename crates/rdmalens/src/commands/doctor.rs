@@ -7,6 +7,7 @@ use anyhow::bail;
 use model::{Report, shell};
 
 use crate::measurement::{MeasurementFlags, Purpose};
+use crate::monitor_flags::ExpectFlags;
 
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES, mut_args = crate::gates::shown_for("doctor"))]
@@ -18,6 +19,8 @@ pub struct Doctor {
     settings: bool,
     #[command(flatten)]
     measurement: MeasurementFlags,
+    #[command(flatten)]
+    expect: ExpectFlags,
 }
 
 /// The flags that only matter to a run between two ends.
@@ -39,22 +42,25 @@ const PATH_FLAGS: [&str; 12] = [
 const EXAMPLES: &str = "\
 Examples:
   rdmalens doctor
+  rdmalens doctor --expect-ports 8 --expect-rate 400Gb/s
   rdmalens doctor node2 --ssh
   rdmalens doctor --settings";
 
 impl Doctor {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        if !self.settings {
-            return self.measurement.resolve(Purpose::Examine)?.run();
-        }
-        if let Some(host) = &self.measurement.host {
+        if let Some(host) = self.measurement.host.as_ref().filter(|_| self.settings) {
             bail!(
                 "--settings reads this node and this shell's variables, so it takes no HOST. \
                  Run it there: ssh {} rdmalens doctor --settings",
                 shell::name(host, "HOST")
             );
         }
-        self.measurement.resolve(Purpose::Examine)?.run_and_add(add_settings)
+        self.measurement.resolve(Purpose::Examine)?.run_and_add(|report| {
+            diagnose::judge_expected_rails(self.expect.expected(), report);
+            if self.settings {
+                add_settings(report);
+            }
+        })
     }
 }
 

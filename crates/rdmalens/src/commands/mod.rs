@@ -22,6 +22,8 @@ cfg_if::cfg_if! {
         mod manuals;
         mod pingpong;
         mod serve;
+        mod top;
+        mod watch;
 
         use bandwidth::Bandwidth;
         use check::Check;
@@ -33,6 +35,8 @@ cfg_if::cfg_if! {
         use manuals::Manuals;
         use pingpong::Pingpong;
         use serve::Serve;
+        use top::Top;
+        use watch::Watch;
     }
 }
 
@@ -68,6 +72,10 @@ pub enum Command {
     Profile(profile::Profile),
     /// What is wrong with the RDMA set-up of one machine, or of two. It changes nothing
     Doctor(Doctor),
+    /// A live view of this node's ports, and of the processes that use them
+    Top(Top),
+    /// Watch this node unattended, for flapping links and the like, with metrics and a health check
+    Watch(Watch),
     /// What failed and why, from logs or an error code
     Explain(explain::Explain),
     /// Show a saved result, or merge ranks' profiles
@@ -105,6 +113,8 @@ impl Command {
             Self::Bandwidth(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Doctor(command) => command.run(),
+            Self::Top(command) => command.run(),
+            Self::Watch(command) => command.run(),
             Self::Profile(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::Cluster(command) => command.run(),

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 pub use self::{
     NeedsLinux as Bandwidth, NeedsLinux as Check, NeedsLinux as Cluster, NeedsLinux as Connect,
     NeedsLinux as Doctor, NeedsLinux as Dtestcm, NeedsLinux as Latency, NeedsLinux as Manuals,
-    NeedsLinux as Pingpong, NeedsLinux as Serve,
+    NeedsLinux as Pingpong, NeedsLinux as Serve, NeedsLinux as Top, NeedsLinux as Watch,
 };
 
 #[derive(clap::Parser)]

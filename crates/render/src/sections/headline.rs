@@ -26,7 +26,7 @@ pub(crate) fn of(report: &Report) -> Headline {
             None if report.explain.is_some() => "No RDMA failure was found.".to_owned(),
             None => "No one layer stands out.".to_owned(),
         }
-    } else if super::is_doctor_only(report) {
+    } else if super::is_doctor_only(report) || report.top.is_some() {
         match (count(Severity::Error), count(Severity::Warning)) {
             (0, 0) => "No problem was found.".to_owned(),
             (0, warnings) => format!("Nothing is broken, but there {}.", are(warnings, "warning")),

@@ -11,6 +11,7 @@ mod memory;
 mod path;
 mod profile;
 mod rails;
+pub(crate) mod top;
 mod transfer;
 
 use model::check::{PartState, Subject};
@@ -74,6 +75,7 @@ pub(crate) fn figures(page: &mut dyn Page, report: &Report, detail: Detail) {
     report.profile.iter().for_each(|result| profile::write(page, result, detail));
     report.compare.iter().for_each(|result| compare::write(page, result));
     report.cluster.iter().for_each(|result| cluster::write(page, report, result));
+    report.top.iter().for_each(|result| top::write(page, result));
     not_measured(page, report);
     path::write(page, report);
 }

@@ -5,6 +5,7 @@ mod layers;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod top;
 mod words;
 
 use anstyle::{AnsiColor, Style};

@@ -11,7 +11,7 @@ use model::machine::Counters;
 use model::path::Negotiated;
 use model::register::RegisterPlan;
 use model::run_record::{ConnectRecord, RunRecord};
-use model::transfer::{Op, TransferPlan};
+use model::transfer::{Flow, Op, TransferPlan};
 use model::{Fault, Observation, Path, QpType, Role, Test, Via};
 use protocol::{Message, Outcome, Token, out_of_turn};
 
@@ -156,6 +156,25 @@ impl Tester<'_> {
             maker.add(bytes, &[ours, outcome.cut_short.unwrap_or_default()], false, record);
         }
         ended
+    }
+
+    /// Runs a latency test of one size, and returns our own counts. Unlike a row, they also tell
+    /// how many requests were sent when none was answered.
+    pub fn round_trips(
+        &self,
+        plan: &TransferPlan,
+        path: &Path,
+        record: &mut RunRecord,
+    ) -> Result<Option<Flow>, Fault> {
+        let mut run = TransferRun::default();
+        let test = Test::Transfer(Box::new(plan.clone()));
+        let (_, ended) =
+            self.exchange(test, path, &CounterWatch::unread(path, Role::Client), record, |token| {
+                let setup =
+                    TransferSetup { role: Role::Client, plan, path, token, link: self.link };
+                measure::transfer::run(&setup, self.progress, &mut run)
+            });
+        ended.map(|()| run.finished.pop().and_then(|[ours, _]| ours.initiated))
     }
 
     fn register(

@@ -4,6 +4,7 @@
 mod doctor;
 mod measuring;
 mod over_ssh;
+mod probe;
 mod rows;
 mod sequence;
 mod side_runs;
@@ -19,6 +20,7 @@ use model::job::Listening;
 use model::run_record::RunRecord;
 use model::{Fault, Interrupt, Job, Machine, Report, Role};
 pub use over_ssh::OverSsh;
+pub use probe::probe;
 use protocol::{Key, Message, out_of_turn};
 pub(crate) use task::StartBarrier;
 

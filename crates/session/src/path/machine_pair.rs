@@ -58,7 +58,7 @@ impl<'a> MachinePair<'a> {
 
     /// Both tests are needed. Two containers may have one name, and two hosts behind a tunnel may
     /// have the same addresses.
-    pub(super) fn same_machine(&self) -> bool {
+    pub(crate) fn same_machine(&self) -> bool {
         let [a, b] = self.machines;
         a.name == b.name && a.addresses == b.addresses
     }

@@ -36,6 +36,8 @@ pub(super) struct ClientSlot<'a>(&'a Admission);
 pub(super) struct Reservation<'a> {
     admission: &'a Admission,
     held: [u64; 3],
+    /// 1, or 0 for a probe, which is too small to disturb another test.
+    tests: u64,
     /// How many tests had ended before this one began.
     ended_before: u64,
     /// How long the test waited for room.
@@ -77,9 +79,10 @@ impl Admission {
                 Ok(()) => {
                     let ended_before = usage.ever_started - usage.running;
                     usage.in_use.iter_mut().zip(held).for_each(|(in_use, held)| *in_use += held);
-                    usage.running += 1;
-                    usage.ever_started += 1;
-                    return Ok(Reservation { admission: self, held, ended_before, waited });
+                    let tests = u64::from(!test.is_probe());
+                    usage.running += tests;
+                    usage.ever_started += tests;
+                    return Ok(Reservation { admission: self, held, tests, ended_before, waited });
                 }
                 Err(fault) if waited >= timeout => return Err(fault),
                 Err(_) => drop(usage),
@@ -123,7 +126,7 @@ impl Admission {
 impl Reservation<'_> {
     /// How many other tests have run at some time during this one.
     pub fn shared_with(&self) -> u64 {
-        self.admission.usage.lock().unwrap().ever_started - self.ended_before - 1
+        self.admission.usage.lock().unwrap().ever_started - self.ended_before - self.tests
     }
 }
 
@@ -131,7 +134,7 @@ impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         let mut usage = self.admission.usage.lock().unwrap();
         usage.in_use.iter_mut().zip(self.held).for_each(|(in_use, held)| *in_use -= held);
-        usage.running -= 1;
+        usage.running -= self.tests;
     }
 }
 

@@ -107,7 +107,9 @@ impl ClientConnection<'_> {
             Some(Fault::Stopped) => "stopped by the client".to_owned(),
             Some(fault) => format!("failed: {}", with_cause(fault, Some(machine))),
         };
-        (self.log)(&format!("{subject}: {verdict}"));
+        if trouble.is_some() || !test.is_probe() {
+            (self.log)(&format!("{subject}: {verdict}"));
+        }
         self.server.any_failed.fetch_or(trouble.is_some(), Relaxed);
         if let Err(fault) = ended {
             observe(&mut outcome.faults, Role::Server, fault, 1);
@@ -132,7 +134,8 @@ impl ClientConnection<'_> {
         let reservation = admission.admit(test, self.link)?;
         admission.start_time_limit(flags);
 
-        let (token, counters) = (measure::random(), CounterWatch::start(path, Role::Server));
+        let watch = if test.is_probe() { CounterWatch::unread } else { CounterWatch::start };
+        let (token, counters) = (measure::random(), watch(path, Role::Server));
         let progress = measure::Progress::default();
         let profiling =
             profile_as.map(|host| (host, TestProfile::start(Role::Server, path, &progress.timed)));

@@ -7,7 +7,7 @@ use crate::{crates_folder, entries};
 /// A crate may use only those in later rows.
 const ROWS: &[&[&str]] = &[
     &["rdmalens"],
-    &["cluster", "dropins"],
+    &["cluster", "dropins", "monitor"],
     &["session"],
     &["measure"],
     &["profile"],

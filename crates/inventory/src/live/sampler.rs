@@ -1,0 +1,126 @@
+//! Reads the few files of each port that change from second to second.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use model::Machine;
+use model::machine::{LinkKind, Port};
+use model::monitor::sample::{PortSample, Reading};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::counters::pause_counters;
+use crate::files::{names_in, parse, read};
+use crate::tree::SystemTree;
+
+/// An Ethernet port's interface's counters of bytes and then of packets, each sent and received.
+/// They are read only for a device that counts no bytes itself.
+pub const INTERFACE_TRAFFIC: [[&str; 2]; 2] = [
+    ["interface/tx_bytes", "interface/rx_bytes"],
+    ["interface/tx_packets", "interface/rx_packets"],
+];
+
+/// An Ethernet port's interface's counters of trouble. Those of IPoIB are left alone, because they
+/// also rise when a peer or the subnet manager restarts.
+const INTERFACE_TROUBLE: [&str; 2] = ["interface/carrier_down_count", "interface/rx_crc_errors"];
+
+/// The time since the machine booted.
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+}
+
+/// Samples the ports that one snapshot found.
+pub struct PortSampler {
+    tree: SystemTree,
+    devices: Vec<String>,
+    ports: Vec<SampledPort>,
+}
+
+struct SampledPort {
+    port: Port,
+    /// The text of its `rate` file.
+    rate: Option<String>,
+    interfaces: Vec<String>,
+    /// Each counter's name, and the files whose sum it is.
+    counters: Vec<(String, Vec<PathBuf>)>,
+    pauses: Vec<(String, Reading)>,
+}
+
+impl PortSampler {
+    /// Finds the counters that the knowledge files list. No others are read, because on mlx5 each
+    /// file of `counters` costs a firmware command. Ports that manage NVSwitches are left out, as
+    /// each reading of theirs writes an error to the kernel's log.
+    pub fn new(machine: &Machine) -> Self {
+        let tree = SystemTree::live();
+        let ports = machine.network_ports().map(|port| SampledPort::new(&tree, port)).collect();
+        Self { devices: tree.devices(), ports, tree }
+    }
+
+    /// Whether a device has come or gone, or a port's state or rate is not what it was.
+    pub fn is_outdated(&self) -> bool {
+        let has_changed = |it: &SampledPort| {
+            let name = &it.port.name;
+            self.tree.state(name) != Some(&it.port.state) || rate(&self.tree, &it.port) != it.rate
+        };
+        self.tree.devices() != self.devices || self.ports.iter().any(has_changed)
+    }
+
+    /// Reads every port's counters. Unless `with_pauses`, the last counts of pause frames are
+    /// repeated: for those a driver has to gather thousands of counters.
+    pub fn sample(&mut self, with_pauses: bool) -> Vec<PortSample> {
+        self.ports.iter_mut().map(|port| port.sample(with_pauses)).collect()
+    }
+}
+
+fn rate(tree: &SystemTree, port: &Port) -> Option<String> {
+    read(tree.port_folder(&port.name).join("rate"))
+}
+
+impl SampledPort {
+    fn new(tree: &SystemTree, port: &Port) -> Self {
+        use knowledge::counters::Traffic::{SentBytes, SentWords};
+        let (mut counters, mut counts_bytes) = (Vec::new(), false);
+        for folder in ["counters", "hw_counters"].map(|it| tree.port_folder(&port.name).join(it)) {
+            for name in names_in(&folder) {
+                let Some(known) = knowledge::counters::find(&name) else { continue };
+                counts_bytes |= matches!(known.traffic, Some(SentWords | SentBytes));
+                if counters.iter().all(|(other, _)| *other != name) {
+                    counters.push((name.clone(), vec![folder.join(name)]));
+                }
+            }
+        }
+        let is_ethernet = port.kind != LinkKind::InfiniBand;
+        let interfaces = if is_ethernet { tree.carrying_interfaces(port) } else { Vec::new() };
+        // A real adapter's RDMA traffic goes past its interface's counters.
+        let traffic = INTERFACE_TRAFFIC.concat().into_iter();
+        let traffic = traffic.filter(|_| port.is_software() && !counts_bytes);
+        for name in traffic.chain(INTERFACE_TROUBLE).filter(|_| !interfaces.is_empty()) {
+            let file = name.trim_start_matches("interface/");
+            let below = if file.starts_with("carrier") { "" } else { "statistics" };
+            let files =
+                interfaces.iter().map(|it| tree.interface_folder(it).join(below).join(file));
+            counters.push((name.to_owned(), files.collect()));
+        }
+        Self {
+            port: port.clone(),
+            rate: rate(tree, port),
+            interfaces,
+            counters,
+            pauses: Vec::new(),
+        }
+    }
+
+    fn sample(&mut self, with_pauses: bool) -> PortSample {
+        let reading = |(name, files): &(String, Vec<PathBuf>)| {
+            let value = files.iter().try_fold(0u64, |sum, file| sum.checked_add(parse(file)?))?;
+            Some((name.clone(), Reading { value, at: uptime() }))
+        };
+        let mut readings: Vec<_> = self.counters.iter().filter_map(reading).collect();
+        if with_pauses {
+            let (counters, at) = (pause_counters(&self.interfaces).into_iter(), uptime());
+            let frames = counters.filter(|(name, _)| knowledge::counters::class(name).is_some());
+            self.pauses = frames.map(|(name, value)| (name, Reading { value, at })).collect();
+        }
+        readings.extend(self.pauses.iter().cloned());
+        PortSample { name: self.port.name.clone(), interfaces: self.interfaces.clone(), readings }
+    }
+}
