@@ -1,10 +1,11 @@
-//! Adds snapshots and samples to a node's history.
+//! Adds snapshots, samples and probes to a node's history.
 
 use std::time::Duration;
 
 use knowledge::counters::{CounterClass, class, is_stuck};
 use model::machine::{Port, PortName};
 use model::monitor::history::{NodeHistory, PortHistory};
+use model::monitor::probe::ProbeRound;
 use model::monitor::sample::PortSample;
 use model::port_list::PortList;
 use model::snapshot::Snapshot;
@@ -108,6 +109,15 @@ fn add_sample(port: &mut PortHistory, sample: &PortSample, now: Duration) -> boo
         }
     }
     has_any_fallen
+}
+
+/// A rail whose own link was down during the round is left out, since it says nothing of the peer.
+pub(crate) fn add_round(history: &mut NodeHistory, peer: String, mut round: ProbeRound) {
+    /// A round on eight rails that lose every probe takes half of this.
+    const LONGEST_ROUND: Duration = Duration::from_secs(60);
+    let was_down = |it: &PortHistory| it.is_gone || it.downs.is_recent(history.now, LONGEST_ROUND);
+    round.rails.retain(|(name, _)| !history.ports.get(name).is_some_and(was_down));
+    history.peers.entry(peer).or_default().record(history.now, round);
 }
 
 /// Gives the snapshot the counters that are stuck, for `doctor`'s rule. Returns whether that

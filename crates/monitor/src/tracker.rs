@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use model::expected_rails::ExpectedRails;
-use model::monitor::condition::{Change, Condition, HeldCondition};
+use model::machine::PortName;
+use model::monitor::condition::{Change, Condition, ConditionKind, HeldCondition};
 use model::monitor::history::NodeHistory;
 use model::monitor::probe::ProbeRound;
 use model::monitor::sample::PortSample;
@@ -28,8 +29,11 @@ pub struct MonitorOptions {
 pub struct Tracker {
     options: MonitorOptions,
     history: NodeHistory,
-    /// What the latest snapshot shows. It is `None` until that has been judged.
-    states: Option<Vec<Condition>>,
+    /// What the snapshot showed when it was last judged.
+    states: Vec<Condition>,
+    is_snapshot_judged: bool,
+    /// What the latest rounds of probes show.
+    of_probes: Vec<Condition>,
     holder: Holder,
     /// Whether a counter fell in the latest sample.
     pub(crate) has_a_counter_fallen: bool,
@@ -41,7 +45,9 @@ impl Tracker {
         Self {
             options,
             history: NodeHistory::default(),
-            states: None,
+            states: Vec::new(),
+            is_snapshot_judged: false,
+            of_probes: Vec::new(),
             holder,
             has_a_counter_fallen: false,
         }
@@ -51,7 +57,7 @@ impl Tracker {
     pub(crate) fn add_snapshot(&mut self, mut snapshot: Snapshot) {
         history::keep_chosen_ports(&mut snapshot, &self.options.ports);
         history::add_snapshot(&mut self.history, snapshot, &self.options.ports);
-        self.states = None;
+        self.is_snapshot_judged = false;
     }
 
     /// Takes the sample at `now`, and the rounds of probes that have ended since the last one.
@@ -64,17 +70,29 @@ impl Tracker {
     ) -> Vec<(Change, Condition)> {
         self.history.now = now;
         self.has_a_counter_fallen = history::add_samples(&mut self.history, samples);
-        if history::note_stuck_counters(&mut self.history) {
-            self.states = None;
+        if history::note_stuck_counters(&mut self.history) || !self.is_snapshot_judged {
+            self.judge_snapshot();
         }
         for (peer, round) in rounds {
-            self.history.peers.entry(peer).or_default().record(now, round);
+            history::add_round(&mut self.history, peer, round);
+            self.of_probes = diagnose::watch::judge_probes(&self.history);
         }
-        let states = self.states.get_or_insert_with(|| {
-            diagnose::watch::judge_states(&self.history, self.options.expected)
-        });
         let events = diagnose::watch::judge_events(&self.history);
-        self.holder.update(now, states.iter().chain(&events))
+        self.holder.update(now, self.states.iter().chain(&self.of_probes).chain(&events))
+    }
+
+    fn judge_snapshot(&mut self) {
+        // What is wrong with a port cannot be seen while it is down, and has not been mended by that.
+        let is_down = |name: &PortName| {
+            self.history.ports.get(name).is_some_and(|it| !it.is_gone && !it.port.is_active())
+        };
+        let is_unseen = |it: &&Condition| {
+            it.kind == ConditionKind::Lasting && it.finding.port.as_ref().is_some_and(is_down)
+        };
+        let unseen: Vec<_> = self.states.iter().filter(is_unseen).cloned().collect();
+        self.states = diagnose::watch::judge_states(&self.history, self.options.expected);
+        self.states.extend(unseen);
+        self.is_snapshot_judged = true;
     }
 
     /// All that has been seen.

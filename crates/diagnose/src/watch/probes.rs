@@ -2,7 +2,6 @@
 //!
 //! The other peers decide that. If they answer on the same rail, our end of it works.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -33,25 +32,17 @@ struct Loss<'a> {
     is_total: bool,
 }
 
-/// Judges each round once, in the sample that recorded it.
-pub(super) fn judge(history: &NodeHistory) -> Vec<Condition> {
+/// Judges the probes, which change only when a round ends.
+pub fn judge_probes(history: &NodeHistory) -> Vec<Condition> {
     let mut found = Vec::new();
-    for (name, peer) in history.peers.iter().filter(|(_, peer)| is_new(peer, history.now)) {
+    for (name, peer) in &history.peers {
         let failures = unreachable(name, peer).into_iter().chain(failed_rails(name, peer));
         found.extend(failures.map(|it| of_peer(it, name)));
-        let rails: BTreeSet<_> =
-            peer.rounds.back().iter().flat_map(|it| &it.1.rails).map(|it| &it.0).collect();
-        found.extend(
-            rails
-                .into_iter()
-                .filter_map(|rail| Some(blame(&loss(name, peer, rail)?, rail, history))),
-        );
+        let rails = peer.rounds.back().into_iter().flat_map(|it| &it.1.rails).map(|it| &it.0);
+        found.extend(rails.filter_map(|rail| Some(blame(&loss(name, peer, rail)?, rail, history))));
     }
-    found
-}
-
-fn is_new(peer: &PeerHistory, now: Duration) -> bool {
-    peer.rounds.back().is_some_and(|(at, _)| *at == now)
+    // Each peer of a rail that loses toward all of them has given the same finding.
+    found.into_iter().unique_by(|it| (it.finding.summary.clone(), it.peer.clone())).collect()
 }
 
 fn of_peer(finding: Finding, peer: &str) -> Condition {

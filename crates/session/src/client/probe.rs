@@ -36,6 +36,10 @@ fn on_each_rail(
     tester: &Tester<'_>,
     round: &mut ProbeRound,
 ) -> Result<(), Fault> {
+    // Our own links are judged elsewhere, and must not be held against the peer.
+    if !ours.ports.is_empty() && ours.no_rdma_because().is_some() {
+        return Ok(());
+    }
     if let Some(reason) = tester.machines.no_rdma_because() {
         return Err(Fault::NoDevice { reason });
     }
