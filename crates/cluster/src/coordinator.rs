@@ -10,6 +10,7 @@ use model::srd::SrdAbilities;
 use model::text::counted;
 use model::transfer::{Kind, TransferPlan};
 use model::{Fault, Interrupt, Machine, QpType, Report, Test, Via, units};
+use session::control::ControlLink;
 
 use crate::join::JoinedNode;
 use crate::plan::{ClusterPlan, describe};
@@ -21,12 +22,13 @@ use crate::rails;
 const SOFTWARE_REMARK: &str =
     "software devices do the adapters' work, so these are not hardware's figures";
 
+/// Returns the report, and the links to the nodes that are still up.
 pub(crate) fn run(
     plan: &ClusterPlan,
     nodes: Vec<JoinedNode>,
     interrupt: &Interrupt,
     show_progress: &dyn Fn(&str),
-) -> Report {
+) -> (Report, Vec<ControlLink>) {
     let pool = NodePool::new(plan, nodes, interrupt);
     let report = ClusterReportBuilder::new(plan.empty_result(), &pool.facts);
     let mut run = Coordinator { plan, pool, progress: RoundProgress::new(show_progress), report };
@@ -43,7 +45,8 @@ pub(crate) fn run(
     }
     pool.notice_losses();
     let is_interrupted = pool.is_interrupted();
-    report.finish(pool.facts, is_interrupted)
+    let (facts, links) = pool.into_facts_and_links();
+    (report.finish(facts, is_interrupted), links)
 }
 
 /// Its methods fail with words for the user if these nodes cannot do what the flags ask for.

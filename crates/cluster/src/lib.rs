@@ -27,7 +27,7 @@ mod typical;
 
 use model::{Interrupt, Report, Role};
 pub use plan::ClusterPlan;
-pub use ranks::serve_as_rank;
+pub use ranks::{RankEnd, WaitingRanks, serve_as_rank};
 pub use rendezvous::LaunchedJob;
 pub use schedule::Schedule;
 use session::ssh::Ssh;
@@ -43,6 +43,7 @@ pub enum NodeSource {
 }
 
 /// Measures the cluster and returns the report. A run that fails returns a report too.
+/// Release the [`WaitingRanks`] once the report is delivered.
 ///
 /// `show_progress` is called with a line for the user from time to time.
 pub fn run(
@@ -50,15 +51,18 @@ pub fn run(
     source: &NodeSource,
     interrupt: &Interrupt,
     show_progress: &dyn Fn(&str),
-) -> Report {
+) -> (Report, WaitingRanks) {
     let (started, job, logins) = (Some(model::report::now()), &plan.job, hosts::Logins::default());
     let coordinate = |nodes| coordinator::run(plan, nodes, interrupt, show_progress);
     let joiner = || session::key::load().map(|key| join::Joiner { job, key, interrupt });
-    let report = match source {
+    let without_ranks = |nodes| (coordinate(nodes).0, WaitingRanks::default());
+    let ran = match source {
         NodeSource::Running(hosts) => {
-            joiner().map(|it| coordinate(hosts::join_running(hosts, &it)))
+            joiner().map(|it| without_ranks(hosts::join_running(hosts, &it)))
         }
-        NodeSource::OverSsh(hosts, ssh) => Ok(coordinate(logins.start(ssh, hosts, job, interrupt))),
+        NodeSource::OverSsh(hosts, ssh) => {
+            Ok(without_ranks(logins.start(ssh, hosts, job, interrupt)))
+        }
         NodeSource::Ranks(launch) => {
             joiner().and_then(|it| ranks::serve_as_rank_zero(launch, &it, coordinate))
         }
@@ -67,5 +71,6 @@ pub fn run(
         findings: vec![diagnose::explain_fault(Role::Client, fault)],
         ..Report::default()
     };
-    Report { started, ..report.unwrap_or_else(failed) }
+    let (report, ranks) = ran.unwrap_or_else(|fault| (failed(fault), WaitingRanks::default()));
+    (Report { started, ..report }, ranks)
 }

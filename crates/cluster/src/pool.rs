@@ -70,6 +70,10 @@ impl<'a> NodePool<'a> {
         }
     }
 
+    pub fn into_facts_and_links(self) -> (ClusterFacts, Vec<ControlLink>) {
+        (self.facts, self.links.into_iter().flatten().collect())
+    }
+
     pub fn is_interrupted(&self) -> bool {
         self.interrupt.load(Relaxed)
     }

@@ -20,7 +20,7 @@ const CANDIDATES: u16 = 8;
 /// The file is more reliable than a guess, so ranks wait this long for it before they also guess.
 const HEAD_START: Duration = Duration::from_secs(2);
 
-/// What srun or mpirun tells a process about its job.
+/// What a launcher tells a process about its job.
 pub struct LaunchedJob {
     /// This process's rank, counted from 0.
     pub rank: u32,
@@ -40,6 +40,10 @@ pub struct LaunchedJob {
     pub shared_folder: Option<PathBuf>,
     /// `--port`: where rank 0 listens. With 0, the port is chosen from the job.
     pub port: u16,
+    /// How long the ranks get to find each other.
+    pub time_to_meet: Duration,
+    /// Whether every rank waits for rank 0's report, and then exits as rank 0 does.
+    pub shares_verdict: bool,
 }
 
 /// The file that says where rank 0 is. Dropping this removes it.

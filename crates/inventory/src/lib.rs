@@ -12,6 +12,7 @@
 //! - [`CounterWatch`] and [`PortsWatch`] tell which counters rose during a run.
 //! - [`take_node_snapshot`], [`PortSampler`] and [`read_processes`] serve `top` and `watch`.
 //! - [`choose_gpu`] and [`survey_gpus`] find the GPU nearest an adapter.
+//! - [`is_torchrun_innermost`] tells which of two nested launchers started a process.
 //!
 //! The live machine and a copy are read by the same code, in the `tree` module, from a root folder
 //! that is `/` for the live machine. The `live` module adds what no file holds: the answers of
@@ -27,6 +28,8 @@ pub mod pasted;
 
 #[cfg(target_os = "linux")]
 mod acs;
+#[cfg(target_os = "linux")]
+mod ancestors;
 #[cfg(target_os = "linux")]
 mod copied_tree;
 #[cfg(target_os = "linux")]
@@ -64,6 +67,8 @@ mod topology;
 #[cfg(target_os = "linux")]
 mod tree;
 
+#[cfg(target_os = "linux")]
+pub use ancestors::is_torchrun_innermost;
 #[cfg(target_os = "linux")]
 pub use copied_tree::snapshot_of_tree;
 #[cfg(target_os = "linux")]

@@ -153,6 +153,11 @@ pub enum Message {
         /// One for each task, in the same order.
         outcomes: Vec<TaskOutcome>,
     },
+    /// Rank 0 has delivered its report, and the rank may exit. The rank answers by closing.
+    Verdict {
+        /// Whether rank 0 exits with success.
+        ok: bool,
+    },
 
     /// A heartbeat. An end that is stuck in a call sends none.
     Alive,

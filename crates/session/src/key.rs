@@ -20,13 +20,9 @@ pub fn load() -> Result<(Key, String), Fault> {
     loaded.inspect(|(_, source)| log::debug!("using the key from {source}"))
 }
 
-/// Like [`load`], but makes no key. A new one would be known to no other node.
-pub fn load_existing() -> Result<(Key, String), Fault> {
-    if std::env::var_os(VARIABLE).is_none() && !file()?.exists() {
-        let file = file()?.display().to_string();
-        return Err(unusable(format!("there is no key in {VARIABLE} or in {file}")));
-    }
-    load()
+/// Whether there is a key already, so that [`load`] would not make a new one.
+pub fn exists() -> bool {
+    std::env::var_os(VARIABLE).is_some() || file().is_ok_and(|path| path.exists())
 }
 
 /// A new secret, as 64 hexadecimal digits.

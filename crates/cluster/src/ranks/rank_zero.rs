@@ -10,20 +10,22 @@ use std::time::Instant;
 use diagnose::cluster::{Dropout, MissingRank, NodeFacts};
 use itertools::Itertools;
 use measure::{PeerLink, StopFlags};
-use model::{Fault, Interrupt};
+use model::{Fault, Interrupt, Report};
 use protocol::Message;
 use session::control::{ControlLink, greet_client};
 
-use super::{TIMEOUTS_TO_MEET, server};
+use super::server;
+use super::verdict::{OpenPort, WaitingRanks};
 use crate::join::{JoinedNode, Joiner};
 use crate::rendezvous::LaunchedJob;
 
-/// Calls `coordinate` with all ranks in order, while rank 0's own server runs.
-pub(crate) fn serve_as_rank_zero<T>(
+/// Calls `coordinate` with all ranks in order, while rank 0's own server runs. It returns
+/// the report, and the links to the ranks that are still up.
+pub(crate) fn serve_as_rank_zero(
     launch: &LaunchedJob,
     joiner: &Joiner<'_>,
-    coordinate: impl FnOnce(Vec<JoinedNode>) -> T,
-) -> Result<T, Fault> {
+    coordinate: impl FnOnce(Vec<JoinedNode>) -> (Report, Vec<ControlLink>),
+) -> Result<(Report, WaitingRanks), Fault> {
     // The server begins on loopback. Which of this machine's addresses the other ranks use is only
     // known once they have connected.
     let (loopback, stop) = (Ipv4Addr::LOCALHOST, Interrupt::default());
@@ -35,15 +37,17 @@ pub(crate) fn serve_as_rank_zero<T>(
         let name = launch.own_host.as_deref().unwrap_or_default();
         let own = joiner.dial(NodeFacts::new(name, &loopback.to_string(), server.address.port()));
         let Arrivals { mut by_rank, wrong_keys } = wait_for_all(launch, joiner, &listener, own)?;
+        let open_port = launch.shares_verdict.then(|| OpenPort::new(listener));
 
         let unwritten_file = launch.address_file().zip(address_file.err().map(|it| it.to_string()));
-        let waited = joiner.timeout() * TIMEOUTS_TO_MEET;
+        let waited = launch.time_to_meet;
         let missing = Dropout::RankMissing(MissingRank { waited, unwritten_file, wrong_keys });
         let absent = || JoinedNode::absent(missing.clone(), NodeFacts::default());
         let mut nodes =
             (0..launch.size).map(|rank| by_rank.remove(&rank).unwrap_or_else(absent)).collect_vec();
         name_ranks(&mut nodes, &launch.hosts);
-        Ok(coordinate(nodes))
+        let (report, links) = coordinate(nodes);
+        Ok((report, open_port.map(|port| WaitingRanks::new(links, port)).unwrap_or_default()))
     })
 }
 
@@ -66,11 +70,18 @@ fn wait_for_all(
     let is_waiting = |Arrivals { by_rank, wrong_keys }: &Arrivals| {
         let missing = launch.size as usize - by_rank.len();
         // If wrong keys account for all missing ranks, there is little reason to wait.
-        let timeouts = if wrong_keys.len() >= missing { 1 } else { TIMEOUTS_TO_MEET };
-        missing > 0 && start.elapsed() < joiner.timeout() * timeouts
+        let is_futile = wrong_keys.len() >= missing && start.elapsed() >= joiner.timeout();
+        missing > 0 && !is_futile && start.elapsed() < launch.time_to_meet
     };
     let receive = |stream, peer: IpAddr| match admit(launch, joiner, stream) {
-        Ok((rank, node)) => _ = lock().by_rank.entry(rank).or_insert(node),
+        Ok((rank, node)) => {
+            let by_rank = &mut lock().by_rank;
+            // Kubernetes may replace a pod while the others are still starting.
+            if !by_rank.get(&rank).is_some_and(is_connected) {
+                log::debug!("rank {rank} has come, from {peer}");
+                by_rank.insert(rank, node);
+            }
+        }
         Err(Fault::WrongKey { .. }) => _ = lock().wrong_keys.insert(peer.to_canonical()),
         Err(fault) => log::debug!("turned away {peer}: {fault}"),
     };
@@ -85,6 +96,10 @@ fn wait_for_all(
         }
     });
     Ok(arrivals.into_inner().unwrap())
+}
+
+fn is_connected(node: &JoinedNode) -> bool {
+    node.link.as_ref().is_some_and(|link| link.stop_flags().connection_lost().is_none())
 }
 
 /// Accepts a connection if it proves the key and comes from a rank of this job.

@@ -18,6 +18,7 @@ use model::grouping::group_in_order;
 const MOST_LISTED: usize = 4;
 
 const WAYS_TO_MEET: &str = "Give all ranks a folder that they share with --shared DIR, or name rank 0's host with --coordinator HOST.";
+const WAYS_FOR_PODS_TO_MEET: &str = "Check that the pod with index 0 runs, and that a headless Service with the name of the subdomain selects it and has publishNotReadyAddresses: true.";
 
 /// Why a node is not up. `None` if it is.
 pub(super) fn why_not_up(node: &NodeFacts, job: &Job) -> Option<Finding> {
@@ -55,7 +56,8 @@ fn missing_rank(MissingRank { waited, unwritten_file, wrong_keys }: &MissingRank
             .next_command(
                 "Without a shared home folder, set RDMALENS_KEY and have the launcher pass it on",
                 "mpirun -x RDMALENS_KEY",
-            );
+            )
+            .next("Under torchrun, set it on every node. In Kubernetes, give it to every pod from one Secret.");
     }
     let summary =
         format!("it did not reach rank 0 in {}", units::round_time(units::nanos(*waited)));
@@ -81,10 +83,12 @@ pub fn rank_zero_not_found(
     let waited = units::round_time(units::nanos(waited));
     let summary = format!("Rank {rank} did not find rank 0 in {waited}");
     let tried = format!("no answer from {}", hosts.iter().join(", "));
-    Finding::new("cluster.rank-zero-not-found", Cause::NODE_ABSENT, summary)
+    let finding = Finding::new("cluster.rank-zero-not-found", Cause::NODE_ABSENT, summary)
         .evidence_lines(missing_file.map(|it| format!("there is no {}", it.display())))
-        .evidence_lines((!hosts.is_empty()).then_some(tried))
-        .next(WAYS_TO_MEET)
+        .evidence_lines((!hosts.is_empty()).then_some(tried));
+    let is_pod = hosts.iter().any(|host| host.contains(".svc."));
+    finding
+        .next(if is_pod { WAYS_FOR_PODS_TO_MEET } else { WAYS_TO_MEET })
         .next("If a firewall is in the way, open a port and give it with --port.")
 }
 

@@ -1,6 +1,7 @@
 //! Where a program's time went: by layer of the RDMA stack, by reason, and by call stack.
 
 mod calls;
+mod job_place;
 mod names;
 mod phases;
 mod ranks;
@@ -11,9 +12,10 @@ mod timeline;
 use std::collections::BTreeMap;
 
 pub use calls::{CallTime, Calls, FailedCompletions, SizeClass, Stall, Traffic};
+pub use job_place::{JobPlace, Launcher, RANK_VARIABLES, pod_count, pod_index};
 pub use names::{Activity, CountedCall, Layer, PostedOperation, Reason, Time};
 pub use phases::{PhaseLayer, TimedPhase};
-pub use ranks::{JobPlace, RANK_VARIABLES, RankTime};
+pub use ranks::RankTime;
 use serde::{Deserialize, Serialize};
 pub use sites::{Site, SiteLayer};
 pub use stacks::{Frame, Stack};

@@ -94,9 +94,11 @@ pub(super) fn sleeping_stack(tid: i32, table: &mut StackTable) -> Vec<FrameId> {
 /// A process's place in a job, if a launcher started it. Nothing else is kept of its environment.
 pub(super) fn job_place(pid: i32) -> Option<JobPlace> {
     let environment = Process::new(pid).ok()?.environ().ok()?;
-    JobPlace::from_environment(|name| {
-        Some(environment.get(std::ffi::OsStr::new(name))?.to_str()?.to_owned())
-    })
+    let variable = |name: &str| {
+        let text = environment.get(std::ffi::OsStr::new(name))?.to_str()?;
+        (!text.is_empty()).then(|| text.to_owned())
+    };
+    JobPlace::from_environment(variable, || inventory::is_torchrun_innermost(pid.unsigned_abs()))
 }
 
 /// The module and the function of a line such as `[<0>] ucma_get_event+0x8e/0x180 [rdma_ucm]`.

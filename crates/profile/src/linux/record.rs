@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use inventory::PortsWatch;
 use model::Machine;
-use model::profile::{JobPlace, Part};
+use model::profile::{JobPlace, Launcher, Part};
 use model::recording::{Recording, RecordingProblem};
 
 use super::access::PerfAccess;
@@ -35,7 +35,9 @@ pub fn record_command(
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     inventory::restore_limits_in(&mut command);
-    let is_one_rank = settings.place.is_some_and(|it| it.job_size > 1);
+    // A pod's command is often a launcher, whose workers need as many counters as a whole host.
+    let is_one_rank =
+        settings.place.is_some_and(|it| it.job_size > 1 && it.launcher != Launcher::Kubernetes);
     let (counter, uncounted) = match counts_calls.then(|| CallCounter::new(is_one_rank)).transpose()
     {
         Ok(counter) => (counter.map(Arc::new), None),

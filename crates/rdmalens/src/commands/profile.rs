@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::value_parser;
-use model::profile::JobPlace;
+use model::profile::Launcher;
 use model::units;
 use profile::{LayerMap, ProfileSettings};
 use render::Detail;
 
+use crate::launcher::kubernetes;
 use crate::output::{self, Output};
 use crate::stacks::Exports;
 use crate::{launcher, os, signals};
@@ -61,7 +62,8 @@ Examples:
   rdmalens profile -- ib_write_bw node2
   rdmalens profile -- mpirun -np 4 ./solver
   rdmalens profile --pid 4711 --time 30s
-  srun rdmalens profile --save rank-%r.json -- ./solver; rdmalens report rank-*.json";
+  srun rdmalens profile --save rank-%r.json -- ./solver; rdmalens report rank-*.json
+  torchrun --nproc-per-node 8 --no-python rdmalens profile --save rank-%r.json -- python train.py";
 
 const LARGEST_MAP_BYTES: u64 = 1 << 20;
 
@@ -78,11 +80,13 @@ fn files_named_in(word: &OsStr) -> Vec<PathBuf> {
 
 impl Profile {
     pub fn run(mut self) -> anyhow::Result<ExitCode> {
-        let place = JobPlace::from_environment(|name| std::env::var(name).ok());
-        log::debug!("this process's place in a job: {place:?}");
-        let rank = place.map(|it| launcher::Rank { number: it.rank, of: it.job_size });
+        let place = launcher::place();
         for path in self.output.paths().chain(self.exports.paths()) {
-            *path = launcher::own_path(path, rank)?;
+            *path = launcher::own_path(path, place)?;
+        }
+        if place.is_none() && kubernetes::index().is_some() && kubernetes::is_count_missing() {
+            let advice = kubernetes::HOW_TO_GIVE_THE_COUNT;
+            output::complain(&format!("note: this pod is not recorded as a rank. {advice}"));
         }
         let mut inputs: Vec<PathBuf> = self.import.iter().chain(&self.layers).cloned().collect();
         // No output may overwrite the program, or a file that is named in its arguments.
@@ -127,8 +131,10 @@ impl Profile {
             !self.output.is_data(),
             "standard output is the command's: use --save FILE in place of --json or --csv"
         );
-        // A thousand ranks' reports would bury the job's own output.
-        let is_quiet = settings.place.is_some_and(|it| it.rank > 0) && self.output.is_saved();
+        // A thousand ranks' reports would bury the job's own output. A pod has a log of its own.
+        let is_quiet =
+            settings.place.is_some_and(|it| it.rank > 0 && it.launcher != Launcher::Kubernetes)
+                && self.output.is_saved();
         let started = Some(model::report::now());
         let (recording, status) = profile::record_command(&self.command, !self.no_calls, settings);
         let mut report = model::Report { started, ..diagnose::profile::report(recording) };

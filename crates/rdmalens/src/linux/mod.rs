@@ -11,7 +11,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-pub use inventory::{host_name, raise_soft_limits};
+pub use inventory::{host_name, is_torchrun_innermost, raise_soft_limits};
 
 pub const EXAMPLES: &str = "\
 Examples:

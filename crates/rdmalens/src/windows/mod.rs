@@ -51,3 +51,8 @@ pub fn identity(_file: &std::fs::Metadata) -> Option<(u64, u64)> {
 pub fn exit_code(status: i32) -> ExitCode {
     u8::try_from(status).map_or_else(|_| std::process::exit(status), ExitCode::from)
 }
+
+/// On Windows, no srun or mpirun is expected inside a worker of torchrun.
+pub fn is_torchrun_innermost(_pid: u32) -> bool {
+    true
+}

@@ -15,8 +15,8 @@ use super::ClientConnection;
 use crate::client::{Client, StartBarrier};
 
 /// Serves until the coordinator closes the connection. There is no idle timeout, since a node may
-/// have nothing to do for a long time.
-pub(super) fn run(connection: &ClientConnection<'_>, mut job: Job) -> Result<(), Fault> {
+/// have nothing to do for a long time. Returns the coordinator's verdict, if it sent one.
+pub(super) fn run(connection: &ClientConnection<'_>, mut job: Job) -> Result<Option<bool>, Fault> {
     let ClientConnection { server, link, log } = *connection;
     let key = server.key_for_third_node()?;
     log("enlisted in a cluster");
@@ -30,7 +30,7 @@ pub(super) fn run(connection: &ClientConnection<'_>, mut job: Job) -> Result<(),
                     let outcomes = run_batch(connection, key, &job, &batch)?;
                     // If the server is shutting down, its tasks were stopped. They did not fail.
                     if server.stop.load(Relaxed) {
-                        return Ok(());
+                        return Ok(None);
                     }
                     link.send(&Message::Done { outcomes })?;
                 }
@@ -38,8 +38,9 @@ pub(super) fn run(connection: &ClientConnection<'_>, mut job: Job) -> Result<(),
                     server.listen_also(&addresses).or_else(|fault| link.refuse(fault))?;
                 }
                 Ok(Message::ClusterJob { job }) => break *job,
+                Ok(Message::Verdict { ok }) => return Ok(Some(ok)),
                 Ok(_) | Err(Fault::Stopped) => {}
-                Err(Fault::PeerLost { .. } | Fault::Interrupted) => return Ok(()),
+                Err(Fault::PeerLost { .. } | Fault::Interrupted) => return Ok(None),
                 Err(fault) => return Err(fault),
             }
         };

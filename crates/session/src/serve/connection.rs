@@ -20,7 +20,8 @@ use crate::test_profile::TestProfile;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl ClientConnection<'_> {
-    pub fn run(&self) -> Result<(), Fault> {
+    /// Returns the verdict on a cluster's run, if the client was a coordinator and sent one.
+    pub fn run(&self) -> Result<Option<bool>, Fault> {
         self.start_idle_clock();
         let machine = self.welcome()?;
         loop {
@@ -50,7 +51,7 @@ impl ClientConnection<'_> {
                 }
                 // Such messages are left over when both ends give up a test at the same time.
                 Ok(_) | Err(Fault::Stopped) => continue,
-                Err(Fault::PeerLost { .. } | Fault::Interrupted) => return Ok(()),
+                Err(Fault::PeerLost { .. } | Fault::Interrupted) => return Ok(None),
                 Err(fault) => return Err(fault),
             }
             self.start_idle_clock();

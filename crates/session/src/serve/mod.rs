@@ -195,7 +195,8 @@ impl Server {
     }
 
     /// Acts as the server on a connection that this end made, until the other end closes it.
-    pub fn serve_link(&self, link: &ControlLink) -> Result<(), Fault> {
+    /// Returns whether the run succeeded, if the coordinator said so.
+    pub fn serve_link(&self, link: &ControlLink) -> Result<Option<bool>, Fault> {
         ClientConnection { server: self, link, log: &|_| {} }.run()
     }
 
@@ -216,7 +217,7 @@ impl Server {
         let link = ControlLink::new(greeted?, GREETING_TIMEOUT, self.stop.clone())?;
         let served = self.admission.admit_client().and_then(|_slot| {
             drop(entry);
-            let served = ClientConnection { server: self, link: &link, log }.run();
+            let served = ClientConnection { server: self, link: &link, log }.run().map(drop);
             self.stop.fetch_or(self.once, Relaxed);
             served
         });

@@ -1,26 +1,28 @@
 //! `rdmalens cluster`: turns the flags into a plan, and runs it on the nodes.
 
 mod nodes;
+mod ranks;
 mod traffic;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use cluster::{ClusterPlan, NodeSource, Schedule};
+use cluster::{ClusterPlan, LaunchedJob, NodeSource, RankEnd, Schedule};
 use model::check::Subject;
 use model::cluster::Pattern;
 use model::gate::{Floor, parse_time};
 use model::serve_flags::DEFAULT_PORT;
-use model::{Job, PathRequest, hostlist, units};
+use model::{Interrupt, Job, PathRequest, hostlist, units};
 use nodes::NodeFlags;
 use render::Detail;
 use session::ssh::Ssh;
 use traffic::TrafficFlags;
 
 use crate::flags::{List, PathFlags, one_of};
+use crate::launcher::mpi_and_slurm;
 use crate::output::{self, Output};
-use crate::{launcher, signals};
+use crate::signals;
 
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES, allow_negative_numbers = true)]
@@ -52,7 +54,7 @@ pub struct Cluster {
     /// The longest median round trip of a pair alone: 5us
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     max_latency: Option<u64>,
-    /// The longest silence from a node. Ranks get six times this to find each other
+    /// The longest silence from a node
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::parse_duration)]
     timeout: Duration,
     #[command(flatten)]
@@ -69,6 +71,7 @@ const EXAMPLES: &str = "\
 Examples:
   srun -N 64 --ntasks-per-node 1 --no-kill rdmalens cluster --html fabric.html
   mpirun --map-by ppr:1:node rdmalens cluster --quick --expect-rate 90%
+  torchrun --nnodes 8 --rdzv-backend c10d --rdzv-endpoint node01 --no-python rdmalens cluster
   rdmalens cluster --hosts node[01-64] --ssh
   rdmalens cluster --from client[1-6] --to oss[1-3] --distribute 3:2 --test bandwidth --verify";
 
@@ -103,7 +106,10 @@ impl Cluster {
         let schedule = self.schedule()?;
         let ssh = Ssh::unattended(self.nodes.ssh_command.clone(), self.timeout);
         let ssh_command = ssh.shown();
-        let source = self.nodes.source(&schedule, ssh)?;
+        let Some(source) = self.nodes.source(&schedule, ssh, self.timeout)? else {
+            log::debug!("another worker stands for this node");
+            return Ok(ExitCode::SUCCESS);
+        };
         let ports = self.path.take_ports();
         let path = on_every_node(self.path.into())?;
         let tests = self.traffic.tests(schedule.pattern, path.via)?;
@@ -127,20 +133,37 @@ impl Cluster {
         if let NodeSource::Ranks(launch) = &source
             && launch.rank > 0
         {
-            let Err(why) = cluster::serve_as_rank(launch, self.timeout, interrupt) else {
-                return Ok(ExitCode::SUCCESS);
-            };
-            output::print_findings(&[*why]);
-            // If this rank failed, mpirun would end the whole job, and the report that names
-            // this rank would be lost.
-            return Ok(output::status(!launcher::is_slurm()));
+            return Ok(serve_as_rank(launch, self.timeout, interrupt));
         }
         self.output.check(self.nodes.hostfile.as_slice())?;
         let Self { expect_rate, max_latency: max_latency_ns, .. } = self;
         let plan = ClusterPlan { job, schedule, expect_rate, max_latency_ns };
-        let report = cluster::run(&plan, &source, interrupt, &output::complain);
-        self.output.deliver(&report, Detail::Full)
+        let (report, other_ranks) = cluster::run(&plan, &source, interrupt, &output::complain);
+        let status = self.output.deliver(&report, Detail::Full)?;
+        other_ranks.release(status == ExitCode::SUCCESS);
+        Ok(status)
     }
+}
+
+/// Runs a rank other than 0, and returns its exit status.
+fn serve_as_rank(launch: &LaunchedJob, timeout: Duration, interrupt: &Interrupt) -> ExitCode {
+    let is_success = match cluster::serve_as_rank(launch, timeout, interrupt, &|why| {
+        output::print_findings(&[why])
+    }) {
+        RankEnd::Verdict { ok } => ok,
+        _ if launch.shares_verdict => false,
+        RankEnd::NoVerdict => true,
+        // If this rank failed, mpirun would end the whole job, and the report that names this rank
+        // would be lost.
+        RankEnd::NotJoined => return output::status(!mpi_and_slurm::is_slurm()),
+    };
+    if !is_success {
+        let rank = launch.rank;
+        output::complain(&format!(
+            "error: rank {rank}: the run did not succeed; see what rank 0 printed"
+        ));
+    }
+    output::status(is_success)
 }
 
 /// Every node is a client in some pairs and a server in others, so one choice of port holds for

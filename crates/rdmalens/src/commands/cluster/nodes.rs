@@ -1,21 +1,22 @@
 //! The flags that say which nodes take part, and how they are reached.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
-use cluster::{LaunchedJob, NodeSource, Schedule};
-use model::hostlist;
+use cluster::{NodeSource, Schedule};
+use model::{hostlist, units};
 use session::ssh::Ssh;
 
+use super::ranks::{Launched, RankFlags};
 use crate::flags::List;
-use crate::launcher;
 
 const LARGEST_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Nodes (under srun or mpirun, the ranks)")]
+#[command(next_help_heading = "Nodes (under srun, mpirun, torchrun or Kubernetes, the ranks)")]
 pub struct NodeFlags {
     /// Where `rdmalens serve` runs: node[01-64],login:18600
     #[arg(long, value_name = "LIST", value_parser = hostlist::expand)]
@@ -32,9 +33,12 @@ pub struct NodeFlags {
     /// Rank 0's host, if the ranks cannot find it themselves
     #[arg(long, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
     coordinator: Option<String>,
-    /// A folder that all ranks see, where rank 0 says where it is [default: the home folder]
+    /// A folder that all ranks see, where rank 0 says where it is [default: the home folder, under srun or mpirun]
     #[arg(long, value_name = "DIR")]
     shared: Option<PathBuf>,
+    /// How long the ranks get to find each other [default: six times --timeout; 10min for pods]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    join_timeout: Option<Duration>,
     /// The servers' TCP port, or rank 0's [default: 18520; with --ssh or ranks, a free one]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub port: Option<u16>,
@@ -45,34 +49,32 @@ impl NodeFlags {
         self.ssh || self.ssh_command.is_some()
     }
 
-    pub fn source(&self, schedule: &Schedule, ssh: Ssh) -> anyhow::Result<NodeSource> {
+    /// Returns `None` if this process has no part in the run.
+    pub fn source(
+        &self,
+        schedule: &Schedule,
+        ssh: Ssh,
+        timeout: Duration,
+    ) -> anyhow::Result<Option<NodeSource>> {
         let is_listed = self.hosts.is_some() || self.hostfile.is_some();
-        // A shell from `srun --pty` looks like rank 0. If the user lists hosts there, the list counts.
-        let is_typed = is_listed && launcher::may_be_a_shell();
-        if let Some(rank) = launcher::rank().filter(|rank| rank.of > 1 && !is_typed) {
-            ensure!(
-                !is_listed && !self.is_over_ssh(),
-                "under srun or mpirun the ranks are the nodes: leave out --hosts, --hostfile and --ssh"
-            );
-            ensure!(
-                rank.number < rank.of && rank.of as usize <= hostlist::MOST_HOSTS,
-                "the launcher says that this is rank {} of {}",
-                rank.number,
-                rank.of
-            );
-            let (first_host, hosts) = launcher::hosts(rank);
-            return Ok(NodeSource::Ranks(LaunchedJob {
-                rank: rank.number,
-                size: rank.of,
-                job: launcher::job(rank),
-                coordinator: self.coordinator.clone(),
-                hosts,
-                own_host: launcher::own_host(),
-                first_host,
-                shared_folder: self.shared.clone().or_else(std::env::home_dir),
-                port: self.port.unwrap_or(0),
-            }));
+        let flags = RankFlags {
+            lists_hosts: is_listed,
+            is_over_ssh: self.is_over_ssh(),
+            names_groups: !(schedule.from.is_empty() && schedule.to.is_empty()),
+            coordinator: self.coordinator.clone(),
+            shared: self.shared.clone(),
+            port: self.port,
+            join_timeout: self.join_timeout,
+            timeout,
+        };
+        match flags.launched()? {
+            Launched::AsRank(job) => Ok(Some(NodeSource::Ranks(*job))),
+            Launched::AsSpareWorker => Ok(None),
+            Launched::No => self.listed(is_listed, schedule, ssh).map(Some),
         }
+    }
+
+    fn listed(&self, is_listed: bool, schedule: &Schedule, ssh: Ssh) -> anyhow::Result<NodeSource> {
         let mut hosts = self.hosts.clone().unwrap_or_default();
         if let Some(path) = &self.hostfile {
             let text = input::read_text("--hostfile", path, LARGEST_FILE_BYTES)?;
@@ -85,12 +87,12 @@ impl NodeFlags {
         }
         if hosts.is_empty() && !is_listed {
             bail!(
-                "name the nodes with --hosts or --hostfile, or start two or more ranks with srun or mpirun"
+                "name the nodes with --hosts or --hostfile, or start two or more ranks with srun, mpirun, torchrun or a Kubernetes indexed Job"
             );
         }
         ensure!(
-            self.coordinator.is_none() && self.shared.is_none(),
-            "--coordinator and --shared are for the ranks of srun or mpirun"
+            self.coordinator.is_none() && self.shared.is_none() && self.join_timeout.is_none(),
+            "--coordinator, --shared and --join-timeout are for the ranks of srun, mpirun, torchrun or Kubernetes"
         );
         let hosts = hostlist::distinct(hosts);
         // This refuses a pattern that does not fit the nodes before any of them is contacted.

@@ -1,25 +1,12 @@
-//! Reads from the environment which rank this process is, in a job that mpirun or srun started.
+//! What mpirun and srun tell their ranks about the job.
 
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
 use model::profile::RANK_VARIABLES;
 
-/// This process's place in a job.
-#[derive(Clone, Copy)]
-pub struct Rank {
-    /// Counted from 0.
-    pub number: u32,
-    /// How many ranks the job has.
-    pub of: u32,
-}
+use super::variables::{Rank, number};
 
-fn number(variable: &str) -> Option<u32> {
-    std::env::var(variable).ok()?.parse().ok()
-}
-
-/// `None` if no launcher started this process.
+/// `None` if neither started this process.
 pub fn rank() -> Option<Rank> {
     RANK_VARIABLES.iter().find_map(|[rank, size]| {
         let found = Rank { number: number(rank)?, of: number(size)? };
@@ -81,12 +68,12 @@ fn ranks_here() -> Option<u32> {
     names.into_iter().find_map(number)
 }
 
-fn shares_a_host(rank: Rank) -> bool {
-    number("LOCAL_WORLD_SIZE").is_some_and(|ranks_of_torchrun| ranks_of_torchrun > 1)
-        || match is_slurm() {
-            true => number("SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes < rank.of),
-            false => ranks_here().is_some_and(|ranks| ranks > 1),
-        }
+/// Whether some host has several of the job's ranks.
+pub fn shares_a_host(job_size: u32) -> bool {
+    match is_slurm() {
+        true => number("SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes < job_size),
+        false => ranks_here().is_some_and(|ranks| ranks > 1),
+    }
 }
 
 /// The host where rank 0 probably runs, and the host of each rank. The list is empty unless the
@@ -108,28 +95,4 @@ pub fn hosts(rank: Rank) -> (Option<String>, Vec<String>) {
             (hosts.and_then(|it| it.into_iter().next()), Vec::new())
         }
     }
-}
-
-/// Fills in an output's name: `%r` is the rank, `%h` the host, and `%%` is `%`. It fails if several
-/// ranks would write the same file.
-pub fn own_path(pattern: &Path, rank: Option<Rank>) -> anyhow::Result<PathBuf> {
-    let (mut path, mut rest, mut is_own) =
-        (Vec::new(), pattern.as_os_str().as_encoded_bytes(), false);
-    loop {
-        let (text, length) = match rest {
-            [] => break,
-            [b'%', b'r', ..] => (rank.map_or(0, |rank| rank.number).to_string().into_bytes(), 2),
-            [b'%', b'h', ..] => (crate::os::host_name().into_bytes(), 2),
-            [b'%', b'%', ..] => (vec![b'%'], 2),
-            [byte, ..] => (vec![*byte], 1),
-        };
-        is_own |=
-            rest.starts_with(b"%r") || rest.starts_with(b"%h") && !rank.is_some_and(shares_a_host);
-        path.extend(text);
-        rest = &rest[length..];
-    }
-    let is_alone = || rank.is_none_or(|rank| rank.of == 1) || may_be_a_shell();
-    let is_safe = is_own || crate::files::is_stream(pattern) || is_alone();
-    ensure!(is_safe, "several ranks would write {}: put %r in the name", pattern.display());
-    Ok(crate::os::path_of(path))
 }
