@@ -32,6 +32,7 @@ mod profile_arguments;
 mod profile_jobs;
 mod profile_probes;
 mod serve;
+mod torchrun_and_pods;
 mod transfer;
 mod usage;
 mod verbose;
