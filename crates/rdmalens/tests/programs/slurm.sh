@@ -1,5 +1,6 @@
 #!/bin/bash
-# slurm.sh SCRIPT: runs SCRIPT beside a Slurm of one node, which has room for eight tasks.
+# slurm.sh SCRIPT [LINES]: runs SCRIPT beside a Slurm of one node, which has room for eight tasks.
+# LINES are added to its slurm.conf.
 # It must be the first process of new network, mount and process namespaces, which end with it.
 set -euo pipefail
 
@@ -34,6 +35,7 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 NodeName=batch1 CPUs=8
 PartitionName=all Nodes=batch1 Default=YES State=UP
+${2-}
 END
 slurmctld -D >/run/log 2>&1 &
 slurmd -D >>/run/log 2>&1 &
