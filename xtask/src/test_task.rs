@@ -11,9 +11,14 @@ use lab::{Kernel, Lab, packages};
 use crate::{cargo, dist, faults};
 
 pub fn install(quick: bool, also: &[String]) -> Result<()> {
-    let mut wanted =
-        [packages::HEADERS, packages::GPU_NODES, packages::BROWSER_AND_SSH, packages::ARCHIVERS]
-            .concat();
+    let mut wanted = [
+        packages::HEADERS,
+        packages::GPU_NODES,
+        packages::BROWSER_AND_SSH,
+        packages::ARCHIVERS,
+        packages::MONITORING,
+    ]
+    .concat();
     wanted.extend(also.iter().map(String::as_str));
     if quick {
         return packages::install(&wanted);

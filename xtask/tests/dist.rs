@@ -49,6 +49,8 @@ fn both_hold_the_same_files_and_none_is_named_like_a_stock_tool() {
     for wanted in [
         "bin/rdmalens",
         "lib/systemd/system/rdmalens.service",
+        "lib/systemd/system/rdmalens-watch.service",
+        "share/rdmalens/slurm/prolog",
         "share/bash-completion/completions/rdmalens",
         "share/doc/rdmalens/LICENSE-MIT",
         "share/fish/vendor_completions.d/rdmalens.fish",

@@ -37,6 +37,9 @@ pub const GPU_NODES: &[&str] =
 pub const BROWSER_AND_SSH: &[&str] =
     &["chromium", "chromium-driver", "openssh-server", "openssh-client", "zsh", "tcsh"];
 
+/// The scraper and the HTTP client that `watch` is tested with, and the terminal for `top`.
+pub const MONITORING: &[&str] = &["prometheus", "curl", "tmux"];
+
 /// The programs that pack logs, for `explain` to read.
 pub const ARCHIVERS: &[&str] = &["bzip2", "xz-utils", "zip", "zstd"];
 

@@ -5,6 +5,7 @@ mod connect;
 mod explain;
 mod import;
 mod mlx5;
+mod monitor;
 mod native;
 mod noise;
 mod profile;
@@ -62,6 +63,10 @@ enum Suite {
     Import,
     /// How often `compare --max-regression` is right, on pairs of like runs
     Noise,
+    /// What `watch` costs on eight rails, and a scrape beside node_exporter's
+    Watch,
+    /// How `top` keeps time with 100,000 queue pairs on Soft-RoCE
+    Top,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -106,6 +111,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             }
             Suite::Noise => {
                 noise::run_suite(&rdmalens, rounds(20))?;
+                continue;
+            }
+            Suite::Watch => monitor::watch(&rdmalens, rounds(9), &mut table)?,
+            Suite::Top => {
+                monitor::top(&boot_guests(1)?)?;
                 continue;
             }
             Suite::Scale => connect::at_scale(&boot()?, rounds(3), &mut table)?,

@@ -10,6 +10,12 @@ use anyhow::{Context, Result, ensure};
 /// A server process, which is killed when this is dropped.
 pub struct ServerProcess(Child);
 
+impl ServerProcess {
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+}
+
 impl Drop for ServerProcess {
     fn drop(&mut self) {
         let _ = self.0.kill();

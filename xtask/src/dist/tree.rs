@@ -15,7 +15,12 @@ use crate::cargo;
 pub fn fill(prefix: &Path, program: &Path) -> Result<()> {
     let (root, doc) = (cargo::workspace_root(), prefix.join("share/doc/rdmalens"));
     copy_into(&prefix.join("bin"), program)?;
-    copy_into(&prefix.join("lib/systemd/system"), &root.join("packaging/rdmalens.service"))?;
+    for unit in ["rdmalens.service", "rdmalens-watch.service"] {
+        copy_into(&prefix.join("lib/systemd/system"), &root.join("packaging").join(unit))?;
+    }
+    for folder in ["slurm", "kubernetes", "prometheus", "grafana"] {
+        copy_into(&prefix.join("share/rdmalens"), &root.join("packaging").join(folder))?;
+    }
     documents(&doc, &copyright(None, "LLVM's libunwind")?)?;
     text_of(bounded(program).arg("manuals").arg(prefix.join("share")))?;
     text_of(

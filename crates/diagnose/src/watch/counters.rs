@@ -19,51 +19,51 @@ const LEAST_IN_A_MINUTE: u64 = 60;
 const LEAST_PERIODS: usize = 3;
 
 pub(super) fn rising(port: &PortHistory, now: Duration) -> Vec<Condition> {
-    let bad_link = bad_link(port, now);
-    let is_steady = |series: &CounterSeries| {
-        series.risen() > 0
-            && series.log.sum(now, MINUTE) >= LEAST_IN_A_MINUTE
-            && series.log.periods(now, MINUTE).count() >= LEAST_PERIODS
-    };
-    let steady = port.counters.iter().filter(|(_, series)| is_steady(series));
-    let classes = steady.filter_map(|(name, _)| class(name)).sorted().dedup();
-    let is_covered = |class: &CounterClass| {
-        *class == CounterClass::LinkDowned || (*class == CounterClass::Damage && bad_link.is_some())
-    };
-    let mut found: Vec<_> =
-        classes.filter(|it| !is_covered(it)).map(|it| steady_rise(port, it, now)).collect();
-    found.extend(bad_link);
-    found
+    let steady = port.counters.iter().filter(|(_, series)| is_steady(series, now));
+    let classes =
+        steady.filter(|(name, _)| link_limit(name).is_none()).filter_map(|(name, _)| class(name));
+    let classes = classes.filter(|it| *it != CounterClass::LinkDowned).sorted().dedup();
+    classes.map(|it| steady_rise(port, it, now)).chain(bad_link(port, now)).collect()
 }
 
+fn is_steady(series: &CounterSeries, now: Duration) -> bool {
+    series.risen() > 0
+        && series.log.sum(now, MINUTE) >= LEAST_IN_A_MINUTE
+        && series.log.periods(now, MINUTE).count() >= LEAST_PERIODS
+}
+
+fn link_limit(counter: &str) -> Option<u64> {
+    find(counter)?.most_per_hour
+}
+
+/// Errors that rise steadily are a warning at once, and condemn the node when they pass their limit.
 fn bad_link(port: &PortHistory, now: Duration) -> Option<Condition> {
-    let line = |(name, series): (&String, &CounterSeries)| {
+    let (mut lines, mut is_new, mut is_over) = (Vec::new(), false, false);
+    for (name, series) in port.counters.iter().filter(|(_, series)| series.total > 0) {
+        let Some(most) = link_limit(name) else { continue };
         // A counter that has reached its top counts no more, which does not make the link good.
-        let (window, words) = match (series.is_stuck, series.risen()) {
-            (true, _) => (DAY, "to its top in the last day"),
-            (false, 1..) => (HOUR, "in the last hour"),
-            (false, 0) => return None,
+        let (window, when) = match series.is_stuck {
+            true => (DAY, "to its top in the last day"),
+            false => (HOUR, "in the last hour"),
         };
-        let (most, count) = (find(name)?.most_per_hour?, series.log.sum(now, window));
+        let count = series.log.sum(now, window);
+        is_over |= count > most;
+        is_new |=
+            is_steady(series, now) || (count > most && (series.is_stuck || series.risen() > 0));
         let sound = if most == 0 {
             "none".to_owned()
         } else {
             format!("at most {} an hour", units::grouped(most))
         };
-        (count > most).then(|| {
-            format!(
-                "{name} rose by {} {words}, and a sound link has {sound}",
-                units::grouped(count)
-            )
-        })
-    };
-    let lines: Vec<String> = port.counters.iter().filter_map(line).collect();
-    if lines.is_empty() {
-        return None;
+        lines.extend((count > 0).then(|| {
+            format!("{name} rose by {} {when}, and a sound link has {sound}", units::grouped(count))
+        }));
     }
-    let mut finding = bit_errors().about(&port.port.name).evidence_lines(lines);
-    finding.summary = format!("The link of {} has bit errors", port.port.name);
-    Some(event(finding, port.is_rail))
+    is_new.then(|| {
+        let mut finding = bit_errors().about(&port.port.name).evidence_lines(lines);
+        finding.summary = format!("The link of {} has bit errors", port.port.name);
+        event(finding, is_over && port.is_rail)
+    })
 }
 
 fn steady_rise(port: &PortHistory, wanted: CounterClass, now: Duration) -> Condition {

@@ -13,6 +13,13 @@ fn bit_errors_condemn_a_rail_only_above_their_limit_for_an_hour() {
 }
 
 #[test]
+fn steady_errors_are_one_finding_that_grows_worse() {
+    let found = TestNode::new().run_with(300, |it| it.raise(1, "port_rcv_errors", 5));
+    let summary = "[cable-fault] The link of hca1 port 1 has bit errors";
+    assert_eq!(found, [format!("started {summary}"), format!("changed 503 {summary}")]);
+}
+
+#[test]
 fn a_counter_that_errors_drive_to_its_top_does_not_make_the_link_good() {
     let mut node = TestNode::new();
     node.raise(1, "symbol_error", 65_535);

@@ -106,7 +106,12 @@ impl Watch {
     /// Does what may fail at the start: finds the key, and opens the listener.
     fn prepare(&self) -> Result<Option<(TcpListener, SocketAddr)>, Fault> {
         if self.peers.is_some() {
-            session::key::load_existing()?;
+            // A key that we made now would be known to no peer.
+            if !session::key::exists() {
+                let reason = "--peers needs the peers' key, in RDMALENS_KEY or the key file".into();
+                return Err(Fault::KeyUnusable { reason });
+            }
+            session::key::load()?;
         }
         self.metrics.map(|at| measure::net::listener(Some(at.ip()), at.port())).transpose()
     }

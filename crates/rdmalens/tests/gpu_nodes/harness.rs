@@ -122,3 +122,17 @@ impl fmt::Display for ScenarioRun {
         write!(f, "exit status {}\n{shown}\n{}", self.status, self.stderr)
     }
 }
+
+/// The start of a script about `watch`. `$PORTS/NAME/ports/1` holds a port's files, `watch FLAGS`
+/// starts it with its output in `$LOG`, and `await COMMAND` repeats a command until it succeeds.
+pub const WATCHING: &str = r#"
+    PORTS=$FAKE_CONNECTX/sys/class/infiniband LOG=$FAKE_CONNECTX/watch.log
+    await() { until eval "$*"; do sleep 0.05; done; }
+    get() { curl --silent --noproxy '*' --write-out '%{http_code}\n' "http://127.0.0.1:18521$1"; }
+    watch() {
+        rdmalens watch --metrics 127.0.0.1:18521 --interval 100ms "$@" > "$LOG" 2> "$LOG.errors" &
+        WATCH=$!
+        trap 'kill $WATCH $OTHERS 2> /dev/null || :' EXIT
+        await 'get / > /dev/null'
+    }
+"#;

@@ -5,6 +5,7 @@ mod doctor;
 mod explain;
 mod failures;
 mod harness;
+mod monitor;
 mod old_library;
 mod pingpong;
 mod rails;

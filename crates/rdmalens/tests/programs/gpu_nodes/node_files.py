@@ -11,6 +11,17 @@ from efa_files import efa_files
 from hardware import (AMAZON, AMD, BROADCOM, COMPLETION_REDIRECT, EFA, GEN5_X16, INTEL, ISOLATED, MELLANOX, NVIDIA,
                       REQUEST_REDIRECT, SOURCE_VALIDATION, Interface, Node, PcieLink, Port)
 
+# The files that a ConnectX-7 has beside link_downed and lifespan. The stand-in counts nothing in them.
+PORT_COUNTERS = """VL15_dropped excessive_buffer_overrun_errors link_error_recovery local_link_integrity_errors
+    multicast_rcv_packets multicast_xmit_packets port_rcv_constraint_errors port_rcv_data port_rcv_errors port_rcv_packets
+    port_rcv_remote_physical_errors port_rcv_switch_relay_errors port_xmit_constraint_errors port_xmit_data
+    port_xmit_discards port_xmit_packets port_xmit_wait symbol_error unicast_rcv_packets unicast_xmit_packets""".split()
+MLX5_COUNTERS = """duplicate_request implied_nak_seq_err local_ack_timeout_err out_of_buffer out_of_sequence packet_seq_err
+    req_cqe_error req_cqe_flush_error req_remote_access_errors req_remote_invalid_request resp_cqe_error
+    resp_cqe_flush_error resp_local_length_error resp_remote_access_errors rnr_nak_retry_err roce_adp_retrans
+    roce_adp_retrans_to roce_slow_restart roce_slow_restart_cnps roce_slow_restart_trans rx_atomic_requests
+    rx_dct_connect rx_icrc_encapsulated rx_read_requests rx_write_requests""".split()
+
 
 def write(folder: Path, files: dict[str, object]) -> None:
     for name, value in files.items():
@@ -157,7 +168,8 @@ class Tree:
             "link_layer": "Ethernet" if port.ethernet else "InfiniBand", "pkeys/0": "0xffff",
             "lid": hex(self.node.number << 8 | index + 1 if has_lid else 0), "sm_lid": hex(has_lid),
             "gids/0": link_local.exploded, "gid_attrs/types/0": "IB/RoCE v1",
-            "counters/link_downed": port.link_downed, "counters/symbol_error": 0, "counters/port_rcv_errors": 0}
+            "counters/link_downed": port.link_downed, "hw_counters/lifespan": 10}
+        files |= {f"counters/{name}": 0 for name in PORT_COUNTERS} | {f"hw_counters/{name}": 0 for name in MLX5_COUNTERS}
         if not port.up:
             # When the link is down, mlx5 reports a rate that is unrelated to the adapter's speed.
             files |= {"state": "1: DOWN", "phys_state": "3: Disabled" if port.ethernet else "2: Polling",
