@@ -39,3 +39,13 @@ fn under_srun_ranks_meet_with_or_without_a_shared_folder() {
     assert!(reports[1]["cluster"]["wire_up_ns"].as_u64() > Some(0));
     assert_eq!(faults(&reports[2]), ["all  slow-cluster"]);
 }
+
+/// The script holds the assertions.
+#[test]
+fn slurms_health_check_and_prolog_drain_a_node_that_watch_condemns() {
+    let Some(_machine) = alone() else { return };
+    if !rustix::process::geteuid().is_root() {
+        return lab::skip("the health check under Slurm", "slurmd needs root");
+    }
+    isolated(&[&format!("{PROGRAMS}/slurm_health.sh")]);
+}

@@ -44,10 +44,10 @@ pub(crate) fn ports(top: &TopResult) -> Table {
     };
     let rate = |it: &PortActivity, rate: Option<f64>| match (rate, it.ceiling_bits_per_second) {
         (Some(rate), Some(ceiling @ 1..)) => {
-            format!("{} {:3.0}%", bit_rate(rate), 100.0 * rate / ceiling as f64)
+            format!("{:>9} {:2.0}%", bit_rate(rate), 100.0 * rate / ceiling as f64)
         }
-        (Some(rate), _) => format!("{}     ", bit_rate(rate)),
-        (None, _) => "-     ".to_owned(),
+        (Some(rate), _) => format!("{:>9}    ", bit_rate(rate)),
+        (None, _) => "-    ".to_owned(),
     };
     let name =
         |it: &PortActivity| short_name(&it.name) + if it.rates_of_interface { "*" } else { "" };
@@ -57,8 +57,8 @@ pub(crate) fn ports(top: &TopResult) -> Table {
         &[
             ("port", &|it| Some(name(it))),
             ("state", &|it| Some(state(it))),
-            ("sent     ", &|it| Some(rate(it, it.sent_bits_per_second))),
-            ("received     ", &|it| Some(rate(it, it.received_bits_per_second))),
+            ("sent    ", &|it| Some(rate(it, it.sent_bits_per_second))),
+            ("received    ", &|it| Some(rate(it, it.received_bits_per_second))),
             ("err", &|it| it.errors.map(count)),
             ("retry", &|it| it.retries.map(count)),
             ("pause", &|it| it.pauses.map(count)),

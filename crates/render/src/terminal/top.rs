@@ -180,7 +180,8 @@ impl TopView {
         let bar = |load: &Option<f64>| match *load {
             None => ' ',
             Some(..0.005) => '_',
-            Some(load) => ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((load * 8.0) as usize).min(7)],
+            // There is no full block, which would join the row above.
+            Some(load) => ['▁', '▂', '▃', '▄', '▅', '▆', '▇'][((load * 7.0) as usize).min(6)],
         };
         table
             .header
