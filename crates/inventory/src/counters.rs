@@ -20,18 +20,25 @@ pub fn port_counters(port: &Port) -> Counters {
 pub fn interface_counters(interface: &str) -> Counters {
     let tree = SystemTree::live();
     let mut counters = tree.interface_counters(interface);
-    counters.extend(pause_counters(&tree.physical_interfaces(interface)));
+    counters.extend(driver_counters(&tree.physical_interfaces(interface), pause_counter));
     counters
 }
 
-/// The drivers' counts of pause frames, added up over the members of a bond.
-pub fn pause_counters(interfaces: &[String]) -> Counters {
+/// Our name for one of ethtool's statistics, if it is about pause frames.
+pub fn pause_counter(name: &str) -> Option<String> {
+    let is_pause = name.contains("pause")
+        || name.contains("xoff")
+        || (name.contains("pfc") && name.contains("frames"));
+    is_pause.then(|| format!("ethtool/{name}"))
+}
+
+/// Those of the drivers' statistics to which `our_name` gives a name, added up over the interfaces.
+pub fn driver_counters(interfaces: &[String], our_name: fn(&str) -> Option<String>) -> Counters {
     let mut counters = Counters::new();
-    for physical in interfaces {
-        for (name, value) in ethtool::statistics(physical).unwrap_or_default() {
-            if name.contains("pause") || name.contains("xoff") {
-                *counters.entry(format!("ethtool/{name}")).or_default() += value;
-            }
+    for (name, value) in interfaces.iter().filter_map(|it| ethtool::statistics(it)).flatten() {
+        if let Some(name) = our_name(&name) {
+            let sum = counters.entry(name).or_default();
+            *sum = sum.saturating_add(value);
         }
     }
     counters

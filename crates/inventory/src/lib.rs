@@ -77,8 +77,8 @@ pub use counter_watch::{CounterWatch, PortsWatch};
 pub use gpus::{choose_gpu, gpu_kind, has_peer_memory, survey_gpus};
 #[cfg(target_os = "linux")]
 pub use live::{
-    INTERFACE_TRAFFIC, PortSampler, ProcessHoldings, WATCH_TIME, is_software, read_job_environment,
-    read_machine, read_processes, take_node_snapshot, take_snapshot, uptime,
+    INTERFACE_TRAFFIC, PHYSICAL_LINK_DOWNS, PortSampler, ProcessHoldings, WATCH_TIME, is_software,
+    read_job_environment, read_machine, read_processes, take_node_snapshot, take_snapshot, uptime,
 };
 #[cfg(target_os = "linux")]
 pub use load::{available_memory, busy_time};

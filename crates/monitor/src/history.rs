@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use inventory::PHYSICAL_LINK_DOWNS;
 use knowledge::counters::{CounterClass, class, is_stuck};
 use model::machine::{Port, PortName};
 use model::monitor::history::{NodeHistory, PortHistory};
@@ -38,16 +39,18 @@ pub(crate) fn add_snapshot(history: &mut NodeHistory, snapshot: Snapshot, list: 
     let machine = &snapshot.machine;
     let new_ports: Vec<&Port> =
         machine.ports.iter().filter(|it| !history.ports.contains_key(&it.name)).collect();
-    let is_renamed = |old: &Port| {
-        let is_same = |new: &Port| {
-            new.name.port == old.name.port && new.adapter.pci_address == old.adapter.pci_address
+    // udev renames devices, and a bond replaces both of a card's devices with one.
+    let is_replaced = |old: &Port| {
+        let place = |it: &Port| match it.class().is_virtual {
+            true => it.adapter.pci_address.clone(),
+            false => it.adapter.card_and_function().map(|(card, _)| card.to_owned()),
         };
-        old.adapter.pci_address.is_some() && new_ports.iter().any(|it| is_same(it))
+        place(old).is_some() && new_ports.iter().any(|new| place(new) == place(old))
     };
     history.ports.retain(|name, it| {
         it.is_gone = machine.port(name).is_none();
         // Virtual functions come and go with containers, so only rails are missed.
-        !it.is_gone || (it.is_rail && !is_renamed(&it.port))
+        !it.is_gone || (it.is_rail && !is_replaced(&it.port))
     });
     let rails = machine.rails();
     for port in machine.network_ports() {
@@ -61,7 +64,10 @@ pub(crate) fn add_snapshot(history: &mut NodeHistory, snapshot: Snapshot, list: 
         }
         if port.is_active() {
             known.was_active = true;
-            known.best_bits_per_second = known.best_bits_per_second.max(port.bits_per_second);
+            known.best_bits_per_second = known.best_bits_per_second.or(port.bits_per_second);
+        }
+        if known.port.bits_per_second != port.bits_per_second {
+            known.rate_since = history.now;
         }
         known.port = port.clone();
     }
@@ -95,17 +101,25 @@ fn add_sample(port: &mut PortHistory, sample: &PortSample, now: Duration) -> boo
         has_any_fallen |= series.record(reading);
         series.is_stuck = reading.map_or(series.is_stuck, |it| is_stuck(name, it.value));
     }
-    let risen = port.counters.iter().filter(|(_, series)| series.risen() > 0);
+    let risen = port.counters.iter().filter(|(_, series)| series.risen > 0);
     let counted = risen.filter(|(name, _)| class(name) == Some(CounterClass::LinkDowned));
     let seen = ("state", u64::from(std::mem::take(&mut port.seen_going_down)));
-    let sources = counted.map(|(name, series)| (name.as_str(), series.risen())).chain([seen]);
+    // Drivers also drop their carrier to change a setting such as the MTU. Where the physical link
+    // has a counter of its own, only that is believed.
+    let has_physical = port.counters.get(PHYSICAL_LINK_DOWNS).is_some_and(|it| it.value.is_some());
+    let sources = counted.map(|(name, series)| (name.as_str(), series.risen)).chain([seen]);
+    let sources = sources.filter(|(name, _)| !has_physical || *name == PHYSICAL_LINK_DOWNS);
     let is_active = port.port.is_active() && !port.is_gone;
     port.downs.record(now, sources, is_active);
+    // While an Ethernet link comes up, its driver may give a default in place of its rate.
+    if is_active && now >= port.rate_since + SETTLING_TIME {
+        port.best_bits_per_second = port.best_bits_per_second.max(port.port.bits_per_second);
+    }
     if is_active && !port.downs.is_recent(now, SETTLING_TIME) {
         for (_, series) in
-            port.counters.iter_mut().filter(|(name, it)| it.risen() > 0 && class(name).is_some())
+            port.counters.iter_mut().filter(|(name, it)| it.risen > 0 && class(name).is_some())
         {
-            series.log.add(now, series.risen());
+            series.log.add(now, series.risen);
         }
     }
     has_any_fallen

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use model::Rule;
 use model::machine::PortName;
 use model::monitor::condition::{Change, Condition, ConditionKind, HeldCondition};
+use model::{Rule, Severity};
 
 /// A state must last this long to be reported. A shorter loss of a link is counted as a flap.
 const LEAST_TIME: Duration = Duration::from_millis(1500);
@@ -22,13 +22,14 @@ struct Identity {
     rule: Rule,
     port: Option<PortName>,
     peer: Option<String>,
-    /// The summary of a lasting condition about no one port. One rule may find several of those.
+    /// The summary of a warning about no one port. One rule may find several of those.
     summary: Option<String>,
 }
 
 impl Identity {
-    fn of(Condition { finding, peer, kind, .. }: &Condition) -> Self {
-        let needs_summary = finding.port.is_none() && *kind == ConditionKind::Lasting;
+    fn of(Condition { finding, peer, .. }: &Condition) -> Self {
+        let needs_summary =
+            finding.port.is_none() && peer.is_none() && finding.severity != Severity::Error;
         let summary = needs_summary.then(|| finding.summary.clone());
         Self { rule: finding.rule.clone(), port: finding.port.clone(), peer: peer.clone(), summary }
     }
@@ -44,7 +45,9 @@ struct Entry {
 /// The findings that stand.
 pub(crate) struct Holder {
     hold: Duration,
-    first_sample: Option<Duration>,
+    has_had_a_sample: bool,
+    /// When a sample first showed nothing that condemns the node.
+    first_healthy: Option<Duration>,
     entries: BTreeMap<Identity, Entry>,
     /// For each fault of the node that has cleared: when, and how many times in a row.
     cleared: BTreeMap<Identity, (Duration, u32)>,
@@ -52,7 +55,13 @@ pub(crate) struct Holder {
 
 impl Holder {
     pub fn new(hold: Duration) -> Self {
-        Self { hold, first_sample: None, entries: BTreeMap::new(), cleared: BTreeMap::new() }
+        Self {
+            hold,
+            has_had_a_sample: false,
+            first_healthy: None,
+            entries: BTreeMap::new(),
+            cleared: BTreeMap::new(),
+        }
     }
 
     /// Takes what the sample at `now` shows, and returns what to announce.
@@ -61,9 +70,10 @@ impl Holder {
         now: Duration,
         seen: impl Iterator<Item = &'a Condition>,
     ) -> Vec<(Change, Condition)> {
-        let is_first = *self.first_sample.get_or_insert(now) == now;
-        let mut changes = Vec::new();
+        let is_first = !std::mem::replace(&mut self.has_had_a_sample, true);
+        let (mut changes, mut is_healthy) = (Vec::new(), true);
         for condition in seen {
+            is_healthy &= !condition.unhealthy;
             let entry = self.entries.entry(Identity::of(condition)).or_insert_with(|| Entry {
                 condition: condition.clone(),
                 first_seen: now,
@@ -84,6 +94,7 @@ impl Holder {
                 entry.condition = condition.clone();
             }
         }
+        self.first_healthy = self.first_healthy.or(is_healthy.then_some(now));
         changes.extend(self.clear(now).into_iter().map(|it| (Change::Cleared, it)));
         changes
     }
@@ -110,8 +121,8 @@ impl Holder {
     }
 
     fn hold_of(&self, identity: &Identity, entry: &Entry) -> Duration {
-        let is_from_boot =
-            Some(entry.first_seen) == self.first_sample && entry.last_seen < BOOT_TIME;
+        let is_from_boot = self.first_healthy.is_none_or(|at| entry.first_seen < at)
+            && entry.last_seen < BOOT_TIME;
         match entry.condition.kind {
             ConditionKind::Lasting => Duration::ZERO,
             ConditionKind::State if is_from_boot => Duration::ZERO,

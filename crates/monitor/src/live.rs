@@ -21,35 +21,24 @@ pub struct Monitor {
     sampler: PortSampler,
     snapshot_taken: Duration,
     snapshots_due: u32,
-    pause_period: Duration,
-    pauses_read: Option<Duration>,
+    slow_period: Duration,
+    slow_read: Option<Duration>,
 }
 
 impl Monitor {
-    /// Takes the first snapshot. Pause frames are read at most once in `pause_period`.
-    ///
-    /// It refuses a `--device` that names no port, since a misspelt name would hide a rail.
-    pub fn start(options: MonitorOptions, pause_period: Duration) -> Result<Self, Fault> {
-        let snapshot = take_node_snapshot()?;
-        let ports = &snapshot.machine.ports;
-        let mut names = options.ports.named.iter().chain(&options.ports.excluded);
-        if let Some(name) = names.find(|wanted| !ports.iter().any(|it| wanted.matches(&it.name))) {
-            let known: Vec<_> = ports.iter().map(|it| it.name.to_string()).collect();
-            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-            return Err(Fault::NoDevice {
-                reason: format!("--device names {name}, and this machine has {known}"),
-            });
-        }
+    /// Takes the first snapshot. The counters that are costly to read are read at most once in
+    /// `slow_period`.
+    pub fn start(options: MonitorOptions, slow_period: Duration) -> Result<Self, Fault> {
         let mut tracker = Tracker::new(options);
-        tracker.add_snapshot(snapshot);
+        tracker.add_snapshot(take_node_snapshot()?);
         let sampler = PortSampler::new(&tracker.history().snapshot.machine);
         Ok(Self {
             tracker,
             sampler,
             snapshot_taken: uptime(),
             snapshots_due: 0,
-            pause_period,
-            pauses_read: None,
+            slow_period,
+            slow_read: None,
         })
     }
 
@@ -63,11 +52,11 @@ impl Monitor {
             self.take_snapshot();
         }
         let now = uptime();
-        let with_pauses = self.pauses_read.is_none_or(|at| now >= at + self.pause_period);
-        if with_pauses {
-            self.pauses_read = Some(now);
+        let with_slow = self.slow_read.is_none_or(|at| now >= at + self.slow_period);
+        if with_slow {
+            self.slow_read = Some(now);
         }
-        self.tracker.add_sample(now, &self.sampler.sample(with_pauses), rounds)
+        self.tracker.add_sample(now, &self.sampler.sample(with_slow), rounds)
     }
 
     /// Whether the last sample's counters showed that a link or a device had been away, though its
@@ -83,7 +72,7 @@ impl Monitor {
             Ok(snapshot) => {
                 self.tracker.add_snapshot(snapshot);
                 self.sampler = PortSampler::new(&self.tracker.history().snapshot.machine);
-                (self.snapshot_taken, self.pauses_read) = (uptime(), None);
+                (self.snapshot_taken, self.slow_read) = (uptime(), None);
                 self.snapshots_due = self.snapshots_due.saturating_sub(1);
             }
             Err(fault) => log::debug!("cannot take a snapshot: {fault}"),

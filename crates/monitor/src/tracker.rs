@@ -90,7 +90,11 @@ impl Tracker {
             it.kind == ConditionKind::Lasting && it.finding.port.as_ref().is_some_and(is_down)
         };
         let unseen: Vec<_> = self.states.iter().filter(is_unseen).cloned().collect();
-        self.states = diagnose::watch::judge_states(&self.history, self.options.expected);
+        self.states = diagnose::watch::judge_states(
+            &self.history,
+            self.options.expected,
+            &self.options.ports.named,
+        );
         self.states.extend(unseen);
         self.is_snapshot_judged = true;
     }

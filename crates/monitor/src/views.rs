@@ -33,11 +33,11 @@ fn activity(it: &PortHistory) -> PortActivity {
     let trouble = |wanted| {
         let counters = it.counters.iter().filter(|(name, _)| class(name) == Some(wanted));
         let counts =
-            counters.map(|(_, series)| TroubleCount { now: series.risen(), total: series.total });
+            counters.map(|(_, series)| TroubleCount { now: series.risen, total: series.total });
         counts.reduce(|a, b| TroubleCount { now: a.now.max(b.now), total: a.total.max(b.total) })
     };
     let risen =
-        it.counters.iter().filter(|(name, series)| series.risen() > 0 && class(name).is_some());
+        it.counters.iter().filter(|(name, series)| series.risen > 0 && class(name).is_some());
     PortActivity {
         name: it.port.name.clone(),
         state: if it.is_gone { "gone".to_owned() } else { it.port.state.clone() },
@@ -53,7 +53,7 @@ fn activity(it: &PortHistory) -> PortActivity {
         pauses: trouble(CounterClass::Pause),
         congestion_marks: trouble(CounterClass::CongestionNotice),
         link_downs: it.downs.total,
-        rises: risen.map(|(name, series)| (name.clone(), series.risen())).collect(),
+        rises: risen.map(|(name, series)| (name.clone(), series.risen)).collect(),
     }
 }
 

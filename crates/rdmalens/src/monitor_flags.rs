@@ -41,11 +41,11 @@ pub struct MonitorFlags {
 }
 
 impl MonitorFlags {
-    /// Pause frames are read at most once in `pause_period`.
-    pub fn start(&self, pause_period: Duration) -> anyhow::Result<Monitor> {
+    /// The counters that are costly to read are read at most once in `slow_period`.
+    pub fn start(&self, slow_period: Duration) -> anyhow::Result<Monitor> {
         let ports = self.device.clone().unwrap_or_default();
         let options = MonitorOptions { ports, expected: self.expect.expected(), hold: self.hold };
-        Ok(Monitor::start(options, pause_period)?)
+        Ok(Monitor::start(options, slow_period)?)
     }
 }
 

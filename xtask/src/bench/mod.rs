@@ -67,6 +67,8 @@ enum Suite {
     Watch,
     /// How `top` keeps time with 100,000 queue pairs on Soft-RoCE
     Top,
+    /// What `watch` finds in an hour of healthy load on Soft-RoCE
+    WatchHour,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -116,6 +118,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Suite::Watch => monitor::watch(&rdmalens, rounds(9), &mut table)?,
             Suite::Top => {
                 monitor::top(&boot_guests(1)?)?;
+                continue;
+            }
+            Suite::WatchHour => {
+                monitor::healthy_hour(&boot()?)?;
                 continue;
             }
             Suite::Scale => connect::at_scale(&boot()?, rounds(3), &mut table)?,

@@ -1,4 +1,4 @@
-//! What `watch` costs, beside node_exporter, and how `top` keeps time with many queue pairs.
+//! `watch` and `top`: the cost beside node_exporter, many queue pairs, and a long healthy run.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -110,5 +110,45 @@ pub fn top(lab: &Lab) -> Result<()> {
         longest.context("no result")? as f64 / 1e9,
         listed.context("no result lists them")? + 1
     );
+    Ok(())
+}
+
+/// Each guest watches itself and probes the other, while stock perftest runs between them.
+pub fn healthy_hour(lab: &Lab) -> Result<()> {
+    let (mut servers, mut watchers) = (Vec::new(), Vec::new());
+    for node in lab.nodes() {
+        servers.push(node.try_spawn("rdmalens serve")?);
+        servers[servers.len() - 1].try_wait_for("rdmalens check", lab::DEFAULT_LIMIT)?;
+    }
+    for node in lab.nodes() {
+        watchers
+            .push(node.try_spawn("rdmalens watch --peers node[1-2] --metrics 127.0.0.1:18521")?);
+    }
+    let (start, mut runs) = (Instant::now(), 0);
+    while start.elapsed() < Duration::from_secs(3600) {
+        let program = ["ib_write_bw", "ib_send_bw", "ib_read_bw"][runs % 3];
+        let load = format!("{program} -R -F -D 20");
+        let server = lab.node(2).try_spawn(&load)?;
+        lab.node(2).wait_for_cm_listener();
+        lab.node(1).try_run(&format!("{load} 192.0.2.2"), lab::DEFAULT_LIMIT)?;
+        // perftest also fails if it is preempted while it calibrates its clock, after the traffic.
+        server.try_wait(lab::DEFAULT_LIMIT)?;
+        runs += 1;
+    }
+    let wanted = "healthy|port_sent_bytes|probes_";
+    let metrics = client(
+        lab,
+        &format!("curl -s --noproxy '*' 127.0.0.1:18521/metrics | grep -E '^rdmalens_({wanted})'"),
+    )?;
+    println!("After {runs} runs of perftest in an hour, node1 has:\n{}", metrics.stdout);
+    for (node, watcher) in lab.nodes().iter().zip(watchers) {
+        ensure!(watcher.is_running(), "{}", watcher.output_so_far());
+        let findings = watcher.output_so_far().stdout;
+        println!(
+            "{} printed {} lines of findings (the target is none)\n{findings}",
+            node.name(),
+            findings.lines().count()
+        );
+    }
     Ok(())
 }

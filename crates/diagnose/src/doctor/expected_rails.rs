@@ -13,9 +13,13 @@ use super::names::{names, subject};
 pub(crate) fn unmet(expected: ExpectedRails, rails: &[&Port], snapshot: &Snapshot) -> Vec<Finding> {
     let (active, down): (Vec<&Port>, Vec<&Port>) = rails.iter().partition(|it| it.is_active());
     let mut findings = Vec::new();
-    // Where containers take devices away, the rest may be there unseen.
-    let count = expected.count.filter(|_| snapshot.has_read(SnapshotPart::OtherPorts));
-    if let Some(count) = count.filter(|&count| active.len() < count as usize) {
+    // Where containers take devices away, each adapter that we cannot see may be a sound rail.
+    let unseen = if snapshot.has_read(SnapshotPart::OtherPorts) {
+        0
+    } else {
+        snapshot.machine.unusable.len()
+    };
+    if let Some(count) = expected.count.filter(|&count| active.len() + unseen < count as usize) {
         findings.push(too_few(count, &active, &down, snapshot));
     }
     if let Some(rate) = expected.bits_per_second {

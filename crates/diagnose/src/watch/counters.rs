@@ -27,7 +27,7 @@ pub(super) fn rising(port: &PortHistory, now: Duration) -> Vec<Condition> {
 }
 
 fn is_steady(series: &CounterSeries, now: Duration) -> bool {
-    series.risen() > 0
+    series.risen > 0
         && series.log.sum(now, MINUTE) >= LEAST_IN_A_MINUTE
         && series.log.periods(now, MINUTE).count() >= LEAST_PERIODS
 }
@@ -48,8 +48,7 @@ fn bad_link(port: &PortHistory, now: Duration) -> Option<Condition> {
         };
         let count = series.log.sum(now, window);
         is_over |= count > most;
-        is_new |=
-            is_steady(series, now) || (count > most && (series.is_stuck || series.risen() > 0));
+        is_new |= is_steady(series, now) || (count > most && (series.is_stuck || series.risen > 0));
         let sound = if most == 0 {
             "none".to_owned()
         } else {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use model::machine::LinkKind;
 use model::monitor::condition::{Condition, ConditionKind};
 use model::monitor::history::{NodeHistory, PortHistory};
+use model::path::DeviceRequest;
 use model::snapshot::SnapshotPart;
 use model::{Cause, Confidence, Finding, NextStep, Severity, units};
 
@@ -31,6 +33,18 @@ pub(super) fn change(
         known.iter().any(|old| (&old.cause, &old.port) == (&finding.cause, &finding.port));
     let unhealthy = it.is_rail && finding.severity != Severity::Info;
     (!is_known).then_some(Condition { finding, peer: None, unhealthy, kind: ConditionKind::State })
+}
+
+/// An adapter may be lost or late at boot, so that is a finding, and no reason not to start.
+pub(super) fn never_seen(named: &[DeviceRequest], history: &NodeHistory) -> Option<Finding> {
+    let missing =
+        named.iter().filter(|wanted| !history.ports.keys().any(|it| wanted.matches(it))).join(", ");
+    let summary = format!("--device names {missing}, which this node does not have");
+    let finding = Finding::new("watch.no-such-port", Cause::NO_RDMA_DEVICE, summary).next_command(
+        "Check the name against the node's devices, and see what their driver says",
+        "ls /sys/class/infiniband; dmesg | tail",
+    );
+    (!missing.is_empty()).then_some(finding)
 }
 
 fn vanished(it: &PortHistory, history: &NodeHistory) -> Finding {

@@ -19,8 +19,6 @@ use crate::run_context::RunContext;
 /// many probes on, and in more than one round.
 const MOST_LOSS: f64 = 0.02;
 const LEAST_LOST: u64 = 3;
-/// Two peers may well be broken at once. A rail that reaches none of this many is broken itself.
-const PEERS_TO_CONDEMN: usize = 3;
 
 /// The loss toward one peer on one rail, from the first of its recent rounds that lost a probe.
 struct Loss<'a> {
@@ -28,8 +26,6 @@ struct Loss<'a> {
     since: Duration,
     sent: u64,
     lost: u64,
-    /// Whether the last two rounds had no answer at all.
-    is_total: bool,
 }
 
 /// Judges the probes, which change only when a round ends.
@@ -106,9 +102,8 @@ fn loss<'a>(name: &'a str, peer: &PeerHistory, rail: &PortName) -> Option<Loss<'
     };
     let (since, _) = counts(peer, rail).filter(|(_, it)| it.lost > 0).skip(1).last()?;
     let (sent, lost) = sums_since(since, peer, rail);
-    let is_total = counts(peer, rail).take(2).all(|(_, it)| it.lost == it.sent);
     let is_much = lost >= LEAST_LOST && lost as f64 > MOST_LOSS * sent as f64;
-    is_much.then_some(Loss { peer: name, since, sent, lost, is_total })
+    is_much.then_some(Loss { peer: name, since, sent, lost })
 }
 
 fn blame(loss: &Loss<'_>, rail: &PortName, history: &NodeHistory) -> Condition {
@@ -123,7 +118,7 @@ fn blame(loss: &Loss<'_>, rail: &PortName, history: &NodeHistory) -> Condition {
     let all: Vec<_> =
         history.peers.iter().filter_map(|(name, peer)| self::loss(name, peer, rail)).collect();
     if sound.is_empty() && all.len() > 1 {
-        return our_rail(&all, rail, history);
+        return our_rail(&all, rail);
     }
     let (peer, host) = (loss.peer, shell::name(loss.peer, "HOST"));
     let (summary, confidence, evidence) = match is_our_end_sound {
@@ -151,24 +146,14 @@ fn counted(loss: &Loss<'_>) -> String {
     format!("{} of the last {} probes to {} got no answer", loss.lost, loss.sent, loss.peer)
 }
 
-/// Partial loss may be congestion, so only a rail that carries nothing condemns the node.
-fn our_rail(losses: &[Loss<'_>], rail: &PortName, history: &NodeHistory) -> Condition {
-    let is_dead = losses.iter().filter(|it| it.is_total).count() >= PEERS_TO_CONDEMN
-        && losses.iter().all(|it| it.is_total);
-    let summary = match is_dead {
-        true => format!("{rail} is up, and reaches no peer"),
-        false => format!("{rail} loses packets toward every peer"),
-    };
+/// It does not condemn the node. The peers may share a switch that has failed, and then every node
+/// that probes them would be drained.
+fn our_rail(losses: &[Loss<'_>], rail: &PortName) -> Condition {
+    let summary = format!("{rail} loses packets toward every peer");
     let finding = Finding::warning("probe.own-rail", Cause::PACKET_LOSS, summary)
-        .confidence(Confidence::Likely)
+        .confidence(Confidence::Possible)
         .about(rail)
         .evidence_lines(losses.iter().take(8).map(counted))
-        .next("Check this port's cable and its switch port. If other nodes report the same rail, look at the switch");
-    // If no rail at all reaches the peers, something may only be dropping our kind of probe.
-    let answers_elsewhere = |peer: &PeerHistory| {
-        peer.totals.iter().any(|(other, total)| other != rail && total.median_ns.is_some())
-    };
-    let has_worked = |peer: &PeerHistory| peer.totals.get(rail).is_some_and(|it| it.lost < it.sent);
-    let do_probes_work = history.peers.values().any(|it| answers_elsewhere(it) || has_worked(it));
-    event(finding, is_dead && do_probes_work)
+        .next("If other nodes report the same rail, look at its switches. If not, check this port's cable and its switch port");
+    event(finding, false)
 }

@@ -12,7 +12,7 @@ pub use job_environment::read_job_environment;
 pub use machine::read_machine;
 pub use node_snapshot::take_node_snapshot;
 pub use processes::{ProcessHoldings, read_processes};
-pub use sampler::{INTERFACE_TRAFFIC, PortSampler, uptime};
+pub use sampler::{INTERFACE_TRAFFIC, PHYSICAL_LINK_DOWNS, PortSampler, uptime};
 pub use snapshot::{WATCH_TIME, take_snapshot};
 
 use crate::tree::SystemTree;

@@ -2,7 +2,7 @@
 
 use model::Fault;
 use model::machine::Counters;
-use model::snapshot::{Snapshot, SnapshotPart};
+use model::snapshot::{IdleAdapter, Snapshot, SnapshotPart};
 
 use super::machine::addresses;
 use super::snapshot::ask_the_kernel;
@@ -38,8 +38,22 @@ pub fn take_node_snapshot() -> Result<Snapshot, Fault> {
     // In the kernel's exclusive mode, a device that a container was given is seen only there.
     let is_exclusive =
         read(tree.path("sys/module/ib_core/parameters/netns_mode")).as_deref() == Some("N");
-    if is_exclusive && snapshot.idle_adapters.extract_if(.., |it| it.driver.is_some()).count() > 0 {
-        snapshot.unread.extend([SnapshotPart::Ports, SnapshotPart::OtherPorts]);
+    if is_exclusive {
+        let rails: Vec<_> =
+            snapshot.machine.rails().iter().map(|it| it.adapter.model.clone()).collect();
+        let may_be_a_rail = |it: &mut IdleAdapter| {
+            it.driver.is_some() && (rails.is_empty() || rails.contains(&it.model))
+        };
+        let why = "its RDMA device is not seen here, and a container may have it";
+        let unseen: Vec<_> = snapshot
+            .idle_adapters
+            .extract_if(.., may_be_a_rail)
+            .map(|it| (it.address, why.to_owned()))
+            .collect();
+        snapshot.unread.extend(
+            [SnapshotPart::Ports, SnapshotPart::OtherPorts].iter().filter(|_| !unseen.is_empty()),
+        );
+        snapshot.machine.unusable.extend(unseen);
     }
     ask_the_kernel(&mut snapshot);
     Ok(snapshot)

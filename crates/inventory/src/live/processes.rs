@@ -6,7 +6,7 @@ use model::monitor::top::ProcessActivity;
 
 use crate::files::{link_name, read_bytes};
 use crate::jobs::job_of;
-use crate::netlink::{CounterSet, Holdings, Owner, read_holdings};
+use crate::netlink::{CounterSet, Holdings, Owner, devices, read_holdings};
 
 /// How many of a process's peers are named.
 const MOST_PEERS: usize = 8;
@@ -24,24 +24,30 @@ pub struct ProcessHoldings {
 pub fn read_processes() -> (Vec<ProcessHoldings>, Option<String>) {
     /// The kernel gives its first PID namespace this fixed number.
     const HOSTS_NAMESPACE: &str = "pid:[4026531836]";
-    let devices = match read_holdings() {
+    let devices = match devices() {
         Ok(devices) => devices,
-        Err(error) => {
-            return (Vec::new(), Some(format!("the kernel does not list them here: {error}")));
-        }
+        Err(error) => return (Vec::new(), Some(format!("the kernel does not list them: {error}"))),
     };
-    let processes = devices.into_iter().flat_map(|(device, owners)| {
-        owners.into_iter().filter_map(move |(owner, holdings)| describe(&device, owner, holdings))
-    });
     let is_contained = link_name("/proc/self/ns/pid").is_some_and(|it| it != HOSTS_NAMESPACE);
-    let why = "those outside this container's PID namespace cannot be seen";
-    (processes.collect(), is_contained.then(|| why.to_owned()))
+    let mut why = is_contained.then(|| "those outside this container are unknown".to_owned());
+    let mut processes = Vec::new();
+    for (index, device) in devices {
+        match read_holdings(index) {
+            Ok(owners) => processes
+                .extend(owners.into_iter().filter_map(|(owner, it)| describe(&device, owner, it))),
+            Err(error) => {
+                why = Some(format!("the kernel does not list those of {device}: {error}"))
+            }
+        }
+    }
+    (processes, why)
 }
 
 /// Returns `None` for a process that has ended meanwhile.
 fn describe(device: &str, owner: Owner, holdings: Holdings) -> Option<ProcessHoldings> {
     let (pid, command) = match owner {
         Owner::Kernel(module) => (None, format!("[{module}]")),
+        Owner::Unknown => (None, "(unknown)".to_owned()),
         Owner::Process(pid) => (Some(pid), name_of(pid)?),
     };
     let (job_kind, job) = pid.and_then(|pid| job_of("/".as_ref(), pid)).unzip();

@@ -8,7 +8,7 @@ use model::machine::{LinkKind, Port};
 use model::monitor::sample::{PortSample, Reading};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::counters::pause_counters;
+use crate::counters::{driver_counters, pause_counter};
 use crate::files::{names_in, parse, read};
 use crate::tree::SystemTree;
 
@@ -22,6 +22,19 @@ pub const INTERFACE_TRAFFIC: [[&str; 2]; 2] = [
 /// An Ethernet port's interface's counters of trouble. Those of IPoIB are left alone, because they
 /// also rise when a peer or the subnet manager restarts.
 const INTERFACE_TROUBLE: [&str; 2] = ["interface/carrier_down_count", "interface/rx_crc_errors"];
+
+/// The count of the times that an Ethernet port's physical link went down, where its driver has one.
+pub const PHYSICAL_LINK_DOWNS: &str = "interface/link_down_events_phy";
+
+/// Our name for one of ethtool's statistics, if it is sampled.
+fn driver_counter(name: &str) -> Option<String> {
+    match name {
+        // mlx5's name, and Broadcom's.
+        "link_down_events_phy" | "link_down_events" => Some(PHYSICAL_LINK_DOWNS.to_owned()),
+        "rx_symbol_err_phy" => Some(format!("interface/{name}")),
+        _ => pause_counter(name).filter(|it| knowledge::counters::class(it).is_some()),
+    }
+}
 
 /// The time since the machine booted.
 pub fn uptime() -> Duration {
@@ -42,7 +55,10 @@ struct SampledPort {
     interfaces: Vec<String>,
     /// Each counter's name, and the files whose sum it is.
     counters: Vec<(String, Vec<PathBuf>)>,
-    pauses: Vec<(String, Reading)>,
+    /// Whether it is a virtual function that is no rail. A host may have hundreds of those.
+    is_minor: bool,
+    /// The latest readings of the counters that are not read in every sample.
+    slow: Vec<(String, Reading)>,
 }
 
 impl PortSampler {
@@ -51,7 +67,10 @@ impl PortSampler {
     /// each reading of theirs writes an error to the kernel's log.
     pub fn new(machine: &Machine) -> Self {
         let tree = SystemTree::live();
-        let ports = machine.network_ports().map(|port| SampledPort::new(&tree, port)).collect();
+        let rails = machine.rails();
+        let is_minor = |port: &Port| port.class().is_virtual && !rails.contains(&port);
+        let ports =
+            machine.network_ports().map(|it| SampledPort::new(&tree, it, is_minor(it))).collect();
         Self { devices: tree.devices(), ports, tree }
     }
 
@@ -64,10 +83,10 @@ impl PortSampler {
         self.tree.devices() != self.devices || self.ports.iter().any(has_changed)
     }
 
-    /// Reads every port's counters. Unless `with_pauses`, the last counts of pause frames are
-    /// repeated: for those a driver has to gather thousands of counters.
-    pub fn sample(&mut self, with_pauses: bool) -> Vec<PortSample> {
-        self.ports.iter_mut().map(|port| port.sample(with_pauses)).collect()
+    /// Reads every port's counters. Unless `with_slow`, the last readings of the costly ones are
+    /// repeated: ethtool's, for which a driver gathers thousands, and those of spare virtual functions.
+    pub fn sample(&mut self, with_slow: bool) -> Vec<PortSample> {
+        self.ports.iter_mut().map(|port| port.sample(with_slow)).collect()
     }
 }
 
@@ -76,7 +95,7 @@ fn rate(tree: &SystemTree, port: &Port) -> Option<String> {
 }
 
 impl SampledPort {
-    fn new(tree: &SystemTree, port: &Port) -> Self {
+    fn new(tree: &SystemTree, port: &Port, is_minor: bool) -> Self {
         use knowledge::counters::Traffic::{SentBytes, SentWords};
         let (mut counters, mut counts_bytes) = (Vec::new(), false);
         for folder in ["counters", "hw_counters"].map(|it| tree.port_folder(&port.name).join(it)) {
@@ -105,22 +124,25 @@ impl SampledPort {
             rate: rate(tree, port),
             interfaces,
             counters,
-            pauses: Vec::new(),
+            is_minor,
+            slow: Vec::new(),
         }
     }
 
-    fn sample(&mut self, with_pauses: bool) -> PortSample {
+    fn sample(&mut self, with_slow: bool) -> PortSample {
         let reading = |(name, files): &(String, Vec<PathBuf>)| {
             let value = files.iter().try_fold(0u64, |sum, file| sum.checked_add(parse(file)?))?;
             Some((name.clone(), Reading { value, at: uptime() }))
         };
-        let mut readings: Vec<_> = self.counters.iter().filter_map(reading).collect();
-        if with_pauses {
-            let (counters, at) = (pause_counters(&self.interfaces).into_iter(), uptime());
-            let frames = counters.filter(|(name, _)| knowledge::counters::class(name).is_some());
-            self.pauses = frames.map(|(name, value)| (name, Reading { value, at })).collect();
+        let (often, seldom) =
+            self.counters.split_at(if self.is_minor { 0 } else { self.counters.len() });
+        let mut readings: Vec<_> = often.iter().filter_map(reading).collect();
+        if with_slow {
+            let (counters, at) = (driver_counters(&self.interfaces, driver_counter), uptime());
+            let of_driver = counters.into_iter().map(|(name, value)| (name, Reading { value, at }));
+            self.slow = seldom.iter().filter_map(reading).chain(of_driver).collect();
         }
-        readings.extend(self.pauses.iter().cloned());
+        readings.extend(self.slow.iter().cloned());
         PortSample { name: self.port.name.clone(), interfaces: self.interfaces.clone(), readings }
     }
 }

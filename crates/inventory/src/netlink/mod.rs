@@ -13,7 +13,7 @@ use netlink_packet_core::{
     NetlinkBuffer, NlasIterator, parse_u8, parse_u32, parse_u64,
 };
 pub use network::{lossless_priorities, route};
-pub use nldev::management_queue;
+pub use nldev::{devices, management_queue};
 pub use resources::{CounterSet, Holdings, Owner, read_holdings};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
@@ -61,7 +61,7 @@ fn ask(
     let socket = rustix::net::socket_with(family, SocketType::RAW, on_exec, protocol)?;
     set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(1)))?;
     rustix::net::send(&socket, &request.buffer, SendFlags::empty())?;
-    let mut room = vec![0; 64 << 10];
+    let (mut room, mut previous) = (vec![0; 64 << 10], Vec::new());
     loop {
         let (received, _) = rustix::net::recv(&socket, &mut room[..], RecvFlags::empty())?;
         let mut rest = &room[..received];
@@ -73,7 +73,14 @@ fn ask(
                     return Ok(());
                 }
                 NLMSG_DONE => return Err(errno_of(message.payload())),
-                _ => take(message.payload()),
+                // The kernel sends the same empty table for ever if its next entry fits no message.
+                _ if message.payload() == previous => {
+                    return Err(std::io::Error::from_raw_os_error(libc::EMSGSIZE));
+                }
+                _ => {
+                    take(message.payload());
+                    message.payload().clone_into(&mut previous);
+                }
             }
             rest = rest.get(message.length().next_multiple_of(4) as usize..).unwrap_or_default();
         }

@@ -33,7 +33,7 @@ pub(super) fn ask_rdma(
 }
 
 /// Each device's index and name.
-pub(super) fn devices() -> io::Result<Vec<(u32, String)>> {
+pub fn devices() -> io::Result<Vec<(u32, String)>> {
     let mut devices = Vec::new();
     ask_rdma(DEVICE_GET, NLM_F_DUMP, &[], |body| {
         devices.extend(number(body, DEVICE_INDEX).zip(text(body, DEVICE_NAME)));

@@ -10,8 +10,8 @@ use model::snapshot::QUEUE_IN_ERROR;
 use netlink_packet_core::NLM_F_DUMP;
 
 use super::nldev::{
-    DEVICE_INDEX, GENERAL_SERVICES, QUEUE_PAIR_GET, QUEUE_PAIR_NUMBER, TYPE, ask_rdma, devices,
-    entries, state,
+    DEVICE_INDEX, GENERAL_SERVICES, QUEUE_PAIR_GET, QUEUE_PAIR_NUMBER, TYPE, ask_rdma, entries,
+    state,
 };
 use super::{all, long_number, number, text};
 
@@ -40,6 +40,8 @@ pub enum Owner {
     Process(u32),
     /// The name of a kernel module.
     Kernel(String),
+    /// The thread that made it has ended, or is outside our PID namespace.
+    Unknown,
 }
 
 /// A set of counters that an administrator has bound to queue pairs, with `rdma statistic qp`.
@@ -70,25 +72,35 @@ struct DeviceTotals {
     owners: BTreeMap<Owner, Holdings>,
     /// The process of each queue pair, by its number.
     pids: HashMap<u32, u32>,
+    /// The process of each thread that has been met.
+    threads: HashMap<u32, u32>,
 }
 
 impl DeviceTotals {
-    /// The kernel names no owner if the process is outside our PID namespace.
-    fn of(&mut self, entry: &[u8]) -> Option<&mut Holdings> {
-        let process = number(entry, PID).filter(|&pid| pid > 0).map(Owner::Process);
-        let owner = process.or_else(|| text(entry, KERNEL_NAME).map(Owner::Kernel))?;
-        Some(self.owners.entry(owner).or_default())
+    /// What the kernel calls the pid is the id of the thread that made the resource. NCCL and UCX
+    /// make theirs in threads of their own.
+    fn pid(&mut self, entry: &[u8]) -> Option<u32> {
+        let thread = number(entry, PID).filter(|&id| id > 0)?;
+        Some(*self.threads.entry(thread).or_insert_with(|| process_of(thread).unwrap_or(thread)))
+    }
+
+    fn of(&mut self, entry: &[u8]) -> &mut Holdings {
+        let owner = self
+            .pid(entry)
+            .map(Owner::Process)
+            .or_else(|| text(entry, KERNEL_NAME).map(Owner::Kernel));
+        self.owners.entry(owner.unwrap_or(Owner::Unknown)).or_default()
     }
 
     fn add_queue_pairs(&mut self, body: &[u8]) {
         // Every port has the two queue pairs for management, so they say nothing.
         let is_for_data = |it: &&[u8]| number(it, TYPE).is_none_or(|it| it > GENERAL_SERVICES);
         for entry in entries(body, QUEUE_PAIRS).filter(is_for_data) {
-            self.pids.extend(number(entry, QUEUE_PAIR_NUMBER).zip(number(entry, PID)));
-            if let Some(holdings) = self.of(entry) {
-                holdings.queue_pairs += 1;
-                holdings.queue_pairs_in_error += u64::from(state(entry) == Some(QUEUE_IN_ERROR));
-            }
+            let pid = self.pid(entry);
+            self.pids.extend(number(entry, QUEUE_PAIR_NUMBER).zip(pid));
+            let holdings = self.of(entry);
+            holdings.queue_pairs += 1;
+            holdings.queue_pairs_in_error += u64::from(state(entry) == Some(QUEUE_IN_ERROR));
         }
     }
 
@@ -96,18 +108,15 @@ impl DeviceTotals {
         for entry in entries(body, REGIONS) {
             // A region for on-demand paging may cover the whole address space, and pins nothing.
             let length = long_number(entry, REGION_LENGTH).filter(|&it| it < 1 << 56);
-            if let Some((length, holdings)) = length.zip(self.of(entry)) {
-                holdings.registered_bytes = holdings.registered_bytes.saturating_add(length);
-            }
+            let sum = &mut self.of(entry).registered_bytes;
+            *sum = sum.saturating_add(length.unwrap_or(0));
         }
     }
 
     fn add_connections(&mut self, body: &[u8]) {
         for entry in entries(body, CONNECTIONS) {
-            if let Some(peer) = all(entry, DESTINATION).next().and_then(ip_of)
-                && let Some(holdings) = self.of(entry)
-            {
-                holdings.peers.insert(peer);
+            if let Some(peer) = all(entry, DESTINATION).next().and_then(ip_of) {
+                self.of(entry).peers.insert(peer);
             }
         }
     }
@@ -132,6 +141,10 @@ impl DeviceTotals {
     }
 }
 
+fn process_of(thread: u32) -> Option<u32> {
+    procfs::process::Process::new(thread.try_into().ok()?).ok()?.status().ok()?.tgid.try_into().ok()
+}
+
 /// Reads a `sockaddr_in` or a `sockaddr_in6`. A listener's destination is all zeros.
 fn ip_of(address: &[u8]) -> Option<IpAddr> {
     let ip = match u16::from_ne_bytes(*address.first_chunk()?).into() {
@@ -142,23 +155,18 @@ fn ip_of(address: &[u8]) -> Option<IpAddr> {
     Some(ip.to_canonical()).filter(|it| !it.is_unspecified())
 }
 
-/// The owners on each device, by the device's name. A list that fails part-way fails the whole, as
-/// its sums would be too low.
-pub fn read_holdings() -> io::Result<Vec<(String, BTreeMap<Owner, Holdings>)>> {
-    let of_device = |(index, name): (u32, String)| {
-        let (mut totals, device) = (DeviceTotals::default(), (DEVICE_INDEX, index));
-        ask_rdma(QUEUE_PAIR_GET, NLM_F_DUMP, &[device], |it| totals.add_queue_pairs(it))?;
-        ask_rdma(REGION_GET, NLM_F_DUMP, &[device], |it| totals.add_regions(it))?;
-        ask_rdma(CONNECTION_GET, NLM_F_DUMP, &[device], |it| totals.add_connections(it))?;
-        let request = [device, (STATISTICS_OF, QUEUE_PAIRS.into())];
-        // Without the sets, the traffic is only unknown.
-        ask_rdma(STATISTICS_GET, NLM_F_DUMP, &request, |it| totals.add_counter_sets(it))
-            .unwrap_or_else(|error| {
-                log::debug!("netlink cannot read {name}'s counter sets: {error}")
-            });
-        Ok((name, totals.owners))
-    };
-    devices()?.into_iter().map(of_device).collect()
+/// The owners on the device with this index. A list that fails part-way is an error, as its sums
+/// would be too low.
+pub fn read_holdings(index: u32) -> io::Result<BTreeMap<Owner, Holdings>> {
+    let (mut totals, device) = (DeviceTotals::default(), (DEVICE_INDEX, index));
+    ask_rdma(QUEUE_PAIR_GET, NLM_F_DUMP, &[device], |it| totals.add_queue_pairs(it))?;
+    ask_rdma(REGION_GET, NLM_F_DUMP, &[device], |it| totals.add_regions(it))?;
+    ask_rdma(CONNECTION_GET, NLM_F_DUMP, &[device], |it| totals.add_connections(it))?;
+    let request = [device, (STATISTICS_OF, QUEUE_PAIRS.into())];
+    // Without the sets, the traffic is only unknown.
+    ask_rdma(STATISTICS_GET, NLM_F_DUMP, &request, |it| totals.add_counter_sets(it))
+        .unwrap_or_else(|error| log::debug!("netlink cannot read the sets of counters: {error}"));
+    Ok(totals.owners)
 }
 
 #[cfg(test)]

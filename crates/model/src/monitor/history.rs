@@ -30,8 +30,10 @@ pub struct PortHistory {
     pub is_rail: bool,
     /// Whether it has ever been seen active.
     pub was_active: bool,
-    /// The highest rate that it has had while it was active.
+    /// The highest rate that it has kept for a while.
     pub best_bits_per_second: Option<u64>,
+    /// When its rate last changed.
+    pub rate_since: Duration,
     /// Whether the latest snapshot lacks it.
     pub is_gone: bool,
     /// Whether the latest snapshot was the first to show its link down, until `downs` has that.

@@ -59,13 +59,14 @@ impl RiseLog {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct CounterSeries {
     last: Option<Reading>,
-    /// The value before the counter fell, until it next rises.
-    fell_from: Option<u64>,
-    /// The value in the latest sample. It is `None` if that could not be read, or was lower than the
-    /// one before.
+    /// The value before the counter fell and the time of the fall, while it may still return there.
+    fell_from: Option<Reading>,
+    /// The value in the latest sample. It is `None` if that could not be read, or is in doubt.
     pub value: Option<u64>,
-    /// The rise in the latest sample, if it is known.
+    /// The rise in the latest sample, if it is known exactly.
     pub rise: Option<Rise>,
+    /// The least that the counter has surely risen in the latest sample.
+    pub risen: u64,
     /// Whether it has stopped at its largest value.
     pub is_stuck: bool,
     /// The sum of the known rises.
@@ -75,9 +76,13 @@ pub struct CounterSeries {
 }
 
 impl CounterSeries {
+    /// Some drivers give 0 while their firmware does not answer. For this long after a fall, that
+    /// cannot be told from a reset.
+    const DOUBT: Duration = Duration::from_secs(60);
+
     /// Takes the next sample's reading, or `None` if it has none. Returns whether the counter fell.
     pub fn record(&mut self, reading: Option<Reading>) -> bool {
-        self.rise = None;
+        (self.rise, self.risen) = (None, 0);
         if reading.is_some() && reading == self.last {
             // A costly counter is not read in every sample.
             return false;
@@ -89,24 +94,18 @@ impl CounterSeries {
         let Some(before) = self.last.replace(now) else { return false };
         // A wrap cannot be told from a reset, so neither gives a rise.
         let Some(count) = now.value.checked_sub(before.value) else {
-            self.fell_from = self.fell_from.max(Some(before.value));
-            self.value = None;
+            (self.fell_from, self.value) = (Some(Reading { at: now.at, ..before }), None);
             return true;
         };
-        // Some drivers give 0 while their firmware does not answer. The return from there to the
-        // old value is no rise.
-        let has_returned = count > 0 && self.fell_from.take().is_some_and(|old| now.value >= old);
         let time = now.at.saturating_sub(before.at);
-        if !has_returned && !time.is_zero() {
-            self.rise = Some(Rise { count, time });
-            self.total = self.total.saturating_add(count);
+        match self.fell_from.take().filter(|fall| before.at < fall.at + Self::DOUBT) {
+            Some(fall) if now.value == 0 => (self.fell_from, self.value) = (Some(fall), None),
+            Some(fall) if now.value >= fall.value => self.risen = now.value - fall.value,
+            _ if time.is_zero() => {}
+            _ => (self.rise, self.risen) = (Some(Rise { count, time }), count),
         }
+        self.total = self.total.saturating_add(self.risen);
         false
-    }
-
-    /// The rise in the latest sample, or 0 if it is not known.
-    pub fn risen(&self) -> u64 {
-        self.rise.map_or(0, |rise| rise.count)
     }
 }
 
@@ -132,13 +131,28 @@ mod tests {
         let top = u64::from(u32::MAX);
         let wrapped = rates(&[top - 30, top - 10, 9, 29].map(Some));
         assert_eq!(wrapped, [Some(20.0), None, Some(20.0)]);
-        assert_eq!(rates(&[500, 0, 0, 7].map(Some)), [None, Some(0.0), Some(7.0)]);
+        assert_eq!(rates(&[500, 0, 0, 7].map(Some)), [None, None, Some(7.0)]);
     }
 
     #[test]
     fn a_counter_that_reads_zero_for_a_while_does_not_rise_by_its_whole_value() {
         let values = [9000, 0, 0, 9003, 9004].map(Some);
-        assert_eq!(rates(&values), [None, Some(0.0), None, Some(1.0)]);
+        assert_eq!(rates(&values), [None, None, None, Some(1.0)]);
+    }
+
+    #[test]
+    fn after_a_reset_the_value_is_held_back_and_only_the_sure_part_of_a_rise_counts_for_a_minute() {
+        let risen_after = |seconds: u64| {
+            let mut series = CounterSeries::default();
+            let mut record = |value, second| {
+                series.record(Some(Reading { value, at: Duration::from_secs(second) }));
+                (series.value, series.risen)
+            };
+            record(2, 0);
+            let while_zero = (1..seconds).map(|second| record(0, second).0).last().unwrap();
+            (while_zero, record(4, seconds).1)
+        };
+        assert_eq!([risen_after(5), risen_after(100)], [(None, 2), (Some(0), 4)]);
     }
 
     #[test]

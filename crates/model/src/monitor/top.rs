@@ -79,7 +79,7 @@ pub struct TroubleCount {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ProcessActivity {
-    /// Null for the kernel.
+    /// Null for the kernel, and where the owner is unknown.
     pub pid: Option<u32>,
     /// Its name, without arguments. A kernel module's is in brackets.
     pub command: String,

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use model::expected_rails::ExpectedRails;
-use model::snapshot::SnapshotPart;
+use model::snapshot::{DeviceSnapshot, PcieLink, PcieRate, SnapshotPart};
 
 use super::node::*;
 use crate::MonitorOptions;
@@ -126,6 +126,8 @@ fn links_that_are_late_after_a_boot_do_not_hold_the_node() {
     let is_healthy_once_up = |uptime| {
         let mut node = TestNode::unsampled(MonitorOptions::default());
         node.now = Duration::from_secs(uptime);
+        node.port(0).state = "down".into();
+        assert!(node.run(5)[0].starts_with("started 503 [link-down]"));
         node.port(0).state = "init".into();
         assert!(node.run(30)[0].starts_with("started 503 [no-subnet-manager]"));
         node.port(0).state = "active".into();
@@ -165,4 +167,74 @@ fn expectations_count_only_the_chosen_rails() {
         ["started 503 [no-rdma-device] 7 rails are up, and --expect-ports is 8"]
     );
     assert_eq!(found("all,hca8"), ["started 503 [link-down] hca3 port 1 is down"]);
+}
+
+#[test]
+fn a_rate_that_is_higher_only_for_a_moment_is_not_the_ports_best() {
+    let mut node = TestNode::new();
+    for (seconds, found) in [(1, 0), (20, 1)] {
+        node.port(STORAGE).bits_per_second = Some(800_000_000_000);
+        node.run(seconds);
+        node.port(STORAGE).bits_per_second = Some(400_000_000_000);
+        assert_eq!(node.run(20).len(), found);
+    }
+}
+
+#[test]
+fn two_rails_that_become_one_bond_have_not_vanished() {
+    let mut node = TestNode::unsampled(MonitorOptions::default());
+    node.snapshot.machine.gpu_count = 0;
+    node.port(1).adapter.pci_address = Some("0000:10:00.1".into());
+    node.run(2);
+    node.snapshot.machine.ports.remove(1);
+    node.port(0).name.device = "bond0".into();
+    assert_eq!(node.run(5), NOTHING);
+}
+
+#[test]
+fn a_named_port_that_is_late_is_a_fault_until_it_comes() {
+    let mut node = TestNode::unsampled(MonitorOptions {
+        ports: "hca0,hca3".parse().unwrap(),
+        ..Default::default()
+    });
+    let late = node.snapshot.machine.ports.remove(3);
+    assert_eq!(
+        node.run(2),
+        ["started 503 [no-rdma-device] --device names hca3, which this node does not have"]
+    );
+    node.snapshot.machine.ports.push(late);
+    node.run(HOLD);
+    assert!(node.is_healthy());
+}
+
+#[test]
+fn a_slow_slot_condemns_a_rail_only_if_it_has_trained_below_what_it_can_do() {
+    let is_healthy = |slot_speed: u64| {
+        let rate = |giga: u64| PcieRate { transfers_per_second: giga * 1_000_000_000, lanes: 16 };
+        let mut node = TestNode::unsampled(MonitorOptions::default());
+        let link = PcieLink {
+            address: "0000:10:00.0".into(),
+            current: rate(16),
+            most: rate(32),
+            slot_most: Some(rate(slot_speed)),
+        };
+        node.snapshot.devices.push(DeviceSnapshot {
+            name: "hca0".into(),
+            pcie: Some(link),
+            ..Default::default()
+        });
+        assert!(node.run(2)[0].contains("[pcie-degraded]"));
+        node.is_healthy()
+    };
+    assert_eq!([is_healthy(16), is_healthy(32)], [true, false]);
+}
+
+#[test]
+fn a_driver_that_drops_its_carrier_to_change_a_setting_has_not_flapped() {
+    let mut node = TestNode::new();
+    node.counters[2].insert("interface/link_down_events_phy", 7);
+    node.run(1);
+    assert_eq!(node.run_with(5, |it| it.raise(2, "interface/carrier_down_count", 1)), NOTHING);
+    node.raise(2, "interface/link_down_events_phy", 3);
+    assert_eq!(node.run(1), [FLAPPING]);
 }

@@ -60,12 +60,10 @@ fn loss_toward_every_peer_is_never_laid_to_the_one_that_showed_it_first() {
 }
 
 #[test]
-fn a_rail_that_reaches_none_of_three_peers_condemns_the_node_and_of_two_does_not() {
-    for (peers, is_healthy) in [(2, true), (3, false)] {
-        let mut node = TestNode::new();
-        probe(&mut node, peers, 4, |_, _| 20);
-        assert_eq!(node.is_healthy(), is_healthy);
-    }
+fn peers_that_all_fall_silent_do_not_condemn_this_node() {
+    let mut node = TestNode::new();
+    assert!(!probe(&mut node, 4, 6, |_, round| if round < 2 { 0 } else { 20 }).is_empty());
+    assert!(node.is_healthy());
 }
 
 #[test]

@@ -17,8 +17,8 @@ use crate::flags::List;
 use crate::monitor_flags::MonitorFlags;
 use crate::{output, signals};
 
-/// Reading pause frames is costly, and their rule looks at a whole minute.
-const PAUSE_PERIOD: Duration = Duration::from_secs(10);
+/// For the counters that are costly to read. Their rules look at a minute or more.
+const SLOW_PERIOD: Duration = Duration::from_secs(10);
 /// With more, one round of probes would take so long that a loss could not be placed.
 const MOST_PEERS: usize = 256;
 /// A sample that is this late says nothing of the node now.
@@ -65,7 +65,7 @@ impl Watch {
         // This must happen before any thread starts, and the handling of signals starts one.
         inventory::share_one_heap();
         let (interrupt, interval) = (signals::interrupt()?, self.monitor.interval);
-        let mut monitor = self.monitor.start(PAUSE_PERIOD)?;
+        let mut monitor = self.monitor.start(SLOW_PERIOD)?;
         let listener = match self.prepare() {
             Ok(listener) => listener,
             Err(fault) => {

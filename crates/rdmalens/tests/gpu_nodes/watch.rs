@@ -162,6 +162,16 @@ fn it_listens_nowhere_unless_told_and_says_why_it_cannot() {
         ss -Hltun | wc -l
         watch
         rdmalens watch --metrics 127.0.0.1:18521 2>&1 | grep -c port-in-use
-        for flags in '--metrics 18521' '--interval 1ms' '--device mlx5_9'; do rdmalens watch $flags 2> /dev/null || echo $?; done"#;
+        for flags in '--metrics 18521' '--interval 1ms' '--peers node[1-999]'; do rdmalens watch $flags 2> /dev/null || echo $?; done"#;
     assert_eq!(watching("healthy --nodes 1 --rails 1", script), "0\n1\n2\n2\n2\n");
+}
+
+#[test]
+fn in_exclusive_mode_a_rail_that_a_container_may_have_counts_as_up() {
+    let script = r#"
+        mkdir -p $FAKE_CONNECTX/sys/module/ib_core/parameters
+        echo N > $FAKE_CONNECTX/sys/module/ib_core/parameters/netns_mode
+        rm -r "$(realpath $PORTS/mlx5_3)" $PORTS/mlx5_3
+        for count in 8 9; do rdmalens top --count 1 --interval 100ms --expect-ports $count | grep -c Failed || :; done"#;
+    assert_eq!(watching("healthy --nodes 1", script), "0\n1\n");
 }

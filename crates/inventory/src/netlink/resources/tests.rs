@@ -15,11 +15,12 @@ fn table(kind: u16, entries: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     attribute(kind, &entries)
 }
 
-/// Process 10 has queue pairs 1 and 2, and process 20 has queue pair 3.
+/// Process 10 has queue pairs 1 and 2, the second made by its thread 11. Process 20 has queue pair 3.
 fn two_processes() -> DeviceTotals {
     let entry = |(qpn, pid)| numbers(&[(QUEUE_PAIR_NUMBER, qpn), (TYPE, 2), (PID, pid)]);
-    let mut totals = DeviceTotals::default();
-    totals.add_queue_pairs(&table(QUEUE_PAIRS, [(1, 10), (2, 10), (3, 20)].map(entry)));
+    let mut totals =
+        DeviceTotals { threads: [(10, 10), (11, 10), (20, 20)].into(), ..Default::default() };
+    totals.add_queue_pairs(&table(QUEUE_PAIRS, [(1, 10), (2, 11), (3, 20)].map(entry)));
     totals
 }
 
@@ -55,6 +56,12 @@ fn a_counter_set_belongs_to_a_process_only_if_it_counts_bytes_and_nobody_elses()
     ] {
         assert_eq!(counted(set), [(0, vec![]), (0, vec![])]);
     }
+}
+
+#[test]
+fn a_thread_belongs_to_its_process() {
+    let own = || process_of(rustix::thread::gettid().as_raw_nonzero().get() as u32);
+    assert_eq!(std::thread::spawn(own).join().unwrap(), Some(std::process::id()));
 }
 
 #[test]
