@@ -1,7 +1,7 @@
 //! Finds packet loss, retries, late receives and congestion, from the counters that rose and from
 //! the messages that did not arrive.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use knowledge::counters::{CounterClass, class};
 use model::machine::Counters;
@@ -73,6 +73,21 @@ pub(crate) fn of_class(class: CounterClass) -> Finding {
     finding.confidence(Confidence::Likely)
 }
 
+/// The kinds of trouble among `rises`, in the order of their findings.
+///
+/// A message that finds no receive is sent again, and drivers count that as they count a loss. So
+/// there is no loss where late receives account for the retries.
+pub(crate) fn classes<'a>(rises: impl Iterator<Item = (&'a str, u64)>) -> Vec<CounterClass> {
+    let mut most = BTreeMap::new();
+    for (class, rise) in rises.filter_map(|(name, rise)| Some((class(name)?, rise))) {
+        let largest: &mut u64 = most.entry(class).or_default();
+        *largest = rise.max(*largest);
+    }
+    let late = most.get(&CounterClass::NotReady).copied().unwrap_or(0);
+    most.retain(|&class, &mut rise| rise > 0 && (class != CounterClass::Loss || rise / 2 >= late));
+    most.into_keys().collect()
+}
+
 /// Whether a rise of this counter means loss, errors or congestion.
 pub fn is_trouble_counter(counter: &str) -> bool {
     class(counter).is_some() || CM_RETRIES.contains(&counter)
@@ -138,7 +153,7 @@ pub(crate) fn of_counters(rises: Vec<(String, &Counters)>) -> Vec<(Finding, u64)
     let all = rises.iter().flat_map(|(whose, counters)| {
         counters.iter().map(move |(name, rise)| (whose, name, *rise))
     });
-    let classes: BTreeSet<_> = all.clone().filter_map(|(_, name, _)| class(name)).collect();
+    let classes = classes(all.clone().map(|(_, name, rise)| (name.as_str(), rise)));
     let finding = |wanted: CounterClass| {
         let risen = all.clone().filter(|(_, name, _)| class(name) == Some(wanted));
         let line =
@@ -193,6 +208,7 @@ mod tests {
         assert_eq!(causes(&harmless), [""; 0]);
         assert_eq!(causes(&["packet_seq_err", "local_ack_timeout_err"]), ["packet-loss"]);
         assert_eq!(causes(&["out_of_buffer"]), ["receiver-not-ready"]);
+        assert_eq!(causes(&["rcvd_rnr_err", "completer_retry_err"]), ["receiver-not-ready"]);
         assert_eq!(causes(&["ethtool/rx_prio3_pause", "np_cnp_sent"]), ["congestion"; 2]);
     }
 

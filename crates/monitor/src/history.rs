@@ -49,8 +49,9 @@ pub(crate) fn add_snapshot(history: &mut NodeHistory, snapshot: Snapshot, list: 
     };
     history.ports.retain(|name, it| {
         it.is_gone = machine.port(name).is_none();
-        // Virtual functions come and go with containers, so only rails are missed.
-        !it.is_gone || (it.is_rail && !is_replaced(&it.port))
+        // Virtual functions come and go with containers, so they are missed only if they are rails.
+        let is_adapter = it.port.adapter.pci_address.is_some() && !it.port.class().is_virtual;
+        !it.is_gone || ((it.is_rail || (is_adapter && it.was_active)) && !is_replaced(&it.port))
     });
     let rails = machine.rails();
     for port in machine.network_ports() {
@@ -90,7 +91,7 @@ fn add_sample(port: &mut PortHistory, sample: &PortSample, now: Duration) -> boo
         port.counters.retain(|name, _| !name.contains('/'));
         port.interfaces.clone_from(&sample.interfaces);
     }
-    for (name, _) in &sample.readings {
+    for name in sample.readings.iter().map(|it| &it.0).chain(&sample.unreadable) {
         if !port.counters.contains_key(name) {
             port.counters.insert(name.clone(), Default::default());
         }
@@ -132,19 +133,4 @@ pub(crate) fn add_round(history: &mut NodeHistory, peer: String, mut round: Prob
     let was_down = |it: &PortHistory| it.is_gone || it.downs.is_recent(history.now, LONGEST_ROUND);
     round.rails.retain(|(name, _)| !history.ports.get(name).is_some_and(was_down));
     history.peers.entry(peer).or_default().record(history.now, round);
-}
-
-/// Gives the snapshot the counters that are stuck, for `doctor`'s rule. Returns whether that
-/// changed it.
-pub(crate) fn note_stuck_counters(history: &mut NodeHistory) -> bool {
-    let mut has_changed = false;
-    for details in &mut history.snapshot.ports {
-        let Some(port) = history.ports.get(&details.name) else { continue };
-        let stuck = port.counters.iter().filter(|(_, series)| series.is_stuck);
-        let counts =
-            stuck.filter_map(|(name, series)| Some((name.clone(), series.value?))).collect();
-        has_changed |= details.counts != counts;
-        details.counts = counts;
-    }
-    has_changed
 }

@@ -22,14 +22,16 @@ struct Identity {
     rule: Rule,
     port: Option<PortName>,
     peer: Option<String>,
-    /// The summary of a warning about no one port. One rule may find several of those.
+    /// The summary of a lasting condition, or of a warning about no one port. One rule may find
+    /// several of those.
     summary: Option<String>,
 }
 
 impl Identity {
-    fn of(Condition { finding, peer, .. }: &Condition) -> Self {
-        let needs_summary =
+    fn of(Condition { finding, peer, kind, .. }: &Condition) -> Self {
+        let is_vague =
             finding.port.is_none() && peer.is_none() && finding.severity != Severity::Error;
+        let needs_summary = is_vague || *kind == ConditionKind::Lasting;
         let summary = needs_summary.then(|| finding.summary.clone());
         Self { rule: finding.rule.clone(), port: finding.port.clone(), peer: peer.clone(), summary }
     }
@@ -71,6 +73,8 @@ impl Holder {
         seen: impl Iterator<Item = &'a Condition>,
     ) -> Vec<(Change, Condition)> {
         let is_first = !std::mem::replace(&mut self.has_had_a_sample, true);
+        // Nothing is held while the links come up, so the next state must follow with no gap.
+        let is_booting = self.first_healthy.is_none() && now < BOOT_TIME;
         let (mut changes, mut is_healthy) = (Vec::new(), true);
         for condition in seen {
             is_healthy &= !condition.unhealthy;
@@ -81,6 +85,7 @@ impl Holder {
                 has_started: false,
             });
             let is_due = is_first
+                || is_booting
                 || condition.kind == ConditionKind::Event
                 || now >= entry.first_seen + LEAST_TIME;
             if !entry.has_started && is_due {
@@ -139,8 +144,17 @@ impl Holder {
         };
         let mut all: Vec<_> =
             self.entries.iter().filter(|(_, it)| it.has_started).map(held).collect();
-        all.sort_by_key(|HeldCondition { condition: it, .. }| {
-            (!it.unhealthy, it.finding.severity, it.finding.cause.rank())
+        // A scheduler shows only the first, which should be true now and name the port.
+        all.sort_by_key(|HeldCondition { condition: it, age, .. }| {
+            let is_note = it.finding.severity == Severity::Info;
+            (
+                !it.unhealthy,
+                is_note,
+                !age.is_zero(),
+                it.finding.port.is_none(),
+                it.finding.severity,
+                it.finding.cause.rank(),
+            )
         });
         all
     }

@@ -70,7 +70,7 @@ impl Tracker {
     ) -> Vec<(Change, Condition)> {
         self.history.now = now;
         self.has_a_counter_fallen = history::add_samples(&mut self.history, samples);
-        if history::note_stuck_counters(&mut self.history) || !self.is_snapshot_judged {
+        if !self.is_snapshot_judged {
             self.judge_snapshot();
         }
         for (peer, round) in rounds {

@@ -63,8 +63,10 @@ pub(crate) fn bits_per_second(port: &PortHistory) -> [Option<f64>; 2] {
             return through_interface(port, way, rate);
         }
         let link = port
-            .best_bits_per_second
-            .max(port.port.bits_per_second)
+            .port
+            .bits_per_second
+            .filter(|_| port.port.has_link())
+            .or(port.best_bits_per_second)
             .map_or(f64::INFINITY, |it| it as f64);
         (rate <= link * MOST_OF_LINK).then_some(rate)
     })

@@ -32,9 +32,11 @@ fn activity(it: &PortHistory) -> PortActivity {
     let link = it.port.bits_per_second.filter(|_| it.port.has_link() && !it.is_gone);
     let trouble = |wanted| {
         let counters = it.counters.iter().filter(|(name, _)| class(name) == Some(wanted));
-        let counts =
-            counters.map(|(_, series)| TroubleCount { now: series.risen, total: series.total });
-        counts.reduce(|a, b| TroubleCount { now: a.now.max(b.now), total: a.total.max(b.total) })
+        let is_complete = counters.clone().all(|(_, it)| it.value.is_some() && !it.is_stuck);
+        let counts = counters.map(|(_, it)| TroubleCount { now: it.risen, total: it.total });
+        let most = counts
+            .reduce(|a, b| TroubleCount { now: a.now.max(b.now), total: a.total.max(b.total) });
+        most.filter(|it| is_complete || it.total > 0)
     };
     let risen =
         it.counters.iter().filter(|(name, series)| series.risen > 0 && class(name).is_some());

@@ -68,7 +68,9 @@ pub(super) fn rising(snapshot: &Snapshot) -> Vec<Finding> {
             _ => finding,
         }
     };
-    rises.iter().filter_map(|it| class(it.name)).sorted().dedup().map(finding).collect()
+    let by_port = group_in_order(rises.iter().map(|it| (&it.port.name, (it.name, it.value))));
+    let classes = by_port.into_iter().flat_map(|(_, rises)| losses::classes(rises.into_iter()));
+    classes.sorted().dedup().map(finding).collect()
 }
 
 /// InfiniBand's error counters are narrow, and they stop at their top value instead of wrapping.
@@ -79,7 +81,7 @@ pub(super) fn stuck(snapshot: &Snapshot) -> Vec<Finding> {
     by_counter.iter().map(|((name, top), ports)| stuck_counter(name, *top, ports)).collect()
 }
 
-fn stuck_counter(counter: &str, top: u64, ports: &[&Port]) -> Finding {
+pub(crate) fn stuck_counter(counter: &str, top: u64, ports: &[&Port]) -> Finding {
     let cause = match class(counter) {
         Some(CounterClass::LinkDowned) => Cause::LINK_FLAPPING,
         _ => Cause::PACKET_LOSS,

@@ -31,12 +31,22 @@ pub(crate) fn unmet(expected: ExpectedRails, rails: &[&Port], snapshot: &Snapsho
 fn too_few(expected: u32, active: &[&Port], down: &[&Port], snapshot: &Snapshot) -> Finding {
     let is = if active.len() == 1 { "is" } else { "are" };
     let up = counted(active.len() as u64, "rail");
+    let unusable = snapshot.machine.unusable.iter().map(|(name, why)| format!("{name}: {why}"));
+    // The devices that this process cannot open may well be up.
+    if snapshot.machine.withheld_devices > 0 && active.len() + unusable.len() >= expected as usize {
+        let summary = format!("{up} can be used here, and --expect-ports is {expected}");
+        return Finding::new("expected.unusable-rails", Cause::DEVICE_ACCESS, summary)
+            .evidence_lines(unusable)
+            .next_command(
+                "To see the links whether or not they may be opened",
+                "rdmalens top --count 1",
+            );
+    }
     let summary = format!("{up} {is} up, and --expect-ports is {expected}");
     let is_one_missing = active.len() + down.len() < expected as usize;
     let cause = if is_one_missing { Cause::NO_RDMA_DEVICE } else { Cause::LINK_DOWN };
     let is_other = |it: &&Port| it.is_active() && !active.contains(it);
     let others: Vec<&Port> = snapshot.machine.network_ports().filter(is_other).collect();
-    let unusable = snapshot.machine.unusable.iter().map(|(name, why)| format!("{name}: {why}"));
     let finding = Finding::new("expected.too-few-rails", cause, summary)
         .evidence_lines((!active.is_empty()).then(|| format!("up: {}", names(active))))
         .evidence_lines((!down.is_empty()).then(|| format!("not up: {}", names(down))))

@@ -2,7 +2,9 @@
 
 use model::machine::Port;
 use model::snapshot::{Snapshot, SnapshotPart};
-use model::{Cause, Confidence, Finding, Machine};
+use model::{Cause, Confidence, Finding, Machine, Rule};
+
+pub(crate) const VANISHED_ADAPTER: Rule = Rule::new("rail.vanished-adapter");
 
 /// Whether a port is not in the rails' class, but is close to it. That happens when an adapter was
 /// replaced by another model, or has changed its link layer.
@@ -32,7 +34,7 @@ pub(super) fn vanished_adapter(snapshot: &Snapshot) -> Option<Finding> {
     let are_beside_gpus = machine.rails().iter().any(|it| it.adapter.beside_gpu);
     let summary = format!("{}, so an adapter may have left the PCI bus", rails_for_gpus(machine));
     let step = "Compare with a sound machine of this kind, and see what the kernel says";
-    let finding = Finding::warning("rail.vanished-adapter", Cause::ADAPTER_FAILURE, summary)
+    let finding = Finding::warning(VANISHED_ADAPTER, Cause::ADAPTER_FAILURE, summary)
         .confidence(Confidence::Possible)
         .next_command(step, "lspci; dmesg");
     (are_beside_gpus && machine.is_short_of_rails() && !is_explained).then_some(finding)

@@ -35,11 +35,12 @@ mod ports_down;
 mod software;
 mod user;
 
-pub(crate) use counters::{LATE_RECEIVES_STEP, bit_errors};
+pub(crate) use counters::{LATE_RECEIVES_STEP, bit_errors, stuck_counter};
 pub(crate) use ends::compare_machines;
 pub use ends::{compare_ends, only_large_messages_fail};
 pub(crate) use expected_rails::unmet as unmet_expectations;
 pub(crate) use links::degraded as degraded_link;
+pub(crate) use missing_rails::VANISHED_ADAPTER;
 use model::expected_rails::ExpectedRails;
 use model::snapshot::{DoctorResult, EndSnapshot, Snapshot, SnapshotPart};
 use model::{Finding, Report, Role, Severity, finding};
@@ -104,6 +105,8 @@ pub fn judge_expected_rails(expected: ExpectedRails, report: &mut Report) {
         unmet_expectations(expected, &end.snapshot.machine.rails(), &end.snapshot)
     };
     let unmet: Vec<_> = report.doctor.iter().flat_map(|it| on_each_machine(it, judge)).collect();
+    // The user has said how many rails there are, so we need not guess that from the GPUs.
+    report.findings.retain(|it| expected.count.is_none() || it.rule != VANISHED_ADAPTER);
     if !unmet.is_empty() {
         report.ok = false;
         report.findings.extend(unmet);

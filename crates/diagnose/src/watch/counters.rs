@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use knowledge::counters::{CounterClass, class, find};
-use model::monitor::condition::Condition;
+use model::monitor::condition::{Condition, ConditionKind};
 use model::monitor::history::PortHistory;
 use model::monitor::series::CounterSeries;
-use model::{Severity, units};
+use model::{Confidence, Finding, Severity, units};
 
 use super::{DAY, HOUR, MINUTE, event};
-use crate::doctor::{LATE_RECEIVES_STEP, bit_errors};
+use crate::doctor::{LATE_RECEIVES_STEP, bit_errors, stuck_counter};
 use crate::losses;
 
 /// A job that is killed leaves a burst of retries. So a counter must rise by this much in a minute,
@@ -22,8 +22,23 @@ pub(super) fn rising(port: &PortHistory, now: Duration) -> Vec<Condition> {
     let steady = port.counters.iter().filter(|(_, series)| is_steady(series, now));
     let classes =
         steady.filter(|(name, _)| link_limit(name).is_none()).filter_map(|(name, _)| class(name));
-    let classes = classes.filter(|it| *it != CounterClass::LinkDowned).sorted().dedup();
+    let of_minute = port.counters.iter().map(|(name, it)| (name.as_str(), it.log.sum(now, MINUTE)));
+    let is_shown = |class: &CounterClass| {
+        *class != CounterClass::LinkDowned && losses::classes(of_minute.clone()).contains(class)
+    };
+    let classes = classes.sorted().dedup().filter(is_shown);
     classes.map(|it| steady_rise(port, it, now)).chain(bad_link(port, now)).collect()
+}
+
+/// `doctor` names all ports with the same stuck counter in one finding. Here each has its own, so that
+/// one port's does not clear when another's starts.
+pub(super) fn stuck(it: &PortHistory) -> impl Iterator<Item = Condition> {
+    let is_in_use = it.is_rail || it.was_active;
+    let stuck = it.counters.iter().filter(move |(_, series)| is_in_use && series.is_stuck);
+    stuck.filter_map(|(name, series)| {
+        let finding = stuck_counter(name, series.value?, &[&it.port]).about(&it.port.name);
+        Some(Condition { kind: ConditionKind::Lasting, ..event(finding, false) })
+    })
 }
 
 fn is_steady(series: &CounterSeries, now: Duration) -> bool {
@@ -75,6 +90,12 @@ fn steady_rise(port: &PortHistory, wanted: CounterClass, now: Duration) -> Condi
         losses::of_class(wanted).about(&port.port.name).evidence_lines(counters.filter_map(line));
     finding.summary = format!("{}: {}", port.port.name, finding.summary);
     let finding = match wanted {
+        // The counters that only our own link can raise have the rule above.
+        CounterClass::Damage => Finding {
+            summary: format!("{} receives damaged packets", port.port.name),
+            next_steps: vec!["Any link on their way may have damaged them. Look for a switch port whose own errors rise, beginning with this port's".into()],
+            ..finding.confidence(Confidence::Possible)
+        },
         CounterClass::NotReady => finding.next(LATE_RECEIVES_STEP),
         // A sound network does both whenever jobs share a link.
         CounterClass::Pause | CounterClass::CongestionNotice => finding.severity(Severity::Info),

@@ -60,6 +60,7 @@ fn vanished(it: &PortHistory, history: &NodeHistory) -> Finding {
     }
     let what = if unreadable.is_some() { "can no longer be read" } else { "has vanished" };
     Finding::new("watch.vanished", Cause::ADAPTER_FAILURE, format!("{name} {what}"))
+        .severity(if it.is_rail { Severity::Error } else { Severity::Warning })
         .about(name)
         .confidence(Confidence::Likely)
         .evidence(format!("it was {}", it.port))

@@ -22,7 +22,7 @@ use model::{Cause, Confidence, Finding, Role, Severity};
 
 pub use probes::judge_probes;
 
-use crate::doctor::{judge_snapshot, unmet_expectations};
+use crate::doctor::{VANISHED_ADAPTER, judge_snapshot, unmet_expectations};
 use crate::rails::shortfall;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -56,13 +56,10 @@ pub fn judge_states(
     findings.extend(links::never_seen(named, history));
     let changes: Vec<Condition> =
         history.ports.values().filter_map(|it| links::change(it, &findings, history)).collect();
-    // We saw which port vanished, so doctor's guess at that is left out.
-    let is_a_guess = |it: &Finding| {
-        it.port.is_none()
-            && it.severity != Severity::Error
-            && changes.iter().any(|change| change.finding.cause == it.cause)
-    };
-    findings.retain(|it| !is_a_guess(it));
+    // We need not guess at a missing rail from the GPUs if we saw it go, or were told the number.
+    let knows_better =
+        expected.count.is_some() || history.ports.values().any(|it| it.is_gone && it.is_rail);
+    findings.retain(|it| !(knows_better && it.rule == VANISHED_ADAPTER));
     findings.into_iter().map(|it| of_state(it, history)).chain(changes).collect()
 }
 
@@ -72,6 +69,7 @@ pub fn judge_events(history: &NodeHistory) -> Vec<Condition> {
     for port in history.ports.values() {
         found.extend(links::went_down(port, history.now));
         found.extend(counters::rising(port, history.now));
+        found.extend(counters::stuck(port));
     }
     found
 }

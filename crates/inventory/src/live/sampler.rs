@@ -143,6 +143,17 @@ impl SampledPort {
             self.slow = seldom.iter().filter_map(reading).chain(of_driver).collect();
         }
         readings.extend(self.slow.iter().cloned());
-        PortSample { name: self.port.name.clone(), interfaces: self.interfaces.clone(), readings }
+        let is_unread = |name: &&String| readings.iter().all(|it| it.0 != **name);
+        // Old kernels lack some counters of an interface, which is no sign that errors go unseen.
+        let is_own_trouble =
+            |name: &&String| !name.contains('/') && knowledge::counters::class(name).is_some();
+        let names = self.counters.iter().map(|it| &it.0);
+        let unreadable = names.filter(is_unread).filter(is_own_trouble).cloned().collect();
+        PortSample {
+            name: self.port.name.clone(),
+            interfaces: self.interfaces.clone(),
+            readings,
+            unreadable,
+        }
     }
 }

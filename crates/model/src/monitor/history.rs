@@ -13,9 +13,9 @@ use crate::snapshot::Snapshot;
 pub struct NodeHistory {
     /// The time of the latest sample.
     pub now: Duration,
-    /// The latest snapshot. Its `counts` hold only the counters that are stuck.
+    /// The latest snapshot. It has no counters.
     pub snapshot: Snapshot,
-    /// The ports that the snapshot has, and the rails that an earlier one had.
+    /// The ports that the snapshot has, and those that have vanished since an earlier one.
     pub ports: BTreeMap<PortName, PortHistory>,
     /// By the peer's name, as the user gave it.
     pub peers: BTreeMap<String, PeerHistory>,

@@ -22,4 +22,6 @@ pub struct PortSample {
     pub interfaces: Vec<String>,
     /// By the counter's name. One that could not be read is left out.
     pub readings: Vec<(String, Reading)>,
+    /// The counters of trouble that the port has, and that could not be read.
+    pub unreadable: Vec<String>,
 }

@@ -64,7 +64,7 @@ pub struct PortActivity {
 }
 
 /// Several counters may count one event, so this is the one of its kind that rose most. It is null
-/// where the port has no counter of the kind.
+/// where the port has no counter of the kind, or it would be 0 while one is stuck or unreadable.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TroubleCount {

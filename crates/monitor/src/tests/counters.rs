@@ -94,3 +94,29 @@ fn a_port_that_counts_bytes_twice_or_in_parts_has_the_right_rate() {
     assert_eq!(rate(&["sent_pkts", "interface/tx_bytes", "interface/tx_packets"]), Some(8000.0));
     assert_eq!(rate(&["sent_pkts"]), None);
 }
+
+#[test]
+fn retries_that_late_receives_explain_are_no_loss() {
+    let found = |retries| {
+        TestNode::new().run_with(60, |it| {
+            it.raise(4, "rnr_nak_retry_err", 50);
+            it.raise(4, "local_ack_timeout_err", retries);
+        })
+    };
+    assert!(matches!(&found(50)[..], [only] if only.contains("[receiver-not-ready]")));
+    assert_eq!(found(500).len(), 2);
+}
+
+#[test]
+fn each_stuck_counter_is_a_finding_of_its_own_and_is_not_shown_as_no_errors() {
+    let mut node = TestNode::unsampled(Default::default());
+    node.raise(6, "symbol_error", 65_535);
+    node.raise(6, "link_downed", 255);
+    node.raise(0, "symbol_error", 65_530);
+    assert_eq!(node.run(5).len(), 2);
+    assert_eq!(top_result(&node.tracker).ports[6].errors, None);
+    node.raise(0, "symbol_error", 5);
+    assert!(
+        matches!(&node.run(5)[..], [only] if only.starts_with("started [packet-loss] On hca0 port 1"))
+    );
+}

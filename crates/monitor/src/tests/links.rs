@@ -80,7 +80,7 @@ fn a_port_that_is_no_rail_gets_warnings_and_does_not_condemn_the_node() {
     node.raise(STORAGE, "link_downed", 4);
     assert_eq!(node.run(5), ["started [link-flapping] hca8 port 1 is flapping"]);
     node.snapshot.machine.ports.pop();
-    assert_eq!(node.run(5), NOTHING);
+    assert_eq!(node.run(5), ["started [adapter-failure] hca8 port 1 has vanished"]);
 }
 
 #[test]

@@ -97,6 +97,7 @@ impl TestNode {
         let sample = |(number, counters): (usize, &BTreeMap<&str, u64>)| PortSample {
             name: name(number),
             interfaces: Vec::new(),
+            unreadable: Vec::new(),
             readings: counters
                 .iter()
                 .map(|(name, &value)| (name.to_string(), Reading { value, at: self.now }))

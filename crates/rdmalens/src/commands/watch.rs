@@ -66,12 +66,14 @@ impl Watch {
         inventory::share_one_heap();
         let (interrupt, interval) = (signals::interrupt()?, self.monitor.interval);
         let mut monitor = self.monitor.start(SLOW_PERIOD)?;
-        let listener = match self.prepare() {
+        if let Err(fault) = self.check_key() {
+            output::print_findings(&[diagnose::explain_fault(Role::Client, fault)]);
+            return Ok(ExitCode::FAILURE);
+        }
+        let listener = match self.metrics.map(listen).transpose() {
             Ok(listener) => listener,
-            Err(fault) => {
-                output::print_findings(&[diagnose::explain_fault(Role::Client, fault)]);
-                return Ok(ExitCode::FAILURE);
-            }
+            // This is no bad usage: the port may be free, or the address there, at the next try.
+            Err(error) => return Ok(output::status(output::succeeded([Err(error)]))),
         };
         let mut changes = monitor.sample(Vec::new());
         let stamped = |status| (status, Instant::now() + interval + MOST_DELAY);
@@ -103,17 +105,15 @@ impl Watch {
         }
     }
 
-    /// Does what may fail at the start: finds the key, and opens the listener.
-    fn prepare(&self) -> Result<Option<(TcpListener, SocketAddr)>, Fault> {
-        if self.peers.is_some() {
+    fn check_key(&self) -> Result<(), Fault> {
+        match self.peers {
+            None => Ok(()),
+            Some(_) if session::key::exists() => session::key::load().map(drop),
             // A key that we made now would be known to no peer.
-            if !session::key::exists() {
-                let reason = "--peers needs the peers' key, in RDMALENS_KEY or the key file".into();
-                return Err(Fault::KeyUnusable { reason });
-            }
-            session::key::load()?;
+            Some(_) => Err(Fault::KeyUnusable {
+                reason: "--peers needs the peers' key, in RDMALENS_KEY or the key file".into(),
+            }),
         }
-        self.metrics.map(|at| measure::net::listener(Some(at.ip()), at.port())).transpose()
     }
 
     fn banner(&self, status: &WatchStatus, address: Option<SocketAddr>) -> String {
@@ -146,6 +146,11 @@ impl Watch {
         }
         if text.is_empty() { Ok(true) } else { output::print_if_read(&text) }
     }
+}
+
+fn listen(at: SocketAddr) -> anyhow::Result<(TcpListener, SocketAddr)> {
+    measure::net::listener(Some(at.ip()), at.port())
+        .with_context(|| format!("cannot listen on --metrics {at}"))
 }
 
 fn answer(path: &str, shared: &SharedStatus) -> Response {

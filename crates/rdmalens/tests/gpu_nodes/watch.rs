@@ -161,7 +161,7 @@ fn it_listens_nowhere_unless_told_and_says_why_it_cannot() {
         await test -s $LOG.2
         ss -Hltun | wc -l
         watch
-        rdmalens watch --metrics 127.0.0.1:18521 2>&1 | grep -c port-in-use
+        rdmalens watch --metrics 127.0.0.1:18521 2>&1 | grep -c 'metrics 127.0.0.1:18521: .*in use'
         for flags in '--metrics 18521' '--interval 1ms' '--peers node[1-999]'; do rdmalens watch $flags 2> /dev/null || echo $?; done"#;
     assert_eq!(watching("healthy --nodes 1 --rails 1", script), "0\n1\n2\n2\n2\n");
 }
@@ -174,4 +174,12 @@ fn in_exclusive_mode_a_rail_that_a_container_may_have_counts_as_up() {
         rm -r "$(realpath $PORTS/mlx5_3)" $PORTS/mlx5_3
         for count in 8 9; do rdmalens top --count 1 --interval 100ms --expect-ports $count | grep -c Failed || :; done"#;
     assert_eq!(watching("healthy --nodes 1", script), "0\n1\n");
+}
+
+#[test]
+fn doctor_does_not_call_rails_down_that_it_may_not_open() {
+    let script =
+        "rm $FAKE_CONNECTX/dev/infiniband/uverbs[0-5]; rdmalens doctor --expect-ports 8 --json";
+    let report = on("healthy --nodes 1", script).report();
+    crate::harness::assert_failed(&report, "device-access", "2 rails can be used here");
 }

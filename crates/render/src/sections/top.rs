@@ -22,13 +22,15 @@ pub(crate) fn write(page: &mut dyn Page, top: &TopResult) {
 
 /// `mlx5_0` for a first port, and otherwise `mlx4_0:2`.
 fn short_name(PortName { device, port }: &PortName) -> String {
-    if *port == 1 { device.clone() } else { format!("{device}:{port}") }
+    // A name may have 64 characters, which would leave no room for the figures.
+    let device = shortened(device, 24);
+    if *port == 1 { device } else { format!("{device}:{port}") }
 }
 
 /// The share of its ceiling that the busier direction uses.
 pub(crate) fn load(port: &PortActivity) -> Option<f64> {
-    let rates = port.sent_bits_per_second.into_iter().chain(port.received_bits_per_second);
-    Some(rates.reduce(f64::max)? / port.ceiling_bits_per_second.filter(|&it| it > 0)? as f64)
+    let rate = port.sent_bits_per_second?.max(port.received_bits_per_second?);
+    Some(rate / port.ceiling_bits_per_second.filter(|&it| it > 0)? as f64)
 }
 
 pub(crate) fn ports(top: &TopResult) -> Table {

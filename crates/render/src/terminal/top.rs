@@ -18,8 +18,6 @@ use crate::sections::top;
 /// How many intervals of history are kept. A narrow terminal shows the latest.
 const MOST_HISTORY: usize = 60;
 const LEAST_HISTORY: usize = 4;
-/// How many findings stand above the ports. The others are a key away.
-const FINDINGS_SHOWN: usize = 3;
 
 /// What `top` shows, and what the user has done with the keys.
 #[derive(Default)]
@@ -70,8 +68,14 @@ impl TopView {
             self.tables(top, Some(columns))
         };
         if !self.shows_findings {
-            let shown = self.problems().take(FINDINGS_SHOWN.min(rows / 6));
-            lines.extend(shown.map(|it| finding_line(it, columns)));
+            // The findings get all the rows that the tables leave, and a few in any case.
+            let room = rows.saturating_sub(body.len() + 2).max(rows / 6);
+            let count = self.problems().count();
+            let shown = if count > room && room > 1 { room - 1 } else { room };
+            lines.extend(self.problems().take(shown).map(|it| finding_line(it, columns)));
+            if count > room && room > 1 {
+                lines.push(styled(BOLD, &format!("and {} more: press f", count - shown), columns));
+            }
         }
         let room = rows.saturating_sub(lines.len() + 1);
         self.scrolled = self.scrolled.min(body.len().saturating_sub(room));

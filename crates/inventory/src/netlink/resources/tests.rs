@@ -88,6 +88,6 @@ proptest! {
         totals.add_regions(&body);
         totals.add_connections(&body);
         totals.add_counter_sets(&body);
-        prop_assert!(totals.owners.values().map(|it| it.queue_pairs).sum::<u64>() <= 4);
+        prop_assert!(totals.owners.values().map(|it| it.queue_pairs).sum::<u64>() <= 3 + body.len() as u64 / 4);
     }
 }
