@@ -47,7 +47,7 @@ fn programs_congestion_and_other_links_never_condemn_the_node() {
     ] {
         let found = TestNode::new().run_with(120, |it| it.raise(4, counter, 500));
         assert_eq!(found.len(), 1, "{found:?}");
-        assert!(found[0].starts_with(&format!("started [{cause}] hca4 port 1: ")), "{found:?}");
+        assert!(found[0].starts_with(&format!("started [{cause}] hca4 port 1")), "{found:?}");
     }
 }
 
