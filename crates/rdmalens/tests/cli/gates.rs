@@ -210,8 +210,9 @@ fn every_pair_of_a_cluster_must_meet_the_limit() {
 fn a_live_clusters_result_holds_what_each_limit_needs() {
     let servers = [Server::start(""), Server::start("")];
     let [a, b] = servers.each_ref().map(|it| it.port);
-    let command =
-        format!("cluster --hosts 127.0.0.1:{a},127.0.0.1:{b} --via tcp --count 50 --json");
+    // Without a rate, one direction of loopback may be so much faster that the other is a fault.
+    let flags = "--via tcp --count 50 --rate 500M --json";
+    let command = format!("cluster --hosts 127.0.0.1:{a},127.0.0.1:{b} {flags}");
     let result = run(rdmalens(&command)).report();
     assert_meets(
         &result,

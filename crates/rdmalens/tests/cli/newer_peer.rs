@@ -33,7 +33,7 @@ fn unknown_fields_are_ignored_in_every_exchange() {
         format!("check 127.0.0.1 --port {port}"),
         format!("bandwidth 127.0.0.1 --port {port} --via udp --count 9 --both --wait"),
         format!("connect 127.0.0.2 --port {port} --via tcp --count 5 --from 127.0.0.1"),
-        format!("cluster {hosts} --time 20ms"),
+        format!("cluster {hosts} --time 20ms --rate 500M"),
         format!("cluster {hosts} --pattern all-to-all --test connect"),
     ] {
         assert_eq!(run(rdmalens(&format!("{arguments} --json"))).report()["ok"], true);

@@ -321,7 +321,8 @@ fn advice_repeats_the_users_ssh_options_but_no_password() {
 #[test]
 fn ssh_starts_every_node_and_leaves_nothing() {
     let Some(sshd) = Sshd::start() else { return };
-    let report = run(sshd.client("cluster --hosts 127.0.0.1,an..alias --time 20ms")).report();
+    let report =
+        run(sshd.client("cluster --hosts 127.0.0.1,an..alias --time 20ms --rate 500M")).report();
     assert_eq!(measured_pairs(&report), [[0, 1]]);
     assert_eq!(sshd.processes(), []);
 }
