@@ -134,21 +134,22 @@ pub fn healthy_hour(lab: &Lab) -> Result<()> {
         // perftest also fails if it is preempted while it calibrates its clock, after the traffic.
         server.try_wait(lab::DEFAULT_LIMIT)?;
         runs += 1;
+        for (node, watcher) in lab.nodes().iter().zip(&watchers) {
+            let output = watcher.output_so_far();
+            let is_quiet = watcher.is_running() && output.stdout.is_empty();
+            ensure!(
+                is_quiet,
+                "watch on {} ended or found something in run {runs}: {output}",
+                node.name()
+            );
+        }
+        eprintln!("{} s, and no finding", start.elapsed().as_secs());
     }
     let wanted = "healthy|port_sent_bytes|probes_";
     let metrics = client(
         lab,
         &format!("curl -s --noproxy '*' 127.0.0.1:18521/metrics | grep -E '^rdmalens_({wanted})'"),
     )?;
-    println!("After {runs} runs of perftest in an hour, node1 has:\n{}", metrics.stdout);
-    for (node, watcher) in lab.nodes().iter().zip(watchers) {
-        ensure!(watcher.is_running(), "{}", watcher.output_so_far());
-        let findings = watcher.output_so_far().stdout;
-        println!(
-            "{} printed {} lines of findings (the target is none)\n{findings}",
-            node.name(),
-            findings.lines().count()
-        );
-    }
+    println!("No finding in an hour, with {runs} runs of perftest. node1 has:\n{}", metrics.stdout);
     Ok(())
 }
