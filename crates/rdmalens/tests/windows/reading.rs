@@ -79,10 +79,10 @@ fn wildcards_are_expanded() {
 fn the_measuring_commands_say_that_they_need_linux() {
     let folder = WineFolder::new();
     let commands = "check,connect --help,latency node2 --size 8,bandwidth,cluster,doctor,serve,\
-                    dtestcm -h node2,pingpong -g 1";
+                    dtestcm -h node2,pingpong -g 1,top,watch";
     for command in commands.split(',') {
         let refused = run(&mut folder.windows("rdmalens.exe", command));
-        assert_eq!(refused.status, Some(2), "{command}");
+        assert_eq!(refused.status, Some(2), "{command}: {refused:#?}");
         assert!(refused.stderr.contains("needs Linux"), "{command}: {refused:#?}");
     }
     let help = run(&mut folder.windows("rdmalens.exe", "--help")).stdout;
