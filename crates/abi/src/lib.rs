@@ -10,7 +10,7 @@
 #![warn(missing_docs)]
 #![allow(unsafe_code, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
-/// libibverbs, its providers libmlx5 and libefa, and librdmacm.
+/// libibverbs, its providers libmlx5 and libefa, librdmacm and libibumad.
 #[allow(missing_docs, clippy::all, clippy::undocumented_unsafe_blocks)]
 pub mod rdma {
     use libc::{
@@ -23,6 +23,7 @@ pub mod rdma {
     include!("generated/libibverbs_since_34.rs");
     include!("generated/libmlx5.rs");
     include!("generated/libefa.rs");
+    include!("generated/libibumad.rs");
     include!("generated/librdmacm.rs");
     include!("generated/librdmacm_since_23.rs");
 }

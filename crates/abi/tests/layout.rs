@@ -42,7 +42,13 @@ fn compile(headers: &[&str], assertions: &str) {
 fn rdma_core() {
     use rdmalens_abi::rdma::*;
     compile(
-        &["infiniband/verbs.h", "infiniband/mlx5dv.h", "infiniband/efadv.h", "rdma/rdma_cma.h"],
+        &[
+            "infiniband/verbs.h",
+            "infiniband/mlx5dv.h",
+            "infiniband/efadv.h",
+            "infiniband/umad.h",
+            "rdma/rdma_cma.h",
+        ],
         &include!("../src/generated/rdma_fields.rs"),
     );
 }

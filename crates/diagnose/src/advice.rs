@@ -19,6 +19,7 @@ pub(crate) const KEEP_MEMLOCK: &str = "To keep it: `* - memlock unlimited` in /e
 pub(crate) fn package(library: &str) -> &'static str {
     match library {
         soname::DAT => "libdapl2",
+        soname::UMAD => "libibumad3",
         soname::CM => "librdmacm1",
         _ => "libibverbs1 ibverbs-providers",
     }

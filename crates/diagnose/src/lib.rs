@@ -22,6 +22,7 @@
 //! | A node's history, for `top` and `watch` | | [`watch`] |
 //! | The rails of two machines | | [`rails`] |
 //! | The pairs of a cluster | | [`cluster`] |
+//! | The switches and links of a fabric | | [`fabric`] |
 //! | Figures, against the user's limits or an older result | [`judge`], [`compare()`] | `gate`, `compare` |
 //!
 //! # How a failed completion becomes a finding
@@ -49,6 +50,7 @@ mod doctor;
 mod drop_in;
 mod evidence;
 mod explain;
+pub mod fabric;
 mod fallback;
 mod gate;
 mod job_settings;

@@ -7,8 +7,8 @@
 //! - [`take_snapshot`] gives a [`model::snapshot::Snapshot`]: the `Machine`, and everything else that
 //!   `doctor` judges, such as PCIe links, flow control and error counters.
 //! - [`snapshot_of_tree`] gives a `Snapshot` from a copy of some machine's `/sys` and `/proc`.
-//! - [`pasted::PastedReader`] gives snapshots from the output of other tools, such as ibstat. It is
-//!   the only part that is built for Windows too.
+//! - [`pasted::PastedReader`] gives snapshots from the output of other tools, such as ibstat.
+//! - [`fabric`] reads the switched network. Its file readers and `pasted` are built for Windows too.
 //! - [`CounterWatch`] and [`PortsWatch`] tell which counters rose during a run.
 //! - [`take_node_snapshot`], [`PortSampler`] and [`read_processes`] serve `top` and `watch`.
 //! - [`choose_gpu`] and [`survey_gpus`] find the GPU nearest an adapter.
@@ -24,6 +24,7 @@
 
 #![warn(missing_docs)]
 
+pub mod fabric;
 pub mod pasted;
 
 #[cfg(target_os = "linux")]

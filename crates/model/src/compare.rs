@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::fabric::FabricChanges;
 use crate::units;
 
 /// Two results, set side by side.
@@ -32,6 +33,9 @@ pub struct Comparison {
     pub only_old: Vec<String>,
     /// The names of the figures that only the new result has.
     pub only_new: Vec<String>,
+    /// The links that differ, if both results are of `fabric`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fabric: Option<FabricChanges>,
 }
 
 /// One of the two results in a comparison.

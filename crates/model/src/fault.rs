@@ -24,6 +24,8 @@ pub mod soname {
     pub const VERBS: &str = "libibverbs.so.1";
     /// librdmacm.
     pub const CM: &str = "librdmacm.so.1";
+    /// libibumad, which sends management datagrams.
+    pub const UMAD: &str = "libibumad.so.3";
     /// uDAPL's registry.
     pub const DAT: &str = "libdat2.so.2";
 }

@@ -37,7 +37,7 @@ named_enum! {
 ///
 /// Several rules can share a [`Cause`]. The id leads to the one place in `diagnose`, or the one
 /// entry in a knowledge file, that made the finding.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Rule(Cow<'static, str>);
 

@@ -10,7 +10,7 @@
 //!   [`recording`] what the profiler saw.
 //! - The figures are in [`connect`], [`transfer`], [`profile`] and [`cluster`]. Many timings are
 //!   summed up as a [`Distribution`].
-//! - [`monitor`] has what `top` and `watch` see over time.
+//! - [`monitor`] has what `top` and `watch` see over time, and [`fabric`] the switched network.
 //! - The crate `diagnose` turns all that into [`Finding`]s. Each has a [`Cause`] for scripts, the
 //!   [`Rule`] that made it, and [`NextStep`]s for the user.
 //! - A [`Report`] holds the figures and the findings. It is what `--json` prints.
@@ -41,6 +41,7 @@ pub mod distribution;
 pub mod ends;
 pub mod expected_rails;
 pub mod explain;
+pub mod fabric;
 pub mod fault;
 pub mod feature;
 pub mod finding;

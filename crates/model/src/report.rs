@@ -10,6 +10,7 @@ use crate::cluster::ClusterResult;
 use crate::compare::Comparison;
 use crate::connect::ConnectResult;
 use crate::explain::Explanation;
+use crate::fabric::FabricResult;
 use crate::job_settings::JobSettings;
 use crate::machine::{Counters, LinkKind, Port, ProcessLimits};
 use crate::monitor::top::TopResult;
@@ -96,6 +97,9 @@ pub struct Report {
     /// What a node's ports and processes did in one interval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top: Option<TopResult>,
+    /// The switches, adapters and links of an InfiniBand fabric.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fabric: Option<FabricResult>,
 }
 
 impl Default for Report {
@@ -126,6 +130,7 @@ impl Default for Report {
             compare: None,
             cluster: None,
             top: None,
+            fabric: None,
         }
     }
 }

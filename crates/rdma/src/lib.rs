@@ -1,4 +1,4 @@
-//! libibverbs, librdmacm, libdat2 and the GPUs' libraries behind safe types that own their resources.
+//! libibverbs, librdmacm, libibumad, libdat2 and the GPUs' libraries behind safe types that own their resources.
 //! Internal to rdmalens.
 //!
 //! Each library is loaded when it is first needed, so the binary starts on a machine that has none.
@@ -14,6 +14,7 @@
 //! - [`gpu`] gives a GPU's memory in place of the host's, as a [`gpu::GpuRegion`].
 //! - [`cm`] connects queue pairs by IP address. A [`cm::CmId`] is one connection or listener, and
 //!   its [`cm::EventChannel`] reports each step as a [`cm::CmEvent`].
+//! - [`umad`] sends management datagrams, with which `fabric` asks switches and adapters.
 //! - [`dat`] is uDAPL. A [`dat::conf::DatEntry`] from dat.conf opens a [`dat::DatAdapter`], and
 //!   [`dat::Endpoints`] holds the connections.
 
@@ -31,6 +32,8 @@ pub mod mlx5;
 mod open_files;
 #[allow(unsafe_code)]
 pub mod socket;
+#[allow(unsafe_code)]
+pub mod umad;
 #[allow(unsafe_code)]
 pub mod verbs;
 

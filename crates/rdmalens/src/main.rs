@@ -19,6 +19,7 @@
 #[cfg(all(test, target_os = "linux"))]
 mod advice_tests;
 mod commands;
+mod fabric_files;
 mod files;
 #[cfg_attr(windows, allow(dead_code, reason = "part is for the measuring commands"))]
 mod gates;

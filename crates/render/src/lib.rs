@@ -61,9 +61,11 @@ pub fn text(report: &Report, detail: Detail, columns: Option<usize>) -> String {
         return page.finish();
     }
     let headline = sections::headline::of(report);
-    if report.cluster.is_some() {
+    if report.cluster.is_some() || report.fabric.is_some() {
         page.headline(&headline);
-        sections::on_one_screen(&mut page, report);
+        // A cluster's answer fits one screen. A fabric's is a list of work, so more of it is shown.
+        let (whole, lines) = if report.cluster.is_some() { (2, 5) } else { (10, 40) };
+        sections::shortly(&mut page, report, whole, lines);
         return page.finish();
     }
     let is_healthy = sections::is_doctor_only(report) && headline.severity == Severity::Info;

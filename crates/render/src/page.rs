@@ -4,6 +4,7 @@ use itertools::Itertools;
 use model::cluster::ClusterResult;
 use model::connect::Alone;
 use model::explain::Dump;
+use model::fabric::FabricGraph;
 use model::profile::{Frame, Phase, ProfileResult, Stack};
 use model::{Finding, Report, Severity};
 
@@ -110,6 +111,7 @@ pub(crate) enum Picture<'a> {
     Flames(&'a [(&'a [Frame], &'a [Stack])]),
     Timeline(&'a ProfileResult),
     HeatMaps(&'a ClusterResult),
+    Fabric(&'a FabricGraph<'a>),
 }
 
 /// A share from 0 to 1 as a table's cell.

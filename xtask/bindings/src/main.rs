@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bindgen::{Builder, EnumVariation};
 
-const RDMA_HEADERS: &str = "#include <infiniband/verbs.h>\n#include <infiniband/mlx5dv.h>\n#include <infiniband/efadv.h>\n#include <rdma/rdma_cma.h>\n";
+const RDMA_HEADERS: &str = "#include <infiniband/verbs.h>\n#include <infiniband/mlx5dv.h>\n#include <infiniband/efadv.h>\n#include <infiniband/umad.h>\n#include <rdma/rdma_cma.h>\n";
 const DAT_HEADERS: &str = "#define DAT_EXTENSIONS\n#include <netinet/in.h>\n#include <dat2/udat.h>\n#include <dat2/dat_ib_extensions.h>\n";
 
 const VERBS: &str = "ibv_(get_device_list|free_device_list|get_device_name|open_device|\
@@ -25,6 +25,8 @@ const VERBS_SINCE_24: &str = "ibv_qp_to_qp_ex";
 const VERBS_SINCE_34: &str = "ibv_reg_dmabuf_mr";
 const MLX5: &str = "mlx5dv_(is_supported|create_qp|init_obj)";
 const EFA: &str = "efadv_(query_device|create_qp_ex)";
+const UMAD: &str = "umad_(init|get_cas_names|get_ca|release_ca|open_port|close_port|register|size|\
+    get_mad|status|set_addr|set_pkey|send|recv)";
 const DAT: &str = "dat_(ia_openv|ia_query|ia_close|pz_create|pz_free|evd_create|evd_free|\
     evd_dequeue|ep_create|ep_free|ep_connect|ep_disconnect|ep_post_send|ep_post_recv|psp_create|\
     psp_free|cr_query|cr_accept|cr_reject|lmr_create|lmr_free|strerror|\
@@ -35,7 +37,7 @@ const RDMA_TYPES: &str = "ibv_(access_flags|qp_attr_mask|send_flags|wc_flags|por
     qp_init_attr|qp_attr|srq_init_attr|async_event|grh|mr|qp_ex|cq_ex)|rdma_cm_event|verbs_context|\
     ibv_(qp_init_attr_mask|qp_create_send_ops_flags|cq_init_attr_mask|create_cq_attr_flags)|\
     mlx5dv_(obj|obj_type|qp_init_attr|qp_init_attr_mask|qp_create_flags)|mlx5_(cqe64|err_cqe)|\
-    efadv_(device_attr|qp_init_attr)";
+    efadv_(device_attr|qp_init_attr)|umad_ca_t";
 const RDMA_CONSTANTS: &str = "RDMA_(UDP_QKEY|OPTION_ID.*)|IBV_LINK_LAYER_.*|IBV_WC_STANDARD_FLAGS|\
     MLX5_(OPCODE_SEND|CQE_SYNDROME_.*|CQE_REQ|INLINE_SEG|INLINE_SCATTER_32|INVALID_LKEY|\
     EXTENDED_UD_AV|SND_DBR|WQE_CTRL_CQ_UPDATE)|EFADV_DEVICE_ATTR_CAPS_.*";
@@ -60,6 +62,7 @@ fn main() -> Result<()> {
     write(library(RDMA_HEADERS, VERBS_SINCE_34, "VerbsSince34"), file("libibverbs_since_34"))?;
     write(library(RDMA_HEADERS, MLX5, "Mlx5"), file("libmlx5"))?;
     write(library(RDMA_HEADERS, EFA, "Efa"), file("libefa"))?;
+    write(library(RDMA_HEADERS, UMAD, "Umad"), file("libibumad"))?;
     let dat = layouts(DAT_HEADERS, DAT_TYPES, DAT_CONSTANTS);
     write(dat.blocklist_type(DAT_PROVIDER_TYPES), file("dat"))?;
     write(library(DAT_HEADERS, DAT, "Dat"), file("libdat2"))?;
@@ -125,9 +128,9 @@ fn library(headers: &str, functions: &str, name: &str) -> Builder {
 }
 
 fn write(builder: Builder, path: PathBuf) -> Result<()> {
-    let bindings = builder
-        .generate()
-        .context("needs libclang-dev, libibverbs-dev, librdmacm-dev and libdapl-dev")?;
+    let bindings = builder.generate().context(
+        "needs libclang-dev, libibverbs-dev, libibumad-dev, librdmacm-dev and libdapl-dev",
+    )?;
     bindings.write_to_file(&path).with_context(|| format!("writing {}", path.display()))
 }
 

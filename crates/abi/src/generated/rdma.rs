@@ -2773,6 +2773,58 @@ impl Default for in6_addr__bindgen_ty_1 {
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct umad_port {
+    pub ca_name: [::std::os::raw::c_char; 20usize],
+    pub portnum: ::std::os::raw::c_int,
+    pub base_lid: ::std::os::raw::c_uint,
+    pub lmc: ::std::os::raw::c_uint,
+    pub sm_lid: ::std::os::raw::c_uint,
+    pub sm_sl: ::std::os::raw::c_uint,
+    pub state: ::std::os::raw::c_uint,
+    pub phys_state: ::std::os::raw::c_uint,
+    pub rate: ::std::os::raw::c_uint,
+    pub capmask: __be32,
+    pub gid_prefix: __be64,
+    pub port_guid: __be64,
+    pub pkeys_size: ::std::os::raw::c_uint,
+    pub pkeys: *mut u16,
+    pub link_layer: [::std::os::raw::c_char; 20usize],
+}
+impl Default for umad_port {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type umad_port_t = umad_port;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct umad_ca {
+    pub ca_name: [::std::os::raw::c_char; 20usize],
+    pub node_type: ::std::os::raw::c_uint,
+    pub numports: ::std::os::raw::c_int,
+    pub fw_ver: [::std::os::raw::c_char; 20usize],
+    pub ca_type: [::std::os::raw::c_char; 40usize],
+    pub hw_ver: [::std::os::raw::c_char; 20usize],
+    pub node_guid: __be64,
+    pub system_guid: __be64,
+    pub ports: [*mut umad_port_t; 10usize],
+}
+impl Default for umad_ca {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type umad_ca_t = umad_ca;
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct ibv_sa_path_rec {
     pub dgid: ibv_gid,
     pub sgid: ibv_gid,
@@ -3027,14 +3079,14 @@ impl Default for rdma_cm_event {
         }
     }
 }
-pub const RDMA_OPTION_ID: _bindgen_ty_50 = 0;
-pub const RDMA_OPTION_IB: _bindgen_ty_50 = 1;
-pub type _bindgen_ty_50 = ::std::os::raw::c_uint;
-pub const RDMA_OPTION_ID_TOS: _bindgen_ty_51 = 0;
-pub const RDMA_OPTION_ID_REUSEADDR: _bindgen_ty_51 = 1;
-pub const RDMA_OPTION_ID_AFONLY: _bindgen_ty_51 = 2;
-pub const RDMA_OPTION_ID_ACK_TIMEOUT: _bindgen_ty_51 = 3;
+pub const RDMA_OPTION_ID: _bindgen_ty_51 = 0;
+pub const RDMA_OPTION_IB: _bindgen_ty_51 = 1;
 pub type _bindgen_ty_51 = ::std::os::raw::c_uint;
+pub const RDMA_OPTION_ID_TOS: _bindgen_ty_52 = 0;
+pub const RDMA_OPTION_ID_REUSEADDR: _bindgen_ty_52 = 1;
+pub const RDMA_OPTION_ID_AFONLY: _bindgen_ty_52 = 2;
+pub const RDMA_OPTION_ID_ACK_TIMEOUT: _bindgen_ty_52 = 3;
+pub type _bindgen_ty_52 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct verbs_ex_private {

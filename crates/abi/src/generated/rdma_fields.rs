@@ -94,6 +94,8 @@ layouts! {
     mlx5_wqe_av: key dqp_dct stat_rate_sl fl_mlid rlid reserved0 rmac tclass hop_limit grh_gid_fl rgid;
     efadv_qp_init_attr: comp_mask driver_qp_type reserved;
     efadv_device_attr: comp_mask max_sq_wr max_rq_wr max_sq_sge max_rq_sge inline_buf_size reserved device_caps max_rdma_size;
+    umad_port: ca_name portnum base_lid lmc sm_lid sm_sl state phys_state rate capmask gid_prefix port_guid pkeys_size pkeys link_layer;
+    umad_ca: ca_name node_type numports fw_ver ca_type hw_ver node_guid system_guid ports;
     ibv_sa_path_rec: dgid sgid dlid slid raw_traffic flow_label hop_limit traffic_class reversible numb_path pkey sl mtu_selector mtu rate_selector rate packet_life_time_selector packet_life_time preference;
     rdma_ib_addr: sgid dgid pkey;
     rdma_addr: addr;

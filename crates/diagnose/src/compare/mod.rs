@@ -3,10 +3,11 @@
 //! Each result is turned into a list of named figures (`two_hosts`, `cluster`, `layers`), each with
 //! an estimate of its own noise (`noise`). Figures with the same name are paired (`pairing`), and
 //! each pair becomes a change (`change`). With `--max-regression`, the changes then give findings
-//! (`limit`).
+//! (`limit`). Two readings of a fabric are compared link by link (`fabric`).
 
 mod change;
 mod cluster;
+mod fabric;
 mod figure;
 mod layers;
 mod limit;
@@ -56,10 +57,16 @@ pub fn compare(old: SavedReport<'_>, new: SavedReport<'_>, max_regression: Optio
         setup: setup::changes(before, after),
         only_old: names(&figures.gone),
         only_new: names(&figures.added),
+        fabric: before
+            .fabric
+            .as_ref()
+            .zip(after.fabric.as_ref())
+            .map(|(a, b)| fabric::changes(a, b)),
     };
-    let findings = match max_regression {
-        Some(limit) => limit::findings(limit, [old, new], mismatch, &figures, &comparison),
-        None => Vec::new(),
+    let findings = match (max_regression, &comparison.fabric) {
+        (Some(limit), Some(changes)) => fabric::findings(limit, [old, new], changes),
+        (Some(limit), None) => limit::findings(limit, [old, new], mismatch, &figures, &comparison),
+        (None, _) => Vec::new(),
     };
     Report { ok: findings.is_empty(), findings, compare: Some(comparison), ..Report::default() }
 }

@@ -14,8 +14,8 @@ use crate::losses;
 const USUAL_LINK_DOWNS: u64 = 10;
 /// Without a second reading, a total of errors or losses is reported by itself from here on. Jobs
 /// that are killed and cables that are moved leave smaller ones.
-const MANY_ERRORS: u64 = 1000;
-const MANY_LINK_DOWNS: u64 = 100;
+pub(crate) const MANY_ERRORS: u64 = 1000;
+pub(crate) const MANY_LINK_DOWNS: u64 = 100;
 
 pub(crate) const LATE_RECEIVES_STEP: &str =
     "Some program here, or its peer, posts its receives late: see which run, with `rdmalens top`";

@@ -35,7 +35,9 @@ mod ports_down;
 mod software;
 mod user;
 
-pub(crate) use counters::{LATE_RECEIVES_STEP, bit_errors, stuck_counter};
+pub(crate) use counters::{
+    LATE_RECEIVES_STEP, MANY_ERRORS, MANY_LINK_DOWNS, bit_errors, stuck_counter,
+};
 pub(crate) use ends::compare_machines;
 pub use ends::{compare_ends, only_large_messages_fail};
 pub(crate) use expected_rails::unmet as unmet_expectations;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use model::fabric::LaneSpeed;
 use model::machine::{Counters, Gid, LinkKind, PortName};
 use model::snapshot::{FabricReport, LABEL_ONLY, PcieRate, PhysicalLayer};
 
@@ -38,7 +39,7 @@ pub(super) struct PortFacts {
     pub bits_per_second: Option<u64>,
     pub lanes: Option<u8>,
     /// The name of the lanes' speed, such as `EDR`, and the rate of one lane.
-    pub lane_speed: Option<(&'static str, u64)>,
+    pub lane_speed: Option<LaneSpeed>,
     pub mtu_bytes: Option<u32>,
     pub lid: Option<u16>,
     pub interface: Option<String>,
@@ -131,23 +132,6 @@ pub(super) fn link_layer(word: &str) -> Option<LinkKind> {
         "Ethernet" => Some(LinkKind::Roce),
         _ => None,
     }
-}
-
-/// InfiniBand's speeds, each with the rate of one lane.
-pub(super) const LANE_SPEEDS: [(&str, u64); 9] = [
-    ("SDR", 2_500_000_000),
-    ("DDR", 5_000_000_000),
-    ("QDR", 10_000_000_000),
-    ("FDR10", 10_000_000_000),
-    ("FDR", 14_000_000_000),
-    ("EDR", 25_000_000_000),
-    ("HDR", 50_000_000_000),
-    ("NDR", 100_000_000_000),
-    ("XDR", 200_000_000_000),
-];
-
-pub(super) fn lane_speed(name: &str) -> Option<(&'static str, u64)> {
-    LANE_SPEEDS.into_iter().find(|(known, _)| *known == name)
 }
 
 /// Reads a width such as `4X`.

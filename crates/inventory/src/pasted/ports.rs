@@ -76,7 +76,7 @@ pub(super) fn infer(ports: &mut Ports) {
         port.state = port.state.or(implied);
         // A software device makes up its width and speed.
         let of_lanes = port.lanes.zip(port.lane_speed).filter(|_| !is_software(name));
-        let of_lanes = of_lanes.map(|(lanes, (_, rate))| u64::from(lanes) * rate);
+        let of_lanes = of_lanes.map(|(lanes, speed)| u64::from(lanes) * speed.bits_per_second());
         port.bits_per_second = port.bits_per_second.or(of_lanes);
     }
 }
@@ -165,7 +165,7 @@ pub(super) fn details(name: PortName, facts: PortFacts) -> PortSnapshot {
     PortSnapshot {
         name,
         physical_state: facts.physical_state.map(Into::into),
-        width: width.map(|(lanes, (speed, _))| format!("{lanes}X {speed}")),
+        width: width.map(|(lanes, speed)| format!("{lanes}X {speed}")),
         used_priorities: used_priorities(&facts.counts),
         counts: facts.counts.into_iter().filter(|(_, count)| *count > 0).collect(),
         rises: facts.rises,

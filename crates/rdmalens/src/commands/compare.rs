@@ -28,12 +28,17 @@ pub struct Compare {
 const EXAMPLES: &str = "\
 Examples:
   rdmalens compare before.json after.json
-  rdmalens compare accepted.json today.json --max-regression 10%";
+  rdmalens compare accepted.json today.json --max-regression 10%
+  rdmalens compare fabric-monday.json fabric-today.json";
 
 impl Compare {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         self.output.check(&[self.old.clone(), self.new.clone()])?;
         let (old, new) = (read(&self.old)?, read(&self.new)?);
+        ensure!(
+            old.fabric.is_some() == new.fabric.is_some(),
+            "only one of the two results holds a fabric, so they have nothing in common"
+        );
         let names = [&self.old, &self.new].map(|path| path.to_string_lossy());
         let mut report =
             diagnose::compare((&names[0], &old), (&names[1], &new), self.max_regression);

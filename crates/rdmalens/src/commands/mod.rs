@@ -4,6 +4,7 @@
 
 mod compare;
 mod explain;
+mod fabric;
 mod profile;
 mod report;
 
@@ -68,6 +69,8 @@ pub enum Command {
     Bandwidth(Bandwidth),
     /// Many nodes: find the bad one, or the bad link
     Cluster(Box<Cluster>),
+    /// An InfiniBand fabric: find the bad cable or switch. It changes nothing
+    Fabric(fabric::Fabric),
     /// Which layer of the RDMA stack takes what share of a program's time, and why
     Profile(profile::Profile),
     /// What is wrong with the RDMA set-up of one machine, or of two. It changes nothing
@@ -118,6 +121,7 @@ impl Command {
             Self::Profile(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::Cluster(command) => command.run(),
+            Self::Fabric(command) => command.run(),
             Self::Compare(command) => command.run(),
             Self::Pingpong(command) => command.run(),
             Self::Serve(command) => command.run(),

@@ -19,7 +19,7 @@ pub struct NeedsLinux {
 impl NeedsLinux {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         anyhow::bail!(
-            "this command needs Linux; on Windows there are profile, explain, report and compare"
+            "this command needs Linux; on Windows there are profile, explain, fabric FILE, report and compare"
         )
     }
 }

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod charts;
+mod fabric;
 mod flame;
 mod heat;
 mod plot;
@@ -27,8 +28,15 @@ pub fn html(report: &Report) -> String {
     let headline = sections::headline::of(report);
     let mut page = Html { frames_per_graph: flame::frames_per_graph(report), ..Html::default() };
     page.headline(&headline);
-    report.findings.iter().for_each(|finding| page.finding(finding));
+    // A fabric may have hundreds of findings, and its drawing shows them all at a glance.
+    let (before, after) =
+        report.findings.split_at(if report.fabric.is_some() { 0 } else { report.findings.len() });
+    before.iter().for_each(|finding| page.finding(finding));
     sections::figures(&mut page, report, Detail::Full);
+    if !after.is_empty() {
+        page.heading("Findings");
+    }
+    after.iter().for_each(|finding| page.finding(finding));
     setup::write(&mut page, report);
     page.gap();
 
@@ -129,6 +137,7 @@ impl Page for Html {
         self.add(match picture {
             Picture::Waterfall(alone) => waterfall::draw(alone),
             Picture::HeatMaps(result) => heat::draw(result),
+            Picture::Fabric(graph) => fabric::draw(graph),
             Picture::Latency(report) => charts::latency(report),
             Picture::Bandwidth(report) => charts::bandwidth(report),
             Picture::Flames(stacks) => flame::draw(stacks, self.frames_per_graph),

@@ -16,6 +16,9 @@ pub(super) fn write(page: &mut dyn Page, comparison: &Comparison) {
     page.heading("Compared");
     page.fact("old", 3, &describe(&comparison.old));
     page.fact("new", 3, &describe(&comparison.new));
+    if let Some(changes) = &comparison.fabric {
+        return super::fabric_changes::write(page, changes);
+    }
     figures(page, comparison);
     for line in comparison.endless.iter().take(WORST_ROWS) {
         page.fact("lost", 8, line);

@@ -19,6 +19,8 @@ pub(crate) fn of(report: &Report) -> Headline {
         return compared(report, comparison);
     } else if let Some(result) = &report.cluster {
         super::cluster::headline(report, result)
+    } else if let Some(fabric) = &report.fabric {
+        super::fabric::headline(fabric)
     } else if super::is_program_profile(report) || report.explain.is_some() {
         match leading_finding(report) {
             Some(first) if first.confidence == Confidence::Certain => first.summary.clone(),
@@ -165,6 +167,13 @@ fn main_figures(report: &Report) -> String {
 }
 
 fn compared(report: &Report, comparison: &Comparison) -> Headline {
+    if let Some(changes) = &comparison.fabric {
+        let (mut text, severity) = super::fabric_changes::headline(changes);
+        if comparison.old.partial || comparison.new.partial {
+            text += " Only part of the fabric was read, so links may only seem lost or added.";
+        }
+        return Headline { severity: if report.ok { severity } else { Severity::Error }, text };
+    }
     let count = |verdict| comparison.figures.iter().filter(|it| it.verdict == verdict).count();
     let (worse, better) = (count(ChangeVerdict::Worse), count(ChangeVerdict::Better));
     let unknown = count(ChangeVerdict::NoiseUnknown);

@@ -5,6 +5,8 @@ mod compare;
 pub(crate) mod connect;
 pub(crate) mod doctor;
 mod explain;
+pub(crate) mod fabric;
+mod fabric_changes;
 pub(crate) mod headline;
 pub(crate) mod job_settings;
 mod memory;
@@ -32,23 +34,21 @@ pub(crate) fn write(page: &mut dyn Page, report: &Report, detail: Detail) {
     notes.into_iter().for_each(|finding| page.finding(finding));
 }
 
-/// Like [`write()`], for a cluster, which may have a finding for each of many nodes. The first two
-/// findings are shown whole, the next few as one line each, and the rest are only counted.
-pub(crate) fn on_one_screen(page: &mut dyn Page, report: &Report) {
-    const WHOLE: usize = 2;
-    const LINES: usize = 5;
-    let (whole, rest) = report.findings.split_at(WHOLE.min(report.findings.len()));
+/// Like [`write()`], for a cluster or a fabric, which may have a finding for each of many nodes. The
+/// first `whole` findings are shown whole, the next `lines` as one line each, and the rest are counted.
+pub(crate) fn shortly(page: &mut dyn Page, report: &Report, whole: usize, lines: usize) {
+    let (whole, rest) = report.findings.split_at(whole.min(report.findings.len()));
     let (problems, notes): (Vec<_>, Vec<_>) =
         whole.iter().partition(|it| it.severity != Severity::Info);
     problems.into_iter().for_each(|finding| page.finding(finding));
     if !rest.is_empty() {
         page.heading("Also, with more in --html and --json");
     }
-    for finding in rest.iter().take(LINES) {
+    for finding in rest.iter().take(lines) {
         page.note(&format!("{} [{}]", shortened(&finding.summary, 150), tag(finding)));
     }
-    if rest.len() > LINES {
-        page.note(&format!("and {} more", rest.len() - LINES));
+    if rest.len() > lines {
+        page.note(&format!("and {} more", rest.len() - lines));
     }
     figures(page, report, Detail::Brief);
     notes.into_iter().for_each(|finding| page.finding(finding));
@@ -76,6 +76,7 @@ pub(crate) fn figures(page: &mut dyn Page, report: &Report, detail: Detail) {
     report.compare.iter().for_each(|result| compare::write(page, result));
     report.cluster.iter().for_each(|result| cluster::write(page, report, result));
     report.top.iter().for_each(|result| top::write(page, result));
+    report.fabric.iter().for_each(|result| fabric::write(page, result));
     not_measured(page, report);
     path::write(page, report);
 }

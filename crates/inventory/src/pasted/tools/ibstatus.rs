@@ -4,7 +4,7 @@
 use model::machine::PortName;
 use model::pasted::PastedTool::Ibstatus;
 
-use crate::pasted::facts::{PortFacts, lane_speed, lanes, link_layer, physical_state, state};
+use crate::pasted::facts::{PortFacts, lanes, link_layer, physical_state, state};
 use crate::pasted::line::{Line, billions, name, number};
 use crate::pasted::listing::Writer;
 
@@ -40,7 +40,7 @@ fn read_file(file: &str, value: &str, port: &mut PortFacts) -> Option<()> {
             // Older kernels leave out the name of the slowest speed: `10 Gb/sec (4X)`.
             if let Some(width) = rest.strip_prefix(" (").and_then(|it| it.strip_suffix(')')) {
                 let (count, speed) = width.split_once(' ').unwrap_or((width, "SDR"));
-                (port.lanes, port.lane_speed) = (lanes(count), lane_speed(speed));
+                (port.lanes, port.lane_speed) = (lanes(count), speed.parse().ok());
             }
         }
         _ => return None,

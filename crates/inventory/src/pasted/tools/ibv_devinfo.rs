@@ -3,7 +3,9 @@
 use model::machine::Gid;
 use model::pasted::PastedTool::IbvDevinfo;
 
-use crate::pasted::facts::{LANE_SPEEDS, lanes, link_layer, physical_state, state};
+use model::fabric::LaneSpeed;
+
+use crate::pasted::facts::{lanes, link_layer, physical_state, state};
 use crate::pasted::line::{Line, billions, first_word, guid, name, number};
 use crate::pasted::listing::Writer;
 
@@ -58,7 +60,8 @@ fn read_port(key: &str, value: &str, out: &mut Writer<'_>) -> Option<()> {
         "active_width" => port.lanes = lanes(word()?),
         "active_speed" => {
             let rate = billions(word()?)?;
-            port.lane_speed = LANE_SPEEDS.into_iter().find(|(_, known)| *known == rate);
+            port.lane_speed =
+                LaneSpeed::ALL.iter().copied().find(|it| it.bits_per_second() == rate);
         }
         _ => {
             let index = number(key.strip_prefix("GID[")?.strip_suffix(']')?.trim())?;

@@ -6,7 +6,7 @@ use model::machine::LinkKind;
 use model::pasted::PastedTool::Mlxlink;
 use model::snapshot::ModuleSensor;
 
-use crate::pasted::facts::{PortFacts, lane_speed, lanes};
+use crate::pasted::facts::{PortFacts, lanes};
 use crate::pasted::line::{Line, billions, number, quote};
 use crate::pasted::listing::Writer;
 
@@ -120,7 +120,7 @@ fn read_link(key: &str, value: &str, port: &mut PortFacts) -> Option<()> {
         ("Physical state", _) if value.starts_with("ETH_") => port.kind = Some(LinkKind::Roce),
         ("Speed", _) => match value.strip_prefix("IB-") {
             Some(speed) => {
-                (port.kind, port.lane_speed) = (Some(LinkKind::InfiniBand), lane_speed(speed));
+                (port.kind, port.lane_speed) = (Some(LinkKind::InfiniBand), speed.parse().ok());
             }
             None => {
                 port.bits_per_second = Some(billions(value.split_once('G')?.0)?);

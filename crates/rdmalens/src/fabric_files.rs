@@ -1,0 +1,57 @@
+//! Opens the files that describe a fabric, for `fabric`, `compare` and `cluster --topology`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use inventory::fabric::NodeNameMap;
+use model::fabric::FabricResult;
+
+/// A subnet has at most 49,151 LIDs. As a saved result, one of that size takes about half of this.
+const LARGEST_BYTES: u64 = 256 << 20;
+const LARGEST_MAP_BYTES: u64 = 16 << 20;
+/// Where infiniband-diags looks for it.
+const USUAL_MAP: &str = "/etc/rdma/ib-node-name-map";
+
+/// The text of a file, which may be compressed, or of standard input.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let read = || {
+        let raw: Box<dyn Read> = match input::is_standard_input(path) {
+            true => Box::new(io::stdin()),
+            false => Box::new(File::open(path)?),
+        };
+        input::read_limited(input::stream(raw)?, LARGEST_BYTES)
+    };
+    log::debug!("reading {}", path.display());
+    Ok(input::text(&read().with_context(|| format!("cannot read {}", path.display()))?))
+}
+
+pub fn read_fabric(path: &Path) -> anyhow::Result<FabricResult> {
+    parse_fabric(path, &read_text(path)?)
+}
+
+/// `text` is what a stock tool printed, or a result that `fabric` saved.
+pub fn parse_fabric(path: &Path, text: &str) -> anyhow::Result<FabricResult> {
+    let name = if input::is_standard_input(path) {
+        "standard input".into()
+    } else {
+        path.to_string_lossy()
+    };
+    if text.trim_start().starts_with('{') {
+        let saved = input::saved::parse(&name, text.as_bytes())?.report;
+        return saved.fabric.ok_or_else(|| anyhow!("{name} is a result that holds no fabric"));
+    }
+    let fabric =
+        inventory::fabric::read_text(text).map_err(|why| anyhow!("cannot use {name}: {why}"))?;
+    Ok(FabricResult { read_from: vec![name.into()], ..fabric })
+}
+
+/// The map that the user named, or else the system's.
+pub fn read_name_map(path: Option<&Path>) -> anyhow::Result<NodeNameMap> {
+    let Some(path) = path.or(Some(Path::new(USUAL_MAP)).filter(|it| it.exists())) else {
+        return Ok(NodeNameMap::default());
+    };
+    let text = input::read_text("--node-name-map", path, LARGEST_MAP_BYTES)?;
+    NodeNameMap::parse(&text).map_err(|why| anyhow!("--node-name-map {}: {why}", path.display()))
+}
