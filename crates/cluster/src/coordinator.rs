@@ -1,10 +1,13 @@
 //! The course of a run once the nodes have joined: choose the transport and the rails, then measure
-//! each rail and retest what stands out.
+//! each rail and retest what stands out. With `--repeat`, the last two are done again and again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
-use diagnose::cluster::{ClusterRail, ClusterReportBuilder, Dropout, RailTests, isolate_faults};
+use diagnose::cluster::{
+    ClusterRail, ClusterReportBuilder, Dropout, NodePair, RailTests, TopologyIndex, isolate_faults,
+};
 use model::cluster::Pattern;
 use model::srd::SrdAbilities;
 use model::text::counted;
@@ -13,12 +16,13 @@ use model::{Fault, Interrupt, Machine, QpType, Report, Test, Via, units};
 use session::control::ControlLink;
 
 use crate::join::JoinedNode;
-use crate::plan::{ClusterPlan, describe};
+use crate::plan::{ClusterPlan, Repeat, describe};
 use crate::pool::NodePool;
 use crate::progress::{RoundProgress, roughly};
 use crate::rail_runner::RailRunner;
-use crate::rails;
+use crate::{leaf_rounds, rails};
 
+const MOST_NAMES_SHOWN: usize = 4;
 const SOFTWARE_REMARK: &str =
     "software devices do the adapters' work, so these are not hardware's figures";
 
@@ -47,6 +51,18 @@ pub(crate) fn run(
     let is_interrupted = pool.is_interrupted();
     let (facts, links) = pool.into_facts_and_links();
     (report.finish(facts, is_interrupted), links)
+}
+
+/// What stays the same from rail to rail, and from pass to pass.
+struct Layout {
+    names: Vec<Arc<str>>,
+    /// How many nodes were up when measuring began.
+    nodes_up: usize,
+    rounds: Vec<Vec<NodePair>>,
+    rails: Vec<ClusterRail>,
+    /// For each node, a number that it shares only with the nodes on the same machine.
+    machine_ids: Vec<usize>,
+    crosses_wires: bool,
 }
 
 /// Its methods fail with words for the user if these nodes cannot do what the flags ask for.
@@ -123,7 +139,7 @@ impl Coordinator<'_> {
         let rounds = self.plan.schedule.rounds(&names)?;
         let machines = facts.machines();
         let nodes_up = machines.iter().flatten().count();
-        let (spares, rails): (Vec<_>, Vec<_>) =
+        let (spares, mut rails): (Vec<_>, Vec<_>) =
             rails::choose(&machines, &facts.job)?.into_iter().partition(|it| it.may_be_spare);
         let (machine_ids, crosses_wires) = identify_machines(&machines);
         let is_rdma = facts.job.path.via.is_none_or(Via::is_rdma);
@@ -136,38 +152,85 @@ impl Coordinator<'_> {
         if nodes_up < 2 || self.pool.is_interrupted() {
             return Ok(());
         }
+        if let Some(topology) = &self.plan.topology {
+            let index = TopologyIndex::new(topology);
+            for rail in &mut rails {
+                rail.switches = index.map(facts, rail);
+            }
+            if rails.iter().all(|rail| rail.switches.is_empty()) {
+                let nodes = facts.list(0..names.len().min(MOST_NAMES_SHOWN));
+                return Err(format!("--topology has none of the nodes, such as {nodes}"));
+            }
+            self.report.add_switches(facts, &rails);
+        }
         self.announce(nodes_up, &rails);
         self.report.add_plan(facts, &rounds, &rails, &spares);
 
-        for rail in &rails {
-            self.report.add_ports(&self.pool.facts, rail, &rails);
-            let on_rail = (0..names.len()).filter(|&node| rail.has(node)).count();
-            let name = rail.name.as_ref().map_or("sockets".into(), |it| format!("rail {it}"));
-            log::debug!("{on_rail} of {} nodes can be measured on {name}", names.len());
-            if on_rail < 2 {
-                self.progress.planned -= rounds.len();
-                continue;
+        let layout = Layout { names, nodes_up, rounds, rails, machine_ids, crosses_wires };
+        let started = Instant::now();
+        self.progress.start(self.plan.repeat);
+        for pass in 1.. {
+            if self.plan.repeat.is_some() {
+                self.report.begin_pass(model::report::now());
             }
-            let limits = self.plan.limits(rail, crosses_wires);
-            if let Some((bits, source)) = &limits.bits_per_second {
-                log::debug!(
-                    "any bandwidth must reach {}, which is {source}",
-                    units::bit_rate(*bits)
-                );
+            let measured = layout
+                .rails
+                .iter()
+                .filter(|rail| self.measure_rail(&layout, rail, pass == 1))
+                .count();
+            let is_over = match self.plan.repeat {
+                None => true,
+                Some(Repeat::Passes(passes)) => pass >= passes,
+                Some(Repeat::Time(time)) => started.elapsed() >= time,
+            };
+            if is_over || measured == 0 || self.pool.is_interrupted() {
+                break;
             }
-            self.report.add_limits(&limits, crosses_wires);
-            let (pool, progress, machine_ids) = (&mut self.pool, &mut self.progress, &machine_ids);
-            let mut runner = RailRunner { pool, progress, rail, machine_ids, retests: Vec::new() };
-            let (pattern, skipped) = runner.run_pattern(&rounds, limits.is_loaded);
-            let (result, wire_up_ns) = (&mut self.report.result, runner.pool.wire_up_ns.take());
-            if result.pattern == Pattern::AllToAll {
-                result.wire_up_ns = result.wire_up_ns.max(wire_up_ns);
-            }
-            let found = isolate_faults(&names, nodes_up, &pattern, &limits, &mut runner);
+            self.progress.planned += layout.rounds.len() * layout.rails.len();
+        }
+        self.report.end_measuring(&self.pool.facts, units::nanos(started.elapsed()));
+        Ok(())
+    }
+
+    /// Runs the pattern and the retests on one rail. Returns whether any pair ran.
+    fn measure_rail(&mut self, layout: &Layout, rail: &ClusterRail, is_first_pass: bool) -> bool {
+        let Layout { names, machine_ids, .. } = layout;
+        if is_first_pass {
+            self.report.add_ports(&self.pool.facts, rail, &layout.rails);
+        }
+        let on_rail = (0..names.len()).filter(|&node| rail.has(node)).count();
+        let name = rail.name.as_ref().map_or("sockets".into(), |it| format!("rail {it}"));
+        log::debug!("{on_rail} of {} nodes can be measured on {name}", names.len());
+        if on_rail < 2 {
+            self.progress.planned -= layout.rounds.len();
+            return false;
+        }
+        let limits = self.plan.limits(rail, layout.crosses_wires);
+        if let Some((bits, source)) = &limits.bits_per_second {
+            log::debug!("any bandwidth must reach {}, which is {source}", units::bit_rate(*bits));
+        }
+        self.report.add_limits(&limits, layout.crosses_wires);
+        let leaves: Vec<_> = (0..names.len()).map(|node| rail.switches.leaf_of(node)).collect();
+        let is_quick = self.plan.schedule.pattern == Pattern::Quick;
+        let by_leaf = is_quick.then(|| leaf_rounds::of_quick(&leaves, &layout.rounds));
+
+        let (pool, progress) = (&mut self.pool, &mut self.progress);
+        let mut runner = RailRunner { pool, progress, rail, machine_ids, retests: Vec::new() };
+        let (pattern, skipped) =
+            runner.run_pattern(by_leaf.as_ref().unwrap_or(&layout.rounds), limits.is_loaded);
+        let (result, wire_up_ns) = (&mut self.report.result, runner.pool.wire_up_ns.take());
+        if result.pattern == Pattern::AllToAll {
+            result.wire_up_ns = result.wire_up_ns.max(wire_up_ns);
+        }
+        let found =
+            isolate_faults(names, layout.nodes_up, &pattern, &limits, &rail.switches, &mut runner);
+        let has_run = !pattern.is_empty();
+        // A later pass in which nothing ran must not count as one in which the faults were gone.
+        if has_run || is_first_pass {
             let tests = RailTests { pattern, skipped, retests: runner.retests };
             self.report.add_tests(&self.pool.facts, rail, &limits, tests, &found);
         }
-        Ok(())
+        has_run
     }
 
     /// Tells the user what is about to run, and how long it will take.
@@ -177,8 +240,13 @@ impl Coordinator<'_> {
             Some(time) => format!("about {}", roughly(time * rounds as u32)),
             None => "each as long as --count takes".into(),
         };
+        let repeat = match self.plan.repeat {
+            None => String::new(),
+            Some(Repeat::Passes(passes)) => format!("; {} times", units::grouped(passes.into())),
+            Some(Repeat::Time(time)) => format!("; again and again for {}", roughly(time)),
+        };
         (self.progress.show)(&format!(
-            "{} of {} are up. Pattern {}{}: {}, {length}",
+            "{} of {} are up. Pattern {}{}: {}, {length}{repeat}",
             units::grouped(nodes_up as u64),
             counted(self.pool.facts.nodes.len() as u64, "node"),
             self.plan.schedule.pattern,

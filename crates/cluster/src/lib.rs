@@ -15,6 +15,7 @@
 mod coordinator;
 mod hosts;
 mod join;
+mod leaf_rounds;
 mod plan;
 mod pool;
 mod progress;
@@ -26,7 +27,7 @@ mod schedule;
 mod typical;
 
 use model::{Interrupt, Report, Role};
-pub use plan::ClusterPlan;
+pub use plan::{ClusterPlan, Repeat};
 pub use ranks::{RankEnd, WaitingRanks, serve_as_rank};
 pub use rendezvous::LaunchedJob;
 pub use schedule::Schedule;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use diagnose::cluster::{ClusterRail, RailLimits};
 use itertools::Itertools;
 use model::cluster::{ClusterResult, Workload};
+use model::fabric::Topology;
 use model::gate::Floor;
 use model::text::counted;
 use model::transfer::{Direction, Kind, TransferPlan};
@@ -30,6 +31,19 @@ pub struct ClusterPlan {
     pub expect_rate: Option<Floor>,
     /// `--max-latency`: the longest median round trip that a pair may have alone.
     pub max_latency_ns: Option<u64>,
+    /// `--topology`: which switches the nodes are on.
+    pub topology: Option<Topology>,
+    /// `--repeat`: how long to run the pattern again and again.
+    pub repeat: Option<Repeat>,
+}
+
+/// The length of a soak.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Repeat {
+    /// This many passes of the pattern.
+    Passes(u32),
+    /// No pass begins after this time.
+    Time(Duration),
 }
 
 impl ClusterPlan {

@@ -60,7 +60,7 @@ impl RailRunner<'_, '_> {
 impl PairRunner for RailRunner<'_, '_> {
     fn run(&mut self, pairs: &[NodePair]) -> Option<Vec<Reading>> {
         if self.retests.is_empty() && !self.is_interrupted() {
-            (self.progress.show)("Retesting what stood out");
+            self.progress.begin_retests();
         }
         let readings = self.pool.run(pairs, self.rail, pairs.len() > 1)?;
         let round = self.retests.last().map_or(1, |it| it.round + 1);

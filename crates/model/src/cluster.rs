@@ -62,7 +62,7 @@ pub struct ClusterResult {
     pub nodes: Vec<ClusterNode>,
     /// The hosts to take out of service, as a list that `scontrol` accepts.
     pub bad_nodes: String,
-    /// Each fault that was traced to a node, a pair or the whole cluster.
+    /// Each fault that was traced to a node, a pair, a switch or the whole cluster.
     #[serde(rename = "accusations")]
     pub faults: Vec<ClusterFault>,
     /// The nodes, grouped by how they are set up. The largest group comes first.
@@ -74,6 +74,52 @@ pub struct ClusterResult {
     /// The retests of pairs that stood out, and of the healthy pairs that they were compared with.
     /// Those with the same `round` ran together.
     pub retests: Vec<Pair>,
+    /// With `--topology`, the leaf switches of each rail.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub switches: Vec<ClusterSwitch>,
+    /// With `--repeat`, what happened over all passes. `pairs` and `retests` are then those of
+    /// each rail's worst pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soak: Option<SoakResult>,
+}
+
+/// A leaf switch, and the nodes that are on it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct ClusterSwitch {
+    /// Its name in the topology.
+    pub name: String,
+    /// The rail's name, if several rails were measured.
+    pub rail: Option<String>,
+    /// The names of its nodes.
+    pub nodes: Vec<String>,
+}
+
+/// What a run with `--repeat` saw over time.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct SoakResult {
+    /// How often the pattern was begun.
+    pub passes: u32,
+    /// How long that took, with the retests.
+    pub duration_ns: u64,
+    /// The faults that showed in some passes and not in others.
+    pub intermittent: Vec<IntermittentFault>,
+}
+
+/// A fault that came and went.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct IntermittentFault {
+    /// What it belongs to.
+    #[serde(flatten)]
+    pub fault: ClusterFault,
+    /// In how many passes it showed.
+    pub passes: u32,
+    /// When the first of them began, in RFC 3339 and UTC.
+    pub first: String,
+    /// When the last of them began.
+    pub last: String,
 }
 
 impl ClusterResult {
@@ -292,6 +338,8 @@ named_enum! {
         Pair,
         /// The whole cluster: even the best pair misses the expected figure.
         All,
+        /// A switch or its uplinks. Its nodes are not at fault.
+        Switch,
     }
 }
 
@@ -301,8 +349,12 @@ named_enum! {
 pub struct ClusterFault {
     /// What the fault belongs to.
     pub follows: Follows,
-    /// One node, the two of a pair, or none for `all`.
+    /// One node, the two of a pair, or none for `all` and `switch`.
     pub nodes: Vec<String>,
+    /// For `switch`: its name, or several if the pairs cannot tell them apart. There is none if
+    /// every way between leaves is bad.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub switches: Vec<String>,
     /// The rail's name, if the fault is on one of several rails.
     pub rail: Option<String>,
     /// The cause of the finding.

@@ -1,4 +1,4 @@
-//! Opens the files that describe a fabric, for `fabric`, `compare` and `cluster --topology`.
+//! Opens the files that describe a fabric, for `fabric` and `cluster --topology`.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,7 +15,7 @@ const LARGEST_MAP_BYTES: u64 = 16 << 20;
 const USUAL_MAP: &str = "/etc/rdma/ib-node-name-map";
 
 /// The text of a file, which may be compressed, or of standard input.
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
+fn read_text(path: &Path) -> anyhow::Result<String> {
     let read = || {
         let raw: Box<dyn Read> = match input::is_standard_input(path) {
             true => Box::new(io::stdin()),
@@ -32,7 +32,7 @@ pub fn read_fabric(path: &Path) -> anyhow::Result<FabricResult> {
 }
 
 /// `text` is what a stock tool printed, or a result that `fabric` saved.
-pub fn parse_fabric(path: &Path, text: &str) -> anyhow::Result<FabricResult> {
+fn parse_fabric(path: &Path, text: &str) -> anyhow::Result<FabricResult> {
     let name = if input::is_standard_input(path) {
         "standard input".into()
     } else {
@@ -45,6 +45,26 @@ pub fn parse_fabric(path: &Path, text: &str) -> anyhow::Result<FabricResult> {
     let fabric =
         inventory::fabric::read_text(text).map_err(|why| anyhow!("cannot use {name}: {why}"))?;
     Ok(FabricResult { read_from: vec![name.into()], ..fabric })
+}
+
+/// A fabric in any form that `fabric` reads or saves, or Slurm's topology.conf.
+#[cfg(target_os = "linux")]
+pub fn read_topology(path: &Path) -> anyhow::Result<model::fabric::Topology> {
+    use inventory::fabric::{is_slurm_topology, read_slurm_topology};
+    use model::fabric::Topology;
+
+    let text = read_text(path).context("--topology")?;
+    if is_slurm_topology(&text) {
+        let switches = read_slurm_topology(&text).map(Topology::Slurm);
+        return switches.map_err(|why| anyhow!("--topology {}: {why}", path.display()));
+    }
+    let context =
+        "--topology takes a saved fabric, ibnetdiscover's output or Slurm's topology.conf";
+    let mut fabric = parse_fabric(path, &text).context(context)?;
+    read_name_map(None)?.apply(&mut fabric);
+    // A finding about a switch cites the faults that the fabric shows there.
+    let judged = diagnose::fabric::report(fabric).fabric.unwrap_or_default();
+    Ok(Topology::Fabric(Box::new(judged)))
 }
 
 /// The map that the user named, or else the system's.

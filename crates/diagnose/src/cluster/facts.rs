@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::cluster::NodeState;
+use model::cluster::{ClusterFault, Follows, NodeState};
 use model::machine::Counters;
 use model::placement::Placement;
 use model::snapshot::Snapshot;
-use model::{Fault, Job, Machine, Observation, Via, hostlist};
+use model::{Cause, Fault, Job, Machine, Observation, Via, hostlist};
 
 /// What is known of a run so far, apart from the pairs' figures.
 pub struct ClusterFacts {
@@ -27,6 +27,18 @@ impl ClusterFacts {
     pub fn machines(&self) -> Vec<Option<&Machine>> {
         let snapshots = self.nodes.iter().map(|it| it.snapshot.as_ref().filter(|_| it.is_up()));
         snapshots.map(|it| Some(&it?.machine)).collect()
+    }
+
+    /// A fault of these nodes, in its form for scripts.
+    pub(super) fn fault(
+        &self,
+        follows: Follows,
+        nodes: &[usize],
+        rail: Option<String>,
+        cause: &Cause,
+    ) -> ClusterFault {
+        let nodes = nodes.iter().map(|&node| self.nodes[node].name.to_string()).collect();
+        ClusterFault { follows, nodes, switches: Vec::new(), rail, cause: cause.clone() }
     }
 
     /// The names of these nodes as one short list, such as `node[1-3]`.

@@ -1,7 +1,7 @@
 //! The findings about faults that the tests on a rail have confirmed.
 
 use itertools::Itertools;
-use model::cluster::{Follows, Reading};
+use model::cluster::Follows;
 use model::text::counted;
 use model::{Cause, Confidence, Finding, Severity, units};
 
@@ -30,6 +30,7 @@ impl RailNodes<'_> {
             let share = format!("{outliers} of its {}", counted(in_pattern.pairs as u64, "pair"));
             evidence.push(format!("{share} stood out; it was retested alone with {partners}"));
             evidence.extend(self.setups.describe(node));
+            evidence.extend(self.alone_on_leaf(node));
         }
         evidence.extend(nodes.iter().filter_map(|&node| self.risen_counters(node)));
         let pair = retest.tries[0].0;
@@ -66,7 +67,7 @@ impl RailNodes<'_> {
             (_, Some(_)) => format!("{who} fails with every partner{on}"),
             (Follows::Sending, _) => format!("{who} sends slowly{on}, and receives well"),
             (Follows::Receiving, _) => format!("{who} receives slowly{on}, and sends well"),
-            (Follows::Node, _) => format!("{who} is slow with every partner{on}"),
+            (Follows::Node | Follows::Switch, _) => format!("{who} is slow with every partner{on}"),
         };
         match (follows, cause) {
             (Follows::All, _) => Finding::new("cluster.all-slow", Cause::SLOW_CLUSTER, summary),
@@ -80,8 +81,7 @@ impl RailNodes<'_> {
     /// A line with the best try in this metric, the controls, and the limit if it was missed.
     fn figures(&self, metric: Metric, fault: &ConfirmedFault) -> Option<String> {
         let (tries, controls) = (&fault.retest.tries, &fault.retest.controls);
-        let (least, most) = range(metric, tries.iter().map(|it| &it.1))?;
-        let best = if metric == Metric::RoundTrip { least } else { most };
+        let best = metric.best(tries.iter().map(|it| &it.1))?;
         let [from, to] = tries[0].0;
         let what = match (metric, fault.nodes.len() == 1) {
             (Metric::RoundTrip, _) => "round trip".to_owned(),
@@ -91,25 +91,25 @@ impl RailNodes<'_> {
             (_, true) => "receiving".to_owned(),
             (_, false) => self.pair_name([to, from]),
         };
-        let show = |figure: f64| match metric {
-            Metric::RoundTrip => units::time(figure as u64),
-            Metric::Connecting => format!("{} connections/s", units::rate(figure)),
-            _ => units::bit_rate(figure),
-        };
-        let mut line = format!("{what}: {} at best in {} tries alone", show(best), tries.len());
-        if let Some((least, most)) = range(metric, controls.iter()) {
-            line += &format!("; other pairs {} to {}", show(least), show(most));
+        let mut line =
+            format!("{what}: {} at best in {} tries alone", metric.show(best), tries.len());
+        if let Some(others) = metric.span(controls.iter()) {
+            line += &format!("; other pairs {others}");
         }
+        Some(line + &self.missed_limit(metric, best))
+    }
+
+    /// Words to end a line of figures with, if even the `best` of them misses a limit.
+    pub fn missed_limit(&self, metric: Metric, best: f64) -> String {
         match (metric, self.limits.round_trip_ns, &self.limits.bits_per_second) {
             (Metric::RoundTrip, Some(ns), _) if best > ns as f64 => {
-                line += &format!("; --max-latency is {}", units::round_time(ns));
+                format!("; --max-latency is {}", units::round_time(ns))
             }
             (Metric::Sending | Metric::Receiving, _, Some((bits, source))) if best < *bits => {
-                line += &format!("; {source} is {}", show(*bits));
+                format!("; {source} is {}", metric.show(*bits))
             }
-            _ => {}
+            _ => String::new(),
         }
-        Some(line)
     }
 
     /// Lists the counters that rose more on this node than the median of the other nodes. That
@@ -136,6 +136,7 @@ impl RailNodes<'_> {
             .confidence(Confidence::Likely)
             .evidence(short_list(pairs.iter().map(|&pair| self.pair_name(pair))))
             .evidence(format!("each has {alone} alone and {together} together; as many other pairs together do not slow each other"))
+            .evidence_lines(self.common_uplinks(pairs))
             .next("Unless the fabric is meant to be oversubscribed there, look for a missing uplink or uneven routing.")
     }
 
@@ -163,9 +164,4 @@ impl RailNodes<'_> {
         let finding = Finding::new("cluster.wrong-data", Cause::DATA_CORRUPT, summary);
         Some(finding.evidence(&failure.summary))
     }
-}
-
-/// The least and the greatest figure.
-fn range<'a>(metric: Metric, readings: impl Iterator<Item = &'a Reading>) -> Option<(f64, f64)> {
-    readings.filter_map(|it| metric.figure(it)).minmax().into_option()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use model::cluster::Follows;
+use model::cluster::{Follows, Reading};
 
 use super::limits::RailLimits;
 use super::metric::Metric;
@@ -12,6 +12,7 @@ use super::outliers::{OutlierCount, Outliers};
 use super::pairs::{NodePair, PairRunner, PairTest};
 use super::retest::{Retest, Retester};
 use super::shared_link::{self, SharedLink};
+use super::switch_map::{Crossing, SwitchMap};
 
 /// At most this many outliers are retested on a rail, which bounds the time that retests take.
 const MOST_RETESTED: usize = 64;
@@ -35,12 +36,54 @@ pub(super) struct ConfirmedFault {
     pub in_pattern: OutlierCount,
 }
 
+/// How much of a switch is bad.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum SwitchExtent {
+    /// Some of the pairs that cross its uplinks.
+    SomeUplinks,
+    /// All pairs that cross its uplinks.
+    Uplinks,
+    /// Those, and the pairs within it.
+    Whole,
+}
+
+/// A fault that retests have traced to a switch.
+pub(super) struct SwitchFault {
+    /// Indexes into the map's groups. There are several if the pairs cannot tell them apart, and
+    /// none if every way between leaves is bad.
+    pub groups: Vec<usize>,
+    pub extent: SwitchExtent,
+    /// In each try, the client is beneath the switch and the server is not.
+    pub retest: Retest,
+    /// What pairs within the switch measured alone.
+    pub within: Vec<Reading>,
+    /// How many of the pattern's pairs cross its uplinks, and how many of those stood out.
+    pub crossing_pairs: usize,
+    pub outliers: usize,
+}
+
+impl SwitchFault {
+    /// Whether it makes this pair bad, whatever the pair's nodes are like.
+    fn spoils(&self, switches: &SwitchMap, pair: NodePair) -> bool {
+        match (self.extent, self.groups.first()) {
+            (SwitchExtent::SomeUplinks, _) => false,
+            (_, None) => switches.crosses(Crossing::BetweenLeaves, pair),
+            // A node that the topology lacks is not beneath this switch either.
+            (extent, Some(&group)) => {
+                let [a, b] = pair.map(|it| switches.groups[group].nodes.contains(&it));
+                a != b || (a && extent == SwitchExtent::Whole)
+            }
+        }
+    }
+}
+
 /// What the retests on one rail showed. A test is given as its index among the pattern's tests.
 #[derive(Default)]
 pub struct FaultIsolation {
     /// If every pair failed, a test that can stand for them all. Nothing is retested then.
     pub(super) common_failure: Option<usize>,
     pub(super) faults: Vec<ConfirmedFault>,
+    pub(super) switch_faults: Vec<SwitchFault>,
     /// The outliers that a confirmed fault or a lost node accounts for.
     pub(super) explained: BTreeSet<usize>,
     /// The outliers that were healthy when retested.
@@ -70,6 +113,7 @@ pub fn isolate_faults(
     nodes_up: usize,
     tests: &[PairTest],
     limits: &RailLimits,
+    switches: &SwitchMap,
     runner: &mut dyn PairRunner,
 ) -> FaultIsolation {
     let common_failure = common_failure(tests, nodes_up, runner);
@@ -79,12 +123,14 @@ pub fn isolate_faults(
         return found;
     }
     let outliers = Outliers::new(names.len(), tests, limits, runner);
-    let mut search = FaultSearch { names, outliers, runner, found };
+    let mut search = FaultSearch { names, outliers, switches, runner, found };
     search.check_whole_rail(&Metric::BANDWIDTHS);
     search.check_whole_rail(&[Metric::RoundTrip]);
     search.outliers.mark(search.runner);
     log::debug!("{} of {} pairs stand out", search.outliers.worst_first.len(), tests.len());
+    search.retest_switches();
     search.retest_outliers();
+    search.merge_bad_pairs();
 
     let healthy = search.healthy_tests();
     let FaultSearch { outliers, runner, mut found, .. } = search;
@@ -106,28 +152,31 @@ fn common_failure(tests: &[PairTest], nodes_up: usize, runner: &dyn PairRunner) 
 }
 
 /// The state of the search on one rail. Methods that retest return `None` after an interrupt.
-struct FaultSearch<'a> {
+pub(super) struct FaultSearch<'a> {
     names: &'a [Arc<str>],
-    outliers: Outliers<'a>,
-    runner: &'a mut dyn PairRunner,
-    found: FaultIsolation,
+    pub outliers: Outliers<'a>,
+    pub switches: &'a SwitchMap,
+    pub runner: &'a mut dyn PairRunner,
+    pub found: FaultIsolation,
 }
 
 impl<'a> FaultSearch<'a> {
     /// Whether the node is up and has no confirmed fault of its own.
-    fn is_usable(&self, node: usize) -> bool {
+    pub fn is_usable(&self, node: usize) -> bool {
         self.runner.is_up(node) && self.found.faults.iter().all(|it| it.nodes != [node])
     }
 
-    fn are_usable(&self, pair: NodePair) -> bool {
+    /// Whether both nodes are usable, and no confirmed fault of a switch lies between them.
+    pub fn are_usable(&self, pair: NodePair) -> bool {
         pair.iter().all(|&node| self.is_usable(node))
+            && !self.found.switch_faults.iter().any(|it| it.spoils(self.switches, pair))
     }
 
     fn healthy_tests(&self) -> Vec<&'a PairTest> {
         self.outliers.healthy().filter(|it| self.are_usable(it.pair)).collect()
     }
 
-    fn retest(
+    pub fn retest(
         &mut self,
         pairs: &[NodePair],
         metrics: &[Metric],
@@ -271,7 +320,7 @@ impl<'a> FaultSearch<'a> {
     }
 
     /// A few healthy pairs, spread over the whole pattern. If possible, they share no node with `pair`.
-    fn controls(&self, pair: NodePair) -> Vec<NodePair> {
+    pub fn controls(&self, pair: NodePair) -> Vec<NodePair> {
         let healthy = self.healthy_tests().into_iter().map(|test| test.pair);
         let (overlapping, apart): (Vec<_>, Vec<_>) =
             healthy.partition(|it| it.iter().any(|node| pair.contains(node)));
@@ -284,7 +333,7 @@ impl<'a> FaultSearch<'a> {
     fn partners(&self, node: usize, original: usize) -> Vec<usize> {
         let is_local = |partner| self.runner.is_one_machine([node, partner]);
         let mut partners: Vec<usize> = (0..self.names.len())
-            .filter(|&it| it != node && it != original && self.is_usable(it))
+            .filter(|&it| it != node && it != original && self.are_usable([node, it]))
             .filter(|&it| is_local(original) || !is_local(it))
             .collect();
         partners
@@ -293,6 +342,12 @@ impl<'a> FaultSearch<'a> {
         // healthy, and the fault is in a link that its other pairs have in common.
         let good = self.outliers.good_partners(node);
         if let Some(position) = partners.iter().position(|it| good.contains(it)) {
+            partners[..=position].rotate_right(1);
+        }
+        // A slow uplink can make a node slow with everyone on other leaves. So a partner on its own
+        // leaf goes before all.
+        let is_neighbour = |&it: &usize| self.switches.is_within_leaf([node, it]) && !is_local(it);
+        if let Some(position) = partners.iter().position(is_neighbour) {
             partners[..=position].rotate_right(1);
         }
         partners.truncate(MOST_PARTNERS);

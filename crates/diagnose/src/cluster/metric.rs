@@ -4,7 +4,9 @@
 //! is worse. The difference between two costs is then a factor, whatever the unit. For example,
 //! 0.69 means twice as bad.
 
+use itertools::Itertools;
 use model::cluster::Reading;
+use model::units;
 
 /// One thing that a test shows about a pair. Directions are as the client sees them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +42,27 @@ impl Metric {
             Self::Connecting => reading.connections_per_second,
         };
         figure.filter(|it| *it > 0.0)
+    }
+
+    /// The best of the figures.
+    pub fn best<'a>(self, readings: impl Iterator<Item = &'a Reading>) -> Option<f64> {
+        let figures = readings.filter_map(|it| self.figure(it));
+        figures.reduce(if self == Self::RoundTrip { f64::min } else { f64::max })
+    }
+
+    /// A figure with its unit.
+    pub fn show(self, figure: f64) -> String {
+        match self {
+            Self::RoundTrip => units::time(figure as u64),
+            Self::Connecting => format!("{} connections/s", units::rate(figure)),
+            _ => units::bit_rate(figure),
+        }
+    }
+
+    /// The least and the greatest figure, as `1.2 us to 1.4 us`.
+    pub fn span<'a>(self, readings: impl Iterator<Item = &'a Reading>) -> Option<String> {
+        let (least, most) = readings.filter_map(|it| self.figure(it)).minmax().into_option()?;
+        Some([least, most].map(|it| self.show(it)).iter().dedup().join(" to "))
     }
 
     pub fn cost_of(self, figure: f64) -> f64 {

@@ -19,6 +19,9 @@
 //! 5. **Look for a shared link.** Pairs that were slow in the same round and healthy alone are run
 //!    together again. If they slow each other and other pairs do not, they share a link.
 //!
+//! With a [`SwitchMap`], `switch_search` retests switches before step 4, and afterwards puts together
+//! the bad pairs that share one. With `--repeat`, `soak` adds up what each pass found.
+//!
 //! This module sends no traffic. It asks a [`PairRunner`] for each retest.
 //!
 //! The coordinator collects [`ClusterFacts`] about the nodes, a [`ClusterRail`] for each rail and a
@@ -30,6 +33,7 @@ mod facts;
 mod fault_findings;
 mod health;
 mod isolation;
+mod lapses;
 mod limits;
 mod metric;
 mod outliers;
@@ -41,10 +45,16 @@ mod report;
 mod retest;
 mod setup;
 mod shared_link;
+mod soak;
+mod switch_findings;
+mod switch_map;
+mod switch_search;
 #[cfg(test)]
 mod tests;
 mod thresholds;
+mod topology;
 mod unconfirmed;
+mod verdicts;
 
 pub use dropouts::{rank_cannot_join, rank_zero_not_found};
 pub use facts::{ClusterFacts, Dropout, MissingRank, NodeFacts};
@@ -53,3 +63,5 @@ pub use limits::RailLimits;
 pub use pairs::{NodePair, PairRunner, PairTest};
 pub use rail::{Attachment, ClusterRail};
 pub use report::{ClusterReportBuilder, RailTests};
+pub use switch_map::SwitchMap;
+pub use topology::TopologyIndex;

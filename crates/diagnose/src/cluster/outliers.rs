@@ -63,18 +63,26 @@ impl<'a> Outliers<'a> {
     /// Marks the tests that stand out under the current thresholds, and counts them by node.
     pub fn mark(&mut self, runner: &dyn PairRunner) {
         let mut ranked = Vec::new();
-        for (index, test) in self.tests.iter().enumerate() {
+        for index in 0..self.tests.len() {
             let distance = self.bad_metrics(index).map(|it| it.1).reduce(f64::max);
             self.is_outlier[index] = distance.is_some();
             ranked.extend(distance.map(|it| (index, it)));
-            // A test with a partner that has died says nothing about the other node.
-            for node in test.pair.into_iter().filter(|_| runner.are_up(test.pair)) {
-                self.by_node[node].outliers += usize::from(distance.is_some());
+        }
+        // A test with a partner that has died says nothing about the other node.
+        self.count_by_node(&self.tests.iter().map(|it| runner.are_up(it.pair)).collect::<Vec<_>>());
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        self.worst_first = ranked.into_iter().map(|it| it.0).collect();
+    }
+
+    /// Counts each node's outliers anew, among the tests for which `counts` is true.
+    pub fn count_by_node(&mut self, counts: &[bool]) {
+        self.by_node.fill(OutlierCount::default());
+        for (index, test) in self.tests.iter().enumerate().filter(|it| counts[it.0]) {
+            for node in test.pair {
+                self.by_node[node].outliers += usize::from(self.is_outlier[index]);
                 self.by_node[node].pairs += 1;
             }
         }
-        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        self.worst_first = ranked.into_iter().map(|it| it.0).collect();
     }
 
     /// The metrics in which a test stands out, each with its [`Thresholds::distance`].

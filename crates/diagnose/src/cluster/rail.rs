@@ -3,6 +3,7 @@
 use model::path::DeviceRequest;
 use model::readiness::Unready;
 
+use super::switch_map::SwitchMap;
 use crate::rails::WhyFewerRails;
 
 /// What one node has on a rail.
@@ -41,6 +42,8 @@ pub struct ClusterRail {
     pub is_efa: bool,
     /// It is down on most nodes, so it may be a spare port. It gets a warning and is not measured.
     pub may_be_spare: bool,
+    /// The switch that each node's port is on. It is empty without `--topology`.
+    pub switches: SwitchMap,
 }
 
 impl ClusterRail {

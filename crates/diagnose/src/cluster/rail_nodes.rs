@@ -8,6 +8,7 @@ use super::facts::ClusterFacts;
 use super::limits::RailLimits;
 use super::pairs::{NodePair, PairTest};
 use super::setup::Setups;
+use super::switch_map::SwitchMap;
 use crate::evidence::first_few;
 
 /// The most pairs or counters in one line of evidence.
@@ -22,6 +23,7 @@ pub(super) struct RailNodes<'a> {
     /// ` on mlx5_0:1`, or nothing if it is the only rail.
     pub on_rail: String,
     pub limits: &'a RailLimits,
+    pub switches: &'a SwitchMap,
     /// The tests of the pattern.
     pub tests: &'a [PairTest],
 }

@@ -1,9 +1,11 @@
 //! Turns what the coordinator collected into the findings and the report of a cluster run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::cluster::{ClusterFault, ClusterNode, ClusterResult, Follows, NodeState, Pair};
+use model::cluster::{
+    ClusterFault, ClusterNode, ClusterResult, ClusterSwitch, Follows, NodeState, Pair, SoakResult,
+};
 use model::text::counted;
 use model::{Cause, Fault, Finding, QpType, Report, Role, Severity, Test, Via, hostlist};
 
@@ -14,6 +16,8 @@ use super::pairs::{NodePair, PairTest};
 use super::rail::ClusterRail;
 use super::rail_nodes::RailNodes;
 use super::setup::Setups;
+use super::soak::{Pass, RailSoak};
+use super::verdicts::{Verdict, verdicts};
 use super::{dropouts, health, port_findings};
 use crate::fallback::tcp_fallback;
 use crate::run::explain_fault;
@@ -44,6 +48,16 @@ pub struct ClusterReportBuilder {
     bad_nodes: BTreeSet<usize>,
     /// The bad nodes whose fault is more than a limit of their `rdmalens serve`, or a GPU in use.
     to_drain: BTreeSet<usize>,
+    /// Each rail's pairs, until measuring ends.
+    pairs: Vec<RailPairs>,
+    /// With `--repeat`: the pass that is running, and the sums of each rail by its label.
+    soak: Option<(Pass, BTreeMap<Option<String>, RailSoak>)>,
+}
+
+struct RailPairs {
+    rail: Option<String>,
+    pairs: Vec<Pair>,
+    retests: Vec<Pair>,
 }
 
 impl ClusterReportBuilder {
@@ -57,6 +71,8 @@ impl ClusterReportBuilder {
             is_on_efa: false,
             bad_nodes: BTreeSet::new(),
             to_drain: BTreeSet::new(),
+            pairs: Vec::new(),
+            soak: None,
         }
     }
 
@@ -99,7 +115,10 @@ impl ClusterReportBuilder {
     pub fn add_ports(&mut self, facts: &ClusterFacts, rail: &ClusterRail, all: &[ClusterRail]) {
         for (finding, nodes) in port_findings::nodes_off_rail(facts, rail, all) {
             for node in nodes {
-                self.add_fault(facts, Follows::Node, &[node], rail.label(), &finding.cause);
+                self.add_fault(
+                    facts.fault(Follows::Node, &[node], rail.label(), &finding.cause),
+                    &[node],
+                );
             }
             self.findings.push(finding);
         }
@@ -126,22 +145,23 @@ impl ClusterReportBuilder {
         RailTests { pattern, skipped, retests }: RailTests,
         found: &FaultIsolation,
     ) {
-        let (setups, on_rail) = (&self.setups, rail.on_label());
-        let nodes = RailNodes { facts, setups, on_rail, limits, tests: &pattern };
-        let findings = &mut self.findings;
-        findings.extend(retests.iter().find_map(|it| nodes.wrong_data(it)));
-        let has_other_rails = rail.label().is_some();
-        let common_failure = found.common_failure.map(|index| &pattern[index]);
-        findings.extend(common_failure.and_then(|it| nodes.no_pair_works(it, has_other_rails)));
-        let confirmed: Vec<Finding> = found.faults.iter().map(|it| nodes.confirmed(it)).collect();
-        findings.extend(confirmed.iter().cloned());
-        findings.extend(found.shared_link.iter().map(|it| nodes.shared_link(it)));
-        findings.extend(nodes.unconfirmed(found));
-        for (fault, finding) in found.faults.iter().zip(confirmed) {
-            self.add_fault(facts, fault.follows, &fault.nodes, rail.label(), &finding.cause);
+        let (setups, on_rail, switches) = (&self.setups, rail.on_label(), &rail.switches);
+        let nodes = RailNodes { facts, setups, on_rail, limits, switches, tests: &pattern };
+        let mut verdicts = verdicts(&nodes, rail, &retests, found);
+        // A soak judges the outliers that no retest confirmed at its end, over all passes.
+        if self.soak.is_none() {
+            verdicts.extend(nodes.unconfirmed(found).map(Verdict::from));
         }
-        if common_failure.is_none() {
-            self.add_skipped(facts, &skipped);
+        verdicts.extend(nodes.missed_limits(found).map(Verdict::from));
+        if found.common_failure.is_none() && found.switch_faults.is_empty() {
+            verdicts.extend(self.skipped(facts, &skipped, &verdicts).map(Verdict::from));
+        }
+        match &mut self.soak {
+            None => verdicts.into_iter().for_each(|it| self.add_verdict(it)),
+            Some((pass, rails)) => {
+                let new = || RailSoak::new(rail.label(), rail.switches.clone());
+                rails.entry(rail.label()).or_insert_with(new).add(pass, &pattern, found, verdicts);
+            }
         }
 
         let label: Option<Arc<str>> = rail.label().map(Arc::from);
@@ -156,19 +176,85 @@ impl ClusterReportBuilder {
         let are_all_slow = found.faults.iter().any(|it| it.follows == Follows::All);
         let of_pattern =
             |(index, test)| pair(test, are_all_slow || found.explained.contains(&index));
-        self.result.pairs.extend(pattern.into_iter().enumerate().map(of_pattern));
-        self.result.retests.extend(retests.into_iter().map(|test| pair(test, false)));
+        let pairs = pattern.into_iter().enumerate().map(of_pattern).collect();
+        let retests = retests.into_iter().map(|test| pair(test, false)).collect();
+        self.keep_worst(RailPairs { rail: rail.label(), pairs, retests });
+    }
+
+    /// Of a soak's passes on one rail, the one with the most bad pairs is kept. Of equals it is the
+    /// latest that is not cut short.
+    fn keep_worst(&mut self, new: RailPairs) {
+        let badness =
+            |it: &RailPairs| (it.pairs.iter().filter(|it| !it.ok).count(), it.pairs.len());
+        match self.pairs.iter_mut().find(|it| it.rail == new.rail) {
+            Some(kept) if badness(kept) > badness(&new) => {}
+            Some(kept) => *kept = new,
+            None => self.pairs.push(new),
+        }
     }
 
     /// Skipped pairs need no finding of their own if the node that kept failing has one.
-    fn add_skipped(&mut self, facts: &ClusterFacts, skipped: &[NodePair]) {
-        let is_healthy =
-            |node: &usize| facts.nodes[*node].is_up() && !self.bad_nodes.contains(node);
-        if let count @ 1.. = skipped.iter().filter(|pair| pair.iter().all(is_healthy)).count() {
-            let pairs = counted(count as u64, "pair");
-            let summary = format!("{pairs} had no test, since a node kept failing for a while");
-            let finding = Finding::new("cluster.skipped-pairs", Cause::UNCONFIRMED, summary);
-            self.findings.push(finding.next("Run it again."));
+    fn skipped(
+        &self,
+        facts: &ClusterFacts,
+        skipped: &[NodePair],
+        verdicts: &[Verdict],
+    ) -> Option<Finding> {
+        let is_healthy = |&node: &usize| {
+            facts.nodes[node].is_up()
+                && !self.bad_nodes.contains(&node)
+                && verdicts.iter().all(|it| it.nodes != [node])
+        };
+        let count = skipped.iter().filter(|pair| pair.iter().all(is_healthy)).count();
+        let pairs = counted(count as u64, "pair");
+        let summary = format!("{pairs} had no test, since a node kept failing for a while");
+        let finding = Finding::new("cluster.skipped-pairs", Cause::UNCONFIRMED, summary);
+        // A soak tests them in its other passes.
+        (count > 0 && self.soak.is_none()).then(|| finding.next("Run it again."))
+    }
+
+    /// Call this before each pass of `--repeat`. `started` is the time, in RFC 3339.
+    pub fn begin_pass(&mut self, started: String) {
+        let (pass, _) = self.soak.get_or_insert_default();
+        *pass = Pass { number: pass.number + 1, started };
+    }
+
+    /// Call this after the last rail of the last pass. `duration_ns` is how long all passes took.
+    pub fn end_measuring(&mut self, facts: &ClusterFacts, duration_ns: u64) {
+        for RailPairs { pairs, retests, .. } in std::mem::take(&mut self.pairs) {
+            self.result.pairs.extend(pairs);
+            self.result.retests.extend(retests);
+        }
+        let Some((pass, rails)) = self.soak.take() else { return };
+        let mut intermittent = Vec::new();
+        for verdict in rails.into_values().flat_map(|it| it.finish(facts, &mut intermittent)) {
+            self.add_verdict(verdict);
+        }
+        self.result.soak = Some(SoakResult { passes: pass.number, duration_ns, intermittent });
+    }
+
+    /// Lists each rail's leaves, and warns of the nodes that the topology lacks.
+    pub fn add_switches(&mut self, facts: &ClusterFacts, rails: &[ClusterRail]) {
+        let mut unknown = BTreeSet::new();
+        for rail in rails {
+            let switches = &rail.switches;
+            self.result.switches.extend(switches.groups[..switches.leaves].iter().map(|leaf| {
+                ClusterSwitch {
+                    name: leaf.name.clone(),
+                    rail: rail.label(),
+                    nodes: leaf.nodes.iter().map(|&it| facts.nodes[it].name.to_string()).collect(),
+                }
+            }));
+            let is_unknown = |&node: &usize| {
+                facts.nodes[node].is_up() && rail.has(node) && switches.leaf_of(node).is_none()
+            };
+            unknown.extend((0..facts.nodes.len()).filter(is_unknown));
+        }
+        if !unknown.is_empty() {
+            let summary =
+                format!("The topology lacks {}, so no switch is known there", facts.list(unknown));
+            let finding = Finding::warning("cluster.not-in-topology", Cause::UNCONFIRMED, summary);
+            self.findings.push(finding.next("Give a topology that is up to date. A node is found by its host name, or by its port's GUID."));
         }
     }
 
@@ -178,21 +264,18 @@ impl ClusterReportBuilder {
         self.findings.extend(limits::unknown_round_trips(&self.result));
     }
 
-    fn add_fault(
-        &mut self,
-        facts: &ClusterFacts,
-        follows: Follows,
-        nodes: &[usize],
-        rail: Option<String>,
-        cause: &Cause,
-    ) {
+    fn add_verdict(&mut self, Verdict { finding, fault, nodes }: Verdict) {
+        self.findings.push(finding);
+        fault.into_iter().for_each(|fault| self.add_fault(fault, &nodes));
+    }
+
+    fn add_fault(&mut self, fault: ClusterFault, nodes: &[usize]) {
         if let [node] = *nodes {
             self.bad_nodes.insert(node);
-            let is_sound = [Cause::SERVER_LIMIT, Cause::GPU_BUSY].contains(cause);
+            let is_sound = [Cause::SERVER_LIMIT, Cause::GPU_BUSY].contains(&fault.cause);
             self.to_drain.extend((!is_sound).then_some(node));
         }
-        let nodes = nodes.iter().map(|&node| facts.nodes[node].name.to_string()).collect();
-        self.result.faults.push(ClusterFault { follows, nodes, rail, cause: cause.clone() });
+        self.result.faults.push(fault);
     }
 
     /// Puts the findings about the nodes in this state at the top.
@@ -208,7 +291,7 @@ impl ClusterReportBuilder {
         // nodes are probably healthy. The user must not be told to take them out of service.
         let are_most_gone = 2 * gone.len() > facts.nodes.len();
         for (node, why) in gone {
-            self.add_fault(facts, Follows::Node, &[node], None, &why.cause);
+            self.add_fault(facts.fault(Follows::Node, &[node], None, &why.cause), &[node]);
             let is_ours = [Cause::OPEN_FILE_LIMIT, Cause::CALL_FAILED].contains(&why.cause);
             if state == NodeState::Absent && (are_most_gone || is_ours) {
                 self.to_drain.remove(&node);

@@ -43,6 +43,14 @@ impl Retest {
         self
     }
 
+    /// Adds the tries of another pair that is bad for the same reason.
+    pub fn absorb(&mut self, other: Self) {
+        let more: Vec<Metric> = other.bad.into_iter().filter(|it| !self.bad.contains(it)).collect();
+        self.bad.extend(more);
+        self.tries.extend(other.tries);
+        self.controls.extend(other.controls);
+    }
+
     /// The cost of the best try.
     pub fn best(&self, metric: Metric) -> Option<f64> {
         self.tries.iter().filter_map(|(_, reading)| metric.cost(reading)).reduce(f64::min)

@@ -76,7 +76,10 @@ fn isolate(
         tests.extend(pairs.into_iter().zip(readings).map(test));
     }
     let names = vec![Arc::from("node"); nodes];
-    (isolate_faults(&names, nodes, &tests, limits, &mut runner), runner.runs - rounds)
+    (
+        isolate_faults(&names, nodes, &tests, limits, &SwitchMap::default(), &mut runner),
+        runner.runs - rounds,
+    )
 }
 
 fn faults_in(nodes: usize, rounds: usize, defect: Defect) -> Vec<(Follows, Vec<usize>)> {

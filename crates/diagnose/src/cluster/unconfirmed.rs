@@ -13,10 +13,10 @@ fn count(tests: &[usize]) -> String {
 }
 
 impl RailNodes<'_> {
-    pub fn unconfirmed(&self, found: &FaultIsolation) -> impl Iterator<Item = Finding> {
+    pub fn unconfirmed(&self, found: &FaultIsolation) -> impl Iterator<Item = Finding> + use<> {
         let (failures, slow) =
             (self.unconfirmed_failures(found), self.unconfirmed_slow_pairs(found));
-        failures.into_iter().chain(slow).chain(self.missed_limits(found))
+        failures.into_iter().chain(slow)
     }
 
     fn pair_names(&self, tests: &[usize]) -> String {
@@ -84,7 +84,7 @@ impl RailNodes<'_> {
     }
 
     /// Limits apply to a pair alone. So a pair that missed one in the pattern needs a retest to pass.
-    fn missed_limits(&self, found: &FaultIsolation) -> Option<Finding> {
+    pub fn missed_limits(&self, found: &FaultIsolation) -> Option<Finding> {
         let on = &self.on_rail;
         let misses = |&index: &usize| self.limits.misses_any_given(&self.tests[index].reading);
         let open: Vec<usize> = found.not_retested.iter().copied().filter(misses).collect();

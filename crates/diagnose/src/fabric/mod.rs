@@ -32,7 +32,7 @@ pub use access::cannot_read;
 use itertools::Itertools;
 use located::Located;
 use model::fabric::{FabricFault, FabricGraph, FabricResult};
-use model::{Cause, Finding, Report, Severity, units};
+use model::{Cause, Confidence, Finding, Report, Severity, units};
 use subnets::Subnets;
 
 /// The most findings of one rule. The rest share one, which keeps the page small.
@@ -81,14 +81,19 @@ fn judge(graph: &FabricGraph<'_>) -> Vec<Located> {
     let by_rule = found.into_iter().into_group_map_by(|it| it.finding.rule.clone());
     let mut found: Vec<Located> =
         by_rule.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).flat_map(|it| limited(it.1)).collect();
-    found.sort_by_key(|it| (it.finding.severity, rank(&it.finding.cause)));
+    found.sort_by_key(|it| rank(&it.finding));
     found
 }
 
 /// A bad link slows every job that crosses it, and a missing one only takes its share away. So
 /// here, unlike on one host, a link that is down comes after those that are bad.
-fn rank(cause: &Cause) -> (bool, usize) {
-    (*cause == Cause::LINK_DOWN, cause.rank())
+fn rank(it: &Finding) -> impl Ord + use<> {
+    (
+        it.severity,
+        it.confidence == Confidence::Possible,
+        it.cause == Cause::LINK_DOWN,
+        it.cause.rank(),
+    )
 }
 
 fn limited(mut of_one_rule: Vec<Located>) -> Vec<Located> {

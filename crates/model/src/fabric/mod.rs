@@ -290,3 +290,12 @@ pub struct SlurmSwitch {
     /// The switches beneath it, if it is not.
     pub switches: Vec<String>,
 }
+
+/// What `cluster --topology` was given.
+#[derive(Debug, Clone)]
+pub enum Topology {
+    /// A fabric with all its links.
+    Fabric(Box<FabricResult>),
+    /// Slurm's list of switches.
+    Slurm(Vec<SlurmSwitch>),
+}

@@ -12,7 +12,7 @@ use model::fabric::FabricGraph;
 use model::text::{counted, printable};
 
 use crate::page::shortened;
-use crate::sections::fabric::{switches, tier_name};
+use crate::sections::fabric::{switch_label, switches, tier_name};
 
 const WIDTH: f64 = 860.0;
 /// Up to this many switches in the longest tier, each box has room for its name.
@@ -162,15 +162,7 @@ fn name_and_hosts(
     (x, y): (f64, f64),
     width: f64,
 ) -> Markup {
-    // A managed switch calls itself `MF0;NAME:MODEL/U1`.
-    let name = &graph.nodes[switch].name;
-    let own = name.strip_prefix("MF0;").and_then(|it| it.split(':').next()).unwrap_or(name);
-    // Names that are too long usually differ at their ends.
-    let (room, length) = ((width / 7.0) as usize - 1, own.chars().count());
-    let shown: String = match length > room {
-        true => "…".chars().chain(own.chars().skip(length - room)).collect(),
-        false => own.into(),
-    };
+    let shown = switch_label(&graph.nodes[switch].name, (width / 7.0) as usize);
     html! {
         text x=(x) y=(y + 4.0) { (printable(&shown)) }
         @if let adapters @ 1.. = graph.adapters_of(switch).count() {

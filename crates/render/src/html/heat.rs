@@ -1,13 +1,17 @@
 //! A cluster's pairs as a grid: a bad node is a row or a column, a bad pair a dot.
+//!
+//! With a topology, the nodes are in the order of their leaves, so a bad uplink is a pair of bands.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use maud::{Markup, html};
-use model::cluster::{ClusterResult, Pair};
+use model::cluster::{ClusterNode, ClusterResult, ClusterSwitch, Pair};
 use model::text::printable;
 
 use crate::page::{on, shortened};
 use crate::sections::cluster::{PAIR_FIGURES, PairFigure, rails};
+use crate::sections::fabric::switch_label;
 
 /// The most cells along one side. With more nodes, several share a cell, to keep the page small.
 const MOST_CELLS: usize = 128;
@@ -38,10 +42,11 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &PairFigure) -> Markup {
     };
     let together = result.nodes.len().div_ceil(MOST_CELLS);
     let side = result.nodes.len().div_ceil(together);
-    let cells = cells(result, pairs, measure, median, together);
+    let (nodes, leaves) = by_leaf(result, pairs[0].rail.as_deref());
+    let cells = cells(&nodes, pairs, measure, median, together);
     let at = |place: usize| (place % side, place / side);
     let step = (LARGEST_SIDE / side as f64).min(36.0);
-    let name = |cell: usize| shortened(&printable(&result.nodes[cell * together].name), 16);
+    let name = |cell: usize| shortened(&printable(&nodes[cell * together].name), 16);
     let edge = |factor: f64| {
         (measure.show)(if measure.more_is_better { median / factor } else { median * factor })
     };
@@ -56,7 +61,7 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &PairFigure) -> Markup {
                 text.axis x="0" y=(MARGIN - 10.0) { "from ↓  to →" }
                 @for cell in (0..side).step_by(side.div_ceil(MOST_LABELS)) {
                     @let middle = (MARGIN + (cell as f64 + 0.5) * step + 4.0).round();
-                    @let is_bad = together == 1 && !result.nodes[cell].ok;
+                    @let is_bad = together == 1 && !nodes[cell].ok;
                     text.bad[is_bad] x=(MARGIN - 6.0) y=(middle) text-anchor="end" { (name(cell)) }
                     text.bad[is_bad] transform={ "translate(" (middle) " " (MARGIN - 6.0) ") rotate(-90)" } { (name(cell)) }
                 }
@@ -73,6 +78,16 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &PairFigure) -> Markup {
                         @for shade in 0..SHADES.len() + 2 { path class={ "h" (shade) } d=(runs(&cells, side, shade)) {} }
                     }
                 }
+                @for &(leaf, ref range) in leaves.iter().filter(|_| leaves.len() <= MOST_CELLS / 2) {
+                    @let [start, end] = [range.start, range.end].map(|it| (MARGIN + it as f64 / together as f64 * step).round());
+                    @let is_bad = result.faults.iter().any(|it| it.rail == leaf.rail && it.switches.contains(&leaf.name));
+                    path.leaf d={ "M" (MARGIN) " " (end) "H" (extent) "M" (end) " " (MARGIN) "V" (extent) } {}
+                    @if is_bad || end - start >= 12.0 {
+                        text.bad[is_bad] x=(extent + 5.0) y=((start + end) / 2.0 + 4.0) {
+                            title { (printable(&leaf.name)) } (printable(&switch_label(&leaf.name, ((860.0 - extent) / 7.5) as usize)))
+                        }
+                    }
+                }
             }
             p.legend {
                 span.h0 { i.key {} "usual" }
@@ -85,18 +100,43 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &PairFigure) -> Markup {
     }
 }
 
+/// A leaf, and the places of its nodes along a side of the map.
+type LeafPlaces<'a> = (&'a ClusterSwitch, Range<usize>);
+
+/// The nodes in the order of this rail's leaves. Those whose leaf is not known come last.
+fn by_leaf<'a>(
+    result: &'a ClusterResult,
+    rail: Option<&str>,
+) -> (Vec<&'a ClusterNode>, Vec<LeafPlaces<'a>>) {
+    let leaves: Vec<_> = result.switches.iter().filter(|it| it.rail.as_deref() == rail).collect();
+    let names = leaves
+        .iter()
+        .enumerate()
+        .flat_map(|(leaf, it)| it.nodes.iter().map(move |name| (name, leaf)));
+    let leaf_of: HashMap<&String, usize> = names.collect();
+    let place = |node: &&ClusterNode| leaf_of.get(&node.name).copied().unwrap_or(usize::MAX);
+    let mut nodes: Vec<_> = result.nodes.iter().collect();
+    nodes.sort_by_key(place);
+    let start_of = |leaf: usize| nodes.partition_point(|it| place(it) < leaf);
+    let places = leaves
+        .iter()
+        .enumerate()
+        .map(|(leaf, &it)| (it, start_of(leaf)..start_of(leaf + 1)))
+        .collect();
+    (nodes, places)
+}
+
 /// The grid, row by row. `together` nodes share a row, and a cell keeps the worst of its pairs.
 fn cells(
-    result: &ClusterResult,
+    nodes: &[&ClusterNode],
     pairs: &[Pair],
     measure: &PairFigure,
     median: f64,
     together: usize,
 ) -> Vec<Option<HeatCell>> {
-    let nodes = result.nodes.iter().enumerate();
     let places: HashMap<_, _> =
-        nodes.map(|(place, node)| (&*node.name, place / together)).collect();
-    let side = result.nodes.len().div_ceil(together);
+        nodes.iter().enumerate().map(|(place, node)| (&*node.name, place / together)).collect();
+    let side = nodes.len().div_ceil(together);
     let mut cells: Vec<Option<HeatCell>> = vec![None; side * side];
     for pair in pairs {
         let (Some(&from), Some(&to)) = (places.get(&*pair.from), places.get(&*pair.to)) else {

@@ -1,6 +1,9 @@
 //! A cluster, on one screen whatever its size.
 
-use model::cluster::{ClusterResult, Follows, NodeState, Pair};
+use std::time::Duration;
+
+use itertools::Itertools;
+use model::cluster::{ClusterFault, ClusterResult, Follows, NodeState, Pair};
 use model::text::counted;
 use model::{Report, Severity, units};
 
@@ -99,11 +102,43 @@ pub(super) fn headline(report: &Report, result: &ClusterResult) -> String {
         (bad, None) => format!("{bad} of {nodes} are bad: {names}."),
         (bad, Some(pairs)) => format!("Of {nodes}, {bad} bad: {names}; and {pairs}."),
     };
+    if let Some(switches) = bad_switches(result) {
+        text = match result.faults.iter().all(|it| it.follows == Follows::Switch) {
+            true => format!("None of the {nodes} is at fault, but the fabric is, {switches}."),
+            false => format!("{text} The fabric is at fault too, {switches}."),
+        };
+    }
+    if let Some(soak) = &result.soak {
+        let passes = if soak.passes == 1 {
+            "1 pass".into()
+        } else {
+            format!("{} passes", units::grouped(soak.passes.into()))
+        };
+        text += &match soak.intermittent.len() as u64 {
+            0 => format!(" The soak had {passes}."),
+            count => format!(" In {passes}, {} came and went.", counted(count, "fault")),
+        };
+    }
     if report.tcp_fallback {
         text = format!("RDMA does not work, so the figures are TCP's. {text}");
     }
     let (done, rounds) = (result.rounds_done, counted(result.rounds.into(), "round"));
-    if report.partial { format!("Interrupted after {done} of {rounds}. {text}") } else { text }
+    match (report.partial, &result.soak) {
+        (false, _) => text,
+        (true, None) => format!("Interrupted after {done} of {rounds}. {text}"),
+        (true, Some(_)) => format!("Interrupted. {text}"),
+    }
+}
+
+/// `at leaf1 or leaf2`, if any fault is a switch's.
+fn bad_switches(result: &ClusterResult) -> Option<String> {
+    let faults = result.faults.iter().filter(|it| it.follows == Follows::Switch);
+    let place = |it: &ClusterFault| match it.switches[..] {
+        [] => "between the leaves".into(),
+        _ => format!("at {}", it.switches.join(" or ")),
+    };
+    let places = faults.map(place).unique().join(", and ");
+    (!places.is_empty()).then(|| shortened(&places, 2 * LONGEST_LIST))
 }
 
 pub(super) fn write(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
@@ -137,7 +172,14 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
         if failed == 0 { String::new() } else { format!(", {} failed", units::grouped(failed)) };
     let pairs = counted(result.pairs.len() as u64, "pair");
     let rounds = counted(result.rounds_done.into(), "round");
-    page.heading(&format!("Pattern {}{via}: {pairs} in {rounds}{failed}", result.pattern));
+    let extent = match &result.soak {
+        Some(soak) => format!(
+            "{rounds} in {}; the worst pass had {pairs}",
+            units::rough_time(Duration::from_nanos(soak.duration_ns))
+        ),
+        None => format!("{pairs} in {rounds}"),
+    };
+    page.heading(&format!("Pattern {}{via}: {extent}{failed}", result.pattern));
     let is_loaded = result.pattern.is_loaded();
     let mut table = Table::new(&["", "best", "median", "worst", "worst pair"]);
     let mut totals = Vec::new();
@@ -174,6 +216,10 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
         };
         let text = format!("{} until every connection was up{retried}", units::time(ns));
         page.fact("wire-up", 8, &text);
+    }
+    if !result.switches.is_empty() {
+        let leaves = result.switches.iter().map(|it| &it.name).unique().count();
+        page.fact("leaves", 8, &super::fabric::switches(leaves));
     }
     page.fact("each ran", 8, &result.tests.join(", "));
     if let Some(remark) = &result.remark {

@@ -25,6 +25,17 @@ pub(crate) fn switches(count: usize) -> String {
     format!("{} switch{}", grouped(count as u64), if count == 1 { "" } else { "es" })
 }
 
+/// A switch's name in at most `room` characters, for a drawing.
+pub(crate) fn switch_label(name: &str, room: usize) -> String {
+    // A managed switch calls itself `MF0;NAME:MODEL/U1`.
+    let own = name.strip_prefix("MF0;").and_then(|it| it.split(':').next()).unwrap_or(name);
+    // Names that are too long usually differ at their ends.
+    match own.chars().count().checked_sub(room) {
+        Some(excess @ 1..) => "…".chars().chain(own.chars().skip(excess + 1)).collect(),
+        _ => own.into(),
+    }
+}
+
 /// The usual name of a tier, where 0 is that of the hosts.
 pub(crate) fn tier_name(tier: u8) -> String {
     match tier {

@@ -4,11 +4,12 @@ mod nodes;
 mod ranks;
 mod traffic;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use cluster::{ClusterPlan, LaunchedJob, NodeSource, RankEnd, Schedule};
+use cluster::{ClusterPlan, LaunchedJob, NodeSource, RankEnd, Repeat, Schedule};
 use model::check::Subject;
 use model::cluster::Pattern;
 use model::gate::{Floor, parse_time};
@@ -22,7 +23,7 @@ use traffic::TrafficFlags;
 use crate::flags::{List, PathFlags, one_of};
 use crate::launcher::mpi_and_slurm;
 use crate::output::{self, Output};
-use crate::signals;
+use crate::{fabric_files, signals};
 
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES, allow_negative_numbers = true)]
@@ -54,6 +55,12 @@ pub struct Cluster {
     /// The longest median round trip of a pair alone: 5us
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     max_latency: Option<u64>,
+    /// Blame switches and uplinks too, from a saved fabric, ibnetdiscover's output or Slurm's topology.conf
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+    /// Soak: run the pattern N times, or for a time such as 30m, and name what fails only now and then
+    #[arg(long, value_name = "N|TIME", value_parser = repeat)]
+    repeat: Option<Repeat>,
     /// The longest silence from a node
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::parse_duration)]
     timeout: Duration,
@@ -73,12 +80,24 @@ Examples:
   mpirun --map-by ppr:1:node rdmalens cluster --quick --expect-rate 90%
   torchrun --nnodes 8 --rdzv-backend c10d --rdzv-endpoint node01 --no-python rdmalens cluster
   rdmalens cluster --hosts node[01-64] --ssh
+  rdmalens cluster --hosts node[01-64] --ssh --topology fabric.json --quick --repeat 1h
   rdmalens cluster --from client[1-6] --to oss[1-3] --distribute 3:2 --test bandwidth --verify";
 
 fn distribution(text: &str) -> Result<(usize, usize), &'static str> {
     let number = |it: &str| it.parse().ok().filter(|it| (1..=hostlist::MOST_HOSTS).contains(it));
     let both = text.split_once(':').and_then(|(set, span)| number(set).zip(number(span)));
     both.ok_or("write it like 3:2")
+}
+
+/// A number alone is a count, although other flags read it as seconds.
+fn repeat(text: &str) -> Result<Repeat, &'static str> {
+    const MOST_PASSES: u32 = 1_000_000;
+    const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
+    let repeat = match text.trim_end().ends_with(|it: char| it.is_ascii_alphabetic()) {
+        true => units::parse_duration(text).ok().filter(|&it| it <= LONGEST).map(Repeat::Time),
+        false => text.parse().ok().filter(|it| (1..=MOST_PASSES).contains(it)).map(Repeat::Passes),
+    };
+    repeat.ok_or("give a count from 1 to 1000000, or a time such as 30m, up to 720h")
 }
 
 impl Cluster {
@@ -135,9 +154,11 @@ impl Cluster {
         {
             return Ok(serve_as_rank(launch, self.timeout, interrupt));
         }
-        self.output.check(self.nodes.hostfile.as_slice())?;
-        let Self { expect_rate, max_latency: max_latency_ns, .. } = self;
-        let plan = ClusterPlan { job, schedule, expect_rate, max_latency_ns };
+        self.output.check(&[self.nodes.hostfile.as_slice(), self.topology.as_slice()].concat())?;
+        // Only the coordinator reads it, so the file need not be on the other nodes.
+        let topology = self.topology.as_deref().map(fabric_files::read_topology).transpose()?;
+        let Self { expect_rate, max_latency: max_latency_ns, repeat, .. } = self;
+        let plan = ClusterPlan { job, schedule, expect_rate, max_latency_ns, topology, repeat };
         let (report, other_ranks) = cluster::run(&plan, &source, interrupt, &output::complain);
         let status = self.output.deliver(&report, Detail::Full)?;
         other_ranks.release(status == ExitCode::SUCCESS);
