@@ -74,6 +74,12 @@ impl<'a> Outliers<'a> {
         self.worst_first = ranked.into_iter().map(|it| it.0).collect();
     }
 
+    /// Like [`Self::mark`], under other thresholds.
+    pub fn mark_by(&mut self, thresholds: Thresholds, runner: &dyn PairRunner) {
+        self.thresholds = thresholds;
+        self.mark(runner);
+    }
+
     /// Counts each node's outliers anew, among the tests for which `counts` is true.
     pub fn count_by_node(&mut self, counts: &[bool]) {
         self.by_node.fill(OutlierCount::default());

@@ -11,6 +11,7 @@ use model::cluster::Follows;
 
 use super::isolation::{ConfirmedFault, FaultSearch, SwitchExtent, SwitchFault};
 use super::metric::Metric;
+use super::outliers::Outliers;
 use super::pairs::NodePair;
 use super::retest::Retest;
 use super::switch_map::Crossing;
@@ -43,11 +44,31 @@ impl FaultSearch<'_> {
         tests.iter().filter(|&&it| self.outliers.is_outlier[it]).count()
     }
 
-    /// Retests the switches whose uplinks nearly all pairs cross badly. `None` after an interrupt.
-    pub(super) fn retest_switches(&mut self) -> Option<()> {
-        if self.switches.is_empty() || self.outliers.worst_first.is_empty() {
-            return Some(());
+    /// Retests the switches whose uplinks nearly all pairs cross badly.
+    ///
+    /// If most pairs cross slow uplinks, slow is what is usual, and none stands out. So the pairs
+    /// within leaves set the standard here. It is given up again if no switch is at fault: in an
+    /// oversubscribed fabric all other pairs would stand out, and would hide a slow node.
+    pub(super) fn retest_switches(&mut self) {
+        let Outliers { tests, is_comparable, thresholds: usual, limits, .. } = &self.outliers;
+        let within = tests
+            .iter()
+            .zip(is_comparable)
+            .filter(|it| *it.1 && self.switches.is_within_leaf(it.0.pair));
+        let usual = *usual;
+        let of_leaves =
+            usual.with_bandwidth_of(&within.map(|it| &it.0.reading).collect_vec(), limits);
+        of_leaves.inspect(|it| self.outliers.mark_by(*it, self.runner));
+        if !self.switches.is_empty() && !self.outliers.worst_first.is_empty() {
+            self.retest_suspects();
         }
+        if of_leaves.is_some() && self.found.switch_faults.is_empty() {
+            self.outliers.mark_by(usual, self.runner);
+        }
+    }
+
+    /// `None` after an interrupt.
+    fn retest_suspects(&mut self) -> Option<()> {
         let mut tried = BTreeSet::new();
         while tried.len() < MOST_SWITCHES_RETESTED {
             let all = self.tests_by_crossing();

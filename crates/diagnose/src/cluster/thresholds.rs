@@ -51,6 +51,7 @@ impl Threshold {
 }
 
 /// A [`Threshold`] for each metric that was measured. Sending and receiving share theirs.
+#[derive(Clone, Copy)]
 pub(super) struct Thresholds([Option<Threshold>; 5]);
 
 impl Thresholds {
@@ -61,6 +62,16 @@ impl Thresholds {
         };
         let bandwidth = of(&Metric::BANDWIDTHS);
         Self([None, bandwidth, bandwidth, of(&[Metric::RoundTrip]), of(&[Metric::Connecting])])
+    }
+
+    /// These thresholds with the usual bandwidth of `readings`, if that is clearly higher.
+    pub fn with_bandwidth_of(mut self, readings: &[&Reading], limits: &RailLimits) -> Option<Self> {
+        let (own, theirs) =
+            (self.of(Metric::Sending)?, Self::new(readings, limits).of(Metric::Sending)?);
+        for metric in Metric::BANDWIDTHS {
+            self.0[metric as usize] = Some(Threshold { limit: own.limit, ..theirs });
+        }
+        (own.usual - theirs.usual > own.least_gap).then_some(self)
     }
 
     pub fn of(&self, metric: Metric) -> Option<Threshold> {
