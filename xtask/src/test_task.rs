@@ -17,6 +17,7 @@ pub fn install(quick: bool, also: &[String]) -> Result<()> {
         packages::BROWSER_AND_SSH,
         packages::ARCHIVERS,
         packages::MONITORING,
+        packages::FABRIC,
     ]
     .concat();
     wanted.extend(also.iter().map(String::as_str));

@@ -7,6 +7,7 @@
 
 mod control;
 mod dat_conf;
+mod fabrics;
 mod hosts;
 pub mod json;
 mod logs;
@@ -17,6 +18,7 @@ mod traces;
 
 pub use control::control;
 pub use dat_conf::dat_conf;
+pub use fabrics::fabrics;
 pub use hosts::hosts;
 pub use logs::logs;
 pub use records::records;
@@ -34,9 +36,10 @@ mod tests {
 
     #[test]
     fn each_target_has_its_program_and_takes_its_seeds() {
-        let targets: [(&str, Target); 7] = [
+        let targets: [(&str, Target); 8] = [
             ("control", control),
             ("dat_conf", dat_conf),
+            ("fabrics", fabrics),
             ("hosts", hosts),
             ("logs", logs),
             ("records", records),

@@ -26,7 +26,7 @@ pub const LAB: &[&str] = &[
 
 /// The packages needed to compile C against the RDMA headers.
 pub const HEADERS: &[&str] =
-    &["gcc", "libc6-dev", "libibverbs-dev", "librdmacm-dev", "libdapl-dev"];
+    &["gcc", "libc6-dev", "libibverbs-dev", "libibumad-dev", "librdmacm-dev", "libdapl-dev"];
 
 /// The packages that build the synthetic GPU nodes, and the real provider that runs on them.
 pub const GPU_NODES: &[&str] =
@@ -39,6 +39,9 @@ pub const BROWSER_AND_SSH: &[&str] =
 
 /// The scraper and the HTTP client that `watch` is tested with, and the terminal for `top`.
 pub const MONITORING: &[&str] = &["prometheus", "curl", "tmux"];
+
+/// The simulated fabric that `fabric` is tested on, its subnet manager, and the stock tools.
+pub const FABRIC: &[&str] = &["ibsim-utils", "libumad2sim0", "opensm", "infiniband-diags"];
 
 /// The programs that pack logs, for `explain` to read.
 pub const ARCHIVERS: &[&str] = &["bzip2", "xz-utils", "zip", "zstd"];

@@ -3,6 +3,7 @@
 
 mod connect;
 mod explain;
+mod fabric;
 mod import;
 mod mlx5;
 mod monitor;
@@ -59,6 +60,8 @@ enum Suite {
     ProfileLab,
     /// Coordinating 1,024 simulated nodes
     Cluster,
+    /// Reading 2,000 simulated hosts, beside ibnetdiscover and ibqueryerrors
+    Fabric,
     /// Importing an xperf trace of 1 GB
     Import,
     /// How often `compare --max-regression` is right, on pairs of like runs
@@ -107,6 +110,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 crate::cargo::run(simulation.arg(&rdmalens))?;
                 continue;
             }
+            Suite::Fabric => fabric::run_suite(&rdmalens, rounds(11), &mut table)?,
             Suite::Import => {
                 import::run_suite(&rdmalens)?;
                 continue;

@@ -46,9 +46,13 @@ mod retest;
 mod setup;
 mod shared_link;
 mod soak;
+#[cfg(test)]
+mod soak_tests;
 mod switch_findings;
 mod switch_map;
 mod switch_search;
+#[cfg(test)]
+mod switch_tests;
 #[cfg(test)]
 mod tests;
 mod thresholds;

@@ -8,9 +8,9 @@ use model::cluster::{Follows, Reading};
 use super::*;
 
 /// Changes a pair's reading. It is also given all pairs that run at the same time.
-type Defect = fn(NodePair, &[NodePair], &mut Reading);
+pub(super) type Defect = fn(NodePair, &[NodePair], &mut Reading);
 
-struct Simulated {
+pub(super) struct Simulated {
     random: fastrand::Rng,
     /// The standard deviation of a figure's logarithm.
     noise: f64,
@@ -19,6 +19,27 @@ struct Simulated {
 }
 
 impl Simulated {
+    pub fn new(noise: f64, seed: u64, defect: Defect) -> Self {
+        Self { random: fastrand::Rng::with_seed(seed), noise, defect, runs: 0 }
+    }
+
+    /// In each round, a node's partner is the node XOR the round's number.
+    pub fn pattern(
+        &mut self,
+        nodes: usize,
+        rounds: impl IntoIterator<Item = usize>,
+    ) -> Vec<PairTest> {
+        let mut tests = Vec::new();
+        for round in rounds {
+            let pairs: Vec<NodePair> =
+                (0..nodes).map(|it| [it, it ^ round]).filter(|[a, b]| a < b).collect();
+            let readings = self.run(&pairs).unwrap();
+            let test = |(pair, reading)| PairTest { pair, round: round as u32, reading };
+            tests.extend(pairs.into_iter().zip(readings).map(test));
+        }
+        tests
+    }
+
     /// One time in fifty, a noisy machine stalls.
     fn slowdown(&mut self) -> f64 {
         let normal = (0..12).map(|_| self.random.f64()).sum::<f64>() - 6.0;
@@ -66,20 +87,10 @@ fn isolate(
     limits: &RailLimits,
     defect: Defect,
 ) -> (FaultIsolation, usize) {
-    let random = fastrand::Rng::with_seed(seed);
-    let (mut runner, mut tests) = (Simulated { random, noise, defect, runs: 0 }, Vec::new());
-    for round in 1..=rounds {
-        let pairs: Vec<NodePair> =
-            (0..nodes).map(|it| [it, it ^ round]).filter(|[a, b]| a < b).collect();
-        let readings = runner.run(&pairs).unwrap();
-        let test = |(pair, reading)| PairTest { pair, round: round as u32, reading };
-        tests.extend(pairs.into_iter().zip(readings).map(test));
-    }
-    let names = vec![Arc::from("node"); nodes];
-    (
-        isolate_faults(&names, nodes, &tests, limits, &SwitchMap::default(), &mut runner),
-        runner.runs - rounds,
-    )
+    let mut runner = Simulated::new(noise, seed, defect);
+    let (tests, names) = (runner.pattern(nodes, 1..=rounds), vec![Arc::from("node"); nodes]);
+    let found = isolate_faults(&names, nodes, &tests, limits, &SwitchMap::default(), &mut runner);
+    (found, runner.runs - rounds)
 }
 
 fn faults_in(nodes: usize, rounds: usize, defect: Defect) -> Vec<(Follows, Vec<usize>)> {
@@ -94,20 +105,20 @@ fn expecting(bits: f64) -> RailLimits {
 }
 
 /// Slows the data that leaves `node`.
-fn slow_from(node: usize, factor: f64, pair: NodePair, reading: &mut Reading) {
+pub(super) fn slow_from(node: usize, factor: f64, pair: NodePair, reading: &mut Reading) {
     let figures = [&mut reading.bits_per_second, &mut reading.reverse_bits_per_second];
     for (_, figure) in pair.into_iter().zip(figures).filter(|(end, _)| *end == node) {
         *figure = figure.map(|it| it / factor);
     }
 }
 
-fn slow_at(node: usize, factor: f64, pair: NodePair, reading: &mut Reading) {
+pub(super) fn slow_at(node: usize, factor: f64, pair: NodePair, reading: &mut Reading) {
     pair.into_iter()
         .filter(|_| pair.contains(&node))
         .for_each(|end| slow_from(end, factor, pair, reading));
 }
 
-fn fail_if(fails: bool, reading: &mut Reading) {
+pub(super) fn fail_if(fails: bool, reading: &mut Reading) {
     if fails {
         *reading = Reading::failed(Cause::PEER_UNREACHABLE, "no answer");
     }

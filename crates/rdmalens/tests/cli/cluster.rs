@@ -208,3 +208,32 @@ fn each_node_with_no_server_gets_a_command_of_its_own() {
         run(rdmalens(&command)).failure("no-listener")["findings"][0]["next_steps"].to_string();
     assert!(steps.contains("--bind 127.0.0.2") && steps.contains("--bind 127.0.0.3"), "{steps}");
 }
+
+#[test]
+fn a_soak_keeps_one_pass_and_a_topology_orders_the_rounds() {
+    let (_servers, names) = servers(4);
+    let folder = Folder::with(&[]);
+    folder.write(
+        "leaves",
+        &format!(
+            "SwitchName=a Nodes={},{}\nSwitchName=b Nodes={},{}\n",
+            names[0], names[2], names[1], names[3]
+        ),
+    );
+    let cluster =
+        format!("cluster --hosts {} {BRIEF} --test bandwidth --rate 500M --quick", names.join(","));
+    let report = folder.run(&format!("{cluster} --repeat 3 --topology leaves")).report();
+    let result = &report["cluster"];
+    assert_eq!((&result["soak"]["passes"], &result["rounds_done"]), (&3.into(), &9.into()));
+    let pairs = measured_pairs(&report);
+    assert!(pairs.len() == 6 && pairs[..2] == [[0, 2], [1, 3]], "{pairs:?}");
+    assert!(pairs[2..].iter().all(|[a, b]| a % 2 != b % 2), "{pairs:?}");
+    assert_eq!(
+        result["switches"][1],
+        json!({"name": "b", "rail": null, "nodes": [names[1], names[3]]})
+    );
+
+    folder.write("others", "SwitchName=a Nodes=gpu[1-4]\n");
+    let refused = folder.run(&format!("{cluster} --topology others")).failure("unsupported");
+    assert!(refused["findings"][0]["summary"].as_str().unwrap().contains("none of the nodes"));
+}

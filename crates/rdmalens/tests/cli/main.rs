@@ -17,6 +17,7 @@ mod compare;
 mod connect;
 mod explain;
 mod explain_state;
+mod fabric;
 mod failures;
 mod figures;
 mod formats;

@@ -53,6 +53,46 @@ fn pairs_that_cross_a_thin_uplink_share_a_link_and_are_not_at_fault() {
 }
 
 #[test]
+fn with_a_topology_a_throttled_uplink_is_blamed_and_no_node() {
+    let script = r"
+        ip link add far up type bridge
+        ip link add up1 type veth peer up2
+        ip link set up1 master fabric up; ip link set up2 master far up
+        for node in n2 n4 n6; do ip link set $node master far; done
+        for port in up1 up2; do tc qdisc add dev $port root tbf rate 50mbit burst 64k latency 10ms; done
+        printf 'SwitchName=%s\n' 'near Nodes=n[1,3,5]' 'far Nodes=n[2,4,6]' 'top Switches=near,far' >/run/topology.conf
+        for pattern in all-pairs quick; do
+            ! rdmalens cluster --hosts 'n[1-6]' --via tcp --test bandwidth --rate 500M --time 100ms \
+                --pattern $pattern --topology /run/topology.conf --json
+        done";
+    let Some(reports) = on_nodes("6", script) else { return };
+    assert_eq!(reports.len(), 2);
+    for report in &reports {
+        let cluster = &report["cluster"];
+        assert_eq!(faults(report), ["switch  slow-switch"], "{:#}", report["findings"]);
+        assert_eq!(cluster["accusations"][0]["switches"], serde_json::json!(["near", "far"]));
+        assert!(cluster["nodes"].as_array().unwrap().iter().all(|it| it["ok"] == true));
+        assert_eq!(cluster["bad_nodes"], "");
+    }
+}
+
+#[test]
+fn a_soak_names_a_node_that_is_slow_in_only_one_pass() {
+    // The link is slow from the end of the first pass until the retests have confirmed it.
+    let script = r"
+        { ! rdmalens cluster --hosts 'n[1-4]' --via tcp --test bandwidth --rate 500M --time 100ms --repeat 4 --json -v; } 2>/run/log &
+        after() { until grep -qs $1 /run/log; do sleep 0.02; done; }
+        after round.3:; tc -n n3 qdisc add dev eth0 root tbf rate 20mbit burst 32k latency 20ms
+        after confirmed; tc -n n3 qdisc del dev eth0 root
+        wait $!";
+    let Some(reports) = on_nodes("4", script) else { return };
+    let report = &reports[0];
+    assert_eq!(faults(report), ["sending n3 slow-node"], "{:#}", report["findings"]);
+    let seen = &report["cluster"]["soak"]["intermittent"][0];
+    assert!(seen["nodes"][0] == "n3" && seen["passes"] == 1, "{seen:#}");
+}
+
+#[test]
 fn a_node_on_the_coordinators_machine_is_reached_from_the_others() {
     // The stand-in for ssh logs in to this machine by loopback, and to the others by their address.
     let script = r#"

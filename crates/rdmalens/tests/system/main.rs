@@ -1,5 +1,5 @@
 //! Tests of the binary that need no QEMU guest, but are slow or need Debian packages: Chromium,
-//! OpenSSH, Python, procps, or the RDMA headers and libraries.
+//! OpenSSH, ibsim, Python, procps, or the RDMA headers and libraries.
 
 #[allow(dead_code, reason = "each test target uses only some of the shared helpers")]
 #[path = "../common/harness.rs"]
@@ -11,6 +11,7 @@ mod listeners;
 mod results;
 
 mod browser;
+mod fabric;
 mod pages;
 mod profile_signals;
 mod ssh;

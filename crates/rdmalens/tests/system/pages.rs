@@ -51,6 +51,7 @@ fn every_kind_of_page_opens_alone_and_hostile_text_stays_text() {
         "GID index",
         "past limit",
         "Each pair's bandwidth",
+        "The switches in their tiers",
     ] {
         assert!(seen.contains(part), "no page has: {part}");
     }

@@ -54,7 +54,7 @@ fn a_trace_imports_to_the_same_report_page_and_stacks() {
 #[ignore = "cargo xtask test runs it"]
 fn saved_results_make_the_same_pages_and_comparisons() {
     let folder = folder();
-    for kind in ["check", "cluster", "latency-sweep"] {
+    for kind in ["check", "cluster", "fabric", "latency-sweep"] {
         let report = format!("report schema-1-{kind}.json --html page.html");
         assert!(alike(&folder, &report, &["page.html"]).contains("<table"));
     }
