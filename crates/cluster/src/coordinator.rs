@@ -227,7 +227,8 @@ impl Coordinator<'_> {
         let has_run = !pattern.is_empty();
         // A later pass in which nothing ran must not count as one in which the faults were gone.
         if has_run || is_first_pass {
-            let tests = RailTests { pattern, skipped, retests: runner.retests };
+            let is_cut_short = runner.pool.is_interrupted();
+            let tests = RailTests { pattern, skipped, retests: runner.retests, is_cut_short };
             self.report.add_tests(&self.pool.facts, rail, &limits, tests, &found);
         }
         has_run

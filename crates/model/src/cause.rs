@@ -89,7 +89,7 @@ causes! {
     LINK_FLAPPING = "link-flapping": "A link goes down and up",
     CABLE_FAULT = "cable-fault": "A link has bit errors, or a cable or module reports trouble",
     LINK_DEGRADED = "link-degraded": "A link runs with fewer or slower lanes than is usual",
-    MISCABLED = "miscabled": "A host's rail is cabled to another rail's leaf",
+    MISCABLED = "miscabled": "A cable leads to another switch than those like it do",
     PCIE_DEGRADED = "pcie-degraded": "The PCIe link is slower than the port, or than it could be",
     FLOW_CONTROL = "flow-control": "RoCE traffic has no flow control or ECN, or the two ends' differ",
     GPU_DIRECT = "gpu-direct": "Whether the adapter can reach GPU memory, or a setting that may keep it from that",

@@ -40,7 +40,11 @@ fn parse_fabric(path: &Path, text: &str) -> anyhow::Result<FabricResult> {
     };
     if text.trim_start().starts_with('{') {
         let saved = input::saved::parse(&name, text.as_bytes())?.report;
-        return saved.fabric.ok_or_else(|| anyhow!("{name} is a result that holds no fabric"));
+        let fabric =
+            saved.fabric.ok_or_else(|| anyhow!("{name} is a result that holds no fabric"))?;
+        inventory::fabric::check_size(&fabric)
+            .map_err(|why| anyhow!("cannot use {name}: {why}"))?;
+        return Ok(fabric);
     }
     let fabric =
         inventory::fabric::read_text(text).map_err(|why| anyhow!("cannot use {name}: {why}"))?;
@@ -54,6 +58,11 @@ pub fn read_topology(path: &Path) -> anyhow::Result<model::fabric::Topology> {
     use model::fabric::Topology;
 
     let text = read_text(path).context("--topology")?;
+    let is_yaml = text.lines().any(|it| it.starts_with("- topology:"));
+    anyhow::ensure!(
+        !is_yaml,
+        "--topology does not read topology.yaml; give the output of `scontrol show topology`"
+    );
     if is_slurm_topology(&text) {
         let switches = read_slurm_topology(&text).map(Topology::Slurm);
         return switches.map_err(|why| anyhow!("--topology {}: {why}", path.display()));

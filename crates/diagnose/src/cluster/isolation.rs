@@ -41,6 +41,9 @@ pub(super) struct ConfirmedFault {
 pub(super) enum SwitchExtent {
     /// Some of the pairs that cross its uplinks.
     SomeUplinks,
+    /// The pairs of this one node that cross its uplinks. Routes go by destination, so one uplink
+    /// carries all that the other leaves send to a node.
+    UplinkOfNode(usize),
     /// All pairs that cross its uplinks.
     Uplinks,
     /// Those, and the pairs within it.
@@ -64,9 +67,9 @@ pub(super) struct SwitchFault {
 
 impl SwitchFault {
     /// Whether it makes this pair bad, whatever the pair's nodes are like.
-    fn spoils(&self, switches: &SwitchMap, pair: NodePair) -> bool {
+    fn affects(&self, switches: &SwitchMap, pair: NodePair) -> bool {
         match (self.extent, self.groups.first()) {
-            (SwitchExtent::SomeUplinks, _) => false,
+            (SwitchExtent::SomeUplinks | SwitchExtent::UplinkOfNode(_), _) => false,
             (_, None) => switches.crosses(Crossing::BetweenLeaves, pair),
             // A node that the topology lacks is not beneath this switch either.
             (extent, Some(&group)) => {
@@ -124,6 +127,7 @@ pub fn isolate_faults(
     }
     let outliers = Outliers::new(names.len(), tests, limits, runner);
     let mut search = FaultSearch { names, outliers, switches, runner, found };
+    search.allow_for_longer_paths();
     search.check_whole_rail(&Metric::BANDWIDTHS);
     search.check_whole_rail(&[Metric::RoundTrip]);
     search.outliers.mark(search.runner);
@@ -169,7 +173,7 @@ impl<'a> FaultSearch<'a> {
     /// Whether both nodes are usable, and no confirmed fault of a switch lies between them.
     pub fn are_usable(&self, pair: NodePair) -> bool {
         pair.iter().all(|&node| self.is_usable(node))
-            && !self.found.switch_faults.iter().any(|it| it.spoils(self.switches, pair))
+            && !self.found.switch_faults.iter().any(|it| it.affects(self.switches, pair))
     }
 
     fn healthy_tests(&self) -> Vec<&'a PairTest> {

@@ -19,7 +19,7 @@
 //! 5. **Look for a shared link.** Pairs that were slow in the same round and healthy alone are run
 //!    together again. If they slow each other and other pairs do not, they share a link.
 //!
-//! With a [`SwitchMap`], `switch_search` retests switches before step 4, and afterwards puts together
+//! With a [`SwitchMap`], `switch_search` retests switches before step 4, and `switch_merge` puts together
 //! the bad pairs that share one. With `--repeat`, `soak` adds up what each pass found.
 //!
 //! This module sends no traffic. It asks a [`PairRunner`] for each retest.
@@ -33,7 +33,6 @@ mod facts;
 mod fault_findings;
 mod health;
 mod isolation;
-mod lapses;
 mod limits;
 mod metric;
 mod outliers;
@@ -46,10 +45,12 @@ mod retest;
 mod setup;
 mod shared_link;
 mod soak;
+mod soak_counts;
 #[cfg(test)]
 mod soak_tests;
 mod switch_findings;
 mod switch_map;
+mod switch_merge;
 mod switch_search;
 #[cfg(test)]
 mod switch_tests;

@@ -1,5 +1,6 @@
 //! A test between two nodes, and the way to ask for another.
 
+use model::Cause;
 use model::cluster::{PairFailure, Reading};
 
 /// The client and then the server, each as an index into the list of nodes.
@@ -20,6 +21,18 @@ impl PairTest {
     pub(super) fn failure(&self) -> Option<&PairFailure> {
         self.reading.failure.as_deref()
     }
+}
+
+/// Whether a bad link could make a test or a node fail with this cause.
+pub(super) fn may_be_of_link(cause: &Cause) -> bool {
+    [
+        Cause::PEER_UNREACHABLE,
+        Cause::PEER_LOST,
+        Cause::PROTOCOL_ERROR,
+        Cause::PACKET_LOSS,
+        Cause::TRAFFIC_STALLED,
+    ]
+    .contains(cause)
 }
 
 /// Runs retests on one rail. The coordinator implements it, and the unit tests simulate it.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use model::cluster::{
     ClusterFault, ClusterNode, ClusterResult, ClusterSwitch, Follows, NodeState, Pair, SoakResult,
 };
@@ -12,11 +13,12 @@ use model::{Cause, Fault, Finding, QpType, Report, Role, Severity, Test, Via, ho
 use super::facts::{ClusterFacts, NodeFacts};
 use super::isolation::FaultIsolation;
 use super::limits::{self, RailLimits};
-use super::pairs::{NodePair, PairTest};
+use super::pairs::{NodePair, PairTest, may_be_of_link};
 use super::rail::ClusterRail;
 use super::rail_nodes::RailNodes;
 use super::setup::Setups;
 use super::soak::{Pass, RailSoak};
+use super::switch_findings::leaves_gone;
 use super::verdicts::{Verdict, verdicts};
 use super::{dropouts, health, port_findings};
 use crate::fallback::tcp_fallback;
@@ -30,6 +32,8 @@ pub struct RailTests {
     pub skipped: Vec<NodePair>,
     /// The retests and their controls, in the order in which they ran.
     pub retests: Vec<PairTest>,
+    /// Whether an interrupt ended the pattern or the retests.
+    pub is_cut_short: bool,
 }
 
 /// Builds the report of a cluster run while the run goes on.
@@ -142,16 +146,14 @@ impl ClusterReportBuilder {
         facts: &ClusterFacts,
         rail: &ClusterRail,
         limits: &RailLimits,
-        RailTests { pattern, skipped, retests }: RailTests,
+        RailTests { pattern, skipped, retests, is_cut_short }: RailTests,
         found: &FaultIsolation,
     ) {
         let (setups, on_rail, switches) = (&self.setups, rail.on_label(), &rail.switches);
         let nodes = RailNodes { facts, setups, on_rail, limits, switches, tests: &pattern };
         let mut verdicts = verdicts(&nodes, rail, &retests, found);
-        // A soak judges the outliers that no retest confirmed at its end, over all passes.
-        if self.soak.is_none() {
-            verdicts.extend(nodes.unconfirmed(found).map(Verdict::from));
-        }
+        // A soak judges the failed and the cleared pairs at its end, over all passes.
+        verdicts.extend(nodes.unconfirmed(found, self.soak.is_none()).map(Verdict::from));
         verdicts.extend(nodes.missed_limits(found).map(Verdict::from));
         if found.common_failure.is_none() && found.switch_faults.is_empty() {
             verdicts.extend(self.skipped(facts, &skipped, &verdicts).map(Verdict::from));
@@ -160,7 +162,14 @@ impl ClusterReportBuilder {
             None => verdicts.into_iter().for_each(|it| self.add_verdict(it)),
             Some((pass, rails)) => {
                 let new = || RailSoak::new(rail.label(), rail.switches.clone());
-                rails.entry(rail.label()).or_insert_with(new).add(pass, &pattern, found, verdicts);
+                rails.entry(rail.label()).or_insert_with(new).add(
+                    pass,
+                    facts,
+                    &pattern,
+                    found,
+                    verdicts,
+                    is_cut_short,
+                );
             }
         }
 
@@ -281,15 +290,17 @@ impl ClusterReportBuilder {
     /// Puts the findings about the nodes in this state at the top.
     fn add_dropouts(&mut self, facts: &ClusterFacts, state: NodeState, what_happened: &str) {
         let nodes = facts.nodes.iter().enumerate().filter(|(_, it)| it.state() == state);
-        let gone: Vec<(usize, Finding)> = nodes
+        let mut gone: Vec<(usize, Finding)> = nodes
             .filter_map(|(node, it)| Some((node, dropouts::why_not_up(it, &facts.job)?)))
             .collect();
-        let named: Vec<_> =
-            gone.iter().map(|(node, why)| (&*facts.nodes[*node].name, why)).collect();
-        self.findings.splice(..0, dropouts::merged(&named, what_happened));
         // If most nodes could not be reached, or the coordinator itself ran out of something, the
         // nodes are probably healthy. The user must not be told to take them out of service.
         let are_most_gone = 2 * gone.len() > facts.nodes.len();
+        let of_leaves = self.take_whole_leaves(facts, &mut gone);
+        let named: Vec<_> =
+            gone.iter().map(|(node, why)| (&*facts.nodes[*node].name, why)).collect();
+        self.findings
+            .splice(..0, of_leaves.into_iter().chain(dropouts::merged(&named, what_happened)));
         for (node, why) in gone {
             self.add_fault(facts.fault(Follows::Node, &[node], None, &why.cause), &[node]);
             let is_ours = [Cause::OPEN_FILE_LIMIT, Cause::CALL_FAILED].contains(&why.cause);
@@ -297,6 +308,36 @@ impl ClusterReportBuilder {
                 self.to_drain.remove(&node);
             }
         }
+    }
+
+    /// If every node of a leaf is among those `gone`, the leaf is blamed and they are taken out.
+    fn take_whole_leaves(
+        &mut self,
+        facts: &ClusterFacts,
+        gone: &mut Vec<(usize, Finding)>,
+    ) -> Option<Finding> {
+        let cut_off = gone.iter().filter(|it| may_be_of_link(&it.1.cause));
+        let names: BTreeSet<&str> = cut_off.map(|it| &*facts.nodes[it.0].name).collect();
+        let is_whole = |it: &&ClusterSwitch| {
+            it.nodes.len() > 1 && it.nodes.iter().all(|node| names.contains(&**node))
+        };
+        let leaves: Vec<_> = self.result.switches.iter().filter(is_whole).collect();
+        if !facts.nodes.iter().any(NodeFacts::is_up) {
+            return None;
+        }
+        let behind: BTreeSet<&str> =
+            leaves.iter().flat_map(|it| &it.nodes).map(String::as_str).collect();
+        let taken: Vec<_> =
+            gone.extract_if(.., |it| behind.contains(&*facts.nodes[it.0].name)).collect();
+        let switches: Vec<String> = leaves.iter().map(|it| it.name.clone()).unique().collect();
+        let finding =
+            leaves_gone(&switches, &facts.list(taken.iter().map(|it| it.0)), &taken.first()?.1);
+        self.bad_nodes.extend(taken.iter().map(|it| it.0));
+        self.add_fault(
+            ClusterFault { switches, ..facts.fault(Follows::Switch, &[], None, &finding.cause) },
+            &[],
+        );
+        Some(finding)
     }
 
     /// Adds the findings about the run as a whole, and makes the report.

@@ -6,7 +6,7 @@
 use model::cluster::Reading;
 
 use super::metric::Metric;
-use super::pairs::{NodePair, PairRunner};
+use super::pairs::{NodePair, PairRunner, may_be_of_link};
 use super::thresholds::Thresholds;
 
 /// The tries in one round of retests. All must be bad, which is unlikely for a healthy pair.
@@ -41,6 +41,12 @@ impl Retest {
             std::mem::swap(&mut reading.bits_per_second, &mut reading.reverse_bits_per_second);
         }
         self
+    }
+
+    /// Whether it confirmed a fault that a link could cause. A low limit on a node is none.
+    pub fn may_blame_link(&self) -> bool {
+        let mut failures = self.tries.iter().filter_map(|it| it.1.failure.as_ref());
+        !self.bad.is_empty() && failures.all(|it| may_be_of_link(&it.cause))
     }
 
     /// Adds the tries of another pair that is bad for the same reason.

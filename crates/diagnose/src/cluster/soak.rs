@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use model::cluster::{ClusterFault, Follows, IntermittentFault};
 use model::text::counted;
 use model::units::grouped;
@@ -12,15 +13,18 @@ use model::{Cause, Confidence, Finding, Rule, Severity};
 
 use super::facts::ClusterFacts;
 use super::isolation::FaultIsolation;
-use super::lapses::{Lapses, Occurrences, PairLapses, Suspect};
 use super::pairs::{NodePair, PairTest};
+use super::soak_counts::{BadTests, BadTestsOfPair, Occurrences, Suspect};
 use super::switch_findings::{links_of, look_at_switch};
 use super::switch_map::SwitchMap;
 use super::verdicts::Verdict;
-use crate::evidence::first_lines;
+use crate::evidence::{first_few, first_lines};
 
 /// The most pairs that are listed as intermittent, of those that no node or switch explains.
 const MOST_PAIRS: usize = 100;
+const MOST_SLOW_LINES: usize = 3;
+/// With fewer passes, the counts can name only a node that is bad in most of them.
+const FEW_PASSES: u32 = 10;
 
 /// One run of the whole pattern.
 #[derive(Debug, Clone, Default)]
@@ -32,9 +36,10 @@ pub(super) struct Pass {
 }
 
 /// What makes the verdicts of two passes the same one.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {
-    Fault(Vec<usize>, Vec<String>, bool),
+    /// Its nodes, its switches and its cause.
+    Fault(Vec<usize>, Vec<String>, String),
     Rule(Rule, Severity),
 }
 
@@ -44,11 +49,11 @@ pub(super) struct RailSoak {
     label: Option<String>,
     switches: SwitchMap,
     passes: u32,
-    /// The first verdict on each subject.
-    verdicts: BTreeMap<Subject, (Verdict, Occurrences)>,
+    /// The first verdict on each subject. The number tells apart those that one pass has on one subject.
+    verdicts: BTreeMap<(Subject, usize), (Verdict, Occurrences)>,
     /// The tests that failed, and those that were slow, while a retest alone found nothing.
-    failed: Lapses,
-    slow: Lapses,
+    failed: BadTests,
+    slow: BadTests,
 }
 
 impl RailSoak {
@@ -59,32 +64,52 @@ impl RailSoak {
     pub fn add(
         &mut self,
         pass: &Pass,
+        facts: &ClusterFacts,
         tests: &[PairTest],
         found: &FaultIsolation,
         verdicts: Vec<Verdict>,
+        is_cut_short: bool,
     ) {
         self.passes += 1;
         for verdict in verdicts {
             let subject = match &verdict.fault {
                 Some(fault) => {
-                    let mut nodes = verdict.nodes.clone();
-                    nodes.sort_unstable();
-                    Subject::Fault(nodes, fault.switches.clone(), fault.follows == Follows::Switch)
+                    let nodes = verdict.nodes.iter().copied().sorted().collect();
+                    Subject::Fault(nodes, fault.switches.clone(), fault.cause.to_string())
                 }
                 None => Subject::Rule(verdict.finding.rule.clone(), verdict.finding.severity),
             };
+            let mut key = (subject, 0);
+            while self.verdicts.get(&key).is_some_and(|it| it.1.is_in(pass.number)) {
+                key.1 += 1;
+            }
             self.verdicts
-                .entry(subject)
+                .entry(key)
                 .or_insert((verdict, Occurrences::default()))
                 .1
                 .add(pass.number, &pass.started);
         }
-        let (failed, slow): (Vec<_>, Vec<_>) =
-            found.unexplained().map(|it| &tests[it]).partition(|it| it.failure().is_some());
-        self.failed.add_pass((pass.number, &pass.started), tests, &failed, &self.switches);
+        for (verdict, seen) in self.verdicts.values_mut().filter(|it| !it.1.is_in(pass.number)) {
+            seen.unknown +=
+                u32::from(is_cut_short || verdict.nodes.iter().any(|&it| !facts.nodes[it].is_up()));
+        }
+        let failed = found.unexplained().map(|it| &tests[it]).filter(|it| it.failure().is_some());
+        self.failed.add_pass(
+            (pass.number, &pass.started),
+            tests,
+            &failed.collect_vec(),
+            &self.switches,
+        );
         // A shared link explains why pairs were slow only in the pattern.
-        let slow = if found.shared_link.is_some() { &[][..] } else { &slow };
-        self.slow.add_pass((pass.number, &pass.started), tests, slow, &self.switches);
+        let assumed = found.not_retested.iter().filter(|_| found.assumes_rest_healthy);
+        let cleared = found.cleared.iter().chain(assumed).map(|&it| &tests[it]);
+        let slow = cleared.filter(|it| it.failure().is_none() && found.shared_link.is_none());
+        self.slow.add_pass(
+            (pass.number, &pass.started),
+            tests,
+            &slow.collect_vec(),
+            &self.switches,
+        );
     }
 
     /// The verdicts of all passes. Those that came and went are also added to `intermittent`.
@@ -102,31 +127,31 @@ impl RailSoak {
                     self.slow.take(suspect, &self.switches);
                 }
             }
-            if seen.count < self.passes {
+            if seen.count + seen.unknown < self.passes {
                 verdict.finding.summary += &format!(", in {}", self.share(&seen));
                 verdict
                     .finding
                     .evidence
                     .push(format!("{}; the figures are of the first", seen.times()));
                 intermittent.extend(verdict.fault.clone().map(|it| seen.of(it)));
-            } else if self.passes > 1 {
+            } else if seen.count > 1 {
                 verdict
                     .finding
                     .evidence
-                    .push(format!("it was so in each of {} passes", grouped(self.passes.into())));
+                    .push(format!("it was so in each of {} passes", grouped(seen.count.into())));
             }
             all.push(verdict);
         }
         // Every pass has the same rounds. So pairs whose routes collide are slow in nearly all of
         // them, and a node that happens to be in several such pairs would seem to stand out.
-        self.slow.forget_pairs_above(self.passes * 3 / 4);
+        let mut collisions = self.slow.take_collisions(self.passes * 3 / 4, &self.switches);
         for is_failure in [true, false] {
-            let mut lapses =
+            let mut bad_tests =
                 std::mem::take(if is_failure { &mut self.failed } else { &mut self.slow });
             while let Some(suspect) =
-                lapses.standing_out(&self.switches, facts.nodes.len(), is_failure)
+                bad_tests.standing_out(&self.switches, facts.nodes.len(), is_failure)
             {
-                let (verdict, seen) = self.now_and_then(facts, &mut lapses, suspect);
+                let (verdict, seen) = self.intermittent(facts, &mut bad_tests, suspect);
                 self.slow.take(suspect, &self.switches);
                 intermittent.extend(verdict.fault.clone().map(|it| seen.of(it)));
                 // Slowness that no retest has seen is too little to take a node out of service for.
@@ -136,7 +161,10 @@ impl RailSoak {
                     verdict.finding.severity(Severity::Warning).into()
                 });
             }
-            all.extend(self.scattered(facts, &lapses, intermittent).map(Verdict::from));
+            if !is_failure {
+                bad_tests.put_back(std::mem::take(&mut collisions));
+            }
+            all.extend(self.scattered(facts, &bad_tests, intermittent).map(Verdict::from));
         }
         all
     }
@@ -161,15 +189,15 @@ impl RailSoak {
         self.label.as_ref().map_or(String::new(), |it| format!(" on {it}"))
     }
 
-    /// The verdict on a node or a switch that most of the lapses have in common.
-    fn now_and_then(
+    /// The verdict on a node or a switch that most of the bad tests have in common.
+    fn intermittent(
         &self,
         facts: &ClusterFacts,
-        lapses: &mut Lapses,
+        bad_tests: &mut BadTests,
         suspect: Suspect,
     ) -> (Verdict, Occurrences) {
-        let seen = lapses.passes_of(suspect);
-        let own = lapses.take(suspect, &self.switches);
+        let seen = bad_tests.passes_of(suspect);
+        let own = bad_tests.take(suspect, &self.switches);
         let failure = own.iter().find_map(|it| it.1.failure.clone());
         let (on, share) = (self.on_rail(), self.share(&seen));
         let pairs: Vec<NodePair> = own.iter().map(|it| it.0).collect();
@@ -211,7 +239,7 @@ impl RailSoak {
         let finding = finding
             .confidence(Confidence::Likely)
             .evidence(format!(
-                "{tests} of {}, and none again when retested alone",
+                "{tests} of {}, and no retest alone confirmed a fault",
                 counted(own.len() as u64, "pair")
             ))
             .evidence(seen.times())
@@ -219,16 +247,16 @@ impl RailSoak {
         (Verdict { finding, fault: Some(fault), nodes }, seen)
     }
 
-    /// The lapses that no node or switch explains. Failures fail the run, since a soak is run to
+    /// The bad tests that no node or switch explains. Failures fail the run, since a soak is run to
     /// find them. Slow tests that are spread evenly are noise.
     fn scattered(
         &self,
         facts: &ClusterFacts,
-        lapses: &Lapses,
+        bad_tests: &BadTests,
         intermittent: &mut Vec<IntermittentFault>,
     ) -> Option<Finding> {
-        let pairs = lapses.most_frequent_first();
-        let line = |([a, b], it): &(NodePair, &PairLapses)| {
+        let pairs = bad_tests.most_frequent_first();
+        let line = |([a, b], it): &(NodePair, &BadTestsOfPair)| {
             format!(
                 "{} to {}: {}; {}",
                 facts.nodes[*a].name,
@@ -238,11 +266,21 @@ impl RailSoak {
             )
         };
         let (count, on) = (counted(pairs.len() as u64, "pair"), self.on_rail());
-        let Some(failure) = &pairs.first()?.1.failure else {
+        let is_in_all =
+            |node: &usize| pairs.len() > 1 && pairs.iter().all(|it| it.0.contains(node));
+        let common = pairs.first()?.0.into_iter().find(is_in_all).map(|it| &facts.nodes[it].name);
+        let Some(failure) = &pairs[0].1.failure else {
             let summary =
                 format!("{count} looked slow now and then{on}, and not when retested alone");
             let finding = Finding::info("cluster.scattered-slow", Cause::UNCONFIRMED, summary);
-            return Some(finding.evidence("no node stands out among them"));
+            let finding =
+                finding.evidence_lines(common.map(|it| format!("{it} is in all of them")));
+            let finding =
+                finding.evidence_lines(first_few(pairs.iter().map(line), MOST_SLOW_LINES));
+            return Some(finding.next_if(
+                self.passes < FEW_PASSES,
+                "These are too few passes to tell a fault from noise. Soak for longer.",
+            ));
         };
         for (pair, it) in pairs.iter().take(MOST_PAIRS) {
             let cause = it.failure.as_ref().map_or(Cause::UNCONFIRMED, |it| it.cause.clone());
@@ -260,7 +298,12 @@ impl RailSoak {
                 facts.nodes[*b].name,
                 self.share(&it.seen)
             ),
-            _ => format!("{count} failed now and then{on}, and no one node stands out"),
+            _ => match common {
+                Some(name) => format!(
+                    "{count} of {name} failed now and then{on}, too few to be sure that it is at fault"
+                ),
+                None => format!("{count} failed now and then{on}, and no one node stands out"),
+            },
         };
         let finding = Finding::new("cluster.intermittent-pairs", failure.cause.clone(), summary)
             .evidence_lines(first_lines(pairs.iter().map(line)))

@@ -2,7 +2,7 @@
 
 use model::{Report, Severity};
 
-use super::switch_tests::{Cluster, blamed, crosses, slow_if};
+use super::switch_tests::{Cluster, blamed, crosses, lost, slow_if};
 use super::tests::{Defect, fail_if, slow_at};
 
 const SOUND: Defect = |_, _, _| {};
@@ -81,4 +81,32 @@ fn slowness_that_no_retest_sees_is_a_warning_and_noise_is_none() {
     for seed in 0..10 {
         assert_eq!(problems(&soak(0.25, seed, [SOUND; 2])), [], "seed {seed}");
     }
+}
+
+#[test]
+fn two_failures_that_share_a_node_drain_none() {
+    let mut cluster = Cluster::new(16);
+    cluster.report.begin_pass("now".into());
+    cluster.run(
+        &Vec::from_iter(1..16),
+        0.01,
+        1,
+        [|pair, _, it| fail_if(pair == [2, 9] || pair == [9, 14], it), SOUND],
+    );
+    let report = cluster.finish();
+    assert!(
+        blamed(&report).is_empty()
+            && report.findings[0].summary.starts_with("2 pairs of n9 failed")
+    );
+}
+
+#[test]
+fn a_fault_is_not_intermittent_because_its_node_was_lost_later() {
+    let mut cluster = Cluster::new(16);
+    for defect in [(|pair, _, it| slow_at(6, 3.0, pair, it)) as Defect, SOUND] {
+        cluster.report.begin_pass("now".into());
+        cluster.run(&Vec::from_iter(1..16), 0.01, 1, [defect; 2]);
+        cluster.facts.nodes[6].dropout = lost();
+    }
+    assert_eq!(cluster.finish().cluster.unwrap().soak.unwrap().intermittent, []);
 }

@@ -31,6 +31,21 @@ pub(super) fn look_at_switch(switches: &SwitchMap) -> NextStep {
     }
 }
 
+/// All nodes of these leaves are gone, while others are up. `why` is the finding about one of them.
+pub(super) fn leaves_gone(leaves: &[String], nodes: &str, why: &Finding) -> Finding {
+    let summary = format!(
+        "Every node on {} is gone, so the fault is there and not in the nodes",
+        short_list(leaves.to_vec())
+    );
+    Finding::new("cluster.leaf-gone", Cause::SLOW_SWITCH, summary)
+        .confidence(Confidence::Likely)
+        .evidence(format!("they are {nodes}"))
+        .evidence(&why.summary)
+        .next(
+            "Look at that switch and its uplinks, and at the rack's power and management network.",
+        )
+}
+
 impl RailNodes<'_> {
     pub fn bad_switch(&self, fault: &SwitchFault) -> Finding {
         let SwitchFault { groups, extent, retest, .. } = fault;
@@ -42,6 +57,12 @@ impl RailNodes<'_> {
             }
             SwitchExtent::SomeUplinks => {
                 format!("Some pairs that cross {links} {verb}{on}, so one of those links is bad")
+            }
+            SwitchExtent::UplinkOfNode(node) => {
+                format!(
+                    "{} is slow across {links}{on}, and not within its leaf, so its route takes a bad one",
+                    self.name(*node)
+                )
             }
             SwitchExtent::Whole => {
                 format!(
@@ -60,7 +81,11 @@ impl RailNodes<'_> {
         let behind = groups.iter().map(|&it| &self.switches.groups[it]);
         let details = behind.clone().flat_map(|it| it.details.iter().cloned());
         Finding::new("cluster.slow-switch", Cause::SLOW_SWITCH, summary)
-            .confidence(Confidence::Likely)
+            .confidence(if matches!(extent, SwitchExtent::UplinkOfNode(_)) {
+                Confidence::Possible
+            } else {
+                Confidence::Likely
+            })
             .evidence_lines(retest.bad.iter().filter_map(|&it| self.switch_figures(it, fault)))
             .evidence_lines(failure.map(|it| format!("alone: {}", it.summary)))
             .evidence(format!(
@@ -96,7 +121,8 @@ impl RailNodes<'_> {
         };
         let mut line = format!("{what}: {} alone", metric.span(tries())?);
         if let Some(within) = metric.span(fault.within.iter()) {
-            line += &format!("; within a leaf {within}");
+            let place = if fault.groups.len() == 1 { "within it" } else { "within them" };
+            line += &format!("; {place} {within}");
         } else if let Some(others) = metric.span(fault.retest.controls.iter()) {
             line += &format!("; other pairs {others}");
         }

@@ -65,13 +65,6 @@ impl SwitchMap {
         self.leaf_of(a).is_some() && self.leaf_of(a) == self.leaf_of(b)
     }
 
-    /// With two leaves, what joins them is the uplinks of either.
-    pub(super) fn crossings(&self) -> impl Iterator<Item = Crossing> {
-        (0..self.groups.len())
-            .map(Crossing::UplinksOf)
-            .chain((self.leaves > 2).then_some(Crossing::BetweenLeaves))
-    }
-
     /// False if the topology lacks either node.
     pub(super) fn crosses(&self, crossing: Crossing, [a, b]: NodePair) -> bool {
         let Some((first, second)) = self.leaf_of(a).zip(self.leaf_of(b)) else { return false };
@@ -84,7 +77,7 @@ impl SwitchMap {
         }
     }
 
-    /// All that a pair crosses. With many leaves, this is far quicker than asking of each.
+    /// All that a pair crosses. With only two leaves, what joins them is the uplinks of either.
     pub(super) fn crossed_by(&self, pair: NodePair) -> impl Iterator<Item = Crossing> {
         let groups = pair
             .into_iter()

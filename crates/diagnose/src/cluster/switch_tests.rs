@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use model::Report;
 use model::cluster::{ClusterResult, Reading};
 use model::fabric::{SlurmSwitch, Topology};
@@ -63,7 +64,8 @@ impl Cluster {
             &self.rail.switches,
             &mut runner,
         );
-        let tests = RailTests { pattern, skipped: Vec::new(), retests: Vec::new() };
+        let tests =
+            RailTests { pattern, skipped: Vec::new(), retests: Vec::new(), is_cut_short: false };
         self.report.add_tests(&self.facts, &self.rail, &limits, tests, &found);
     }
 
@@ -71,6 +73,13 @@ impl Cluster {
         self.report.end_measuring(&self.facts, 1);
         self.report.finish(self.facts, false)
     }
+}
+
+pub(super) fn lost() -> Option<Dropout> {
+    Some(Dropout::Lost(model::Fault::PeerLost {
+        how: "it went silent".into(),
+        fell_silent: Default::default(),
+    }))
 }
 
 /// The switches or nodes of each fault.
@@ -90,11 +99,11 @@ pub(super) fn slow_if(is_slow: bool, pair: NodePair, reading: &mut Reading) {
 /// What is blamed in all pairs, which must be the same in three rounds of which one is within leaves.
 #[track_caller]
 fn blamed_in(nodes: usize, defect: Defect) -> Vec<String> {
-    let [all, quick] = [(1..nodes).collect(), vec![1, nodes / 2 + 1, nodes - 2 - nodes / 16 * 4]]
-        .map(|rounds: Vec<usize>| {
+    let [all, quick] =
+        [(1..nodes).collect(), vec![1, 5, nodes / 2 + 2]].map(|rounds: Vec<usize>| {
             let mut cluster = Cluster::new(nodes);
             cluster.run(&rounds, 0.01, 1, [defect; 2]);
-            blamed(&cluster.finish())
+            blamed(&cluster.finish()).into_iter().sorted().collect_vec()
         });
     assert_eq!(all, quick);
     all
@@ -133,9 +142,8 @@ fn a_whole_switch_a_pod_and_all_spines_are_each_one_fault() {
 fn bad_nodes_are_still_named_beside_a_switch_and_in_place_of_one() {
     let both: Defect = |pair, _, it| slow_if(crosses(4, 1, pair) || pair.contains(&13), pair, it);
     assert_eq!(blamed_in(16, both), ["leaf1", "n13"]);
-    let mut most_of_a_leaf =
+    let most_of_a_leaf =
         blamed_in(16, |pair, _, it| slow_if(pair.iter().any(|it| (4..7).contains(it)), pair, it));
-    most_of_a_leaf.sort();
     assert_eq!(most_of_a_leaf, ["n4", "n5", "n6"]);
 }
 
@@ -178,4 +186,43 @@ fn in_a_fabric_each_rail_has_its_own_leaves() {
     };
     assert_eq!(leaves("mlx5_2"), ["leaf2", "leaf2", "leaf6", "none"]);
     assert_eq!(leaves("ib0"), ["leaf[0-3]", "leaf[0-3]", "leaf[4-7]", "none"]);
+}
+
+#[test]
+fn a_bad_node_behind_a_bad_uplink_is_named_too() {
+    let both: Defect = |pair, _, it| slow_if(crosses(4, 1, pair) || pair.contains(&4), pair, it);
+    assert_eq!(blamed_in(16, both), ["leaf1", "n4"]);
+}
+
+#[test]
+fn what_no_link_explains_is_not_put_down_to_a_switch() {
+    let of = |defect: Defect| {
+        let mut cluster = Cluster::new(8);
+        cluster.run(&Vec::from_iter(1..8), 0.01, 1, [defect; 2]);
+        blamed(&cluster.finish())
+    };
+    assert_eq!(of(|pair, _, it| fail_if(pair == [0, 4] || pair == [0, 5], it)), ["n0+n4", "n0+n5"]);
+    let low_limit: Defect = |pair, _, it| {
+        if pair[1] >= 4 {
+            *it = Reading::failed(model::Cause::MEMLOCK_LIMIT, "limit");
+        }
+    };
+    assert!(of(low_limit).iter().all(|it| it.starts_with('n')));
+    let longer_path: Defect =
+        |pair, _, it| it.round_trip_ns = Some(if crosses(4, 0, pair) { 9000 } else { 3000 });
+    assert_eq!(blamed_in(8, longer_path), [""; 0]);
+}
+
+#[test]
+fn a_leaf_whose_nodes_are_all_lost_is_blamed_and_none_is_drained() {
+    let mut cluster = Cluster::new(12);
+    cluster.report.add_switches(&cluster.facts, std::slice::from_ref(&cluster.rail));
+    for node in [4, 5, 6, 7, 9] {
+        cluster.facts.nodes[node].dropout = lost();
+    }
+    let report = cluster.finish();
+    assert_eq!(
+        (blamed(&report), &*report.cluster.unwrap().bad_nodes),
+        (vec!["leaf1".into(), "n9".into()], "n9")
+    );
 }

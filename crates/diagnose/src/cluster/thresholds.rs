@@ -74,6 +74,14 @@ impl Thresholds {
         (own.usual - theirs.usual > own.least_gap).then_some(self)
     }
 
+    /// Raises the usual round trip towards that of `readings`, by at most the factor that counts.
+    pub fn allow_round_trip_of(&mut self, readings: &[&Reading], limits: &RailLimits) {
+        let theirs = Self::new(readings, limits).of(Metric::RoundTrip);
+        if let Some((own, theirs)) = self.0[Metric::RoundTrip as usize].as_mut().zip(theirs) {
+            own.usual = theirs.usual.clamp(own.usual, own.usual + own.least_gap);
+        }
+    }
+
     pub fn of(&self, metric: Metric) -> Option<Threshold> {
         self.0[metric as usize]
     }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use model::cluster::without_rank;
 use model::fabric::{FabricGraph, FabricResult, Guid, SlurmSwitch, Topology};
 use model::hostlist;
+use model::machine::Port;
 use model::text::counted;
 
 use super::facts::{ClusterFacts, NodeFacts};
@@ -116,9 +117,13 @@ impl TopologyIndex {
             .zip(request)
             .and_then(|(machine, it)| machine.ports.iter().find(|port| it.matches(&port.name)));
         // On InfiniBand, the lower half of a port's first GID is its GUID.
-        let guid = port.and_then(|it| it.gids.first()).map(|it| Guid(it.value.to_bits() as u64));
-        if let Some(switches) = guid.and_then(|it| self.by_port_guid.get(&it)) {
-            return switches.iter().copied().collect();
+        let by_guid =
+            |port: &Port| self.by_port_guid.get(&Guid(port.gids.first()?.value.to_bits() as u64));
+        // If the topology has another of the node's ports and not this one, it is of another network.
+        if let Some((port, machine)) = port.zip(machine)
+            && machine.ports.iter().any(|it| by_guid(it).is_some())
+        {
+            return by_guid(port).into_iter().flatten().copied().collect();
         }
         let names =
             [without_rank(&node.name), &node.host].into_iter().chain(machine.map(|it| &*it.name));

@@ -13,10 +13,14 @@ fn count(tests: &[usize]) -> String {
 }
 
 impl RailNodes<'_> {
-    pub fn unconfirmed(&self, found: &FaultIsolation) -> impl Iterator<Item = Finding> + use<> {
-        let (failures, slow) =
-            (self.unconfirmed_failures(found), self.unconfirmed_slow_pairs(found));
-        failures.into_iter().chain(slow)
+    /// Without `is_whole_run`, the pairs that failed and those that a retest cleared are left out.
+    pub fn unconfirmed(
+        &self,
+        found: &FaultIsolation,
+        is_whole_run: bool,
+    ) -> impl Iterator<Item = Finding> + use<> {
+        let failures = self.unconfirmed_failures(found).filter(|_| is_whole_run);
+        failures.into_iter().chain(self.unconfirmed_slow_pairs(found, is_whole_run))
     }
 
     fn pair_names(&self, tests: &[usize]) -> String {
@@ -49,7 +53,7 @@ impl RailNodes<'_> {
         Some(finding.severity(severity).next(step))
     }
 
-    fn unconfirmed_slow_pairs(&self, found: &FaultIsolation) -> Vec<Finding> {
+    fn unconfirmed_slow_pairs(&self, found: &FaultIsolation, is_whole_run: bool) -> Vec<Finding> {
         let [cleared, uncertain, not_retested] =
             [&found.cleared, &found.uncertain, &found.not_retested].map(|tests| -> Vec<usize> {
                 tests.iter().copied().filter(|&it| self.tests[it].failure().is_none()).collect()
@@ -71,7 +75,7 @@ impl RailNodes<'_> {
             findings.push(finding.next("Run it again on quiet nodes, or with a longer --time."));
         }
         // A shared link already explains why pairs were slow only in the pattern.
-        if !cleared.is_empty() && found.shared_link.is_none() {
+        if is_whole_run && !cleared.is_empty() && found.shared_link.is_none() {
             let mut finding =
                 note("cluster.cleared", &cleared, "looked slow", "and not when retested alone");
             if found.assumes_rest_healthy && !not_retested.is_empty() {

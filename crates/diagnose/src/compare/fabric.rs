@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use itertools::Itertools;
 use knowledge::counters::{CounterClass, class};
-use model::fabric::{FabricChanges, FabricResult, Guid, Link, LinkChange, LinkChangeKind, LinkEnd};
+use model::fabric::{
+    FabricChanges, FabricNode, FabricResult, Guid, Link, LinkChange, LinkChangeKind, LinkEnd,
+};
 use model::text::counted;
 use model::units::round_percent;
 use model::{Cause, Finding};
@@ -92,8 +95,21 @@ pub(super) fn changes(old: &FabricResult, new: &FabricResult) -> FabricChanges {
     let [lost, added] = unmatched.0.map(|all| all.into_iter().cloned().map(Some));
     changes.links.extend(lost.map(|old| LinkChange { change: Lost, old, new: None }));
     changes.links.extend(added.map(|new| LinkChange { change: Added, old: None, new }));
+    changes.lost_switches = lost_switches(old, &changes.links);
     changes.links.sort_by_key(|it| it.change);
     changes
+}
+
+fn lost_switches(old: &FabricResult, changes: &[LinkChange]) -> Vec<String> {
+    let lost = changes.iter().filter(|it| it.change == LinkChangeKind::Lost).flat_map(|it| &it.old);
+    let [lost, all] = [lost.collect_vec(), old.links.iter().collect()].map(|links| {
+        links.into_iter().flat_map(|it| it.ends()).map(|it| (it.guid, &it.name)).counts()
+    });
+    let is_lost = |it: &&FabricNode| {
+        let count = lost.get(&(it.guid, &it.name));
+        count.is_some() && count == all.get(&(it.guid, &it.name))
+    };
+    old.switches.iter().filter(is_lost).map(|it| it.name.clone()).collect()
 }
 
 /// The new rate as a share of the old one.
@@ -133,7 +149,7 @@ pub(super) fn findings(
             }
             _ => return None,
         };
-        Some(format!("{old}: {what}"))
+        Some(format!("{}: {what}", it.new.as_ref().unwrap_or(old)))
     };
     let lines: Vec<String> = changes.links.iter().filter_map(line).collect();
     let links = counted(lines.len() as u64, "link");

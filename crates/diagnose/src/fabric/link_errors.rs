@@ -60,9 +60,9 @@ impl PortCounter<'_> {
         format!("{}: {name} {state}", graph.end_title(self.end))
     }
 
-    /// The command that clears its port's counters.
+    /// The command that clears its port's error counters. The mask spares those of traffic.
     pub fn reset_command(&self) -> Option<String> {
-        Some(format!("perfquery -R {}", address(self.end)?))
+        Some(format!("perfquery -R {} 0x0fff", address(self.end)?))
     }
 }
 

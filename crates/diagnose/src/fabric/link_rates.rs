@@ -14,14 +14,18 @@ use super::subnets::Subnets;
 /// A host's rate is unusual if this many times as many of its like are faster.
 const RARE: usize = 3;
 
+/// No design puts the same adapters of like hosts at rates that differ by more than this factor.
+const MOST_BY_DESIGN: u64 = 4;
+
+/// The rate that a slow link should have, and how many links like it have that.
+pub(super) type Shortfall = (LinkRate, usize);
+
 /// How a link's rate compares.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum RateVerdict {
     /// It should run at `expected`. `faster_likes` links like it do, which may be none.
     Slow { expected: LinkRate, faster_likes: usize },
-    /// Its like run at this rate, and one of its ends supports no more than it has.
-    OlderHardware(LinkRate),
-    /// Both ends allow this rate, but nothing suggests that the cable was meant to.
+    /// Some of its like have this rate, or both ends allow it, but it may be meant to be slower.
     CouldBeFaster(LinkRate),
 }
 
@@ -69,6 +73,11 @@ impl RateCounts {
 }
 
 impl Standing {
+    /// The usual faster rate, if no design would explain the gap to it.
+    fn far_faster(self, own: LinkRate) -> Option<(LinkRate, usize)> {
+        self.usual.filter(|it| it.1 >= 2 && it.0.capacity() > MOST_BY_DESIGN * own.capacity())
+    }
+
     fn is_rare(self) -> bool {
         self.faster >= 2 && (self.as_fast == 1 || self.as_fast * RARE <= self.faster)
     }
@@ -104,7 +113,11 @@ pub(super) fn judge(graph: &FabricGraph<'_>, subnets: &Subnets) -> BTreeMap<usiz
         .filter_map(|link| Some((link, links[link].rate()?, groups_of(link)?)))
         .collect();
     let mut counts = HashMap::<&Likeness<'_>, RateCounts>::new();
+    let mut by_chip = HashMap::<u16, RateCounts>::new();
     for (_, rate, groups) in &known {
+        if let Likeness::Hosts(_, Some(chip)) = groups[0] {
+            *by_chip.entry(chip).or_default().0.entry(*rate).or_default() += 1;
+        }
         for group in groups {
             *counts.entry(group).or_default().0.entry(*rate).or_default() += 1;
         }
@@ -116,6 +129,13 @@ pub(super) fn judge(graph: &FabricGraph<'_>, subnets: &Subnets) -> BTreeMap<usiz
         let [wide, narrow] = [0, 1].map(|it| counts[&groups[it]].standing(*rate));
         let is_of_host = matches!(groups[0], Likeness::Hosts(..));
         let has_lost_lanes = is_four_lanes_usual && rate.width == 1 && rate.speed < LaneSpeed::Xdr;
+        // SDR is what a link falls back to if it cannot train. No host of any kind is meant to have it.
+        if let Likeness::Hosts(_, Some(chip)) = groups[0]
+            && rate.speed == LaneSpeed::Sdr
+            && let Some((expected, faster_likes)) = by_chip[&chip].standing(*rate).far_faster(*rate)
+        {
+            return Some((*link, RateVerdict::Slow { expected, faster_likes }));
+        }
         Some((*link, verdict(&links[*link], is_of_host, has_lost_lanes, [wide, narrow])?))
     });
     judged.collect()
@@ -135,18 +155,21 @@ fn verdict(
     let is_usual_for_rail = narrow.all > 1 && 2 * narrow.as_fast > narrow.all;
     let usual = match is_of_host {
         true if narrow.is_rare() => narrow.usual,
+        true if narrow.far_faster(rate).is_some() => narrow.usual,
         true => wide.usual.filter(|_| wide.is_rare() && !is_usual_for_rail),
         false => [wide, narrow].iter().find(|it| it.faster >= it.as_fast).and_then(|it| it.usual),
     };
     let can_be_faster = link.supported.is_none_or(|it| is_better(&it));
     if let Some(usual) = usual {
-        return Some(if can_be_faster { slow(usual) } else { RateVerdict::OlderHardware(usual.0) });
+        return Some(slow(usual));
     }
     let allowed = link.enabled.or(link.supported).filter(is_better);
     if has_lost_lanes && can_be_faster {
         return Some(slow((allowed.unwrap_or(LinkRate { width: 4, ..rate }), 0)));
     }
-    let allowed = allowed?;
+    let Some(allowed) = allowed else {
+        return narrow.usual.filter(|_| can_be_faster).map(|it| RateVerdict::CouldBeFaster(it.0));
+    };
     // A lone host at half the rate usually has the older cable, or a card that is sold at half.
     let is_far_below = !is_of_host || 2 * rate.capacity() < allowed.capacity();
     Some(match narrow.usual {

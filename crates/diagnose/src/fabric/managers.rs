@@ -6,7 +6,8 @@ use model::text::counted;
 use model::{Cause, Confidence, Finding, Severity};
 
 use super::located::Located;
-use super::names::both_ends;
+use super::names::{both_ends, host_list};
+use super::silent;
 use super::subnets::Subnets;
 use crate::evidence::first_lines;
 
@@ -22,9 +23,10 @@ pub(super) fn judge(
         .subnet_managers
         .iter()
         .flatten()
+        // A manager may answer on each plane of its XDR port.
+        .unique_by(|it| (it.at.guid, it.at.port_guid))
         .into_group_map_by(|it| subnets.of_end(graph, &it.at));
-    let mut nodes = fabric.switches.iter().chain(&fabric.adapters);
-    let is_whole = fabric.unanswered.is_empty() && !nodes.any(|it| it.answers_in_part);
+    let is_whole = !silent::has_silent_switch(graph);
     let (mut found, mut idle) = (Vec::new(), Vec::new());
     for (subnet, links) in links.iter().enumerate() {
         let managers = managers.get(&Some(subnet)).map_or(&[][..], |it| it);
@@ -90,8 +92,12 @@ fn no_master(
     let is_starting = managers
         .iter()
         .any(|it| matches!(it.state, Some(ManagerState::Discovering | ManagerState::Standby)));
-    let kind = if managers.is_empty() { "subnet manager" } else { "master subnet manager" };
-    let finding = Finding::new("fabric.no-manager", Cause::NO_SUBNET_MANAGER, format!("{which} has no {kind}"))
+    let lack = match managers {
+        [] => "subnet manager",
+        _ if managers.iter().any(|it| it.state.is_none()) => "master subnet manager that answers",
+        _ => "master subnet manager",
+    };
+    let finding = Finding::new("fabric.no-manager", Cause::NO_SUBNET_MANAGER, format!("{which} has no {lack}"))
         .evidence_lines(first_lines(managers.iter().map(|it| describe(graph, it))))
         .evidence(match is_none_set_up {
             true => "no link has been set up, so none carries traffic",
@@ -115,9 +121,16 @@ fn idle_links(graph: &FabricGraph<'_>, links: Vec<usize>) -> Located {
         true => format!("The subnet manager has not made {count} active"),
         false => format!("A port had no LID on {count}, so the subnet manager had not set it up"),
     };
+    let nodes = links
+        .iter()
+        .filter_map(|&it| graph.link_nodes[it])
+        .flatten()
+        .filter(|&it| graph.is_host_adapter(it));
+    let hosts = host_list(nodes.map(|it| Some(graph.nodes[it].host_and_device()?.0)));
     let finding = Finding::warning("fabric.idle-links", Cause::NO_SUBNET_MANAGER, summary)
         .severity(if is_state_known { Severity::Warning } else { Severity::Info })
         .confidence(Confidence::Likely)
+        .evidence_lines(hosts.map(|it| format!("hosts on them: {it}")))
         .evidence_lines(first_lines(links.iter().map(|&it| both_ends(graph, it))))
         .next("A link that has just come up is set up at the next sweep. If it stays so, look for its GUIDs in the manager's log");
     Located::at_links(finding, links)

@@ -6,8 +6,9 @@
 //! | GUIDs and LIDs that two nodes have | `duplicates` |
 //! | Nodes that do not answer | `silent` |
 //! | A link's rate and its error counters, as one finding | `links`, from `link_rates` and `link_errors` |
+//! | Many bad links of one switch or host | `shared_faults` |
 //! | Switches that lack uplinks | `uplinks` |
-//! | Hosts whose rails are on the wrong leaves, or missing | `rails` |
+//! | Hosts whose rails are on the wrong leaves, or missing | `rails`, `missing_rails` |
 //! | Why this machine cannot read its fabric | `access` |
 //!
 //! No source says how a fabric was meant to be built. So each part is compared with the parts
@@ -15,13 +16,16 @@
 
 mod access;
 mod duplicates;
+mod hosts;
 mod link_errors;
 mod link_rates;
 mod links;
 mod located;
 mod managers;
+mod missing_rails;
 mod names;
 mod rails;
+mod shared_faults;
 mod silent;
 mod subnets;
 #[cfg(test)]
@@ -29,6 +33,7 @@ pub(crate) mod tests;
 mod uplinks;
 
 pub use access::cannot_read;
+use hosts::Hosts;
 use itertools::Itertools;
 use located::Located;
 use model::fabric::{FabricFault, FabricGraph, FabricResult};
@@ -74,9 +79,15 @@ fn judge(graph: &FabricGraph<'_>) -> Vec<Located> {
     found.extend(silent::judge(graph));
     found.extend(links::judge(graph, &subnets));
     // In part of a fabric, a link that is not listed may well be there.
-    match graph.fabric.gaps.is_empty() {
-        true => found.extend(uplinks::judge(graph).into_iter().chain(rails::judge(graph))),
-        false => found.push(only_part(&graph.fabric.gaps).into()),
+    if graph.fabric.gaps.is_empty() {
+        let hosts = Hosts::new(graph);
+        found.extend(uplinks::judge(graph).into_iter().chain(rails::judge(graph, &hosts)));
+        // The rails that seem to be missing may be on a switch that does not answer.
+        if !silent::has_silent_switch(graph) {
+            found.extend(missing_rails::judge(graph, &hosts));
+        }
+    } else {
+        found.push(only_part(&graph.fabric.gaps).into());
     }
     let by_rule = found.into_iter().into_group_map_by(|it| it.finding.rule.clone());
     let mut found: Vec<Located> =

@@ -46,9 +46,10 @@ pub(super) fn host_list<'a>(hosts: impl Iterator<Item = Option<&'a str>>) -> Opt
 /// Numbers are left out. So are words that look like part of a serial number or a hash.
 pub(super) fn family(host: &str) -> String {
     let word = |word: &str| {
-        let is_serial = word.len() >= 4
-            && word.bytes().all(|it| it.is_ascii_hexdigit())
-            && word.bytes().any(|it| it.is_ascii_digit());
+        let is_hex = |text: &str| text.len() >= 4 && text.bytes().all(|it| it.is_ascii_hexdigit());
+        // Such a number may follow one letter, as in n623a9b. It then counts as part of it.
+        let is_serial = word.bytes().any(|it| it.is_ascii_digit())
+            && (is_hex(word) || word.get(1..).is_some_and(|it| is_hex(it) && it.len() >= 6));
         let marked = word.chars().map(|it| if it.is_ascii_digit() || is_serial { '#' } else { it });
         marked.dedup_by(|a, b| (*a, *b) == ('#', '#')).collect::<String>()
     };
@@ -76,5 +77,6 @@ pub(super) fn address(end: &LinkEnd) -> Option<String> {
 fn hosts_of_one_kind_are_of_one_family() {
     assert_eq!(family("a08-p1-dgx-04-c01.example.org"), "a#-p#-dgx-#-c#");
     assert_eq!(family("gpu-3fa9c2"), family("gpu-b00e17"));
+    assert_eq!(family("n623a9b"), family("n100271"));
     assert_ne!(family("login01"), family("node01"));
 }

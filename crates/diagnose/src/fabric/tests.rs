@@ -74,7 +74,7 @@ const NONE: [&str; 0] = [];
 const FOUR_HDR: Option<LinkRate> = Some(LinkRate { width: 4, speed: LaneSpeed::Hdr });
 
 #[test]
-fn a_slower_host_is_at_fault_only_if_its_hardware_is_like_the_others() {
+fn a_slower_host_is_at_fault_only_if_its_chip_is_the_others() {
     let slowed = || {
         let mut fabric = tree(&[8; 4]);
         set_rate(&mut fabric, 4, LaneSpeed::Edr, |it| it.from.name == "n01 HCA-1");
@@ -85,7 +85,7 @@ fn a_slower_host_is_at_fault_only_if_its_hardware_is_like_the_others() {
     other_chip.adapters[0].device_id = Some(2);
     assert_eq!(rules(other_chip), NONE);
     unable.links[0].supported = unable.links[0].rate();
-    assert_eq!(rules(unable), ["fabric.older-hardware info"]);
+    assert!(report(unable).findings[0].next_steps[0].text.ends_with("The cable is not at fault"));
     // Split ports and older cables give the same rate in two ways.
     set_rate(&mut equal, 2, LaneSpeed::Hdr, |it| it.from.name.starts_with('n'));
     set_rate(&mut equal, 4, LaneSpeed::Edr, |it| it.from.name == "n01 HCA-1");
@@ -227,4 +227,57 @@ fn one_error_in_three_seconds_is_chance_and_damage_from_elsewhere_blames_no_cabl
     assert_eq!(with_rise("symbol_error", 5), ["fabric.rising-errors warning"]);
     assert_eq!(with_rise("port_rcv_remote_physical_errors", 50), NONE);
     assert_eq!(with_rise("port_xmit_discards", 50), ["fabric.discards warning"]);
+}
+
+#[test]
+fn a_worse_fault_is_no_less_of_a_finding() {
+    let mut most_leaves = tree(&[8; 8]);
+    most_leaves.links.retain(|it| it.to.name != "spine2" || it.to.port > 12 || it.to.port % 2 == 0);
+    assert_eq!(rules(most_leaves), ["fabric.missing-downlinks warning"]);
+
+    let mut half_at_sdr = tree(&[8; 2]);
+    set_rate(&mut half_at_sdr, 4, LaneSpeed::Sdr, |it| {
+        it.from.name.starts_with('n') && it.to.port % 2 == 0
+    });
+    assert_eq!(rules(half_at_sdr), ["fabric.slow-link warning"; 8]);
+
+    let usual = |host: u8, rail: u8| Some(host / 6 * 4 + rail);
+    let one_rail_left = rails_on(|host, rail| usual(host, rail).filter(|_| host != 2 || rail == 0));
+    assert_eq!(rules(one_rail_left), ["fabric.missing-rail warning"]);
+    let mut dead_leaf = rails_on(|host, rail| usual(host, rail).filter(|&it| it != 5));
+    dead_leaf.links.retain(|it| it.from.name != "leaf5");
+    let found = report(dead_leaf).findings;
+    assert!(found.len() == 1 && found[0].summary.ends_with("have 4: gpu[6-11]"), "{found:#?}");
+}
+
+#[test]
+fn links_that_are_bad_together_are_one_finding_and_none_is_disabled() {
+    let mut slow_host = rails_on(|host, rail| Some(host / 6 * 4 + rail));
+    set_rate(&mut slow_host, 4, LaneSpeed::Edr, |it| it.from.name.starts_with("gpu3 "));
+    assert_eq!(rules(slow_host), ["fabric.slow-host warning"]);
+
+    let with_errors = |ports: std::ops::Range<u8>| {
+        let mut fabric = tree(&[16; 4]);
+        for link in fabric
+            .links
+            .iter_mut()
+            .filter(|it| it.from.name == "leaf1" && ports.contains(&it.from.port))
+        {
+            link.from.counters = [("symbol_error".into(), 900)].into();
+            link.from.rises = link.from.counters.clone();
+        }
+        let findings = report(fabric).findings;
+        let disabled =
+            findings.iter().flat_map(|it| &it.next_steps).filter(|it| it.command.is_some()).count();
+        (findings.len(), disabled)
+    };
+    assert_eq!([21..22, 21..26, 21..29].map(with_errors), [(1, 1), (5, 0), (1, 0)]);
+}
+
+#[test]
+fn an_uplink_on_the_wrong_spine_is_miscabled() {
+    let mut fabric = tree(&[8; 6]);
+    fabric.links.retain(|it| (&*it.from.name, it.from.port) != ("leaf2", 21));
+    cable(&mut fabric, "leaf2:21", "spine3:30", "4xHDR");
+    assert_eq!(rules(fabric), ["fabric.wrong-spine warning"]);
 }

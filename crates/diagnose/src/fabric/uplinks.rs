@@ -5,13 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use model::fabric::FabricGraph;
+use model::fabric::{FabricGraph, Neighbour};
 use model::text::counted;
 use model::{Cause, Confidence, Finding};
 
 use super::located::Located;
-use super::names::{family_of, hosts_behind, ports};
-use crate::evidence::first_lines;
+use super::names::{both_ends, family_of, hosts_behind, ports};
+use crate::evidence::{first_few, first_lines};
 
 /// Where the place of a missing cable cannot be told, up to this many free ports are named.
 const MOST_FREE_PORTS: usize = 4;
@@ -54,7 +54,19 @@ pub(super) fn judge(graph: &FabricGraph<'_>) -> Vec<Located> {
     }
     shortages.sort_by_key(|it| (graph.tier(it.switch), it.has * 1000 / it.usual, it.switch));
     found.extend(shortages.iter().map(|it| lacks_uplinks(graph, it)));
+    found.extend(loops(graph).map(Located::from));
     found
+}
+
+/// Such cables are used to test ports, so they are only noted.
+fn loops(graph: &FabricGraph<'_>) -> Option<Finding> {
+    let is_loop =
+        |&link: &usize| graph.link_nodes[link].is_some_and(|[a, b]| a == b && graph.is_switch(a));
+    let lines =
+        first_lines((0..graph.link_nodes.len()).filter(is_loop).map(|it| both_ends(graph, it)));
+    let summary = "Some cables lead from a switch back to itself, and carry no traffic";
+    (!lines.is_empty())
+        .then(|| Finding::info("fabric.loops", Cause::MISCABLED, summary).evidence_lines(lines))
 }
 
 /// The largest value that is reached by half of `values`, or by a third of them and at least two.
@@ -64,6 +76,20 @@ fn usual(values: impl Iterator<Item = usize>) -> usize {
     let count = largest_first.len();
     let reached_by = count.div_ceil(3).max(2).min(count.div_ceil(2));
     largest_first.get(reached_by.saturating_sub(1)).copied().unwrap_or(0)
+}
+
+/// The fellows that have the same number of links to each upper switch, all of this switch's, and
+/// up to a quarter more. They show how it was meant to be, even if most switches lack a cable.
+fn fully_cabled(uplinks: &[Uplinks], switch: usize, fellows: &[usize]) -> Option<Vec<usize>> {
+    let (own, total) = (&uplinks[switch], |it: &Uplinks| it.values().sum::<usize>());
+    let is_full = |&fellow: &usize| {
+        let theirs = &uplinks[fellow];
+        theirs.values().all_equal()
+            && own.iter().all(|(upper, count)| theirs.get(upper) >= Some(count))
+            && (total(own) + 1..=total(own) * 4 / 3).contains(&total(theirs))
+    };
+    let full: Vec<usize> = fellows.iter().copied().filter(is_full).collect();
+    (full.len() >= 2 || (full.len() == 1 && fellows.len() <= 3)).then_some(full)
 }
 
 fn shortage(graph: &FabricGraph<'_>, uplinks: &[Uplinks], switch: usize) -> Option<Shortage> {
@@ -77,10 +103,23 @@ fn shortage(graph: &FabricGraph<'_>, uplinks: &[Uplinks], switch: usize) -> Opti
         .map(|it| it.0)
         .sorted()
         .collect();
-    let all = || fellows.iter().copied().chain([switch]);
     let total = |it: usize| uplinks[it].values().sum::<usize>();
-    let (has, usual_total) = (total(switch), usual(all().map(total)));
-    if has >= usual_total {
+    let has = total(switch);
+    let fellows =
+        fully_cabled(uplinks, switch, &fellows).unwrap_or([fellows, vec![switch]].concat());
+    let all = || fellows.iter().copied();
+    let usual_total = usual(all().map(total));
+    // With as many as the others, it is at fault only if nearly all of them agree where theirs go.
+    let agreeing = || {
+        all()
+            .filter(|&it| it != switch)
+            .map(|it| &uplinks[it])
+            .counts()
+            .into_values()
+            .max()
+            .unwrap_or(0)
+    };
+    if has > usual_total || (has == usual_total && 4 * agreeing() < 3 * fellows.len().max(4)) {
         return None;
     }
     // A switch that is partly filled, or that serves other hosts, may be meant to have far fewer.
@@ -107,8 +146,11 @@ fn shortage(graph: &FabricGraph<'_>, uplinks: &[Uplinks], switch: usize) -> Opti
     if missing.keys().any(|&upper| graph.nodes[upper].answers_in_part) {
         return None;
     }
+    if has == usual_total && missing.is_empty() {
+        return None;
+    }
     // Where each switch is cabled to its own choice of upper ones, the far end cannot be told.
-    if missing.values().sum::<usize>() > usual_total - has {
+    if has < usual_total && missing.values().sum::<usize>() > usual_total - has {
         missing.clear();
     }
     Some(Shortage { switch, has, usual: usual_total, fellows, missing })
@@ -150,7 +192,7 @@ fn likely_ports(
     }
 }
 
-/// `no link between leaf1 port 9 and spine1 port 1`.
+/// `1 link missing, probably between leaf1 port 9 and spine1 port 1`.
 fn missing_line(graph: &FabricGraph<'_>, shortage: &Shortage, upper: usize) -> String {
     let (switch, count) = (shortage.switch, shortage.missing[&upper]);
     let other_uppers: Vec<usize> =
@@ -163,13 +205,43 @@ fn missing_line(graph: &FabricGraph<'_>, shortage: &Shortage, upper: usize) -> S
 fn lacks_uplinks(graph: &FabricGraph<'_>, shortage: &Shortage) -> Located {
     let Shortage { switch, has, usual, missing, .. } = shortage;
     let uplinks = counted(*has as u64, "uplink");
-    let summary =
-        format!("{} has {uplinks}, where switches like it have {usual}", graph.title(*switch));
-    let finding = Finding::warning("fabric.missing-uplinks", Cause::LINK_DOWN, summary)
+    let name = graph.title(*switch);
+    let finding = match has < usual {
+        true => Finding::warning(
+            "fabric.missing-uplinks",
+            Cause::LINK_DOWN,
+            format!("{name} has {uplinks}, where switches like it have {usual}"),
+        ),
+        false => Finding::warning(
+            "fabric.wrong-spine",
+            Cause::MISCABLED,
+            format!("The {uplinks} of {name} are not spread as those of switches like it are"),
+        ),
+    };
+    // A missing cable may be there, with its other end on the wrong switch.
+    let usual_count = |upper: usize| {
+        shortage
+            .fellows
+            .iter()
+            .filter(|&it| it != switch)
+            .map(|&it| graph.uplinks(it).filter(|it| it.node == upper).count())
+            .max()
+    };
+    let counts = graph.switches_of(*switch).map(|it| it.node).counts();
+    let is_extra = |it: &&Neighbour| {
+        graph.tier(it.node) >= graph.tier(*switch) && Some(counts[&it.node]) > usual_count(it.node)
+    };
+    let extra = graph.switches_of(*switch).filter(is_extra).map(|it| both_ends(graph, it.link));
+    let extra = first_few(
+        extra.map(|it| format!("unlike them, it has a link between {it}")),
+        MOST_FREE_PORTS,
+    );
+    let finding = finding
         .confidence(Confidence::Likely)
         .evidence_lines(first_lines(missing.keys().map(|&it| missing_line(graph, shortage, it))))
+        .evidence_lines(&extra)
         .evidence_lines(hosts_behind(graph, *switch))
-        .next(if missing.is_empty() {
+        .next(if missing.is_empty() || !extra.is_empty() {
             "Compare its ports with the cabling plan"
         } else {
             FIND_THE_CABLE

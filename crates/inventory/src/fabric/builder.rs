@@ -7,9 +7,6 @@ use model::fabric::{
     FabricNode, FabricResult, Guid, Link, LinkEnd, NodeKind, SubnetManager, UnansweredPort,
 };
 
-/// A port's number is one byte. More links than that on one node would only make the rules slow.
-const MOST_LINKS_OF_A_NODE: usize = 512;
-
 /// A node's index in the builder, and one of its ports.
 pub(super) type PortOf = (usize, u8);
 
@@ -37,6 +34,11 @@ impl FabricBuilder {
             self.nodes.push((kind, node));
             self.nodes.len() - 1
         })
+    }
+
+    /// Whether there is a node with this GUID and name.
+    pub fn has(&self, node: &FabricNode) -> bool {
+        self.by_identity.contains_key(&(node.guid, node.name.clone()))
     }
 
     /// An end with the node's name and GUID, and nothing else.
@@ -87,19 +89,6 @@ impl FabricBuilder {
             is_missing(ports[0], listed[0]) || is_missing(ports[1], listed[1])
         };
         self.links.iter().filter(lacks_end).count()
-    }
-
-    /// Refuses a file that no fabric could have given.
-    pub fn check_size(&self) -> Result<(), String> {
-        let mut link_counts = vec![0; self.nodes.len()];
-        for &(node, _) in self.links.iter().flat_map(|it| &it.1) {
-            link_counts[node] += 1;
-            if link_counts[node] > MOST_LINKS_OF_A_NODE {
-                let name: String = self.nodes[node].1.name.chars().take(64).collect();
-                return Err(format!("{name} has over {MOST_LINKS_OF_A_NODE} links"));
-            }
-        }
-        Ok(())
     }
 
     /// The lists, sorted by name so that they do not depend on where the walk began.

@@ -10,9 +10,11 @@
 //!
 //! Without `--line`, the far end has no GUID. It is found as the port whose own line leads back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use model::fabric::{Guid, LaneSpeed, Link, LinkEnd, LinkRate, NodeKind, UnansweredPort};
+use model::fabric::{
+    Guid, LaneSpeed, Link, LinkEnd, LinkRate, NodeKind, UnansweredPort, is_unicast_lid,
+};
 
 use super::builder::{FabricBuilder, named, split_at_quotes};
 
@@ -129,10 +131,18 @@ fn port_lines<'a>(lines: &[&'a str], unread: &mut Vec<usize>) -> Vec<PortLine<'a
 
 pub(super) fn read(lines: &[&str], builder: &mut FabricBuilder) {
     let ports = port_lines(lines, &mut builder.unread_lines);
-    let by_port_number = |key: PortKey<'_>| match key.port > MOST_ADAPTER_PORTS {
-        true => NodeKind::Switch,
-        false => NodeKind::Adapter,
-    };
+    // A far end that has no lines of its own is a switch if one LID has several ports.
+    let mut first_ports = HashMap::new();
+    let far_keys =
+        ports.iter().filter_map(|it| Some(it.far?.1)).filter(|it| is_unicast_lid(it.lid));
+    let has_other_port =
+        |key: &PortKey<'_>| *first_ports.entry(key.lid).or_insert(key.port) != key.port;
+    let shared_lids: HashSet<u16> = far_keys.filter(has_other_port).map(|it| it.lid).collect();
+    let kind_of =
+        |key: PortKey<'_>| match key.port > MOST_ADAPTER_PORTS || shared_lids.contains(&key.lid) {
+            true => NodeKind::Switch,
+            false => NodeKind::Adapter,
+        };
     // The builder keeps the kind with which a node is first added, so the switches go first.
     let ends = ports.iter().flat_map(|it| [Some((Some(it.guid), it.near)), it.far]).flatten();
     for (guid, key) in ends.filter(|it| it.0.is_some() && it.1.port > MOST_ADAPTER_PORTS) {
@@ -170,7 +180,7 @@ pub(super) fn read(lines: &[&str], builder: &mut FabricBuilder) {
                 is_ambiguous = true;
                 continue;
             }
-            None => builder.node(by_port_number(far_key), named(far_guid, far_key.name)),
+            None => builder.node(kind_of(far_key), named(far_guid, far_key.name)),
         };
         let to = end(builder, far, far_key);
         builder.link([node, far], Link { from, to, ..link });

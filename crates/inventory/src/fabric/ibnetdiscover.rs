@@ -122,12 +122,19 @@ impl<'a> NodeIds<'a> {
 
 /// Reads the nodes first, since a port's line may name a node whose record comes later.
 pub(super) fn read(lines: &[&str], builder: &mut FabricBuilder) {
-    let (mut ids, mut device_id) = (NodeIds::default(), None);
+    let (mut ids, mut device_id, mut stated_guid) = (NodeIds::default(), None, None);
     for line in lines {
         if let Some(digits) = line.strip_prefix("devid=0x") {
             device_id = u16::from_str_radix(digits, 16).ok();
+        } else if let Some(("switchguid" | "caguid" | "rtguid", value)) = line.split_once('=') {
+            stated_guid = value.split(['(', ' ', '\t']).next().and_then(|it| it.parse().ok());
         } else if let Some(NodeLine { kind, ports, id, description, .. }) = node_line(line) {
-            let node = named(kind_and_guid(id).map(|it| it.1), description);
+            let mut node =
+                named(kind_and_guid(id).map(|it| it.1).or(stated_guid.take()), description);
+            // Without GUIDs, only their ids tell nodes with one description apart.
+            if node.guid.is_none() && builder.has(&node) && ids.find(id, description).is_none() {
+                node = FabricNode { description: Some(node.name), ..named(None, id) };
+            }
             let node = builder.node(kind, FabricNode { device_id, ports: Some(ports), ..node });
             ids.add(id, description, node);
         }
@@ -177,8 +184,8 @@ fn link(
     line: &PortLine<'_>,
 ) -> Link {
     let [near, far] = ports.map(|port| builder.end(port));
-    // A file that was written for ibsim has no GUIDs, and its LIDs are only placeholders.
-    let known = |lid: Option<u16>| lid.filter(|_| near.guid.is_some());
+    // A file that was written for ibsim has other ids, and its LIDs are only placeholders.
+    let known = |lid: Option<u16>| lid.filter(|_| kind_and_guid(line.far_id).is_some());
     let to = LinkEnd { lid: known(line.far.lid), port_guid: line.far.port_guid, ..far };
     let from = LinkEnd { lid: known(switch_lid.or(line.lid)), port_guid: line.port_guid, ..near };
     let (width, speed) =

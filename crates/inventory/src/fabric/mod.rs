@@ -13,6 +13,8 @@ mod slurm;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
+
 use builder::FabricBuilder;
 #[cfg(target_os = "linux")]
 pub use live::{LiveOptions, read_live};
@@ -20,6 +22,28 @@ use model::fabric::{FabricResult, FabricSource};
 use model::text::counted;
 pub use name_map::NodeNameMap;
 pub use slurm::{is_slurm_topology, read_slurm_topology};
+
+/// A port's number is one byte. More links than that on one node would only make the rules slow.
+const MOST_LINKS_OF_A_NODE: usize = 512;
+
+/// Refuses what no real fabric could be.
+pub fn check_size(fabric: &FabricResult) -> Result<(), String> {
+    let mut counts = HashMap::<_, usize>::new();
+    for end in fabric
+        .links
+        .iter()
+        .flat_map(|it| it.ends())
+        .chain(fabric.unanswered.iter().map(|it| &it.at))
+    {
+        let count = counts.entry((end.guid, &end.name)).or_default();
+        *count += 1;
+        if *count > MOST_LINKS_OF_A_NODE {
+            let name: String = end.name.chars().take(64).collect();
+            return Err(format!("{name} has over {MOST_LINKS_OF_A_NODE} links"));
+        }
+    }
+    Ok(())
+}
 
 /// Reads the output of ibnetdiscover, `ibnetdiscover -p` or iblinkinfo. Prompts, warnings and
 /// other lines around it are passed over. The error says why the text is of no use.
@@ -31,7 +55,11 @@ pub fn read_text(text: &str) -> Result<FabricResult, String> {
         (FabricSource::Iblinkinfo, iblinkinfo::is_port_line, iblinkinfo::read),
     ];
     // Mail puts `>` before each line, and a web page turns blanks into no-break spaces.
-    let text = text.replace('\u{a0}', " ");
+    let mut text = text.replace('\u{a0}', " ");
+    // A file that ends in this without a line end may have been cut inside FDR10.
+    if text.ends_with("xFDR") && text.contains("xFDR10") {
+        text += "?";
+    }
     let lines: Vec<&str> =
         text.lines().map(|it| it.trim_start_matches(['>', ' ']).trim()).collect();
     let found = forms.iter().find(|(_, is_own, _)| lines.iter().any(|it| is_own(it)));
@@ -52,10 +80,10 @@ pub fn read_text(text: &str) -> Result<FabricResult, String> {
     if builder.has_ambiguous_links {
         gaps.push("some links are left out, since several nodes have one name and LID".into());
     }
-    builder.check_size()?;
     let fabric = builder.finish();
     if fabric.links.is_empty() && fabric.unanswered.is_empty() {
-        return Err("it holds no link".into());
+        return Err("it holds no link that is up".into());
     }
+    check_size(&fabric)?;
     Ok(FabricResult { source: *source, gaps, ..fabric })
 }

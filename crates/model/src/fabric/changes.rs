@@ -10,6 +10,8 @@ use super::Link;
 pub struct FabricChanges {
     /// How many links join the same ports at the same rate in both.
     pub unchanged: u32,
+    /// The names of the switches that have lost all their links.
+    pub lost_switches: Vec<String>,
     /// The other links, in the order of their kinds.
     pub links: Vec<LinkChange>,
 }

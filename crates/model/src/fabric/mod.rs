@@ -116,6 +116,9 @@ pub struct Link {
     /// Whether a subnet manager has made it active.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub is_active: Option<bool>,
+    /// Whether queries across it were lost, while its switches answered by other ways.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub loses_queries: bool,
 }
 
 impl Link {

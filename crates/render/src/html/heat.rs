@@ -43,6 +43,10 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &PairFigure) -> Markup {
     let together = result.nodes.len().div_ceil(MOST_CELLS);
     let side = result.nodes.len().div_ceil(together);
     let (nodes, leaves) = by_leaf(result, pairs[0].rail.as_deref());
+    // If most pairs cross a slow uplink, their median is the fault's figure.
+    let of_leaves = median_within(&nodes, &leaves, pairs, measure)
+        .filter(|&it| measure.more_is_better && it > median * SHADES[0]);
+    let (median, which) = of_leaves.map_or((median, ""), |it| (it, " within leaves"));
     let cells = cells(&nodes, pairs, measure, median, together);
     let at = |place: usize| (place % side, place / side);
     let step = (LARGEST_SIDE / side as f64).min(36.0);
@@ -51,7 +55,8 @@ fn map(result: &ClusterResult, pairs: &[Pair], measure: &PairFigure) -> Markup {
         (measure.show)(if measure.more_is_better { median / factor } else { median * factor })
     };
     let (rail, usual) = (on(pairs[0].rail.as_ref()), (measure.show)(median));
-    let title = format!("Each pair's {}{}; the median is {usual}", measure.title, printable(&rail));
+    let title =
+        format!("Each pair's {}{}; the median{which} is {usual}", measure.title, printable(&rail));
     let (extent, worse) =
         (MARGIN + step * side as f64, if measure.more_is_better { "below" } else { "above" });
     html! {
@@ -124,6 +129,22 @@ fn by_leaf<'a>(
         .map(|(leaf, &it)| (it, start_of(leaf)..start_of(leaf + 1)))
         .collect();
     (nodes, places)
+}
+
+fn median_within(
+    nodes: &[&ClusterNode],
+    leaves: &[LeafPlaces<'_>],
+    pairs: &[Pair],
+    measure: &PairFigure,
+) -> Option<f64> {
+    let names = leaves
+        .iter()
+        .flat_map(|(_, places)| nodes[places.clone()].iter().map(|it| (&*it.name, places.start)));
+    let leaf_of: HashMap<&str, usize> = names.collect();
+    let is_within =
+        |it: &&Pair| leaf_of.get(&*it.from).is_some_and(|leaf| leaf_of.get(&*it.to) == Some(leaf));
+    let ranked = measure.ranked(pairs.iter().filter(is_within));
+    Some(ranked.get(ranked.len() / 2)?.0)
 }
 
 /// The grid, row by row. `together` nodes share a row, and a cell keeps the worst of its pairs.

@@ -219,7 +219,7 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
     }
     if !result.switches.is_empty() {
         let leaves = result.switches.iter().map(|it| &it.name).unique().count();
-        page.fact("leaves", 8, &super::fabric::switches(leaves));
+        page.fact("topology", 8, &format!("the nodes are on {}", super::fabric::switches(leaves)));
     }
     page.fact("each ran", 8, &result.tests.join(", "));
     if let Some(remark) = &result.remark {

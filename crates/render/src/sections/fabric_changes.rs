@@ -6,7 +6,7 @@ use model::fabric::{FabricChanges, Link, LinkChange, LinkChangeKind, LinkEnd};
 use model::text::counted;
 use model::units::grouped;
 
-use crate::page::Page;
+use crate::page::{Page, shortened};
 
 /// The most links that are listed for one kind of change.
 const MOST_LINES: usize = 50;
@@ -29,7 +29,14 @@ pub(super) fn headline(changes: &FabricChanges) -> (String, Severity) {
         None => (format!("The fabric has the same {same}."), Severity::Info),
         Some(worst) => {
             let is_bad = worst.change <= LinkChangeKind::Errors;
-            let text = format!("Links: {counts}; {} unchanged.", grouped(changes.unchanged.into()));
+            let mut text =
+                format!("Links: {counts}; {} unchanged.", grouped(changes.unchanged.into()));
+            if !changes.lost_switches.is_empty() {
+                text += &format!(
+                    " Gone with all links: {}.",
+                    shortened(&changes.lost_switches.join(", "), 200)
+                );
+            }
             (text, if is_bad { Severity::Warning } else { Severity::Info })
         }
     }

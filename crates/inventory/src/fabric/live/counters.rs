@@ -50,18 +50,24 @@ pub(super) fn read_all(walk: &Walk, querier: &mut Querier) -> Result<CounterRead
     Ok(reading)
 }
 
-/// Reads these ports, each of which has a LID.
+/// Reads these ports, each of which has a LID. Switches and adapters are asked apart, because one
+/// kind may refuse all queries while the other answers.
 pub(super) fn read(
     walk: &Walk,
     ports: &[PortOf],
     querier: &mut Querier,
 ) -> Result<CounterReading, Fault> {
     let ask = |&at: &PortOf| Query::PortCounters { lid: walk.lid(at).unwrap_or(0), port: at.1 };
-    let answers = querier.ask_all(&ports.iter().map(ask).collect::<Vec<_>>())?;
-    let read = |(&at, answer): (&PortOf, Option<Vec<u8>>)| {
-        Some((at, attributes::error_counters(&answer?)))
-    };
-    Ok(ports.iter().zip(answers).filter_map(read).collect())
+    let parse =
+        |(at, answer): (PortOf, Option<Vec<u8>>)| Some((at, attributes::error_counters(&answer?)));
+    let (of_switches, others): (Vec<_>, Vec<_>) =
+        ports.iter().partition(|it| walk.nodes[it.0].info.is_switch());
+    let mut reading = CounterReading::new();
+    for ports in [of_switches, others] {
+        let answers = querier.ask_all(&ports.iter().map(ask).collect::<Vec<_>>())?;
+        reading.extend(ports.into_iter().zip(answers).filter_map(parse));
+    }
+    Ok(reading)
 }
 
 /// The LID of each port that a query can reach. If two nodes have one LID, the answer might be the

@@ -2,9 +2,33 @@
 
 use model::Machine;
 use model::fabric::NoFabricAccess;
-use model::machine::PortName;
+use model::machine::{Port, PortName};
 use model::port_list::PortList;
 use rdma::umad::LocalPort;
+
+/// Refuses RoCE, iWARP and EFA by what libibverbs knows. libibumad does not list the last two, and
+/// such a machine may not have it at all.
+pub(super) fn require_infiniband(
+    machine: &Machine,
+    asked: &PortList,
+) -> Result<(), NoFabricAccess> {
+    let is_asked = |it: &&Port| {
+        asked.named.is_empty()
+            || asked.every_rail
+            || asked.named.iter().any(|name| name.matches(&it.name))
+    };
+    let ports: Vec<&Port> = machine.network_ports().filter(is_asked).collect();
+    // A device that libibverbs could not open may still be read through libibumad.
+    match ports.is_empty()
+        || !machine.unusable.is_empty()
+        || ports.iter().any(|it| it.has_infiniband_lanes())
+    {
+        true => Ok(()),
+        false => {
+            Err(NoFabricAccess::NotInfiniBand(ports.iter().map(|it| it.name.clone()).collect()))
+        }
+    }
+}
 
 /// The InfiniBand ports that have a link: those to read from, and the others.
 ///
@@ -39,10 +63,8 @@ pub(super) fn choose<'a>(
     if chosen.is_empty() {
         return Err(NoFabricAccess::NoPort);
     }
-    let is_efa =
-        |it: &LocalPort| machine.port(&it.name).is_some_and(|it| !it.supports_connections());
-    let infiniband: Vec<_> =
-        chosen.iter().copied().filter(|it| it.is_infiniband && !is_efa(it)).collect();
+
+    let infiniband: Vec<_> = chosen.iter().copied().filter(|it| it.is_infiniband).collect();
     if infiniband.is_empty() {
         return Err(NoFabricAccess::NotInfiniBand(names(&chosen)));
     }
@@ -56,7 +78,7 @@ pub(super) fn choose<'a>(
 /// The ports through which `port` is read, each as the one for subnet management and the one for
 /// other queries. An XDR adapter has a second device for the first, with the same port GUID and
 /// with a port for each plane.
-pub(super) fn entrances<'a>(
+pub(super) fn senders<'a>(
     all: &'a [LocalPort],
     port: &'a LocalPort,
 ) -> Vec<(&'a LocalPort, &'a LocalPort)> {
@@ -88,14 +110,14 @@ mod tests {
         let main = LocalPort { has_management_queue: false, ..port("mlx5_0", 1, 7) };
         let all = [main, port("mlx5_1", 1, 8), port("smi0", 1, 7), port("smi0", 2, 7)];
         let names = |port| -> Vec<String> {
-            entrances(&all, port)
+            senders(&all, port)
                 .iter()
                 .map(|(a, b)| format!("{} with {}", a.name, b.name.device))
                 .collect()
         };
         assert_eq!(names(&all[0]), ["smi0 port 1 with mlx5_0", "smi0 port 2 with mlx5_0"]);
         assert_eq!(names(&all[1]), ["mlx5_1 port 1 with mlx5_1"]);
-        assert!(entrances(&all[..2], &all[0]).is_empty());
+        assert!(senders(&all[..2], &all[0]).is_empty());
     }
 
     #[test]

@@ -2,11 +2,13 @@
 //!
 //! 1. `local_ports` chooses the ports. Each that does not lead to a known subnet starts a walk.
 //! 2. `walk` follows directed routes to every node, and asks for its ports.
-//! 3. `counters` reads the error counters, and after a while reads those that are not 0 again.
-//! 4. `silent` asks the subnet manager about the nodes that did not answer.
+//! 3. Where queries were lost, `detours` looks for a bad link on the way, and goes around it.
+//! 4. `silent` asks the subnet manager about the nodes that still do not answer.
+//! 5. `counters` reads the error counters, and after a while reads those that are not 0 again.
 
 mod attributes;
 mod counters;
+mod detours;
 mod local_ports;
 mod querier;
 mod query;
@@ -39,16 +41,17 @@ pub struct LiveOptions {
 /// Reads each subnet that one of the chosen ports leads to.
 pub fn read_live(options: &LiveOptions) -> Result<FabricResult, NoFabricAccess> {
     let machine = crate::read_machine()?;
+    local_ports::require_infiniband(&machine, &options.ports)?;
     let all = umad::local_ports()?;
     let (chosen, others) = local_ports::choose(&all, &machine, &options.ports)?;
     let (mut subnets, mut read_from) = (Vec::<Subnet>::new(), Vec::new());
     let mut refusal = None;
     for port in &chosen {
-        let entrances = local_ports::entrances(&all, port);
-        if entrances.is_empty() {
+        let senders = local_ports::senders(&all, port);
+        if senders.is_empty() {
             refusal.get_or_insert(NoFabricAccess::NoManagementQueue(port.name.clone()));
         }
-        for (management, general) in entrances {
+        for (management, general) in senders {
             if is_on_any(&subnets, management) {
                 continue;
             }

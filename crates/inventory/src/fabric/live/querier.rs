@@ -16,9 +16,9 @@ const MOST_IN_FLIGHT: usize = 4;
 const WAITS: [u64; 4] = [250, 250, 500, 1000];
 /// The kernel reports each timeout. This only ends the wait if it does not.
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
-/// A fabric may refuse all queries of a class, by a key or a partition. Waiting for each of
-/// thousands would take hours, so a class is given up if this many fail before any is answered.
-const MOST_UNANSWERED_AT_FIRST: u32 = 16;
+/// A fabric may refuse queries by LID, with a key or a partition. Waiting for each of thousands
+/// would take an hour, so the rest of a list is given up once this many in a row have failed.
+const MOST_UNANSWERED_IN_A_ROW: u32 = 16;
 
 /// The attribute that a node sent.
 pub(super) type Answer = Vec<u8>;
@@ -28,8 +28,6 @@ struct Sender {
     /// Which of the open ports it uses.
     port: usize,
     agent: Agent,
-    has_heard: bool,
-    unanswered: u32,
 }
 
 /// Asks one subnet, from one port of this machine.
@@ -60,10 +58,7 @@ impl Querier {
             let port = if class == Class::DirectedRoute { 0 } else { ports.len() - 1 };
             match ports[port].register(class as u8, class.version()) {
                 Ok(agent) => {
-                    senders.insert(
-                        class as u8,
-                        Sender { port, agent, has_heard: false, unanswered: 0 },
-                    );
+                    senders.insert(class as u8, Sender { port, agent });
                 }
                 Err(fault) if class == Class::DirectedRoute => {
                     log::debug!("{fault}");
@@ -87,22 +82,40 @@ impl Querier {
     /// The answer to each of `queries`, which must be of one class. It is `None` where the node
     /// was silent, or refused the query.
     pub fn ask_all(&mut self, queries: &[Query]) -> Result<Vec<Option<Answer>>, Fault> {
+        self.ask_within(queries, &WAITS)
+    }
+
+    /// Sends a query `count` times, and says how many got no answer.
+    pub fn count_lost(&mut self, query: Query, count: usize) -> Result<usize, Fault> {
+        Ok(self
+            .ask_within(&vec![query; count], &WAITS[..1])?
+            .iter()
+            .filter(|it| it.is_none())
+            .count())
+    }
+
+    /// Tries each query once for each of `waits`.
+    fn ask_within(
+        &mut self,
+        queries: &[Query],
+        waits: &[u64],
+    ) -> Result<Vec<Option<Answer>>, Fault> {
         let mut answers = vec![None; queries.len()];
         let Some(class) = queries.first().map(Query::class) else { return Ok(answers) };
-        let Some(sender) = self.senders.get_mut(&(class as u8)) else { return Ok(answers) };
+        let Some(sender) = self.senders.get(&(class as u8)) else { return Ok(answers) };
         let port = &mut self.ports[sender.port];
         // Each entry is the index of a query, and how often it has been tried.
         let mut waiting: VecDeque<(usize, usize)> = (0..queries.len()).map(|it| (it, 0)).collect();
-        let mut in_flight = HashMap::new();
+        let (mut in_flight, mut unanswered_in_a_row) = (HashMap::new(), 0);
         loop {
             while in_flight.len() < MOST_IN_FLIGHT
-                && (sender.has_heard || sender.unanswered < MOST_UNANSWERED_AT_FIRST)
+                && (class == Class::DirectedRoute || unanswered_in_a_row < MOST_UNANSWERED_IN_A_ROW)
                 && let Some((index, tries)) = waiting.pop_front()
             {
                 let query = &queries[index];
-                let Some(&wait) = WAITS.get(tries) else {
+                let Some(&wait) = waits.get(tries) else {
                     log::debug!("no answer to {query:?}");
-                    sender.unanswered += 1;
+                    unanswered_in_a_row += 1;
                     continue;
                 };
                 self.next_id += 1;
@@ -122,7 +135,9 @@ impl Querier {
             };
             let id = u32::from_be_bytes([mad[12], mad[13], mad[14], mad[15]]);
             let Some((index, tries)) = in_flight.remove(&id) else { continue };
-            sender.has_heard |= is_answer;
+            if is_answer {
+                unanswered_in_a_row = 0;
+            }
             match status(&mad) {
                 0 if is_answer => answers[index] = Some(mad[class.data_offset()..].to_vec()),
                 refusal if is_answer && refusal & BUSY == 0 => {

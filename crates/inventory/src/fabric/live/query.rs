@@ -19,6 +19,10 @@ impl Route {
         (self.0.len() < MOST_HOPS).then(|| Self([&self.0[..], &[port]].concat()))
     }
 
+    pub fn ports(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn ask(&self, attribute: Attribute, port: u8) -> Query {
         Query::Directed(self.clone(), attribute, port)
     }

@@ -8,17 +8,37 @@ use model::fabric::{LinkEnd, NodeKind, UnansweredPort, is_unicast_lid};
 use super::attributes::{self, NodeInfo};
 use super::querier::Querier;
 use super::query::Query;
+use super::walk::{Walk, WalkedNode};
+use crate::fabric::builder::PortOf;
 
 /// The most silent switches whose adapters are looked up. Each takes two queries a port.
 const MOST_SWITCHES: usize = 8;
 
-/// Fills in what is at the other end of each port, where the subnet manager knows.
-pub(super) fn name_peers(ports: &mut [UnansweredPort], querier: &mut Querier) -> Result<(), Fault> {
-    let mut with_lid: Vec<_> = ports.iter_mut().filter(|it| it.at.usable_lid().is_some()).collect();
-    let near: Vec<_> = with_lid.iter().map(|it| (it.at.lid.unwrap_or(0), it.at.port)).collect();
-    let mut looked_up = Vec::new();
-    for (port, peer) in with_lid.iter_mut().zip(far_ends(&near, querier)?) {
+/// What is known of the other end of each port that got no answer. Its `at` is not filled in.
+///
+/// If that end is a switch that answered by another way, it is the link that passes nothing. The
+/// link is then added to the walk, and the port is left out here.
+pub(super) fn identify(
+    walk: &mut Walk,
+    querier: &mut Querier,
+) -> Result<Vec<(PortOf, UnansweredPort)>, Fault> {
+    let with_lid = |at: PortOf| Some((at, (walk.lid(at).filter(|&it| is_unicast_lid(it))?, at.1)));
+    let (ports, near): (Vec<_>, Vec<_>) = walk.unanswered().filter_map(with_lid).unzip();
+    let (mut known, mut looked_up) = (HashMap::new(), Vec::new());
+    for (at, peer) in ports.into_iter().zip(far_ends(&near, querier)?) {
         let Some((info, end)) = peer else { continue };
+        let is_walked = |it: &WalkedNode| it.info.guid == info.guid && it.info.is_switch();
+        if let Some(far) = walk.nodes.iter().position(is_walked).map(|node| (node, end.port)) {
+            let has_answered =
+                |node: usize| walk.nodes[node].ports.values().all(|it| it.info.is_some());
+            let is_lossy = has_answered(at.0) && has_answered(far.0);
+            if walk.port_mut(far).peer.is_none() {
+                walk.join(at, far);
+                walk.port_mut(at).is_lossy = is_lossy;
+            }
+            continue;
+        }
+        let mut port = UnansweredPort { is_switch: Some(info.is_switch()), ..Default::default() };
         if info.is_switch() && looked_up.len() < MOST_SWITCHES && !looked_up.contains(&info.guid) {
             looked_up.push(info.guid);
             let own: Vec<_> = (1..=info.ports).map(|port| (end.lid.unwrap_or(0), port)).collect();
@@ -26,9 +46,9 @@ pub(super) fn name_peers(ports: &mut [UnansweredPort], querier: &mut Querier) ->
             port.adapters_behind =
                 behind.filter(|it| it.0.kind == NodeKind::Adapter).map(|it| it.1.name).collect();
         }
-        (port.is_switch, port.peer) = (Some(info.is_switch()), Some(end));
+        known.insert(at, UnansweredPort { peer: Some(end), ..port });
     }
-    Ok(())
+    Ok(walk.unanswered().map(|at| (at, known.remove(&at).unwrap_or_default())).collect())
 }
 
 /// For each LID and port, the node and the port at the other end of its link.

@@ -11,13 +11,14 @@ use super::attributes::{self, PortInfo, Rates};
 use super::counters::{self, CounterReading};
 use super::querier::Querier;
 use super::query::Attribute;
-use super::silent;
 use super::walk::{Walk, WalkedNode, WalkedPort};
+use super::{detours, silent};
 use crate::fabric::builder::{FabricBuilder, PortOf, named};
 
 pub(super) struct Subnet {
     pub walk: Walk,
     querier: Querier,
+    unanswered: Vec<(PortOf, UnansweredPort)>,
     first: CounterReading,
     first_began: Instant,
     second: CounterReading,
@@ -25,8 +26,12 @@ pub(super) struct Subnet {
 }
 
 impl Subnet {
-    /// Takes the first reading of the counters. They are asked for by LID, so our port needs one.
-    pub fn new(walk: Walk, mut querier: Querier) -> Result<Self, Fault> {
+    /// Completes the walk, and takes the first reading of the counters.
+    pub fn new(mut walk: Walk, mut querier: Querier) -> Result<Self, Fault> {
+        detours::take(&mut walk, &mut querier)?;
+        let unanswered = silent::identify(&mut walk, &mut querier)?;
+        walk.read_fdr10(&mut querier)?;
+        // Counters are asked for by LID, so our port needs one.
         let own = (0, walk.nodes[0].info.port);
         let first_began = Instant::now();
         let first = match walk.lid(own).is_some_and(is_unicast_lid) {
@@ -36,6 +41,7 @@ impl Subnet {
         Ok(Self {
             walk,
             querier,
+            unanswered,
             first,
             first_began,
             second: CounterReading::new(),
@@ -81,23 +87,26 @@ impl Subnet {
             } += 1;
             if at <= peer {
                 let [from, to] = [at, peer].map(|it| self.with_counters(it, end(builder, it)));
-                let link = Link { from, to, ..rates([port.info, self.walk.port(peer).info]) };
+                let far = self.walk.port(peer);
+                let loses_queries = port.is_lossy || far.is_lossy;
+                let link = Link { from, to, loses_queries, ..rates([port.info, far.info]) };
                 builder.link([nodes[at.0], nodes[peer.0]], link);
             }
         }
         coverage.interval_ns = coverage.interval_ns.max(self.interval.map(model::units::nanos));
 
-        let silent_at = |at| UnansweredPort { at: end(builder, at), ..UnansweredPort::default() };
-        let mut unanswered: Vec<_> = self.walk.unanswered().map(silent_at).collect();
-        silent::name_peers(&mut unanswered, &mut self.querier)?;
-        builder.unanswered.extend(unanswered);
+        for (at, port) in std::mem::take(&mut self.unanswered) {
+            builder.unanswered.push(UnansweredPort { at: end(builder, at), ..port });
+        }
 
         let has_manager = |(at, port): &(PortOf, &WalkedPort)| {
             let is_own = at.1 == 0 || !self.walk.nodes[at.0].info.is_switch();
             is_own && port.info.is_some_and(|it| it.capabilities.has_subnet_manager())
         };
         for (at, port) in self.walk.ports().filter(has_manager) {
-            let answer = self.querier.ask(port.route.ask(Attribute::SmInfo, 0))?;
+            // A program answers this, and not the firmware. In a sweep it may be slow to.
+            let mut ask = || self.querier.ask(port.route.ask(Attribute::SmInfo, 0)).transpose();
+            let answer = ask().or_else(&mut ask).or_else(ask).transpose()?;
             let (state, priority) = answer.map(|it| attributes::manager_state(&it)).unzip();
             let manager = SubnetManager { at: end(builder, at), state: state.flatten(), priority };
             builder.subnet_managers.get_or_insert_default().push(manager);
@@ -122,8 +131,9 @@ fn describe(node: &WalkedNode) -> FabricNode {
     FabricNode {
         device_id: Some(node.info.device_id),
         ports: Some(node.info.ports),
-        answers_in_part: node.ports.values().any(|it| it.info.is_none()),
-        ..named(Some(node.info.guid), &node.description)
+        answers_in_part: node.description.is_none()
+            || node.ports.values().any(|it| it.info.is_none()),
+        ..named(Some(node.info.guid), node.description.as_deref().unwrap_or_default())
     }
 }
 

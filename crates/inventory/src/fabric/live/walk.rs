@@ -17,7 +17,8 @@ pub(super) struct WalkedNode {
     /// Its `port` is the one at which the walk first arrived.
     pub info: NodeInfo,
     pub route: Route,
-    pub description: String,
+    /// `None` if the node did not answer.
+    pub description: Option<String>,
     /// A switch has port 0 and all others. An adapter has those that lead to this subnet.
     pub ports: BTreeMap<u8, WalkedPort>,
 }
@@ -32,7 +33,11 @@ pub(super) struct WalkedPort {
     pub route: Route,
     pub peer: Option<PortOf>,
     /// The answer from its other end, if that gave the GUID of a switch that was known already.
-    sighting: Option<NodeInfo>,
+    far_answer: Option<NodeInfo>,
+    /// Whether the last query through it got no answer.
+    pub is_unanswered: bool,
+    /// Whether its link loses queries that other links to the same switch deliver.
+    pub is_lossy: bool,
 }
 
 /// The nodes of one subnet. The first is this machine's own adapter.
@@ -41,7 +46,7 @@ pub(super) struct Walk {
     pub nodes: Vec<WalkedNode>,
     by_guid: HashMap<Guid, Vec<usize>>,
     /// The nodes that have been reached and not yet asked about, each with the port of arrival.
-    arrivals: Vec<PortOf>,
+    pub arrivals: Vec<PortOf>,
 }
 
 impl Walk {
@@ -52,24 +57,29 @@ impl Walk {
         };
         let mut walk = Self::default();
         walk.add_node(NodeInfo::parse(&own), Route::default());
+        walk.go_on(querier)?;
+        Ok(Some(walk))
+    }
+
+    /// Reads the nodes in `arrivals`, and all that can be reached from them.
+    pub fn go_on(&mut self, querier: &mut Querier) -> Result<(), Fault> {
         for _ in 0..=MOST_DUPLICATE_SWITCHES {
-            while !walk.arrivals.is_empty() {
-                let ports = walk.read_arrivals(querier)?;
-                walk.look_through(&ports, querier)?;
+            while !self.arrivals.is_empty() {
+                let ports = self.read_arrivals(querier)?;
+                self.look_through(&ports, querier)?;
             }
-            if !walk.join_sightings(querier)? {
+            if !self.join_known_switches(querier)? {
                 break;
             }
         }
-        walk.read_fdr10(querier)?;
-        Ok(Some(walk))
+        Ok(())
     }
 
     pub fn port(&self, (node, port): PortOf) -> &WalkedPort {
         &self.nodes[node].ports[&port]
     }
 
-    fn port_mut(&mut self, (node, port): PortOf) -> &mut WalkedPort {
+    pub fn port_mut(&mut self, (node, port): PortOf) -> &mut WalkedPort {
         let WalkedNode { ports, route, .. } = &mut self.nodes[node];
         ports
             .entry(port)
@@ -91,7 +101,7 @@ impl Walk {
     /// The ports whose link is up, and whose other end did not answer.
     pub fn unanswered(&self) -> impl Iterator<Item = PortOf> {
         self.ports()
-            .filter(|&(at, port)| is_open(at, port) && port.sighting.is_none())
+            .filter(|&(at, port)| is_open(at, port) && port.far_answer.is_none())
             .map(|it| it.0)
     }
 
@@ -110,7 +120,7 @@ impl Walk {
         (node, info.port)
     }
 
-    fn join(&mut self, one: PortOf, other: PortOf) {
+    pub fn join(&mut self, one: PortOf, other: PortOf) {
         self.port_mut(one).peer = Some(other);
         self.port_mut(other).peer = Some(one);
     }
@@ -121,7 +131,7 @@ impl Walk {
         let ask = |&at: &PortOf| self.port(at).route.ask(Attribute::NodeDescription, 0);
         let answers = querier.ask_all(&arrivals.iter().map(ask).collect::<Vec<_>>())?;
         for (&(node, _), answer) in arrivals.iter().zip(answers) {
-            answer.inspect(|it| self.nodes[node].description = attributes::description(it));
+            answer.inspect(|it| self.nodes[node].description = Some(attributes::description(it)));
         }
         // Port 0 of a switch says how to read the others. If it is silent, they are not waited for.
         let is_switch = |node: usize| self.nodes[node].info.is_switch();
@@ -140,13 +150,16 @@ impl Walk {
         Ok(ports)
     }
 
+    /// Reads those of `ports` that are not yet known to have a link.
     fn read_ports(&mut self, ports: &[PortOf], querier: &mut Querier) -> Result<(), Fault> {
-        let ask = |&at: &PortOf| self.port_mut(at).route.ask(Attribute::PortInfo, at.1);
-        let queries: Vec<_> = ports.iter().map(ask).collect();
-        for (&at, answer) in ports.iter().zip(querier.ask_all(&queries)?) {
+        let mut ports = ports.to_vec();
+        ports.retain(|&at| self.port_mut(at).info.is_none_or(|it| !it.has_link));
+        let queries: Vec<_> =
+            ports.iter().map(|&at| self.port(at).route.ask(Attribute::PortInfo, at.1)).collect();
+        for (at, answer) in ports.into_iter().zip(querier.ask_all(&queries)?) {
             let port_zero = self.nodes[at.0].ports.get(&0).and_then(|it| it.info);
-            let of_switch = port_zero.map(|it| it.capabilities);
-            self.port_mut(at).info = answer.map(|it| PortInfo::parse(&it, of_switch));
+            let of_switch = port_zero.filter(|_| at.1 > 0).map(|it| it.capabilities);
+            answer.inspect(|it| self.port_mut(at).info = Some(PortInfo::parse(it, of_switch)));
         }
         Ok(())
     }
@@ -158,12 +171,13 @@ impl Walk {
             open.filter_map(|&at| Some((at, self.port(at).route.through(at.1)?))).collect();
         let queries: Vec<_> = routes.iter().map(|it| it.1.ask(Attribute::NodeInfo, 0)).collect();
         for ((from, route), answer) in routes.into_iter().zip(querier.ask_all(&queries)?) {
+            self.port_mut(from).is_unanswered = answer.is_none();
             let Some(info) = answer.map(|it| NodeInfo::parse(&it)) else { continue };
             let known = self.by_guid.get(&info.guid).map_or(&[][..], |it| it);
             let mut alike =
                 known.iter().copied().filter(|&it| self.nodes[it].info.kind == info.kind);
             if info.is_switch() && alike.clone().next().is_some() {
-                self.port_mut(from).sighting = Some(info);
+                self.port_mut(from).far_answer = Some(info);
                 continue;
             }
             // If that port of the adapter has been reached before, another adapter has its GUID.
@@ -176,23 +190,23 @@ impl Walk {
         Ok(())
     }
 
-    /// Makes links of the sightings. Returns true as soon as one turns out to be of a second
+    /// Makes links to the switches that were known already. Returns true as soon as one turns out to be of a second
     /// switch with a known GUID, which must be walked before the rest can be settled.
-    fn join_sightings(&mut self, querier: &mut Querier) -> Result<bool, Fault> {
-        let sightings: Vec<(PortOf, NodeInfo)> =
-            self.ports().filter_map(|(at, port)| Some((at, port.sighting?))).collect();
+    fn join_known_switches(&mut self, querier: &mut Querier) -> Result<bool, Fault> {
+        let far_answers: Vec<(PortOf, NodeInfo)> =
+            self.ports().filter_map(|(at, port)| Some((at, port.far_answer?))).collect();
         // Nearly all links are seen from both ends, and need no further query.
-        for &(from, seen) in &sightings {
+        for &(from, seen) in &far_answers {
             let own = (self.nodes[from.0].info.guid, from.1);
             let looks_back = |node: &&usize| {
                 let port = self.nodes[**node].ports.get(&seen.port).filter(|it| it.peer.is_none());
-                port.and_then(|it| it.sighting).is_some_and(|it| (it.guid, it.port) == own)
+                port.and_then(|it| it.far_answer).is_some_and(|it| (it.guid, it.port) == own)
             };
             if let Some(&node) = self.by_guid[&seen.guid].iter().find(looks_back) {
                 self.join(from, (node, seen.port));
             }
         }
-        for (from, seen) in sightings {
+        for (from, seen) in far_answers {
             let port = self.port(from);
             let Some(route) = port.route.through(from.1).filter(|_| port.peer.is_none()) else {
                 continue;
@@ -243,7 +257,8 @@ impl Walk {
         Ok(None)
     }
 
-    fn read_fdr10(&mut self, querier: &mut Querier) -> Result<(), Fault> {
+    /// Asks the ports that seem to run at QDR whether it is FDR10.
+    pub fn read_fdr10(&mut self, querier: &mut Querier) -> Result<(), Fault> {
         let may_be_fdr10 = |(at, port): &(PortOf, &WalkedPort)| {
             let is_qdr = port.info.is_some_and(|it| it.active.speed() == Some(LaneSpeed::Qdr));
             is_qdr && port.peer.is_some() && self.nodes[at.0].info.may_have_fdr10()

@@ -63,7 +63,7 @@ fn a_sound_fabric_raises_no_alarm() {
     let Some(tree) = reading(&["--hosts", "100"], "") else { return };
     assert_eq!(
         (&tree["findings"], &tree["fabric"]["counters"]["ports_read"]),
-        (&serde_json::json!([]), &424.into())
+        (&serde_json::json!([]), &408.into())
     );
     let script = r#"simctl 'PerformanceSet "leaf1"[20] PortCounters.SymbolErrorCounter=12' \
             'PerformanceSet "leaf1"[2] PortCounters.LinkDownedCounter=3' 'PerformanceSet "leaf1"[3] PortCounters.VL15Dropped=65535'
@@ -150,15 +150,36 @@ fn a_node_that_does_not_answer_is_one_finding_and_the_walk_goes_on() {
 }
 
 #[test]
-fn no_subnet_manager_and_one_that_hangs_are_errors() {
+fn a_link_that_loses_queries_is_blamed_and_not_its_switches() {
+    // The walk first reaches spine1 at its port 1, and leaf3 at its port 9.
+    let cases: [(&[&str], &str); 4] = [
+        (&["--do", r#"Error "spine1"[5] 100"#], "leaf3 port 9 and spine1 port 5"),
+        (
+            &["--do", r#"Error "spine1"[5] 100"#, "--do", r#"Error "leaf3"[9] 100"#],
+            "leaf3 port 9 and spine1 port 5",
+        ),
+        (&["--do", r#"Error "spine1"[1] 70"#], "leaf1 port 9 and spine1 port 1"),
+        (&["--do", r#"Error "leaf3"[9] 70"#], "leaf3 port 9 and spine1 port 5"),
+    ];
+    for (flags, ends) in cases {
+        let Some(result) = reading(flags, "") else { return };
+        assert_faults(&result, &[("cable-fault", &[ends, "loses packets"])]);
+        assert_eq!(result["fabric"]["links"].as_array().unwrap().len(), 128, "{flags:?}");
+    }
+}
+
+#[test]
+fn no_subnet_manager_and_one_that_has_died_are_errors() {
     let Some(none) = reading(&["--no-sm"], "") else { return };
     assert_faults(&none, &[("no-subnet-manager", &["no link has been set up"])]);
     assert_eq!(
         (&none["ok"], none["fabric"]["links"].as_array().unwrap().len()),
         (&false.into(), 128)
     );
-    let hung = reading(&["--hosts", "16"], "kill -STOP $SM_PID").unwrap();
-    assert_faults(&hung, &[("no-subnet-manager", &["host1 mlx5_0 port 1", "none answers"])]);
+    // A silent host must not hide it.
+    let hung =
+        reading(&["--hosts", "16", "--do", r#"Error "host7" 100"#], "kill -KILL $SM_PID").unwrap();
+    assert_faults(&hung, &[("no-subnet-manager", &["has no"]), ("node-silent", &["leaf1 port 7"])]);
 }
 
 #[test]

@@ -98,6 +98,7 @@ fn fdr10_is_told_from_qdr() {
 
 #[test]
 fn compare_gives_the_links_that_were_moved_and_those_with_new_errors() {
+    // ibsim's free ports have only QDR, so a link that is moved to one is slowed too.
     let script = r#"fabric old
         simctl 'Unlink "leaf1"[9]' 'Unlink "host3"[1]' 'Link "host3"[1] "leaf2"[7]' 'Link "leaf2"[8] "spine1"[1]'
         simctl 'PerformanceSet "host2"[1] PortCounters.PortRcvErrors=40'
@@ -108,7 +109,7 @@ fn compare_gives_the_links_that_were_moved_and_those_with_new_errors() {
         "host3 mlx5_0 port 1 and leaf1 port 3 → host3 mlx5_0 port 1 and leaf2 port 7",
         "leaf1 port 9 and spine1 port 1 → leaf2 port 8 and spine1 port 1",
         "port_rcv_errors +40 at host2",
-        "Links: 2 moved, 1 with new errors; 27 unchanged.",
+        "Links: 2 slowed, 2 moved, 1 with new errors; 27 unchanged.",
     ] {
         assert!(shown.contains(line), "no {line} in:\n{shown}");
     }

@@ -1,7 +1,7 @@
 //! Counts the tests of a soak that were bad once and good when retested, and finds the node or the
 //! switch that has more of them than chance would give it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use model::Cause;
 use model::cluster::{ClusterFault, IntermittentFault, PairFailure};
@@ -9,7 +9,7 @@ use model::cluster::{ClusterFault, IntermittentFault, PairFailure};
 use super::pairs::{NodePair, PairTest};
 use super::switch_map::{Crossing, SwitchMap};
 
-/// The chance, over all nodes and switches together, of naming one for lapses that are spread evenly.
+/// The chance, over all nodes and switches together, of naming one for bad tests that are spread evenly.
 const FALSE_ALARM: f64 = 0.001;
 /// A suspect must also have this many times the others' rate. In a long soak, any small difference
 /// between healthy nodes would be beyond chance.
@@ -21,6 +21,8 @@ const LEAST_SLOW_PASSES: u32 = 3;
 #[derive(Debug, Clone, Default)]
 pub(super) struct Occurrences {
     pub count: u32,
+    /// The other passes that could not have shown it, because they were cut short or lacked its nodes.
+    pub unknown: u32,
     last_pass: u32,
     first: String,
     last: String,
@@ -35,6 +37,10 @@ impl Occurrences {
         if pass != self.last_pass {
             (self.count, self.last_pass, self.last) = (self.count + 1, pass, started.to_owned());
         }
+    }
+
+    pub fn is_in(&self, pass: u32) -> bool {
+        self.last_pass == pass
     }
 
     pub fn times(&self) -> String {
@@ -82,22 +88,22 @@ impl Suspect {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct PairLapses {
+pub(super) struct BadTestsOfPair {
     pub seen: Occurrences,
     /// One of its failures, if it failed.
     pub failure: Option<PairFailure>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Lapses {
-    by_pair: BTreeMap<NodePair, PairLapses>,
+pub(super) struct BadTests {
+    by_pair: BTreeMap<NodePair, BadTestsOfPair>,
     passes: BTreeMap<Suspect, Occurrences>,
     /// How many tests each suspect was in, good and bad.
     tests: BTreeMap<Suspect, u64>,
     all_tests: u64,
 }
 
-impl Lapses {
+impl BadTests {
     pub fn add_pass(
         &mut self,
         (pass, started): (u32, &str),
@@ -110,83 +116,107 @@ impl Lapses {
             *self.tests.entry(suspect).or_default() += 1;
         }
         for test in bad {
-            let lapses = self.by_pair.entry(test.pair).or_default();
-            lapses.seen.add(pass, started);
+            let bad_tests = self.by_pair.entry(test.pair).or_default();
+            bad_tests.seen.add(pass, started);
             // Wrong data matters more than any other failure.
-            if lapses.failure.as_ref().is_none_or(|it| it.cause != Cause::DATA_CORRUPT) {
-                lapses.failure = test.failure().cloned();
+            if bad_tests.failure.as_ref().is_none_or(|it| it.cause != Cause::DATA_CORRUPT) {
+                bad_tests.failure = test.failure().cloned();
             }
             Suspect::all_of(test.pair, switches)
                 .for_each(|it| self.passes.entry(it).or_default().add(pass, started));
         }
     }
 
-    /// Forgets the pairs that were bad in more than `most` passes.
-    pub fn forget_pairs_above(&mut self, most: u32) {
-        self.by_pair.retain(|_, it| it.seen.count <= most);
+    /// Removes the pairs that were bad in more than `most` passes, unless they are within one leaf.
+    pub fn take_collisions(
+        &mut self,
+        most: u32,
+        switches: &SwitchMap,
+    ) -> Vec<(NodePair, BadTestsOfPair)> {
+        self.take_if(|pair, it| it.seen.count > most && !switches.is_within_leaf(pair))
+    }
+
+    /// Adds pairs that were taken out.
+    pub fn put_back(&mut self, pairs: Vec<(NodePair, BadTestsOfPair)>) {
+        self.by_pair.extend(pairs);
+    }
+
+    fn take_if(
+        &mut self,
+        is_taken: impl Fn(NodePair, &BadTestsOfPair) -> bool,
+    ) -> Vec<(NodePair, BadTestsOfPair)> {
+        let (taken, rest): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.by_pair).into_iter().partition(|it| is_taken(it.0, &it.1));
+        self.by_pair = rest.into_iter().collect();
+        taken
     }
 
     pub fn passes_of(&self, suspect: Suspect) -> Occurrences {
         self.passes.get(&suspect).cloned().unwrap_or_default()
     }
 
-    /// Removes the lapses of the pairs that the suspect is in, and returns them.
-    pub fn take(&mut self, suspect: Suspect, switches: &SwitchMap) -> Vec<(NodePair, PairLapses)> {
-        let all = std::mem::take(&mut self.by_pair).into_iter();
-        let (own, rest): (Vec<_>, Vec<_>) = all.partition(|it| suspect.is_in(it.0, switches));
-        self.by_pair = rest.into_iter().collect();
-        own
+    /// Removes the pairs that the suspect is in, and returns them.
+    pub fn take(
+        &mut self,
+        suspect: Suspect,
+        switches: &SwitchMap,
+    ) -> Vec<(NodePair, BadTestsOfPair)> {
+        self.take_if(|pair, _| suspect.is_in(pair, switches))
     }
 
     /// Those with wrong data go before all.
-    pub fn most_frequent_first(&self) -> Vec<(NodePair, &PairLapses)> {
+    pub fn most_frequent_first(&self) -> Vec<(NodePair, &BadTestsOfPair)> {
         let mut all: Vec<_> = self.by_pair.iter().map(|(&pair, it)| (pair, it)).collect();
-        let is_corrupt =
-            |it: &PairLapses| it.failure.as_ref().is_some_and(|it| it.cause == Cause::DATA_CORRUPT);
+        let is_corrupt = |it: &BadTestsOfPair| {
+            it.failure.as_ref().is_some_and(|it| it.cause == Cause::DATA_CORRUPT)
+        };
         all.sort_by_key(|it| std::cmp::Reverse((is_corrupt(it.1), it.1.seen.count)));
         all
     }
 
-    /// The node or switch that explains the lapses best, if it has too many for chance.
+    /// The node or switch that explains the bad tests best, if it has too many for chance.
     pub fn standing_out(
         &self,
         switches: &SwitchMap,
         nodes: usize,
         is_failure: bool,
     ) -> Option<Suspect> {
-        let mut by_suspect = BTreeMap::<Suspect, (f64, Vec<NodePair>)>::new();
+        let mut by_suspect = BTreeMap::<Suspect, Vec<(u32, NodePair)>>::new();
         for (&pair, it) in &self.by_pair {
-            for suspect in Suspect::all_of(pair, switches) {
-                let (count, pairs) = by_suspect.entry(suspect).or_default();
-                *count += f64::from(it.seen.count);
-                pairs.push(pair);
-            }
+            Suspect::all_of(pair, switches).for_each(|suspect| {
+                by_suspect.entry(suspect).or_default().push((it.seen.count, pair))
+            });
         }
         let all: f64 = self.by_pair.values().map(|it| f64::from(it.seen.count)).sum();
-        let score = |(suspect, (count, pairs)): (Suspect, (f64, Vec<NodePair>))| {
-            // One pair cannot tell its two nodes apart, and pairs with a node in common no switch.
-            let in_all = pairs[0].iter().filter(|node| pairs.iter().all(|it| it.contains(node)));
-            let is_told_apart = in_all.collect::<BTreeSet<_>>().len()
-                == usize::from(matches!(suspect, Suspect::Node(_)));
-            let tests = self.tests[&suspect] as f64;
-            let (other_tests, others) = (self.all_tests as f64 - tests, all - count);
-            // A healthy cluster has no failures at all, but it always has some slow tests.
-            let expected = (others + f64::from(!is_failure)) / other_tests * tests;
-            let chance =
-                chance_of_at_least(count, expected) * (nodes + switches.groups.len()) as f64;
-            let is_rare = chance < FALSE_ALARM && count >= LEAST_FACTOR * expected;
+        let score = |(suspect, mut pairs): (Suspect, Vec<(u32, NodePair)>)| {
+            // Pairs with a node in common cannot tell it from its switch.
+            let has_common_node =
+                pairs[0].1.iter().any(|node| pairs.iter().all(|it| it.1.contains(node)));
             let is_repeated = is_failure || self.passes_of(suspect).count >= LEAST_SLOW_PASSES;
-            let likelihood = |count: f64, tests: f64| {
-                if count > 0.0 { count * (count / tests).ln() } else { 0.0 }
-            };
-            (is_told_apart && other_tests > 0.0 && is_rare && is_repeated)
-                .then(|| (suspect, likelihood(count, tests) + likelihood(others, other_tests)))
+            if !is_repeated || (has_common_node && matches!(suspect, Suspect::Uplinks(_))) {
+                return None;
+            }
+            // One pair that is often bad says nothing of either node, so it counts as the next one.
+            pairs.sort_unstable_by(|a, b| b.cmp(a));
+            let others = all - pairs.iter().map(|it| f64::from(it.0)).sum::<f64>();
+            let count = f64::from(pairs.get(1)?.0)
+                + pairs[1..].iter().map(|it| f64::from(it.0)).sum::<f64>();
+            let share = self.tests[&suspect] as f64 / self.all_tests as f64;
+            let surprise = surprise(count, others, share);
+            let is_rare =
+                (-surprise).exp() * ((nodes + switches.groups.len()) as f64) < FALSE_ALARM;
+            (is_rare && count * (1.0 - share) >= LEAST_FACTOR * others * share)
+                .then_some((suspect, surprise))
         };
         by_suspect.into_iter().filter_map(score).max_by(|a, b| a.1.total_cmp(&b.1)).map(|it| it.0)
     }
 }
 
-/// Chernoff's upper bound on the chance that a Poisson count with this mean reaches `count`.
-fn chance_of_at_least(count: f64, mean: f64) -> f64 {
-    if count <= mean { 1.0 } else { (count - mean + count * (mean / count).ln()).exp() }
+/// How unlikely it is that a suspect with this `share` of all tests has `count` bad ones by chance,
+/// while the rest have `others`. By Chernoff's bound, the chance is below e to the minus this.
+fn surprise(count: f64, others: f64, share: f64) -> f64 {
+    let term = |part: f64, share: f64| {
+        if part > 0.0 { part * (part / (count + others) / share).ln() } else { 0.0 }
+    };
+    term(count, share) + term(others, 1.0 - share)
 }
