@@ -149,7 +149,7 @@ impl<'a> FaultSearch<'a> {
                     ..fault
                 }));
             }
-            fault.within.extend(within.tries.into_iter().map(|it| it.1).last());
+            fault.within.extend(within.tries.into_iter().map(|it| it.1).next_back());
         }
         Some(Some(fault))
     }

@@ -275,6 +275,25 @@ fn links_that_are_bad_together_are_one_finding_and_none_is_disabled() {
 }
 
 #[test]
+fn a_management_leaf_may_be_cabled_unlike_the_others() {
+    for uplinks in [2, 8] {
+        let mut fabric = tree(&[8; 6]);
+        (1..=4).for_each(|it| {
+            _ = cable(&mut fabric, &format!("login{it} HCA-1:1"), &format!("other:{it}"), "4xHDR")
+        });
+        (0..uplinks).for_each(|it| {
+            _ = cable(
+                &mut fabric,
+                &format!("other:{}", 21 + it),
+                &format!("spine0:{}", 30 + it),
+                "4xHDR",
+            )
+        });
+        assert_eq!(rules(fabric), NONE, "{uplinks} uplinks");
+    }
+}
+
+#[test]
 fn an_uplink_on_the_wrong_spine_is_miscabled() {
     let mut fabric = tree(&[8; 6]);
     fabric.links.retain(|it| (&*it.from.name, it.from.port) != ("leaf2", 21));

@@ -105,21 +105,14 @@ fn shortage(graph: &FabricGraph<'_>, uplinks: &[Uplinks], switch: usize) -> Opti
         .collect();
     let total = |it: usize| uplinks[it].values().sum::<usize>();
     let has = total(switch);
-    let fellows =
-        fully_cabled(uplinks, switch, &fellows).unwrap_or([fellows, vec![switch]].concat());
-    let all = || fellows.iter().copied();
+    let (fellows, itself) = fully_cabled(uplinks, switch, &fellows)
+        .map_or((fellows, Some(switch)), |full| (full, None));
+    let all = || fellows.iter().copied().chain(itself);
     let usual_total = usual(all().map(total));
     // With as many as the others, it is at fault only if nearly all of them agree where theirs go.
-    let agreeing = || {
-        all()
-            .filter(|&it| it != switch)
-            .map(|it| &uplinks[it])
-            .counts()
-            .into_values()
-            .max()
-            .unwrap_or(0)
-    };
-    if has > usual_total || (has == usual_total && 4 * agreeing() < 3 * fellows.len().max(4)) {
+    let agreeing =
+        || fellows.iter().map(|&it| &uplinks[it]).counts().into_values().max().unwrap_or(0);
+    if has > usual_total || (has == usual_total && 4 * agreeing() < 3 * fellows.len().max(3)) {
         return None;
     }
     // A switch that is partly filled, or that serves other hosts, may be meant to have far fewer.
@@ -146,7 +139,8 @@ fn shortage(graph: &FabricGraph<'_>, uplinks: &[Uplinks], switch: usize) -> Opti
     if missing.keys().any(|&upper| graph.nodes[upper].answers_in_part) {
         return None;
     }
-    if has == usual_total && missing.is_empty() {
+    // A switch that has very many of its uplinks elsewhere was meant to.
+    if has == usual_total && !(1..=(has / 4).max(1)).contains(&missing.values().sum()) {
         return None;
     }
     // Where each switch is cabled to its own choice of upper ones, the far end cannot be told.
@@ -223,7 +217,6 @@ fn lacks_uplinks(graph: &FabricGraph<'_>, shortage: &Shortage) -> Located {
         shortage
             .fellows
             .iter()
-            .filter(|&it| it != switch)
             .map(|&it| graph.uplinks(it).filter(|it| it.node == upper).count())
             .max()
     };

@@ -48,8 +48,9 @@ pub fn check_size(fabric: &FabricResult) -> Result<(), String> {
 /// Reads the output of ibnetdiscover, `ibnetdiscover -p` or iblinkinfo. Prompts, warnings and
 /// other lines around it are passed over. The error says why the text is of no use.
 pub fn read_text(text: &str) -> Result<FabricResult, String> {
-    type Reader = fn(&[&str], &mut FabricBuilder);
-    let forms: [(FabricSource, fn(&str) -> bool, Reader); 3] = [
+    /// A form of file, a test for a line that only it has, and its reader.
+    type Form = (FabricSource, fn(&str) -> bool, fn(&[&str], &mut FabricBuilder));
+    let forms: [Form; 3] = [
         (FabricSource::Ibnetdiscover, ibnetdiscover::is_node_line, ibnetdiscover::read),
         (FabricSource::IbnetdiscoverPorts, port_list::is_port_line, port_list::read),
         (FabricSource::Iblinkinfo, iblinkinfo::is_port_line, iblinkinfo::read),

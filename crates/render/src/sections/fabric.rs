@@ -1,9 +1,10 @@
 //! A fabric: what it is made of, and how it was read.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use model::fabric::{FabricGraph, FabricResult, FabricSource, LinkRate};
+use model::fabric::{FabricGraph, FabricResult, FabricSource};
 use model::text::counted;
 use model::units::{self, grouped};
 
@@ -146,18 +147,20 @@ fn links(graph: &FabricGraph<'_>) -> Table {
             true => Err("aggregation nodes"),
             false => Err("routers"),
         };
-        let fastest_first = std::cmp::Reverse(link.rate().map(|it| (it.capacity(), it)));
+        let fastest_first = Reverse(link.rate().map(|it| (it.capacity(), it)));
         *counts.entry((between, fastest_first)).or_default() += 1;
     }
-    let row = |((between, rate), count): (
-        (Result<[u8; 2], &str>, std::cmp::Reverse<Option<(u64, LinkRate)>>),
-        u64,
-    )| {
+    let mut rows = Vec::new();
+    for ((between, Reverse(rate)), count) in counts {
         let between = between.map_or_else(str::to_owned, |tiers| tiers.map(tier_name).join(" to "));
         let (name, bits) =
-            rate.0.map(|(_, it)| (it.to_string(), units::link_rate(it.bits_per_second()))).unzip();
-        vec![between, name.unwrap_or("unknown".into()), bits.unwrap_or("-".into()), grouped(count)]
-    };
-    let rows = counts.into_iter().map(row).collect();
+            rate.map(|(_, it)| (it.to_string(), units::link_rate(it.bits_per_second()))).unzip();
+        rows.push(vec![
+            between,
+            name.unwrap_or("unknown".into()),
+            bits.unwrap_or("-".into()),
+            grouped(count),
+        ]);
+    }
     Table { rows, has_two_name_columns: true, ..Table::new(&["links", "lanes", "rate", "count"]) }
 }
