@@ -14,7 +14,7 @@ use model::{Cause, Confidence, Finding, Rule, Severity};
 use super::facts::ClusterFacts;
 use super::isolation::FaultIsolation;
 use super::pairs::{NodePair, PairTest};
-use super::soak_counts::{BadTests, BadTestsOfPair, Occurrences, Suspect};
+use super::soak_counts::{BadTests, BadTestsOfPair, LEAST_SLOW_PASSES, Occurrences, Suspect};
 use super::switch_findings::{links_of, look_at_switch};
 use super::switch_map::SwitchMap;
 use super::verdicts::Verdict;
@@ -247,6 +247,38 @@ impl RailSoak {
         (Verdict { finding, fault: Some(fault), nodes }, seen)
     }
 
+    /// One pair that has most of the slow tests is no noise, and no collision, which takes two pairs.
+    fn often_slow_pair(
+        &self,
+        facts: &ClusterFacts,
+        pairs: &[(NodePair, &BadTestsOfPair)],
+        intermittent: &mut Vec<IntermittentFault>,
+    ) -> Option<Finding> {
+        let (pair, BadTestsOfPair { seen, .. }) = pairs[0];
+        let all: u64 = pairs.iter().map(|it| u64::from(it.1.seen.count)).sum();
+        if seen.count < LEAST_SLOW_PASSES || 2 * u64::from(seen.count) <= all {
+            return None;
+        }
+        intermittent.push(seen.of(facts.fault(
+            Follows::Pair,
+            &pair,
+            self.label.clone(),
+            &Cause::SLOW_PAIR,
+        )));
+        let [from, to] = pair.map(|it| &facts.nodes[it].name);
+        let summary = format!(
+            "{from} to {to} was slow{} in {}, and not when retested alone",
+            self.on_rail(),
+            self.share(seen)
+        );
+        let finding = Finding::warning("cluster.intermittent-slow-pair", Cause::SLOW_PAIR, summary)
+            .confidence(Confidence::Possible);
+        Some(finding.evidence(seen.times()).next_command(
+            "Look for what comes and goes. On both nodes, during the next run",
+            "rdmalens watch",
+        ))
+    }
+
     /// The bad tests that no node or switch explains. Failures fail the run, since a soak is run to
     /// find them. Slow tests that are spread evenly are noise.
     fn scattered(
@@ -270,6 +302,9 @@ impl RailSoak {
             |node: &usize| pairs.len() > 1 && pairs.iter().all(|it| it.0.contains(node));
         let common = pairs.first()?.0.into_iter().find(is_in_all).map(|it| &facts.nodes[it].name);
         let Some(failure) = &pairs[0].1.failure else {
+            if let Some(finding) = self.often_slow_pair(facts, &pairs, intermittent) {
+                return Some(finding);
+            }
             let summary =
                 format!("{count} looked slow now and then{on}, and not when retested alone");
             let finding = Finding::info("cluster.scattered-slow", Cause::UNCONFIRMED, summary);

@@ -15,7 +15,7 @@ const FALSE_ALARM: f64 = 0.001;
 /// between healthy nodes would be beyond chance.
 const LEAST_FACTOR: f64 = 4.0;
 /// Slowness counts only if it shows in this many passes. One busy moment slows several pairs.
-const LEAST_SLOW_PASSES: u32 = 3;
+pub(super) const LEAST_SLOW_PASSES: u32 = 3;
 
 /// In how many passes something was seen, and when.
 #[derive(Debug, Clone, Default)]

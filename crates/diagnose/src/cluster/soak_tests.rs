@@ -78,6 +78,11 @@ fn slowness_that_no_retest_sees_is_a_warning_and_noise_is_none() {
         [("n3 was slow now and then, in 4 of 20 passes", Severity::Warning)]
     );
     assert!(report.ok && blamed(&report).is_empty());
+    let pair = soak(0.01, 0, [|pair, _, it| slow_if(pair == [0, 1], pair, it), SOUND]);
+    assert_eq!(
+        problems(&pair),
+        [("n0 to n1 was slow in 4 of 20 passes, and not when retested alone", Severity::Warning)]
+    );
     for seed in 0..10 {
         assert_eq!(problems(&soak(0.25, seed, [SOUND; 2])), [], "seed {seed}");
     }

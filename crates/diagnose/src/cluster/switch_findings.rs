@@ -53,7 +53,7 @@ impl RailNodes<'_> {
         let verb = if retest.bad == [Metric::Failure] { "fail" } else { "are slow" };
         let summary = match extent {
             SwitchExtent::Uplinks => {
-                format!("Pairs that cross {links} {verb}{on}, and the nodes are not at fault")
+                format!("Pairs that cross {links} {verb}{on}, whichever nodes they join")
             }
             SwitchExtent::SomeUplinks => {
                 format!("Some pairs that cross {links} {verb}{on}, so one of those links is bad")
@@ -120,9 +120,9 @@ impl RailNodes<'_> {
             _ => "connecting".into(),
         };
         let mut line = format!("{what}: {} alone", metric.span(tries())?);
-        if let Some(within) = metric.span(fault.within.iter()) {
+        if let Some(within) = metric.best(fault.within.iter()).map(|it| metric.show(it)) {
             let place = if fault.groups.len() == 1 { "within it" } else { "within them" };
-            line += &format!("; {place} {within}");
+            line += &format!("; {place} {within} at best");
         } else if let Some(others) = metric.span(fault.retest.controls.iter()) {
             line += &format!("; other pairs {others}");
         }

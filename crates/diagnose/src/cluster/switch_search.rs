@@ -149,7 +149,7 @@ impl<'a> FaultSearch<'a> {
                     ..fault
                 }));
             }
-            fault.within.extend(within.tries.into_iter().map(|it| it.1).next_back());
+            fault.within.extend(within.tries.into_iter().map(|it| it.1));
         }
         Some(Some(fault))
     }

@@ -55,8 +55,8 @@ pub fn read_text(text: &str) -> Result<FabricResult, String> {
         (FabricSource::IbnetdiscoverPorts, port_list::is_port_line, port_list::read),
         (FabricSource::Iblinkinfo, iblinkinfo::is_port_line, iblinkinfo::read),
     ];
-    // Mail puts `>` before each line, and a web page turns blanks into no-break spaces.
-    let mut text = text.replace('\u{a0}', " ");
+    // Mail puts `>` before each line, and a web page gives no-break spaces and curly quotes.
+    let mut text = text.replace('\u{a0}', " ").replace(['‘', '’'], "'").replace(['“', '”'], "\"");
     // A file that ends in this without a line end may have been cut inside FDR10.
     if text.ends_with("xFDR") && text.contains("xFDR10") {
         text += "?";

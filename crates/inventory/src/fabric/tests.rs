@@ -82,7 +82,7 @@ proptest! {
         let link = |(port, (name, width, speed)): (u8, &Host)| (name.clone(), port, Some(*width), SPEEDS[*speed].0.parse().ok());
         let expected: BTreeSet<_> = (5..).zip(&hosts).map(link).collect();
         for text in forms(&hosts) {
-            let quoted: String = text.lines().map(|it| format!("> {}\n", it.replace('\t', "\u{a0} "))).collect();
+            let quoted: String = text.lines().map(|it| format!("> {}\n", it.replace('\t', "\u{a0} ").replace("( '", "( ‘"))).collect();
             let prompted = format!("[root@head ~]# ibnetdiscover\nibwarn: [77] mad_rpc: failed\n{text}[root@head ~]# ");
             for pasted in [text.trim_end(), &quoted, &prompted, &text.repeat(2)] {
                 let fabric = read_text(pasted).unwrap();
