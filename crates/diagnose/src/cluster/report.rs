@@ -195,7 +195,7 @@ impl ClusterReportBuilder {
     fn keep_worst(&mut self, new: RailPairs) {
         let badness =
             |it: &RailPairs| (it.pairs.iter().filter(|it| !it.ok).count(), it.pairs.len());
-        match self.pairs.iter_mut().find(|it| it.rail == new.rail) {
+        match self.pairs.iter_mut().find(|it| self.soak.is_some() && it.rail == new.rail) {
             Some(kept) if badness(kept) > badness(&new) => {}
             Some(kept) => *kept = new,
             None => self.pairs.push(new),

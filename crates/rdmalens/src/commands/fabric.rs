@@ -14,6 +14,7 @@ use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(before_help = EXAMPLES, allow_negative_numbers = true)]
+#[cfg_attr(windows, allow(dead_code, reason = "part is for a live reading"))]
 pub struct Fabric {
     /// The output of ibnetdiscover, ibnetdiscover -p or iblinkinfo, or - for standard input [default: read the fabric live]
     file: Option<PathBuf>,
