@@ -46,6 +46,7 @@ mod setup;
 mod shared_link;
 mod soak;
 mod soak_counts;
+mod soak_findings;
 #[cfg(test)]
 mod soak_tests;
 mod switch_findings;

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use model::Cause;
 use model::cluster::{ClusterFault, IntermittentFault, PairFailure};
 
 use super::pairs::{NodePair, PairTest};
@@ -118,10 +117,7 @@ impl BadTests {
         for test in bad {
             let bad_tests = self.by_pair.entry(test.pair).or_default();
             bad_tests.seen.add(pass, started);
-            // Wrong data matters more than any other failure.
-            if bad_tests.failure.as_ref().is_none_or(|it| it.cause != Cause::DATA_CORRUPT) {
-                bad_tests.failure = test.failure().cloned();
-            }
+            bad_tests.failure = test.failure().cloned();
             Suspect::all_of(test.pair, switches)
                 .for_each(|it| self.passes.entry(it).or_default().add(pass, started));
         }
@@ -164,13 +160,9 @@ impl BadTests {
         self.take_if(|pair, _| suspect.is_in(pair, switches))
     }
 
-    /// Those with wrong data go before all.
     pub fn most_frequent_first(&self) -> Vec<(NodePair, &BadTestsOfPair)> {
         let mut all: Vec<_> = self.by_pair.iter().map(|(&pair, it)| (pair, it)).collect();
-        let is_corrupt = |it: &BadTestsOfPair| {
-            it.failure.as_ref().is_some_and(|it| it.cause == Cause::DATA_CORRUPT)
-        };
-        all.sort_by_key(|it| std::cmp::Reverse((is_corrupt(it.1), it.1.seen.count)));
+        all.sort_by_key(|it| std::cmp::Reverse(it.1.seen.count));
         all
     }
 

@@ -115,3 +115,21 @@ fn a_fault_is_not_intermittent_because_its_node_was_lost_later() {
     }
     assert_eq!(cluster.finish().cluster.unwrap().soak.unwrap().intermittent, []);
 }
+
+#[test]
+fn wrong_data_in_one_pass_is_reported_although_its_node_has_another_fault() {
+    let corrupt: Defect = |pair, _, it| {
+        if pair == [2, 6] {
+            *it = model::cluster::Reading::failed(model::Cause::DATA_CORRUPT, "byte 7 differs");
+        }
+    };
+    let mut cluster = Cluster::new(16);
+    let slow: Defect = |pair, _, it| slow_at(6, 3.0, pair, it);
+    for defects in [[corrupt, SOUND], [slow; 2]] {
+        cluster.report.begin_pass("now".into());
+        cluster.run(&Vec::from_iter(1..16), 0.01, 1, defects);
+    }
+    let damaged =
+        ("Data arrived damaged, first between n2 and n6, in 1 of 2 passes", Severity::Error);
+    assert!(problems(&cluster.finish()).contains(&damaged));
+}

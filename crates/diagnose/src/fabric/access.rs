@@ -59,7 +59,7 @@ fn finding(why: NoFabricAccess) -> Finding {
 fn cannot_open(port: &PortName, error: Error) -> Finding {
     let summary = format!("The umad device of {port} cannot be opened");
     let finding = Finding::new("fabric.umad-device", Cause::DEVICE_ACCESS, summary)
-        .evidence(format!("umad_open_port: {error}"));
+        .evidence(format!("libibumad: {error}"));
     let in_container = "In a container, pass /dev/infiniband into it, with the umad files";
     match error.kind() {
         ErrorKind::PermissionDenied => finding
@@ -70,6 +70,7 @@ fn cannot_open(port: &PortName, error: Error) -> Finding {
             .next(in_container),
         ErrorKind::NotFound => finding.next(in_container),
         _ => finding
-            .next_command("Load the module that makes those devices. As root", "modprobe ib_umad"),
+            .next_command("Load the module that makes those devices. As root", "modprobe ib_umad")
+            .next(in_container),
     }
 }

@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod doctor;
 mod efa;
+mod fabric;
 mod gpu_memory;
 mod harness;
 mod limits;

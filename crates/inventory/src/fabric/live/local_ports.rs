@@ -45,6 +45,12 @@ pub(super) fn choose<'a>(
     let is_internal =
         |it: &LocalPort| machine.port(&it.name).is_some_and(|it| it.adapter.manages_nvswitch);
     let external: Vec<&LocalPort> = all.iter().filter(|it| !is_internal(it)).collect();
+    // libibumad leaves out a device if a container hides some of its files in sysfs.
+    if let Some(port) = machine.network_ports().find(|it| it.has_infiniband_lanes())
+        && !all.iter().any(|it| it.is_infiniband)
+    {
+        return Err(NoFabricAccess::CannotOpen(port.name.clone(), libc::ENODEV));
+    }
     let mut requests = asked.named.iter().chain(&asked.excluded);
     if let Some(unknown) = requests.find(|it| !all.iter().any(|port| it.matches(&port.name))) {
         return Err(NoFabricAccess::NoSuchPort(unknown.to_string(), names(&external)));

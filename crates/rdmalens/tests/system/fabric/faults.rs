@@ -158,8 +158,8 @@ fn a_link_that_loses_queries_is_blamed_and_not_its_switches() {
             &["--do", r#"Error "spine1"[5] 100"#, "--do", r#"Error "leaf3"[9] 100"#],
             "leaf3 port 9 and spine1 port 5",
         ),
-        (&["--do", r#"Error "spine1"[1] 70"#], "leaf1 port 9 and spine1 port 1"),
-        (&["--do", r#"Error "leaf3"[9] 70"#], "leaf3 port 9 and spine1 port 5"),
+        (&["--do", r#"Error "spine1"[1] 85"#], "leaf1 port 9 and spine1 port 1"),
+        (&["--do", r#"Error "leaf3"[9] 85"#], "leaf3 port 9 and spine1 port 5"),
     ];
     for (flags, ends) in cases {
         let Some(result) = reading(flags, "") else { return };
