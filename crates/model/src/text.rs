@@ -23,14 +23,26 @@ pub fn user_and_host(destination: &str) -> (&str, &str) {
     (user, host.trim_start_matches('[').trim_end_matches(']'))
 }
 
-/// A count with its noun, in the plural if needed: `1 connection`, `2,000 connections`.
+/// A count with its noun, in the plural if needed: `1 connection`, `2,000 connections`, `2 switches`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", crate::units::grouped(count), if count == 1 { "" } else { "s" })
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with("ch") || noun.ends_with("ss") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", crate::units::grouped(count))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_noun_gets_its_plural() {
+        let all =
+            [counted(1, "switch"), counted(2, "switch"), counted(0, "pass"), counted(2, "link")];
+        assert_eq!(all, ["1 switch", "2 switches", "0 passes", "2 links"]);
+    }
 
     #[test]
     fn control_characters_are_escaped() {

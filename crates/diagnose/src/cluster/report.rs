@@ -17,8 +17,9 @@ use super::pairs::{NodePair, PairTest, may_be_of_link};
 use super::rail::ClusterRail;
 use super::rail_nodes::RailNodes;
 use super::setup::Setups;
-use super::soak::{Pass, RailSoak};
-use super::switch_findings::leaves_gone;
+use super::soak::RailSoak;
+use super::soak_counts::Pass;
+use super::switch_findings::{leaves_gone, switch_fault};
 use super::verdicts::{Verdict, verdicts};
 use super::{dropouts, health, port_findings};
 use crate::fallback::tcp_fallback;
@@ -161,7 +162,7 @@ impl ClusterReportBuilder {
         match &mut self.soak {
             None => verdicts.into_iter().for_each(|it| self.add_verdict(it)),
             Some((pass, rails)) => {
-                let new = || RailSoak::new(rail.label(), rail.switches.clone());
+                let new = || RailSoak::new(rail);
                 rails.entry(rail.label()).or_insert_with(new).add(
                     pass,
                     facts,
@@ -333,10 +334,7 @@ impl ClusterReportBuilder {
         let finding =
             leaves_gone(&switches, &facts.list(taken.iter().map(|it| it.0)), &taken.first()?.1);
         self.bad_nodes.extend(taken.iter().map(|it| it.0));
-        self.add_fault(
-            ClusterFault { switches, ..facts.fault(Follows::Switch, &[], None, &finding.cause) },
-            &[],
-        );
+        self.result.faults.push(switch_fault(switches, None));
         Some(finding)
     }
 

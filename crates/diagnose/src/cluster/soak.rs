@@ -13,18 +13,10 @@ use model::{Cause, Finding, Rule, Severity};
 use super::facts::ClusterFacts;
 use super::isolation::FaultIsolation;
 use super::pairs::PairTest;
-use super::soak_counts::{BadTests, Occurrences, Suspect};
+use super::rail::ClusterRail;
+use super::soak_counts::{BadTests, Occurrences, Pass, Suspect};
 use super::switch_map::SwitchMap;
 use super::verdicts::Verdict;
-
-/// One run of the whole pattern.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Pass {
-    /// Counted from 1.
-    pub number: u32,
-    /// In RFC 3339.
-    pub started: String,
-}
 
 /// What makes the verdicts of two passes the same one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +30,8 @@ enum Subject {
 #[derive(Default)]
 pub(super) struct RailSoak {
     pub label: Option<String>,
+    /// ` on mlx5_0:1`, or nothing if it is the only rail.
+    pub on_rail: String,
     pub switches: SwitchMap,
     pub passes: u32,
     /// The first verdict on each subject. The number tells apart those that one pass has on one subject.
@@ -48,8 +42,9 @@ pub(super) struct RailSoak {
 }
 
 impl RailSoak {
-    pub fn new(label: Option<String>, switches: SwitchMap) -> Self {
-        Self { label, switches, ..Self::default() }
+    pub fn new(rail: &ClusterRail) -> Self {
+        let (label, on_rail) = (rail.label(), rail.on_label());
+        Self { label, on_rail, switches: rail.switches.clone(), ..Self::default() }
     }
 
     pub fn add(
@@ -70,7 +65,7 @@ impl RailSoak {
         if let Some((test, failure)) = corrupt.first() {
             let [from, to] = test.pair.map(|it| &facts.nodes[it].name);
             let summary =
-                format!("Data arrived damaged{}, first between {from} and {to}", self.on_rail());
+                format!("Data arrived damaged{}, first between {from} and {to}", self.on_rail);
             let finding = Finding::new("cluster.soak-wrong-data", Cause::DATA_CORRUPT, summary);
             verdicts.push(finding.evidence(&failure.summary).into());
         }
@@ -86,33 +81,19 @@ impl RailSoak {
             while self.verdicts.get(&key).is_some_and(|it| it.1.is_in(pass.number)) {
                 key.1 += 1;
             }
-            self.verdicts
-                .entry(key)
-                .or_insert((verdict, Occurrences::default()))
-                .1
-                .add(pass.number, &pass.started);
+            self.verdicts.entry(key).or_insert((verdict, Occurrences::default())).1.add(pass);
         }
         for (verdict, seen) in self.verdicts.values_mut().filter(|it| !it.1.is_in(pass.number)) {
             seen.unknown +=
                 u32::from(is_cut_short || verdict.nodes.iter().any(|&it| !facts.nodes[it].is_up()));
         }
         let failed = failed.into_iter().map(|it| it.0);
-        self.failed.add_pass(
-            (pass.number, &pass.started),
-            tests,
-            &failed.collect_vec(),
-            &self.switches,
-        );
+        self.failed.add_pass(pass, tests, &failed.collect_vec(), &self.switches);
         // A shared link explains why pairs were slow only in the pattern.
         let assumed = found.not_retested.iter().filter(|_| found.assumes_rest_healthy);
         let cleared = found.cleared.iter().chain(assumed).map(|&it| &tests[it]);
         let slow = cleared.filter(|it| it.failure().is_none() && found.shared_link.is_none());
-        self.slow.add_pass(
-            (pass.number, &pass.started),
-            tests,
-            &slow.collect_vec(),
-            &self.switches,
-        );
+        self.slow.add_pass(pass, tests, &slow.collect_vec(), &self.switches);
     }
 
     /// The verdicts of all passes. Those that came and went are also added to `intermittent`.

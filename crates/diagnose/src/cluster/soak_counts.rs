@@ -16,6 +16,15 @@ const LEAST_FACTOR: f64 = 4.0;
 /// Slowness counts only if it shows in this many passes. One busy moment slows several pairs.
 pub(super) const LEAST_SLOW_PASSES: u32 = 3;
 
+/// One run of the whole pattern.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Pass {
+    /// Counted from 1.
+    pub number: u32,
+    /// In RFC 3339.
+    pub started: String,
+}
+
 /// In how many passes something was seen, and when.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Occurrences {
@@ -29,12 +38,13 @@ pub(super) struct Occurrences {
 
 impl Occurrences {
     /// A pass counts once, however often it is added.
-    pub fn add(&mut self, pass: u32, started: &str) {
+    pub fn add(&mut self, pass: &Pass) {
         if self.count == 0 {
-            self.first = started.to_owned();
+            self.first.clone_from(&pass.started);
         }
-        if pass != self.last_pass {
-            (self.count, self.last_pass, self.last) = (self.count + 1, pass, started.to_owned());
+        if !self.is_in(pass.number) {
+            (self.count, self.last_pass) = (self.count + 1, pass.number);
+            self.last.clone_from(&pass.started);
         }
     }
 
@@ -105,7 +115,7 @@ pub(super) struct BadTests {
 impl BadTests {
     pub fn add_pass(
         &mut self,
-        (pass, started): (u32, &str),
+        pass: &Pass,
         all: &[PairTest],
         bad: &[&PairTest],
         switches: &SwitchMap,
@@ -116,10 +126,10 @@ impl BadTests {
         }
         for test in bad {
             let bad_tests = self.by_pair.entry(test.pair).or_default();
-            bad_tests.seen.add(pass, started);
+            bad_tests.seen.add(pass);
             bad_tests.failure = test.failure().cloned();
             Suspect::all_of(test.pair, switches)
-                .for_each(|it| self.passes.entry(it).or_default().add(pass, started));
+                .for_each(|it| self.passes.entry(it).or_default().add(pass));
         }
     }
 

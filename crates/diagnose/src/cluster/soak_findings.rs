@@ -1,6 +1,6 @@
 //! The findings of a soak about bad tests that no retest confirmed.
 
-use model::cluster::{ClusterFault, Follows, IntermittentFault};
+use model::cluster::{Follows, IntermittentFault};
 use model::text::counted;
 use model::units::grouped;
 use model::{Cause, Confidence, Finding};
@@ -9,7 +9,7 @@ use super::facts::ClusterFacts;
 use super::pairs::NodePair;
 use super::soak::RailSoak;
 use super::soak_counts::{BadTests, BadTestsOfPair, LEAST_SLOW_PASSES, Occurrences, Suspect};
-use super::switch_findings::{links_of, look_at_switch};
+use super::switch_findings::{links_of, look_at_switch, switch_fault};
 use super::verdicts::Verdict;
 use crate::evidence::{first_few, first_lines};
 
@@ -24,10 +24,6 @@ impl RailSoak {
         format!("{} of {} passes", grouped(seen.count.into()), grouped(self.passes.into()))
     }
 
-    pub fn on_rail(&self) -> String {
-        self.label.as_ref().map_or(String::new(), |it| format!(" on {it}"))
-    }
-
     /// The verdict on a node or a switch that most of the bad tests have in common.
     pub fn intermittent(
         &self,
@@ -38,7 +34,7 @@ impl RailSoak {
         let seen = bad_tests.passes_of(suspect);
         let own = bad_tests.take(suspect, &self.switches);
         let failure = own.iter().find_map(|it| it.1.failure.clone());
-        let (on, share) = (self.on_rail(), self.share(&seen));
+        let (on, share) = (&self.on_rail, self.share(&seen));
         let pairs: Vec<NodePair> = own.iter().map(|it| it.0).collect();
         let (finding, fault, nodes) = match suspect {
             Suspect::Node(node) => {
@@ -66,12 +62,8 @@ impl RailSoak {
                 let finding =
                     Finding::new("cluster.intermittent-switch", Cause::SLOW_SWITCH, summary)
                         .next(look_at_switch(&self.switches));
-                let fault = facts.fault(Follows::Switch, &[], self.label.clone(), &finding.cause);
-                (
-                    finding,
-                    ClusterFault { switches: self.switches.names(&groups), ..fault },
-                    Vec::new(),
-                )
+                let fault = switch_fault(self.switches.names(&groups), self.label.clone());
+                (finding, fault, Vec::new())
             }
         };
         let tests = counted(own.iter().map(|it| u64::from(it.1.seen.count)).sum(), "test");
@@ -107,7 +99,7 @@ impl RailSoak {
         let [from, to] = pair.map(|it| &facts.nodes[it].name);
         let summary = format!(
             "{from} to {to} was slow{} in {}, and not when retested alone",
-            self.on_rail(),
+            self.on_rail,
             self.share(seen)
         );
         let finding = Finding::warning("cluster.intermittent-slow-pair", Cause::SLOW_PAIR, summary)
@@ -136,7 +128,7 @@ impl RailSoak {
                 it.seen.times()
             )
         };
-        let (count, on) = (counted(pairs.len() as u64, "pair"), self.on_rail());
+        let (count, on) = (counted(pairs.len() as u64, "pair"), &self.on_rail);
         let is_in_all =
             |node: &usize| pairs.len() > 1 && pairs.iter().all(|it| it.0.contains(node));
         let common = pairs.first()?.0.into_iter().find(is_in_all).map(|it| &facts.nodes[it].name);

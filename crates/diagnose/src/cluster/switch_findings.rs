@@ -1,6 +1,7 @@
 //! The findings about faults that were traced to a switch.
 
 use itertools::Itertools;
+use model::cluster::{ClusterFault, Follows};
 use model::text::counted;
 use model::units::grouped;
 use model::{Cause, Confidence, Finding, NextStep};
@@ -21,6 +22,12 @@ pub(super) fn links_of(switches: &SwitchMap, groups: &[usize]) -> String {
         }
         names => format!("the uplinks of {}", names.join(" or ")),
     }
+}
+
+/// A fault of these switches, in its form for scripts.
+pub(super) fn switch_fault(switches: Vec<String>, rail: Option<String>) -> ClusterFault {
+    let (follows, cause) = (Follows::Switch, Cause::SLOW_SWITCH);
+    ClusterFault { follows, nodes: Vec::new(), switches, rail, cause }
 }
 
 /// The step that finds the cable, once the switch is known.

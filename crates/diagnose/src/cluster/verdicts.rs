@@ -1,12 +1,13 @@
 //! Words what the retests of one rail have confirmed, for people and for scripts.
 
 use model::Finding;
-use model::cluster::{ClusterFault, Follows};
+use model::cluster::ClusterFault;
 
 use super::isolation::FaultIsolation;
 use super::pairs::PairTest;
 use super::rail::ClusterRail;
 use super::rail_nodes::RailNodes;
+use super::switch_findings::switch_fault;
 
 /// A finding, with what it is about if it names a node, a pair or a switch.
 pub(super) struct Verdict {
@@ -36,8 +37,7 @@ pub(super) fn verdicts(
     let mut all: Vec<Verdict> = first.into_iter().flatten().map(Verdict::from).collect();
     for fault in &found.switch_faults {
         let finding = on_rail.bad_switch(fault);
-        let unnamed = on_rail.facts.fault(Follows::Switch, &[], rail.label(), &finding.cause);
-        let fault = Some(ClusterFault { switches: rail.switches.names(&fault.groups), ..unnamed });
+        let fault = Some(switch_fault(rail.switches.names(&fault.groups), rail.label()));
         all.push(Verdict { fault, ..finding.into() });
     }
     for it in &found.faults {

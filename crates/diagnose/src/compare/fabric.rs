@@ -123,9 +123,7 @@ fn has_more_errors(old: &Link, new: &Link) -> bool {
             return false;
         };
         let is_of_link = |name: &str| class(name).is_some_and(|it| it != CounterClass::Loss);
-        end.counters
-            .iter()
-            .any(|(name, count)| is_of_link(name) && Some(count) > before.counters.get(name))
+        end.rises_since(&before.counters).keys().any(|name| is_of_link(name))
     };
     new.ends().into_iter().any(has_more)
 }

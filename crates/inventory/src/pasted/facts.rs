@@ -38,7 +38,7 @@ pub(super) struct PortFacts {
     pub physical_state: Option<&'static str>,
     pub bits_per_second: Option<u64>,
     pub lanes: Option<u8>,
-    /// The name of the lanes' speed, such as `EDR`, and the rate of one lane.
+    /// The speed of each lane, such as EDR.
     pub lane_speed: Option<LaneSpeed>,
     pub mtu_bytes: Option<u32>,
     pub lid: Option<u16>,

@@ -175,6 +175,16 @@ impl LinkEnd {
     pub fn usable_lid(&self) -> Option<u16> {
         self.lid.filter(|&lid| is_unicast_lid(lid))
     }
+
+    /// How far its counters have risen above `before`, in which one that is left out was 0. A count
+    /// that fell was cleared by another program, and says nothing about a rise.
+    pub fn rises_since(&self, before: &Counters) -> Counters {
+        let rise = |(name, count): (&String, &u64)| {
+            let rise = count.checked_sub(before.get(name).copied().unwrap_or(0))?;
+            (rise > 0).then(|| (name.clone(), rise))
+        };
+        self.counters.iter().filter_map(rise).collect()
+    }
 }
 
 /// Whether a subnet manager can give this LID to a port. The higher ones are for multicast.

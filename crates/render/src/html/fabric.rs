@@ -12,7 +12,7 @@ use model::fabric::FabricGraph;
 use model::text::{counted, printable};
 
 use crate::page::shortened;
-use crate::sections::fabric::{switch_label, switches, tier_name};
+use crate::sections::fabric::{switch_label, tier_name};
 
 const WIDTH: f64 = 860.0;
 /// Up to this many switches in the longest tier, each box has room for its name.
@@ -48,7 +48,8 @@ impl Layout {
         let (mut places, mut titles, mut y) =
             (vec![(0.0, 0.0); graph.tiers.len()], Vec::new(), 14.0);
         for (&tier, all) in tiers.iter().rev() {
-            titles.push((format!("{}: {}", tier_name(tier), switches(all.len())), y));
+            titles
+                .push((format!("{}: {}", tier_name(tier), counted(all.len() as u64, "switch")), y));
             y += 16.0;
             // A tier of one row is spread over the whole width, and a longer one fills its rows.
             let step = WIDTH / all.len().min(MOST_IN_A_ROW) as f64;

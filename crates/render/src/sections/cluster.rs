@@ -109,11 +109,7 @@ pub(super) fn headline(report: &Report, result: &ClusterResult) -> String {
         };
     }
     if let Some(soak) = &result.soak {
-        let passes = if soak.passes == 1 {
-            "1 pass".into()
-        } else {
-            format!("{} passes", units::grouped(soak.passes.into()))
-        };
+        let passes = counted(soak.passes.into(), "pass");
         text += &match soak.intermittent.len() as u64 {
             0 => format!(" The soak had {passes}."),
             count => format!(" In {passes}, {} came and went.", counted(count, "fault")),
@@ -219,7 +215,7 @@ fn figures(page: &mut dyn Page, report: &Report, result: &ClusterResult) {
     }
     if !result.switches.is_empty() {
         let leaves = result.switches.iter().map(|it| &it.name).unique().count();
-        page.fact("topology", 8, &format!("the nodes are on {}", super::fabric::switches(leaves)));
+        page.fact("topology", 8, &format!("the nodes are on {}", counted(leaves as u64, "switch")));
     }
     page.fact("each ran", 8, &result.tests.join(", "));
     if let Some(remark) = &result.remark {

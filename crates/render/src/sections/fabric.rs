@@ -14,16 +14,12 @@ const MOST_MANAGERS: usize = 8;
 
 pub(super) fn headline(fabric: &FabricResult) -> String {
     let links = counted(fabric.links.len() as u64, "link");
-    let size = format!("{} and {links}", switches(fabric.switches.len()));
+    let size = format!("{} and {links}", counted(fabric.switches.len() as u64, "switch"));
     let whole = if fabric.gaps.is_empty() { "a fabric" } else { "part of a fabric" };
     match fabric.faults.len() {
         0 => format!("No fault was found in {whole} of {size}."),
         faults => format!("{} in {whole} of {size}.", counted(faults as u64, "fault")),
     }
-}
-
-pub(crate) fn switches(count: usize) -> String {
-    format!("{} switch{}", grouped(count as u64), if count == 1 { "" } else { "es" })
 }
 
 /// A switch's name in at most `room` characters, for a drawing.

@@ -76,9 +76,6 @@ fn line(change: &LinkChange) -> Option<String> {
 /// The counters of `end` that are higher than at that port of the `old` link.
 fn rises(old: &Link, end: &LinkEnd) -> Vec<String> {
     let before = old.ends().into_iter().find(|it| (it.guid, it.port) == (end.guid, end.port));
-    let rise = |(name, count): (&String, &u64)| {
-        let rise = count.saturating_sub(before?.counters.get(name).copied().unwrap_or(0));
-        (rise > 0).then(|| format!("{name} +{} at {}", grouped(rise), end.name))
-    };
-    end.counters.iter().filter_map(rise).collect()
+    let rises = before.into_iter().flat_map(|it| end.rises_since(&it.counters));
+    rises.map(|(name, rise)| format!("{name} +{} at {}", grouped(rise), end.name)).collect()
 }

@@ -37,8 +37,7 @@ pub(super) fn take(walk: &mut Walk, querier: &mut Querier) -> Result<(), Fault> 
 }
 
 fn is_incomplete(node: &WalkedNode) -> bool {
-    node.description.is_none()
-        || node.ports.values().any(|it| it.info.is_none() || it.is_unanswered)
+    node.answers_in_part() || node.ports.values().any(|it| it.is_unanswered)
 }
 
 /// The near ends of the links on the way to each incomplete node, the nearest first. Then come

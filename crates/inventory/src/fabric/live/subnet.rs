@@ -117,13 +117,8 @@ impl Subnet {
 
     fn with_counters(&self, at: PortOf, end: LinkEnd) -> LinkEnd {
         let Some(first) = self.first.get(&at) else { return end };
-        let counters = self.second.get(&at).unwrap_or(first).clone();
-        // A count that fell was cleared by another program, and says nothing about a rise.
-        let rise = |(name, count): (&String, &u64)| {
-            let rise = count.checked_sub(first.get(name).copied().unwrap_or(0))?;
-            (rise > 0).then(|| (name.clone(), rise))
-        };
-        LinkEnd { rises: counters.iter().filter_map(rise).collect(), counters, ..end }
+        let end = LinkEnd { counters: self.second.get(&at).unwrap_or(first).clone(), ..end };
+        LinkEnd { rises: end.rises_since(first), ..end }
     }
 }
 
@@ -131,8 +126,7 @@ fn describe(node: &WalkedNode) -> FabricNode {
     FabricNode {
         device_id: Some(node.info.device_id),
         ports: Some(node.info.ports),
-        answers_in_part: node.description.is_none()
-            || node.ports.values().any(|it| it.info.is_none()),
+        answers_in_part: node.answers_in_part(),
         ..named(Some(node.info.guid), node.description.as_deref().unwrap_or_default())
     }
 }

@@ -23,6 +23,13 @@ pub(super) struct WalkedNode {
     pub ports: BTreeMap<u8, WalkedPort>,
 }
 
+impl WalkedNode {
+    /// Whether it left a query about itself unanswered.
+    pub fn answers_in_part(&self) -> bool {
+        self.description.is_none() || self.ports.values().any(|it| it.info.is_none())
+    }
+}
+
 #[derive(Default)]
 pub(super) struct WalkedPort {
     /// `None` if the node did not answer.
