@@ -110,9 +110,11 @@ fn read(name: &str, file: impl Read + Seek, settings: ProfileSettings) -> io::Re
     } else if flame_graph::is_start(&first_lines) {
         log::debug!("{name} is SVG, so it is read as a flame graph");
         read_text(flame_graph::as_folded(source.text()?)?.as_bytes(), settings)?
-    } else if source.start.starts_with(b"PERFILE2") {
+    } else if source.start.starts_with(perf_data::MAGIC) {
         log::debug!("{name} begins as perf.data does");
         perf_data::read(source.file, &source.start, settings)?
+    } else if first_bytes.starts_with(perf_data::MAGIC) {
+        return Err(io::Error::other("it is a compressed perf.data: unpack it first"));
     } else {
         log::debug!("{name} is read as the text of perf script, or as folded stacks");
         read_text(source.text()?, settings)?

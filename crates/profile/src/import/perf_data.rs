@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
-use linux_perf_data::{PerfFileReader, PerfFileRecord, UserRecordType};
+use linux_perf_data::{PerfFileReader, PerfFileRecord};
 use linux_perf_event_reader::{EventRecord, PerfEventType, SamplingPolicy, SoftwareCounterType};
 
 use super::{Imported, untimed};
@@ -11,6 +11,7 @@ use crate::records::{self, KernelSymbols, RecordConverter, SampleStream};
 use crate::request::ProfileSettings;
 use crate::stack_times::SampleScope;
 
+pub(super) const MAGIC: &[u8] = b"PERFILE2";
 const HEADER_BYTES: usize = 104;
 const PIPE_HEADER_BYTES: u8 = 16;
 const DATA_AT: usize = 40;
@@ -18,6 +19,9 @@ const DATA_AT: usize = 40;
 const EXTRAS_AT: usize = 56;
 /// `PERF_RECORD_AUXTRACE`. Its first word is the length of more data that follows the record.
 const PROCESSOR_TRACE: u32 = 71;
+/// `PERF_RECORD_COMPRESSED` and `PERF_RECORD_COMPRESSED2`. The parser would need a C library to
+/// unpack them, and without it gives an error that looks like damage.
+const COMPRESSED: [u32; 2] = [81, 83];
 /// How the name of the kernel's own mapping begins. The name of a symbol follows.
 const KERNEL_MAP: &[u8] = b"[kernel.kallsyms]";
 
@@ -46,6 +50,10 @@ impl<F: Seek> Seek for RepairedFile<F> {
     }
 }
 
+fn through_script(why: &str) -> io::Error {
+    io::Error::other(format!("{why}. Import its text: perf script -i FILE > perf.txt"))
+}
+
 /// How many of the `bytes` after `start` are whole records.
 ///
 /// The parser must be given no more than that. It drops a whole round of records that ends in part
@@ -53,8 +61,11 @@ impl<F: Seek> Seek for RepairedFile<F> {
 fn whole_records(file: &mut (impl Read + Seek), start: u64, bytes: u64) -> io::Result<u64> {
     let (mut file, mut header, mut length) = (BufReader::new(file), [0; 8], 0);
     file.seek(SeekFrom::Start(start))?;
-    while file.read_exact(&mut header).is_ok() {
+    while length < bytes && file.read_exact(&mut header).is_ok() {
         let (mut size, mut read) = (u64::from(u16::from_le_bytes([header[6], header[7]])), 8);
+        if COMPRESSED.iter().any(|kind| header[..4] == kind.to_le_bytes()) {
+            return Err(through_script("perf compressed it, with -z"));
+        }
         let is_trace = header[..4] == PROCESSOR_TRACE.to_le_bytes();
         if size < if is_trace { 16 } else { 8 } {
             break;
@@ -98,9 +109,6 @@ pub(super) fn read(
     start: &[u8],
     settings: ProfileSettings,
 ) -> io::Result<Imported> {
-    let through_script = |why: &str| {
-        io::Error::other(format!("{why}. Import its text: perf script -i FILE > perf.txt"))
-    };
     if start.get(8) == Some(&PIPE_HEADER_BYTES) {
         return Err(through_script("perf wrote it to a pipe"));
     }
@@ -134,11 +142,6 @@ pub(super) fn read(
     loop {
         let (event, record) = match record_iter.next_record(&mut perf_file) {
             Ok(Some(PerfFileRecord::EventRecord { attr_index, record })) => (attr_index, record),
-            Ok(Some(PerfFileRecord::UserRecord(record)))
-                if record.record_type == UserRecordType::PERF_COMPRESSED =>
-            {
-                return Err(through_script("it is compressed"));
-            }
             Ok(Some(_)) => continue,
             Ok(None) => break,
             Err(error) => {

@@ -1,6 +1,6 @@
 //! Synthetic files. The lab's tests import perf's own.
 
-use std::io::Cursor;
+use std::io::{Cursor, Write};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -74,6 +74,20 @@ fn perf_data_that_is_cut_short_gives_what_it_has() {
     assert_eq!(layers(&whole), ["unknown 50000 0 0"]);
     let cut = import(&whole[..whole.len() - 30]).unwrap();
     assert_eq!((cut.part.samples, cut.cut_short.is_some()), (8, true));
+}
+
+#[test]
+fn compressed_perf_data_is_refused_as_that_and_not_as_damaged_or_unknown() {
+    let refusal = |bytes: &[u8]| import(bytes).err().unwrap().to_string();
+    for kind in [81, 83] {
+        let mut bytes = perf_data(10);
+        bytes[232..240].copy_from_slice(&(24u64 << 48 | kind).to_le_bytes());
+        let advice = "perf compressed it, with -z. Import its text: perf script -i FILE > perf.txt";
+        assert_eq!(refusal(&bytes), advice);
+    }
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(&perf_data(10)).unwrap();
+    assert_eq!(refusal(&gzip.finish().unwrap()), "it is a compressed perf.data: unpack it first");
 }
 
 #[test]
